@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.22)
+project(rowjit VERSION 0.1.0 LANGUAGES CXX)
+
+option(ROWJIT_BUILD_TOOLS "Build the rowjit command and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(ROWJIT_BUILD_TESTS "Build the tests" OFF)
+option(ROWJIT_BUILD_BENCH "Build the benchmark, which needs oneDNN" OFF)
+option(ROWJIT_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release)
+  endif()
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+include(cmake/dependencies.cmake)
+
+# No contraction: the interpreter must round alike on every compiler and processor.
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -ffp-contract=off
+                    -fno-semantic-interposition $<$<BOOL:${ROWJIT_WERROR}>:-Werror>)
+
+add_library(rowjit_headers INTERFACE)
+target_include_directories(rowjit_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_compile_features(rowjit_headers INTERFACE cxx_std_20)
+
+# For the layers and their tests, which include each other as "layer/file.hpp".
+add_library(rowjit_internal INTERFACE)
+target_include_directories(rowjit_internal INTERFACE ${PROJECT_SOURCE_DIR})
+target_link_libraries(rowjit_internal INTERFACE rowjit_headers fmt::fmt-header-only)
+
+add_subdirectory(ir)
+add_subdirectory(jit)
+add_subdirectory(cache)
+add_subdirectory(runtime)
+
+if(ROWJIT_BUILD_TOOLS)
+  add_subdirectory(tools)
+  add_subdirectory(examples)
+endif()
+if(ROWJIT_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(ROWJIT_BUILD_BENCH)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+namespace rowjit {
+
+namespace detail {
+struct ContextAccess;
+class Engine;
+}  // namespace detail
+
+/// The CPU back ends, slowest first. `portable` is the interpreter.
+enum class Isa : std::uint8_t { portable, avx2, avx512 };
+
+enum class Jit : std::uint8_t { on, off };
+
+/// When a row length gets a kernel of its own, in place of the one for its size class.
+enum class Specialize : std::uint8_t { automatic, always, never };
+
+/// The settings of a Context. Each has an environment variable: see docs/settings.md.
+struct Config {
+  Jit jit = Jit::on;
+  Isa max_isa = Isa::avx512;
+  Specialize specialize = Specialize::automatic;
+  std::size_t cache_capacity = 1024;  ///< Kernels in memory; 0 turns the cache off.
+  std::size_t cache_bytes = std::size_t{64} << 20;
+  int num_threads = 0;  ///< 0: as many as the CPUs this process may use.
+  int verbose = 0;      ///< 1: compiles, evictions and fallbacks. 2: every call.
+
+  /// The defaults, changed by the ROWJIT_ variables.
+  static Config from_environment();
+};
+
+struct Stats {
+  std::uint64_t hits = 0;
+  std::uint64_t misses = 0;
+  std::uint64_t compiles = 0;
+  std::uint64_t disk_hits = 0;  ///< Zero while a context has no disk store.
+  std::uint64_t evictions = 0;
+  std::uint64_t entries = 0;
+  std::uint64_t bytes = 0;
+  double compile_seconds = 0;
+  std::uint64_t interpreted_calls = 0;
+};
+
+/// Settings, a kernel cache and threads. Any number of threads may share one, and a copy refers to
+/// the same context.
+class Context {
+ public:
+  explicit Context(const Config& config = {});
+  // Declared so that there is no move, and hence no empty Context.
+  Context(const Context&) = default;
+  Context& operator=(const Context&) = default;
+  ~Context() = default;
+
+  [[nodiscard]] const Config& config() const;
+  /// The back end that the settings and this machine leave.
+  [[nodiscard]] Isa isa() const;
+  [[nodiscard]] Stats stats() const;
+
+ private:
+  friend struct detail::ContextAccess;
+  std::shared_ptr<detail::Engine> engine_;
+};
+
+/// The context of calls that name none. It reads the environment at its first use.
+const Context& default_context();
+
+/// The figures of the default context.
+Stats stats();
+
+/// Where and with what a call runs. It is the last, optional argument of every op.
+struct Exec {
+  const Context* context = nullptr;  ///< Null: the default context.
+  void* stream = nullptr;            ///< A device's stream. Calls on the CPU ignore it.
+  /// At least `workspace_bytes(args)`, with any alignment. Empty: the library keeps its own.
+  std::span<std::byte> workspace = {};
+};
+
+}  // namespace rowjit

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+namespace rowjit {
+
+enum class ErrorCode {
+  invalid_argument = 1,  ///< A shape, dtype, option or buffer is wrong. Nothing was written.
+  invalid_setting = 2,   ///< An environment variable or a Config field is wrong.
+  invalid_program = 3,   ///< The IR does not verify or parse.
+  unsupported = 4,       ///< Valid, but beyond what this build or machine can do.
+  out_of_memory = 5,
+};
+
+/// Every failure. The message names the op, the argument, what was expected and what was given.
+class Error : public std::runtime_error {
+ public:
+  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+
+  [[nodiscard]] ErrorCode code() const noexcept { return code_; }
+
+ private:
+  ErrorCode code_;
+};
+
+}  // namespace rowjit

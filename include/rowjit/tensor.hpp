@@ -1,0 +1,147 @@
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <ranges>
+#include <rowjit/error.hpp>
+#include <string>
+#include <type_traits>
+
+namespace rowjit {
+
+inline constexpr int kMaxRank = 8;
+
+enum class DType : std::uint8_t { f32, f16, bf16, f64 };
+
+/// Bytes per element.
+constexpr std::int64_t size_of(DType dtype) {
+  if (dtype == DType::f64) return 8;
+  return dtype == DType::f32 ? 4 : 2;
+}
+
+/// Where a tensor's memory lives.
+struct Device {
+  enum class Kind : std::uint8_t { cpu, cuda };
+  Kind kind = Kind::cpu;
+  int index = 0;
+
+  friend bool operator==(const Device&, const Device&) = default;
+};
+
+/// A shape or its strides. Made from a braced list, or any container of integers.
+class Dims {
+ public:
+  Dims() = default;
+
+  template <std::integral... Integers>
+    requires(sizeof...(Integers) > 0)
+  Dims(Integers... values) {
+    (push_back(static_cast<std::int64_t>(values)), ...);
+  }
+
+  template <std::ranges::input_range Range>
+    requires std::integral<std::ranges::range_value_t<Range>>
+  Dims(const Range& values) {
+    for (const auto value : values) push_back(static_cast<std::int64_t>(value));
+  }
+
+  void push_back(std::int64_t value) {
+    if (size_ == kMaxRank) {
+      throw Error(ErrorCode::invalid_argument,
+                  "tensor: expected a rank of at most " + std::to_string(kMaxRank) + ", got more");
+    }
+    (*this)[size_++] = value;
+  }
+
+  [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] const std::int64_t* begin() const { return values_.data(); }
+  [[nodiscard]] const std::int64_t* end() const { return values_.data() + size_; }
+  std::int64_t operator[](int axis) const { return values_[static_cast<std::size_t>(axis)]; }
+  std::int64_t& operator[](int axis) { return values_[static_cast<std::size_t>(axis)]; }
+
+  friend bool operator==(const Dims& a, const Dims& b) {
+    if (a.size_ != b.size_) return false;
+    for (int axis = 0; axis < a.size_; ++axis) {
+      if (a[axis] != b[axis]) return false;
+    }
+    return true;
+  }
+
+ private:
+  std::array<std::int64_t, kMaxRank> values_ = {};
+  int size_ = 0;
+};
+
+/// A view of memory that the caller owns. Strides count elements and may be zero or negative; left
+/// out, they are row-major. A view made from a pointer to const cannot be an output.
+class Tensor {
+ public:
+  /// An argument that is left out.
+  Tensor() = default;
+
+  Tensor(void* data, DType dtype, const Dims& shape, const Dims& strides = {}, Device device = {})
+      : data_(data),
+        dtype_(dtype),
+        defined_(true),
+        writable_(true),
+        device_(device),
+        shape_(shape),
+        strides_(strides) {
+    if (strides.size() == 0) {
+      set_row_major_strides();
+    } else if (strides.size() != shape.size()) {
+      throw Error(ErrorCode::invalid_argument, "tensor: expected " + std::to_string(shape.size()) +
+                                                   " strides, one for each axis, got " +
+                                                   std::to_string(strides.size()));
+    }
+  }
+
+  Tensor(const void* data, DType dtype, const Dims& shape, const Dims& strides = {},
+         Device device = {})
+      : Tensor(const_cast<void*>(data), dtype, shape, strides, device) {
+    writable_ = false;
+  }
+
+  /// A tensor without elements needs no memory.
+  Tensor(std::nullptr_t, DType dtype, const Dims& shape, const Dims& strides = {},
+         Device device = {})
+      : Tensor(static_cast<void*>(nullptr), dtype, shape, strides, device) {}
+
+  template <class Float>
+    requires std::same_as<const Float, const float> || std::same_as<const Float, const double>
+  Tensor(Float* data, const Dims& shape, const Dims& strides = {}, Device device = {})
+      : Tensor(data, std::same_as<const Float, const float> ? DType::f32 : DType::f64, shape,
+               strides, device) {}
+
+  [[nodiscard]] bool defined() const { return defined_; }
+  [[nodiscard]] bool writable() const { return writable_; }
+  [[nodiscard]] void* data() const { return data_; }
+  [[nodiscard]] DType dtype() const { return dtype_; }
+  [[nodiscard]] Device device() const { return device_; }
+  [[nodiscard]] int rank() const { return shape_.size(); }
+  [[nodiscard]] const Dims& shape() const { return shape_; }
+  [[nodiscard]] const Dims& strides() const { return strides_; }
+
+ private:
+  // Unsigned, so that a shape too large to exist wraps here and is refused by the op, by name.
+  void set_row_major_strides() {
+    strides_ = shape_;
+    std::uint64_t stride = 1;
+    for (int axis = rank() - 1; axis >= 0; --axis) {
+      strides_[axis] = static_cast<std::int64_t>(stride);
+      stride *= static_cast<std::uint64_t>(shape_[axis]);
+    }
+  }
+
+  void* data_ = nullptr;
+  DType dtype_ = DType::f32;
+  bool defined_ = false;
+  bool writable_ = false;
+  Device device_;
+  Dims shape_;
+  Dims strides_;
+};
+
+}  // namespace rowjit
