@@ -1,0 +1,74 @@
+# Each dependency comes from an installed package where there is one, and otherwise from a pinned
+# release.
+include(FetchContent)
+
+# Arguments after the tag go to FetchContent_Declare.
+function(rowjit_fetch name repository tag)
+  message(STATUS "${name} is not installed: fetching ${tag}")
+  FetchContent_Declare(${name} GIT_REPOSITORY https://github.com/${repository}.git GIT_TAG ${tag}
+                               GIT_SHALLOW ON ${ARGN})
+  # Our warning flags are not for other people's code.
+  get_directory_property(options COMPILE_OPTIONS)
+  set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
+  set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+  FetchContent_MakeAvailable(${name})
+  set_directory_properties(PROPERTIES COMPILE_OPTIONS "${options}")
+endfunction()
+
+find_package(Threads REQUIRED)
+
+find_package(fmt 8 QUIET)
+if(NOT TARGET fmt::fmt-header-only)
+  set(FMT_SYSTEM_HEADERS ON)
+  rowjit_fetch(fmt fmtlib/fmt 11.0.2)
+endif()
+
+find_package(xbyak QUIET)
+if(NOT TARGET xbyak::xbyak)
+  # Some packages ship the headers alone. An imported target makes them system headers.
+  find_path(ROWJIT_XBYAK_INCLUDE_DIR xbyak/xbyak.h)
+  if(NOT ROWJIT_XBYAK_INCLUDE_DIR)
+    rowjit_fetch(xbyak herumi/xbyak v6.68 SOURCE_SUBDIR xbyak)
+    FetchContent_GetProperties(xbyak SOURCE_DIR ROWJIT_XBYAK_INCLUDE_DIR)
+  endif()
+  add_library(xbyak::xbyak INTERFACE IMPORTED)
+  target_include_directories(xbyak::xbyak INTERFACE ${ROWJIT_XBYAK_INCLUDE_DIR})
+endif()
+
+find_package(TBB 2021 QUIET CONFIG)
+if(NOT TARGET TBB::tbb)
+  set(TBB_TEST OFF)
+  set(TBB_STRICT OFF)
+  set(TBBMALLOC_BUILD OFF)
+  rowjit_fetch(tbb uxlfoundation/oneTBB v2022.0.0)
+endif()
+
+# Gives Catch2::Catch2, version 2 or 3, without a main().
+function(rowjit_find_catch2)
+  find_package(Catch2 QUIET)
+  if(NOT TARGET Catch2::Catch2)
+    rowjit_fetch(catch2 catchorg/Catch2 v2.13.10)
+  endif()
+endfunction()
+
+# Gives CLI11::CLI11.
+function(rowjit_find_cli11)
+  find_package(CLI11 2.1 QUIET)
+  if(NOT TARGET CLI11::CLI11)
+    rowjit_fetch(cli11 CLIUtils/CLI11 v2.4.2)
+  endif()
+endfunction()
+
+# Gives Zydis::Zydis.
+function(rowjit_find_zydis)
+  find_package(zydis 4 QUIET)
+  if(NOT TARGET Zydis::Zydis)
+    set(ZYDIS_BUILD_EXAMPLES OFF)
+    set(ZYDIS_BUILD_TOOLS OFF)
+    set(ZYDIS_BUILD_DOXYGEN OFF)
+    rowjit_fetch(zydis zyantific/zydis v4.1.0)
+    if(NOT TARGET Zydis::Zydis)
+      add_library(Zydis::Zydis ALIAS Zydis)
+    endif()
+  endif()
+endfunction()
