@@ -1,0 +1,65 @@
+// The meaning of the element-wise opcodes, in f64. A bool is 0 or 1.
+#pragma once
+
+#include <cmath>
+#include <limits>
+
+#include "ir/opcode.hpp"
+
+namespace rowjit::ir {
+
+/// Calls `use` with the function (a, b, c) -> result of an element-wise opcode. A loop inside `use`
+/// is thus compiled once for each opcode.
+template <class Use>
+auto with_function(Opcode opcode, Use use) {
+  using D = double;
+  switch (opcode) {
+    case Opcode::kNeg:
+      return use([](D a, D, D) { return -a; });
+    case Opcode::kAbs:
+      return use([](D a, D, D) { return std::abs(a); });
+    case Opcode::kSqrt:
+      return use([](D a, D, D) { return std::sqrt(a); });
+    case Opcode::kExp:
+    case Opcode::kExpNonPositive:
+      return use([](D a, D, D) { return std::exp(a); });
+    case Opcode::kLog:
+      return use([](D a, D, D) { return std::log(a); });
+    case Opcode::kAdd:
+      return use([](D a, D b, D) { return a + b; });
+    case Opcode::kSub:
+      return use([](D a, D b, D) { return a - b; });
+    case Opcode::kMul:
+      return use([](D a, D b, D) { return a * b; });
+    case Opcode::kDiv:
+      return use([](D a, D b, D) { return a / b; });
+    case Opcode::kMaximum:
+      return use([](D a, D b, D) { return a > b || std::isnan(a) ? a : b; });
+    case Opcode::kLarger:
+      return use([](D a, D b, D) { return a > b ? a : b; });
+    case Opcode::kFma:
+      return use([](D a, D b, D c) { return std::fma(a, b, c); });
+    case Opcode::kLess:
+      return use([](D a, D b, D) { return static_cast<D>(a < b); });
+    case Opcode::kLessEqual:
+      return use([](D a, D b, D) { return static_cast<D>(a <= b); });
+    case Opcode::kEqual:
+      return use([](D a, D b, D) { return static_cast<D>(a == b); });
+    case Opcode::kAnd:
+      return use([](D a, D b, D) { return static_cast<D>(a != 0 && b != 0); });
+    case Opcode::kOr:
+      return use([](D a, D b, D) { return static_cast<D>(a != 0 || b != 0); });
+    case Opcode::kNot:
+      return use([](D a, D, D) { return static_cast<D>(a == 0); });
+    case Opcode::kSelect:
+      return use([](D a, D b, D c) { return a != 0 ? b : c; });
+    default:
+      return use([](D, D, D) { return std::numeric_limits<D>::quiet_NaN(); });
+  }
+}
+
+inline double evaluate(Opcode opcode, double a, double b, double c) {
+  return with_function(opcode, [&](auto function) { return function(a, b, c); });
+}
+
+}  // namespace rowjit::ir

@@ -1,0 +1,149 @@
+#include "ir/builder.hpp"
+
+#include <bit>
+#include <utility>
+
+#include "ir/arithmetic.hpp"
+
+namespace rowjit::ir {
+namespace {
+
+std::uint64_t bits(double number) { return std::bit_cast<std::uint64_t>(number); }
+
+bool same(const Node& a, const Node& b) {
+  return a.opcode == b.opcode && a.args == b.args && a.axes == b.axes && a.index == b.index &&
+         bits(a.number) == bits(b.number);
+}
+
+std::uint64_t hash(const Node& node) {
+  std::uint64_t state = bits(node.number) + static_cast<std::uint64_t>(node.opcode);
+  for (const NodeId word : {node.index, node.args[0], node.args[1]}) {
+    state = (state + static_cast<std::uint32_t>(word)) * 0x9e3779b97f4a7c15U;
+  }
+  return state >> 57;
+}
+
+Builder& builder_of(std::initializer_list<Value> values) {
+  for (const Value& value : values) {
+    if (value.builder != nullptr) return *value.builder;
+  }
+  throw Error(ErrorCode::invalid_program, "ir: expected a value of the program, got only literals");
+}
+
+Moments parts_of(Value moments) {
+  return {apply(Opcode::kNormalized, {moments}), apply(Opcode::kMean, {moments}),
+          apply(Opcode::kRstd, {moments})};
+}
+
+}  // namespace
+
+Builder::Builder(Interface interface) : program_{std::move(interface), {}} {
+  constexpr std::size_t kUsualNodes = 96;
+  buckets_.fill(kNoNode);
+  program_.nodes.reserve(kUsualNodes);
+  older_.reserve(kUsualNodes);
+}
+
+int Builder::declare(Operand operand) {
+  program_.operands.push_back(std::move(operand));
+  return static_cast<int>(program_.operands.size()) - 1;
+}
+
+void Builder::store(int operand, Value value) {
+  make({.opcode = Opcode::kStore, .args = {id_of(value), kNoNode, kNoNode}, .index = operand});
+}
+
+Value Builder::make(Node node) {
+  const Attribute attribute = info(node.opcode).attribute;
+  if ((attribute == Attribute::kInput || attribute == Attribute::kOutput) &&
+      (node.index < 0 || node.index >= std::ssize(program_.operands))) {
+    throw Error(ErrorCode::invalid_program,
+                "ir: there is no operand " + std::to_string(node.index));
+  }
+  if (attribute == Attribute::kAxes && node.axes == kAlongRow) node.axes = program_.column_axes();
+  if (const NodeId simpler = simplify(node); simpler != kNoNode) return {*this, simpler};
+  node.varies = infer_varies(program_, node);
+  return {*this, intern(node)};
+}
+
+NodeId Builder::id_of(Value value) {
+  if (value.builder == nullptr) return intern({.number = value.literal});
+  if (value.builder != this) {
+    throw Error(ErrorCode::invalid_program, "ir: a value belongs to another builder");
+  }
+  return value.id;
+}
+
+NodeId Builder::simplify(const Node& node) {
+  if (node.form() != Form::kElementwise) return kNoNode;
+  std::array<double, 3> numbers = {};
+  std::array<bool, 3> constant = {true, true, true};
+  for (std::size_t i = 0; i < node.arguments().size(); ++i) {
+    constant[i] = program_[node.args[i]].opcode == Opcode::kConstant;
+    numbers[i] = program_[node.args[i]].number;
+  }
+  if (constant[0] && constant[1] && constant[2] && node.type() == Type::kFloat &&
+      node.opcode != Opcode::kSelect) {
+    return intern({.number = evaluate(node.opcode, numbers[0], numbers[1], numbers[2])});
+  }
+  const auto is = [&](int i, double number) {
+    return constant[i] && bits(numbers[i]) == bits(number);
+  };
+  const auto [a, b, c] = node.args;
+  switch (node.opcode) {
+    case Opcode::kMul:
+      if (is(0, 1)) return b;
+      [[fallthrough]];
+    case Opcode::kDiv:
+      return is(1, 1) ? a : kNoNode;
+    case Opcode::kAdd:
+      if (is(0, -0.0)) return b;
+      return is(1, -0.0) ? a : kNoNode;
+    case Opcode::kSub:
+      return is(1, 0.0) ? a : kNoNode;
+    case Opcode::kNeg:
+    case Opcode::kNot:
+      return program_[a].opcode == node.opcode ? program_[a].args[0] : kNoNode;
+    case Opcode::kSelect:
+      return b == c ? b : kNoNode;
+    default:
+      return kNoNode;
+  }
+}
+
+NodeId Builder::intern(const Node& node) {
+  NodeId& newest = buckets_[hash(node)];
+  for (NodeId id = newest; id != kNoNode; id = older_[id]) {
+    if (same(program_[id], node)) return id;
+  }
+  older_.push_back(std::exchange(newest, program_.size()));
+  program_.nodes.push_back(node);
+  return newest;
+}
+
+Value apply(Opcode opcode, std::initializer_list<Value> arguments, AxisSet axes) {
+  Builder& builder = builder_of(arguments);
+  Node node = {.opcode = opcode, .axes = axes};
+  std::size_t count = 0;
+  for (const Value& argument : arguments) node.args.at(count++) = builder.id_of(argument);
+  return builder.make(node);
+}
+
+Value mean(Value x, AxisSet axes) { return sum(x, axes) * (1 / builder_of({x}).count(axes)); }
+
+Value sum_across_rows(Value x) { return sum(x, builder_of({x}).program().row_axes()); }
+
+Moments moments(Value x, Value eps, AxisSet axes) {
+  return parts_of(apply(Opcode::kMoments, {x, eps}, axes));
+}
+
+Moments raw_moments(Value x, Value eps, AxisSet axes) {
+  return parts_of(apply(Opcode::kRawMoments, {x, eps}, axes));
+}
+
+ExpSum exp_sum(Value x, AxisSet axes) {
+  const Value both = apply(Opcode::kExpSum, {x}, axes);
+  return {apply(Opcode::kTop, {both}), apply(Opcode::kTotal, {both})};
+}
+
+}  // namespace rowjit::ir

@@ -1,0 +1,149 @@
+// The opcodes, and the one table that the builder, verifier, printer and parser read.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace rowjit::ir {
+
+enum class Type : std::uint8_t { kNone, kFloat, kBool, kMoments, kExpSum };
+
+enum class Opcode : std::uint8_t {
+  kConstant,
+  kScalar,
+  kCount,  // The number of positions along `axes`.
+  kLoad,
+  kStore,
+
+  kNeg,
+  kAbs,
+  kSqrt,
+  kExp,
+  kLog,
+  kAdd,
+  kSub,
+  kMul,
+  kDiv,
+  kMaximum,  // NaN if either argument is.
+  kFma,
+  kLess,
+  kLessEqual,
+  kEqual,
+  kAnd,
+  kOr,
+  kNot,
+  kSelect,
+
+  kSum,
+  kMax,         // NaN if any element is; -inf if there is none.
+  kMoments,     // (x, eps), about the mean.
+  kRawMoments,  // (x, eps), about zero.
+  kNormalized,  // (x - mean) * rstd, with no overflow or cancellation on the way.
+  kMean,
+  kRstd,
+  kExpSum,
+  kTop,    // The maximum, or 0 where that is -inf. Unspecified where an element is NaN.
+  kTotal,  // sum(exp(x - top))
+
+  // Only the scheduler makes the rest.
+  kUniform,         // A value that the host computes once for each call.
+  kLarger,          // a > b ? a : b
+  kExpNonPositive,  // exp, for an argument that is at most zero, or NaN.
+  kFastMax,         // kMax that may lose a NaN.
+  kDot,             // sum(a * b), with no rounding of the products.
+  kHeadMean,        // The mean of the row's first few columns; exact if they are equal.
+  kGuess,           // Starts as its argument, and may be revised.
+  kRevise,          // (guess, next, again): while `again`, take `next` and redo the guess's sweep.
+  kAccumulate,      // Adds a * b to an operand that varies over columns only.
+};
+
+/// How a node gets its value, which decides the axes that it varies over.
+enum class Form : std::uint8_t { kLeaf, kElementwise, kReduction, kPart, kGuess, kEffect };
+
+/// What a node holds beside its arguments.
+enum class Attribute : std::uint8_t { kNone, kNumber, kScalar, kInput, kOutput, kAxes, kSlot };
+
+struct OpcodeInfo {
+  Opcode opcode;
+  std::string_view name;
+  Form form;
+  Attribute attribute;
+  Type result;
+  std::array<Type, 3> arguments;
+  bool lowered = false;
+
+  [[nodiscard]] constexpr int arity() const {
+    int count = 0;
+    for (const Type type : arguments) count += type != Type::kNone ? 1 : 0;
+    return count;
+  }
+};
+
+inline constexpr auto kOpcodes = [] {
+  using O = Opcode;
+  using A = Attribute;
+  constexpr Type kF = Type::kFloat, kB = Type::kBool, kVoid = Type::kNone;
+  constexpr Form kEach = Form::kElementwise, kFold = Form::kReduction;
+  constexpr bool kLowered = true;
+  return std::to_array<OpcodeInfo>({
+      {O::kConstant, "constant", Form::kLeaf, A::kNumber, kF, {}},
+      {O::kScalar, "scalar", Form::kLeaf, A::kScalar, kF, {}},
+      {O::kCount, "count", Form::kLeaf, A::kAxes, kF, {}},
+      {O::kLoad, "load", Form::kLeaf, A::kInput, kF, {}},
+      {O::kStore, "store", Form::kEffect, A::kOutput, kVoid, {kF}},
+      {O::kNeg, "neg", kEach, A::kNone, kF, {kF}},
+      {O::kAbs, "abs", kEach, A::kNone, kF, {kF}},
+      {O::kSqrt, "sqrt", kEach, A::kNone, kF, {kF}},
+      {O::kExp, "exp", kEach, A::kNone, kF, {kF}},
+      {O::kLog, "log", kEach, A::kNone, kF, {kF}},
+      {O::kAdd, "add", kEach, A::kNone, kF, {kF, kF}},
+      {O::kSub, "sub", kEach, A::kNone, kF, {kF, kF}},
+      {O::kMul, "mul", kEach, A::kNone, kF, {kF, kF}},
+      {O::kDiv, "div", kEach, A::kNone, kF, {kF, kF}},
+      {O::kMaximum, "maximum", kEach, A::kNone, kF, {kF, kF}},
+      {O::kFma, "fma", kEach, A::kNone, kF, {kF, kF, kF}},
+      {O::kLess, "less", kEach, A::kNone, kB, {kF, kF}},
+      {O::kLessEqual, "less_equal", kEach, A::kNone, kB, {kF, kF}},
+      {O::kEqual, "equal", kEach, A::kNone, kB, {kF, kF}},
+      {O::kAnd, "and", kEach, A::kNone, kB, {kB, kB}},
+      {O::kOr, "or", kEach, A::kNone, kB, {kB, kB}},
+      {O::kNot, "not", kEach, A::kNone, kB, {kB}},
+      {O::kSelect, "select", kEach, A::kNone, kF, {kB, kF, kF}},
+      {O::kSum, "sum", kFold, A::kAxes, kF, {kF}},
+      {O::kMax, "max", kFold, A::kAxes, kF, {kF}},
+      {O::kMoments, "moments", kFold, A::kAxes, Type::kMoments, {kF, kF}},
+      {O::kRawMoments, "raw_moments", kFold, A::kAxes, Type::kMoments, {kF, kF}},
+      {O::kNormalized, "normalized", Form::kPart, A::kNone, kF, {Type::kMoments}},
+      {O::kMean, "mean", Form::kPart, A::kNone, kF, {Type::kMoments}},
+      {O::kRstd, "rstd", Form::kPart, A::kNone, kF, {Type::kMoments}},
+      {O::kExpSum, "exp_sum", kFold, A::kAxes, Type::kExpSum, {kF}},
+      {O::kTop, "top", Form::kPart, A::kNone, kF, {Type::kExpSum}},
+      {O::kTotal, "total", Form::kPart, A::kNone, kF, {Type::kExpSum}},
+      {O::kUniform, "uniform", Form::kLeaf, A::kSlot, kF, {}, kLowered},
+      {O::kLarger, "larger", kEach, A::kNone, kF, {kF, kF}, kLowered},
+      {O::kExpNonPositive, "exp_nonpositive", kEach, A::kNone, kF, {kF}, kLowered},
+      {O::kFastMax, "fast_max", kFold, A::kAxes, kF, {kF}, kLowered},
+      {O::kDot, "dot", kFold, A::kAxes, kF, {kF, kF}, kLowered},
+      {O::kHeadMean, "head_mean", kFold, A::kAxes, kF, {kF}, kLowered},
+      {O::kGuess, "guess", Form::kGuess, A::kSlot, kF, {kF}, kLowered},
+      {O::kRevise, "revise", Form::kEffect, A::kNone, kVoid, {kF, kF, kB}, kLowered},
+      {O::kAccumulate, "accumulate", Form::kEffect, A::kOutput, kVoid, {kF, kF}, kLowered},
+  });
+}();
+
+constexpr const OpcodeInfo& info(Opcode opcode) {
+  return kOpcodes[static_cast<std::size_t>(opcode)];
+}
+
+static_assert(
+    [] {
+      for (const OpcodeInfo& entry : kOpcodes) {
+        if (&info(entry.opcode) != &entry) return false;
+      }
+      return true;
+    }(),
+    "kOpcodes must follow the order of Opcode");
+
+}  // namespace rowjit::ir

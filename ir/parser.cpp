@@ -1,0 +1,157 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "ir/storage.hpp"
+#include "ir/text.hpp"
+#include "ir/verifier.hpp"
+#include "ir/words.hpp"
+
+namespace rowjit::ir {
+namespace {
+
+class Parser {
+ public:
+  Program parse(std::string_view text) {
+    constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+    if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+    bool started = false;
+    for (std::size_t start = 0; start <= text.size();) {
+      const std::size_t end = std::min(text.find('\n', start), text.size());
+      words_ = split_words(text.substr(start, end - start));
+      next_ = 0;
+      start = end + 1;
+      ++line_;
+      if (words_.empty()) continue;
+      started ? statement() : header();
+      started = true;
+      if (next_ < words_.size()) expected("the end of the line", words_[next_]);
+    }
+    if (!started) fail("expected 'rowjit-ir', got no text");
+    verify(program_);
+    return std::move(program_);
+  }
+
+ private:
+  [[noreturn]] void fail(const std::string& fault) const {
+    throw Error(ErrorCode::invalid_program, fmt::format("ir: line {}: {}", line_, fault));
+  }
+  [[noreturn]] void expected(std::string_view what, std::string_view got) const {
+    fail(fmt::format("expected {}, got '{}'", what, got));
+  }
+
+  std::string_view take(std::string_view what) {
+    if (next_ == words_.size()) fail(fmt::format("expected {}, got the end of the line", what));
+    return words_[next_++];
+  }
+
+  template <class Items, class Name>
+  int find(const Items& items, Name name, std::string_view word, std::string_view what) const {
+    const auto found = std::ranges::find(items, word, name);
+    if (found == items.end()) expected(what, word);
+    return static_cast<int>(found - items.begin());
+  }
+
+  void header() {
+    if (const auto word = take("'rowjit-ir'"); word != "rowjit-ir") expected("'rowjit-ir'", word);
+    const std::string_view version = take("a version");
+    if (parse_number<int>(version) != kTextVersion) {
+      expected(fmt::format("version {}", kTextVersion), version);
+    }
+  }
+
+  void statement() {
+    const std::string_view word = take("a statement");
+    if (word.starts_with('%')) {
+      node(word);
+    } else if (word == "row_axis" || word == "column_axis") {
+      if (program_.axes.size() == kMaxAxes) fail(fmt::format("more than {} axes", kMaxAxes));
+      program_.axes.push_back({std::string(take("a name")), word == "column_axis"});
+    } else if (word == "input" || word == "output") {
+      const std::string name(take("a name"));
+      const std::string_view type = take("a dtype");
+      const std::optional<DType> dtype = parse_dtype(type);
+      if (!dtype) expected("a dtype", type);
+      program_.operands.push_back({name, *dtype, axes(), word == "output"});
+    } else if (word == "scalar") {
+      program_.scalars.emplace_back(take("a name"));
+    } else if (word == "flush_subnormals") {
+      program_.flush_subnormals = true;
+    } else {
+      expected("a declaration or a node", word);
+    }
+  }
+
+  AxisSet axes() {
+    std::string_view word = take("'['");
+    if (!word.starts_with('[')) expected("'['", word);
+    word.remove_prefix(1);
+    for (AxisSet set = 0;; word = take("']'")) {
+      const bool last = word.ends_with(']');
+      if (last) word.remove_suffix(1);
+      if (!word.empty()) set |= 1U << find(program_.axes, &Axis::name, word, "an axis");
+      if (last) return set;
+    }
+  }
+
+  void attribute(Node& node) {
+    switch (info(node.opcode).attribute) {
+      case Attribute::kNumber: {
+        const std::string_view word = take("a number");
+        const std::optional<double> number = parse_number<double>(word);
+        if (!number) expected("a number", word);
+        node.number = *number;
+        break;
+      }
+      case Attribute::kScalar:
+        node.index = find(program_.scalars, std::identity(), take("a scalar"), "a scalar");
+        break;
+      case Attribute::kInput:
+      case Attribute::kOutput:
+        node.index = find(program_.operands, &Operand::name, take("an operand"), "an operand");
+        break;
+      case Attribute::kAxes:
+        node.axes = axes();
+        break;
+      case Attribute::kSlot:
+        take("a slot");
+        break;
+      case Attribute::kNone:
+        break;
+    }
+  }
+
+  void node(std::string_view label) {
+    if (program_.size() == kMaxNodes) fail(fmt::format("more than {} nodes", kMaxNodes));
+    if (const auto word = take("'='"); word != "=") expected("'='", word);
+    const std::string_view name = take("an opcode");
+    Node node = {.opcode = kOpcodes[find(kOpcodes, &OpcodeInfo::name, name, "an opcode")].opcode};
+    attribute(node);
+    for (int i = 0; i < info(node.opcode).arity(); ++i) {
+      const std::string_view word = take("a value");
+      const auto found = labels_.find(word);
+      if (found == labels_.end()) expected("a value defined above", word);
+      node.args[i] = found->second;
+    }
+    const std::string fault = find_fault(program_, node, program_.size(), Level::kSource);
+    if (!fault.empty()) fail(fmt::format("{}: {}", name, fault));
+    if (!labels_.emplace(label, program_.size()).second) {
+      fail(fmt::format("{} is defined twice", label));
+    }
+    node.varies = infer_varies(program_, node);
+    program_.nodes.push_back(node);
+  }
+
+  Program program_;
+  std::map<std::string_view, NodeId> labels_;
+  std::vector<std::string_view> words_;
+  std::size_t next_ = 0;
+  int line_ = 0;
+};
+
+}  // namespace
+
+Program parse(std::string_view text) { return Parser().parse(text); }
+
+}  // namespace rowjit::ir

@@ -1,0 +1,31 @@
+#include "ir/program.hpp"
+
+namespace rowjit::ir {
+
+AxisSet Interface::column_axes() const {
+  AxisSet set = 0;
+  for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+    if (axes[axis].column) set |= 1U << axis;
+  }
+  return set;
+}
+
+AxisSet Interface::row_axes() const { return ((1U << axes.size()) - 1) & ~column_axes(); }
+
+AxisSet infer_varies(const Program& program, const Node& node) {
+  AxisSet varies = 0;
+  for (const NodeId argument : node.arguments()) varies |= program[argument].varies;
+  switch (node.opcode) {
+    case Opcode::kLoad:
+    case Opcode::kStore:
+      return program.operands[node.index].axes;
+    case Opcode::kNormalized:
+      return varies | program[node.args[0]].axes;
+    case Opcode::kGuess:
+      return program.row_axes();
+    default:
+      return node.form() == Form::kReduction ? varies & ~node.axes : varies;
+  }
+}
+
+}  // namespace rowjit::ir

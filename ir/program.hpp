@@ -1,0 +1,78 @@
+// A Program is a flat array of typed nodes in SSA form, over a space of named axes.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <rowjit/tensor.hpp>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/opcode.hpp"
+
+namespace rowjit::ir {
+
+using NodeId = std::int32_t;
+inline constexpr NodeId kNoNode = -1;
+
+/// Bit i stands for Program::axes[i].
+using AxisSet = std::uint8_t;
+
+inline constexpr int kMaxAxes = 8;
+inline constexpr int kMaxOperands = 12;
+inline constexpr int kMaxScalars = 8;
+inline constexpr int kMaxNodes = 2048;
+
+/// One axis of a Program may stand for several neighbouring axes of a tensor.
+struct Axis {
+  std::string name;
+  bool column = false;  ///< Rows run along the column axes.
+};
+
+struct Operand {
+  std::string name;
+  DType dtype = DType::f32;
+  AxisSet axes = 0;
+  bool output = false;
+};
+
+struct Node {
+  Opcode opcode = Opcode::kConstant;
+  AxisSet axes = 0;    ///< Those reduced or counted.
+  AxisSet varies = 0;  ///< Inferred: the axes along which the value can change.
+  std::array<NodeId, 3> args = {kNoNode, kNoNode, kNoNode};
+  std::int32_t index = 0;  ///< Of an operand, a scalar or a slot.
+  double number = 0;
+
+  [[nodiscard]] Form form() const { return info(opcode).form; }
+  [[nodiscard]] Type type() const { return info(opcode).result; }
+  [[nodiscard]] std::span<const NodeId> arguments() const {
+    std::size_t count = 0;
+    while (count < args.size() && args[count] != kNoNode) ++count;
+    return {args.data(), count};
+  }
+};
+
+/// All of a Program but its nodes.
+struct Interface {
+  std::vector<Axis> axes;
+  std::vector<Operand> operands;
+  std::vector<std::string> scalars;
+  /// Values below the normal range of f32 are read and stored as zero, and may be so in between.
+  bool flush_subnormals = false;
+
+  [[nodiscard]] AxisSet column_axes() const;
+  [[nodiscard]] AxisSet row_axes() const;
+};
+
+struct Program : Interface {
+  std::vector<Node> nodes;
+
+  [[nodiscard]] NodeId size() const { return static_cast<NodeId>(nodes.size()); }
+  const Node& operator[](NodeId id) const { return nodes[id]; }
+};
+
+/// The axes that `node` varies over. Its arguments and operand must be in `program`.
+AxisSet infer_varies(const Program& program, const Node& node);
+
+}  // namespace rowjit::ir

@@ -1,0 +1,107 @@
+#include "ir/storage.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "ir/words.hpp"
+
+namespace rowjit::ir {
+namespace {
+
+struct Names {
+  DType dtype;
+  std::string_view usual, in_full;
+};
+constexpr std::array<Names, 4> kNames = {{{DType::f32, "f32", "float32"},
+                                          {DType::f16, "f16", "float16"},
+                                          {DType::bf16, "bf16", "bfloat16"},
+                                          {DType::f64, "f64", "float64"}}};
+
+template <class T>
+T read(const std::byte* from) {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class T>
+void write(std::byte* to, T value) {
+  std::memcpy(to, &value, sizeof value);
+}
+
+double power_of_two(int exponent) {
+  return std::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << 52);
+}
+
+/// A 16-bit IEEE format with `kFraction` stored fraction bits.
+template <int kFraction>
+struct Half {
+  static constexpr int kTopExponent = (1 << (15 - kFraction)) - 1;
+  static constexpr int kBias = kTopExponent / 2;
+  static constexpr int kInfinity = kTopExponent << kFraction;
+
+  static double widen(std::uint16_t bits) {
+    const int exponent = (bits >> kFraction) & kTopExponent;
+    const int fraction = bits & ((1 << kFraction) - 1);
+    double magnitude = (fraction + (exponent > 0 ? 1 << kFraction : 0)) *
+                       power_of_two(std::max(exponent, 1) - kBias - kFraction);
+    if (exponent == kTopExponent) {
+      magnitude = fraction == 0 ? std::numeric_limits<double>::infinity()
+                                : std::numeric_limits<double>::quiet_NaN();
+    }
+    return std::copysign(magnitude, bits >> 15 == 0 ? 1.0 : -1.0);
+  }
+
+  static std::uint16_t narrow(double value) {
+    const int sign = std::signbit(value) ? 0x8000 : 0;
+    const double magnitude = std::abs(value);
+    if (std::isnan(value)) return sign | kInfinity | 1 << (kFraction - 1);
+    if (magnitude >= power_of_two(kBias + 1)) return sign | kInfinity;
+    const int exponent =
+        std::max(static_cast<int>(std::bit_cast<std::uint64_t>(magnitude) >> 52) - 1023, 1 - kBias);
+    // Adding 2^52 rounds to an integer. A carry out of the fraction raises the exponent.
+    const double units = (magnitude * power_of_two(kFraction - exponent) + 0x1p52) - 0x1p52;
+    return sign | (((exponent + kBias - 1) << kFraction) + static_cast<int>(units));
+  }
+};
+
+}  // namespace
+
+std::string_view name_of(DType dtype) {
+  const auto* const found = std::ranges::find(kNames, dtype, &Names::dtype);
+  return found == kNames.end() ? "an unknown dtype" : found->usual;
+}
+
+std::optional<DType> parse_dtype(std::string_view text) {
+  const std::string name = lower_case(text);
+  for (const Names& names : kNames) {
+    if (name == names.usual || name == names.in_full) return names.dtype;
+  }
+  return std::nullopt;
+}
+
+double load_element(DType dtype, const std::byte* from) {
+  if (dtype == DType::f32) return read<float>(from);
+  if (dtype == DType::f64) return read<double>(from);
+  const auto bits = read<std::uint16_t>(from);
+  return dtype == DType::f16 ? Half<10>::widen(bits) : Half<7>::widen(bits);
+}
+
+void store_element(DType dtype, std::byte* to, double value) {
+  switch (dtype) {
+    case DType::f32:
+      return write(to, static_cast<float>(value));
+    case DType::f16:
+      return write(to, Half<10>::narrow(value));
+    case DType::bf16:
+      return write(to, Half<7>::narrow(value));
+    case DType::f64:
+      return write(to, value);
+  }
+}
+
+}  // namespace rowjit::ir
