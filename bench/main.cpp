@@ -1,0 +1,124 @@
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdio>
+#include <fstream>
+#include <functional>
+#include <rowjit/detail/tooling.hpp>
+#include <stdexcept>
+
+#include "measure.hpp"
+#include "onednn.hpp"
+#include "report.hpp"
+
+namespace bench {
+namespace {
+
+struct Options {
+  std::vector<std::string> filters;
+  std::vector<std::string> cases;
+  std::string json_path;
+  int threads = 1;
+  bool quick = false;
+  bool list = false;
+};
+
+struct Job {
+  std::string label;  ///< What --filter searches.
+  std::function<void(const Effort&, Report&)> run;
+};
+
+Job kernel_job(const KernelCase& source) {
+  return {source.section + "/" + name_of(source.problem),
+          [source](const Effort& effort, Report& report) {
+            report.add(measure_kernel(source, effort));
+          }};
+}
+
+Job cost_job(const char* label, std::vector<CostResult> (*measure)(const Effort&)) {
+  return {label, [measure](const Effort& effort, Report& report) {
+            for (const CostResult& result : measure(effort)) report.add(result);
+          }};
+}
+
+std::vector<Job> select_jobs(const Options& options) {
+  std::vector<Job> jobs;
+  if (options.cases.empty() || !options.filters.empty()) {
+    for (const KernelCase& source : kernel_cases()) jobs.push_back(kernel_job(source));
+    jobs.push_back(cost_job("costs/compile", measure_compiles));
+    jobs.push_back(cost_job("costs/call", measure_calls));
+    jobs.push_back(cost_job("costs/stream", measure_stream));
+  }
+  if (!options.filters.empty()) {
+    std::erase_if(jobs, [&](const Job& job) {
+      return std::ranges::none_of(options.filters, [&](const std::string& filter) {
+        return job.label.find(filter) != std::string::npos;
+      });
+    });
+    if (jobs.empty()) throw std::invalid_argument("--filter matches none of the names in --list");
+  }
+  for (const std::string& text : options.cases) {
+    jobs.push_back(kernel_job(
+        {.section = "case", .problem = workload::parse_case(text), .threads = options.threads}));
+  }
+  return jobs;
+}
+
+std::string cpu_name() {
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with("model name")) return line.substr(line.find(':') + 2);
+  }
+  return "unknown";
+}
+
+bool run(const Options& options) {
+  const std::vector<Job> jobs = select_jobs(options);
+  if (options.list) {
+    for (const Job& job : jobs) fmt::print("{}\n", job.label);
+    return true;
+  }
+
+  // Opened first, so that a bad path does not cost a whole run.
+  std::ofstream json;
+  if (!options.json_path.empty()) json.open(options.json_path);
+  if (!json) throw std::runtime_error("cannot write " + options.json_path);
+
+  Report report({{"cpu", cpu_name()},
+                 {"rowjit", fmt::format("{} ({})", rowjit::detail::version(),
+                                        rowjit::detail::name_of(make_context(1).isa()))},
+                 {"oneDNN", onednn::version()}});
+  for (const Job& job : jobs) job.run(options.quick ? kQuickEffort : kFullEffort, report);
+  report.print_summary();
+  if (json.is_open() && !(json << report.json() << std::flush)) {
+    throw std::runtime_error("cannot write " + options.json_path);
+  }
+  return report.right();
+}
+
+}  // namespace
+}  // namespace bench
+
+int main(int argc, char** argv) {
+  try {
+    bench::Options options;
+    CLI::App app(
+        "Times rowjit beside oneDNN and memcpy, on the same buffers, and checks each result.\n"
+        "'class' is rowjit without exact kernels; 'ratio' is oneDNN's time over rowjit's.");
+    app.add_option("--filter", options.filters, "Run what has any of these in its name")
+        ->type_name("SUBSTRING");
+    app.add_option("--case", options.cases,
+                   "Run 'op rows cols [inner] [f32|f16|bf16] "
+                   "[masked|underflowing|sorted|equal] [unaligned]'");
+    app.add_option("--threads", options.threads, "Threads for --case")->check(CLI::Range(1, 1024));
+    app.add_option("--json", options.json_path, "Also write the results here")->type_name("FILE");
+    app.add_flag("--quick", options.quick, "Fewer rounds and a short warm-up");
+    app.add_flag("--list", options.list, "Print the names, and run nothing");
+    CLI11_PARSE(app, argc, argv);
+    return bench::run(options) ? 0 : 1;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "rowjit_bench: %s\n", error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,158 @@
+#include "report.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <rowjit/detail/tooling.hpp>
+
+namespace bench {
+namespace {
+
+constexpr char kKernelColumns[] = "{:<36}{:>8}{:>8}{:>8}{:>7}{:>8}{:>7} {:<6}{:>8}{:>8}  {}\n";
+
+const char* verdict(std::optional<bool> met) {
+  if (!met) return "";
+  return *met ? "met" : "MISSED";
+}
+
+std::string notes_on(const KernelResult& result) {
+  std::string notes = result.onednn ? result.implementation : "none for this CPU";
+  if (result.one_thread) {
+    notes += fmt::format("; rowjit {:.2f}x one thread",
+                         result.one_thread->ns_per_element / result.rowjit.ns_per_element);
+  }
+  if (!result.warmed) notes += "; warm-up cut short";
+  if (!result.right()) notes += "; ROWJIT IS WRONG";
+  if (result.onednn && !result.onednn->right) notes += "; oneDNN is wrong";
+  return notes;
+}
+
+std::string to_json(const std::string& text) {
+  std::string quoted = "\"";
+  for (const char c : text) {
+    if (c == '"' || c == '\\') quoted += '\\';
+    quoted += static_cast<unsigned char>(c) < ' ' ? ' ' : c;
+  }
+  return quoted + '"';
+}
+
+std::string to_json(bool value) { return value ? "true" : "false"; }
+
+std::string to_json(double value) {
+  return std::isfinite(value) ? fmt::format("{:.5g}", value) : "null";
+}
+
+std::string to_json(const Measurement& measurement) {
+  return fmt::format(R"({{"ns_per_element": {}, "error": {}, "right": {}}})",
+                     to_json(measurement.ns_per_element), to_json(measurement.error),
+                     measurement.right);
+}
+
+template <class T>
+std::string to_json(const std::optional<T>& value) {
+  return value ? to_json(*value) : "null";
+}
+
+std::string to_json(const KernelResult& result) {
+  const workload::Case& problem = result.source.problem;
+  return fmt::format(
+      R"({{"section": {}, "name": {}, "op": {}, "shape": [{}, {}, {}], "dtype": "{}", )"
+      R"("threads": {}, "rowjit": {}, "class_kernel": {}, "one_thread": {}, "onednn": {}, )"
+      R"("onednn_implementation": {}, "copy_ns_per_element": {}, "warmed": {}, "ratio": {}, )"
+      R"("target": {}, "met": {}}})",
+      to_json(result.source.section), to_json(name_of(problem)), to_json(name_of(problem.op)),
+      problem.rows, problem.cols, problem.inner, rowjit::detail::name_of(problem.dtype),
+      result.source.threads, to_json(result.rowjit), to_json(result.class_kernel),
+      to_json(result.one_thread), to_json(result.onednn),
+      result.onednn ? to_json(result.implementation) : "null", to_json(result.copy_ns_per_element),
+      result.warmed, to_json(result.ratio()), to_json(result.source.target), to_json(result.met()));
+}
+
+std::string to_json(const CostResult& result) {
+  return fmt::format(
+      R"({{"section": {}, "name": {}, "value": {}, "unit": {}, "target": {}, "met": {}}})",
+      to_json(result.section), to_json(result.name), to_json(result.value), to_json(result.unit),
+      to_json(result.target), to_json(result.met()));
+}
+
+std::string to_json(const std::pair<std::string, std::string>& member) {
+  return to_json(member.first) + ": " + to_json(member.second);
+}
+
+template <class T>
+std::string to_json_lines(const std::vector<T>& items) {
+  std::string text;
+  for (const T& item : items) text += (text.empty() ? "\n    " : ",\n    ") + to_json(item);
+  return text + "\n  ";
+}
+
+}  // namespace
+
+Report::Report(std::vector<std::pair<std::string, std::string>> setup) : setup_(std::move(setup)) {
+  for (const auto& [label, value] : setup_) fmt::print("{}: {}\n", label, value);
+}
+
+void Report::add(const KernelResult& result) {
+  const KernelCase& source = result.source;
+  if (kernels_.empty() || kernels_.back().source.section != source.section) {
+    fmt::print("\n{:<36}{:-^30}{:>23}{:-^15}\n", "", " median ns per element ", "", " error ");
+    fmt::print(kKernelColumns, source.section, "rowjit", "class", "oneDNN", "copy", "ratio",
+               "target", "", "rowjit", "oneDNN", "oneDNN's kernel");
+  }
+  const auto time = [](double ns) { return fmt::format("{:.3f}", ns); };
+  const auto error = [](double value) { return fmt::format("{:.0e}", value); };
+  const auto times = [](std::optional<double> ratio) {
+    return ratio ? fmt::format("{:.2f}x", *ratio) : "-";
+  };
+  fmt::print(kKernelColumns, name_of(source.problem), time(result.rowjit.ns_per_element),
+             time(result.class_kernel.ns_per_element),
+             result.onednn ? time(result.onednn->ns_per_element) : "-",
+             time(result.copy_ns_per_element), times(result.ratio()), times(source.target),
+             verdict(result.met()), error(std::max(result.rowjit.error, result.class_kernel.error)),
+             result.onednn ? error(result.onednn->error) : "-", notes_on(result));
+  std::fflush(stdout);
+  kernels_.push_back(result);
+}
+
+void Report::add(const CostResult& result) {
+  if (costs_.empty() || costs_.back().section != result.section) {
+    fmt::print("\n{}\n", result.section);
+  }
+  fmt::print("{:<44}{:>8.{}f} {:<2}", result.name, result.value, result.unit.empty() ? 0 : 1,
+             result.unit);
+  if (result.target) {
+    fmt::print("  target {} {} {}  {}", result.is_ratio() ? ">=" : "<=", *result.target,
+               result.unit, verdict(result.met()));
+  }
+  fmt::print("\n");
+  std::fflush(stdout);
+  costs_.push_back(result);
+}
+
+void Report::print_summary() const {
+  int met = 0;
+  int missed = 0;
+  int without_peer = 0;
+  const auto count = [&](std::optional<bool> outcome) {
+    if (outcome) ++(*outcome ? met : missed);
+  };
+  for (const KernelResult& result : kernels_) {
+    count(result.met());
+    without_peer += result.source.target && !result.onednn;
+  }
+  for (const CostResult& result : costs_) count(result.met());
+  if (met + missed + without_peer == 0) return;
+  fmt::print("\nTargets: {} met, {} missed, {} with no oneDNN kernel to compare with\n", met,
+             missed, without_peer);
+}
+
+std::string Report::json() const {
+  return fmt::format("{{\n  \"setup\": {{{}}},\n  \"kernels\": [{}],\n  \"costs\": [{}]\n}}\n",
+                     to_json_lines(setup_), to_json_lines(kernels_), to_json_lines(costs_));
+}
+
+bool Report::right() const { return std::ranges::all_of(kernels_, &KernelResult::right); }
+
+}  // namespace bench

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "cases.hpp"
+
+namespace bench {
+
+struct Measurement {
+  double ns_per_element = 0;
+  double error = 0;
+  bool right = true;
+};
+
+struct KernelResult {
+  KernelCase source;
+  Measurement rowjit = {};
+  Measurement class_kernel = {};
+  std::optional<Measurement> onednn = {};
+  std::optional<Measurement> one_thread = {};  ///< rowjit, where the case has more threads.
+  double copy_ns_per_element = 0;
+  std::string implementation = {};  ///< oneDNN's name for its kernel.
+  bool warmed = true;               ///< False if an exact kernel may yet have been to come.
+
+  [[nodiscard]] bool right() const {
+    return rowjit.right && class_kernel.right && (!one_thread || one_thread->right);
+  }
+  [[nodiscard]] std::optional<double> ratio() const {
+    if (!onednn) return std::nullopt;
+    return onednn->ns_per_element / rowjit.ns_per_element;
+  }
+  [[nodiscard]] std::optional<bool> met() const {
+    if (!onednn || !source.target) return std::nullopt;
+    return right() && ratio() >= source.target;
+  }
+};
+
+/// One figure that is not a time per element.
+struct CostResult {
+  std::string section;
+  std::string name;
+  double value = 0;
+  std::string unit;
+  std::optional<double> target = {};  ///< The most allowed; for the unit "x", the least.
+
+  [[nodiscard]] bool is_ratio() const { return unit == "x"; }
+  [[nodiscard]] std::optional<bool> met() const {
+    if (!target) return std::nullopt;
+    return is_ratio() ? value >= *target : value <= *target;
+  }
+};
+
+}  // namespace bench

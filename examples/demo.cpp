@@ -1,0 +1,94 @@
+// Runs each op, checks it against f64 and times it beside a memory copy; then shows the cache at
+// work. It fails if a result is wrong.
+#include <fmt/format.h>
+
+#include <cstdio>
+#include <exception>
+#include <rowjit/detail/tooling.hpp>
+#include <rowjit/rowjit.hpp>
+#include <string_view>
+#include <vector>
+
+#include "workload/workload.hpp"
+
+namespace {
+
+using rowjit::DType;
+using workload::Case;
+using workload::Op;
+
+std::vector<Case> cases() {
+  std::vector<Case> list;
+  list.reserve(workload::kOps.size());
+  for (const Op op : workload::kOps) list.push_back({op, 256, 768});
+  list.insert(list.end(), {{Op::layer_norm, 256, 768, 1, DType::bf16},
+                           {Op::rms_norm, 256, 768, 1, DType::f16},
+                           {Op::layer_norm, 16384, 16},
+                           {Op::softmax, 16384, 8},
+                           {Op::softmax, 16, 100, 100},
+                           {Op::softmax, 4, 50257}});
+  return list;
+}
+
+bool show_case(const Case& problem, const rowjit::Context& context) {
+  workload::Workload work(problem);
+  const workload::Work call = work.call(context);
+  const auto seconds = workload::time_in_turns({call, work.copy()}, {.seconds = 0.15});
+  const double error = work.error_of(call);
+  const bool right = error <= work.tolerance();
+  const double per_element = 1e9 / static_cast<double>(problem.elements());
+  fmt::print("{:<30} {:>8.1e} {:>10.3f} {:>10.3f} {:>8.1f}x{}\n", name_of(problem), error,
+             seconds[0] * per_element, seconds[1] * per_element, seconds[0] / seconds[1],
+             right ? "" : "  WRONG");
+  std::fflush(stdout);
+  return right;
+}
+
+void show_stats(std::string_view label, const rowjit::Stats& stats) {
+  fmt::print("{}:\n  {} hits, {} misses, {} compiles in {:.1f} ms, {} evictions; ", label,
+             stats.hits, stats.misses, stats.compiles, stats.compile_seconds * 1e3,
+             stats.evictions);
+  fmt::print("{} kernels in {} KiB; {} calls interpreted\n", stats.entries, stats.bytes >> 10,
+             stats.interpreted_calls);
+}
+
+// Lengths share the kernel of their size class, so a stream of new shapes compiles little.
+void show_varying_lengths(const rowjit::Config& config) {
+  constexpr int kLongest = 2000;
+  const rowjit::Context context(config);
+  std::vector<float> scores(kLongest);
+  for (int length = 1; length <= kLongest; ++length) {
+    const rowjit::Tensor row(scores.data(), {length});
+    rowjit::softmax({.x = row, .y = row}, {.context = &context});
+  }
+  show_stats(fmt::format("A new cache, after one softmax of each length from 1 to {}", kLongest),
+             context.stats());
+}
+
+bool run_demo() {
+  rowjit::Config config = rowjit::Config::from_environment();
+  config.num_threads = 1;  // Like the copy.
+  const rowjit::Context context(config);
+  fmt::print("rowjit {}, {} back end, one thread\n\n", rowjit::detail::version(),
+             rowjit::detail::name_of(context.isa()));
+  fmt::print("{:<30} {:>8} {:>10} {:>10} {:>9}\n", "", "error", "rowjit", "memcpy", "time");
+  fmt::print("{:<30} {:>8} {:>10} {:>10} {:>9}\n", "", "vs f64", "ns/element", "ns/element",
+             "vs memcpy");
+
+  bool right = true;
+  for (const Case& problem : cases()) right &= show_case(problem, context);
+  show_stats("\nThe cache, after these calls", context.stats());
+  show_varying_lengths(config);
+  return right;
+}
+
+}  // namespace
+
+int main() {
+  try {
+    return run_demo() ? 0 : 1;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "rowjit_demo: %s\n", error.what());
+    return 1;
+  }
+}
