@@ -1,0 +1,31 @@
+// The header of a .npy file: a Python dict such as
+//   {'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), }
+#pragma once
+
+#include <cstddef>
+#include <rowjit/tensor.hpp>
+#include <string>
+#include <string_view>
+
+namespace tools {
+
+struct NpyHeader {
+  rowjit::DType dtype = rowjit::DType::f32;
+  rowjit::Dims shape = {};
+  bool fortran_order = false;
+  bool foreign_byte_order = false;
+};
+
+/// Fails, saying what to do, for anything but f16, f32 and f64 of a rank that rowjit takes.
+NpyHeader parse_npy_header(std::string_view text);
+
+/// For data in this machine's byte order.
+std::string format_npy_header(const NpyHeader& header);
+
+/// Such as "float32 (3, 4)".
+std::string describe(const NpyHeader& header);
+
+/// Fails if the size overflows.
+std::size_t data_bytes(const NpyHeader& header);
+
+}  // namespace tools
