@@ -1,0 +1,122 @@
+"""Checks that no #include runs against the layers, and that the code of jit/ names no op.
+
+Usage: check_layers.py [ROOT]
+"""
+
+import posixpath
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+# What each folder may include, apart from itself and the public headers.
+MAY_INCLUDE: dict[str, set[str]] = {
+    "include": set(),
+    "ir": set(),
+    "jit": {"ir"},
+    "cache": set(),
+    "runtime": {"ir", "jit", "cache"},
+    "tools": set(),
+    "examples": set(),
+    "python": set(),
+    "bench": {"examples"},
+}
+
+# The runtime implements these, so the layers below it get only the other public headers: the types.
+RUNTIME_HEADERS = {
+    "include/rowjit/rowjit.hpp",
+    "include/rowjit/prepared.hpp",
+    "include/rowjit/detail/tooling.hpp",
+}
+
+# The folders that may use each library, by the start of its headers' names.
+LIBRARY_USERS = {
+    "xbyak/": {"jit", "runtime"},
+    "tbb/": {"runtime"},
+    "oneapi/tbb": {"runtime"},
+    "CLI/": {"tools", "bench"},
+    "Zydis/": {"tools"},
+}
+
+STANDARD_HEADER = re.compile(r"[a-z_]+|std(def|int|bool)\.h")
+INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
+LITERAL_OR_COMMENT = re.compile(r""""(?:\\.|[^"\\\n])*"|'\\?.'|//[^\n]*|/\*.*?\*/""", re.DOTALL)
+SUFFIXES = {".cpp", ".hpp", ".c", ".h", ".inc"}
+
+
+def code_lines(path: Path) -> list[str]:
+    """Without comments, which may well say on which op a constant was measured."""
+
+    def blank(match: re.Match[str]) -> str:
+        text = match.group()
+        return "\n" * text.count("\n") if text.startswith("/") else text
+
+    return LITERAL_OR_COMMENT.sub(blank, path.read_text(encoding="utf-8")).split("\n")
+
+
+def resolve(root: Path, source: str, quote: str, name: str) -> str | None:
+    """The header's path from the root, or None if it is not one of ours."""
+    folders = [posixpath.dirname(source)] if quote == '"' else []
+    for folder in [*folders, "", "include", "examples"]:
+        header = posixpath.normpath(posixpath.join(folder, name))
+        if (root / header).is_file():
+            return header
+    return None
+
+
+def include_fault(layer: str, name: str, header: str | None) -> str | None:
+    if header is None:
+        if layer == "include" and not STANDARD_HEADER.fullmatch(name):
+            return f"a public header may include only public and standard headers, not {name}"
+        for prefix, users in LIBRARY_USERS.items():
+            if name.startswith(prefix) and layer not in users:
+                return f"{layer}/ may not include {name}"
+        return None
+    allowed = header.split("/")[0] in {layer, "include", *MAY_INCLUDE[layer]}
+    if layer in {"ir", "jit", "cache"} and header in RUNTIME_HEADERS:
+        allowed = False
+    if layer == "jit" and header.startswith(("ir/ops/", "include/rowjit/ops.hpp")):
+        allowed = False
+    return None if allowed else f"{layer}/ may not include {header}"
+
+
+def op_pattern(root: Path) -> re.Pattern[str]:
+    """Matches a public op's name as whole words of a snake_case name, joined or not."""
+    declarations = (root / "include/rowjit/ops.hpp").read_text(encoding="utf-8")
+    names = re.findall(r"(\w+)\(const \w+Args&", declarations)
+    if not names:
+        raise SystemExit("include/rowjit/ops.hpp: found no op to look for")
+    spellings = "|".join(name.replace("_", "[_ ]?") for name in names)
+    return re.compile(f"(?<![a-z])({spellings})(?![a-z])")
+
+
+def snake_case(text: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text).lower()
+
+
+def faults(root: Path) -> Iterator[str]:
+    ops = op_pattern(root)
+    for layer in MAY_INCLUDE:
+        for path in sorted((root / layer).rglob("*")):
+            if path.suffix not in SUFFIXES:
+                continue
+            source = path.relative_to(root).as_posix()
+            for number, line in enumerate(code_lines(path), start=1):
+                if include := INCLUDE.match(line):
+                    quote, name = include.groups()
+                    if fault := include_fault(layer, name, resolve(root, source, quote, name)):
+                        yield f"{source}:{number}: {fault}"
+                elif layer == "jit" and (op := ops.search(snake_case(line))):
+                    yield f"{source}:{number}: jit/ may know IR nodes, but not the op {op.group()}"
+
+
+def main() -> int:
+    root = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).resolve().parent.parent
+    found = list(faults(root))
+    for fault in found:
+        print(fault, file=sys.stderr)
+    return 1 if found else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,126 @@
+# shellcheck shell=bash
+# What ./dev needs, installed only where it is missing: system packages through apt, and the rest
+# under build/. Sourced from the root of the repository.
+
+readonly venv=$PWD/build/venv
+readonly onednn=$PWD/build/onednn
+
+say() { echo "dev: $*" >&2; }
+have() { command -v "$1" >/dev/null; }
+installed() { [[ $(dpkg-query -W -f '${db:Status-Status} ' "$1" 2>/dev/null) == installed* ]]; }
+
+apt_get() {
+  local command=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@")
+  if ((EUID == 0)); then
+    "${command[@]}"
+  elif have sudo; then
+    sudo "${command[@]}"
+  else
+    say "there is no sudo; as root, run: apt-get $*"
+    exit 1
+  fi
+}
+
+apt_update_once() {
+  [[ -v apt_updated ]] || apt_get update || say "apt-get update failed; using the lists at hand"
+  apt_updated=1
+}
+
+# Sets `candidate` to the version that apt would install, or to nothing.
+find_candidate() {
+  candidate=
+  have apt-get || return 0
+  [[ -n $(apt-get indextargets) ]] || apt_update_once
+  candidate=$(LC_ALL=C apt-cache policy "$1" | sed -n 's/^ *Candidate: \([0-9].*\)/\1/p')
+}
+
+need_packages() {
+  if ! have apt-get; then
+    say "there is no apt here; assuming the equivalents of: $*"
+    return
+  fi
+  local package missing=()
+  for package; do installed "$package" || missing+=("$package"); done
+  ((${#missing[@]})) || return 0
+  say "installing ${missing[*]}"
+  apt_update_once
+  apt_get install -y --no-install-recommends "${missing[@]}" >&2
+}
+
+# Fails if this release of the system has no such package.
+try_package() {
+  installed "$1" && return
+  find_candidate "$1"
+  [[ -n $candidate ]] || return 1
+  need_packages "$1" || exit 1
+}
+
+need_python_packages() {
+  if ! "$venv/bin/python" -c 'import pip' 2>/dev/null; then
+    python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
+    python3 -m venv --clear "$venv"
+  fi
+  local requirement missing=()
+  for requirement; do
+    grep -qsxF "$requirement" "$venv/installed.txt" || missing+=("$requirement")
+  done
+  ((${#missing[@]})) || return 0
+  say "installing ${missing[*]} in build/venv"
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "${missing[@]}"
+  printf '%s\n' "${missing[@]}" >>"$venv/installed.txt"
+}
+
+need_build_tools() {
+  local packages=(libfmt-dev libtbb-dev libcli11-dev) library
+  have "${CXX:-c++}" || packages+=(g++)
+  have cmake || packages+=(cmake)
+  have ninja || packages+=(ninja-build)
+  need_packages "${packages[@]}"
+  # CMake fetches these with git where they are not packaged, as Zydis is not on Ubuntu 22.04.
+  for library in libxbyak-dev libzydis-dev; do
+    try_package "$library" || need_packages git ca-certificates
+  done
+}
+
+need_test_tools() {
+  need_packages catch2 bochs bochs-term qemu-user
+  need_python_packages numpy pytest
+}
+
+# Sets `llvm_tool` to the command for version 19 of clang-format or clang-tidy.
+# shellcheck disable=SC2034
+need_llvm_tool() {
+  if have "$1-19" || try_package "$1-19"; then
+    llvm_tool=$1-19
+  else
+    need_python_packages "$1==19.*"
+    llvm_tool=$venv/bin/$1
+  fi
+}
+
+# CMake finds oneDNN 3 after this, unless it fails.
+try_onednn() {
+  local conda config=$onednn/lib/cmake/dnnl/dnnl-config.cmake
+  for conda in micromamba mamba conda; do
+    if [[ ! -e $config ]] && have "$conda"; then
+      say "installing oneDNN from conda-forge in build/onednn"
+      rm -rf "$onednn"
+      "$conda" create --quiet --yes --prefix "$onednn" --override-channels --channel conda-forge \
+        'onednn=3.13.*=omp*' >&2 || rm -rf "$onednn"
+    fi
+  done
+  if [[ -e $config ]]; then
+    export dnnl_ROOT=$onednn
+    return
+  fi
+  find_candidate libdnnl-dev
+  if [[ $candidate == 3.* ]]; then
+    say "using this system's oneDNN $candidate; with micromamba or conda you would get a current one"
+    # Its CMake package asks for OpenCL.
+    need_packages libdnnl-dev ocl-icd-opencl-dev || exit 1
+    return
+  fi
+  say "the benchmark needs oneDNN 3, and apt has ${candidate:-none}. Install micromamba, mamba or" \
+    "conda and run this again, or set dnnl_ROOT to a build of oneDNN 3 with OpenMP."
+  return 1
+}
