@@ -1,0 +1,46 @@
+rowjit_find_catch2()
+
+set(patterns)
+foreach(folder support ops runtime ir jit cache)
+  list(APPEND patterns ${folder}/*.cpp)
+endforeach()
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+
+add_executable(rowjit_tests ${sources})
+target_link_libraries(rowjit_tests PRIVATE rowjit rowjit_internal Catch2::Catch2 Threads::Threads)
+# The time of a run goes into support/, and the time of a build into Catch2's macros.
+target_compile_options(rowjit_tests PRIVATE -O0)
+file(GLOB_RECURSE hot_sources CONFIGURE_DEPENDS support/*.cpp ops/accuracy_test.cpp)
+list(FILTER hot_sources EXCLUDE REGEX "/main\\.cpp$")
+set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O1)
+
+# The firmware that Bochs boots, to run AVX-512 code on a CPU without it.
+set(rom "")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(rom ${CMAKE_CURRENT_BINARY_DIR}/firmware.rom)
+  set(firmware ${CMAKE_CURRENT_SOURCE_DIR}/support/bochs/firmware.S)
+  add_custom_command(
+    OUTPUT ${rom}
+    COMMAND ${CMAKE_CXX_COMPILER} -c ${firmware} -o firmware.o
+    COMMAND ${CMAKE_OBJCOPY} -O binary -j .text firmware.o ${rom}
+    DEPENDS ${firmware} support/bochs/protocol.h
+    VERBATIM)
+  target_sources(rowjit_tests PRIVATE ${rom})
+endif()
+set_property(SOURCE support/bochs/emulator.cpp PROPERTY COMPILE_DEFINITIONS TEST_BOCHS_ROM="${rom}")
+
+# One entry for each of these tags, slowest first, and a last one for every test that has none.
+set(others "")
+foreach(tag lengths-f32 lengths-f16 lengths-bf16 large layouts cases emulator)
+  add_test(NAME ${tag} COMMAND rowjit_tests "[${tag}]")
+  set_tests_properties(${tag} PROPERTIES TIMEOUT 1200)
+  string(APPEND others "~[${tag}]")
+endforeach()
+add_test(NAME others COMMAND rowjit_tests "${others}")
+set_tests_properties(others PROPERTIES TIMEOUT 1200)
+# Only this entry: the rest still have failures to report from the back ends that did run.
+set_tests_properties(emulator PROPERTIES SKIP_REGULAR_EXPRESSION "Skipping emulated code")
+
+if(ROWJIT_BUILD_TOOLS)
+  add_subdirectory(tools)
+endif()

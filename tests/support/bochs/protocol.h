@@ -1,0 +1,21 @@
+// What the host and the firmware agree on. These are macros because the assembler reads them too.
+//
+// The two talk through a disk image. Its first sector is the mailbox, and its 4 KiB block n + 1
+// carries the n-th page fetched during the current call.
+#pragma once
+
+// Offsets of the 64-bit words in the mailbox. A trap copies the vector, the error code and rip
+// from its stack in one move, so those three stay together.
+#define MAIL_COMMAND 0
+#define MAIL_STATUS 8  // STATUS_RETURNED or an exception vector
+#define MAIL_ERROR_CODE 16
+#define MAIL_RIP 24
+#define MAIL_ADDRESS 32  // The function to call; after a trap, the faulting address
+#define MAIL_MXCSR 40
+#define MAIL_ARGUMENTS 48  // Four words
+
+#define STATUS_RETURNED 256
+
+#define COMMAND_CALL 1
+#define COMMAND_MAP_READ_ONLY 2
+#define COMMAND_MAP_WRITABLE 3
