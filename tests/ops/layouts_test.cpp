@@ -1,0 +1,179 @@
+// Axes and strides. Wherever the elements lie, a row must give the bits that it gives when
+// contiguous.
+#include <numeric>
+#include <utility>
+
+#include "tests/support/check.hpp"
+#include "tests/support/random.hpp"
+
+namespace rowjit::test {
+namespace {
+
+/// The axes in a random order, some reversed and some with gaps.
+Dims random_strides(const Dims& shape, Random& random) {
+  std::vector<int> order(static_cast<std::size_t>(shape.size()));
+  std::iota(order.begin(), order.end(), 0);
+  for (int i = 1; i < shape.size(); ++i) std::swap(order[i], order[random.below(i + 1)]);
+  Dims strides = shape;
+  std::int64_t stride = 1;
+  for (const int axis : order) {
+    if (random.below(4) == 0) stride += 1;
+    strides[axis] = random.below(4) == 0 ? -stride : stride;
+    stride *= shape[axis];
+  }
+  return strides;
+}
+
+TEST_CASE("every axis may be named, from either end", "[ops][layouts]") {
+  FOR_EACH_BACKEND(backend) FOR_EACH_OP(op) {
+    const Context context = backend.context();
+    for (const Dims& shape : {Dims{37}, Dims{9, 21}, Dims{3, 5, 7}, Dims{2, 1, 3, 1, 19}}) {
+      for (int axis = 0; axis < shape.size(); ++axis) {
+        const Results results = solve_and_check(Problem(op, shape, DType::f32, axis), context);
+        check_same_bits(Problem(op, shape, DType::f32, axis - shape.size()), results, context);
+      }
+    }
+  }
+}
+
+TEST_CASE("strided kernels take any number of rows", "[ops][layouts]") {
+  FOR_EACH_JIT_BACKEND(backend) FOR_EACH_OP(op) {
+    const Context context = backend.context();
+    const std::int64_t lanes = backend.lanes();
+    // Every partial vector, then each mix of blocks of four vectors, whole vectors and a partial
+    // one.
+    std::vector<std::int64_t> row_counts(static_cast<std::size_t>(lanes));
+    std::iota(row_counts.begin(), row_counts.end(), 2);
+    row_counts.insert(row_counts.end(),
+                      {(4 * lanes) - 1, 4 * lanes, (4 * lanes) + 1, (10 * lanes) + 5});
+    for (const DType dtype : kNarrowDTypes) {
+      for (const std::int64_t rows : row_counts) {
+        const Problem problem(op, {rows, 5}, dtype);
+        const Results results = solve_and_check(problem, context, Arrangement::transposed(problem));
+        if (backend.emulated && rows > 3) continue;
+        check_same_bits(problem, results, context, Arrangement::transposed(problem, Edge::start));
+      }
+    }
+  }
+}
+
+TEST_CASE("softmax over a middle axis gives the bits of softmax over the last", "[ops][layouts]") {
+  constexpr std::array kFamily = {Op::softmax, Op::softmax_backward, Op::log_softmax,
+                                  Op::log_softmax_backward};
+  FOR_EACH_BACKEND(backend) FOR_EACH_OP_IN(op, kFamily) {
+    const Context context = backend.context();
+    for (const DType dtype : kNarrowDTypes) {
+      for (const std::int64_t cols : {3, 21}) {
+        const std::int64_t inner = (5 * backend.lanes()) + 3;
+        const Problem problem(op, {3, cols, inner}, dtype, 1);
+        const Results results = solve_and_check(problem, context);
+        check_same_bits(problem, results, context,
+                        Arrangement::with_strides({cols * inner, 1, cols}));
+        check_same_bits(problem, results, context, Arrangement().in_place(problem));
+      }
+    }
+  }
+}
+
+TEST_CASE("rows may be padded, reversed or spread out", "[ops][layouts]") {
+  FOR_EACH_BACKEND(backend) FOR_EACH_OP(op) {
+    const Context context = backend.context();
+    for (const auto& [rows, cols] : {std::pair{67, 7}, {19, 37}, {3, 261}}) {
+      const Problem problem(op, {rows, cols}, cols == 37 ? DType::bf16 : DType::f32);
+      const Results results = solve_and_check(problem, context);
+      for (const Dims& strides :
+           {Dims{cols + 3, 1}, Dims{-cols, 1}, Dims{cols, -1}, Dims{-cols, -1}, Dims{3 * cols, 3},
+            Dims{1, rows + 1}, Dims{1, -rows}, Dims{-1, rows}}) {
+        check_same_bits(problem, results, context, Arrangement::with_strides(strides));
+      }
+    }
+  }
+}
+
+TEST_CASE("each operand may have a layout of its own", "[ops][layouts]") {
+  FOR_EACH_BACKEND(backend) FOR_EACH_OP(op) {
+    const Context context = backend.context();
+    const Problem problem(op, {70, 13}, DType::f16);
+    const Results results = solve_and_check(problem, context);
+    for (const Arg arg : args_of(op)) {
+      for (Arrangement arrangement : {Arrangement(), Arrangement::transposed(problem)}) {
+        const bool transposed = arrangement.strides[Arg::x].size() > 0;
+        if (has_full_shape(arg)) {
+          arrangement.strides[arg] = transposed ? Dims{13, 1} : Dims{1, 70};
+        } else {
+          arrangement.strides[arg] = is_per_row(arg) ? Dims{3, 1} : Dims{-2};
+        }
+        check_same_bits(problem, results, context, arrangement);
+      }
+    }
+  }
+}
+
+TEST_CASE("an input may be broadcast with a stride of zero", "[ops][layouts]") {
+  FOR_EACH_BACKEND(backend) FOR_EACH_OP(op) {
+    const Context context = backend.context();
+    const Arg first = inputs_of(op).front();
+    for (const auto& [rows, cols] : {std::pair{67, 7}, {3, 261}}) {
+      Problem problem(op, {rows, cols});
+      Arrangement arrangement;
+      problem.set(first, problem.row_of(problem.input(first), 0));
+      arrangement.strides[first] = {0, 1};
+      check_same_bits(problem, solve_and_check(problem, context), context, arrangement);
+
+      problem.set(first, {1.5});
+      arrangement.strides[first] = {0, 0};
+      if (is_norm(op)) {
+        problem.set(Arg::weight, {-0.75});
+        arrangement.strides[Arg::weight] = {0};
+      }
+      check_same_bits(problem, solve_and_check(problem, context), context, arrangement);
+    }
+  }
+}
+
+TEST_CASE("random views of rank up to 8 give the bits of a contiguous tensor", "[ops][layouts]") {
+  FOR_EACH_BACKEND(backend) FOR_EACH_OP(op) {
+    const Context context = backend.context();
+    Random random(static_cast<std::uint64_t>(op));
+    for (int trial = 0; trial < (backend.emulated ? 8 : 160); ++trial) {
+      const int rank = kMaxRank - (trial % kMaxRank);
+      Dims shape;
+      for (int axis = 0; axis < rank; ++axis) shape.push_back(1 + random.below(rank > 4 ? 3 : 9));
+      const Problem problem(op, shape, kNarrowDTypes[random.below(3)],
+                            static_cast<int>(random.below(rank)));
+
+      Arrangement arrangement = Arrangement::with_strides(random_strides(shape, random),
+                                                          trial % 2 == 0 ? Edge::end : Edge::start);
+      const bool all_differ = random.below(2) == 0;
+      for (const Arg arg : args_of(op)) {
+        if (all_differ) arrangement.strides[arg] = random_strides(problem.shape(arg), random);
+      }
+      if (random.below(3) == 0) arrangement = arrangement.in_place(problem);
+      check_same_bits(problem, solve_and_check(problem, context), context, arrangement);
+    }
+  }
+}
+
+TEST_CASE("long rows give the same bits in every layout", "[ops][layouts]") {
+  FOR_EACH_NATIVE_BACKEND(backend) FOR_EACH_OP(op) {
+    solve_every_way(Problem(op, {11, 40009}), backend);
+  }
+}
+
+TEST_CASE("a column of a matrix is normalized as a row", "[ops][layouts]") {
+  FOR_EACH_BACKEND(backend) {
+    const Context context = backend.context();
+    const std::array<float, 12> matrix = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
+    const Tensor column(matrix.data(), {4}, {3});
+    const Array y(DType::f32, {4});
+    layer_norm({.x = column, .y = y.tensor()}, {.context = &context});
+    REQUIRE_NO_DIFFERENCE(
+        compare_near(read(y.tensor()), {-1.3416402, -0.4472134, 0.4472134, 1.3416402}, 1e-6));
+    rms_norm({.x = column, .y = y.tensor(), .eps = 1e-5}, {.context = &context});
+    REQUIRE_NO_DIFFERENCE(
+        compare_near(read(y.tensor()), {0, 0.5345224, 1.0690448, 1.6035672}, 1e-6));
+  }
+}
+
+}  // namespace
+}  // namespace rowjit::test
