@@ -1,0 +1,23 @@
+add_library(
+  rowjit_jit OBJECT
+  compile.cpp
+  schedule/expand.cpp
+  schedule/fuse.cpp
+  schedule/stages.cpp
+  schedule/sweeps.cpp
+  schedule/uniforms.cpp
+  x86/allocator.cpp
+  x86/avx2.cpp
+  x86/avx512.cpp
+  x86/builder.cpp
+  x86/bundle.cpp
+  x86/columns.cpp
+  x86/emitter.cpp
+  x86/generate.cpp
+  x86/long.cpp
+  x86/math.cpp
+  x86/medium.cpp
+  x86/narrow.cpp
+  x86/row_values.cpp
+  x86/strided.cpp)
+target_link_libraries(rowjit_jit PUBLIC rowjit_ir PRIVATE xbyak::xbyak)

@@ -1,0 +1,43 @@
+#include "jit/compile.hpp"
+
+#include <fmt/format.h>
+
+#include "jit/schedule/expand.hpp"
+#include "jit/schedule/fuse.hpp"
+#include "jit/schedule/stages.hpp"
+#include "jit/schedule/sweeps.hpp"
+#include "jit/x86/generate.hpp"
+
+namespace rowjit::jit {
+
+Plan compile(const ir::Program& program, const Variant& variant, std::string* report) {
+  Plan plan;
+  plan.variant = variant;
+  Staging staging = cut_into_stages(fuse(expand(program), plan.uniforms));
+  plan.partials = staging.partials;
+  plan.temporaries = staging.temporaries;
+  if (report != nullptr) *report += print(plan.uniforms, program);
+  for (StageProgram& part : staging.stages) {
+    // No other layout has to agree with a sum of partials, so it needs only one lane.
+    const Task task = part.across_rows ? Task{{variant.isa, Layout::strided, SizeClass()}, Order()}
+                                       : Task{variant, order_of(variant.isa, variant.cols)};
+    const Schedule schedule = cut_into_sweeps(part.program, task);
+    Stage& stage = plan.stages.emplace_back();
+    stage.across_rows = part.across_rows;
+    stage.sources = std::move(part.sources);
+    stage.block_columns = task.order.block_columns();
+    x86::generate(part.program, schedule, task, stage, plan.code);
+    if (report == nullptr) continue;
+    *report += fmt::format("stage {}: {}, scratch of {} bytes", plan.stages.size() - 1,
+                           part.across_rows ? "sums across rows" : name_of(schedule.strategy),
+                           stage.scratch.fixed);
+    if (stage.scratch.per_block > 0) {
+      *report +=
+          fmt::format(" and {} for every {} columns", stage.scratch.per_block, stage.block_columns);
+    }
+    *report += "\n" + print(schedule, part.program);
+  }
+  return plan;
+}
+
+}  // namespace rowjit::jit

@@ -1,0 +1,142 @@
+#include "jit/schedule/expand.hpp"
+
+#include <limits>
+#include <map>
+
+#include "jit/schedule/rewriter.hpp"
+
+namespace rowjit::jit {
+namespace {
+
+using ir::apply;
+using ir::kInfinity;
+using ir::Node;
+using ir::NodeId;
+using ir::Opcode;
+using ir::Value;
+
+// Scaled down, no sum of 2^45 squares overflows, and a row that did overflow keeps normal squares.
+constexpr double kScaleDown = 0x1p-88;
+// Below this variance, squares have lost bits to underflow. Scaled up, even subnormals square well.
+constexpr double kTinyVariance = 0x1p-100, kScaleUp = 0x1p90;
+// About a larger pivot no difference is small enough to underflow, so the row must be constant.
+constexpr double kTinyPivot = 0x1p-20;
+// A pivot that is a deviation off doubles the error of the variance. One a little further is
+// redone.
+constexpr double kTrustedPivot = 0.8;
+
+/// Statistics of d = x * scale + shift, where -shift is close to the mean, so squares do not
+/// cancel.
+struct Measured {
+  Value d, scale, shift;
+  Value remainder;  // mean(d)
+  Value inverse_deviation;
+};
+
+class Expander : public Rewriter<Expander> {
+ public:
+  explicit Expander(const ir::Program& program) : Rewriter(program, program) {}
+
+  using Rewriter::rewrite_effects;
+
+  Value rewrite(NodeId id) {
+    const Node& node = old_[id];
+    switch (node.opcode) {
+      case Opcode::kMaximum: {
+        const Value a = get(node.args[0]);
+        return select(a == a, apply(Opcode::kLarger, {a, get(node.args[1])}), a);
+      }
+      case Opcode::kMax: {
+        const Value x = get(node.args[0]);
+        const Value any_nan = apply(Opcode::kFastMax, {select(x == x, 0, 1)}, node.axes);
+        // Adding 0 settles which of -0 and +0 wins.
+        const Value top = apply(Opcode::kFastMax, {x}, node.axes) + 0;
+        return select(any_nan == 0, top, std::numeric_limits<double>::quiet_NaN());
+      }
+      case Opcode::kExp:
+        if (!is_below_its_top(old_[node.args[0]])) return copy(node);
+        return apply(Opcode::kExpNonPositive, {get(node.args[0])});
+      case Opcode::kTop:
+        return top(old_[node.args[0]]);
+      case Opcode::kTotal: {
+        const Node& source = old_[node.args[0]];
+        const Value x = get(source.args[0]);
+        return sum(apply(Opcode::kExpNonPositive, {x - top(source)}), source.axes);
+      }
+      case Opcode::kNormalized:
+      case Opcode::kMean:
+      case Opcode::kRstd:
+        return part_of_moments(node);
+      default:
+        return copy(node);
+    }
+  }
+
+ private:
+  [[nodiscard]] bool is_below_its_top(const Node& node) const {
+    return node.opcode == Opcode::kSub && old_[node.args[1]].opcode == Opcode::kTop &&
+           old_[old_[node.args[1]].args[0]].args[0] == node.args[0];
+  }
+
+  // A NaN that the maximum loses still reaches the total.
+  Value top(const Node& exp_sum) {
+    const Value peak = apply(Opcode::kFastMax, {get(exp_sum.args[0])}, exp_sum.axes);
+    return select(peak == -kInfinity, 0, peak);
+  }
+
+  Value part_of_moments(const Node& part) {
+    const NodeId id = part.args[0];
+    if (!measured_.contains(id)) measured_.emplace(id, measure(old_[id]));
+    const Measured& m = measured_.at(id);
+    const bool centered = old_[id].opcode == Opcode::kMoments;
+    if (part.opcode == Opcode::kRstd) return m.inverse_deviation * m.scale;
+    if (part.opcode == Opcode::kMean) return centered ? (m.remainder - m.shift) / m.scale : 0;
+    // The pivot and the remainder are subtracted in turn: their sum is not exact in f32.
+    if (!centered) return m.d * m.inverse_deviation;
+    return fma(m.d, m.inverse_deviation, -m.remainder * m.inverse_deviation);
+  }
+
+  Value guess(Value initial) {
+    const NodeId id = builder_.id_of(initial);
+    return builder_.make(
+        {.opcode = Opcode::kGuess, .args = {id, ir::kNoNode, ir::kNoNode}, .index = guesses_++});
+  }
+
+  Measured measure(const Node& node) {
+    const bool centered = node.opcode == Opcode::kMoments;
+    const Value x = get(node.args[0]), eps = get(node.args[1]);
+    const Value share = 1 / builder_.count(node.axes);
+    const Value scale = guess(1);
+    const Value shift = centered ? guess(-apply(Opcode::kHeadMean, {x}, node.axes)) : 0;
+    const Value d = centered ? fma(x, scale, shift) : x * scale;
+
+    const Value remainder = centered ? sum(d, node.axes) * share : 0;
+    const Value square = apply(Opcode::kDot, {d, d}, node.axes) * share;
+    const Value variance = centered ? fma(-remainder, remainder, square) : square;
+    const Value padded = variance + eps * scale * scale;
+
+    const Value in_range = square < kInfinity;
+    Value underflows = padded < kTinyVariance;
+    if (centered) underflows = underflows & (abs(shift) < kTinyPivot);
+    const Value rescale = (scale == 1) & ((!in_range) | underflows);
+    const Value factor = select(in_range, kScaleUp, kScaleDown);
+    Value again = rescale;
+    if (centered) {
+      const Value off_center = variance < remainder * remainder * kTrustedPivot;
+      again = rescale | off_center;
+      const Value recentered = select(off_center, shift - remainder, shift);
+      apply(Opcode::kRevise, {shift, select(rescale, shift * factor, recentered), again});
+    }
+    apply(Opcode::kRevise, {scale, select(rescale, factor, scale), again});
+    return {d, scale, shift, remainder, 1 / sqrt(padded)};
+  }
+
+  std::map<NodeId, Measured> measured_;
+  int guesses_ = 0;
+};
+
+}  // namespace
+
+ir::Program expand(const ir::Program& program) { return Expander(program).rewrite_effects(); }
+
+}  // namespace rowjit::jit

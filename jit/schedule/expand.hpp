@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ir/program.hpp"
+
+namespace rowjit::jit {
+
+/// Replaces moments, exp_sum, max and maximum with forms that are stable in f32.
+ir::Program expand(const ir::Program& program);
+
+}  // namespace rowjit::jit

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "ir/builder.hpp"
+
+namespace rowjit::jit {
+
+/// The frame of a pass that builds one Program from another. Nodes are rewritten on demand, so
+/// those that nothing asks for are dropped. `Pass` has `ir::Value rewrite(ir::NodeId)`.
+template <class Pass>
+class Rewriter {
+ protected:
+  /// The new value of an old node.
+  ir::Value get(ir::NodeId id) {
+    if (!reached(id)) {
+      const ir::NodeId rewritten = builder_.id_of(static_cast<Pass*>(this)->rewrite(id));
+      new_ids_[id] = rewritten;
+    }
+    return {builder_, new_ids_[id]};
+  }
+
+  [[nodiscard]] bool reached(ir::NodeId id) const { return new_ids_[id] != ir::kNoNode; }
+
+  /// The same node, on the new values of its arguments.
+  ir::Value copy(ir::Node node) {
+    for (ir::NodeId& argument : node.args) {
+      if (argument != ir::kNoNode) argument = get(argument).id;
+    }
+    return builder_.make(node);
+  }
+
+  ir::Program rewrite_effects() {
+    for (ir::NodeId id = 0; id < old_.size(); ++id) {
+      if (old_[id].form() == ir::Form::kEffect) get(id);
+    }
+    return builder_.release();
+  }
+
+ private:
+  friend Pass;
+  Rewriter(const ir::Program& old, ir::Interface interface)
+      : old_(old), builder_(std::move(interface)), new_ids_(old.nodes.size(), ir::kNoNode) {}
+
+  const ir::Program& old_;
+  ir::Builder builder_;
+  std::vector<ir::NodeId> new_ids_;
+};
+
+}  // namespace rowjit::jit

@@ -1,0 +1,288 @@
+#include "jit/schedule/sweeps.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/text.hpp"
+#include "jit/schedule/stages.hpp"
+
+namespace rowjit::jit {
+namespace {
+
+using ir::Form;
+using ir::Node;
+using ir::NodeId;
+using ir::Opcode;
+
+// A value this dear is kept between sweeps, and an opcode this dear makes its sweep deep.
+constexpr int kWorthKeeping = 10;
+
+Strategy choose_strategy(const Task& task) {
+  if (task.variant.layout == Layout::strided) return Strategy::kStrided;
+  if (task.variant.layout == Layout::split) return Strategy::kLong;
+  const bool narrow = task.variant.cols.max <= kNarrowVectors * task.order.lanes;
+  return narrow ? Strategy::kNarrow : Strategy::kMedium;
+}
+
+int cost_of(Opcode opcode) {
+  switch (opcode) {
+    case Opcode::kExp:
+    case Opcode::kExpNonPositive:
+    case Opcode::kLog:
+    case Opcode::kDiv:
+    case Opcode::kSqrt:
+      return kWorthKeeping;
+    default:
+      return 1;
+  }
+}
+
+bool contains(const std::vector<NodeId>& ids, NodeId id) {
+  return std::ranges::find(ids, id) != ids.end();
+}
+
+class Cutter {
+ public:
+  Cutter(const ir::Program& program, const Task& task)
+      : program_(program), facts_(program.nodes.size()) {
+    schedule_.strategy = choose_strategy(task);
+    const std::int64_t longest = task.variant.cols.max;
+    const std::int64_t lanes = lanes_of(task.variant.isa);
+    const bool strided = schedule_.strategy == Strategy::kStrided;
+    may_keep_ = longest <= (strided ? kPlainVectors * lanes : kMaxKeptColumns);
+    // Many columns at a large stride fall into few cache sets, and push each other out.
+    loads_are_dear_ = strided && longest > kNarrowVectors * lanes;
+  }
+
+  Schedule cut() {
+    place_reductions();
+    place_row_values();
+    place_effects();
+    for (int sweep = 0; sweep < std::ssize(schedule_.sweeps); ++sweep) fill(sweep);
+    find_carried();
+    return std::move(schedule_);
+  }
+
+ private:
+  struct Facts {
+    int ready = kPrologue;     // The sweep after which the value can be had.
+    int last_use = kPrologue;  // Of a row value.
+    int first_computed = -1;   // Of a value that varies along the row.
+    int visited = -1;          // By this sweep.
+    int cost = 0;
+  };
+
+  [[nodiscard]] bool along_row(NodeId id) const { return (program_[id].varies & kColumnAxis) != 0; }
+
+  [[nodiscard]] int ready_after_arguments(const Node& node) const {
+    int ready = kPrologue;
+    for (const NodeId argument : node.arguments()) ready = std::max(ready, facts_[argument].ready);
+    return ready;
+  }
+
+  // Head sweeps and whole ones take turns, and those that get no reduction are dropped.
+  void place_reductions() {
+    std::vector<int> numbers;
+    for (NodeId id = 0; id < program_.size(); ++id) {
+      const Node& node = program_[id];
+      int& turn = facts_[id].ready = ready_after_arguments(node);
+      if (node.form() != Form::kReduction) continue;
+      const int parity = node.opcode == Opcode::kHeadMean ? 0 : 1;
+      turn += (turn + 1) % 2 == parity ? 1 : 2;
+      numbers.resize(std::max<std::size_t>(numbers.size(), turn + 1), -1);
+      numbers[turn] = 0;
+    }
+    schedule_.sweeps.reserve(numbers.size() + 1);
+    for (std::size_t turn = 0; turn < numbers.size(); ++turn) {
+      if (numbers[turn] < 0) continue;
+      numbers[turn] = static_cast<int>(schedule_.sweeps.size());
+      schedule_.sweeps.emplace_back().head = turn % 2 == 0;
+    }
+    for (NodeId id = 0; id < program_.size(); ++id) {
+      if (program_[id].form() != Form::kReduction) continue;
+      facts_[id].ready = numbers[facts_[id].ready];
+      schedule_.sweeps[facts_[id].ready].reductions.push_back(id);
+    }
+  }
+
+  // A guess is final only after the sweep that puts it to the test.
+  void place_row_values() {
+    const auto propagate = [&] {
+      for (NodeId id = 0; id < program_.size(); ++id) {
+        const Node& node = program_[id];
+        if (node.form() == Form::kReduction || node.form() == Form::kGuess) continue;
+        facts_[id].ready = ready_after_arguments(node);
+      }
+    };
+    for (NodeId id = 0; id < program_.size(); ++id) {
+      if (program_[id].form() == Form::kGuess) facts_[id].ready = kPrologue;
+    }
+    propagate();
+    for (NodeId id = 0; id < program_.size(); ++id) {
+      if (program_[id].opcode != Opcode::kRevise) continue;
+      facts_[program_[id].args[0]].ready = facts_[id].ready;
+      schedule_.sweeps[facts_[id].ready].after.revisions.push_back(id);
+    }
+    propagate();
+  }
+
+  void place_effects() {
+    std::vector<Sweep>& sweeps = schedule_.sweeps;
+    std::vector<NodeId> stores;
+    int ready = kPrologue;
+    for (NodeId id = 0; id < program_.size(); ++id) {
+      const Opcode opcode = program_[id].opcode;
+      if (opcode != Opcode::kStore && opcode != Opcode::kAccumulate) continue;
+      const int after = facts_[id].ready;
+      if (opcode == Opcode::kStore && !along_row(id)) {
+        (after == kPrologue ? schedule_.prologue : sweeps[after].after).stores.push_back(id);
+        continue;
+      }
+      (opcode == Opcode::kStore ? stores : accumulations_).push_back(id);
+      ready = std::max(ready, after);
+    }
+    if (stores.empty() && accumulations_.empty() && !sweeps.empty()) return;
+    // A sweep that may be redone must change nothing.
+    const bool redone =
+        std::ranges::any_of(sweeps.begin() + ready + 1, sweeps.end(),
+                            [](const Sweep& sweep) { return !sweep.after.revisions.empty(); });
+    if (ready + 1 == std::ssize(sweeps) || redone) sweeps.emplace_back();
+    sweeps.back().stores = std::move(stores);
+  }
+
+  void fill(int number) {
+    Sweep& sweep = schedule_.sweeps[number];
+    sweep.nodes.reserve(32);
+    const auto add_root = [&](NodeId id) {
+      for (const NodeId argument : program_[id].arguments()) visit(argument, number);
+      if (program_[id].opcode != Opcode::kStore) sweep.nodes.push_back(id);
+      ++sweep.cost;
+    };
+    for (const NodeId id : sweep.reductions) add_root(id);
+    if (number + 1 == std::ssize(schedule_.sweeps)) {
+      for (const NodeId id : accumulations_) add_root(id);
+    }
+    for (const NodeId id : sweep.stores) add_root(id);
+  }
+
+  void visit(NodeId id, int number) {
+    Facts& facts = facts_[id];
+    Sweep& sweep = schedule_.sweeps[number];
+    if (std::exchange(facts.visited, number) == number) return;
+    if (!along_row(id)) {
+      facts.last_use = number;
+      sweep.row_inputs.push_back(id);
+      return;
+    }
+    if (!sweep.head && recall(id, number)) {
+      sweep.recalls.push_back(id);
+      ++sweep.cost;
+    } else {
+      const Node& node = program_[id];
+      const bool dear = loads_are_dear_ && node.opcode == Opcode::kLoad && node.varies == kBothAxes;
+      int cost = dear ? kWorthKeeping : cost_of(node.opcode);
+      for (const NodeId argument : node.arguments()) {
+        visit(argument, number);
+        if (!contains(sweep.recalls, argument)) cost += facts_[argument].cost;
+      }
+      sweep.cost += cost_of(node.opcode);
+      sweep.deep = sweep.deep || cost_of(node.opcode) >= kWorthKeeping;
+      facts.cost = std::min(cost, kWorthKeeping);
+      if (!sweep.head && facts.first_computed < 0) facts.first_computed = number;
+    }
+    sweep.nodes.push_back(id);
+  }
+
+  bool recall(NodeId id, int number) {
+    const Facts& facts = facts_[id];
+    std::vector<Lifetime>& kept = schedule_.kept;
+    if (const auto found = std::ranges::find(kept, id, &Lifetime::id); found != kept.end()) {
+      found->to = number;
+      return true;
+    }
+    if (!may_keep_ || facts.first_computed < 0 || facts.cost < kWorthKeeping ||
+        program_[id].type() != ir::Type::kFloat || kept.size() == kMaxKept) {
+      return false;
+    }
+    kept.push_back({id, facts.first_computed, number});
+    schedule_.sweeps[facts.first_computed].keeps.push_back(id);
+    return true;
+  }
+
+  void find_carried() {
+    for (NodeId id = program_.size() - 1; id >= 0; --id) {
+      const Node& node = program_[id];
+      const Facts& facts = facts_[id];
+      if (along_row(id) || node.form() == Form::kLeaf || node.opcode == Opcode::kAccumulate)
+        continue;
+      if (facts.last_use > facts.ready) {
+        schedule_.carried.push_back({id, facts.ready, facts.last_use});
+      }
+      if (node.form() == Form::kReduction) continue;
+      for (const NodeId argument : node.arguments()) {
+        facts_[argument].last_use = std::max(facts_[argument].last_use, facts.ready);
+      }
+    }
+  }
+
+  const ir::Program& program_;
+  std::vector<Facts> facts_;
+  std::vector<NodeId> accumulations_;
+  Schedule schedule_;
+  bool may_keep_;
+  bool loads_are_dear_;
+};
+
+/// Lists the row values behind `id` that are not listed yet.
+void print_row_value(const ir::Program& program, NodeId id, std::vector<bool>& listed,
+                     std::string& text) {
+  if (listed[id]) return;
+  listed[id] = true;
+  for (const NodeId argument : program[id].arguments()) {
+    print_row_value(program, argument, listed, text);
+  }
+  text += "    " + ir::print(program, id) + "\n";
+}
+
+}  // namespace
+
+std::string_view name_of(Strategy strategy) {
+  constexpr std::array<std::string_view, 4> kNames = {"narrow", "medium", "long", "strided"};
+  return kNames[static_cast<std::size_t>(strategy)];
+}
+
+Schedule cut_into_sweeps(const ir::Program& program, const Task& task) {
+  return Cutter(program, task).cut();
+}
+
+std::string print(const Schedule& schedule, const ir::Program& program) {
+  std::string text;
+  std::vector<bool> listed(program.nodes.size());
+  for (int number = kPrologue; number < std::ssize(schedule.sweeps); ++number) {
+    if (number != kPrologue) {
+      const Sweep& sweep = schedule.sweeps[number];
+      text +=
+          fmt::format("  sweep {}{}:\n", number, sweep.head ? ", over the head of the row" : "");
+      for (const auto* ids : {&sweep.nodes, &sweep.stores}) {
+        for (const NodeId id : *ids) {
+          listed[id] = true;
+          text += "    " + ir::print(program, id) + (contains(sweep.keeps, id) ? "  (kept)" : "") +
+                  (contains(sweep.recalls, id) ? "  (recalled)" : "") + "\n";
+        }
+      }
+    }
+    std::string step;
+    const auto list = [&](const std::vector<NodeId>& ids) {
+      for (const NodeId id : ids) print_row_value(program, id, listed, step);
+    };
+    list(schedule.step(number).revisions);
+    list(schedule.step(number).stores);
+    if (number + 1 < std::ssize(schedule.sweeps)) list(schedule.sweeps[number + 1].row_inputs);
+    if (!step.empty()) text += "  for each row:\n" + step;
+  }
+  return text;
+}
+
+}  // namespace rowjit::jit

@@ -1,0 +1,78 @@
+// Cuts a stage at its reductions: into sweeps along the row, with a step on row values after each.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/program.hpp"
+#include "jit/plan.hpp"
+
+namespace rowjit::jit {
+
+/// What one stage is compiled for.
+struct Task {
+  Variant variant;
+  Order order;
+};
+
+enum class Strategy : std::uint8_t {
+  kNarrow,   ///< A tile of rows at a time, with their row values one to a lane.
+  kMedium,   ///< The sweeps of neighbouring rows share one loop.
+  kLong,     ///< Each sweep is a function of its own, which threads run on parts of a row.
+  kStrided,  ///< Lanes run across the rows.
+};
+
+std::string_view name_of(Strategy strategy);
+
+/// Work on row values: those that are fixed along a row. They are computed when asked for.
+struct Step {
+  std::vector<ir::NodeId> revisions;  ///< Of the guesses that the sweep before was run with.
+  std::vector<ir::NodeId> stores;
+};
+
+struct Sweep {
+  bool head = false;  ///< It covers only the first Order::head columns.
+  bool deep = false;  ///< It has chains so long that several vectors must be interleaved.
+  int cost = 0;       ///< Roughly, instructions for each vector.
+  /// In order: the values that vary along the row, the reductions and the accumulations.
+  std::vector<ir::NodeId> nodes;
+  std::vector<ir::NodeId> row_inputs;
+  std::vector<ir::NodeId> reductions;
+  std::vector<ir::NodeId> stores;   ///< Only the last sweep has any, so that calls work in place.
+  std::vector<ir::NodeId> recalls;  ///< Those of `nodes` that are read back from scratch.
+  std::vector<ir::NodeId> keeps;    ///< Those that are written to it.
+  Step after;
+};
+
+/// A value that is made in sweep `from`, or the step after it, and last used in sweep `to` or the
+/// step after that.
+struct Lifetime {
+  ir::NodeId id;
+  int from;
+  int to;
+};
+
+/// As a sweep's number: the step before the first sweep.
+inline constexpr int kPrologue = -1;
+
+inline constexpr std::size_t kMaxKept = 8;
+
+struct Schedule {
+  Strategy strategy = Strategy::kNarrow;
+  Step prologue;
+  std::vector<Sweep> sweeps;
+  std::vector<Lifetime> kept;     ///< Whole rows of values, dearer to recompute than to store.
+  std::vector<Lifetime> carried;  ///< Row values, but for those that can simply be loaded again.
+
+  [[nodiscard]] const Step& step(int sweep) const {
+    return sweep == kPrologue ? prologue : sweeps[sweep].after;
+  }
+};
+
+/// `program` is a StageProgram's.
+Schedule cut_into_sweeps(const ir::Program& program, const Task& task);
+
+std::string print(const Schedule& schedule, const ir::Program& program);
+
+}  // namespace rowjit::jit

@@ -1,0 +1,85 @@
+#include "jit/schedule/uniforms.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "ir/arithmetic.hpp"
+#include "ir/text.hpp"
+#include "jit/schedule/unsupported.hpp"
+
+namespace rowjit::jit {
+namespace {
+
+constexpr int kMaxUniformNodes = 128;
+
+}  // namespace
+
+int UniformCode::add(const ir::Program& program, ir::NodeId id) {
+  row_axes_ = program.row_axes();
+  results_.push_back(append(program, id));
+  if (results_.size() > kMaxUniforms || nodes_.size() > kMaxUniformNodes) {
+    unsupported(fmt::format("more than {} values, or {} nodes, that depend on no tensor",
+                            kMaxUniforms, kMaxUniformNodes));
+  }
+  return static_cast<int>(results_.size()) - 1;
+}
+
+ir::NodeId UniformCode::append(const ir::Program& program, ir::NodeId id) {
+  if (const auto found = std::ranges::find(origins_, id); found != origins_.end()) {
+    return static_cast<ir::NodeId>(found - origins_.begin());
+  }
+  ir::Node node = program[id];
+  if (node.opcode == ir::Opcode::kCount && node.axes != row_axes_ &&
+      node.axes != program.column_axes()) {
+    unsupported("a count of anything but the rows or the columns");
+  }
+  for (ir::NodeId& argument : node.args) {
+    if (argument != ir::kNoNode) argument = append(program, argument);
+  }
+  nodes_.push_back(node);
+  origins_.push_back(id);
+  return static_cast<ir::NodeId>(nodes_.size()) - 1;
+}
+
+void UniformCode::evaluate(std::span<const double> scalars, std::int64_t rows, std::int64_t cols,
+                           Uniforms& results) const {
+  std::array<double, kMaxUniformNodes> values;
+  double* next = values.data();
+  for (const ir::Node& node : nodes_) {
+    const auto argument = [&](int i) { return node.args[i] < 0 ? 0 : values[node.args[i]]; };
+    switch (node.opcode) {
+      case ir::Opcode::kConstant:
+        *next++ = node.number;
+        break;
+      case ir::Opcode::kScalar:
+        *next++ = scalars[node.index];
+        break;
+      case ir::Opcode::kCount:
+        *next++ = static_cast<double>(node.axes == row_axes_ ? rows : cols);
+        break;
+      default:
+        *next++ = ir::evaluate(node.opcode, argument(0), argument(1), argument(2));
+    }
+  }
+  for (std::size_t slot = 0; slot < results_.size(); ++slot) {
+    results[slot] = static_cast<float>(values[results_[slot]]);
+  }
+}
+
+std::string print(const UniformCode& code, const ir::Interface& interface) {
+  if (code.nodes_.empty()) return {};
+  const ir::Program program = {interface, code.nodes_};
+  std::string text = "on the host, in f64:\n";
+  for (ir::NodeId id = 0; id < program.size(); ++id) {
+    text += "    " + ir::print(program, id);
+    const auto slot = std::ranges::find(code.results_, id);
+    if (slot != code.results_.end()) {
+      text += fmt::format("  -> uniform {}", slot - code.results_.begin());
+    }
+    text += '\n';
+  }
+  return text;
+}
+
+}  // namespace rowjit::jit

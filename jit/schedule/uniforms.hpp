@@ -1,0 +1,36 @@
+// Values that depend on no tensor. The host computes them once for each call, in f64.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/program.hpp"
+
+namespace rowjit::jit {
+
+inline constexpr int kMaxUniforms = 16;
+using Uniforms = std::array<float, kMaxUniforms>;
+
+class UniformCode {
+ public:
+  /// Takes on node `id` and all that it depends on. Gives its slot among the Uniforms.
+  int add(const ir::Program& program, ir::NodeId id);
+
+  void evaluate(std::span<const double> scalars, std::int64_t rows, std::int64_t cols,
+                Uniforms& results) const;
+
+  friend std::string print(const UniformCode& code, const ir::Interface& interface);
+
+ private:
+  ir::NodeId append(const ir::Program& program, ir::NodeId id);
+
+  std::vector<ir::Node> nodes_;
+  std::vector<ir::NodeId> origins_;  // Of each node, in the program that it came from.
+  std::vector<ir::NodeId> results_;
+  ir::AxisSet row_axes_ = 0;
+};
+
+}  // namespace rowjit::jit

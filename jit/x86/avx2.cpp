@@ -1,0 +1,185 @@
+// AVX2, with FMA and F16C. Masks are vectors.
+#include "jit/x86/emit.hpp"
+#include "jit/x86/emitter.hpp"
+
+namespace rowjit::jit::x86 {
+namespace {
+
+using Xbyak::Operand;
+using Xbyak::Xmm;
+using Xbyak::Ymm;
+
+constexpr int kWidth = 8;
+
+// The tables ahead of a function's own constants.
+constexpr int kMaskWindow = 0;  // Eight set lanes, then eight clear.
+constexpr int kLaneNumbers = 64;
+constexpr int kUpperHalves = 96;  // For vpshufb: gathers the upper half of each lane.
+constexpr int kOwnConstants = 128;
+
+class Avx2 final : public Emitter {
+ public:
+  using Emitter::Emitter;
+
+ private:
+  void emit_constants() override {
+    for (int lane = 0; lane < 2 * kWidth; ++lane) dd(lane < kWidth ? ~0U : 0);
+    for (int lane = 0; lane < kWidth; ++lane) dd(lane);
+    for (int quarter = 0; quarter < 4; ++quarter) dq(0x0f0e0b0a07060302);
+    for (const std::uint32_t bits : function().constants) {
+      for (int lane = 0; lane < kWidth; ++lane) dd(bits);
+    }
+  }
+
+  Xbyak::Address constant(int number) override {
+    return ptr[in_constants(kOwnConstants + 4 * kWidth * number)];
+  }
+
+  void emit_own(const Instruction& in) override {
+    if (in.op == Op::kLoad) return load(in);
+    if (in.op == Op::kStore) return store(in);
+    if (in.op == Op::kStream) return stream(in);
+    if (in.op == Op::kBroadcast) return broadcast(in);
+    if (in.op == Op::kFirstLanes) return first_lanes(in);
+    const Ymm a(in.sources[0]);
+    if (in.op == Op::kMaskBits) return vmovmskps(int_register(in.result).cvt32(), a);
+    const Ymm to(in.result);
+    if (in.op == Op::kSwap) {
+      return in.imm == 4 ? vperm2f128(to, a, a, 1) : vshufps(to, a, a, in.imm == 2 ? 0x4e : 0xb1);
+    }
+    with_source(in, 1, [&](const Operand& b) {
+      switch (in.op) {
+        case Op::kFoldLow:
+          if (in.imm == 4) return vblendps(to, a, b, 0xf0);
+          return in.imm == 2 ? vunpcklps(to, a, b) : vshufps(to, a, b, 0x44);
+        case Op::kFoldHigh:
+          if (in.imm == 4) return vperm2f128(to, a, b, 0x21);
+          return in.imm == 2 ? vunpckhps(to, a, b) : vshufps(to, a, b, 0xee);
+        case Op::kCompare:
+          return vcmpps(to, a, b, in.imm);
+        case Op::kSelect:
+          return vblendvps(to, Ymm(in.sources[2]), b, a);
+        case Op::kMaskAnd:
+          return vandps(to, a, b);
+        case Op::kMaskOr:
+          return vorps(to, a, b);
+        default:  // kMaskNot, whose second source has every bit set.
+          return vxorps(to, a, b);
+      }
+    });
+  }
+
+  void first_lanes(const Instruction& in) {
+    const Ymm to(in.result);
+    if (in.sources[0] == kNoReg) {
+      return vmovups(to, ptr[in_constants(kMaskWindow + 4 * (kWidth - static_cast<int>(in.imm)))]);
+    }
+    vmovd(Xmm(in.result), int_register(in.sources[0]).cvt32());
+    vpbroadcastd(to, Xmm(in.result));
+    vpcmpgtd(to, to, ptr[in_constants(kLaneNumbers)]);
+  }
+
+  /// Covers a count of lanes with runs of 8, 4, 2 and 1, calling run(lanes, lanes before it). If
+  /// the count is in a register, that makes a tree of branches, which always go the same way.
+  template <class Run>
+  void for_each_run(const Instruction& in, Reg count, Run run, int lanes = kWidth, int done = 0) {
+    if (lanes == 0) return;
+    const auto with_run = [&] {
+      run(lanes, done);
+      if (lanes < kWidth) for_each_run(in, count, run, lanes / 2, done + lanes);
+    };
+    if (count == kNoReg) {
+      return (in.imm & lanes) != 0 ? with_run() : for_each_run(in, count, run, lanes / 2, done);
+    }
+    if (lanes == 1 && done == 0) return with_run();
+    test(int_register(count).cvt8(), lanes);
+    const std::size_t without = jump_unless(Condition::kNotEqual);
+    with_run();
+    if (lanes == 1) return land(without);
+    const std::size_t finished = jump();
+    land(without);
+    for_each_run(in, count, run, lanes / 2, done);
+    land(finished);
+  }
+
+  void widen(const Ymm& to, const Operand& halves, DType dtype) {
+    if (dtype == DType::f16) return vcvtph2ps(to, halves);
+    vpmovzxwd(to, halves);
+    vpslld(to, to, 16);
+  }
+
+  void load(const Instruction& in) {
+    const Ymm to(in.result);
+    const Xmm low(in.result);
+    if (in.sources[0] != kNoReg) return vmaskmovps(to, Ymm(in.sources[0]), memory(in.address));
+    if (in.dtype == DType::f32) {
+      if (in.imm == 1) return vmovss(low, memory(in.address));
+      if (in.imm == 2) return vmovsd(low, memory(in.address));
+      return vmovups(in.imm == kWidth ? to : low, memory(in.address));
+    }
+    if (in.imm == kWidth) return widen(to, memory(in.address), in.dtype);
+    for_each_run(in, in.sources[1], [&](int lanes, int done) {
+      const Xbyak::Address from = memory(in.address, 2 * done);
+      if (lanes == kWidth) return vmovups(low, from);
+      if (lanes == 4) return vmovq(low, from);
+      if (lanes == 2) return done == 0 ? vmovd(low, from) : vpinsrd(low, low, from, done / 2);
+      if (done == 0) vpxor(low, low, low);
+      vpinsrw(low, low, from, done);
+    });
+    widen(to, low, in.dtype);
+  }
+
+  void broadcast(const Instruction& in) {
+    const Ymm to(in.result);
+    if (in.dtype == DType::f32) return vbroadcastss(to, memory(in.address));
+    vpbroadcastw(to, memory(in.address));
+    in.dtype == DType::f16 ? vcvtph2ps(to, Xmm(in.result)) : vpslld(to, to, 16);
+  }
+
+  /// Leaves the 16-bit values in the lower half of the temporary.
+  Xmm narrow(const Instruction& in) {
+    const Ymm value(in.sources[0]), temporary(in.temporary);
+    if (in.dtype == DType::f16) {
+      vcvtps2ph(Xmm(in.temporary), value, 0);
+    } else {
+      vpshufb(temporary, value, ptr[in_constants(kUpperHalves)]);
+      vpermq(temporary, temporary, 0x08);
+    }
+    return Xmm(in.temporary);
+  }
+
+  void store(const Instruction& in) {
+    const int size = static_cast<int>(size_of(in.dtype));
+    const Ymm value(in.sources[0]);
+    const Xmm low = size == 4 ? Xmm(in.sources[0]) : narrow(in);
+    if (size == 4 && in.imm != kWidth && (in.imm == 0 || in.imm > 4)) {
+      vextractf128(Xmm(in.temporary), value, 1);
+    }
+    for_each_run(in, in.sources[2], [&](int lanes, int done) {
+      const Xbyak::Address to = memory(in.address, size * done);
+      const int bytes = size * lanes, offset = size * done % 16;
+      const Xmm from = size * done < 16 ? low : Xmm(in.temporary);
+      if (bytes == 32) return vmovups(to, value);
+      if (bytes == 16) return vmovups(to, from);
+      if (bytes == 8) return vmovq(to, from);
+      if (bytes == 2) return vpextrw(to, from, offset / 2);
+      offset == 0 ? vmovss(to, from) : vextractps(to, from, offset / 4);
+    });
+  }
+
+  void stream(const Instruction& in) {
+    if (in.dtype != DType::f32) return vmovntps(memory(in.address), narrow(in));
+    if (in.imm == 32) return vmovntps(memory(in.address), Ymm(in.sources[0]));
+    vextractf128(Xmm(in.temporary), Ymm(in.sources[0]), 1);
+    vmovntps(memory(in.address), Xmm(in.sources[0]));
+    vmovntps(memory(in.address, 16), Xmm(in.temporary));
+  }
+};
+
+}  // namespace
+
+Stage::Function emit_avx2(const Function& function, std::vector<std::uint8_t>& code) {
+  return Avx2(function).append_to(code);
+}
+
+}  // namespace rowjit::jit::x86

@@ -1,0 +1,162 @@
+// AVX-512 F, DQ, BW and VL. Tails use opmasks, and constants are broadcast from 4 bytes each.
+#include "jit/x86/emit.hpp"
+#include "jit/x86/emitter.hpp"
+
+namespace rowjit::jit::x86 {
+namespace {
+
+using Xbyak::Operand;
+using Xbyak::Opmask;
+using Xbyak::Xmm;
+using Xbyak::Ymm;
+using Xbyak::Zmm;
+
+/// k0 means no mask at all, and so stands for kNoReg.
+Opmask mask(Reg reg) { return Opmask(reg + 1); }
+
+class Avx512 final : public Emitter {
+ public:
+  using Emitter::Emitter;
+
+ private:
+  void emit_constants() override {
+    for (const std::uint32_t bits : function().constants) dd(bits);
+  }
+
+  Xbyak::Address constant(int number) override { return ptr_b[in_constants(4 * number)]; }
+
+  void emit_own(const Instruction& in) override {
+    const auto [a, b, c] = in.sources;
+    switch (in.op) {
+      case Op::kLoad:
+        return load(in);
+      case Op::kStore:
+        return store(in);
+      case Op::kStream:
+        return stream(in);
+      case Op::kBroadcast:
+        return broadcast(in);
+      case Op::kSwap:
+      case Op::kFoldLow:
+      case Op::kFoldHigh:
+        return shuffle(in);
+      case Op::kFirstLanes:
+        return first_lanes(in);
+      case Op::kCompare:
+        return with_source(in, 1, [&](const Operand& x) {
+          vcmpps(mask(in.result), Zmm(in.sources[0]), x, in.imm);
+        });
+      case Op::kSelect:
+        return with_source(in, 1, [&](const Operand& x) {
+          vblendmps(Zmm(in.result) | mask(in.sources[0]), Zmm(in.sources[2]), x);
+        });
+      case Op::kMaskAnd:
+        return kandw(mask(in.result), mask(a), mask(b));
+      case Op::kMaskOr:
+        return korw(mask(in.result), mask(a), mask(b));
+      case Op::kMaskNot:
+        return knotw(mask(in.result), mask(a));
+      case Op::kMaskBits:
+        return kmovw(int_register(in.result).cvt32(), mask(a));
+      case Op::kMove:
+        return kmovw(mask(in.result), mask(a));
+      case Op::kReload:
+        return kmovw(mask(in.result), memory(in.address));
+      default:  // kSpill
+        return kmovw(memory(in.address), mask(a));
+    }
+  }
+
+  void first_lanes(const Instruction& in) {
+    const Xbyak::Reg32 bits = int_register(in.temporary).cvt32();
+    if (in.sources[0] == kNoReg) {
+      mov(bits, (1U << in.imm) - 1);
+    } else {
+      mov(bits, ~0U);
+      bzhi(bits, bits, int_register(in.sources[0]).cvt32());
+    }
+    kmovw(mask(in.result), bits);
+  }
+
+  void shuffle(const Instruction& in) {
+    const Zmm to(in.result), a(in.sources[0]);
+    if (in.op == Op::kSwap) {
+      const int order = in.imm == 2 || in.imm == 8 ? 0x4e : 0xb1;
+      return in.imm < 4 ? vshufps(to, a, a, order) : vshuff32x4(to, a, a, order);
+    }
+    const Zmm b(in.sources[1]);
+    const bool low = in.op == Op::kFoldLow;
+    if (in.imm == 2) return low ? vunpcklps(to, a, b) : vunpckhps(to, a, b);
+    if (in.imm == 1) return vshufps(to, a, b, low ? 0x44 : 0xee);
+    // The step at distance 4 packs its results, so the partners at distance 8 are neighbours too.
+    vshuff32x4(to, a, b, low ? 0x88 : 0xdd);
+  }
+
+  void widen(const Zmm& to, const Operand& halves, DType dtype) {
+    if (dtype == DType::f16) return vcvtph2ps(to, halves);
+    vpmovzxwd(to, halves);
+    vpslld(to, to, 16);
+  }
+
+  void load(const Instruction& in) {
+    const Zmm to(in.result);
+    const Xbyak::Address from = memory(in.address);
+    if (in.sources[0] == kNoReg) {
+      return in.dtype == DType::f32 ? vmovups(to, from) : widen(to, from, in.dtype);
+    }
+    if (in.dtype == DType::f32) return vmovups(to | mask(in.sources[0]) | T_z, from);
+    vmovdqu16(Ymm(in.result) | mask(in.sources[0]) | T_z, from);
+    widen(to, Ymm(in.result), in.dtype);
+  }
+
+  void broadcast(const Instruction& in) {
+    const Zmm to(in.result);
+    if (in.dtype == DType::f32) return vbroadcastss(to, memory(in.address));
+    vpbroadcastw(to, memory(in.address));
+    in.dtype == DType::f16 ? vcvtph2ps(to, Ymm(in.result)) : vpslld(to, to, 16);
+  }
+
+  /// Leaves the 16-bit values in the lower half of the temporary.
+  Ymm narrow(const Instruction& in) {
+    const Ymm halves(in.temporary);
+    if (in.dtype == DType::f16) {
+      vcvtps2ph(halves, Zmm(in.sources[0]), 0);
+    } else {
+      vpsrld(Zmm(in.temporary), Zmm(in.sources[0]), 16);
+      vpmovdw(halves, Zmm(in.temporary));
+    }
+    return halves;
+  }
+
+  void store(const Instruction& in) {
+    const Xbyak::Address to = memory(in.address) | mask(in.sources[1]);
+    in.dtype == DType::f32 ? vmovups(to, Zmm(in.sources[0])) : vmovdqu16(to, narrow(in));
+  }
+
+  void stream(const Instruction& in) {
+    const Xbyak::Address to = memory(in.address);
+    if (in.imm == 64) {
+      return in.dtype == DType::f32 ? vmovntps(to, Zmm(in.sources[0])) : vmovntps(to, narrow(in));
+    }
+    const Xmm piece(in.temporary);
+    if (in.dtype != DType::f32) {
+      const Ymm halves = narrow(in);
+      vmovntps(to, piece);
+      vextractf32x4(piece, halves, 1);
+      return vmovntps(memory(in.address, 16), piece);
+    }
+    vmovntps(to, Xmm(in.sources[0]));
+    for (int quarter = 1; quarter < 4; ++quarter) {
+      vextractf32x4(piece, Zmm(in.sources[0]), quarter);
+      vmovntps(memory(in.address, 16 * quarter), piece);
+    }
+  }
+};
+
+}  // namespace
+
+Stage::Function emit_avx512(const Function& function, std::vector<std::uint8_t>& code) {
+  return Avx512(function).append_to(code);
+}
+
+}  // namespace rowjit::jit::x86

@@ -1,0 +1,294 @@
+#include "jit/x86/builder.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+namespace rowjit::jit::x86 {
+namespace {
+
+bool fits_immediate(std::int64_t value) { return std::in_range<std::int32_t>(value); }
+
+std::int64_t fold(Op op, std::int64_t a, std::int64_t b) {
+  switch (op) {
+    case Op::kIntAdd:
+      return a + b;
+    case Op::kIntSub:
+      return a - b;
+    case Op::kIntMul:
+      return a * b;
+    case Op::kIntAnd:
+      return a & b;
+    case Op::kIntMin:
+      return std::min(a, b);
+    default:
+      return a >> b;
+  }
+}
+
+}  // namespace
+
+Builder::Builder(Isa isa) : function_{.isa = isa} {
+  constexpr std::size_t kUsualSize = 768;
+  function_.code.reserve(kUsualSize);
+  function_.registers.reserve(kUsualSize);
+  function_.constants.reserve(32);
+}
+
+Reg Builder::fresh(Bank bank) {
+  function_.registers.push_back({bank});
+  return static_cast<Reg>(function_.registers.size()) - 1;
+}
+
+Reg Builder::emit(const Instruction& instruction) {
+  function_.code.push_back(instruction);
+  return instruction.result;
+}
+
+Int Builder::parameter(int number) {
+  return Int::in(emit({.op = Op::kParameter, .result = fresh(Bank::kInt), .imm = number}));
+}
+
+Int Builder::load_int(Address from) {
+  return Int::in(
+      emit({.op = Op::kReload, .bank = Bank::kInt, .result = fresh(Bank::kInt), .address = from}));
+}
+
+Reg Builder::in_register(Int value) { return value.known() ? variable(value).reg : value.reg; }
+
+void Builder::set_last_source(Instruction& instruction, Int value) {
+  if (value.known() && fits_immediate(value.value)) {
+    instruction.imm = value.value;
+  } else {
+    instruction.sources[1] = in_register(value);
+  }
+}
+
+Int Builder::arithmetic(Op op, Int a, Int b, Reg into) {
+  if (a.known() && b.known()) return fold(op, a.value, b.value);
+  if (a.known() && op != Op::kIntSub) std::swap(a, b);
+  if (b.is(0) && (op == Op::kIntMul || op == Op::kIntAnd)) return 0;
+  if (op == Op::kIntMul ? b.is(1) : b.is(0) && op != Op::kIntMin) return a;
+  Instruction instruction = {.op = op, .sources = {in_register(a), kNoReg, kNoReg}};
+  set_last_source(instruction, op == Op::kIntMin ? Int::in(in_register(b)) : b);
+  instruction.result = into == kNoReg ? fresh(Bank::kInt) : into;
+  return Int::in(emit(instruction));
+}
+
+Int Builder::divide(Int a, int divisor) {
+  return arithmetic(Op::kIntShiftRight, a, std::countr_zero(static_cast<unsigned>(divisor)));
+}
+
+Int Builder::variable(Int initial) {
+  const Int result = Int::in(fresh(Bank::kInt));
+  set(result, initial);
+  return result;
+}
+
+void Builder::set(Int variable, Int value) {
+  if (!value.known()) return assign(variable.reg, value.reg);
+  emit({.op = Op::kIntConstant, .result = variable.reg, .imm = value.value});
+}
+
+Address Builder::at(Int base, Int index, std::int64_t scale) {
+  if (!index.known()) return {base.reg, index.reg, 0, static_cast<std::uint8_t>(scale)};
+  // Half the range is left for the offsets that callers add.
+  const std::int64_t offset = index.value * scale;
+  if (fits_immediate(offset / 2 * 4)) return Address{base.reg} + offset;
+  return {add(base, offset).reg};
+}
+
+int Builder::constant_number(std::uint32_t bits) {
+  std::vector<std::uint32_t>& constants = function_.constants;
+  const auto number = std::ranges::find(constants, bits) - constants.begin();
+  if (number == std::ssize(constants)) constants.push_back(bits);
+  return static_cast<int>(number);
+}
+
+Reg Builder::constant(float value) { return constant_bits(std::bit_cast<std::uint32_t>(value)); }
+
+Reg Builder::constant_bits(std::uint32_t bits) {
+  const int number = constant_number(bits);
+  if (hoisted_) {
+    for (const Reg reg : *hoisted_) {
+      if (function_.registers[reg].constant == number) return reg;
+    }
+  }
+  const Reg reg = fresh(Bank::kVector);
+  function_.registers[reg].constant = number;
+  if (hoisted_) hoisted_->push_back(reg);
+  return reg;
+}
+
+float Builder::constant_value(Reg reg) const {
+  return std::bit_cast<float>(function_.constants[function_.registers[reg].constant]);
+}
+
+Instruction Builder::define_constant(Reg reg) const {
+  return {.op = Op::kReload,
+          .result = reg,
+          .address = {.offset = function_.registers[reg].constant,
+                      .space = Address::Space::kConstants}};
+}
+
+Reg Builder::shared_constant(float value, std::size_t uses) {
+  if (isa() == Isa::avx512) return constant(value);
+  const Reg reg = fresh(Bank::kVector);
+  function_.registers[reg].constant = constant_number(std::bit_cast<std::uint32_t>(value));
+  return uses > 1 ? emit(define_constant(reg)) : reg;
+}
+
+void Builder::insert_hoisted(std::size_t position) {
+  const std::vector<Reg> hoisted =
+      std::exchange(hoisted_, std::nullopt).value_or(std::vector<Reg>());
+  std::vector<Instruction>& code = function_.code;
+  const auto first = code.insert(code.begin() + static_cast<std::ptrdiff_t>(position),
+                                 hoisted.size(), {.op = Op::kDeclare});
+  std::ranges::transform(hoisted, first, [&](Reg reg) { return define_constant(reg); });
+}
+
+bool Builder::is_one(const Vector& value) const {
+  return !value.in_memory() && is_constant(value.reg) && constant_value(value.reg) == 1;
+}
+
+Reg Builder::apply(Op op, Vector a, Vector b, Vector c, Reg into) {
+  // A guess that is still 1 leaves these behind. Dropping them changes no bit.
+  if (op == Op::kFma && is_one(b)) return apply(Op::kAdd, a, c, {}, into);
+  if ((op == Op::kMul || op == Op::kDiv) && into == kNoReg && is_one(b)) return in_register(a);
+
+  Instruction instruction = {.op = op};
+  const std::array<const Vector*, 3> sources = {&a, &b, &c};
+  for (int i = 0; i < 3; ++i) {
+    const Vector& source = *sources[i];
+    if (source.in_memory() && instruction.from_memory < 0 && (memory_sources(op) >> i & 1) != 0) {
+      instruction.from_memory = static_cast<std::int8_t>(i);
+      instruction.address = source.address;
+    } else {
+      instruction.sources[i] = in_register(source);
+    }
+  }
+  const bool makes_mask =
+      op == Op::kCompare || op == Op::kMaskAnd || op == Op::kMaskOr || op == Op::kMaskNot;
+  if (op == Op::kMaskNot && isa() == Isa::avx2) instruction.sources[1] = constant_bits(~0U);
+  instruction.result = into != kNoReg ? into : fresh(makes_mask ? mask_bank() : Bank::kVector);
+  return emit(instruction);
+}
+
+Reg Builder::apply_immediate(Op op, std::int64_t imm, Reg a, Reg b) {
+  return emit({.op = op, .result = fresh(Bank::kVector), .sources = {a, b, kNoReg}, .imm = imm});
+}
+
+Reg Builder::compare(Predicate predicate, Vector a, Vector b) {
+  const Reg mask = apply(Op::kCompare, a, b);
+  function_.code.back().imm = static_cast<std::int64_t>(predicate);
+  return mask;
+}
+
+Reg Builder::in_register(Vector value) {
+  return value.in_memory() ? load(value.address) : value.reg;
+}
+
+Reg Builder::declare(Bank bank) { return emit({.op = Op::kDeclare, .result = fresh(bank)}); }
+
+Reg Builder::variable_vector(Reg initial) {
+  const Reg variable = fresh(function_.registers[initial].bank);
+  assign(variable, initial);
+  return variable;
+}
+
+void Builder::assign(Reg variable, Reg value) {
+  emit({.op = Op::kMove,
+        .bank = function_.registers[variable].bank,
+        .result = variable,
+        .sources = {value, kNoReg, kNoReg}});
+}
+
+Int Builder::any(Reg mask) {
+  return Int::in(
+      emit({.op = Op::kMaskBits, .result = fresh(Bank::kInt), .sources = {mask, kNoReg, kNoReg}}));
+}
+
+Lanes Builder::first_lanes(Int count) {
+  if (count.is(width())) return all_lanes();
+  const Reg temporary = isa() == Isa::avx512 ? fresh(Bank::kInt) : kNoReg;
+  return {count, emit({.op = Op::kFirstLanes,
+                       .result = fresh(mask_bank()),
+                       .sources = {count.reg, kNoReg, kNoReg},
+                       .temporary = temporary,
+                       .imm = count.value})};
+}
+
+Reg Builder::load(Address from, DType dtype, const Lanes& lanes) {
+  // AVX2 has masked loads only for f32, and a power of two is one plain load anyway.
+  const bool plain =
+      lanes.count.known() && std::has_single_bit(static_cast<std::uint64_t>(lanes.count.value));
+  const bool masked = isa() == Isa::avx512 || (dtype == DType::f32 && !plain);
+  return emit({.op = Op::kLoad,
+               .dtype = dtype,
+               .result = fresh(Bank::kVector),
+               .sources = {masked ? lanes.mask : kNoReg, masked ? kNoReg : lanes.count.reg, kNoReg},
+               .address = from,
+               .imm = lanes.count.value});
+}
+
+Reg Builder::broadcast(Address from, DType dtype) {
+  return emit(
+      {.op = Op::kBroadcast, .dtype = dtype, .result = fresh(Bank::kVector), .address = from});
+}
+
+Reg Builder::round_for(DType dtype, Reg value) {
+  if (dtype != DType::bf16) return value;
+  // To the nearest, ties to even. A NaN is left alone, as the carry could make it a number.
+  const Reg odd = apply(Op::kAnd, apply_immediate(Op::kShiftRight, 16, value), constant_bits(1));
+  const Reg rounded = apply(Op::kAddLanes, apply(Op::kAddLanes, value, constant_bits(0x7fff)), odd);
+  return apply(Op::kSelect, compare(Predicate::kEqual, value, value), rounded, value);
+}
+
+void Builder::store(Address to, DType dtype, Reg value, const Lanes& lanes) {
+  // AVX2 stores part of a vector piece by piece: its masked store is very slow on AMD.
+  const bool masked = isa() == Isa::avx512;
+  const bool direct = dtype == DType::f32 && (masked || lanes.all());
+  emit({.op = Op::kStore,
+        .dtype = dtype,
+        .sources = {value, masked ? lanes.mask : kNoReg, masked ? kNoReg : lanes.count.reg},
+        .temporary = direct ? kNoReg : fresh(Bank::kVector),
+        .address = to,
+        .imm = lanes.count.value});
+}
+
+void Builder::stream(Address to, DType dtype, Reg value, int alignment) {
+  const bool direct = dtype == DType::f32 && alignment == vector_bytes();
+  emit({.op = Op::kStream,
+        .dtype = dtype,
+        .sources = {value, kNoReg, kNoReg},
+        .temporary = direct ? kNoReg : fresh(Bank::kVector),
+        .address = to,
+        .imm = alignment});
+}
+
+std::optional<bool> Builder::decide(const Test& test) {
+  if (!test.a.known() || !test.b.known()) return std::nullopt;
+  const std::int64_t a = test.a.value, b = test.b.value;
+  switch (test.condition) {
+    case Condition::kEqual:
+      return a == b;
+    case Condition::kNotEqual:
+      return a != b;
+    case Condition::kLess:
+      return a < b;
+    case Condition::kGreaterEqual:
+      return a >= b;
+    case Condition::kUnsignedLess:
+      return static_cast<std::uint64_t>(a) < static_cast<std::uint64_t>(b);
+  }
+  return std::nullopt;
+}
+
+void Builder::branch(Op op, const Test& test) {
+  Instruction instruction = {
+      .op = op, .condition = test.condition, .sources = {in_register(test.a), kNoReg, kNoReg}};
+  set_last_source(instruction, test.b);
+  emit(instruction);
+}
+
+}  // namespace rowjit::jit::x86

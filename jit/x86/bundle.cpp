@@ -1,0 +1,244 @@
+#include "jit/x86/bundle.hpp"
+
+#include "jit/x86/math.hpp"
+#include "jit/x86/reduction.hpp"
+
+namespace rowjit::jit::x86 {
+namespace {
+
+using ir::Node;
+using ir::NodeId;
+using ir::Opcode;
+
+class Bundle {
+ public:
+  Bundle(Lowering& lowering, const Sweep& sweep, std::span<const Piece> pieces,
+         const BundleOptions& options)
+      : lowering_(lowering),
+        b_(lowering.b),
+        program_(lowering.program),
+        sweep_(sweep),
+        pieces_(pieces),
+        options_(options),
+        slots_(sweep.nodes.size()) {
+    const auto count_uses = [&](NodeId user, int weight) {
+      for (const NodeId argument : program_[user].arguments()) {
+        if (Slot* const slot = slot_of(argument)) slot->uses += weight;
+      }
+    };
+    for (const NodeId id : sweep.nodes) {
+      if (!has(sweep.recalls, id)) count_uses(id, 1);
+    }
+    // What is stored must be read before any store, so it counts as used more than once.
+    for (const NodeId id : sweep.stores) count_uses(id, 2);
+  }
+
+  // A shallow sweep goes piece by piece, which takes the fewest registers.
+  void emit() {
+    const std::size_t together = sweep_.deep ? pieces_.size() : 1;
+    for (std::size_t first = 0; first < pieces_.size(); first += together) {
+      for (std::size_t at = 0; at < slots_.size(); ++at) evaluate(at, first, together);
+      if (options_.stream.known()) store(first, together, 0);
+    }
+    if (options_.stream.known() || sweep_.stores.empty()) return;
+    const auto with = [&](int alignment) {
+      return [this, alignment] { store(0, pieces_.size(), alignment); };
+    };
+    const int whole = b_.vector_bytes();
+    round_stores();
+    b_.either({options_.stream, Condition::kEqual, 0}, with(0), [&] {
+      b_.either({options_.stream, Condition::kLess, whole}, with(16), with(whole));
+    });
+  }
+
+ private:
+  struct Slot {
+    std::array<Vector, kMaxBundle> values;
+    int uses = 0;
+  };
+
+  static bool has(const std::vector<NodeId>& ids, NodeId id) {
+    return std::ranges::count(ids, id) > 0;
+  }
+
+  Slot* slot_of(NodeId id) {
+    if ((program_[id].varies & kColumnAxis) == 0) return nullptr;
+    return &slots_[std::ranges::find(sweep_.nodes, id) - sweep_.nodes.begin()];
+  }
+
+  Vector value(NodeId id, std::size_t piece) {
+    const Slot* const slot = slot_of(id);
+    return slot != nullptr ? slot->values[piece] : pieces_[piece].row->get(id);
+  }
+
+  [[nodiscard]] bool shares_column(std::size_t piece) const {
+    return piece > 0 && piece < pieces_.size() &&
+           (options_.across_rows || pieces_[piece].offset == pieces_[piece - 1].offset);
+  }
+
+  Address address(Int pointer, std::int64_t size, std::size_t piece) {
+    return b_.at(pointer, options_.across_rows ? 0 : options_.column, size) +
+           pieces_[piece].offset * size;
+  }
+  Address operand_address(int operand, std::size_t piece) {
+    return address(pieces_[piece].pointers->operands[operand], size_of(lowering_.dtype(operand)),
+                   piece);
+  }
+  Address kept_address(NodeId id, std::size_t piece) {
+    return address(pieces_[piece].pointers->kept[lowering_.kept_number(id)], 4, piece);
+  }
+
+  void evaluate(std::size_t at, std::size_t first, std::size_t count) {
+    const NodeId id = sweep_.nodes[at];
+    const Node& node = program_[id];
+    Slot& slot = slots_[at];
+    const bool recalled = has(sweep_.recalls, id), kept = has(sweep_.keeps, id);
+    if (node.form() == ir::Form::kElementwise && !recalled) {
+      elementwise(node, slot, first, count);
+    } else {
+      for (std::size_t piece = first; piece < first + count; ++piece) {
+        Vector& result = slot.values[piece];
+        if (recalled) {
+          result = kept_address(id, piece);
+        } else if (node.opcode == Opcode::kLoad) {
+          result = node.varies == kColumnAxis && shares_column(piece) ? slot.values[piece - 1]
+                                                                      : load(node, piece);
+        } else if (node.opcode == Opcode::kAccumulate) {
+          accumulate(node, slot, piece);
+        } else {
+          reduce(id, piece);
+        }
+        // With one use, a load can be part of that instruction.
+        const bool shared = node.varies == kColumnAxis && shares_column(piece + 1);
+        if (result.in_memory() && (slot.uses > 1 || shared || kept))
+          result = b_.in_register(result);
+      }
+    }
+    for (std::size_t piece = first; kept && piece < first + count; ++piece) {
+      b_.store(kept_address(id, piece), slot.values[piece].reg);
+    }
+  }
+
+  void elementwise(const Node& node, Slot& slot, std::size_t first, std::size_t count) {
+    std::array<Arguments3, kMaxBundle> arguments;
+    std::array<Reg, kMaxBundle> results = {};
+    const auto is_repeat = [&](std::size_t piece) {
+      return node.varies == kColumnAxis && shares_column(piece);
+    };
+    std::size_t distinct = 0;
+    for (std::size_t piece = first; piece < first + count; ++piece) {
+      if (is_repeat(piece)) continue;
+      for (std::size_t i = 0; i < node.arguments().size(); ++i) {
+        arguments[distinct][i] = value(node.args[i], piece);
+      }
+      ++distinct;
+    }
+    if (distinct > 0) {
+      compute(b_, node.opcode, std::span(arguments).first(distinct),
+              std::span(results).first(distinct), program_.flush_subnormals);
+    }
+    for (std::size_t piece = first, next = 0; piece < first + count; ++piece) {
+      slot.values[piece] = is_repeat(piece) ? slot.values[piece - 1] : results[next++];
+    }
+  }
+
+  Vector load(const Node& node, std::size_t piece) {
+    const DType dtype = lowering_.dtype(node.index);
+    if (options_.across_rows && node.varies == kColumnAxis) {
+      const Int pointer = pieces_[piece].pointers->operands[node.index];
+      return b_.broadcast(b_.at(pointer, options_.column, size_of(dtype)), dtype);
+    }
+    const Address from = operand_address(node.index, piece);
+    const Lanes& lanes = pieces_[piece].lanes;
+    if (dtype == DType::f32 && lanes.all()) return from;
+    return b_.load(from, dtype, lanes);
+  }
+
+  // Partial sums are padded, so a whole vector is always in bounds.
+  void accumulate(const Node& node, Slot& slot, std::size_t piece) {
+    const Address place = operand_address(node.index, piece);
+    const Vector before = shares_column(piece) ? slot.values[piece - 1] : place;
+    const Reg after =
+        b_.apply(Op::kFma, value(node.args[0], piece), value(node.args[1], piece), before);
+    slot.values[piece] = after;
+    if (!shares_column(piece + 1)) b_.store(place, after);
+  }
+
+  void reduce(NodeId id, std::size_t piece) {
+    const Node& node = program_[id];
+    const Reduction reduction(lowering_, id);
+    Reg& chain =
+        pieces_[piece].chains[std::ranges::find(sweep_.reductions, id) - sweep_.reductions.begin()];
+    const Lanes& lanes = pieces_[piece].lanes;
+    const bool masked = !lanes.all() && !options_.across_rows;
+    const Reg variable = options_.chains_are_variables ? chain : kNoReg;
+    const Reg into = masked ? kNoReg : variable;
+    const Vector x = value(node.args[0], piece);
+    Reg next = kNoReg;
+    if (node.opcode == Opcode::kDot || node.opcode == Opcode::kHeadMean) {
+      // The head is scaled term by term, so that its sum cannot overflow.
+      const Vector factor = node.opcode == Opcode::kDot
+                                ? value(node.args[1], piece)
+                                : b_.constant(1.0F / static_cast<float>(lowering_.order.head));
+      next = chain == kNoReg ? b_.apply(Op::kMul, x, factor)
+                             : b_.apply(Op::kFma, x, factor, chain, into);
+    } else {
+      next = chain == kNoReg ? b_.in_register(x) : reduction.combine(chain, x, into);
+    }
+    if (masked) {
+      next = b_.apply(Op::kSelect, lanes.mask, next, chain == kNoReg ? reduction.identity() : chain,
+                      variable);
+    }
+    chain = next;
+  }
+
+  Reg rounded(std::size_t number, std::size_t piece) {
+    if (!rounded_.empty()) return rounded_[number * pieces_.size() + piece];
+    const Node& node = program_[sweep_.stores[number]];
+    return b_.round_for(lowering_.dtype(node.index), value(node.args[0], piece).reg);
+  }
+
+  /// Rounds ahead of the branches, which then share the result.
+  void round_stores() {
+    std::vector<Reg> all;
+    for (std::size_t number = 0; number < sweep_.stores.size(); ++number) {
+      for (std::size_t piece = 0; piece < pieces_.size(); ++piece)
+        all.push_back(rounded(number, piece));
+    }
+    rounded_ = std::move(all);
+  }
+
+  void store(std::size_t first, std::size_t count, int stream_alignment) {
+    for (std::size_t number = 0; number < sweep_.stores.size(); ++number) {
+      const int operand = program_[sweep_.stores[number]].index;
+      const DType dtype = lowering_.dtype(operand);
+      for (std::size_t piece = first; piece < first + count; ++piece) {
+        const Reg result = rounded(number, piece);
+        const Address to = operand_address(operand, piece);
+        if (stream_alignment == 0) {
+          b_.store(to, dtype, result, pieces_[piece].lanes);
+        } else {
+          b_.stream(to, dtype, result, stream_alignment);
+        }
+      }
+    }
+  }
+
+  Lowering& lowering_;
+  Builder& b_;
+  const ir::Program& program_;
+  const Sweep& sweep_;
+  std::span<const Piece> pieces_;
+  const BundleOptions& options_;
+  std::vector<Slot> slots_;  // One for each of the sweep's nodes.
+  std::vector<Reg> rounded_;
+};
+
+}  // namespace
+
+void emit_bundle(Lowering& lowering, const Sweep& sweep, std::span<const Piece> pieces,
+                 const BundleOptions& options) {
+  Bundle(lowering, sweep, pieces, options).emit();
+}
+
+}  // namespace rowjit::jit::x86

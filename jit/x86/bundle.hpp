@@ -1,0 +1,38 @@
+// The body of a sweep, for a few vectors at a time.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "jit/x86/row_values.hpp"
+
+namespace rowjit::jit::x86 {
+
+struct Pointers {
+  std::array<Int, kMaxStageOperands> operands;
+  std::array<Int, kMaxKept> kept;
+};
+
+/// One vector of a sweep.
+struct Piece {
+  RowValues* row;
+  const Pointers* pointers;
+  /// For each of the sweep's reductions, what this piece is added to; kNoReg to start afresh.
+  std::span<Reg> chains;
+  int offset;  ///< In elements, beyond the pointers and the column.
+  Lanes lanes;
+};
+
+struct BundleOptions {
+  Int column = 0;
+  /// Lanes run across rows. The pointers then include the column, but for per-column operands.
+  bool across_rows = false;
+  bool chains_are_variables = false;
+  Int stream = 0;  ///< Arguments::stream, if the stores may obey it.
+};
+
+/// At most kMaxBundle pieces. Those at the same offset in different rows must follow each other.
+void emit_bundle(Lowering& lowering, const Sweep& sweep, std::span<const Piece> pieces,
+                 const BundleOptions& options);
+
+}  // namespace rowjit::jit::x86

@@ -1,0 +1,265 @@
+#include "jit/x86/emitter.hpp"
+
+#include <array>
+
+namespace rowjit::jit::x86 {
+namespace {
+
+using Xbyak::Operand;
+
+// The parameters first, and those that must be saved last.
+constexpr std::array<int, 15> kIntRegisters = {
+    Operand::RDI, Operand::RSI, Operand::RAX, Operand::RCX, Operand::RDX,
+    Operand::R8,  Operand::R9,  Operand::R10, Operand::R11, Operand::RBX,
+    Operand::RBP, Operand::R12, Operand::R13, Operand::R14, Operand::R15};
+constexpr int kFirstSaved = 9;
+constexpr int kPageBytes = 4096;
+// Loops start on such a boundary if that takes no more padding than this.
+constexpr std::size_t kLoopAlignment = 32, kMaxPadding = 15;
+
+/// The low nibble of the opcode of the jump that is taken if `condition` holds.
+int condition_code(Condition condition) {
+  constexpr std::array<int, 5> kCodes = {0x4, 0x5, 0xc, 0xd, 0x2};
+  return kCodes[static_cast<std::size_t>(condition)];
+}
+
+std::size_t round_up(std::size_t size, std::size_t unit) { return (size + unit - 1) / unit * unit; }
+
+}  // namespace
+
+// The longest instruction of the vector IR, a partial store, is under 256 bytes.
+CodeBuffer::CodeBuffer(const Function& function)
+    : capacity_(1024 + 32 * function.constants.size() + 256 * function.code.size()),
+      bytes_(new std::uint8_t[capacity_]) {}
+
+Emitter::Emitter(const Function& function)
+    : CodeBuffer(function), CodeGenerator(capacity_, bytes_.get()), function_(function) {}
+
+Stage::Function Emitter::append_to(std::vector<std::uint8_t>& code) {
+  emit_constants();
+  while (getSize() % kLineBytes != 0) dd(0);
+  const std::size_t entry = getSize();
+  enter();
+  for (const Instruction& instruction : function_.code) emit(instruction);
+  leave();
+  const std::size_t start = round_up(code.size(), kLineBytes);
+  code.resize(start);
+  code.insert(code.end(), getCode(), getCurr());
+  return {start, start + entry, code.size()};
+}
+
+void Emitter::enter() {
+  for (int reg = kFirstSaved; reg < function_.int_registers; ++reg) push(int_register(reg));
+  const int frame = function_.frame_bytes;
+  if (frame == 0) return;
+  mov(rax, rsp);
+  // One page at a time, so as not to step over the stack's guard.
+  for (int left = frame + 8; left > 0; left -= kPageBytes) {
+    sub(rsp, std::min(left, kPageBytes));
+    if (left > kPageBytes) mov(ptr[rsp], rax);
+  }
+  and_(rsp, static_cast<std::uint32_t>(-kLineBytes));
+  mov(ptr[rsp + frame], rax);
+}
+
+void Emitter::leave() {
+  if (function_.frame_bytes > 0) mov(rsp, ptr[rsp + function_.frame_bytes]);
+  for (int reg = function_.int_registers - 1; reg >= kFirstSaved; --reg) pop(int_register(reg));
+  vzeroupper();
+  ret();
+}
+
+Xbyak::Reg64 Emitter::int_register(Reg reg) { return Xbyak::Reg64(kIntRegisters[reg]); }
+
+Xbyak::Address Emitter::memory(const Address& address, int offset) {
+  if (address.space == Address::Space::kConstants) return constant(address.offset);
+  offset += address.offset;
+  if (address.space == Address::Space::kFrame) return ptr[rsp + offset];
+  const Xbyak::RegExp base = int_register(address.base) + offset;
+  if (address.index == kNoReg) return ptr[base];
+  return ptr[base + int_register(address.index) * address.scale];
+}
+
+std::size_t Emitter::jump_unless(Condition condition) {
+  db(0x0f);
+  db(0x80 | (condition_code(condition) ^ 1));
+  dd(0);
+  return getSize();
+}
+
+std::size_t Emitter::jump() {
+  db(0xe9);
+  dd(0);
+  return getSize();
+}
+
+void Emitter::land(std::size_t jump_end) { rewrite(jump_end - 4, getSize() - jump_end, 4); }
+
+void Emitter::emit(const Instruction& instruction) {
+  const Op op = instruction.op;
+  if (op >= Op::kAdd && op <= Op::kToFloat) return emit_arithmetic(instruction);
+  if (op >= Op::kIntConstant && op <= Op::kIntShiftRight) return emit_int(instruction);
+  if (op >= Op::kLoop) return emit_control(instruction);
+  switch (op) {
+    case Op::kParameter:
+      if (instruction.result != instruction.imm) {
+        mov(int_register(instruction.result), int_register(static_cast<Reg>(instruction.imm)));
+      }
+      return;
+    case Op::kDeclare:
+      return;
+    case Op::kMove:
+    case Op::kReload:
+    case Op::kSpill:
+      return instruction.bank == Bank::kMask ? emit_own(instruction) : move(instruction);
+    case Op::kPrefetch:
+      return prefetcht0(memory(instruction.address));
+    case Op::kFence:
+      return sfence();
+    default:
+      return emit_own(instruction);
+  }
+}
+
+void Emitter::load_vector(Reg to, const Address& from) {
+  if (from.space == Address::Space::kConstants && function_.isa == Isa::avx512) {
+    return vbroadcastss(vector(to), ptr[in_constants(4 * from.offset)]);
+  }
+  vmovups(vector(to), memory(from));
+}
+
+void Emitter::move(const Instruction& instruction) {
+  const Reg to = instruction.result, from = instruction.sources[0];
+  if (instruction.bank == Bank::kInt) {
+    if (instruction.op == Op::kMove) return mov(int_register(to), int_register(from));
+    if (instruction.op == Op::kReload) return mov(int_register(to), memory(instruction.address));
+    return mov(memory(instruction.address), int_register(from));
+  }
+  if (instruction.op == Op::kMove) return vmovaps(vector(to), vector(from));
+  if (instruction.op == Op::kReload) return load_vector(to, instruction.address);
+  vmovups(memory(instruction.address), vector(from));
+}
+
+void Emitter::emit_control(const Instruction& instruction) {
+  if (instruction.op == Op::kLoop) {
+    const std::size_t padding = round_up(getSize(), kLoopAlignment) - getSize();
+    if (instruction.imm > 1 && padding <= kMaxPadding) nop(padding);
+    return open_.push_back(getSize());
+  }
+  if (instruction.op == Op::kElse) {
+    const std::size_t past_else = jump();
+    land(open_.back());
+    open_.back() = past_else;
+    return;
+  }
+  if (instruction.op == Op::kEnd) {
+    land(open_.back());
+    return open_.pop_back();
+  }
+  const Xbyak::Reg64 a = int_register(instruction.sources[0]);
+  if (instruction.sources[1] == kNoReg) {
+    cmp(a, static_cast<std::uint32_t>(instruction.imm));
+  } else {
+    cmp(a, int_register(instruction.sources[1]));
+  }
+  if (instruction.op != Op::kRepeatIf) return open_.push_back(jump_unless(instruction.condition));
+  db(0x0f);
+  db(0x80 | condition_code(instruction.condition));
+  dd(static_cast<std::uint32_t>(open_.back() - (getSize() + 4)));
+  open_.pop_back();
+}
+
+void Emitter::emit_int(const Instruction& instruction) {
+  const Op op = instruction.op;
+  const Xbyak::Reg64 to = int_register(instruction.result);
+  if (op == Op::kIntConstant) return mov(to, instruction.imm);
+  Xbyak::Reg64 a = int_register(instruction.sources[0]);
+  if (instruction.sources[1] == kNoReg) {
+    const int imm = static_cast<int>(instruction.imm);
+    if (op == Op::kIntMul) return imul(to, a, imm);
+    if (op == Op::kIntAdd && to != a) return lea(to, ptr[a + imm]);
+    if (to != a) mov(to, a);
+    if (op == Op::kIntAdd) return add(to, imm);
+    if (op == Op::kIntSub) return sub(to, imm);
+    return op == Op::kIntAnd ? and_(to, imm) : sar(to, imm);
+  }
+  Xbyak::Reg64 b = int_register(instruction.sources[1]);
+  if (op == Op::kIntAdd && to != a) return lea(to, ptr[a + b]);
+  if (to == b && to != a) {
+    std::swap(a, b);
+    if (op == Op::kIntSub) return neg(to), add(to, b);
+  }
+  if (to != a) mov(to, a);
+  if (op == Op::kIntAdd) return add(to, b);
+  if (op == Op::kIntSub) return sub(to, b);
+  if (op == Op::kIntMul) return imul(to, b);
+  if (op == Op::kIntAnd) return and_(to, b);
+  cmp(to, b);
+  cmovg(to, b);
+}
+
+void Emitter::emit_arithmetic(const Instruction& instruction) {
+  if (instruction.op == Op::kFma) return emit_fma(instruction);
+  const Xbyak::Xmm to = vector(instruction.result);
+  // Only an instruction that commutes has its first source in memory.
+  const int first = instruction.from_memory == 0 ? 1 : 0;
+  const Xbyak::Xmm a = vector(instruction.sources[first]);
+  const auto shift = static_cast<std::uint8_t>(instruction.imm);
+  if (instruction.op == Op::kSqrt) return vsqrtps(to, a);
+  if (instruction.op == Op::kShiftLeft) return vpslld(to, a, shift);
+  if (instruction.op == Op::kShiftRight) return vpsrad(to, a, shift);
+  if (instruction.op == Op::kToFloat) return vcvtdq2ps(to, a);
+  with_source(instruction, 1 - first, [&](const Operand& b) {
+    switch (instruction.op) {
+      case Op::kAdd:
+        return vaddps(to, a, b);
+      case Op::kSub:
+        return vsubps(to, a, b);
+      case Op::kMul:
+        return vmulps(to, a, b);
+      case Op::kDiv:
+        return vdivps(to, a, b);
+      case Op::kLarger:
+        return vmaxps(to, a, b);
+      case Op::kSmaller:
+        return vminps(to, a, b);
+      case Op::kScale:
+        return vscalefps(to, a, b);
+      case Op::kAnd:
+        return vandps(to, a, b);
+      case Op::kXor:
+        return vxorps(to, a, b);
+      case Op::kAddLanes:
+        return vpaddd(to, a, b);
+      default:
+        return vpsubd(to, a, b);
+    }
+  });
+}
+
+// An FMA overwrites one of its sources, and only its last may be in memory.
+void Emitter::emit_fma(const Instruction& original) {
+  Instruction fma = original;
+  const Reg result = fma.result;
+  auto& [a, b, c] = fma.sources;
+  if (fma.from_memory == 0 || (fma.from_memory != 1 && b == result)) {
+    std::swap(a, b);
+    if (fma.from_memory == 0) fma.from_memory = 1;
+  }
+  const Xbyak::Xmm to = vector(result);
+  if (a != result && c != result) {
+    if (fma.from_memory == 2) {
+      load_vector(result, fma.address);
+      fma.from_memory = -1;
+    } else {
+      vmovaps(to, vector(c));
+    }
+    c = result;
+  }
+  if (c == result)
+    return with_source(fma, 1, [&](const Operand& x) { vfmadd231ps(to, vector(a), x); });
+  if (fma.from_memory == 1) return vfmadd132ps(to, vector(c), memory(fma.address));
+  with_source(fma, 2, [&](const Operand& x) { vfmadd213ps(to, vector(b), x); });
+}
+
+}  // namespace rowjit::jit::x86

@@ -1,0 +1,126 @@
+// What every strategy works with while it turns a Schedule into one function of the vector IR.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <vector>
+
+#include "ir/program.hpp"
+#include "jit/plan.hpp"
+#include "jit/schedule/stages.hpp"
+#include "jit/schedule/sweeps.hpp"
+#include "jit/x86/builder.hpp"
+
+namespace rowjit::jit::x86 {
+
+/// A part of the scratch memory.
+struct Region {
+  ScratchSize offset, size;
+};
+
+/// What the functions of a stage share.
+struct StageContext {
+  const ir::Program& program;
+  const Schedule& schedule;
+  const Task& task;
+  ScratchSize scratch = {};
+
+  /// `copies` regions of `size`, one after the other. Gives the first.
+  Region reserve(ScratchSize size, int copies = 1) {
+    size.fixed = (size.fixed + kLineBytes - 1) & -kLineBytes;
+    const Region region = {scratch, size};
+    scratch.fixed += size.fixed * copies;
+    scratch.per_block += size.per_block * copies;
+    return region;
+  }
+
+  /// So many bytes for each column, with the row padded to whole vectors.
+  [[nodiscard]] ScratchSize per_column(std::int64_t bytes) const {
+    const SizeClass cols = task.variant.cols;
+    const std::int64_t lanes = lanes_of(task.variant.isa);
+    if (task.order.compensated && !cols.exact()) return {0, bytes * task.order.block_columns()};
+    return {bytes * ((cols.max + lanes - 1) & -lanes), 0};
+  }
+};
+
+class Lowering {
+ public:
+  explicit Lowering(const StageContext& stage)
+      : program(stage.program),
+        schedule(stage.schedule),
+        order(stage.task.order),
+        size_class(stage.task.variant.cols),
+        b(stage.task.variant.isa),
+        arguments_(b.parameter(0)),
+        scratch_(b.parameter(1)) {}
+
+  Address field(std::size_t offset) { return b.at(arguments_, static_cast<std::int64_t>(offset)); }
+  Int rows() { return b.load_int(field(offsetof(Arguments, rows))); }
+  Int cols() {
+    return size_class.exact() ? size_class.max : b.load_int(field(offsetof(Arguments, cols)));
+  }
+  Int stream_alignment() { return b.load_int(field(offsetof(Arguments, stream))); }
+  Int data(int operand) { return operand_field(operand, offsetof(Arguments::Operand, data)); }
+  Int stride(int operand) { return operand_field(operand, offsetof(Arguments::Operand, stride)); }
+
+  Int bytes(ScratchSize size) {
+    if (size.per_block == 0) return size.fixed;
+    const int block = order.block_columns();
+    return b.add(b.mul(b.divide(b.add(cols(), block - 1), block), size.per_block), size.fixed);
+  }
+  Int start(const Region& region) { return b.add(scratch_, bytes(region.offset)); }
+  /// For a region that comes before any whose size depends on the row's length.
+  Address at(const Region& region, Int index = 0, int scale = 1) {
+    return b.at(scratch_, index, scale) + region.offset.fixed;
+  }
+
+  [[nodiscard]] DType dtype(int operand) const { return program.operands[operand].dtype; }
+  [[nodiscard]] bool is_per_element(int operand) const {
+    return program.operands[operand].axes == kBothAxes;
+  }
+
+  /// Calls visit(operand) for each one that the loop of `sweep` reads or writes.
+  template <class Visit>
+  void for_each_operand(const Sweep& sweep, Visit visit) const {
+    for (const ir::NodeId id : sweep.nodes) {
+      const ir::Opcode opcode = program[id].opcode;
+      if (opcode != ir::Opcode::kLoad && opcode != ir::Opcode::kAccumulate) continue;
+      if (std::ranges::count(sweep.recalls, id) == 0) visit(program[id].index);
+    }
+    for (const ir::NodeId id : sweep.stores) visit(program[id].index);
+  }
+
+  /// Calls visit(k) for each of Schedule::kept that `sweep` reads or writes.
+  template <class Visit>
+  void for_each_kept(const Sweep& sweep, Visit visit) const {
+    for (const auto* ids : {&sweep.recalls, &sweep.keeps}) {
+      for (const ir::NodeId id : *ids) visit(kept_number(id));
+    }
+  }
+
+  [[nodiscard]] int kept_number(ir::NodeId id) const {
+    return static_cast<int>(std::ranges::find(schedule.kept, id, &Lifetime::id) -
+                            schedule.kept.begin());
+  }
+
+  /// Stores that went past the cache are not otherwise ordered before the caller's next ones.
+  void fence_streams() {
+    b.when({stream_alignment(), Condition::kNotEqual, 0}, [&] { b.fence(); });
+  }
+
+  const ir::Program& program;
+  const Schedule& schedule;
+  const Order& order;
+  const SizeClass size_class;
+  Builder b;
+
+ private:
+  Int operand_field(int operand, std::size_t offset) {
+    return b.load_int(
+        field(offsetof(Arguments, operands) + operand * sizeof(Arguments::Operand) + offset));
+  }
+
+  Int arguments_, scratch_;
+};
+
+}  // namespace rowjit::jit::x86

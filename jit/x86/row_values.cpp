@@ -1,0 +1,155 @@
+#include "jit/x86/row_values.hpp"
+
+#include "jit/x86/math.hpp"
+
+namespace rowjit::jit::x86 {
+namespace {
+
+using ir::NodeId;
+using ir::Opcode;
+
+// A rescale and two moves of the pivot are the most that any row is known to need.
+constexpr int kMaxRevisions = 5;
+
+}  // namespace
+
+RowValues::RowValues(Lowering& lowering, Int row, int offset, std::optional<Lanes> lanes,
+                     std::optional<RowMemory> memory)
+    : lowering_(&lowering),
+      row_(row),
+      offset_(offset),
+      lanes_(lanes),
+      memory_(memory),
+      values_(lowering.program.nodes.size(), kNoReg) {}
+
+Reg RowValues::get(NodeId id) {
+  if (values_[id] == kNoReg) values_[id] = compute(id);
+  return values_[id];
+}
+
+Address RowValues::operand_address(int operand) {
+  const std::int64_t size = size_of(lowering_->dtype(operand));
+  return lowering_->b.at(lowering_->data(operand), row_, size) + offset_ * size;
+}
+
+std::optional<Address> RowValues::place(const Lifetime& carried) const {
+  if (!memory_) return std::nullopt;
+  const ir::Program& program = lowering_->program;
+  const ir::Node& node = program[carried.id];
+  if (memory_->guesses_stand && node.opcode == Opcode::kGuess &&
+      program[node.args[0]].opcode == Opcode::kConstant) {
+    return std::nullopt;
+  }
+  const std::int64_t number = &carried - lowering_->schedule.carried.data();
+  return memory_->first + (number * memory_->pitch + std::int64_t{4} * offset_);
+}
+
+Reg RowValues::compute(NodeId id) {
+  Builder& b = lowering_->b;
+  const ir::Node& node = lowering_->program[id];
+  for (const Lifetime& carried : lowering_->schedule.carried) {
+    if (carried.id != id || !memory_ || carried.from >= memory_->sweep) continue;
+    if (const std::optional<Address> from = place(carried)) {
+      const Reg value = lanes_ ? b.load(*from) : b.broadcast(*from);
+      if (node.type() != ir::Type::kBool) return value;
+      return b.compare(Predicate::kEqual, value, b.constant(1));
+    }
+  }
+  switch (node.opcode) {
+    case Opcode::kConstant:
+      return b.constant(static_cast<float>(node.number));
+    case Opcode::kUniform:
+      return b.broadcast(
+          lowering_->field(offsetof(Arguments, uniforms) + sizeof(float) * node.index));
+    case Opcode::kGuess:
+      return get(node.args[0]);
+    case Opcode::kLoad: {
+      const Address from = operand_address(node.index);
+      const DType dtype = lowering_->dtype(node.index);
+      return lanes_ ? b.load(from, dtype, *lanes_) : b.broadcast(from, dtype);
+    }
+    default: {
+      std::array<Arguments3, 1> arguments;
+      for (std::size_t i = 0; i < node.arguments().size(); ++i) arguments[0][i] = get(node.args[i]);
+      std::array<Reg, 1> result = {};
+      x86::compute(b, node.opcode, arguments, result, lowering_->program.flush_subnormals);
+      return result[0];
+    }
+  }
+}
+
+void RowValues::finish_step(int sweep) {
+  Builder& b = lowering_->b;
+  for (const Lifetime& carried : lowering_->schedule.carried) {
+    if (carried.from != sweep) continue;
+    Reg value = get(carried.id);
+    const std::optional<Address> to = place(carried);
+    if (!to) continue;
+    if (lowering_->program[carried.id].type() == ir::Type::kBool) {
+      value = b.apply(Op::kSelect, value, b.constant(1), b.constant(0));
+    }
+    b.store(*to, value);
+  }
+  for (const NodeId id : lowering_->schedule.step(sweep).stores) {
+    const ir::Node& store = lowering_->program[id];
+    const DType dtype = lowering_->dtype(store.index);
+    const Reg value = b.round_for(dtype, get(store.args[0]));
+    const Lanes lanes = lanes_ ? *lanes_ : b.first_lanes(1);
+    b.store(operand_address(store.index), dtype, value, lanes);
+  }
+}
+
+Reg wants_revision(Lowering& lowering, const Sweep& sweep, RowValues& row) {
+  Reg wanted = kNoReg, last = kNoReg;
+  for (const NodeId id : sweep.after.revisions) {
+    const Reg again = row.get(lowering.program[id].args[2]);
+    if (again == last) continue;
+    wanted = wanted == kNoReg ? again : lowering.b.apply(Op::kMaskOr, wanted, again);
+    last = again;
+  }
+  return wanted;
+}
+
+void settle(Lowering& lowering, int sweep, std::span<RowValues> rows,
+            const std::function<void()>& measure) {
+  Builder& b = lowering.b;
+  const ir::Program& program = lowering.program;
+  const Sweep& current = lowering.schedule.sweeps[sweep];
+  const std::vector<NodeId>& revisions = current.after.revisions;
+  const auto revise = [&](RowValues row) {
+    // Each next value may depend on all the present ones.
+    for (const NodeId id : revisions) row.get(program[id].args[1]);
+    for (const NodeId id : revisions) {
+      b.assign(row.get(program[id].args[0]), row.get(program[id].args[1]));
+    }
+  };
+  if (revisions.empty()) {
+    measure();
+  } else {
+    for (RowValues& row : rows) {
+      for (const NodeId id : revisions) {
+        const NodeId guess = program[id].args[0];
+        row.set(guess, b.variable_vector(row.get(program[guess].args[0])));
+      }
+    }
+    const Int tries = b.variable(kMaxRevisions);
+    const auto attempt = [&] {
+      measure();
+      Reg wanted = wants_revision(lowering, current, rows[0]);
+      for (RowValues& row : rows.subspan(1)) {
+        wanted = b.apply(Op::kMaskOr, wanted, wants_revision(lowering, current, row));
+      }
+      const Test again = {b.min(b.any(wanted), tries), Condition::kNotEqual, 0};
+      const auto revise_all = [&] {
+        for (const RowValues& row : rows) revise(row);
+        b.advance(tries, -1);
+      };
+      b.when(again, revise_all, Op::kIfRarely);
+      return again;
+    };
+    b.loop(attempt, 1);
+  }
+  for (RowValues& row : rows) row.finish_step(sweep);
+}
+
+}  // namespace rowjit::jit::x86

@@ -1,0 +1,251 @@
+// Rows whose elements are far apart, while the rows themselves are neighbours. Each lane takes a
+// row, and a tile of a few vectors walks down the columns.
+//
+// To get the bits that a contiguous row would, sums visit the columns in that order: what would be
+// one lane of a vector there is a whole tile of partial sums in scratch here.
+#include <bit>
+
+#include "jit/x86/bundle.hpp"
+#include "jit/x86/math.hpp"
+#include "jit/x86/reduction.hpp"
+#include "jit/x86/strategies.hpp"
+
+namespace rowjit::jit::x86 {
+namespace {
+
+/// One sweep down the columns of a tile.
+class TileSweep {
+ public:
+  TileSweep(Lowering& lowering, const Sweep& sweep, std::span<RowValues> rows, const Lanes& lanes,
+            const Pointers& origin, const Region& sums)
+      : lowering_(lowering),
+        b_(lowering.b),
+        sweep_(sweep),
+        rows_(rows.begin(), rows.end()),
+        lanes_(lanes),
+        origin_(origin),
+        sums_(sums),
+        end_(sweep.head ? lowering.order.head : lowering.cols()) {
+    for (RowValues& row : rows_) {
+      for (const ir::NodeId id : sweep.row_inputs) row.get(id);
+      for (const ir::NodeId id : sweep.reductions) reductions_.emplace_back(lowering, id);
+    }
+    chains_.resize(reductions_.size());
+    lowering.for_each_operand(sweep, [&](int operand) {
+      if (lowering.is_per_element(operand)) strides_[operand] = lowering.stride(operand);
+    });
+    const std::int64_t longest = sweep.head ? lowering.order.head : lowering.size_class.max;
+    order_lanes_ = static_cast<int>(std::bit_ceil(
+        static_cast<unsigned>(std::min<std::int64_t>(longest, lowering.order.lanes))));
+    blocked_ = lowering.order.blocked && !sweep.head;
+  }
+
+  /// Gives the reductions of the first vector of rows, then those of the next.
+  std::vector<Reg> emit() {
+    if (std::ranges::none_of(reductions_, &Reduction::is_sum)) {
+      chain(0, end_, 1);
+      return chains_;
+    }
+    for_each_sum([&](const Reduction& reduction, Address place) {
+      for (int level = 0; level < (blocked_ ? 3 : 1); ++level)
+        b_.store(at_level(place, level), reduction.identity());
+    });
+    if (blocked_) {
+      const int columns = lowering_.order.block_columns();
+      b_.count(
+          0, end_, columns,
+          [&](Int first) {
+            block(first, b_.min(b_.add(first, columns), end_));
+            for_each_sum(
+                [&](const Reduction& reduction, Address place) { close_block(reduction, place); });
+          },
+          2);
+      for_each_sum([&](const Reduction& reduction, Address place) {
+        b_.store(place, reduction.finish(load_total(reduction, place)));
+      });
+    } else {
+      block(0, end_);
+    }
+    for (std::size_t i = 0; i < chains_.size(); ++i)
+      chains_[i] = b_.in_register(across_lanes(i, kLaneDistances.size(), 0));
+    return chains_;
+  }
+
+ private:
+  [[nodiscard]] std::int64_t lane_bytes() const { return std::ssize(chains_) * b_.vector_bytes(); }
+
+  /// Level 0 has the sums of this block, 1 those of the blocks before, and 2 what those lost.
+  [[nodiscard]] Address at_level(Address place, int level) const {
+    return place + level * sums_.size.fixed;
+  }
+
+  Address sum_at(Int lane_offset, std::size_t i) {
+    return lowering_.at(sums_, lane_offset) + static_cast<std::int64_t>(i) * b_.vector_bytes();
+  }
+
+  template <class Visit>
+  void for_each_sum(Visit visit) {
+    b_.count(
+        0, order_lanes_ * lane_bytes(), lane_bytes(),
+        [&](Int offset) {
+          for (std::size_t i = 0; i < reductions_.size(); ++i)
+            visit(reductions_[i], sum_at(offset, i));
+        },
+        1);
+  }
+
+  Reduction::Total load_total(const Reduction& reduction, Address place) {
+    return {b_.load(at_level(place, 1)),
+            reduction.compensated() ? b_.load(at_level(place, 2)) : kNoReg};
+  }
+
+  void close_block(const Reduction& reduction, Address place) {
+    const Reduction::Total total = load_total(reduction, place);
+    reduction.add_block(total, b_.load(place));
+    b_.store(at_level(place, 1), total.rounded);
+    if (reduction.compensated()) b_.store(at_level(place, 2), total.lost);
+    b_.store(place, reduction.identity());
+  }
+
+  Vector across_lanes(std::size_t i, std::size_t levels, int lane) {
+    if (levels == 0) return sum_at(lane * lane_bytes(), i);
+    const int distance = kLaneDistances[levels - 1];
+    const Vector low = across_lanes(i, levels - 1, lane);
+    if (distance >= order_lanes_) return low;
+    return reductions_[i].combine(low, across_lanes(i, levels - 1, lane + distance));
+  }
+
+  void block(Int begin, Int end) {
+    const Order& order = lowering_.order;
+    b_.count(
+        begin, end, order.group_columns(),
+        [&](Int group) {
+          const Int group_end = b_.min(b_.add(group, order.group_columns()), end);
+          const Int offset = b_.variable(0);
+          b_.count(group, b_.min(b_.add(group, order.lanes), end), 1, [&](Int first) {
+            chain(first, group_end, order.lanes);
+            for (std::size_t i = 0; i < chains_.size(); ++i) {
+              b_.store(sum_at(offset, i), reductions_[i].combine(sum_at(offset, i), chains_[i]));
+            }
+            b_.advance(offset, lane_bytes());
+          });
+        },
+        2);
+  }
+
+  void chain(Int begin, Int end, int step) {
+    for (std::size_t i = 0; i < chains_.size(); ++i)
+      chains_[i] = b_.variable_vector(reductions_[i].identity());
+    b_.count(
+        begin, end, step,
+        [&](Int column) {
+          Pointers pointers = origin_;
+          lowering_.for_each_operand(sweep_, [&](int operand) {
+            pointers.operands[operand] =
+                b_.add(origin_.operands[operand], b_.mul(strides_[operand], column));
+          });
+          const std::int64_t tile_bytes = std::ssize(rows_) * b_.vector_bytes();
+          lowering_.for_each_kept(sweep_, [&](int k) {
+            pointers.kept[k] = b_.add(origin_.kept[k], b_.mul(column, tile_bytes));
+          });
+          std::array<Piece, kMaxBundle> pieces = {};
+          const std::size_t count = sweep_.reductions.size();
+          for (std::size_t v = 0; v < rows_.size(); ++v) {
+            pieces[v] = {&rows_[v], &pointers, std::span(chains_).subspan(v * count, count),
+                         static_cast<int>(v) * b_.width(), lanes_};
+          }
+          emit_bundle(lowering_, sweep_, std::span(pieces).first(rows_.size()),
+                      {.column = column, .across_rows = true, .chains_are_variables = true});
+        },
+        4);
+  }
+
+  Lowering& lowering_;
+  Builder& b_;
+  const Sweep& sweep_;
+  std::vector<RowValues> rows_;
+  Lanes lanes_;
+  const Pointers& origin_;
+  const Region& sums_;
+  Int end_;
+  std::array<Int, kMaxStageOperands> strides_;
+  std::vector<Reduction> reductions_;
+  std::vector<Reg> chains_;
+  int order_lanes_;  // Those of the order that have a column.
+  bool blocked_;
+};
+
+class Strided {
+ public:
+  explicit Strided(StageContext& stage) : lowering_(stage), b_(lowering_.b) {
+    const std::vector<Sweep>& sweeps = stage.schedule.sweeps;
+    // Two cache lines of each column, or a whole bundle if there are chains to interleave.
+    vectors_ = std::ranges::any_of(sweeps, &Sweep::deep)
+                   ? kMaxBundle
+                   : 2 * static_cast<int>(kLineBytes) / b_.vector_bytes();
+    const std::int64_t tile_bytes = std::int64_t{vectors_} * b_.vector_bytes();
+    std::int64_t reductions = 0;
+    for (const Sweep& sweep : sweeps)
+      reductions = std::max(reductions, std::ssize(sweep.reductions));
+    sums_ = stage.reserve({reductions * stage.task.order.lanes * tile_bytes}, 3);
+    for (std::size_t k = 0; k < stage.schedule.kept.size(); ++k)
+      kept_.push_back(stage.reserve(stage.per_column(tile_bytes)));
+  }
+
+  Function lower() {
+    const int width = b_.width();
+    const Int whole = b_.bit_and(lowering_.rows(), -vectors_ * width);
+    b_.when({whole, Condition::kNotEqual, 0}, [&] {
+      b_.count(0, whole, std::int64_t{vectors_} * width,
+               [&](Int row) { tile(row, vectors_, b_.all_lanes()); });
+    });
+    const Int rows = lowering_.rows();
+    b_.when({whole, Condition::kLess, rows}, [&] {
+      b_.count(
+          whole, rows, width,
+          [&](Int row) { tile(row, 1, b_.first_lanes(b_.min(b_.sub(rows, row), width))); }, 2);
+    });
+    return b_.release();
+  }
+
+ private:
+  void tile(Int first, int vectors, const Lanes& lanes) {
+    std::vector<RowValues> rows;
+    rows.reserve(vectors);
+    for (int v = 0; v < vectors; ++v)
+      rows.emplace_back(lowering_, first, v * b_.width(), lanes).finish_step(kPrologue);
+    for (int number = 0; number < std::ssize(lowering_.schedule.sweeps); ++number) {
+      settle(lowering_, number, rows,
+             [&] { measure(lowering_.schedule.sweeps[number], first, rows, lanes); });
+    }
+  }
+
+  void measure(const Sweep& sweep, Int first, std::span<RowValues> rows, const Lanes& lanes) {
+    Pointers origin;
+    lowering_.for_each_operand(sweep, [&](int operand) {
+      const std::int64_t step =
+          lowering_.is_per_element(operand) ? size_of(lowering_.dtype(operand)) : 0;
+      origin.operands[operand] = b_.add(lowering_.data(operand), b_.mul(first, step));
+    });
+    lowering_.for_each_kept(sweep, [&](int k) { origin.kept[k] = lowering_.start(kept_[k]); });
+    std::vector<Reg> results;
+    b_.hoisting_constants(
+        [&] { results = TileSweep(lowering_, sweep, rows, lanes, origin, sums_).emit(); });
+    auto result = results.begin();
+    for (RowValues& row : rows) {
+      for (const ir::NodeId id : sweep.reductions) row.set(id, *result++);
+    }
+  }
+
+  Lowering lowering_;
+  Builder& b_;
+  int vectors_;
+  Region sums_;
+  std::vector<Region> kept_;
+};
+
+}  // namespace
+
+Function lower_strided(StageContext& stage) { return Strided(stage).lower(); }
+
+}  // namespace rowjit::jit::x86

@@ -1,0 +1,166 @@
+// The vector IR: three-address instructions on virtual registers, with structured control flow.
+// A register may be assigned more than once. It must be defined, or declared, before any loop that
+// carries it from one turn to the next.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <rowjit/context.hpp>
+#include <rowjit/tensor.hpp>
+#include <vector>
+
+namespace rowjit::jit::x86 {
+
+using Reg = std::int32_t;
+inline constexpr Reg kNoReg = -1;
+
+/// AVX2 has no kMask registers: its masks are vectors.
+enum class Bank : std::uint8_t { kInt, kVector, kMask };
+
+/// For the integer instructions, `imm` stands in for a last source that is left out.
+enum class Op : std::uint8_t {
+  kParameter,  // Number `imm` of the function.
+  kDeclare,    // Starts a register's life, and emits nothing.
+  kMove,
+  kReload,  // A whole register of any bank, from memory.
+  kSpill,
+
+  kIntConstant,
+  kIntAdd,
+  kIntSub,
+  kIntMul,
+  kIntAnd,
+  kIntMin,
+  kIntShiftRight,
+
+  // These convert from and to `dtype`, except that bf16 is only cut short. They touch the first
+  // `imm` lanes; if that is 0, as many as the count source says. A target takes only the sources
+  // that it needs.
+  kLoad,    // (mask, count). The other lanes become 0.
+  kStore,   // (value, mask, count)
+  kStream,  // Past the cache, in aligned pieces of at most `imm` bytes.
+  kBroadcast,
+  kPrefetch,
+  kFence,
+
+  kAdd,
+  kSub,
+  kMul,
+  kDiv,
+  kLarger,   // a > b ? a : b
+  kSmaller,  // a < b ? a : b
+  kSqrt,
+  kFma,
+  kScale,  // a * 2^b; AVX-512 only.
+  kAnd,
+  kXor,
+  kAddLanes,  // From here to kToFloat, lanes are 32-bit integers.
+  kSubLanes,
+  kShiftLeft,
+  kShiftRight,  // Arithmetic.
+  kToFloat,
+
+  kSwap,  // Each lane trades with the one at distance `imm`.
+  // The two halves of a step that reduces two vectors at once. Of the lanes at distance `imm`, the
+  // first gathers the lower ones of both sources, and the second their partners.
+  kFoldLow,
+  kFoldHigh,
+
+  kCompare,     // By the predicate `imm`.
+  kSelect,      // (mask, if set, if clear)
+  kFirstLanes,  // (count), or `imm` of them. A count may be more than there are.
+  kMaskAnd,
+  kMaskOr,
+  kMaskNot,
+  kMaskBits,
+
+  kLoop,  // `imm` estimates its turns.
+  kRepeatIf,
+  kIf,
+  kIfRarely,
+  kElse,
+  kEnd,
+};
+
+enum class Condition : std::uint8_t { kEqual, kNotEqual, kLess, kGreaterEqual, kUnsignedLess };
+
+/// Those of vcmpps; all are false for NaN.
+enum class Predicate : std::uint8_t { kEqual = 0x00, kLess = 0x11, kLessEqual = 0x12 };
+
+struct Address {
+  enum class Space : std::uint8_t { kData, kConstants, kFrame };
+
+  Reg base = kNoReg;
+  Reg index = kNoReg;
+  std::int32_t offset = 0;  ///< For a constant, its number.
+  std::uint8_t scale = 1;
+  Space space = Space::kData;
+
+  Address operator+(std::int64_t bytes) const {
+    Address moved = *this;
+    moved.offset += static_cast<std::int32_t>(bytes);
+    return moved;
+  }
+};
+
+struct Instruction {
+  Op op;
+  Bank bank = Bank::kVector;  ///< Of what is moved, reloaded or spilled.
+  DType dtype = DType::f32;
+  Condition condition = Condition::kEqual;
+  std::int8_t from_memory = -1;  ///< The source that `address` stands in for.
+  Reg result = kNoReg;
+  std::array<Reg, 3> sources = {kNoReg, kNoReg, kNoReg};
+  Reg temporary = kNoReg;  ///< For the emitter to overwrite.
+  Address address = {};
+  std::int64_t imm = 0;
+};
+
+/// Bit i is set if source i of `op` may be a vector in memory.
+constexpr unsigned memory_sources(Op op) {
+  switch (op) {
+    case Op::kFma:
+      return 0b111;
+    case Op::kAdd:
+    case Op::kMul:
+    case Op::kAnd:
+    case Op::kXor:
+    case Op::kAddLanes:
+      return 0b011;
+    case Op::kSub:
+    case Op::kDiv:
+    case Op::kLarger:
+    case Op::kSmaller:
+    case Op::kSubLanes:
+    case Op::kCompare:
+    case Op::kSelect:
+      return 0b010;
+    default:
+      return 0;
+  }
+}
+
+struct VirtualRegister {
+  Bank bank;
+  /// It holds this one of Function::constants in every lane, and needs no place in the frame. If no
+  /// instruction defines it, it is read from memory at each use.
+  std::int32_t constant = -1;
+};
+
+struct Function {
+  Isa isa;
+  std::vector<Instruction> code = {};
+  std::vector<VirtualRegister> registers = {};  ///< Empty once registers are allocated.
+  std::vector<std::uint32_t> constants = {};
+  std::int32_t frame_bytes = 0;
+  int int_registers = 0;  ///< How many of them the allocated code uses.
+};
+
+/// The registers that the allocator hands out, by bank.
+constexpr int register_count(Isa isa, Bank bank) {
+  if (bank == Bank::kInt) return 15;
+  if (bank == Bank::kMask) return 7;
+  return isa == Isa::avx512 ? 32 : 16;
+}
+
+}  // namespace rowjit::jit::x86
