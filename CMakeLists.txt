@@ -23,6 +23,9 @@ include(cmake/dependencies.cmake)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -ffp-contract=off
                     -fno-semantic-interposition $<$<BOOL:${ROWJIT_WERROR}>:-Werror>)
 
+# The hot loops are generated, so -O3 would only make the build slower.
+add_compile_options($<$<CONFIG:Release>:-O2>)
+
 add_library(rowjit_headers INTERFACE)
 target_include_directories(rowjit_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(rowjit_headers INTERFACE cxx_std_20)

@@ -5,7 +5,8 @@
 
 namespace rowjit::runtime {
 
-/// Must call `entry(arguments, scratch)`, under the calling thread's MXCSR. Worker threads use it too.
+/// Must call `entry(arguments, scratch)`, under the calling thread's MXCSR. Worker threads use it
+/// too.
 using KernelCaller = void (*)(const void* entry, const void* arguments, void* scratch);
 
 /// A context that compiles for `isa` whatever the CPU is, and runs every kernel through `caller`.

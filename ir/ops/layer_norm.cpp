@@ -51,7 +51,9 @@ constexpr std::array kOptions = {Option{"eps", LayerNormArgs().eps, 0}};
 
 }  // namespace
 
-constinit const Op kLayerNorm = {"layer_norm", kForward, kOptions, 0, Reduces::kTrailingAxes, forward};
-constinit const Op kLayerNormBackward = {"layer_norm_backward", kBackward, {}, 1, Reduces::kTrailingAxes, backward};
+constinit const Op kLayerNorm = {"layer_norm",           kForward, kOptions, 0,
+                                 Reduces::kTrailingAxes, forward};
+constinit const Op kLayerNormBackward = {"layer_norm_backward",  kBackward, {}, 1,
+                                         Reduces::kTrailingAxes, backward};
 
 }  // namespace rowjit::ir

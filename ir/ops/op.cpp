@@ -40,9 +40,9 @@ Program build_program(const Op& op, const Signature& signature) {
 }
 
 std::span<const Op* const> all_ops() {
-  static constexpr std::array kOps = {&kLayerNorm,  &kLayerNormBackward, &kRmsNorm,
-                                      &kRmsNormBackward, &kSoftmax, &kSoftmaxBackward,
-                                      &kLogSoftmax, &kLogSoftmaxBackward};
+  static constexpr std::array kOps = {&kLayerNorm,       &kLayerNormBackward, &kRmsNorm,
+                                      &kRmsNormBackward, &kSoftmax,           &kSoftmaxBackward,
+                                      &kLogSoftmax,      &kLogSoftmaxBackward};
   return kOps;
 }
 

@@ -1,4 +1,5 @@
-// An op is a list of arguments and a formula. This is all that the rest of the library knows of one.
+// An op is a list of arguments and a formula. This is all that the rest of the library knows of
+// one.
 #pragma once
 
 #include <array>

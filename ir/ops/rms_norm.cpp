@@ -40,6 +40,7 @@ constexpr std::array kOptions = {Option{"eps", RmsNormArgs().eps, 0}};
 }  // namespace
 
 constinit const Op kRmsNorm = {"rms_norm", kForward, kOptions, 0, Reduces::kTrailingAxes, forward};
-constinit const Op kRmsNormBackward = {"rms_norm_backward", kBackward, {}, 1, Reduces::kTrailingAxes, backward};
+constinit const Op kRmsNormBackward = {"rms_norm_backward",    kBackward, {}, 1,
+                                       Reduces::kTrailingAxes, backward};
 
 }  // namespace rowjit::ir

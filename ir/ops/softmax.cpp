@@ -45,8 +45,11 @@ constexpr bool kFlush = true;
 }  // namespace
 
 constinit const Op kSoftmax = {"softmax", kForward, {}, 0, Reduces::kOneAxis, softmax, kFlush};
-constinit const Op kSoftmaxBackward = {"softmax_backward", kBackward, {}, 1, Reduces::kOneAxis, softmax_backward, kFlush};
-constinit const Op kLogSoftmax = {"log_softmax", kForward, {}, 0, Reduces::kOneAxis, log_softmax, kFlush};
-constinit const Op kLogSoftmaxBackward = {"log_softmax_backward", kBackward, {}, 1, Reduces::kOneAxis, log_softmax_backward, kFlush};
+constinit const Op kSoftmaxBackward = {"softmax_backward", kBackward,        {},    1,
+                                       Reduces::kOneAxis,  softmax_backward, kFlush};
+constinit const Op kLogSoftmax = {"log_softmax",     kForward,    {},    0,
+                                  Reduces::kOneAxis, log_softmax, kFlush};
+constinit const Op kLogSoftmaxBackward = {
+    "log_softmax_backward", kBackward, {}, 1, Reduces::kOneAxis, log_softmax_backward, kFlush};
 
 }  // namespace rowjit::ir

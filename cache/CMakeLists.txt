@@ -1,0 +1,2 @@
+add_library(rowjit_cache OBJECT lru.cpp)
+target_link_libraries(rowjit_cache PUBLIC rowjit_internal Threads::Threads)

@@ -1,0 +1,61 @@
+// A call of any op, before and after its arguments are checked.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <rowjit/tensor.hpp>
+#include <string>
+#include <string_view>
+
+#include "ir/ops/op.hpp"
+
+namespace rowjit::runtime {
+
+struct Call {
+  const ir::Op* op;
+  /// One for each of the op's parameters. Those left out are not defined().
+  std::array<const Tensor*, ir::kMaxOperands> tensors;
+  std::array<double, ir::kMaxScalars> scalars;
+  int axis;
+
+  [[nodiscard]] int size() const { return static_cast<int>(op->parameters.size()); }
+  [[nodiscard]] const Tensor& data() const { return *tensors[op->data]; }
+};
+
+/// The bytes that a tensor spans, from its data pointer. Empty if it has no elements.
+struct Span {
+  std::int64_t low, high;
+};
+
+/// What checking finds out about a call.
+struct Checked {
+  int first_column_axis, end_column_axis;
+  std::int64_t rows, cols;
+  std::uint64_t dtypes;  ///< Four bits for each parameter; 0 where it is left out.
+  bool has_f64;
+  std::array<Span, ir::kMaxOperands> spans;
+
+  [[nodiscard]] bool is_column_axis(int axis) const {
+    return axis >= first_column_axis && axis < end_column_axis;
+  }
+};
+
+/// Throws an Error for the first argument that is wrong.
+Checked check(const Call& call);
+/// The same, for a call that need not have any output yet.
+Checked check_inputs(const Call& call);
+/// The part of `check` that looks at options.
+void check_options(const Call& call);
+
+/// The shape and the usual dtype of an operand.
+Dims expected_shape(const Call& call, const Checked& checked, ir::AxisSet axes);
+DType usual_dtype(const ir::Parameter& parameter, DType data);
+/// Throws if the parameter may not have this dtype beside such data.
+void check_dtype(const ir::Op& op, const ir::Parameter& parameter, DType dtype, DType data);
+
+ir::Signature signature_of(const Call& call);
+
+[[noreturn]] void refuse(const ir::Op& op, std::string_view argument, const std::string& fault,
+                         ErrorCode code = ErrorCode::invalid_argument);
+
+}  // namespace rowjit::runtime

@@ -1,0 +1,249 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cmath>
+
+#include "ir/storage.hpp"
+#include "runtime/call.hpp"
+#include "runtime/overlap.hpp"
+
+namespace rowjit::runtime {
+namespace {
+
+// More than any machine has, and small enough that sizes worked out from it cannot overflow.
+constexpr std::int64_t kMaxSize = std::int64_t{1} << 52;
+
+std::string text_of(const Dims& dims) { return fmt::format("[{}]", fmt::join(dims, ", ")); }
+
+/// Formats only if it is called, and away from the path of a good call.
+template <class Fault>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(const Call& call, int parameter, Fault fault) {
+  refuse(*call.op, call.op->parameters[parameter].name, fault());
+}
+
+DType wide_dtype(DType data) { return data == DType::f64 ? DType::f64 : DType::f32; }
+
+bool is_allowed(ir::Precision precision, DType dtype, DType data) {
+  if (precision == ir::Precision::kAny) return dtype <= DType::f64;
+  return dtype == wide_dtype(data) || (precision == ir::Precision::kDataOrWide && dtype == data);
+}
+
+void find_axes(const Call& call, Checked& checked) {
+  const Tensor& data = call.data();
+  const int parameter = call.op->data, rank = data.rank();
+  if (!data.defined()) fail(call, parameter, [] { return "expected a tensor, got none"; });
+  if (rank == 0) fail(call, parameter, [] { return "expected at least one axis, got shape []"; });
+  if (call.axis < -rank || call.axis >= rank) {
+    refuse(*call.op, "axis",
+           fmt::format("expected {} to {} for {} of shape {}, got {}", -rank, rank - 1,
+                       call.op->parameters[parameter].name, text_of(data.shape()), call.axis));
+  }
+  checked.first_column_axis = call.axis < 0 ? call.axis + rank : call.axis;
+  checked.end_column_axis =
+      call.op->reduces == ir::Reduces::kOneAxis ? checked.first_column_axis + 1 : rank;
+  checked.rows = checked.cols = 1;
+  std::int64_t size = 1;  // Of the axes that are not empty.
+  for (int axis = 0; axis < rank; ++axis) {
+    const std::int64_t extent = data.shape()[axis];
+    if (extent < 0) {
+      fail(call, parameter,
+           [&] { return "expected no negative extent, got shape " + text_of(data.shape()); });
+    }
+    if (__builtin_mul_overflow(size, std::max<std::int64_t>(extent, 1), &size) || size > kMaxSize) {
+      fail(call, parameter, [&] {
+        return "the size overflows: expected at most 2^52 elements, got shape " +
+               text_of(data.shape());
+      });
+    }
+    (checked.is_column_axis(axis) ? checked.cols : checked.rows) *= extent;
+  }
+}
+
+/// Statistics may keep the reduced axes, with size 1, or leave them off.
+bool has_shape(const Tensor& tensor, const Dims& data, const Checked& checked, ir::AxisSet axes) {
+  if (axes == ir::kPerElement) return tensor.shape() == data;
+  const bool keeps_axes = axes == ir::kPerRow && tensor.rank() == data.size();
+  int next = 0;
+  for (int axis = 0; axis < data.size(); ++axis) {
+    const bool own = checked.is_column_axis(axis) == (axes == ir::kPerColumn);
+    if (!own && !keeps_axes) continue;
+    if (next == tensor.rank() || tensor.shape()[next++] != (own ? data[axis] : 1)) return false;
+  }
+  return next == tensor.rank();
+}
+
+Span span_of(const Call& call, int parameter) {
+  const Tensor& tensor = *call.tensors[parameter];
+  const std::int64_t size = size_of(tensor.dtype());
+  std::int64_t low = 0, high = 1;
+  bool overflows = false;
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    if (tensor.shape()[axis] == 0) return {0, 0};
+    std::int64_t reach = 0;
+    overflows |= __builtin_mul_overflow(tensor.shape()[axis] - 1, tensor.strides()[axis], &reach) ||
+                 reach > kMaxSize || reach < -kMaxSize;
+    if (!overflows) (reach < 0 ? low : high) += reach;
+  }
+  if (overflows) {
+    fail(call, parameter, [&] {
+      return fmt::format(
+          "the size overflows: expected offsets within 2^52 elements, got shape {} with strides {}",
+          text_of(tensor.shape()), text_of(tensor.strides()));
+    });
+  }
+  return {low * size, high * size};
+}
+
+void check_tensor(const Call& call, int index, Checked& checked) {
+  const ir::Parameter& parameter = call.op->parameters[index];
+  const Tensor &tensor = *call.tensors[index], &data = call.data();
+  if (tensor.device().kind != Device::Kind::cpu) {
+    refuse(*call.op, parameter.name,
+           fmt::format(
+               "expected a tensor on the cpu, got one on cuda:{}; this build has no CUDA back end",
+               tensor.device().index),
+           ErrorCode::unsupported);
+  }
+  if (!is_allowed(parameter.precision, tensor.dtype(), data.dtype())) {
+    check_dtype(*call.op, parameter, tensor.dtype(), data.dtype());
+  }
+  if (!has_shape(tensor, data.shape(), checked, parameter.axes)) {
+    fail(call, index, [&] {
+      return fmt::format("expected shape {}, to go with {} of shape {}, got {}",
+                         text_of(expected_shape(call, checked, parameter.axes)),
+                         call.op->parameters[call.op->data].name, text_of(data.shape()),
+                         text_of(tensor.shape()));
+    });
+  }
+  const Span span = checked.spans[index] = span_of(call, index);
+  if (tensor.data() == nullptr && span.high > 0) {
+    fail(call, index, [&] {
+      return "expected memory for shape " + text_of(tensor.shape()) + ", got a null pointer";
+    });
+  }
+  if (parameter.use == ir::Use::kOutput && !tensor.writable()) {
+    fail(call, index,
+         [] { return "expected a writable tensor, got one made from a pointer to const"; });
+  }
+  checked.dtypes |= (static_cast<std::uint64_t>(tensor.dtype()) + 1) << 4 * index;
+  checked.has_f64 |= tensor.dtype() == DType::f64;
+}
+
+void check_overlap(const Call& call, const Checked& checked, int output) {
+  const Tensor& tensor = *call.tensors[output];
+  if (checked.spans[output].high == 0) return;
+  if (may_overlap_itself(tensor)) {
+    fail(call, output, [&] {
+      return fmt::format(
+          "expected elements that do not overlap each other, got shape {} with strides {}",
+          text_of(tensor.shape()), text_of(tensor.strides()));
+    });
+  }
+  for (int other = 0; other < output; ++other) {
+    const Tensor& before = *call.tensors[other];
+    if (!before.defined() ||
+        !spans_meet(tensor, checked.spans[output], before, checked.spans[other]))
+      continue;
+    const ir::Parameter& parameter = call.op->parameters[other];
+    const bool replaceable = may_replace(call.op->parameters[output], parameter);
+    if ((replaceable && is_same_view(tensor, before)) || !may_overlap(tensor, before)) continue;
+    fail(call, output, [&] {
+      return fmt::format("expected memory apart from {}{}, got memory that overlaps it",
+                         parameter.name, replaceable ? ", or the very same view" : "");
+    });
+  }
+}
+
+[[noreturn]] void refuse_no_output(const ir::Op& op) {
+  std::string names;
+  for (const ir::Parameter& parameter : op.parameters) {
+    if (parameter.use == ir::Use::kOutput)
+      names += (names.empty() ? "" : ", ") + std::string(parameter.name);
+  }
+  refuse(op, names, "expected at least one output, got none");
+}
+
+}  // namespace
+
+void refuse(const ir::Op& op, std::string_view argument, const std::string& fault, ErrorCode code) {
+  throw Error(code, fmt::format("{}: {}: {}", op.name, argument, fault));
+}
+
+void check_options(const Call& call) {
+  for (std::size_t i = 0; i < call.op->options.size(); ++i) {
+    const ir::Option& option = call.op->options[i];
+    if (std::isfinite(call.scalars[i]) && call.scalars[i] >= option.min) continue;
+    refuse(*call.op, option.name,
+           fmt::format("expected a finite number of at least {}, got {}", option.min,
+                       call.scalars[i]));
+  }
+}
+
+Checked check_inputs(const Call& call) {
+  Checked checked;
+  checked.dtypes = 0;
+  checked.has_f64 = false;
+  find_axes(call, checked);
+  check_options(call);
+  for (int index = 0; index < call.size(); ++index) {
+    if (call.tensors[index]->defined()) {
+      check_tensor(call, index, checked);
+    } else if (call.op->parameters[index].use == ir::Use::kInput) {
+      fail(call, index, [] { return "expected a tensor, got none"; });
+    }
+  }
+  return checked;
+}
+
+Checked check(const Call& call) {
+  Checked checked = check_inputs(call);
+  bool any_output = false;
+  for (int index = call.size() - 1; call.op->parameters[index].use == ir::Use::kOutput; --index) {
+    if (!call.tensors[index]->defined()) continue;
+    any_output = true;
+    check_overlap(call, checked, index);
+  }
+  if (!any_output) refuse_no_output(*call.op);
+  return checked;
+}
+
+Dims expected_shape(const Call& call, const Checked& checked, ir::AxisSet axes) {
+  const Dims& data = call.data().shape();
+  Dims shape;
+  for (int axis = 0; axis < data.size(); ++axis) {
+    if ((axes & (checked.is_column_axis(axis) ? ir::kPerColumn : ir::kPerRow)) != 0) {
+      shape.push_back(data[axis]);
+    } else if (axes == ir::kPerRow) {
+      shape.push_back(1);
+    }
+  }
+  return shape;
+}
+
+DType usual_dtype(const ir::Parameter& parameter, DType data) {
+  return parameter.precision == ir::Precision::kWide ? wide_dtype(data) : data;
+}
+
+void check_dtype(const ir::Op& op, const ir::Parameter& parameter, DType dtype, DType data) {
+  if (is_allowed(parameter.precision, dtype, data)) return;
+  std::string allowed;
+  for (const DType candidate : {DType::f16, DType::bf16, DType::f32, DType::f64}) {
+    if (!is_allowed(parameter.precision, candidate, data)) continue;
+    allowed += (allowed.empty() ? "" : " or ") + std::string(ir::name_of(candidate));
+  }
+  if (parameter.precision != ir::Precision::kAny) {
+    allowed +=
+        fmt::format(", to go with {} of dtype {}", op.parameters[op.data].name, ir::name_of(data));
+  }
+  refuse(op, parameter.name, fmt::format("expected dtype {}, got {}", allowed, ir::name_of(dtype)));
+}
+
+ir::Signature signature_of(const Call& call) {
+  ir::Signature signature;
+  for (int index = 0; index < call.size(); ++index) {
+    if (call.tensors[index]->defined()) signature[index] = call.tensors[index]->dtype();
+  }
+  return signature;
+}
+
+}  // namespace rowjit::runtime

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <rowjit/context.hpp>
+#include <string>
+
+namespace rowjit::runtime {
+
+struct Cpu {
+  /// The best back end whose every feature both the processor and the operating system support.
+  Isa best = Isa::portable;
+  std::string features;  ///< Those that matter here, and can be used.
+  std::string lacking;   ///< What the next better back end would need.
+};
+
+const Cpu& host_cpu();
+
+}  // namespace rowjit::runtime

@@ -1,0 +1,26 @@
+// One line that names a kernel: all of its key but the target. docs/command.md has the grammar.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "ir/ops/op.hpp"
+#include "jit/schedule/size_class.hpp"
+
+namespace rowjit::runtime {
+
+struct Descriptor {
+  const ir::Op* op = nullptr;
+  ir::Signature signature = {};
+  jit::Layout layout = jit::Layout::contiguous;
+  jit::SizeClass cols = {};
+};
+
+std::string print(const Descriptor& descriptor);
+Descriptor parse_descriptor(std::string_view text);
+
+/// These throw an Error that lists the names there are.
+const ir::Op& find_op(std::string_view name);
+int find_parameter(const ir::Op& op, std::string_view name);
+
+}  // namespace rowjit::runtime

@@ -1,0 +1,97 @@
+#include "runtime/dispatch.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <new>
+
+#include "ir/interpreter.hpp"
+#include "runtime/float_mode.hpp"
+#include "runtime/launch.hpp"
+#include "runtime/settings.hpp"
+#include "runtime/workspace.hpp"
+
+namespace rowjit::runtime {
+namespace {
+
+[[gnu::noinline]] void log_call(const detail::Engine& engine, const Executable& executable,
+                                const Geometry& geometry, const Launch& launch) {
+  log(fmt::format("call {} x {}: {} on {}, {} thread{}{}", geometry.rows, geometry.cols,
+                  print(executable.descriptor), name_of(engine.isa()), launch.workers(),
+                  launch.workers() == 1 ? "" : "s",
+                  launch.packs() ? ", packed: the strides fit no layout" : ""));
+}
+
+[[gnu::noinline]] void build_and_interpret(detail::Engine& engine, const Call& call,
+                                           const Checked& checked) {
+  const FloatMode mode(false);
+  run_interpreter(engine, build_program(*call.op, signature_of(call)), call, checked);
+}
+
+}  // namespace
+
+bool is_for_kernels(const detail::Engine& engine, const Checked& checked) {
+  return engine.isa() != Isa::portable && !checked.has_f64 && checked.cols > 0;
+}
+
+void run_kernels(detail::Engine& engine, const Executable& executable, const Call& call,
+                 const Geometry& geometry, std::span<std::byte> workspace) {
+  const Launch launch(engine, executable, geometry);
+  const Workspace memory(*call.op, workspace, launch.workspace_bytes());
+  if (engine.config().verbose >= 2) log_call(engine, executable, geometry, launch);
+  launch.run(call.scalars, memory.start());
+}
+
+void run_interpreter(detail::Engine& engine, const ir::Program& program, const Call& call,
+                     const Checked& checked) {
+  // A call without elements has only statistics of empty rows and sums of no rows to write.
+  const bool empty = checked.rows == 0 || checked.cols == 0;
+  if (!empty) engine.count_interpreted_call();
+  const bool is_fallback = !empty && checked.has_f64 && engine.isa() != Isa::portable;
+  if (engine.config().verbose >= (is_fallback ? 1 : 2)) {
+    log(fmt::format(
+        "call {} x {}: {} on the interpreter{}", checked.rows, checked.cols,
+        print({call.op, signature_of(call), jit::Layout::contiguous, {checked.cols, checked.cols}}),
+        is_fallback ? ", as f64 has no kernels" : ""));
+  }
+  const FloatMode mode(false);
+  try {
+    ir::interpret(program, bind(call, checked));
+  } catch (const std::bad_alloc&) {
+    refuse(*call.op, "interpreter",
+           fmt::format("could not allocate the statistics of {} rows", checked.rows),
+           ErrorCode::out_of_memory);
+  }
+}
+
+void run(const Call& call, const Exec& exec) {
+  detail::Engine& engine = *detail::ContextAccess::engine(exec);
+  const Checked checked = check(call);
+  if (is_for_kernels(engine, checked) && checked.rows > 0) {
+    Geometry geometry;
+    find_geometry(call, checked, geometry);
+    const SharedExecutable executable =
+        engine.select(call, checked, choose_layout(geometry, engine.threads().count()));
+    if (executable->runnable())
+      return run_kernels(engine, *executable, call, geometry, exec.workspace);
+  }
+  build_and_interpret(engine, call, checked);
+}
+
+std::size_t workspace_bytes(const Call& call, const Exec& exec) {
+  detail::Engine& engine = *detail::ContextAccess::engine(exec);
+  const Checked checked = check(call);
+  if (!is_for_kernels(engine, checked) || checked.rows == 0) return 0;
+  Geometry geometry;
+  find_geometry(call, checked, geometry);
+  // A class kernel needs at least as much as any exact kernel of its lengths.
+  std::int64_t most = 0;
+  for_each_layout(geometry, may_split(geometry, engine.threads().count()), [&](jit::Layout layout) {
+    most = std::max(
+        most,
+        Launch(engine, *engine.get(call, checked, layout, false), geometry).workspace_bytes());
+  });
+  return Workspace::needed_for(most);
+}
+
+}  // namespace rowjit::runtime

@@ -1,0 +1,140 @@
+#include "runtime/geometry.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace rowjit::runtime {
+namespace {
+
+/// The stride, in elements, of a parameter along an axis of the data; 0 if it lacks that axis.
+std::int64_t stride_along(const Call& call, const Checked& checked, int parameter, int axis) {
+  const Tensor& tensor = *call.tensors[parameter];
+  const ir::AxisSet axes = call.op->parameters[parameter].axes;
+  if (axes == ir::kPerElement) return tensor.strides()[axis];
+  if (checked.is_column_axis(axis) != (axes == ir::kPerColumn)) return 0;
+  if (axes == ir::kPerColumn) return tensor.strides()[axis - checked.first_column_axis];
+  return tensor
+      .strides()[axis < checked.first_column_axis ? axis
+                                                  : axis - (call.data().rank() - tensor.rank())];
+}
+
+class Merger {
+ public:
+  Merger(const Call& call, const Checked& checked, Geometry& geometry)
+      : call_(call), checked_(checked), geometry_(geometry) {
+    geometry.size = 0;
+    for (int index = 0; index < call.size(); ++index) {
+      const Tensor& tensor = *call.tensors[index];
+      if (!tensor.defined()) continue;
+      parameters_[geometry.size] = index;
+      Geometry::Operand& operand = geometry.operands[geometry.size++];
+      operand.data = static_cast<std::byte*>(tensor.data());
+      operand.element_bytes = size_of(tensor.dtype());
+      operand.axes = call.op->parameters[index].axes;
+      operand.output = call.op->parameters[index].use == ir::Use::kOutput;
+      operand.row_strides[0] = operand.column_strides[0] = 0;
+    }
+    geometry.row_axes.rank = geometry.column_axes.rank = 1;
+    geometry.row_axes.extents[0] = geometry.column_axes.extents[0] = 1;
+  }
+
+  /// Adds an axis of the data outside those already in `axes`.
+  void add(int axis, Axes& axes, PerAxis Geometry::Operand::* strides) {
+    const std::int64_t extent = call_.data().shape()[axis];
+    if (extent == 1) return;
+    const int last = axes.rank - 1, next = axes.extents[last] == 1 ? last : last + 1;
+    bool merges = next != last;
+    for (int i = 0; i < geometry_.size; ++i) {
+      Geometry::Operand& operand = geometry_.operands[i];
+      PerAxis& own = operand.*strides;
+      own[next] = stride_along(call_, checked_, parameters_[i], axis) * operand.element_bytes;
+      merges = merges && own[next] == own[last] * axes.extents[last];
+    }
+    if (merges) {
+      axes.extents[last] *= extent;
+    } else {
+      axes.extents[next] = extent;
+      axes.rank = next + 1;
+    }
+  }
+
+ private:
+  const Call& call_;
+  const Checked& checked_;
+  Geometry& geometry_;
+  std::array<int, ir::kMaxOperands> parameters_;
+};
+
+bool has_dense_columns(const Geometry& geometry, const Geometry::Operand& operand) {
+  std::int64_t dense = operand.element_bytes;
+  for (int axis = 0; axis < geometry.column_axes.rank;
+       dense *= geometry.column_axes.extents[axis++]) {
+    if (operand.column_strides[axis] != dense) return geometry.cols == 1;
+  }
+  return true;
+}
+
+}  // namespace
+
+void find_geometry(const Call& call, const Checked& checked, Geometry& geometry) {
+  geometry.rows = checked.rows;
+  geometry.cols = checked.cols;
+  Merger merger(call, checked, geometry);
+  for (int axis = checked.end_column_axis - 1; axis >= checked.first_column_axis; --axis) {
+    merger.add(axis, geometry.column_axes, &Geometry::Operand::column_strides);
+  }
+  bool dense = true, sums_rows = false;
+  for (int i = 0; i < geometry.size; ++i) {
+    Geometry::Operand& operand = geometry.operands[i];
+    operand.dense_columns = has_dense_columns(geometry, operand);
+    dense = dense && (operand.dense_columns || operand.axes != ir::kPerElement);
+    sums_rows = sums_rows || (operand.output && operand.axes == ir::kPerColumn);
+  }
+  geometry.layout = jit::Layout::contiguous;
+  if (checked.rows == 1) return;
+
+  // Rows may be taken in any order, unless they are summed. The strided layout wants the axis with
+  // the least stride innermost.
+  const bool try_strided = !dense && !sums_rows && geometry.column_axes.rank == 1;
+  const Tensor& data = call.data();
+  std::array<int, kMaxRank> order;
+  int count = 0;
+  for (int axis = data.rank() - 1; axis >= 0; --axis) {
+    if (checked.is_column_axis(axis) || data.shape()[axis] == 1) continue;
+    int place = count++;
+    for (; try_strided && place > 0 &&
+           std::abs(data.strides()[order[place - 1]]) > std::abs(data.strides()[axis]);
+         --place) {
+      order[place] = order[place - 1];
+    }
+    order[place] = axis;
+  }
+  for (int i = 0; i < count; ++i)
+    merger.add(order[i], geometry.row_axes, &Geometry::Operand::row_strides);
+  const auto dense_rows = [](const Geometry::Operand& operand) {
+    return operand.axes != ir::kPerElement || operand.row_strides[0] == operand.element_bytes;
+  };
+  if (try_strided && std::all_of(geometry.operands.begin(),
+                                 geometry.operands.begin() + geometry.size, dense_rows)) {
+    geometry.layout = jit::Layout::strided;
+  }
+}
+
+ir::Binding bind(const Call& call, const Checked& checked) {
+  ir::Binding binding = {.rank = call.data().rank(), .scalars = call.scalars};
+  for (int axis = 0; axis < binding.rank; ++axis) {
+    binding.extents[axis] = call.data().shape()[axis];
+    binding.axes[axis] = checked.is_column_axis(axis) ? 1 : 0;
+  }
+  auto* view = binding.operands.begin();
+  for (int index = 0; index < call.size(); ++index) {
+    if (!call.tensors[index]->defined()) continue;
+    view->data = static_cast<std::byte*>(call.tensors[index]->data());
+    for (int axis = 0; axis < binding.rank; ++axis)
+      view->strides[axis] = stride_along(call, checked, index, axis);
+    ++view;
+  }
+  return binding;
+}
+
+}  // namespace rowjit::runtime

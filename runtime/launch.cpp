@@ -1,0 +1,285 @@
+#include "runtime/launch.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <utility>
+
+#include "runtime/float_mode.hpp"
+#include "runtime/pack.hpp"
+
+namespace rowjit::runtime {
+namespace {
+
+using jit::Layout;
+using Kind = jit::Source::Kind;
+
+// Waking a thread takes up to 80 us, which this many elements repay.
+constexpr std::int64_t kElementsPerWorker = 128 << 10;
+// A part of a split row has at least this many columns.
+constexpr std::int64_t kColumnsPerPart = 64 << 10;
+// Stores past the cache win from outputs of this size, and lose below half of it.
+constexpr std::int64_t kStreamBytes = 16 << 20;
+// Packed rows should stay in L2.
+constexpr std::int64_t kBatchElements = 32 << 10, kMaxBatchRows = 256;
+// Shares of the rows are multiples of this, which fills tiles and keeps partial sums whole.
+constexpr std::int64_t kRowGrain = jit::kRowsPerPartial;
+
+constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+constexpr std::int64_t padded(std::int64_t bytes) {
+  return (bytes + jit::kLineBytes - 1) & -jit::kLineBytes;
+}
+
+int workers_for(std::int64_t elements, int threads) {
+  return static_cast<int>(std::clamp<std::int64_t>(elements / kElementsPerWorker, 1, threads));
+}
+
+/// Calls work(begin, end, worker) over all of [0, size), in shares that are multiples of `grain`.
+template <class Work>
+void share_out(detail::Engine& engine, int workers, bool flush, std::int64_t size,
+               std::int64_t grain, Work work) {
+  if (workers == 1) return work(0, size, 0);
+  // Several shares each even out a late start, if they can still be long.
+  const int shares = size >= std::int64_t{32} * workers ? 4 * workers : workers;
+  const std::int64_t share = divide_up(divide_up(size, shares), grain) * grain;
+  std::atomic<std::int64_t> next = 0;
+  engine.threads().run(static_cast<int>(std::min<std::int64_t>(workers, divide_up(size, share))),
+                       [&](int worker) {
+                         const FloatMode mode(flush);
+                         for (std::int64_t begin = next.fetch_add(share); begin < size;
+                              begin = next.fetch_add(share)) {
+                           work(begin, std::min(begin + share, size), worker);
+                         }
+                       });
+}
+
+}  // namespace
+
+bool may_split(const Geometry& geometry, int threads) {
+  return threads > 1 && geometry.cols >= 2 * kColumnsPerPart;
+}
+
+Layout choose_layout(const Geometry& geometry, int threads) {
+  if (geometry.layout != Layout::contiguous || !may_split(geometry, threads))
+    return geometry.layout;
+  const bool sums_rows = std::any_of(
+      geometry.operands.begin(), geometry.operands.begin() + geometry.size,
+      [](const auto& operand) { return operand.output && operand.axes == ir::kPerColumn; });
+  const std::int64_t shares =
+      sums_rows ? divide_up(geometry.rows, jit::kRowsPerPartial) : geometry.rows;
+  const int workers = workers_for(geometry.rows * geometry.cols, threads);
+  const std::int64_t parts = std::min<std::int64_t>(workers, geometry.cols / kColumnsPerPart);
+  // Split if that beats whole rows by a quarter, which pays for its lack of overlap.
+  return 4 * divide_up(shares, workers) * parts > 5 * shares ? Layout::split : Layout::contiguous;
+}
+
+Launch::Launch(detail::Engine& engine, const Executable& executable, const Geometry& geometry)
+    : engine_(engine),
+      executable_(executable),
+      plan_(executable.plan),
+      geometry_(geometry),
+      workers_(workers_for(geometry.rows * geometry.cols, engine.threads().count())) {
+  const Layout layout = plan_.variant.layout;
+  batch_rows_ = layout == Layout::split ? 1 : geometry.rows;
+  std::int64_t shared = 0, own = 0;
+  for (int i = 0; i < geometry.size; ++i) {
+    const Geometry::Operand& operand = geometry.operands[i];
+    if (!geometry.needs_packing(operand, layout)) continue;
+    packed_ |= 1U << i;
+    if (operand.axes == ir::kPerColumn) {
+      pack_offsets_[i] =
+          std::exchange(shared, shared + padded(geometry.cols * operand.element_bytes));
+      continue;
+    }
+    const std::int64_t batch =
+        layout == Layout::strided ? kMaxBatchRows : kBatchElements / geometry.cols;
+    batch_rows_ = std::min(
+        batch_rows_, std::clamp<std::int64_t>(batch >= 16 ? batch & -16 : batch, 1, kMaxBatchRows));
+    const std::int64_t cols = operand.axes == ir::kPerRow ? 1 : geometry.cols;
+    pack_offsets_[i] = std::exchange(own, own + padded(batch_rows_ * cols * operand.element_bytes));
+  }
+  if (plan_.partials > 0) {
+    sum_bytes_ = padded(4 * geometry.cols);
+    partial_rows_ = divide_up(geometry.rows, jit::kRowsPerPartial);
+  }
+  temporaries_start_ = shared;
+  partials_start_ = temporaries_start_ + plan_.temporaries * sum_bytes_;
+  workers_start_ = partials_start_ + plan_.partials * partial_rows_ * sum_bytes_;
+
+  std::int64_t along = 0, across = 0;
+  for (const jit::Stage& stage : plan_.stages) {
+    std::int64_t& most = stage.across_rows ? across : along;
+    most = std::max(most, stage.scratch_bytes(stage.across_rows ? partial_rows_ : geometry.cols));
+  }
+  scratch_offset_ = own;
+  worker_bytes_ = own + along;
+  const std::int64_t row_workers =
+      layout == Layout::split ? 1 : std::min<std::int64_t>(workers_, geometry.rows);
+  workers_bytes_ = std::max(worker_bytes_ * row_workers, across * workers_);
+  one_call_ = workers_ == 1 && packed_ == 0 && plan_.stages.size() == 1 &&
+              !plan_.stages[0].across_rows && geometry.row_axes.rank == 1 &&
+              layout != Layout::split;
+}
+
+std::int64_t Launch::stream_alignment() const {
+  if (4 * geometry_.rows * geometry_.cols < kStreamBytes) return 0;
+  std::int64_t bytes = 0;
+  std::uint64_t bits = jit::kLineBytes;
+  for (int i = 0; i < geometry_.size; ++i) {
+    const Geometry::Operand& operand = geometry_.operands[i];
+    if (!operand.output || operand.axes != ir::kPerElement) continue;
+    // In place, the lines are in cache already.
+    const auto is_replaced = [&](const Geometry::Operand& other) {
+      return other.data == operand.data;
+    };
+    if (is_packed(i) || std::any_of(geometry_.operands.data(), &operand, is_replaced)) return 0;
+    bytes += geometry_.rows * geometry_.cols * operand.element_bytes;
+    bits |= reinterpret_cast<std::uintptr_t>(operand.data);
+    for (int axis = 0; axis < geometry_.row_axes.rank; ++axis) bits |= operand.row_strides[axis];
+  }
+  const auto alignment = static_cast<std::int64_t>(bits & -bits);
+  return bytes >= kStreamBytes && alignment >= 16 ? alignment : 0;
+}
+
+void Launch::fill_arguments(const jit::Stage& stage, std::span<const double> scalars,
+                            std::byte* workspace, jit::Arguments& arguments) const {
+  plan_.uniforms.evaluate(scalars, geometry_.rows, geometry_.cols, arguments.uniforms);
+  arguments.rows = stage.across_rows ? geometry_.cols : geometry_.rows;
+  arguments.cols = stage.across_rows ? partial_rows_ : geometry_.cols;
+  arguments.stream = stage.across_rows ? 0 : stream_alignment();
+  jit::Arguments::Operand* to = arguments.operands.data();
+  for (const auto [kind, index] : stage.sources) {
+    if (kind == Kind::kPartials) {
+      *to++ = {workspace + partials_start_ + index * partial_rows_ * sum_bytes_, sum_bytes_};
+    } else if (kind == Kind::kTemporary) {
+      *to++ = {workspace + temporaries_start_ + index * sum_bytes_, 0};
+    } else if (const Geometry::Operand& operand = geometry_.operands[index]; !is_packed(index)) {
+      const bool strided = plan_.variant.layout == Layout::strided;
+      *to++ = {operand.data, strided ? operand.column_strides[0] : operand.row_strides[0]};
+    } else {
+      *to++ = {operand.axes == ir::kPerColumn ? workspace + pack_offsets_[index] : nullptr,
+               geometry_.cols * operand.element_bytes};
+    }
+  }
+}
+
+void Launch::run(std::span<const double> scalars, std::byte* workspace) const {
+  const FloatMode mode(executable_.descriptor.op->flush_subnormals);
+  jit::Arguments arguments;
+  if (one_call_) {
+    fill_arguments(plan_.stages[0], scalars, workspace, arguments);
+    return engine_.invoke(executable_, plan_.stages[0].functions[0], arguments, workspace);
+  }
+  transfer_columns(false, workspace);
+  for (const jit::Stage& stage : plan_.stages) {
+    arguments = {};
+    fill_arguments(stage, scalars, workspace, arguments);
+    stage.across_rows ? run_across_rows(stage, arguments, workspace)
+                      : run_along_rows(stage, arguments, workspace);
+  }
+  transfer_columns(true, workspace);
+}
+
+void Launch::transfer_columns(bool outputs, std::byte* workspace) const {
+  for (int i = 0; i < geometry_.size; ++i) {
+    const Geometry::Operand& operand = geometry_.operands[i];
+    if (!is_packed(i) || operand.axes != ir::kPerColumn || operand.output != outputs) continue;
+    transfer(geometry_, operand, operand.data, 1, workspace + pack_offsets_[i]);
+  }
+}
+
+void Launch::run_along_rows(const jit::Stage& stage, const jit::Arguments& origin,
+                            std::byte* workspace) const {
+  const Layout layout = plan_.variant.layout;
+  const bool whole_tiles = layout == Layout::strided || geometry_.rows >= 16 * kRowGrain * workers_;
+  share_out(
+      engine_, layout == Layout::split ? 1 : workers_, executable_.descriptor.op->flush_subnormals,
+      geometry_.rows, plan_.partials > 0 || whole_tiles ? kRowGrain : 1,
+      [&](std::int64_t begin, std::int64_t end, int worker) {
+        run_rows(stage, origin, begin, end, workspace + workers_start_ + worker * worker_bytes_);
+      });
+}
+
+void Launch::run_rows(const jit::Stage& stage, const jit::Arguments& origin, std::int64_t begin,
+                      std::int64_t end, std::byte* own) const {
+  const Axes& axes = geometry_.row_axes;
+  jit::Arguments arguments = origin;
+  std::array<std::byte*, jit::kMaxStageOperands> places = {};
+  for (std::int64_t row = begin; row < end; row += arguments.rows) {
+    PerAxis position = {row};
+    for (int axis = 0; axis + 1 < axes.rank; ++axis) {
+      position[axis + 1] = position[axis] / axes.extents[axis];
+      position[axis] %= axes.extents[axis];
+    }
+    arguments.rows = std::min({end - row, axes.extents[0] - position[0], batch_rows_});
+    if (plan_.partials > 0)
+      arguments.rows = std::min(arguments.rows, jit::kRowsPerPartial - row % jit::kRowsPerPartial);
+
+    for (std::size_t i = 0; i < stage.sources.size(); ++i) {
+      const auto [kind, index] = stage.sources[i];
+      std::byte*& data = arguments.operands[i].data;
+      if (kind == Kind::kPartials) {
+        data = origin.operands[i].data + row / jit::kRowsPerPartial * sum_bytes_;
+        if (row % jit::kRowsPerPartial == 0) std::memset(data, 0, sum_bytes_);
+      }
+      if (kind != Kind::kOperand || geometry_.operands[index].axes == ir::kPerColumn) continue;
+      const Geometry::Operand& operand = geometry_.operands[index];
+      data = operand.data;
+      for (int axis = 0; axis < axes.rank; ++axis)
+        data += position[axis] * operand.row_strides[axis];
+      if (!is_packed(index)) continue;
+      places[i] = std::exchange(data, own + pack_offsets_[index]);
+      if (!operand.output) transfer(geometry_, operand, places[i], arguments.rows, data);
+    }
+    if (plan_.variant.layout == Layout::split) {
+      run_split(stage, arguments, own + scratch_offset_);
+    } else {
+      engine_.invoke(executable_, stage.functions[0], arguments, own + scratch_offset_);
+    }
+    for (std::size_t i = 0; packed_ != 0 && i < stage.sources.size(); ++i) {
+      if (places[i] == nullptr) continue;
+      const Geometry::Operand& operand = geometry_.operands[stage.sources[i].index];
+      if (operand.output)
+        transfer(geometry_, operand, places[i], arguments.rows, arguments.operands[i].data);
+    }
+  }
+}
+
+void Launch::run_split(const jit::Stage& stage, const jit::Arguments& arguments,
+                       std::byte* scratch) const {
+  const int parts =
+      static_cast<int>(std::clamp<std::int64_t>(geometry_.cols / kColumnsPerPart, 1, workers_));
+  for (std::size_t i = 0; i < stage.functions.size(); ++i) {
+    if (i % 2 == 0) {
+      engine_.invoke(executable_, stage.functions[i], arguments, scratch);
+      continue;
+    }
+    share_out(engine_, parts, executable_.descriptor.op->flush_subnormals, geometry_.cols,
+              stage.block_columns, [&](std::int64_t begin, std::int64_t end, int) {
+                jit::Arguments part = arguments;
+                part.first_col = begin;
+                part.end_col = end;
+                engine_.invoke(executable_, stage.functions[i], part, scratch);
+              });
+  }
+}
+
+void Launch::run_across_rows(const jit::Stage& stage, const jit::Arguments& origin,
+                             std::byte* workspace) const {
+  const std::int64_t scratch = stage.scratch_bytes(partial_rows_);
+  share_out(engine_, workers_for(plan_.partials * partial_rows_ * geometry_.cols, workers_),
+            executable_.descriptor.op->flush_subnormals, geometry_.cols, kRowGrain,
+            [&](std::int64_t begin, std::int64_t end, int worker) {
+              jit::Arguments arguments = origin;
+              arguments.rows = end - begin;
+              for (std::size_t i = 0; i < stage.sources.size(); ++i) {
+                const auto [kind, index] = stage.sources[i];
+                arguments.operands[i].data +=
+                    begin * (kind == Kind::kOperand ? geometry_.operands[index].element_bytes : 4);
+              }
+              engine_.invoke(executable_, stage.functions[0], arguments,
+                             workspace + workers_start_ + worker * scratch);
+            });
+}
+
+}  // namespace rowjit::runtime

@@ -1,0 +1,178 @@
+#include "runtime/settings.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <limits>
+#include <rowjit/error.hpp>
+
+#include "ir/words.hpp"
+
+namespace rowjit::runtime {
+namespace {
+
+constexpr int kMaxThreads = 4096;
+constexpr std::array<std::string_view, 3> kIsaNames = {"portable", "avx2", "avx512"};
+constexpr std::array<std::string_view, 3> kSpecializeNames = {"auto", "always", "never"};
+
+std::optional<bool> parse_switch(std::string_view text) {
+  if (text == "1" || text == "on" || text == "true") return true;
+  if (text == "0" || text == "off" || text == "false") return false;
+  return std::nullopt;
+}
+
+template <class Enum>
+std::optional<Enum> parse_name(const std::array<std::string_view, 3>& names,
+                               std::string_view text) {
+  const auto* const found = std::ranges::find(names, text);
+  if (found == names.end()) return std::nullopt;
+  return static_cast<Enum>(found - names.begin());
+}
+
+std::optional<int> parse_up_to(std::string_view text, int max) {
+  const std::optional<int> number = ir::parse_number<int>(text);
+  return number >= 0 && number <= max ? number : std::nullopt;
+}
+
+std::optional<std::size_t> parse_bytes(std::string_view text) {
+  const std::size_t digits = std::min(text.find_first_not_of("0123456789"), text.size());
+  const std::optional<std::size_t> number = ir::parse_number<std::size_t>(text.substr(0, digits));
+  std::string_view unit = text.substr(digits);
+  int shift = 0;
+  if (const std::size_t power =
+          unit.empty() ? std::string_view::npos : std::string_view("kmg").find(unit[0]);
+      power != std::string_view::npos) {
+    shift = 10 * static_cast<int>(power + 1);
+    unit.remove_prefix(unit.substr(1) == "ib" ? 2 : 1);
+  }
+  if (!number || !(unit.empty() || unit == "b") ||
+      *number > std::numeric_limits<std::size_t>::max() >> shift) {
+    return std::nullopt;
+  }
+  return *number << shift;
+}
+
+template <class T>
+bool take(T& field, const std::optional<T>& value) {
+  if (value) field = *value;
+  return value.has_value();
+}
+
+struct Variable {
+  std::string_view name;
+  std::string_view allowed;
+  bool (*read)(std::string_view lower_case, Config& config);  // False if the value is bad.
+  std::string (*show)(const Config& config);
+  bool must_be_right = false;
+};
+
+constexpr auto kVariables = std::to_array<Variable>({
+    // A slip here could compile in a process where that is forbidden, so it is an error.
+    {"ROWJIT_JIT", "on or off",
+     [](std::string_view text, Config& config) {
+       const std::optional<bool> on = parse_switch(text);
+       if (on) config.jit = *on ? Jit::on : Jit::off;
+       return on.has_value();
+     },
+     [](const Config& config) { return std::string(config.jit == Jit::on ? "on" : "off"); }, true},
+    {"ROWJIT_MAX_ISA", "avx512, avx2 or portable",
+     [](std::string_view text, Config& config) { return take(config.max_isa, parse_isa(text)); },
+     [](const Config& config) { return std::string(name_of(config.max_isa)); }},
+    {"ROWJIT_SPECIALIZE", "auto, always or never",
+     [](std::string_view text, Config& config) {
+       return take(config.specialize, parse_name<Specialize>(kSpecializeNames, text));
+     },
+     [](const Config& config) {
+       return std::string(kSpecializeNames[static_cast<std::size_t>(config.specialize)]);
+     }},
+    {"ROWJIT_CACHE_CAPACITY", "a number of kernels, from 0",
+     [](std::string_view text, Config& config) {
+       return take(config.cache_capacity, ir::parse_number<std::size_t>(text));
+     },
+     [](const Config& config) { return std::to_string(config.cache_capacity); }},
+    {"ROWJIT_CACHE_BYTES", "a size, such as 65536, 512K, 64M or 1G",
+     [](std::string_view text, Config& config) {
+       return take(config.cache_bytes, parse_bytes(text));
+     },
+     [](const Config& config) { return std::to_string(config.cache_bytes); }},
+    {"ROWJIT_NUM_THREADS", "1 to 4096, or 0 for all CPUs",
+     [](std::string_view text, Config& config) {
+       return take(config.num_threads, parse_up_to(text, kMaxThreads));
+     },
+     [](const Config& config) { return std::to_string(config.num_threads); }},
+    {"ROWJIT_VERBOSE", "0, 1 or 2",
+     [](std::string_view text, Config& config) {
+       const std::optional<bool> on = parse_switch(text);
+       return take(config.verbose, on ? std::optional<int>(*on) : parse_up_to(text, 2));
+     },
+     [](const Config& config) { return std::to_string(config.verbose); }},
+});
+
+void read_variable(std::string_view name, std::string_view value, Config& config) {
+  const auto* const variable = std::ranges::find(kVariables, name, &Variable::name);
+  if (variable == kVariables.end()) {
+    std::string names;
+    for (const Variable& known : kVariables)
+      names += (names.empty() ? "" : ", ") + std::string(known.name);
+    return log(fmt::format("warning: ignoring {}: expected one of {}", name, names));
+  }
+  const std::size_t start = value.find_first_not_of(" \t\r\n");
+  if (start == std::string_view::npos) return;  // Empty is the same as unset.
+  const std::string_view text = value.substr(start, value.find_last_not_of(" \t\r\n") + 1 - start);
+  if (variable->read(ir::lower_case(text), config)) return;
+  const std::string fault = fmt::format("{}: expected {}, got '{}'", name, variable->allowed, text);
+  if (variable->must_be_right) throw Error(ErrorCode::invalid_setting, fault);
+  log("warning: ignoring " + fault);
+}
+
+}  // namespace
+
+std::string_view name_of(Isa isa) { return kIsaNames[static_cast<std::size_t>(isa)]; }
+
+std::optional<Isa> parse_isa(std::string_view text) {
+  return parse_name<Isa>(kIsaNames, ir::lower_case(text));
+}
+
+std::vector<std::pair<std::string, std::string>> variables_of(const Config& config) {
+  std::vector<std::pair<std::string, std::string>> lines;
+  lines.reserve(kVariables.size());
+  for (const Variable& variable : kVariables)
+    lines.emplace_back(variable.name, variable.show(config));
+  return lines;
+}
+
+void check(const Config& config) {
+  const auto require = [](std::string_view field, auto value, auto max) {
+    if (static_cast<int>(value) >= 0 && value <= max) return;
+    throw Error(ErrorCode::invalid_setting,
+                fmt::format("Config: {}: expected 0 to {}, got {}", field, static_cast<int>(max),
+                            static_cast<int>(value)));
+  };
+  require("jit", config.jit, Jit::off);
+  require("max_isa", config.max_isa, Isa::avx512);
+  require("specialize", config.specialize, Specialize::never);
+  require("num_threads", config.num_threads, kMaxThreads);
+  require("verbose", config.verbose, 2);
+}
+
+void log(const std::string& line) { std::fputs(("rowjit: " + line + "\n").c_str(), stderr); }
+
+}  // namespace rowjit::runtime
+
+namespace rowjit {
+
+Config Config::from_environment() {
+  Config config;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const std::size_t equals = text.find('=');
+    if (!text.starts_with("ROWJIT_") || equals == std::string_view::npos) continue;
+    runtime::read_variable(text.substr(0, equals), text.substr(equals + 1), config);
+  }
+  return config;
+}
+
+}  // namespace rowjit

@@ -1,0 +1,125 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <rowjit/detail/tooling.hpp>
+
+#include "ir/storage.hpp"
+#include "ir/text.hpp"
+#include "jit/compile.hpp"
+#include "runtime/cpu.hpp"
+#include "runtime/dispatch.hpp"
+#include "runtime/settings.hpp"
+
+namespace rowjit::detail {
+namespace {
+
+/// The result points into `named`.
+runtime::Call resolve(const NamedCall& named) {
+  static constexpr Tensor kLeftOut;
+  const ir::Op& op = runtime::find_op(named.op);
+  runtime::Call call = {&op, {}, {}, -1};
+  call.tensors.fill(&kLeftOut);
+  for (const auto& [name, tensor] : named.tensors)
+    call.tensors[runtime::find_parameter(op, name)] = &tensor;
+  std::ranges::transform(op.options, call.scalars.begin(), &ir::Option::usual);
+  for (const auto& [name, value] : named.options) {
+    if (const auto found = std::ranges::find(op.options, name, &ir::Option::name);
+        found != op.options.end()) {
+      call.scalars[found - op.options.begin()] = value;
+    } else if (name != "axis") {
+      runtime::refuse(op, name, "there is no such option");
+    } else if (value != std::trunc(value) || std::abs(value) > 1e9) {
+      runtime::refuse(op, name, fmt::format("expected the number of an axis, got {}", value));
+    } else {
+      call.axis = static_cast<int>(value);
+    }
+  }
+  return call;
+}
+
+std::string why_this_back_end(const Context& context) {
+  const runtime::Cpu& cpu = runtime::host_cpu();
+  if (context.config().jit == Jit::off) return "ROWJIT_JIT is off";
+  if (context.isa() < cpu.best) return "the best that ROWJIT_MAX_ISA allows";
+  return cpu.lacking.empty() ? "the best there is" : "this CPU or its system lacks " + cpu.lacking;
+}
+
+}  // namespace
+
+std::string_view version() { return ROWJIT_VERSION; }
+std::string_view name_of(DType dtype) { return ir::name_of(dtype); }
+std::string_view name_of(Isa isa) { return runtime::name_of(isa); }
+std::optional<DType> parse_dtype(std::string_view text) { return ir::parse_dtype(text); }
+std::optional<Isa> parse_isa(std::string_view text) { return runtime::parse_isa(text); }
+
+std::vector<OpSummary> list_ops() {
+  std::vector<OpSummary> ops;
+  for (const ir::Op* op : ir::all_ops()) {
+    OpSummary& summary = ops.emplace_back();
+    summary.name = op->name;
+    for (const ir::Parameter& parameter : op->parameters) {
+      summary.operands.push_back(
+          {parameter.name, parameter.use == ir::Use::kOutput, parameter.use == ir::Use::kInput});
+    }
+    for (const ir::Option& option : op->options) summary.options.push_back(option.name);
+    summary.options.emplace_back("axis");
+  }
+  return ops;
+}
+
+OutputType infer_output(const NamedCall& call, std::string_view output) {
+  const runtime::Call resolved = resolve(call);
+  const runtime::Checked checked = check_inputs(resolved);
+  const ir::Parameter& parameter =
+      resolved.op->parameters[runtime::find_parameter(*resolved.op, output)];
+  return {runtime::usual_dtype(parameter, resolved.data().dtype()),
+          expected_shape(resolved, checked, parameter.axes)};
+}
+
+void run(const NamedCall& call, const Exec& exec) { runtime::run(resolve(call), exec); }
+
+Listing compile_listing(std::string_view descriptor, Isa target) {
+  auto [op, signature, layout, cols] = runtime::parse_descriptor(descriptor);
+  const ir::Program program = build_program(*op, signature);
+  Listing listing = {ir::print(program), {}, {}};
+  if (target == Isa::portable) return listing;
+  if (!cols.exact()) {
+    const jit::SizeClass size_class = jit::size_class(target, layout, cols.min);
+    if (cols.max > size_class.max) {
+      runtime::refuse(*op, "cols",
+                      fmt::format("expected a range within one size class of {}, such as {}..{}, "
+                                  "got one that goes beyond it",
+                                  name_of(target), size_class.min, size_class.max));
+    }
+    cols = size_class;
+  }
+  listing.plan =
+      fmt::format("{} for {}\n", runtime::print({op, signature, layout, cols}), name_of(target));
+  const jit::Plan plan = jit::compile(program, {target, layout, cols}, &listing.plan);
+  for (std::size_t stage = 0; stage < plan.stages.size(); ++stage) {
+    const std::vector<jit::Stage::Function>& functions = plan.stages[stage].functions;
+    for (std::size_t i = 0; i < functions.size(); ++i) {
+      const auto [start, entry, end] = functions[i];
+      const std::string part =
+          functions.size() == 1 ? "" : fmt::format("_{}{}", i % 2 == 0 ? "step" : "sweep", i / 2);
+      listing.functions.push_back({fmt::format("stage{}{}", stage, part),
+                                   {plan.code.data() + start, plan.code.data() + end},
+                                   entry - start});
+    }
+  }
+  return listing;
+}
+
+std::vector<std::pair<std::string, std::string>> describe(const Context& context) {
+  const std::string& features = runtime::host_cpu().features;
+  std::vector<std::pair<std::string, std::string>> lines = {
+      {"cpu features", features.empty() ? "none that rowjit uses" : features},
+      {"back end", fmt::format("{} ({})", name_of(context.isa()), why_this_back_end(context))}};
+  Config config = context.config();
+  config.num_threads = ContextAccess::engine(context)->threads().count();
+  std::ranges::move(runtime::variables_of(config), std::back_inserter(lines));
+  return lines;
+}
+
+}  // namespace rowjit::detail

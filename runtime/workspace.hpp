@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "ir/ops/op.hpp"
+#include "jit/plan.hpp"
+
+namespace rowjit::runtime {
+
+/// The memory of one call: the caller's if there is any, or else a buffer that the calling thread
+/// keeps. It starts on a cache line.
+class Workspace {
+ public:
+  Workspace(const ir::Op& op, std::span<std::byte> given, std::int64_t bytes);
+  Workspace(const Workspace&) = delete;
+  Workspace& operator=(const Workspace&) = delete;
+  ~Workspace() {
+    if (too_large_to_keep_) release();
+  }
+
+  /// How much a caller must give for `bytes`, at any alignment.
+  static std::size_t needed_for(std::int64_t bytes) {
+    return bytes == 0 ? 0 : bytes + jit::kLineBytes - 1;
+  }
+
+  [[nodiscard]] std::byte* start() const { return start_; }
+
+ private:
+  static void release();
+
+  std::byte* start_;
+  bool too_large_to_keep_ = false;
+};
+
+}  // namespace rowjit::runtime
