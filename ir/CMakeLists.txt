@@ -1,6 +1,7 @@
 add_library(
   rowjit_ir OBJECT
   builder.cpp
+  format.cpp
   interpreter.cpp
   parser.cpp
   printer.cpp

@@ -1,8 +1,8 @@
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
 
+#include "ir/format.hpp"
 #include "ir/storage.hpp"
 #include "ir/text.hpp"
 #include "ir/verifier.hpp"
@@ -35,14 +35,14 @@ class Parser {
 
  private:
   [[noreturn]] void fail(const std::string& fault) const {
-    throw Error(ErrorCode::invalid_program, fmt::format("ir: line {}: {}", line_, fault));
+    throw Error(ErrorCode::invalid_program, formatted("ir: line {}: {}", line_, fault));
   }
   [[noreturn]] void expected(std::string_view what, std::string_view got) const {
-    fail(fmt::format("expected {}, got '{}'", what, got));
+    fail(formatted("expected {}, got '{}'", what, got));
   }
 
   std::string_view take(std::string_view what) {
-    if (next_ == words_.size()) fail(fmt::format("expected {}, got the end of the line", what));
+    if (next_ == words_.size()) fail(formatted("expected {}, got the end of the line", what));
     return words_[next_++];
   }
 
@@ -57,7 +57,7 @@ class Parser {
     if (const auto word = take("'rowjit-ir'"); word != "rowjit-ir") expected("'rowjit-ir'", word);
     const std::string_view version = take("a version");
     if (parse_number<int>(version) != kTextVersion) {
-      expected(fmt::format("version {}", kTextVersion), version);
+      expected(formatted("version {}", kTextVersion), version);
     }
   }
 
@@ -66,7 +66,7 @@ class Parser {
     if (word.starts_with('%')) {
       node(word);
     } else if (word == "row_axis" || word == "column_axis") {
-      if (program_.axes.size() == kMaxAxes) fail(fmt::format("more than {} axes", kMaxAxes));
+      if (program_.axes.size() == kMaxAxes) fail(formatted("more than {} axes", kMaxAxes));
       program_.axes.push_back({std::string(take("a name")), word == "column_axis"});
     } else if (word == "input" || word == "output") {
       const std::string name(take("a name"));
@@ -123,7 +123,7 @@ class Parser {
   }
 
   void node(std::string_view label) {
-    if (program_.size() == kMaxNodes) fail(fmt::format("more than {} nodes", kMaxNodes));
+    if (program_.size() == kMaxNodes) fail(formatted("more than {} nodes", kMaxNodes));
     if (const auto word = take("'='"); word != "=") expected("'='", word);
     const std::string_view name = take("an opcode");
     Node node = {.opcode = kOpcodes[find(kOpcodes, &OpcodeInfo::name, name, "an opcode")].opcode};
@@ -135,9 +135,9 @@ class Parser {
       node.args[i] = found->second;
     }
     const std::string fault = find_fault(program_, node, program_.size(), Level::kSource);
-    if (!fault.empty()) fail(fmt::format("{}: {}", name, fault));
+    if (!fault.empty()) fail(formatted("{}: {}", name, fault));
     if (!labels_.emplace(label, program_.size()).second) {
-      fail(fmt::format("{} is defined twice", label));
+      fail(formatted("{} is defined twice", label));
     }
     node.varies = infer_varies(program_, node);
     program_.nodes.push_back(node);

@@ -1,5 +1,5 @@
-#include <fmt/format.h>
 
+#include "ir/format.hpp"
 #include "ir/storage.hpp"
 #include "ir/text.hpp"
 
@@ -19,33 +19,33 @@ std::string print_axes(const Program& program, AxisSet axes) {
 std::string print(const Program& program, NodeId id) {
   const Node& node = program[id];
   const Attribute attribute = info(node.opcode).attribute;
-  std::string text = fmt::format("%{} = {}", id, info(node.opcode).name);
-  if (attribute == Attribute::kNumber) text += fmt::format(" {}", node.number);
-  if (attribute == Attribute::kSlot) text += fmt::format(" {}", node.index);
+  std::string text = formatted("%{} = {}", id, info(node.opcode).name);
+  if (attribute == Attribute::kNumber) text += formatted(" {}", node.number);
+  if (attribute == Attribute::kSlot) text += formatted(" {}", node.index);
   if (attribute == Attribute::kScalar) text += " " + program.scalars[node.index];
   if (attribute == Attribute::kInput || attribute == Attribute::kOutput) {
     text += " " + program.operands[node.index].name;
   }
   if (attribute == Attribute::kAxes) text += " " + print_axes(program, node.axes);
-  for (const NodeId argument : node.arguments()) text += fmt::format(" %{}", argument);
+  for (const NodeId argument : node.arguments()) text += formatted(" %{}", argument);
   return text;
 }
 
 std::string print(const Program& program) {
-  std::string text = fmt::format("rowjit-ir {}\n", kTextVersion);
+  std::string text = formatted("rowjit-ir {}\n", kTextVersion);
   for (const Axis& axis : program.axes) {
-    text += fmt::format("{} {}\n", axis.column ? "column_axis" : "row_axis", axis.name);
+    text += formatted("{} {}\n", axis.column ? "column_axis" : "row_axis", axis.name);
   }
   for (const Operand& operand : program.operands) {
-    text += fmt::format("{} {} {} {}\n", operand.output ? "output" : "input", operand.name,
-                        name_of(operand.dtype), print_axes(program, operand.axes));
+    text += formatted("{} {} {} {}\n", operand.output ? "output" : "input", operand.name,
+                      name_of(operand.dtype), print_axes(program, operand.axes));
   }
-  for (const std::string& scalar : program.scalars) text += fmt::format("scalar {}\n", scalar);
+  for (const std::string& scalar : program.scalars) text += formatted("scalar {}\n", scalar);
   if (program.flush_subnormals) text += "flush_subnormals\n";
   for (NodeId id = 0; id < program.size(); ++id) {
     const std::string line = print(program, id);
     const AxisSet varies = program[id].varies;
-    text += varies == 0 ? line : fmt::format("{:<32} # {}", line, print_axes(program, varies));
+    text += varies == 0 ? line : formatted("{:<32} # {}", line, print_axes(program, varies));
     text += '\n';
   }
   return text;

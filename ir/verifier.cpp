@@ -1,8 +1,8 @@
 #include "ir/verifier.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
+
+#include "ir/format.hpp"
 
 namespace rowjit::ir {
 namespace {
@@ -22,11 +22,11 @@ bool within(const Program& program, AxisSet axes) { return axes >> program.axes.
 template <class Items, class Name>
 void verify_list(const Items& items, std::string_view kind, int limit, Name name) {
   if (std::ssize(items) > limit) {
-    fail(fmt::format("expected at most {} {}, got {}", limit, kind, items.size()));
+    fail(formatted("expected at most {} {}, got {}", limit, kind, items.size()));
   }
   for (auto item = items.begin(); item != items.end(); ++item) {
     if (std::any_of(items.begin(), item, [&](auto& other) { return name(other) == name(*item); })) {
-      fail(fmt::format("two {} are named '{}'", kind, name(*item)));
+      fail(formatted("two {} are named '{}'", kind, name(*item)));
     }
   }
 }
@@ -35,21 +35,21 @@ std::string attribute_fault(const Program& program, const Node& node) {
   const Attribute attribute = info(node.opcode).attribute;
   if (attribute == Attribute::kScalar &&
       (node.index < 0 || node.index >= std::ssize(program.scalars))) {
-    return fmt::format("there is no scalar {}", node.index);
+    return formatted("there is no scalar {}", node.index);
   }
   if (attribute == Attribute::kAxes && (node.axes == 0 || !within(program, node.axes))) {
     return "expected one or more of the program's axes";
   }
   if (attribute != Attribute::kInput && attribute != Attribute::kOutput) return {};
   if (node.index < 0 || node.index >= std::ssize(program.operands)) {
-    return fmt::format("there is no operand {}", node.index);
+    return formatted("there is no operand {}", node.index);
   }
   const Operand& operand = program.operands[node.index];
   if (operand.output != (attribute == Attribute::kOutput)) {
-    return fmt::format("'{}' is an {}", operand.name, operand.output ? "output" : "input");
+    return formatted("'{}' is an {}", operand.name, operand.output ? "output" : "input");
   }
   if (node.opcode == Opcode::kStore && (program[node.args[0]].varies & ~operand.axes) != 0) {
-    return fmt::format("the value varies over an axis that '{}' lacks", operand.name);
+    return formatted("the value varies over an axis that '{}' lacks", operand.name);
   }
   return {};
 }
@@ -60,16 +60,16 @@ std::string find_fault(const Program& program, const Node& node, NodeId id, Leve
   const OpcodeInfo& opcode = info(node.opcode);
   if (opcode.lowered && level == Level::kSource) return "only the scheduler may use this opcode";
   if (std::ssize(node.arguments()) != opcode.arity()) {
-    return fmt::format("expected {} arguments, got {}", opcode.arity(), node.arguments().size());
+    return formatted("expected {} arguments, got {}", opcode.arity(), node.arguments().size());
   }
   for (int i = 0; i < opcode.arity(); ++i) {
     const NodeId argument = node.args[i];
     if (argument < 0 || argument >= id) {
-      return fmt::format("argument {} is %{}, which is not defined yet", i + 1, argument);
+      return formatted("argument {} is %{}, which is not defined yet", i + 1, argument);
     }
     if (program[argument].type() != opcode.arguments[i]) {
-      return fmt::format("argument {} must be {}, got {}", i + 1, name_of(opcode.arguments[i]),
-                         name_of(program[argument].type()));
+      return formatted("argument {} must be {}, got {}", i + 1, name_of(opcode.arguments[i]),
+                       name_of(program[argument].type()));
     }
   }
   if (opcode.result == Type::kMoments && program[node.args[1]].varies != 0) {
@@ -84,7 +84,7 @@ void verify(const Program& program, Level level) {
   verify_list(program.operands, "operands", kMaxOperands, member);
   verify_list(program.scalars, "scalars", kMaxScalars, std::identity());
   if (program.size() > kMaxNodes) {
-    fail(fmt::format("expected at most {} nodes, got {}", kMaxNodes, program.size()));
+    fail(formatted("expected at most {} nodes, got {}", kMaxNodes, program.size()));
   }
   std::array<int, kMaxOperands> stores = {};
   for (NodeId id = 0; id < program.size(); ++id) {
@@ -93,14 +93,14 @@ void verify(const Program& program, Level level) {
     if (fault.empty() && node.varies != infer_varies(program, node)) {
       fault = "the axes that it varies over are not those of its arguments";
     }
-    if (!fault.empty()) fail(fmt::format("%{} ({}): {}", id, info(node.opcode).name, fault));
+    if (!fault.empty()) fail(formatted("%{} ({}): {}", id, info(node.opcode).name, fault));
     if (info(node.opcode).attribute == Attribute::kOutput) ++stores[node.index];
   }
   for (std::size_t i = 0; i < program.operands.size(); ++i) {
     const Operand& operand = program.operands[i];
-    if (!within(program, operand.axes)) fail(fmt::format("'{}' has an unknown axis", operand.name));
+    if (!within(program, operand.axes)) fail(formatted("'{}' has an unknown axis", operand.name));
     if (operand.output && stores[i] != 1) {
-      fail(fmt::format("expected one store to '{}', got {}", operand.name, stores[i]));
+      fail(formatted("expected one store to '{}', got {}", operand.name, stores[i]));
     }
   }
 }

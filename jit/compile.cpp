@@ -1,7 +1,6 @@
 #include "jit/compile.hpp"
 
-#include <fmt/format.h>
-
+#include "ir/format.hpp"
 #include "jit/schedule/expand.hpp"
 #include "jit/schedule/fuse.hpp"
 #include "jit/schedule/stages.hpp"
@@ -28,12 +27,12 @@ Plan compile(const ir::Program& program, const Variant& variant, std::string* re
     stage.block_columns = task.order.block_columns();
     x86::generate(part.program, schedule, task, stage, plan.code);
     if (report == nullptr) continue;
-    *report += fmt::format("stage {}: {}, scratch of {} bytes", plan.stages.size() - 1,
-                           part.across_rows ? "sums across rows" : name_of(schedule.strategy),
-                           stage.scratch.fixed);
+    *report += formatted("stage {}: {}, scratch of {} bytes", plan.stages.size() - 1,
+                         part.across_rows ? "sums across rows" : name_of(schedule.strategy),
+                         stage.scratch.fixed);
     if (stage.scratch.per_block > 0) {
       *report +=
-          fmt::format(" and {} for every {} columns", stage.scratch.per_block, stage.block_columns);
+          formatted(" and {} for every {} columns", stage.scratch.per_block, stage.block_columns);
     }
     *report += "\n" + print(schedule, part.program);
   }

@@ -1,8 +1,7 @@
-#include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <cmath>
 
+#include "ir/format.hpp"
 #include "ir/storage.hpp"
 #include "runtime/call.hpp"
 #include "runtime/overlap.hpp"
@@ -13,7 +12,11 @@ namespace {
 // More than any machine has, and small enough that sizes worked out from it cannot overflow.
 constexpr std::int64_t kMaxSize = std::int64_t{1} << 52;
 
-std::string text_of(const Dims& dims) { return fmt::format("[{}]", fmt::join(dims, ", ")); }
+std::string text_of(const Dims& dims) {
+  std::string text;
+  for (const std::int64_t value : dims) text += formatted("{}{}", text.empty() ? "" : ", ", value);
+  return formatted("[{}]", text);
+}
 
 /// Formats only if it is called, and away from the path of a good call.
 template <class Fault>
@@ -35,8 +38,8 @@ void find_axes(const Call& call, Checked& checked) {
   if (rank == 0) fail(call, parameter, [] { return "expected at least one axis, got shape []"; });
   if (call.axis < -rank || call.axis >= rank) {
     refuse(*call.op, "axis",
-           fmt::format("expected {} to {} for {} of shape {}, got {}", -rank, rank - 1,
-                       call.op->parameters[parameter].name, text_of(data.shape()), call.axis));
+           formatted("expected {} to {} for {} of shape {}, got {}", -rank, rank - 1,
+                     call.op->parameters[parameter].name, text_of(data.shape()), call.axis));
   }
   checked.first_column_axis = call.axis < 0 ? call.axis + rank : call.axis;
   checked.end_column_axis =
@@ -86,7 +89,7 @@ Span span_of(const Call& call, int parameter) {
   }
   if (overflows) {
     fail(call, parameter, [&] {
-      return fmt::format(
+      return formatted(
           "the size overflows: expected offsets within 2^52 elements, got shape {} with strides {}",
           text_of(tensor.shape()), text_of(tensor.strides()));
     });
@@ -99,7 +102,7 @@ void check_tensor(const Call& call, int index, Checked& checked) {
   const Tensor &tensor = *call.tensors[index], &data = call.data();
   if (tensor.device().kind != Device::Kind::cpu) {
     refuse(*call.op, parameter.name,
-           fmt::format(
+           formatted(
                "expected a tensor on the cpu, got one on cuda:{}; this build has no CUDA back end",
                tensor.device().index),
            ErrorCode::unsupported);
@@ -109,10 +112,10 @@ void check_tensor(const Call& call, int index, Checked& checked) {
   }
   if (!has_shape(tensor, data.shape(), checked, parameter.axes)) {
     fail(call, index, [&] {
-      return fmt::format("expected shape {}, to go with {} of shape {}, got {}",
-                         text_of(expected_shape(call, checked, parameter.axes)),
-                         call.op->parameters[call.op->data].name, text_of(data.shape()),
-                         text_of(tensor.shape()));
+      return formatted("expected shape {}, to go with {} of shape {}, got {}",
+                       text_of(expected_shape(call, checked, parameter.axes)),
+                       call.op->parameters[call.op->data].name, text_of(data.shape()),
+                       text_of(tensor.shape()));
     });
   }
   const Span span = checked.spans[index] = span_of(call, index);
@@ -134,7 +137,7 @@ void check_overlap(const Call& call, const Checked& checked, int output) {
   if (checked.spans[output].high == 0) return;
   if (may_overlap_itself(tensor)) {
     fail(call, output, [&] {
-      return fmt::format(
+      return formatted(
           "expected elements that do not overlap each other, got shape {} with strides {}",
           text_of(tensor.shape()), text_of(tensor.strides()));
     });
@@ -148,8 +151,8 @@ void check_overlap(const Call& call, const Checked& checked, int output) {
     const bool replaceable = may_replace(call.op->parameters[output], parameter);
     if ((replaceable && is_same_view(tensor, before)) || !may_overlap(tensor, before)) continue;
     fail(call, output, [&] {
-      return fmt::format("expected memory apart from {}{}, got memory that overlaps it",
-                         parameter.name, replaceable ? ", or the very same view" : "");
+      return formatted("expected memory apart from {}{}, got memory that overlaps it",
+                       parameter.name, replaceable ? ", or the very same view" : "");
     });
   }
 }
@@ -166,16 +169,16 @@ void check_overlap(const Call& call, const Checked& checked, int output) {
 }  // namespace
 
 void refuse(const ir::Op& op, std::string_view argument, const std::string& fault, ErrorCode code) {
-  throw Error(code, fmt::format("{}: {}: {}", op.name, argument, fault));
+  throw Error(code, formatted("{}: {}: {}", op.name, argument, fault));
 }
 
 void check_options(const Call& call) {
   for (std::size_t i = 0; i < call.op->options.size(); ++i) {
     const ir::Option& option = call.op->options[i];
     if (std::isfinite(call.scalars[i]) && call.scalars[i] >= option.min) continue;
-    refuse(*call.op, option.name,
-           fmt::format("expected a finite number of at least {}, got {}", option.min,
-                       call.scalars[i]));
+    refuse(
+        *call.op, option.name,
+        formatted("expected a finite number of at least {}, got {}", option.min, call.scalars[i]));
   }
 }
 
@@ -233,9 +236,9 @@ void check_dtype(const ir::Op& op, const ir::Parameter& parameter, DType dtype, 
   }
   if (parameter.precision != ir::Precision::kAny) {
     allowed +=
-        fmt::format(", to go with {} of dtype {}", op.parameters[op.data].name, ir::name_of(data));
+        formatted(", to go with {} of dtype {}", op.parameters[op.data].name, ir::name_of(data));
   }
-  refuse(op, parameter.name, fmt::format("expected dtype {}, got {}", allowed, ir::name_of(dtype)));
+  refuse(op, parameter.name, formatted("expected dtype {}, got {}", allowed, ir::name_of(dtype)));
 }
 
 ir::Signature signature_of(const Call& call) {

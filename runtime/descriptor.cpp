@@ -1,10 +1,9 @@
 #include "runtime/descriptor.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <map>
 
+#include "ir/format.hpp"
 #include "ir/storage.hpp"
 #include "ir/words.hpp"
 #include "runtime/call.hpp"
@@ -24,7 +23,7 @@ bool is_given_by_default(const ir::Op& op, std::size_t index) {
 
 DType dtype_named(const ir::Op& op, std::string_view argument, std::string_view text) {
   if (const std::optional<DType> dtype = ir::parse_dtype(text)) return *dtype;
-  refuse(op, argument, fmt::format("expected f32, f16, bf16 or f64, got '{}'", text));
+  refuse(op, argument, formatted("expected f32, f16, bf16 or f64, got '{}'", text));
 }
 
 jit::SizeClass parse_cols(const ir::Op& op, std::string_view text) {
@@ -34,9 +33,9 @@ jit::SizeClass parse_cols(const ir::Op& op, std::string_view text) {
   const std::int64_t max =
       last.empty() ? jit::kAnyLength : ir::parse_number<std::int64_t>(last).value_or(0);
   if (min < 1 || min > kMaxCols || max < min) {
-    refuse(op, "cols",
-           fmt::format("expected a length from 1 to 2^52, or a range such as 129..512, got '{}'",
-                       text));
+    refuse(
+        op, "cols",
+        formatted("expected a length from 1 to 2^52, or a range such as 129..512, got '{}'", text));
   }
   return {min, max};
 }
@@ -50,7 +49,7 @@ const ir::Op& find_op(std::string_view name) {
     names += (names.empty() ? "" : ", ") + std::string(op->name);
   }
   throw Error(ErrorCode::invalid_argument,
-              fmt::format("op: expected one of {}, got '{}'", names, name));
+              formatted("op: expected one of {}, got '{}'", names, name));
 }
 
 int find_parameter(const ir::Op& op, std::string_view name) {
@@ -65,17 +64,17 @@ int find_parameter(const ir::Op& op, std::string_view name) {
 std::string print(const Descriptor& descriptor) {
   const auto& [op, signature, layout, cols] = descriptor;
   const DType data = signature[op->data].value_or(DType::f32);
-  std::string text = fmt::format("{} dtype={} cols={}", op->name, ir::name_of(data), cols.min);
-  if (!cols.exact()) text += cols.max == jit::kAnyLength ? ".." : fmt::format("..{}", cols.max);
+  std::string text = formatted("{} dtype={} cols={}", op->name, ir::name_of(data), cols.min);
+  if (!cols.exact()) text += cols.max == jit::kAnyLength ? ".." : formatted("..{}", cols.max);
   if (layout != jit::Layout::contiguous)
-    text += fmt::format(" layout={}", kLayoutNames[static_cast<std::size_t>(layout)]);
+    text += formatted(" layout={}", kLayoutNames[static_cast<std::size_t>(layout)]);
   for (std::size_t index = 0; index < op->parameters.size(); ++index) {
     const ir::Parameter& parameter = op->parameters[index];
     const std::optional<DType> dtype = signature[index];
     if (dtype && dtype != usual_dtype(parameter, data)) {
-      text += fmt::format(" {}={}", parameter.name, ir::name_of(*dtype));
+      text += formatted(" {}={}", parameter.name, ir::name_of(*dtype));
     } else if (dtype.has_value() != is_given_by_default(*op, index)) {
-      text += fmt::format(" {}{}", parameter.name, dtype ? "" : "=none");
+      text += formatted(" {}{}", parameter.name, dtype ? "" : "=none");
     }
   }
   return text;
@@ -107,7 +106,7 @@ Descriptor parse_descriptor(std::string_view text) {
   const std::string_view layout = take("layout", kLayoutNames[0]);
   const auto* const found = std::ranges::find(kLayoutNames, layout);
   if (found == kLayoutNames.end()) {
-    refuse(op, "layout", fmt::format("expected contiguous, strided or split, got '{}'", layout));
+    refuse(op, "layout", formatted("expected contiguous, strided or split, got '{}'", layout));
   }
   descriptor.layout = static_cast<jit::Layout>(found - kLayoutNames.begin());
 

@@ -1,10 +1,9 @@
 #include "runtime/dispatch.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <new>
 
+#include "ir/format.hpp"
 #include "ir/interpreter.hpp"
 #include "runtime/float_mode.hpp"
 #include "runtime/launch.hpp"
@@ -16,10 +15,10 @@ namespace {
 
 [[gnu::noinline]] void log_call(const detail::Engine& engine, const Executable& executable,
                                 const Geometry& geometry, const Launch& launch) {
-  log(fmt::format("call {} x {}: {} on {}, {} thread{}{}", geometry.rows, geometry.cols,
-                  print(executable.descriptor), name_of(engine.isa()), launch.workers(),
-                  launch.workers() == 1 ? "" : "s",
-                  launch.packs() ? ", packed: the strides fit no layout" : ""));
+  log(formatted("call {} x {}: {} on {}, {} thread{}{}", geometry.rows, geometry.cols,
+                print(executable.descriptor), name_of(engine.isa()), launch.workers(),
+                launch.workers() == 1 ? "" : "s",
+                launch.packs() ? ", packed: the strides fit no layout" : ""));
 }
 
 [[gnu::noinline]] void build_and_interpret(detail::Engine& engine, const Call& call,
@@ -49,7 +48,7 @@ void run_interpreter(detail::Engine& engine, const ir::Program& program, const C
   if (!empty) engine.count_interpreted_call();
   const bool is_fallback = !empty && checked.has_f64 && engine.isa() != Isa::portable;
   if (engine.config().verbose >= (is_fallback ? 1 : 2)) {
-    log(fmt::format(
+    log(formatted(
         "call {} x {}: {} on the interpreter{}", checked.rows, checked.cols,
         print({call.op, signature_of(call), jit::Layout::contiguous, {checked.cols, checked.cols}}),
         is_fallback ? ", as f64 has no kernels" : ""));
@@ -59,7 +58,7 @@ void run_interpreter(detail::Engine& engine, const ir::Program& program, const C
     ir::interpret(program, bind(call, checked));
   } catch (const std::bad_alloc&) {
     refuse(*call.op, "interpreter",
-           fmt::format("could not allocate the statistics of {} rows", checked.rows),
+           formatted("could not allocate the statistics of {} rows", checked.rows),
            ErrorCode::out_of_memory);
   }
 }

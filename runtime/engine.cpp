@@ -1,10 +1,9 @@
 #include "runtime/engine.hpp"
 
-#include <fmt/format.h>
-
 #include <chrono>
 #include <system_error>
 
+#include "ir/format.hpp"
 #include "jit/compile.hpp"
 #include "runtime/float_mode.hpp"
 #include "runtime/settings.hpp"
@@ -98,12 +97,12 @@ cache::Lru::Made Engine::compile(const runtime::Descriptor& descriptor) {
   compiles_.fetch_add(1, std::memory_order_relaxed);
   compile_nanoseconds_.fetch_add(time.count(), std::memory_order_relaxed);
   if (config_.verbose >= 1) {
-    log(fmt::format("compiled {} for {} in {} us", print(descriptor), runtime::name_of(isa_),
-                    time.count() / 1000));
+    log(formatted("compiled {} for {} in {} us", print(descriptor), runtime::name_of(isa_),
+                  time.count() / 1000));
   }
   if (!executable->runnable() && (!warned_of_refusal_.exchange(true) || config_.verbose >= 1)) {
-    log(fmt::format("warning: executable memory was refused ({}), so the interpreter runs {}",
-                    std::generic_category().message(executable->pages.error()), print(descriptor)));
+    log(formatted("warning: executable memory was refused ({}), so the interpreter runs {}",
+                  std::generic_category().message(executable->pages.error()), print(descriptor)));
   }
   return {executable, executable->pages.bytes()};
 }

@@ -1,9 +1,8 @@
 #include "runtime/prepared_call.hpp"
 
-#include <fmt/format.h>
-
 #include <bit>
 
+#include "ir/format.hpp"
 #include "ir/storage.hpp"
 #include "runtime/dispatch.hpp"
 #include "runtime/float_mode.hpp"
@@ -29,7 +28,7 @@ bool has_same_form(const Tensor& a, const Tensor& b) {
 }
 
 std::string kind_of(const Tensor& tensor) {
-  return tensor.defined() ? fmt::format("dtype {}", ir::name_of(tensor.dtype())) : "no tensor";
+  return tensor.defined() ? formatted("dtype {}", ir::name_of(tensor.dtype())) : "no tensor";
 }
 
 }  // namespace
@@ -159,12 +158,12 @@ void PreparedCall::run(const Call& call, const Exec& exec) const {
     const std::string now = kind_of(*call.tensors[index]), before = kind_of(tensors_[index]);
     if (now == before) continue;
     runtime::refuse(*call.op, call.op->parameters[index].name,
-                    fmt::format("expected {}, as prepared, got {}", before, now));
+                    formatted("expected {}, as prepared, got {}", before, now));
   }
   if (checked.cols != checked_.cols) {
     runtime::refuse(*call.op, call.op->parameters[call.op->data].name,
-                    fmt::format("expected rows of {} elements, as prepared, got {}", checked_.cols,
-                                checked.cols));
+                    formatted("expected rows of {} elements, as prepared, got {}", checked_.cols,
+                              checked.cols));
   }
   run_checked(call, checked, exec);
 }

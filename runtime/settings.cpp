@@ -1,6 +1,5 @@
 #include "runtime/settings.hpp"
 
-#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,6 +8,7 @@
 #include <limits>
 #include <rowjit/error.hpp>
 
+#include "ir/format.hpp"
 #include "ir/words.hpp"
 
 namespace rowjit::runtime {
@@ -117,13 +117,13 @@ void read_variable(std::string_view name, std::string_view value, Config& config
     std::string names;
     for (const Variable& known : kVariables)
       names += (names.empty() ? "" : ", ") + std::string(known.name);
-    return log(fmt::format("warning: ignoring {}: expected one of {}", name, names));
+    return log(formatted("warning: ignoring {}: expected one of {}", name, names));
   }
   const std::size_t start = value.find_first_not_of(" \t\r\n");
   if (start == std::string_view::npos) return;  // Empty is the same as unset.
   const std::string_view text = value.substr(start, value.find_last_not_of(" \t\r\n") + 1 - start);
   if (variable->read(ir::lower_case(text), config)) return;
-  const std::string fault = fmt::format("{}: expected {}, got '{}'", name, variable->allowed, text);
+  const std::string fault = formatted("{}: expected {}, got '{}'", name, variable->allowed, text);
   if (variable->must_be_right) throw Error(ErrorCode::invalid_setting, fault);
   log("warning: ignoring " + fault);
 }
@@ -148,8 +148,8 @@ void check(const Config& config) {
   const auto require = [](std::string_view field, auto value, auto max) {
     if (static_cast<int>(value) >= 0 && value <= max) return;
     throw Error(ErrorCode::invalid_setting,
-                fmt::format("Config: {}: expected 0 to {}, got {}", field, static_cast<int>(max),
-                            static_cast<int>(value)));
+                formatted("Config: {}: expected 0 to {}, got {}", field, static_cast<int>(max),
+                          static_cast<int>(value)));
   };
   require("jit", config.jit, Jit::off);
   require("max_isa", config.max_isa, Isa::avx512);

@@ -1,9 +1,9 @@
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 #include <rowjit/detail/tooling.hpp>
 
+#include "ir/format.hpp"
 #include "ir/storage.hpp"
 #include "ir/text.hpp"
 #include "jit/compile.hpp"
@@ -30,7 +30,7 @@ runtime::Call resolve(const NamedCall& named) {
     } else if (name != "axis") {
       runtime::refuse(op, name, "there is no such option");
     } else if (value != std::trunc(value) || std::abs(value) > 1e9) {
-      runtime::refuse(op, name, fmt::format("expected the number of an axis, got {}", value));
+      runtime::refuse(op, name, formatted("expected the number of an axis, got {}", value));
     } else {
       call.axis = static_cast<int>(value);
     }
@@ -88,22 +88,22 @@ Listing compile_listing(std::string_view descriptor, Isa target) {
     const jit::SizeClass size_class = jit::size_class(target, layout, cols.min);
     if (cols.max > size_class.max) {
       runtime::refuse(*op, "cols",
-                      fmt::format("expected a range within one size class of {}, such as {}..{}, "
-                                  "got one that goes beyond it",
-                                  name_of(target), size_class.min, size_class.max));
+                      formatted("expected a range within one size class of {}, such as {}..{}, "
+                                "got one that goes beyond it",
+                                name_of(target), size_class.min, size_class.max));
     }
     cols = size_class;
   }
   listing.plan =
-      fmt::format("{} for {}\n", runtime::print({op, signature, layout, cols}), name_of(target));
+      formatted("{} for {}\n", runtime::print({op, signature, layout, cols}), name_of(target));
   const jit::Plan plan = jit::compile(program, {target, layout, cols}, &listing.plan);
   for (std::size_t stage = 0; stage < plan.stages.size(); ++stage) {
     const std::vector<jit::Stage::Function>& functions = plan.stages[stage].functions;
     for (std::size_t i = 0; i < functions.size(); ++i) {
       const auto [start, entry, end] = functions[i];
       const std::string part =
-          functions.size() == 1 ? "" : fmt::format("_{}{}", i % 2 == 0 ? "step" : "sweep", i / 2);
-      listing.functions.push_back({fmt::format("stage{}{}", stage, part),
+          functions.size() == 1 ? "" : formatted("_{}{}", i % 2 == 0 ? "step" : "sweep", i / 2);
+      listing.functions.push_back({formatted("stage{}{}", stage, part),
                                    {plan.code.data() + start, plan.code.data() + end},
                                    entry - start});
     }
@@ -115,7 +115,7 @@ std::vector<std::pair<std::string, std::string>> describe(const Context& context
   const std::string& features = runtime::host_cpu().features;
   std::vector<std::pair<std::string, std::string>> lines = {
       {"cpu features", features.empty() ? "none that rowjit uses" : features},
-      {"back end", fmt::format("{} ({})", name_of(context.isa()), why_this_back_end(context))}};
+      {"back end", formatted("{} ({})", name_of(context.isa()), why_this_back_end(context))}};
   Config config = context.config();
   config.num_threads = ContextAccess::engine(context)->threads().count();
   std::ranges::move(runtime::variables_of(config), std::back_inserter(lines));

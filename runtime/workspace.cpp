@@ -1,9 +1,8 @@
 #include "runtime/workspace.hpp"
 
-#include <fmt/format.h>
-
 #include <cstdlib>
 
+#include "ir/format.hpp"
 #include "runtime/call.hpp"
 
 namespace rowjit::runtime {
@@ -32,7 +31,7 @@ void free_own() {
   bytes = (std::max(bytes, kLeastBytes) + jit::kLineBytes - 1) & -jit::kLineBytes;
   own.start = static_cast<std::byte*>(std::aligned_alloc(jit::kLineBytes, bytes));
   if (own.start == nullptr) {
-    refuse(op, "workspace", fmt::format("could not allocate {} bytes", bytes),
+    refuse(op, "workspace", formatted("could not allocate {} bytes", bytes),
            ErrorCode::out_of_memory);
   }
   own.bytes = bytes;
@@ -41,7 +40,7 @@ void free_own() {
 [[noreturn, gnu::noinline]] void refuse_size(const ir::Op& op, std::int64_t bytes,
                                              std::size_t given) {
   refuse(op, "workspace",
-         fmt::format("expected at least {} bytes, got {}", Workspace::needed_for(bytes), given));
+         formatted("expected at least {} bytes, got {}", Workspace::needed_for(bytes), given));
 }
 
 }  // namespace

@@ -1,9 +1,8 @@
 #include "jit/schedule/stages.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
+#include "ir/format.hpp"
 #include "jit/schedule/rewriter.hpp"
 #include "jit/schedule/unsupported.hpp"
 
@@ -36,9 +35,9 @@ void check_supported(const ir::Program& program, const Node& node) {
   }
   if (node.opcode != Opcode::kLoad && node.opcode != Opcode::kStore) return;
   const ir::Operand& operand = program.operands[node.index];
-  if (operand.dtype == DType::f64) unsupported(fmt::format("'{}', which is f64", operand.name));
+  if (operand.dtype == DType::f64) unsupported(formatted("'{}', which is f64", operand.name));
   if (operand.axes != rows && operand.axes != columns && operand.axes != (rows | columns)) {
-    unsupported(fmt::format("'{}', which is not per row, column or element", operand.name));
+    unsupported(formatted("'{}', which is not per row, column or element", operand.name));
   }
 }
 
@@ -100,7 +99,7 @@ class Extractor : public Rewriter<Extractor> {
       }
     }
     if (sources_.size() > kMaxStageOperands) {
-      unsupported(fmt::format("a stage of more than {} operands", kMaxStageOperands));
+      unsupported(formatted("a stage of more than {} operands", kMaxStageOperands));
     }
     if (!sources_.empty())
       stages.push_back({builder_.release(), std::move(sources_), across_rows_});

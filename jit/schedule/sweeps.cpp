@@ -1,10 +1,9 @@
 #include "jit/schedule/sweeps.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <utility>
 
+#include "ir/format.hpp"
 #include "ir/text.hpp"
 #include "jit/schedule/stages.hpp"
 
@@ -263,8 +262,7 @@ std::string print(const Schedule& schedule, const ir::Program& program) {
   for (int number = kPrologue; number < std::ssize(schedule.sweeps); ++number) {
     if (number != kPrologue) {
       const Sweep& sweep = schedule.sweeps[number];
-      text +=
-          fmt::format("  sweep {}{}:\n", number, sweep.head ? ", over the head of the row" : "");
+      text += formatted("  sweep {}{}:\n", number, sweep.head ? ", over the head of the row" : "");
       for (const auto* ids : {&sweep.nodes, &sweep.stores}) {
         for (const NodeId id : *ids) {
           listed[id] = true;

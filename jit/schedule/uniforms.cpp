@@ -1,10 +1,9 @@
 #include "jit/schedule/uniforms.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "ir/arithmetic.hpp"
+#include "ir/format.hpp"
 #include "ir/text.hpp"
 #include "jit/schedule/unsupported.hpp"
 
@@ -19,8 +18,8 @@ int UniformCode::add(const ir::Program& program, ir::NodeId id) {
   row_axes_ = program.row_axes();
   results_.push_back(append(program, id));
   if (results_.size() > kMaxUniforms || nodes_.size() > kMaxUniformNodes) {
-    unsupported(fmt::format("more than {} values, or {} nodes, that depend on no tensor",
-                            kMaxUniforms, kMaxUniformNodes));
+    unsupported(formatted("more than {} values, or {} nodes, that depend on no tensor",
+                          kMaxUniforms, kMaxUniformNodes));
   }
   return static_cast<int>(results_.size()) - 1;
 }
@@ -75,7 +74,7 @@ std::string print(const UniformCode& code, const ir::Interface& interface) {
     text += "    " + ir::print(program, id);
     const auto slot = std::ranges::find(code.results_, id);
     if (slot != code.results_.end()) {
-      text += fmt::format("  -> uniform {}", slot - code.results_.begin());
+      text += formatted("  -> uniform {}", slot - code.results_.begin());
     }
     text += '\n';
   }

@@ -1,0 +1,17 @@
+// fmt::format, with its body compiled once. Header-only, it costs each file that calls it seconds.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <string>
+
+namespace rowjit {
+
+std::string format_arguments(fmt::string_view pattern, fmt::format_args arguments);
+
+template <class... Arguments>
+std::string formatted(fmt::format_string<Arguments...> pattern, Arguments&&... arguments) {
+  return format_arguments(pattern, fmt::make_format_args(arguments...));
+}
+
+}  // namespace rowjit
