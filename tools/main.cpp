@@ -27,7 +27,7 @@ Examples:
 
 constexpr char kDumpHelp[] = R"(Examples:
   rowjit dump layer_norm dtype=bf16 cols=768 weight bias --stage plan
-  rowjit dump 'softmax cols=129..512 layout=strided' --stage asm --target avx512)";
+  rowjit dump 'softmax cols=200 layout=strided' --stage asm --target avx512)";
 
 void show_info() {
   const auto lines = rowjit::detail::describe(rowjit::default_context());
@@ -91,11 +91,9 @@ int run_command(int argc, char** argv) {
       ->type_name("");
   dumper->add_option("--stage", options.stage, "The formula, its schedule, or the machine code")
       ->transform(one_of({"ir", "plan", "asm"}))
-      ->type_name("")
       ->capture_default_str();
-  dumper->add_option("--target", options.target, "Any machine can compile for either; default: own")
-      ->transform(one_of({"avx2", "avx512"}))
-      ->type_name("");
+  dumper->add_option("--target", options.target, "Need not be this machine's, which is the default")
+      ->transform(one_of({"avx2", "avx512"}));
   dumper->footer(kDumpHelp);
 
   try {

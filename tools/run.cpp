@@ -126,14 +126,11 @@ bool is_weight_or_statistic(std::string_view name) {
 // the type that the op computes in, which loses nothing it would have used. Data is left as it is.
 std::map<std::string, Array> read_inputs(const std::vector<FileArgument>& inputs) {
   std::map<std::string, Array> arrays;
-  DType arithmetic = DType::f32;
   for (const FileArgument& input : inputs) {
-    const Array& array = arrays[input.name] =
-        about(input.label(), [&] { return read_npy(input.path); });
-    if (!is_weight_or_statistic(input.name) && array.header.dtype == DType::f64) {
-      arithmetic = DType::f64;
-    }
+    arrays[input.name] = about(input.label(), [&] { return read_npy(input.path); });
   }
+  const bool wide = arrays.contains("x") && arrays.at("x").header.dtype == DType::f64;
+  const DType arithmetic = wide ? DType::f64 : DType::f32;
   for (const FileArgument& input : inputs) {
     Array& array = arrays.at(input.name);
     if (is_weight_or_statistic(input.name) && array.header.dtype != arithmetic) {
