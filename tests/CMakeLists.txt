@@ -30,9 +30,10 @@ endif()
 set_property(SOURCE support/bochs/emulator.cpp PROPERTY COMPILE_DEFINITIONS TEST_BOCHS_ROM="${rom}")
 
 # One entry for each of these tags, slowest first, and a last one for every test that has none.
+# A test with several runs under the first.
 set(others "")
-foreach(tag lengths-f32 lengths-f16 lengths-bf16 large layouts cases emulator)
-  add_test(NAME ${tag} COMMAND rowjit_tests "[${tag}]")
+foreach(tag large lengths-f32 lengths-f16 lengths-bf16 runtime layouts cases emulator)
+  add_test(NAME ${tag} COMMAND rowjit_tests "[${tag}]${others}")
   set_tests_properties(${tag} PROPERTIES TIMEOUT 1200)
   string(APPEND others "~[${tag}]")
 endforeach()

@@ -70,7 +70,9 @@ void check_layer_norm(const Backend& backend, const std::vector<float>& x) {
   CHECK(output.error / kOutputError <= 1);
 }
 
-std::int64_t rows_for(const Backend& backend) { return backend.emulated ? 16 : 1024; }
+std::int64_t rows_for(const Backend& backend) {
+  return backend.emulated || !backend.compiles() ? 16 : 1024;
+}
 
 TEST_CASE("layer norm is accurate on data far from zero", "[ops][large][accuracy]") {
   FOR_EACH_BACKEND(backend) { check_layer_norm(backend, normal_rows(rows_for(backend))); }

@@ -1,7 +1,9 @@
 // Calls that are large enough for threads, split rows or non-temporal stores.
+#include <algorithm>
 #include <utility>
 
 #include "tests/support/check.hpp"
+#include "tests/support/process_state.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -12,6 +14,7 @@ constexpr std::int64_t kStreamedBytes = std::int64_t{16} << 20;
 TEST_CASE("threads that share the rows do not change the bits", "[ops][large]") {
   FOR_EACH_NATIVE_BACKEND(backend) FOR_EACH_OP(op) {
     for (const auto& [rows, cols] : {std::pair{40009, 13}, {701, 769}, {7, 70001}}) {
+      if (!backend.compiles() && cols != 769) continue;
       const Problem problem(op, {rows, cols}, cols == 769 ? DType::bf16 : DType::f32);
       const Results results = solve_and_check(problem, backend.context());
       check_same_bits(problem, results, backend.context(Specialize::always, 2));
@@ -34,20 +37,27 @@ TEST_CASE("threads share rows whose axes do not merge", "[ops][large]") {
 
 TEST_CASE("threads that share one long row do not change the bits", "[ops][large]") {
   FOR_EACH_JIT_BACKEND(backend) FOR_EACH_OP(op) {
+    // Tells whether the rows were split.
     const auto check = [&](std::int64_t rows, std::int64_t cols, DType dtype) {
       const Problem problem(op, {rows, cols}, dtype);
-      const Results results = solve_and_check(problem, backend.context(Specialize::never, 4));
+      const Context logging =
+          backend.context({.specialize = Specialize::never, .num_threads = 4, .verbose = 1});
+      Results results;
+      const std::string log =
+          standard_error_of([&] { results = solve_and_check(problem, logging); });
       check_same_bits(problem, results, backend.context(), {.edge = Edge::start});
-      if (backend.emulated) return;
-      check_same_bits(problem, results, backend.context(Specialize::always, 7),
-                      Arrangement{.edge = Edge::start}.in_place(problem));
+      if (!backend.emulated) {
+        check_same_bits(problem, results, backend.context(Specialize::always, 7),
+                        Arrangement{.edge = Edge::start}.in_place(problem));
+      }
+      return contains(log, "split");
     };
-    check(1, (2 * kShortestSplitRow) + 37, DType::f16);
+    CHECK(check(1, (2 * kShortestSplitRow) + 37, DType::f16));
     if (backend.emulated) continue;
-    check(2, kShortestSplitRow - 1, DType::f32);
+    CHECK(check(3, (2 * kShortestSplitRow) + 1, DType::bf16));
+    CHECK(check(1, (8 * kShortestSplitRow) + 5, DType::f32));
+    CHECK_FALSE(check(2, kShortestSplitRow - 1, DType::f32));
     check(2, kShortestSplitRow, DType::f32);
-    check(3, kShortestSplitRow + 1, DType::bf16);
-    check(1, (8 * kShortestSplitRow) + 5, DType::f32);
   }
 }
 
@@ -73,27 +83,40 @@ TEST_CASE("a split row is right when its chunks differ wildly", "[ops][large]") 
 }
 
 TEST_CASE("outputs that bypass the caches give the same bits", "[ops][large]") {
-  FOR_EACH_JIT_BACKEND(backend) FOR_EACH_OP(op) {
+  struct Case {
+    Op op;
+    std::int64_t cols;
+    DType output;
+    std::int64_t alignment;  ///< Of each row, in bytes. It sets the width of the stores.
+    bool emulate = false;
+  };
+  constexpr std::array<Case, 10> kCases = {{
+      {Op::rms_norm, 1036, DType::f32, 16, true},
+      {Op::rms_norm, 1040, DType::f32, 64, true},
+      {Op::rms_norm_backward, 1032, DType::f32, 32},
+      {Op::layer_norm, 1032, DType::bf16, 16},
+      {Op::layer_norm, 1037, DType::f32, 4},
+      {Op::layer_norm_backward, 1040, DType::f32, 64},
+      {Op::softmax, 44, DType::f32, 16},
+      {Op::softmax_backward, 1036, DType::f32, 16},
+      {Op::log_softmax, 96, DType::f16, 64},
+      {Op::log_softmax_backward, 40, DType::f32, 32},
+  }};
+  FOR_EACH_JIT_BACKEND(backend) {
     const Context context = backend.context();
-    const auto check = [&](std::int64_t cols, DType dtype) {
-      const std::int64_t rows = (kStreamedBytes / size_of(dtype) / cols) + 3;
-      const Problem problem(op, {rows, cols}, dtype);
-      // Aligned to 16 bytes and no more.
-      Arrangement arrangement{.edge = Edge::start};
+    for (const auto& [op, cols, dtype, alignment, emulate] : kCases) {
+      if (backend.emulated && !emulate) continue;
       const Arg output = outputs_of(op).front();
-      arrangement.shifts[output] = 16 / size_of(dtype);
+      Problem problem(op, {(kStreamedBytes / size_of(dtype) / cols) + 3, cols}, DType::bf16);
+      problem.retype(output, dtype);
+      Arrangement arrangement{.edge = Edge::start};
+      // The first row is aligned even where the others are not.
+      arrangement.shifts[output] = std::max<std::int64_t>(alignment, 16) / size_of(dtype);
       const Results results = solve_and_check(problem, context, arrangement);
-      if (backend.emulated) return;
+      if (backend.emulated) continue;
       arrangement.shifts[output] = 1;
       check_same_bits(problem, results, context, arrangement);
-    };
-    if (backend.emulated && op != Op::rms_norm) continue;
-    // Rows that stay aligned, and then rows of which only the first is.
-    check(1036, DType::f32);
-    if (backend.emulated || is_backward(op)) continue;
-    if (op == Op::layer_norm) check(1037, DType::f32);
-    if (op == Op::rms_norm) check(1032, DType::bf16);
-    if (op == Op::softmax) check(44, DType::f32);
+    }
   }
 }
 

@@ -1,5 +1,7 @@
 #include "tests/support/check.hpp"
 
+#include <algorithm>
+
 namespace rowjit::test {
 namespace {
 
@@ -11,6 +13,12 @@ std::string describe(const Config& config) {
          std::to_string(config.num_threads) + " threads";
 }
 
+bool has_f64_operand(const Problem& problem) {
+  return std::ranges::any_of(args_of(problem.op()), [&](Arg arg) {
+    return problem.has(arg) && problem.dtype(arg) == DType::f64;
+  });
+}
+
 Results solve_and_compare(const Problem& problem, const Context& context,
                           const Arrangement& arrangement, const Comparison& compare) {
   const Operands operands(problem, arrangement);
@@ -20,7 +28,7 @@ Results solve_and_compare(const Problem& problem, const Context& context,
 
   if (element_count(problem.shape()) > 0) {
     const Stats stats = context.stats();
-    const bool interprets = context.isa() == Isa::portable || problem.is_f64();
+    const bool interprets = context.isa() == Isa::portable || has_f64_operand(problem);
     REQUIRE(stats.interpreted_calls - interpreted_before == (interprets ? 1 : 0));
     if (!interprets) REQUIRE(stats.compiles > 0);
   }

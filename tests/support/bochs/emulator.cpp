@@ -20,7 +20,7 @@ namespace {
 // Empty where the toolchain cannot assemble x86-64.
 constexpr std::string_view kRomPath = TEST_BOCHS_ROM;
 
-// The firmware's list of fetched pages ends where the PC's video memory begins, with room to spare.
+// 125 MiB, which with their page tables fit in the guest's memory and on its disk.
 constexpr std::size_t kMaxPages = 32000;
 
 constexpr std::uint64_t kInvalidOpcode = 6;
