@@ -14,6 +14,7 @@ add_library(
   x86/columns.cpp
   x86/emitter.cpp
   x86/generate.cpp
+  x86/liveness.cpp
   x86/long.cpp
   x86/math.cpp
   x86/medium.cpp

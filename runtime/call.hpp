@@ -33,6 +33,7 @@ struct Checked {
   std::int64_t rows, cols;
   std::uint64_t dtypes;  ///< Four bits for each parameter; 0 where it is left out.
   bool has_f64;
+  bool contiguous;  ///< Every tensor is.
   std::array<Span, ir::kMaxOperands> spans;
 
   [[nodiscard]] bool is_column_axis(int axis) const {

@@ -64,18 +64,25 @@ void find_axes(const Call& call, Checked& checked) {
 
 /// Statistics may keep the reduced axes, with size 1, or leave them off.
 bool has_shape(const Tensor& tensor, const Dims& data, const Checked& checked, ir::AxisSet axes) {
-  if (axes == ir::kPerElement) return tensor.shape() == data;
-  const bool keeps_axes = axes == ir::kPerRow && tensor.rank() == data.size();
+  if (axes == ir::kPerElement) return &tensor.shape() == &data || tensor.shape() == data;
+  if (axes == ir::kPerColumn) {
+    const int first = checked.first_column_axis;
+    bool same = tensor.rank() == checked.end_column_axis - first;
+    for (int axis = 0; same && axis < tensor.rank(); ++axis)
+      same = tensor.shape()[axis] == data[first + axis];
+    return same;
+  }
+  const bool keeps_axes = tensor.rank() == data.size();
   int next = 0;
   for (int axis = 0; axis < data.size(); ++axis) {
-    const bool own = checked.is_column_axis(axis) == (axes == ir::kPerColumn);
+    const bool own = !checked.is_column_axis(axis);
     if (!own && !keeps_axes) continue;
     if (next == tensor.rank() || tensor.shape()[next++] != (own ? data[axis] : 1)) return false;
   }
   return next == tensor.rank();
 }
 
-Span span_of(const Call& call, int parameter) {
+[[gnu::noinline]] Span span_of(const Call& call, int parameter) {
   const Tensor& tensor = *call.tensors[parameter];
   const std::int64_t size = size_of(tensor.dtype());
   std::int64_t low = 0, high = 1;
@@ -118,7 +125,11 @@ void check_tensor(const Call& call, int index, Checked& checked) {
                        text_of(tensor.shape()));
     });
   }
-  const Span span = checked.spans[index] = span_of(call, index);
+  const std::int64_t elements = ((parameter.axes & ir::kPerRow) != 0 ? checked.rows : 1) *
+                                ((parameter.axes & ir::kPerColumn) != 0 ? checked.cols : 1);
+  const Span span = checked.spans[index] =
+      tensor.contiguous() ? Span{0, elements * size_of(tensor.dtype())} : span_of(call, index);
+  checked.contiguous &= tensor.contiguous();
   if (tensor.data() == nullptr && span.high > 0) {
     fail(call, index, [&] {
       return "expected memory for shape " + text_of(tensor.shape()) + ", got a null pointer";
@@ -135,7 +146,7 @@ void check_tensor(const Call& call, int index, Checked& checked) {
 void check_overlap(const Call& call, const Checked& checked, int output) {
   const Tensor& tensor = *call.tensors[output];
   if (checked.spans[output].high == 0) return;
-  if (may_overlap_itself(tensor)) {
+  if (!tensor.contiguous() && may_overlap_itself(tensor)) {
     fail(call, output, [&] {
       return formatted(
           "expected elements that do not overlap each other, got shape {} with strides {}",
@@ -157,6 +168,12 @@ void check_overlap(const Call& call, const Checked& checked, int output) {
   }
 }
 
+[[noreturn, gnu::noinline]] void refuse_option(const ir::Op& op, const ir::Option& option,
+                                               double value) {
+  refuse(op, option.name,
+         formatted("expected a finite number of at least {}, got {}", option.min, value));
+}
+
 [[noreturn]] void refuse_no_output(const ir::Op& op) {
   std::string names;
   for (const ir::Parameter& parameter : op.parameters) {
@@ -176,9 +193,7 @@ void check_options(const Call& call) {
   for (std::size_t i = 0; i < call.op->options.size(); ++i) {
     const ir::Option& option = call.op->options[i];
     if (std::isfinite(call.scalars[i]) && call.scalars[i] >= option.min) continue;
-    refuse(
-        *call.op, option.name,
-        formatted("expected a finite number of at least {}, got {}", option.min, call.scalars[i]));
+    refuse_option(*call.op, option, call.scalars[i]);
   }
 }
 
@@ -186,9 +201,10 @@ Checked check_inputs(const Call& call) {
   Checked checked;
   checked.dtypes = 0;
   checked.has_f64 = false;
+  checked.contiguous = true;
   find_axes(call, checked);
   check_options(call);
-  for (int index = 0; index < call.size(); ++index) {
+  for (int index = 0, size = call.size(); index < size; ++index) {
     if (call.tensors[index]->defined()) {
       check_tensor(call, index, checked);
     } else if (call.op->parameters[index].use == ir::Use::kInput) {

@@ -18,23 +18,42 @@ std::int64_t stride_along(const Call& call, const Checked& checked, int paramete
                                                   : axis - (call.data().rank() - tensor.rank())];
 }
 
+/// The geometry with one axis of each kind, which is right if all tensors are contiguous and the
+/// column axes come last.
+void find_simple_geometry(const Call& call, const Checked& checked, Geometry& geometry) {
+  const std::int64_t cols = checked.cols;
+  geometry.rows = geometry.row_axes.extents[0] = checked.rows;
+  geometry.cols = geometry.column_axes.extents[0] = cols;
+  geometry.row_axes.rank = geometry.column_axes.rank = 1;
+  geometry.layout = jit::Layout::contiguous;
+  Geometry::Operand* operand = geometry.operands.data();
+  const Tensor* const* next = call.tensors.data();
+  for (const ir::Parameter& parameter : call.op->parameters) {
+    const Tensor& tensor = **next++;
+    if (!tensor.defined()) continue;
+    const std::int64_t size = size_of(tensor.dtype());
+    const ir::AxisSet axes = parameter.axes;
+    operand->data = static_cast<std::byte*>(tensor.data());
+    operand->element_bytes = size;
+    operand->axes = axes;
+    operand->output = parameter.use == ir::Use::kOutput;
+    operand->dense_columns = true;
+    operand->column_strides[0] = axes == ir::kPerRow ? 0 : size;
+    operand->row_strides[0] =
+        axes == ir::kPerElement ? size * cols : size - operand->column_strides[0];
+    ++operand;
+  }
+  geometry.size = static_cast<int>(operand - geometry.operands.data());
+}
+
+/// Builds the axes of a geometry anew, from the inside out.
 class Merger {
  public:
   Merger(const Call& call, const Checked& checked, Geometry& geometry)
       : call_(call), checked_(checked), geometry_(geometry) {
-    geometry.size = 0;
-    for (int index = 0; index < call.size(); ++index) {
-      const Tensor& tensor = *call.tensors[index];
-      if (!tensor.defined()) continue;
-      parameters_[geometry.size] = index;
-      Geometry::Operand& operand = geometry.operands[geometry.size++];
-      operand.data = static_cast<std::byte*>(tensor.data());
-      operand.element_bytes = size_of(tensor.dtype());
-      operand.axes = call.op->parameters[index].axes;
-      operand.output = call.op->parameters[index].use == ir::Use::kOutput;
-      operand.row_strides[0] = operand.column_strides[0] = 0;
+    for (int index = 0, given = 0; index < call.size(); ++index) {
+      if (call.tensors[index]->defined()) parameters_[given++] = index;
     }
-    geometry.row_axes.rank = geometry.column_axes.rank = 1;
     geometry.row_axes.extents[0] = geometry.column_axes.extents[0] = 1;
   }
 
@@ -74,11 +93,7 @@ bool has_dense_columns(const Geometry& geometry, const Geometry::Operand& operan
   return true;
 }
 
-}  // namespace
-
-void find_geometry(const Call& call, const Checked& checked, Geometry& geometry) {
-  geometry.rows = checked.rows;
-  geometry.cols = checked.cols;
+[[gnu::noinline]] void merge_axes(const Call& call, const Checked& checked, Geometry& geometry) {
   Merger merger(call, checked, geometry);
   for (int axis = checked.end_column_axis - 1; axis >= checked.first_column_axis; --axis) {
     merger.add(axis, geometry.column_axes, &Geometry::Operand::column_strides);
@@ -90,12 +105,11 @@ void find_geometry(const Call& call, const Checked& checked, Geometry& geometry)
     dense = dense && (operand.dense_columns || operand.axes != ir::kPerElement);
     sums_rows = sums_rows || (operand.output && operand.axes == ir::kPerColumn);
   }
-  geometry.layout = jit::Layout::contiguous;
-  if (checked.rows == 1) return;
 
   // Rows may be taken in any order, unless they are summed. The strided layout wants the axis with
   // the least stride innermost.
-  const bool try_strided = !dense && !sums_rows && geometry.column_axes.rank == 1;
+  const bool try_strided =
+      !dense && checked.rows > 1 && !sums_rows && geometry.column_axes.rank == 1;
   const Tensor& data = call.data();
   std::array<int, kMaxRank> order;
   int count = 0;
@@ -118,6 +132,14 @@ void find_geometry(const Call& call, const Checked& checked, Geometry& geometry)
                                  geometry.operands.begin() + geometry.size, dense_rows)) {
     geometry.layout = jit::Layout::strided;
   }
+}
+
+}  // namespace
+
+void find_geometry(const Call& call, const Checked& checked, Geometry& geometry) {
+  find_simple_geometry(call, checked, geometry);
+  if (!checked.contiguous || checked.end_column_axis != call.data().rank())
+    merge_axes(call, checked, geometry);
 }
 
 ir::Binding bind(const Call& call, const Checked& checked) {

@@ -18,13 +18,8 @@ using runtime::Checked;
 using runtime::Geometry;
 
 bool has_same_form(const Tensor& a, const Tensor& b) {
-  if (a.dtype() != b.dtype() || a.rank() != b.rank() || a.device().kind != b.device().kind)
-    return false;
-  std::int64_t difference = 0;
-  for (int axis = 0; axis < a.rank(); ++axis) {
-    difference |= (a.shape()[axis] ^ b.shape()[axis]) | (a.strides()[axis] ^ b.strides()[axis]);
-  }
-  return difference == 0;
+  return a.dtype() == b.dtype() && a.device().kind == b.device().kind && a.shape() == b.shape() &&
+         (a.contiguous() ? b.contiguous() : a.strides() == b.strides());
 }
 
 std::string kind_of(const Tensor& tensor) {

@@ -4,5 +4,5 @@ rowjit_find_zydis()
 add_executable(rowjit_command disassemble.cpp main.cpp npy.cpp npy_header.cpp output_files.cpp
                               run.cpp)
 set_target_properties(rowjit_command PROPERTIES OUTPUT_NAME rowjit)
-target_link_libraries(rowjit_command PRIVATE rowjit::rowjit fmt::fmt-header-only CLI11::CLI11
+target_link_libraries(rowjit_command PRIVATE rowjit::rowjit fmt::fmt CLI11::CLI11
                                              Zydis::Zydis)

@@ -1,4 +1,4 @@
 # What the demo and the benchmark share: test data, the f64 formulas and a timer.
 add_library(rowjit_workload STATIC array.cpp case.cpp reference.cpp timing.cpp workload.cpp)
 target_include_directories(rowjit_workload PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/..)
-target_link_libraries(rowjit_workload PUBLIC rowjit::rowjit fmt::fmt-header-only)
+target_link_libraries(rowjit_workload PUBLIC rowjit::rowjit fmt::fmt)

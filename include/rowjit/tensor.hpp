@@ -86,15 +86,22 @@ class Tensor {
         dtype_(dtype),
         defined_(true),
         writable_(true),
+        contiguous_(true),
         device_(device),
         shape_(shape),
-        strides_(strides) {
-    if (strides.size() == 0) {
-      set_row_major_strides();
-    } else if (strides.size() != shape.size()) {
+        strides_(strides.size() == 0 ? shape : strides) {
+    if (strides.size() != 0 && strides.size() != shape.size()) {
       throw Error(ErrorCode::invalid_argument, "tensor: expected " + std::to_string(shape.size()) +
                                                    " strides, one for each axis, got " +
                                                    std::to_string(strides.size()));
+    }
+    // Unsigned, so that a shape too large to exist wraps here and is refused by the op, by name.
+    std::uint64_t product = 1;
+    for (int axis = rank() - 1; axis >= 0; --axis) {
+      const auto row_major = static_cast<std::int64_t>(product);
+      if (strides.size() == 0) strides_[axis] = row_major;
+      contiguous_ = contiguous_ && (strides_[axis] == row_major || shape_[axis] == 1);
+      product *= static_cast<std::uint64_t>(shape_[axis]);
     }
   }
 
@@ -117,6 +124,8 @@ class Tensor {
 
   [[nodiscard]] bool defined() const { return defined_; }
   [[nodiscard]] bool writable() const { return writable_; }
+  /// Row-major, with no gaps.
+  [[nodiscard]] bool contiguous() const { return contiguous_; }
   [[nodiscard]] void* data() const { return data_; }
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] Device device() const { return device_; }
@@ -125,20 +134,11 @@ class Tensor {
   [[nodiscard]] const Dims& strides() const { return strides_; }
 
  private:
-  // Unsigned, so that a shape too large to exist wraps here and is refused by the op, by name.
-  void set_row_major_strides() {
-    strides_ = shape_;
-    std::uint64_t stride = 1;
-    for (int axis = rank() - 1; axis >= 0; --axis) {
-      strides_[axis] = static_cast<std::int64_t>(stride);
-      stride *= static_cast<std::uint64_t>(shape_[axis]);
-    }
-  }
-
   void* data_ = nullptr;
   DType dtype_ = DType::f32;
   bool defined_ = false;
   bool writable_ = false;
+  bool contiguous_ = false;
   Device device_;
   Dims shape_;
   Dims strides_;
