@@ -23,7 +23,7 @@ include(cmake/dependencies.cmake)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -ffp-contract=off
                     -fno-semantic-interposition $<$<BOOL:${ROWJIT_WERROR}>:-Werror>)
 
-# The hot loops are generated, so -O3 would only make the build slower.
+# The hot loops are generated, so for most files -O3 would only make the build slower.
 add_compile_options($<$<CONFIG:Release>:-O2>)
 
 add_library(rowjit_headers INTERFACE)

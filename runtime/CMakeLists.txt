@@ -25,3 +25,6 @@ add_library(rowjit STATIC $<TARGET_OBJECTS:rowjit_ir> $<TARGET_OBJECTS:rowjit_ji
                           $<TARGET_OBJECTS:rowjit_cache> $<TARGET_OBJECTS:rowjit_runtime>)
 add_library(rowjit::rowjit ALIAS rowjit)
 target_link_libraries(rowjit PUBLIC rowjit_headers PRIVATE TBB::tbb Threads::Threads)
+# These are on the path of every call.
+set_property(SOURCE check.cpp dispatch.cpp engine.cpp prepared_call.cpp
+             PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

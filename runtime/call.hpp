@@ -22,9 +22,18 @@ struct Call {
   [[nodiscard]] const Tensor& data() const { return *tensors[op->data]; }
 };
 
-/// The bytes that a tensor spans, from its data pointer. Empty if it has no elements.
+/// The addresses that a tensor's elements lie between, or {0, 0} if it has none.
 struct Span {
   std::int64_t low, high;
+
+  /// Moved by the address of `data`.
+  [[nodiscard]] Span at(const void* data) const {
+    return moved(reinterpret_cast<std::intptr_t>(data));
+  }
+  [[nodiscard]] Span moved(std::int64_t bytes) const {
+    return low == high ? *this : Span{low + bytes, high + bytes};
+  }
+  [[nodiscard]] bool meets(const Span& other) const { return low < other.high && other.low < high; }
 };
 
 /// What checking finds out about a call.
@@ -32,19 +41,24 @@ struct Checked {
   int first_column_axis, end_column_axis;
   std::int64_t rows, cols;
   std::uint64_t dtypes;  ///< Four bits for each parameter; 0 where it is left out.
-  bool has_f64;
+
   bool contiguous;  ///< Every tensor is.
   std::array<Span, ir::kMaxOperands> spans;
 
+  [[nodiscard]] bool has_f64() const {
+    static_assert(static_cast<int>(DType::f64) + 1 == 4,
+                  "only its four bits may have that one set");
+    return (dtypes & 0x4444'4444'4444'4444) != 0;
+  }
   [[nodiscard]] bool is_column_axis(int axis) const {
     return axis >= first_column_axis && axis < end_column_axis;
   }
 };
 
+enum class Outputs : std::uint8_t { kRequired, kOptional };
+
 /// Throws an Error for the first argument that is wrong.
-Checked check(const Call& call);
-/// The same, for a call that need not have any output yet.
-Checked check_inputs(const Call& call);
+Checked check(const Call& call, Outputs outputs = Outputs::kRequired);
 /// The part of `check` that looks at options.
 void check_options(const Call& call);
 

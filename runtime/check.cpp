@@ -27,6 +27,7 @@ template <class Fault>
 DType wide_dtype(DType data) { return data == DType::f64 ? DType::f64 : DType::f32; }
 
 bool is_allowed(ir::Precision precision, DType dtype, DType data) {
+  if (dtype == DType::f32 && data == DType::f32) return true;
   if (precision == ir::Precision::kAny) return dtype <= DType::f64;
   return dtype == wide_dtype(data) || (precision == ir::Precision::kDataOrWide && dtype == data);
 }
@@ -82,6 +83,7 @@ bool has_shape(const Tensor& tensor, const Dims& data, const Checked& checked, i
   return next == tensor.rank();
 }
 
+/// From the data pointer.
 [[gnu::noinline]] Span span_of(const Call& call, int parameter) {
   const Tensor& tensor = *call.tensors[parameter];
   const std::int64_t size = size_of(tensor.dtype());
@@ -104,48 +106,26 @@ bool has_shape(const Tensor& tensor, const Dims& data, const Checked& checked, i
   return {low * size, high * size};
 }
 
-void check_tensor(const Call& call, int index, Checked& checked) {
-  const ir::Parameter& parameter = call.op->parameters[index];
-  const Tensor &tensor = *call.tensors[index], &data = call.data();
-  if (tensor.device().kind != Device::Kind::cpu) {
-    refuse(*call.op, parameter.name,
-           formatted(
-               "expected a tensor on the cpu, got one on cuda:{}; this build has no CUDA back end",
-               tensor.device().index),
-           ErrorCode::unsupported);
-  }
-  if (!is_allowed(parameter.precision, tensor.dtype(), data.dtype())) {
-    check_dtype(*call.op, parameter, tensor.dtype(), data.dtype());
-  }
-  if (!has_shape(tensor, data.shape(), checked, parameter.axes)) {
-    fail(call, index, [&] {
-      return formatted("expected shape {}, to go with {} of shape {}, got {}",
-                       text_of(expected_shape(call, checked, parameter.axes)),
-                       call.op->parameters[call.op->data].name, text_of(data.shape()),
-                       text_of(tensor.shape()));
-    });
-  }
-  const std::int64_t elements = ((parameter.axes & ir::kPerRow) != 0 ? checked.rows : 1) *
-                                ((parameter.axes & ir::kPerColumn) != 0 ? checked.cols : 1);
-  const Span span = checked.spans[index] =
-      tensor.contiguous() ? Span{0, elements * size_of(tensor.dtype())} : span_of(call, index);
-  checked.contiguous &= tensor.contiguous();
-  if (tensor.data() == nullptr && span.high > 0) {
-    fail(call, index, [&] {
-      return "expected memory for shape " + text_of(tensor.shape()) + ", got a null pointer";
-    });
-  }
-  if (parameter.use == ir::Use::kOutput && !tensor.writable()) {
-    fail(call, index,
-         [] { return "expected a writable tensor, got one made from a pointer to const"; });
-  }
-  checked.dtypes |= (static_cast<std::uint64_t>(tensor.dtype()) + 1) << 4 * index;
-  checked.has_f64 |= tensor.dtype() == DType::f64;
+[[noreturn, gnu::noinline]] void refuse_device(const Call& call, int index) {
+  refuse(
+      *call.op, call.op->parameters[index].name,
+      formatted("expected a tensor on the cpu, got one on cuda:{}; this build has no CUDA back end",
+                call.tensors[index]->device().index),
+      ErrorCode::unsupported);
 }
 
-void check_overlap(const Call& call, const Checked& checked, int output) {
+[[noreturn, gnu::noinline]] void refuse_shape(const Call& call, const Checked& checked, int index) {
+  const ir::Parameter& parameter = call.op->parameters[index];
+  refuse(*call.op, parameter.name,
+         formatted("expected shape {}, to go with {} of shape {}, got {}",
+                   text_of(expected_shape(call, checked, parameter.axes)),
+                   call.op->parameters[call.op->data].name, text_of(call.data().shape()),
+                   text_of(call.tensors[index]->shape())));
+}
+
+/// For an output whose span meets that of an earlier parameter, or which is not contiguous.
+[[gnu::noinline]] void check_overlap(const Call& call, const Checked& checked, int output) {
   const Tensor& tensor = *call.tensors[output];
-  if (checked.spans[output].high == 0) return;
   if (!tensor.contiguous() && may_overlap_itself(tensor)) {
     fail(call, output, [&] {
       return formatted(
@@ -155,9 +135,7 @@ void check_overlap(const Call& call, const Checked& checked, int output) {
   }
   for (int other = 0; other < output; ++other) {
     const Tensor& before = *call.tensors[other];
-    if (!before.defined() ||
-        !spans_meet(tensor, checked.spans[output], before, checked.spans[other]))
-      continue;
+    if (!checked.spans[output].meets(checked.spans[other])) continue;
     const ir::Parameter& parameter = call.op->parameters[other];
     const bool replaceable = may_replace(call.op->parameters[output], parameter);
     if ((replaceable && is_same_view(tensor, before)) || !may_overlap(tensor, before)) continue;
@@ -197,32 +175,58 @@ void check_options(const Call& call) {
   }
 }
 
-Checked check_inputs(const Call& call) {
+Checked check(const Call& call, Outputs outputs) {
   Checked checked;
-  checked.dtypes = 0;
-  checked.has_f64 = false;
-  checked.contiguous = true;
   find_axes(call, checked);
-  check_options(call);
-  for (int index = 0, size = call.size(); index < size; ++index) {
-    if (call.tensors[index]->defined()) {
-      check_tensor(call, index, checked);
-    } else if (call.op->parameters[index].use == ir::Use::kInput) {
-      fail(call, index, [] { return "expected a tensor, got none"; });
+  if (!call.op->options.empty()) check_options(call);
+  const Tensor& data = call.data();
+  const DType data_dtype = data.dtype();
+  const std::array<std::int64_t, 4> elements = {1, checked.rows, checked.cols,
+                                                checked.rows * checked.cols};
+  const std::span<const ir::Parameter> parameters = call.op->parameters;
+  std::uint64_t dtypes = 0;
+  bool has_output = false;
+  checked.contiguous = true;
+  for (int index = 0; index < std::ssize(parameters); ++index) {
+    const ir::Parameter& parameter = parameters[index];
+    const Tensor& tensor = *call.tensors[index];
+    if (!tensor.defined()) {
+      if (parameter.use == ir::Use::kInput)
+        fail(call, index, [] { return "expected a tensor, got none"; });
+      checked.spans[index] = {0, 0};
+      continue;
     }
-  }
-  return checked;
-}
+    const DType dtype = tensor.dtype();
+    if (tensor.device().kind != Device::Kind::cpu) refuse_device(call, index);
+    if (!is_allowed(parameter.precision, dtype, data_dtype))
+      check_dtype(*call.op, parameter, dtype, data_dtype);
+    if (!has_shape(tensor, data.shape(), checked, parameter.axes))
+      refuse_shape(call, checked, index);
+    const Span span = tensor.contiguous() ? Span{0, elements[parameter.axes] * size_of(dtype)}
+                                          : span_of(call, index);
+    if (tensor.data() == nullptr && span.high > 0) {
+      fail(call, index, [&] {
+        return "expected memory for shape " + text_of(tensor.shape()) + ", got a null pointer";
+      });
+    }
+    const Span place = checked.spans[index] = span.at(tensor.data());
+    dtypes |= (static_cast<std::uint64_t>(dtype) + 1) << 4 * index;
+    if (!tensor.contiguous()) checked.contiguous = false;
+    if (parameter.use != ir::Use::kOutput) continue;
 
-Checked check(const Call& call) {
-  Checked checked = check_inputs(call);
-  bool any_output = false;
-  for (int index = call.size() - 1; call.op->parameters[index].use == ir::Use::kOutput; --index) {
-    if (!call.tensors[index]->defined()) continue;
-    any_output = true;
-    check_overlap(call, checked, index);
+    has_output = true;
+    if (!tensor.writable()) {
+      fail(call, index,
+           [] { return "expected a writable tensor, got one made from a pointer to const"; });
+    }
+    int other = 0;
+    while (other < index && !place.meets(checked.spans[other])) ++other;
+    if ((other < index || !tensor.contiguous()) && span.high > 0)
+      check_overlap(call, checked, index);
   }
-  if (!any_output) refuse_no_output(*call.op);
+  if (!has_output && outputs == Outputs::kRequired) refuse_no_output(*call.op);
+  checked.dtypes = dtypes;
+
   return checked;
 }
 

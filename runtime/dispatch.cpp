@@ -5,6 +5,7 @@
 
 #include "ir/format.hpp"
 #include "ir/interpreter.hpp"
+#include "runtime/direct_call.hpp"
 #include "runtime/float_mode.hpp"
 #include "runtime/launch.hpp"
 #include "runtime/settings.hpp"
@@ -30,7 +31,7 @@ namespace {
 }  // namespace
 
 bool is_for_kernels(const detail::Engine& engine, const Checked& checked) {
-  return engine.isa() != Isa::portable && !checked.has_f64 && checked.cols > 0;
+  return engine.isa() != Isa::portable && !checked.has_f64() && checked.cols > 0;
 }
 
 void run_kernels(detail::Engine& engine, const Executable& executable, const Call& call,
@@ -46,7 +47,7 @@ void run_interpreter(detail::Engine& engine, const ir::Program& program, const C
   // A call without elements has only statistics of empty rows and sums of no rows to write.
   const bool empty = checked.rows == 0 || checked.cols == 0;
   if (!empty) engine.count_interpreted_call();
-  const bool is_fallback = !empty && checked.has_f64 && engine.isa() != Isa::portable;
+  const bool is_fallback = !empty && checked.has_f64() && engine.isa() != Isa::portable;
   if (engine.config().verbose >= (is_fallback ? 1 : 2)) {
     log(formatted(
         "call {} x {}: {} on the interpreter{}", checked.rows, checked.cols,
@@ -66,15 +67,24 @@ void run_interpreter(detail::Engine& engine, const ir::Program& program, const C
 void run(const Call& call, const Exec& exec) {
   detail::Engine& engine = *detail::ContextAccess::engine(exec);
   const Checked checked = check(call);
-  if (is_for_kernels(engine, checked) && checked.rows > 0) {
-    Geometry geometry;
-    find_geometry(call, checked, geometry);
-    const SharedExecutable executable =
-        engine.select(call, checked, choose_layout(geometry, engine.threads().count()));
-    if (executable->runnable())
-      return run_kernels(engine, *executable, call, geometry, exec.workspace);
+  if (!is_for_kernels(engine, checked) || checked.rows == 0)
+    return build_and_interpret(engine, call, checked);
+  SharedExecutable executable;
+  if (is_small_and_dense(call, checked)) {
+    executable = engine.select(call, checked, jit::Layout::contiguous);
+    if (can_call_directly(engine, *executable)) {
+      const FloatMode mode(call.op->flush_subnormals);
+      jit::Arguments arguments;
+      fill_direct_arguments(*executable, call, checked, arguments);
+      return call_directly(engine, *executable, arguments, exec.workspace);
+    }
   }
-  build_and_interpret(engine, call, checked);
+  Geometry geometry;
+  find_geometry(call, checked, geometry);
+  if (!executable)
+    executable = engine.select(call, checked, choose_layout(geometry, engine.threads().count()));
+  if (!executable->runnable()) return build_and_interpret(engine, call, checked);
+  run_kernels(engine, *executable, call, geometry, exec.workspace);
 }
 
 std::size_t workspace_bytes(const Call& call, const Exec& exec) {

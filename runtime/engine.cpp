@@ -8,6 +8,27 @@
 #include "runtime/float_mode.hpp"
 #include "runtime/settings.hpp"
 
+namespace rowjit::runtime {
+
+Executable::Executable(const Descriptor& name, jit::Plan compiled)
+    : descriptor(name),
+      plan(std::move(compiled)),
+      pages(plan.code),
+      is_one_function(plan.stages.size() == 1 && !plan.stages[0].across_rows &&
+                      plan.stages[0].functions.size() == 1) {
+  plan.code = std::vector<std::uint8_t>();
+  if (!is_one_function) return;
+  std::array<int, ir::kMaxOperands> given = {};
+  for (int index = 0, count = 0; index < ir::kMaxOperands; ++index) {
+    if (name.signature[index]) given[count++] = index;
+  }
+  parameters.reserve(plan.stages[0].sources.size());
+  for (const jit::Source& source : plan.stages[0].sources)
+    parameters.push_back(given[source.index]);
+}
+
+}  // namespace rowjit::runtime
+
 namespace rowjit::detail {
 namespace {
 

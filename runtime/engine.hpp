@@ -18,10 +18,7 @@ namespace rowjit::runtime {
 
 /// A Plan in executable memory.
 struct Executable {
-  Executable(const Descriptor& name, jit::Plan compiled)
-      : descriptor(name), plan(std::move(compiled)), pages(plan.code) {
-    plan.code = std::vector<std::uint8_t>();
-  }
+  Executable(const Descriptor& name, jit::Plan compiled);
 
   /// If not, the system refused the memory, and the interpreter must do.
   [[nodiscard]] bool runnable() const { return pages.start() != nullptr; }
@@ -29,6 +26,8 @@ struct Executable {
   Descriptor descriptor;
   jit::Plan plan;
   CodePages pages;
+  bool is_one_function;         ///< Along the rows.
+  std::vector<int> parameters;  ///< If so, those of the op that are behind its operands.
 };
 
 using SharedExecutable = std::shared_ptr<const Executable>;

@@ -14,12 +14,11 @@ namespace {
 using jit::Layout;
 using Kind = jit::Source::Kind;
 
-// Waking a thread takes up to 80 us, which this many elements repay.
-constexpr std::int64_t kElementsPerWorker = 128 << 10;
 // A part of a split row has at least this many columns.
 constexpr std::int64_t kColumnsPerPart = 64 << 10;
 // Stores past the cache win from outputs of this size, and lose below half of it.
 constexpr std::int64_t kStreamBytes = 16 << 20;
+constexpr std::int64_t kColumnsToHideStall = 4096;
 // Packed rows should stay in L2.
 constexpr std::int64_t kBatchElements = 32 << 10, kMaxBatchRows = 256;
 // Shares of the rows are multiples of this, which fills tiles and keeps partial sums whole.
@@ -116,13 +115,14 @@ Launch::Launch(detail::Engine& engine, const Executable& executable, const Geome
   const std::int64_t row_workers =
       layout == Layout::split ? 1 : std::min<std::int64_t>(workers_, geometry.rows);
   workers_bytes_ = std::max(worker_bytes_ * row_workers, across * workers_);
-  one_call_ = workers_ == 1 && packed_ == 0 && plan_.stages.size() == 1 &&
-              !plan_.stages[0].across_rows && geometry.row_axes.rank == 1 &&
-              layout != Layout::split;
 }
 
 std::int64_t Launch::stream_alignment() const {
   if (4 * geometry_.rows * geometry_.cols < kStreamBytes) return 0;
+  // The end of a row may be left to ordinary stores, which stall on a line that was half streamed.
+  const int lanes = jit::lanes_of(plan_.variant.isa);
+  const int streamed = plan_.variant.cols.exact() ? lanes : jit::kGroupVectors * lanes;
+  if (geometry_.cols % streamed != 0 && geometry_.cols < kColumnsToHideStall) return 0;
   std::int64_t bytes = 0;
   std::uint64_t bits = jit::kLineBytes;
   for (int i = 0; i < geometry_.size; ++i) {
@@ -165,14 +165,9 @@ void Launch::fill_arguments(const jit::Stage& stage, std::span<const double> sca
 
 void Launch::run(std::span<const double> scalars, std::byte* workspace) const {
   const FloatMode mode(executable_.descriptor.op->flush_subnormals);
-  jit::Arguments arguments;
-  if (one_call_) {
-    fill_arguments(plan_.stages[0], scalars, workspace, arguments);
-    return engine_.invoke(executable_, plan_.stages[0].functions[0], arguments, workspace);
-  }
   transfer_columns(false, workspace);
   for (const jit::Stage& stage : plan_.stages) {
-    arguments = {};
+    jit::Arguments arguments = {};
     fill_arguments(stage, scalars, workspace, arguments);
     stage.across_rows ? run_across_rows(stage, arguments, workspace)
                       : run_along_rows(stage, arguments, workspace);

@@ -10,6 +10,9 @@
 
 namespace rowjit::runtime {
 
+/// Waking a thread takes up to 80 us, which this many elements repay.
+inline constexpr std::int64_t kElementsPerWorker = 128 << 10;
+
 /// Whether threads could ever share one of these rows.
 bool may_split(const Geometry& geometry, int threads);
 /// The geometry's own layout, or the split one if there are too few rows to go round.
@@ -23,17 +26,14 @@ class Launch {
   [[nodiscard]] int workers() const { return workers_; }
   [[nodiscard]] bool packs() const { return packed_ != 0; }
 
-  /// Whether the whole launch is one call of the Plan's only function, on its arguments as filled.
-  [[nodiscard]] bool is_one_call() const { return one_call_; }
-  /// The uniforms, and the operands of `stage` at the first row.
-  void fill_arguments(const jit::Stage& stage, std::span<const double> scalars,
-                      std::byte* workspace, jit::Arguments& arguments) const;
-
   void run(std::span<const double> scalars, std::byte* workspace) const;
 
  private:
   [[nodiscard]] bool is_packed(int operand) const { return (packed_ >> operand & 1) != 0; }
   [[nodiscard]] std::int64_t stream_alignment() const;
+  /// The uniforms, and the operands of `stage` at the first row.
+  void fill_arguments(const jit::Stage& stage, std::span<const double> scalars,
+                      std::byte* workspace, jit::Arguments& arguments) const;
   void transfer_columns(bool outputs, std::byte* workspace) const;
   void run_along_rows(const jit::Stage& stage, const jit::Arguments& origin,
                       std::byte* workspace) const;
@@ -49,7 +49,7 @@ class Launch {
   const jit::Plan& plan_;
   const Geometry& geometry_;
   int workers_;
-  bool one_call_;
+
   unsigned packed_ = 0;      // A bit for each operand.
   std::int64_t batch_rows_;  // How many are packed at a time.
 

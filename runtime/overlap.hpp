@@ -8,12 +8,6 @@
 
 namespace rowjit::runtime {
 
-inline bool spans_meet(const Tensor& a, Span of_a, const Tensor& b, Span of_b) {
-  const auto distance = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(b.data()) -
-                                                  reinterpret_cast<std::uintptr_t>(a.data()));
-  return of_b.high > 0 && distance < of_a.high - of_b.low && distance > of_a.low - of_b.high;
-}
-
 /// Whether an output may be the very same view as another parameter.
 inline bool may_replace(const ir::Parameter& output, const ir::Parameter& other) {
   return other.use != ir::Use::kOutput && other.axes == ir::kPerElement &&

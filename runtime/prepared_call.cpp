@@ -1,9 +1,8 @@
 #include "runtime/prepared_call.hpp"
 
-#include <bit>
-
 #include "ir/format.hpp"
 #include "ir/storage.hpp"
+#include "runtime/direct_call.hpp"
 #include "runtime/dispatch.hpp"
 #include "runtime/float_mode.hpp"
 #include "runtime/launch.hpp"
@@ -17,11 +16,6 @@ using runtime::Call;
 using runtime::Checked;
 using runtime::Geometry;
 
-bool has_same_form(const Tensor& a, const Tensor& b) {
-  return a.dtype() == b.dtype() && a.device().kind == b.device().kind && a.shape() == b.shape() &&
-         (a.contiguous() ? b.contiguous() : a.strides() == b.strides());
-}
-
 std::string kind_of(const Tensor& tensor) {
   return tensor.defined() ? formatted("dtype {}", ir::name_of(tensor.dtype())) : "no tensor";
 }
@@ -33,7 +27,7 @@ PreparedCall::PreparedCall(const Call& call, const Exec& exec)
       call_(call),
       checked_(check(call)),
       workspace_(exec.workspace) {
-  const runtime::FloatMode mode(false);
+  const runtime::FloatMode mode(call.op->flush_subnormals);
   for (int index = 0; index < call.size(); ++index)
     call_.tensors[index] = &(tensors_[index] = *call.tensors[index]);
   program_ = build_program(*call.op, signature_of(call));
@@ -46,7 +40,14 @@ PreparedCall::PreparedCall(const Call& call, const Exec& exec)
       geometry, may_split(geometry, engine_->threads().count()), [&](jit::Layout layout) {
         kernels_[static_cast<std::size_t>(layout)] = engine_->select_best(call_, checked_, layout);
       });
-  if (checked_.rows > 0) find_shortcut();
+  if (checked_.rows == 0 || kernel_for(geometry) == nullptr) return;
+  if (!workspace_.empty()) {
+    const runtime::Launch launch(*engine_, *kernel_for(geometry), geometry);
+    const runtime::Workspace is_large_enough(*call_.op, workspace_, launch.workspace_bytes());
+  }
+  if (is_small_and_dense(call_, checked_) && can_call_directly(*engine_, *kernels_[0])) {
+    fill_direct_arguments(*kernels_[0], call_, checked_, direct_.emplace());
+  }
 }
 
 const runtime::Executable* PreparedCall::kernel_for(const Geometry& geometry) const {
@@ -56,98 +57,65 @@ const runtime::Executable* PreparedCall::kernel_for(const Geometry& geometry) co
   return kernel->runnable() ? kernel.get() : nullptr;
 }
 
-void PreparedCall::find_shortcut() {
-  Geometry geometry;
-  find_geometry(call_, checked_, geometry);
-  const runtime::Executable* const executable = kernel_for(geometry);
-  if (executable == nullptr) return;
-  const runtime::Launch launch(*engine_, *executable, geometry);
-  if (!workspace_.empty()) {
-    const runtime::Workspace is_large_enough(*call_.op, workspace_, launch.workspace_bytes());
-  }
-  if (!launch.is_one_call() || engine_->config().verbose >= 2) return;
-  const jit::Stage& stage = executable->plan.stages[0];
-  Shortcut shortcut = {executable, launch.workspace_bytes(), {}, {}};
-  launch.fill_arguments(stage, call_.scalars, nullptr, shortcut.arguments);
-  if (shortcut.arguments.stream != 0) return;  // That depends on the pointers.
-  std::vector<int> given;
-  for (int index = 0; index < call_.size(); ++index) {
-    if (tensors_[index].defined()) given.push_back(index);
-  }
-  for (std::size_t i = 0; i < stage.sources.size(); ++i)
-    shortcut.parameters[i] = given[stage.sources[i].index];
-  shortcut_ = shortcut;
-}
-
-void PreparedCall::take_shortcut(const jit::Arguments& arguments, const Exec& exec) const {
-  const runtime::Executable& executable = *shortcut_->executable;
-  const runtime::Workspace memory(*call_.op, exec.workspace.empty() ? workspace_ : exec.workspace,
-                                  shortcut_->scratch_bytes);
-  const runtime::FloatMode mode(call_.op->flush_subnormals);
-  engine_->invoke(executable, executable.plan.stages[0].functions[0], arguments, memory.start());
-}
-
 void PreparedCall::run(const Exec& exec) const {
-  shortcut_ ? take_shortcut(shortcut_->arguments, exec) : run_checked(call_, checked_, exec);
-}
-
-PreparedCall::Change PreparedCall::compare(const Call& call) const {
-  if (call.axis != call_.axis) return Change::kOther;
-  bool moved = false;
-  for (int index = 0; index < call.size(); ++index) {
-    const Tensor &now = *call.tensors[index], &before = tensors_[index];
-    if (now.defined() != before.defined()) return Change::kOther;
-    if (!now.defined()) continue;
-    if (!has_same_form(now, before) || now.data() == nullptr ||
-        (!now.writable() && call.op->parameters[index].use == ir::Use::kOutput)) {
-      return Change::kOther;
-    }
-    moved |= now.data() != before.data();
-  }
-  for (std::size_t i = 0; i < call.op->options.size(); ++i) {
-    moved |= std::bit_cast<std::uint64_t>(call.scalars[i]) !=
-             std::bit_cast<std::uint64_t>(call_.scalars[i]);
-  }
-  return moved ? Change::kPointersOrScalars : Change::kNone;
-}
-
-// A quick proof for tensors of the prepared form. Without it, the full check decides.
-bool PreparedCall::is_apart(const Call& call) const {
-  const std::span<const ir::Parameter> parameters = call.op->parameters;
-  for (int output = call.size() - 1; parameters[output].use == ir::Use::kOutput; --output) {
-    const Tensor& tensor = *call.tensors[output];
-    for (int other = 0; other < output && tensor.defined(); ++other) {
-      const Tensor& before = *call.tensors[other];
-      if (before.defined() &&
-          runtime::spans_meet(tensor, checked_.spans[output], before, checked_.spans[other]) &&
-          !(runtime::may_replace(parameters[output], parameters[other]) &&
-            runtime::is_same_view(tensor, before))) {
-        return false;
-      }
-    }
-  }
-  return true;
+  if (!direct_) return run_checked(call_, checked_, exec);
+  const runtime::FloatMode mode(call_.op->flush_subnormals);
+  call_directly(*engine_, *kernels_[0], *direct_, workspace(exec));
 }
 
 void PreparedCall::run(const Call& call, const Exec& exec) const {
-  const Change change = compare(call);
+  const Change change = direct_ ? compare(call) : Change::kForm;
   if (change == Change::kNone) return run(exec);
-  if (change == Change::kPointersOrScalars && shortcut_ && is_apart(call)) {
-    jit::Arguments arguments = shortcut_->arguments;
-    const jit::Plan& plan = shortcut_->executable->plan;
-    for (std::size_t i = 0; i < plan.stages[0].sources.size(); ++i) {
-      arguments.operands[i].data =
-          static_cast<std::byte*>(call.tensors[shortcut_->parameters[i]]->data());
-    }
-    const std::size_t options = call.op->options.size();
-    if (!std::equal(call.scalars.begin(), call.scalars.begin() + options, call_.scalars.begin())) {
-      check_options(call);
-      const runtime::FloatMode mode(false);
-      plan.uniforms.evaluate(call.scalars, checked_.rows, checked_.cols, arguments.uniforms);
-    }
-    return take_shortcut(arguments, exec);
-  }
+  if (change == Change::kForm || !try_direct_call(call, exec)) check_and_run(call, exec);
+}
 
+// The prepared tensors are contiguous, so equal shapes make equal strides.
+PreparedCall::Change PreparedCall::compare(const Call& call) const {
+  bool moved = false;
+  const Tensor* before = tensors_.data();
+  for (const Tensor* const now : std::span(call.tensors).first(call.size())) {
+    if (before->defined()) {
+      if (!now->contiguous() || now->dtype() != before->dtype() ||
+          now->device().kind != Device::Kind::cpu || now->shape() != before->shape()) {
+        return Change::kForm;
+      }
+      if (now->data() != before->data() || now->writable() != before->writable()) moved = true;
+    } else if (now->defined()) {
+      return Change::kForm;
+    }
+    ++before;
+  }
+  if (call.axis != call_.axis) return Change::kForm;
+  for (std::size_t i = 0; i < call.op->options.size(); ++i)
+    moved |= call.scalars[i] != call_.scalars[i];
+  return moved ? Change::kPointersOrScalars : Change::kNone;
+}
+
+bool PreparedCall::try_direct_call(const Call& call, const Exec& exec) const {
+  const std::span<const ir::Parameter> parameters = call.op->parameters;
+  std::array<runtime::Span, ir::kMaxOperands> spans;
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const Tensor& tensor = *call.tensors[i];
+    spans[i] = runtime::Span{0, checked_.spans[i].high - checked_.spans[i].low}.at(tensor.data());
+    if (!tensor.defined()) continue;
+    const bool output = parameters[i].use == ir::Use::kOutput;
+    if (tensor.data() == nullptr || (output && !tensor.writable())) return false;
+    for (std::size_t other = 0; output && other < i; ++other) {
+      const bool replaces = spans[i].low == spans[other].low &&
+                            spans[i].high == spans[other].high &&
+                            runtime::may_replace(parameters[i], parameters[other]);
+      if (spans[i].meets(spans[other]) && !replaces) return false;
+    }
+  }
+  check_options(call);
+  const runtime::FloatMode mode(call.op->flush_subnormals);
+  jit::Arguments arguments;
+  fill_direct_arguments(*kernels_[0], call, checked_, arguments);
+  call_directly(*engine_, *kernels_[0], arguments, workspace(exec));
+  return true;
+}
+
+void PreparedCall::check_and_run(const Call& call, const Exec& exec) const {
   const Checked checked = check(call);
   for (int index = 0; index < call.size() && checked.dtypes != checked_.dtypes; ++index) {
     const std::string now = kind_of(*call.tensors[index]), before = kind_of(tensors_[index]);
@@ -168,8 +136,7 @@ void PreparedCall::run_checked(const Call& call, const Checked& checked, const E
     Geometry geometry;
     find_geometry(call, checked, geometry);
     if (const runtime::Executable* const executable = kernel_for(geometry)) {
-      return run_kernels(*engine_, *executable, call, geometry,
-                         exec.workspace.empty() ? workspace_ : exec.workspace);
+      return run_kernels(*engine_, *executable, call, geometry, workspace(exec));
     }
   }
   run_interpreter(*engine_, program_, call, checked);

@@ -21,20 +21,15 @@ class PreparedCall {
   void run(const runtime::Call& call, const Exec& exec) const;
 
  private:
-  /// A launch that is one call of a kernel, worked out ahead.
-  struct Shortcut {
-    const runtime::Executable* executable;
-    std::int64_t scratch_bytes;
-    jit::Arguments arguments;
-    std::array<int, jit::kMaxStageOperands> parameters;  // Behind each of the stage's operands.
-  };
+  enum class Change : std::uint8_t { kNone, kPointersOrScalars, kForm };
 
-  enum class Change : std::uint8_t { kNone, kPointersOrScalars, kOther };
-
-  void find_shortcut();
   [[nodiscard]] Change compare(const runtime::Call& call) const;
-  [[nodiscard]] bool is_apart(const runtime::Call& call) const;
-  void take_shortcut(const jit::Arguments& arguments, const Exec& exec) const;
+  /// For a call of the prepared form. False if only the full check can tell that it is sound.
+  bool try_direct_call(const runtime::Call& call, const Exec& exec) const;
+  [[nodiscard]] std::span<std::byte> workspace(const Exec& exec) const {
+    return exec.workspace.empty() ? workspace_ : exec.workspace;
+  }
+  void check_and_run(const runtime::Call& call, const Exec& exec) const;
   void run_checked(const runtime::Call& call, const runtime::Checked& checked,
                    const Exec& exec) const;
   [[nodiscard]] const runtime::Executable* kernel_for(const runtime::Geometry& geometry) const;
@@ -46,7 +41,7 @@ class PreparedCall {
   std::span<std::byte> workspace_;
   ir::Program program_;
   std::array<runtime::SharedExecutable, 3> kernels_;  // By layout.
-  std::optional<Shortcut> shortcut_;
+  std::optional<jit::Arguments> direct_;              // If the call as prepared needs no Launch.
 };
 
 }  // namespace rowjit::detail

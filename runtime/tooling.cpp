@@ -16,10 +16,10 @@ namespace {
 
 /// The result points into `named`.
 runtime::Call resolve(const NamedCall& named) {
-  static constexpr Tensor kLeftOut;
+  static const Tensor left_out;
   const ir::Op& op = runtime::find_op(named.op);
   runtime::Call call = {&op, {}, {}, -1};
-  call.tensors.fill(&kLeftOut);
+  call.tensors.fill(&left_out);
   for (const auto& [name, tensor] : named.tensors)
     call.tensors[runtime::find_parameter(op, name)] = &tensor;
   std::ranges::transform(op.options, call.scalars.begin(), &ir::Option::usual);
@@ -70,7 +70,7 @@ std::vector<OpSummary> list_ops() {
 
 OutputType infer_output(const NamedCall& call, std::string_view output) {
   const runtime::Call resolved = resolve(call);
-  const runtime::Checked checked = check_inputs(resolved);
+  const runtime::Checked checked = check(resolved, runtime::Outputs::kOptional);
   const ir::Parameter& parameter =
       resolved.op->parameters[runtime::find_parameter(*resolved.op, output)];
   return {runtime::usual_dtype(parameter, resolved.data().dtype()),

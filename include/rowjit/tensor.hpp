@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -17,8 +16,8 @@ enum class DType : std::uint8_t { f32, f16, bf16, f64 };
 
 /// Bytes per element.
 constexpr std::int64_t size_of(DType dtype) {
-  if (dtype == DType::f64) return 8;
-  return dtype == DType::f32 ? 4 : 2;
+  if (dtype == DType::f32) return 4;
+  return dtype == DType::f64 ? 8 : 2;
 }
 
 /// Where a tensor's memory lives.
@@ -33,7 +32,7 @@ struct Device {
 /// A shape or its strides. Made from a braced list, or any container of integers.
 class Dims {
  public:
-  Dims() = default;
+  constexpr Dims() : unused_() {}
 
   template <std::integral... Integers>
     requires(sizeof...(Integers) > 0)
@@ -52,26 +51,29 @@ class Dims {
       throw Error(ErrorCode::invalid_argument,
                   "tensor: expected a rank of at most " + std::to_string(kMaxRank) + ", got more");
     }
-    (*this)[size_++] = value;
+    values_[size_++] = value;
   }
 
   [[nodiscard]] int size() const { return size_; }
-  [[nodiscard]] const std::int64_t* begin() const { return values_.data(); }
-  [[nodiscard]] const std::int64_t* end() const { return values_.data() + size_; }
-  std::int64_t operator[](int axis) const { return values_[static_cast<std::size_t>(axis)]; }
-  std::int64_t& operator[](int axis) { return values_[static_cast<std::size_t>(axis)]; }
+  [[nodiscard]] const std::int64_t* begin() const { return values_; }
+  [[nodiscard]] const std::int64_t* end() const { return values_ + size_; }
+  std::int64_t operator[](int axis) const { return values_[axis]; }
+  std::int64_t& operator[](int axis) { return values_[axis]; }
 
   friend bool operator==(const Dims& a, const Dims& b) {
     if (a.size_ != b.size_) return false;
-    for (int axis = 0; axis < a.size_; ++axis) {
-      if (a[axis] != b[axis]) return false;
-    }
-    return true;
+    int axis = a.size_;
+    while (axis > 0 && a[axis - 1] == b[axis - 1]) --axis;
+    return axis == 0;
   }
 
  private:
-  std::array<std::int64_t, kMaxRank> values_ = {};
   int size_ = 0;
+  // The values beyond the size are never set. Clearing them would be a large part of a small call.
+  union {
+    char unused_;
+    std::int64_t values_[kMaxRank];
+  };
 };
 
 /// A view of memory that the caller owns. Strides count elements and may be zero or negative; left
@@ -79,7 +81,7 @@ class Dims {
 class Tensor {
  public:
   /// An argument that is left out.
-  Tensor() = default;
+  constexpr Tensor() {}  // NOLINT(modernize-use-equals-default): that would clear the Dims
 
   Tensor(void* data, DType dtype, const Dims& shape, const Dims& strides = {}, Device device = {})
       : data_(data),

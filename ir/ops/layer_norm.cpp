@@ -14,11 +14,14 @@ void forward(Formula& op) {
 
 void backward(Formula& op) {
   const Value dy = op.input("dy"), rstd = op.input("rstd");
-  // The difference is taken of halves, which cannot overflow.
-  const Value rough = (op.input("x") * 0.5 - op.input("mean") * 0.5) * (2 * rstd);
+  // In a row that spans the whole range of f32, x - mean can overflow. Zero is close enough there.
+  const Value saved = op.input("mean"), reach = 2 * sqrt(op.row_length());
+  const Value centered =
+      op.input("x") - select((rstd < reach * 0x1p-128) & (abs(saved) * rstd < reach), 0, saved);
   // The saved mean was rounded. What it lost is the mean of `rough`, which should be zero.
+  const Value rough = centered * rstd;
   const Value remainder = mean(rough);
-  const Value normalized = rough - remainder;
+  const Value normalized = fma(centered, rstd, -remainder);
 
   const Value g = dy * op.input_or("weight", 1);
   const Value slope = mean(g * rough) - mean(g) * remainder;  // mean(g * normalized)

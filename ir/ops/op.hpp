@@ -61,6 +61,7 @@ class Formula {
     return has(name) ? input(name) : otherwise;
   }
   Value option(std::string_view name);
+  Value row_length() { return builder_.count(kPerColumn); }
   /// Does nothing if the call leaves that output out.
   void output(std::string_view name, Value value);
 

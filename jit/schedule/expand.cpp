@@ -37,7 +37,12 @@ class Expander : public Rewriter<Expander> {
  public:
   explicit Expander(const ir::Program& program) : Rewriter(program, program) {}
 
-  using Rewriter::rewrite_effects;
+  ir::Program run() {
+    for (NodeId id = 0; id < old_.size(); ++id) {
+      if (old_[id].type() != ir::Type::kMoments && old_[id].type() != ir::Type::kExpSum) get(id);
+    }
+    return builder_.release();
+  }
 
   Value rewrite(NodeId id) {
     const Node& node = old_[id];
@@ -137,6 +142,6 @@ class Expander : public Rewriter<Expander> {
 
 }  // namespace
 
-ir::Program expand(const ir::Program& program) { return Expander(program).rewrite_effects(); }
+ir::Program expand(const ir::Program& program) { return Expander(program).run(); }
 
 }  // namespace rowjit::jit

@@ -21,14 +21,19 @@ class Fuser : public Rewriter<Fuser> {
       bool uniform = node.form() == ir::Form::kElementwise ||
                      (node.form() == ir::Form::kLeaf && node.opcode != Opcode::kLoad);
       for (const NodeId argument : node.arguments()) {
-        ++facts_[argument].uses;
+        if (node.opcode != Opcode::kStore) ++facts_[argument].uses;
         uniform = uniform && facts_[argument].uniform;
       }
       facts_[id].uniform = uniform;
     }
   }
 
-  using Rewriter::rewrite_effects;
+  ir::Program run() {
+    for (NodeId id = 0; id < old_.size(); ++id) {
+      if (old_[id].form() == ir::Form::kEffect) get(id);
+    }
+    return builder_.release();
+  }
 
   Value rewrite(NodeId id) {
     const Node& node = old_[id];
@@ -59,6 +64,7 @@ class Fuser : public Rewriter<Fuser> {
 
  private:
   struct Facts {
+    // In the whole formula, stores apart, so that no result depends on which others are wanted.
     int uses = 0;
     bool uniform = false;
   };
@@ -100,7 +106,7 @@ class Fuser : public Rewriter<Fuser> {
 }  // namespace
 
 ir::Program fuse(const ir::Program& program, UniformCode& uniforms) {
-  return Fuser(program, uniforms).rewrite_effects();
+  return Fuser(program, uniforms).run();
 }
 
 }  // namespace rowjit::jit

@@ -31,13 +31,6 @@ class Rewriter {
     return builder_.make(node);
   }
 
-  ir::Program rewrite_effects() {
-    for (ir::NodeId id = 0; id < old_.size(); ++id) {
-      if (old_[id].form() == ir::Form::kEffect) get(id);
-    }
-    return builder_.release();
-  }
-
  private:
   friend Pass;
   Rewriter(const ir::Program& old, ir::Interface interface)

@@ -46,19 +46,13 @@ void UniformCode::evaluate(std::span<const double> scalars, std::int64_t rows, s
   std::array<double, kMaxUniformNodes> values;
   double* next = values.data();
   for (const ir::Node& node : nodes_) {
-    const auto argument = [&](int i) { return node.args[i] < 0 ? 0 : values[node.args[i]]; };
-    switch (node.opcode) {
-      case ir::Opcode::kConstant:
-        *next++ = node.number;
-        break;
-      case ir::Opcode::kScalar:
-        *next++ = scalars[node.index];
-        break;
-      case ir::Opcode::kCount:
-        *next++ = static_cast<double>(node.axes == row_axes_ ? rows : cols);
-        break;
-      default:
-        *next++ = ir::evaluate(node.opcode, argument(0), argument(1), argument(2));
+    if (node.args[0] != ir::kNoNode) {
+      const auto argument = [&](int i) { return values[std::max(node.args[i], 0)]; };
+      *next++ = ir::evaluate(node.opcode, argument(0), argument(1), argument(2));
+    } else if (node.opcode == ir::Opcode::kCount) {
+      *next++ = static_cast<double>(node.axes == row_axes_ ? rows : cols);
+    } else {
+      *next++ = node.opcode == ir::Opcode::kScalar ? scalars[node.index] : node.number;
     }
   }
   for (std::size_t slot = 0; slot < results_.size(); ++slot) {

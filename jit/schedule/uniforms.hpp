@@ -19,6 +19,7 @@ class UniformCode {
   /// Takes on node `id` and all that it depends on. Gives its slot among the Uniforms.
   int add(const ir::Program& program, ir::NodeId id);
 
+  [[nodiscard]] bool empty() const { return results_.empty(); }
   void evaluate(std::span<const double> scalars, std::int64_t rows, std::int64_t cols,
                 Uniforms& results) const;
 

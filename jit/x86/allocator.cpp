@@ -50,6 +50,14 @@ class Allocator {
     int real;
   };
 
+  /// The real registers of an instruction.
+  struct Operands {
+    std::array<Reg, 3> sources;
+    Reg base, index;
+    Reg temporary = kNoReg, result = kNoReg;
+    int from_home = -1;  // The source that is read from where it was spilled.
+  };
+
   [[nodiscard]] Bank bank_of(Reg reg) const { return function_.registers[reg].bank; }
   [[nodiscard]] bool is_constant(Reg reg) const { return function_.registers[reg].constant >= 0; }
   File& file_of(Reg reg) { return files_[static_cast<std::size_t>(bank_of(reg))]; }
@@ -71,8 +79,7 @@ class Allocator {
         release_ending(at);
         continue;
       }
-      Instruction real = current;
-      read_sources<kWrite>(current, real);
+      Operands real = read_sources<kWrite>(current);
       // The result may take the register of a source that ends here.
       release_ending(at, result);
       if (result != kNoReg)
@@ -96,33 +103,29 @@ class Allocator {
   }
 
   template <bool kWrite>
-  void read_sources(const Instruction& current, Instruction& real) {
-    real.sources = {place(current.sources[0]), place(current.sources[1]),
-                    place(current.sources[2])};
-    real.address.base = place(current.address.base);
-    real.address.index = place(current.address.index);
+  Operands read_sources(const Instruction& current) {
+    Operands real = {
+        {place(current.sources[0]), place(current.sources[1]), place(current.sources[2])},
+        place(current.address.base),
+        place(current.address.index)};
     const Reg lowest =
         std::min(std::min(std::min(real.sources[0], real.sources[1]), real.sources[2]),
-                 std::min(real.address.base, real.address.index));
-    if (lowest != kInMemory && current.temporary == kNoReg) return;
+                 std::min(real.base, real.index));
+    if (lowest != kInMemory && current.temporary == kNoReg) return real;
     for (int i = 2; i >= 0; --i) {
       const Reg source = current.sources[i];
       if (real.sources[i] != kInMemory) continue;
-      if (real.from_memory < 0 && (memory_sources(current.op) >> i & 1) != 0 &&
-          std::ranges::count(current.sources, source) == 1) {
-        real.from_memory = static_cast<std::int8_t>(i);
-        real.address = home(source);
-        real.sources[i] = kNoReg;
-      } else {
-        real.sources[i] = reload<kWrite>(source, current);
-      }
+      const bool folds = current.from_memory < 0 && real.from_home < 0 &&
+                         (memory_sources(current.op) >> i & 1) != 0 &&
+                         std::ranges::count(current.sources, source) == 1;
+      real.sources[i] = folds ? kNoReg : reload<kWrite>(source, current);
+      if (folds) real.from_home = i;
     }
-    if (real.address.base == kInMemory)
-      real.address.base = reload<kWrite>(current.address.base, current);
-    if (real.address.index == kInMemory)
-      real.address.index = reload<kWrite>(current.address.index, current);
+    if (real.base == kInMemory) real.base = reload<kWrite>(current.address.base, current);
+    if (real.index == kInMemory) real.index = reload<kWrite>(current.address.index, current);
     if (current.temporary != kNoReg) real.temporary = borrow(current.temporary, current);
     return_loans();
+    return real;
   }
 
   template <bool kWrite>
@@ -138,7 +141,7 @@ class Allocator {
     return real;
   }
 
-  int give_result(const Instruction& current, const Instruction& real) {
+  int give_result(const Instruction& current, const Operands& real) {
     const Reg result = current.result;
     // Taking the register of a source saves a move, an FMA or an integer instruction its copy.
     std::uint64_t wishes = 0;
@@ -149,8 +152,19 @@ class Allocator {
     return place(result) = static_cast<std::int8_t>(take(result, current, wishes));
   }
 
-  void write(const Instruction& current, const Instruction& real) {
-    if (current.op != Op::kMove || real.result != real.sources[0]) out_.push_back(real);
+  void write(const Instruction& current, const Operands& real) {
+    if (current.op != Op::kMove || real.result != real.sources[0]) {
+      Instruction& out = out_.emplace_back(current);
+      out.result = real.result;
+      for (int i = 0; i < 3; ++i) out.sources[i] = real.sources[i];
+      out.temporary = real.temporary;
+      out.address.base = real.base;
+      out.address.index = real.index;
+      if (real.from_home >= 0) {
+        out.from_memory = static_cast<std::int8_t>(real.from_home);
+        out.address = home(current.sources[real.from_home]);
+      }
+    }
     if (place(current.result) != kInMemory) return;
     out_.push_back({.op = Op::kSpill,
                     .bank = bank_of(current.result),

@@ -14,8 +14,9 @@ constexpr int kWidth = 8;
 // The tables ahead of a function's own constants.
 constexpr int kMaskWindow = 0;  // Eight set lanes, then eight clear.
 constexpr int kLaneNumbers = 64;
-constexpr int kUpperHalves = 96;  // For vpshufb: gathers the upper half of each lane.
-constexpr int kOwnConstants = 128;
+constexpr int kUpperHalves = 96;     // For vpshufb: gathers the upper half of each lane.
+constexpr int kToUpperHalves = 128;  // The reverse, from 16 bytes that are in both halves.
+constexpr int kOwnConstants = 160;
 
 class Avx2 final : public Emitter {
  public:
@@ -26,8 +27,11 @@ class Avx2 final : public Emitter {
     for (int lane = 0; lane < 2 * kWidth; ++lane) dd(lane < kWidth ? ~0U : 0);
     for (int lane = 0; lane < kWidth; ++lane) dd(lane);
     for (int quarter = 0; quarter < 4; ++quarter) dq(0x0f0e0b0a07060302);
+    for (std::uint32_t lane = 0; lane < kWidth; ++lane) dd(0x01008080 + lane * 0x02020000);
     for (const std::uint32_t bits : function().constants) {
-      for (int lane = 0; lane < kWidth; ++lane) dd(bits);
+      std::array<std::uint32_t, kWidth> lanes = {};
+      lanes.fill(bits);
+      put(lanes.data(), sizeof lanes);
     }
   }
 
@@ -117,6 +121,11 @@ class Avx2 final : public Emitter {
       if (in.imm == 2) return vmovsd(low, memory(in.address));
       return vmovups(in.imm == kWidth ? to : low, memory(in.address));
     }
+    if (in.imm == kWidth && in.dtype == DType::bf16) {
+      // The broadcast is done by the load, which leaves one vector operation in place of two.
+      vbroadcasti128(to, memory(in.address));
+      return vpshufb(to, to, ptr[in_constants(kToUpperHalves)]);
+    }
     if (in.imm == kWidth) return widen(to, memory(in.address), in.dtype);
     for_each_run(in, in.sources[1], [&](int lanes, int done) {
       const Xbyak::Address from = memory(in.address, 2 * done);
@@ -169,7 +178,7 @@ class Avx2 final : public Emitter {
 
   void stream(const Instruction& in) {
     if (in.dtype != DType::f32) return vmovntps(memory(in.address), narrow(in));
-    if (in.imm == 32) return vmovntps(memory(in.address), Ymm(in.sources[0]));
+
     vextractf128(Xmm(in.temporary), Ymm(in.sources[0]), 1);
     vmovntps(memory(in.address), Xmm(in.sources[0]));
     vmovntps(memory(in.address, 16), Xmm(in.temporary));

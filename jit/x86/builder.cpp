@@ -90,12 +90,18 @@ void Builder::set(Int variable, Int value) {
   emit({.op = Op::kIntConstant, .result = variable.reg, .imm = value.value});
 }
 
-Address Builder::at(Int base, Int index, std::int64_t scale) {
-  if (!index.known()) return {base.reg, index.reg, 0, static_cast<std::uint8_t>(scale)};
-  // Half the range is left for the offsets that callers add.
-  const std::int64_t offset = index.value * scale;
-  if (fits_immediate(offset / 2 * 4)) return Address{base.reg} + offset;
-  return {add(base, offset).reg};
+Address Builder::at(Address base, Int index, std::int64_t scale) {
+  // Half the range of an offset is left for those that callers add.
+  if (index.known() && fits_immediate((base.offset + index.value * scale) / 2 * 4))
+    return base + index.value * scale;
+  if (base.index != kNoReg) base = {pointer(base).reg};
+  return {base.base, in_register(index), base.offset, static_cast<std::uint8_t>(scale)};
+}
+
+Int Builder::pointer(Address address, Reg into) {
+  return Int::in(emit({.op = Op::kAddress,
+                       .result = into == kNoReg ? fresh(Bank::kInt) : into,
+                       .address = address}));
 }
 
 int Builder::constant_number(std::uint32_t bits) {
@@ -143,7 +149,7 @@ void Builder::insert_hoisted(std::size_t position) {
       std::exchange(hoisted_, std::nullopt).value_or(std::vector<Reg>());
   std::vector<Instruction>& code = function_.code;
   const auto first = code.insert(code.begin() + static_cast<std::ptrdiff_t>(position),
-                                 hoisted.size(), {.op = Op::kDeclare});
+                                 hoisted.size(), Instruction());
   std::ranges::transform(hoisted, first, [&](Reg reg) { return define_constant(reg); });
 }
 
@@ -156,22 +162,30 @@ Reg Builder::apply(Op op, Vector a, Vector b, Vector c, Reg into) {
   if (op == Op::kFma && is_one(b)) return apply(Op::kAdd, a, c, {}, into);
   if ((op == Op::kMul || op == Op::kDiv) && into == kNoReg && is_one(b)) return in_register(a);
 
-  Instruction instruction = {.op = op};
-  const std::array<const Vector*, 3> sources = {&a, &b, &c};
-  for (int i = 0; i < 3; ++i) {
-    const Vector& source = *sources[i];
-    if (source.in_memory() && instruction.from_memory < 0 && (memory_sources(op) >> i & 1) != 0) {
-      instruction.from_memory = static_cast<std::int8_t>(i);
-      instruction.address = source.address;
-    } else {
-      instruction.sources[i] = in_register(source);
-    }
-  }
+  const Vector* from_memory = nullptr;
+  const auto source = [&](const Vector& value, int i) {
+    if (!value.in_memory()) return value.reg;
+    if (from_memory != nullptr || (memory_sources(op) >> i & 1) == 0) return load(value.address);
+    from_memory = &value;
+    return kNoReg;
+  };
+  const std::array sources = {
+      source(a, 0), op == Op::kMaskNot && isa() == Isa::avx2 ? constant_bits(~0U) : source(b, 1),
+      source(c, 2)};
   const bool makes_mask =
       op == Op::kCompare || op == Op::kMaskAnd || op == Op::kMaskOr || op == Op::kMaskNot;
-  if (op == Op::kMaskNot && isa() == Isa::avx2) instruction.sources[1] = constant_bits(~0U);
-  instruction.result = into != kNoReg ? into : fresh(makes_mask ? mask_bank() : Bank::kVector);
-  return emit(instruction);
+  const Reg result = into != kNoReg ? into : fresh(makes_mask ? mask_bank() : Bank::kVector);
+  // Filled in place, since this makes most instructions.
+  Instruction& instruction = function_.code.emplace_back();
+  instruction.op = op;
+  instruction.result = result;
+  for (int i = 0; i < 3; ++i) instruction.sources[i] = sources[i];
+  if (from_memory != nullptr) {
+    instruction.from_memory =
+        static_cast<std::int8_t>(from_memory == &a ? 0 : 1 + (from_memory == &c));
+    instruction.address = from_memory->address;
+  }
+  return result;
 }
 
 Reg Builder::apply_immediate(Op op, std::int64_t imm, Reg a, Reg b) {

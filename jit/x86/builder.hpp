@@ -72,11 +72,15 @@ class Builder {
   /// An integer that `set` and `advance` may change.
   Int variable(Int initial);
   void set(Int variable, Int value);
-  /// `a` is not known, and `b` is not 0.
-  void set_to_sum(Int variable, Int a, Int b) { arithmetic(Op::kIntAdd, a, b, variable.reg); }
-  void advance(Int variable, Int step) { set_to_sum(variable, variable, step); }
+  /// `step` is not 0.
+  void advance(Int variable, Int step) { arithmetic(Op::kIntAdd, variable, step, variable.reg); }
   /// base + index * scale, where scale is 1, 2, 4 or 8.
-  Address at(Int base, Int index = 0, std::int64_t scale = 1);
+  Address at(Address base, Int index, std::int64_t scale = 1);
+  Address at(Int base, Int index = 0, std::int64_t scale = 1) {
+    return at(Address{base.reg}, index, scale);
+  }
+  /// The address itself.
+  Int pointer(Address address, Reg into = kNoReg);
 
   Reg constant(float value);
   Reg constant_bits(std::uint32_t bits);

@@ -44,10 +44,12 @@ class Bundle {
     const auto with = [&](int alignment) {
       return [this, alignment] { store(0, pieces_.size(), alignment); };
     };
-    const int whole = b_.vector_bytes();
     round_stores();
     b_.either({options_.stream, Condition::kEqual, 0}, with(0), [&] {
-      b_.either({options_.stream, Condition::kLess, whole}, with(16), with(whole));
+      // On AVX2, two halves are as fast as a whole vector.
+      if (b_.isa() == Isa::avx2) return with(16)();
+      b_.either({options_.stream, Condition::kLess, b_.vector_bytes()}, with(16),
+                with(b_.vector_bytes()));
     });
   }
 
@@ -76,7 +78,7 @@ class Bundle {
            (options_.across_rows || pieces_[piece].offset == pieces_[piece - 1].offset);
   }
 
-  Address address(Int pointer, std::int64_t size, std::size_t piece) {
+  Address address(Address pointer, std::int64_t size, std::size_t piece) {
     return b_.at(pointer, options_.across_rows ? 0 : options_.column, size) +
            pieces_[piece].offset * size;
   }
@@ -145,7 +147,7 @@ class Bundle {
   Vector load(const Node& node, std::size_t piece) {
     const DType dtype = lowering_.dtype(node.index);
     if (options_.across_rows && node.varies == kColumnAxis) {
-      const Int pointer = pieces_[piece].pointers->operands[node.index];
+      const Address pointer = pieces_[piece].pointers->operands[node.index];
       return b_.broadcast(b_.at(pointer, options_.column, size_of(dtype)), dtype);
     }
     const Address from = operand_address(node.index, piece);

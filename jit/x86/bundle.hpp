@@ -8,9 +8,10 @@
 
 namespace rowjit::jit::x86 {
 
+/// Where a row starts. One may have an index only if the column is known.
 struct Pointers {
-  std::array<Int, kMaxStageOperands> operands;
-  std::array<Int, kMaxKept> kept;
+  std::array<Address, kMaxStageOperands> operands;
+  std::array<Address, kMaxKept> kept;
 };
 
 /// One vector of a sweep.

@@ -198,7 +198,7 @@ void aim_at_row(Lowering& lowering, Job& job, Int row) {
   lowering.for_each_operand(*job.sweep, [&](int operand) {
     const bool moves = lowering.is_per_element(operand) && !row.is(0);
     const Int offset = moves ? b.mul(lowering.stride(operand), row) : 0;
-    job.pointers.operands[operand] = b.add(lowering.data(operand), offset);
+    job.pointers.operands[operand] = b.at(b.add(lowering.data(operand), offset));
   });
 }
 

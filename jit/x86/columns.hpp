@@ -12,7 +12,7 @@ namespace rowjit::jit::x86 {
 /// One sweep of one row.
 struct Job {
   struct Prefetch {
-    Int pointer;  ///< Runs along with the row.
+    Address pointer;  ///< Runs along with the row.
     std::int64_t element_bytes;
     int ahead;
   };

@@ -27,10 +27,18 @@ std::size_t round_up(std::size_t size, std::size_t unit) { return (size + unit -
 
 }  // namespace
 
-// The longest instruction of the vector IR, a partial store, is under 256 bytes.
 CodeBuffer::CodeBuffer(const Function& function)
-    : capacity_(1024 + 32 * function.constants.size() + 256 * function.code.size()),
-      bytes_(new std::uint8_t[capacity_]) {}
+    : capacity_(1024 + 32 * function.constants.size()) {
+  // Only a load or store of some lanes, which can be a tree of branches, is longer than this.
+  constexpr std::size_t kUsualBytes = 48, kTreeBytes = 384;
+  for (const Instruction& instruction : function.code) {
+    const bool moves = instruction.op == Op::kLoad || instruction.op == Op::kStore;
+    capacity_ += moves && instruction.imm == 0
+                     ? kTreeBytes
+                     : (moves || instruction.op == Op::kStream ? 2 : 1) * kUsualBytes;
+  }
+  bytes_.reset(new std::uint8_t[capacity_]);
+}
 
 Emitter::Emitter(const Function& function)
     : CodeBuffer(function), CodeGenerator(capacity_, bytes_.get()), function_(function) {}
@@ -173,6 +181,7 @@ void Emitter::emit_int(const Instruction& instruction) {
   const Op op = instruction.op;
   const Xbyak::Reg64 to = int_register(instruction.result);
   if (op == Op::kIntConstant) return mov(to, instruction.imm);
+  if (op == Op::kAddress) return lea(to, memory(instruction.address));
   Xbyak::Reg64 a = int_register(instruction.sources[0]);
   if (instruction.sources[1] == kNoReg) {
     const int imm = static_cast<int>(instruction.imm);

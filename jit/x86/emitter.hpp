@@ -4,6 +4,7 @@
 
 #include <xbyak/xbyak.h>
 
+#include <cstring>
 #include <memory>
 #include <vector>
 
@@ -40,6 +41,12 @@ class Emitter : private CodeBuffer, protected Xbyak::CodeGenerator {
   [[nodiscard]] Xbyak::Xmm vector(Reg reg) const {
     return Xbyak::Xmm(function_.isa == Isa::avx512 ? Xbyak::Operand::ZMM : Xbyak::Operand::YMM,
                       reg);
+  }
+  /// Xbyak would write them a byte at a time.
+  void put(const void* data, std::size_t size) {
+    const std::size_t start = getSize();
+    setSize(start + size);
+    std::memcpy(bytes_.get() + start, data, size);
   }
   Xbyak::Address memory(const Address& address, int offset = 0);
   /// What lies `offset` bytes into the constants.

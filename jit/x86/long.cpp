@@ -40,7 +40,7 @@ class Long {
     Job job = {&sweeps_[number], std::move(values)};
     aim_at_row(lowering, job, 0);
     lowering.for_each_kept(*job.sweep,
-                           [&](int k) { job.pointers.kept[k] = lowering.start(kept_[k]); });
+                           [&](int k) { job.pointers.kept[k] = lowering.first(kept_[k]); });
     return job;
   }
 

@@ -69,6 +69,10 @@ class Lowering {
     return b.add(b.mul(b.divide(b.add(cols(), block - 1), block), size.per_block), size.fixed);
   }
   Int start(const Region& region) { return b.add(scratch_, bytes(region.offset)); }
+  /// The same, as an address with no index.
+  Address first(const Region& region) {
+    return region.offset.per_block == 0 ? b.at(scratch_, region.offset.fixed) : b.at(start(region));
+  }
   /// For a region that comes before any whose size depends on the row's length.
   Address at(const Region& region, Int index = 0, int scale = 1) {
     return b.at(scratch_, index, scale) + region.offset.fixed;
@@ -95,6 +99,18 @@ class Lowering {
   void for_each_kept(const Sweep& sweep, Visit visit) const {
     for (const auto* ids : {&sweep.recalls, &sweep.keeps}) {
       for (const ir::NodeId id : *ids) visit(kept_number(id));
+    }
+  }
+
+  /// The dearest sweep of a tile leaves the memory system idle. So it fetches the inputs of the
+  /// next tile, and the outputs of this one if they are still to come. Calls visit(operand, next
+  /// tile).
+  template <class Visit>
+  void for_each_prefetch(const Sweep& sweep, Visit visit) const {
+    if (&sweep != &*std::ranges::max_element(schedule.sweeps, {}, &Sweep::cost)) return;
+    for (int operand = 0; operand < std::ssize(program.operands); ++operand) {
+      const bool output = program.operands[operand].output;
+      if (is_per_element(operand) && (!output || sweep.stores.empty())) visit(operand, !output);
     }
   }
 

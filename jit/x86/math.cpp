@@ -7,7 +7,7 @@ namespace rowjit::jit::x86 {
 namespace {
 
 using ir::Opcode;
-using Bundle = std::array<Reg, kMaxBundle>;
+using Registers = std::array<Reg, kMaxBundle>;
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 // As an f32, ln 2 is off by only 2e-9, so it needs no second part.
@@ -24,16 +24,16 @@ void exponential(Builder& b, std::span<const Arguments3> arguments, std::span<Re
   // If subnormal results are flushed anyway, 2^n can be made in one piece: n = -127 gives it as 0.
   const bool one_piece = nonpositive && flush;
   const std::size_t count = results.size();
-  const auto each = [&](Bundle& to, auto step) {
+  const auto each = [&](Registers& to, auto step) {
     for (std::size_t i = 0; i < count; ++i) to[i] = step(i);
   };
-  const auto each_with = [&](Bundle& to, float number, auto step) {
+  const auto each_with = [&](Registers& to, float number, auto step) {
     const Reg constant = b.shared_constant(number, count);
     each(to, [&](std::size_t i) { return step(i, constant); });
   };
 
   // The bound comes first, so that a NaN passes through.
-  Bundle r = {}, rounded = {}, n = {}, series = {};
+  Registers r = {}, rounded = {}, n = {}, series = {};
   each_with(r, one_piece ? -88 : -104,
             [&](auto i, Reg low) { return b.apply(Op::kLarger, low, arguments[i][0]); });
   if (!nonpositive)

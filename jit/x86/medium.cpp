@@ -107,14 +107,17 @@ class Medium {
       const auto& [first, copies] = rings_[k];
       const Int offset =
           copies == 1 ? 0 : b_.mul(b_.bit_and(row, copies - 1), lowering_.bytes(first.size));
-      job.pointers.kept[k] = b_.add(lowering_.start(first), offset);
+      job.pointers.kept[k] =
+          offset.is(0) ? lowering_.first(first) : b_.at(b_.add(lowering_.start(first), offset));
     });
     return job;
   }
 
   void run(std::span<Job> jobs) {
     Extent extent = whole_extent(lowering_, *jobs[0].sweep);
-    if (!jobs[0].sweep->stores.empty()) extent.stream = lowering_.stream_alignment();
+    // A sweep runs alone for a row or two of each call, which matters only if rows are huge.
+    const bool often = jobs.size() == phases_.size() || lowering_.order.compensated;
+    if (often && !jobs[0].sweep->stores.empty()) extent.stream = lowering_.stream_alignment();
     sweep_columns(lowering_, jobs, extent);
   }
 

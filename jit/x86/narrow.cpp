@@ -108,32 +108,31 @@ class Narrow {
       cursors.push_back(
           {Cursor::Role::kKept, k, b_.variable(lowering_.start(kept_[k])), row_bytes_});
     });
-    // The dearest sweep leaves the memory system idle. So it fetches the inputs of the next tile,
-    // and the outputs of this one if they are still to come.
-    if (&sweep != &*std::ranges::max_element(sweeps_, {}, &Sweep::cost)) return cursors;
-    for (int operand = 0; operand < std::ssize(lowering_.program.operands); ++operand) {
-      const bool output = lowering_.program.operands[operand].output;
-      if (!lowering_.is_per_element(operand) || (output && !sweep.stores.empty())) continue;
-      add(Cursor::Role::kPrefetch, operand, b_.add(first_, output ? 0 : tile_rows_));
-    }
+    lowering_.for_each_prefetch(sweep, [&](int operand, bool next_tile) {
+      add(Cursor::Role::kPrefetch, operand, b_.add(first_, next_tile ? tile_rows_ : 0));
+    });
     return cursors;
   }
 
-  /// Points the jobs at neighbouring rows, and gives the pointer of the last.
-  Int aim(const Cursor& cursor, std::span<Job> jobs) {
-    Int at = cursor.at;
+  /// `rows` rows on from the cursor; at most four.
+  Address ahead(const Cursor& cursor, int rows) {
+    if (rows == 0 || cursor.stride.known()) return b_.at(cursor.at, rows * cursor.stride.value);
+    if (rows == 3) return b_.at(b_.add(cursor.at, cursor.stride), cursor.stride, 2);
+    return b_.at(cursor.at, cursor.stride, rows);
+  }
+
+  /// Points the jobs at neighbouring rows.
+  void aim(const Cursor& cursor, std::span<Job> jobs) {
     for (int r = 0; r < std::ssize(jobs); ++r) {
-      if (r > 0) at = b_.add(at, cursor.stride);
       if (cursor.role == Cursor::Role::kOperand) {
-        jobs[r].pointers.operands[cursor.index] = at;
+        jobs[r].pointers.operands[cursor.index] = ahead(cursor, r);
       } else if (cursor.role == Cursor::Role::kKept) {
-        jobs[r].pointers.kept[cursor.index] = at;
+        jobs[r].pointers.kept[cursor.index] = ahead(cursor, r);
       } else if (const std::int64_t size = size_of(lowering_.dtype(cursor.index));
                  r * (row_bytes_ / 4 * size) % kLineBytes == 0) {
-        jobs[r].prefetches.push_back({at, size, 0});
+        jobs[r].prefetches.push_back({ahead(cursor, r), size, 0});
       }
     }
-    return at;
   }
 
   void tile_sweep(int number) {
@@ -150,13 +149,11 @@ class Narrow {
         for (int r = 0; r < together; ++r) {
           jobs.push_back({&sweep, {lowering_, absolute, r, {}, memory(number, row)}});
         }
-        std::vector<Int> last;
-        last.reserve(cursors.size());
-        for (const Cursor& cursor : cursors) last.push_back(aim(cursor, jobs));
+        for (const Cursor& cursor : cursors) aim(cursor, jobs);
         sweep_columns(lowering_, jobs, extent);
         save_partials(sweep, jobs, row);
-        for (std::size_t i = 0; i < cursors.size(); ++i) {
-          if (!cursors[i].stride.is(0)) b_.set_to_sum(cursors[i].at, last[i], cursors[i].stride);
+        for (const Cursor& cursor : cursors) {
+          if (!cursor.stride.is(0)) b_.pointer(ahead(cursor, together), cursor.at.reg);
         }
       });
     });
@@ -225,7 +222,7 @@ class Narrow {
           Job job = {&sweep, values};
           aim_at_row(lowering_, job, first_);
           lowering_.for_each_kept(sweep,
-                                  [&](int k) { job.pointers.kept[k] = lowering_.start(kept_[k]); });
+                                  [&](int k) { job.pointers.kept[k] = lowering_.first(kept_[k]); });
           sweep_columns(lowering_, {&job, 1}, whole_extent(lowering_, sweep));
           set_reductions(lowering_, sweep, job.totals, values);
         });

@@ -17,13 +17,13 @@ namespace {
 class TileSweep {
  public:
   TileSweep(Lowering& lowering, const Sweep& sweep, std::span<RowValues> rows, const Lanes& lanes,
-            const Pointers& origin, const Region& sums)
+            Int first_row, std::span<const Region> kept, const Region& sums)
       : lowering_(lowering),
         b_(lowering.b),
         sweep_(sweep),
         rows_(rows.begin(), rows.end()),
         lanes_(lanes),
-        origin_(origin),
+
         sums_(sums),
         end_(sweep.head ? lowering.order.head : lowering.cols()) {
     for (RowValues& row : rows_) {
@@ -31,9 +31,16 @@ class TileSweep {
       for (const ir::NodeId id : sweep.reductions) reductions_.emplace_back(lowering, id);
     }
     chains_.resize(reductions_.size());
-    lowering.for_each_operand(sweep, [&](int operand) {
-      if (lowering.is_per_element(operand)) strides_[operand] = lowering.stride(operand);
-    });
+    const auto find = [&](int operand, bool = false) {
+      if (!origins_[operand].known()) return;
+      const bool moves = lowering.is_per_element(operand);
+      origins_[operand] = b_.add(lowering.data(operand),
+                                 b_.mul(first_row, moves ? size_of(lowering.dtype(operand)) : 0));
+      if (moves) strides_[operand] = lowering.stride(operand);
+    };
+    lowering.for_each_operand(sweep, find);
+    if (rows.size() > 1) lowering.for_each_prefetch(sweep, find);
+    lowering.for_each_kept(sweep, [&](int k) { kept_[k] = lowering.first(kept[k]); });
     const std::int64_t longest = sweep.head ? lowering.order.head : lowering.size_class.max;
     order_lanes_ = static_cast<int>(std::bit_ceil(
         static_cast<unsigned>(std::min<std::int64_t>(longest, lowering.order.lanes))));
@@ -139,14 +146,22 @@ class TileSweep {
     b_.count(
         begin, end, step,
         [&](Int column) {
-          Pointers pointers = origin_;
-          lowering_.for_each_operand(sweep_, [&](int operand) {
-            pointers.operands[operand] =
-                b_.add(origin_.operands[operand], b_.mul(strides_[operand], column));
-          });
-          const std::int64_t tile_bytes = std::ssize(rows_) * b_.vector_bytes();
+          Pointers pointers;
+          for (std::size_t operand = 0; operand < origins_.size(); ++operand) {
+            if (!origins_[operand].known())
+              pointers.operands[operand] =
+                  b_.at(origins_[operand], b_.mul(strides_[operand], column));
+          }
+          const std::int64_t tile_rows = std::ssize(rows_) * b_.width();
           lowering_.for_each_kept(sweep_, [&](int k) {
-            pointers.kept[k] = b_.add(origin_.kept[k], b_.mul(column, tile_bytes));
+            pointers.kept[k] = b_.at(kept_[k], b_.mul(column, 4 * tile_rows));
+          });
+          lowering_.for_each_prefetch(sweep_, [&](int operand, bool next_tile) {
+            const std::int64_t bytes =
+                rows_.size() > 1 ? tile_rows * size_of(lowering_.dtype(operand)) : 0;
+            for (std::int64_t byte = 0; byte < bytes; byte += kLineBytes) {
+              b_.prefetch(pointers.operands[operand] + ((next_tile ? bytes : 0) + byte));
+            }
           });
           std::array<Piece, kMaxBundle> pieces = {};
           const std::size_t count = sweep_.reductions.size();
@@ -165,10 +180,11 @@ class TileSweep {
   const Sweep& sweep_;
   std::vector<RowValues> rows_;
   Lanes lanes_;
-  const Pointers& origin_;
+
   const Region& sums_;
   Int end_;
-  std::array<Int, kMaxStageOperands> strides_;
+  std::array<Int, kMaxStageOperands> origins_, strides_;  // Of the operands in use, at column 0.
+  std::array<Address, kMaxKept> kept_;
   std::vector<Reduction> reductions_;
   std::vector<Reg> chains_;
   int order_lanes_;  // Those of the order that have a column.
@@ -221,16 +237,9 @@ class Strided {
   }
 
   void measure(const Sweep& sweep, Int first, std::span<RowValues> rows, const Lanes& lanes) {
-    Pointers origin;
-    lowering_.for_each_operand(sweep, [&](int operand) {
-      const std::int64_t step =
-          lowering_.is_per_element(operand) ? size_of(lowering_.dtype(operand)) : 0;
-      origin.operands[operand] = b_.add(lowering_.data(operand), b_.mul(first, step));
-    });
-    lowering_.for_each_kept(sweep, [&](int k) { origin.kept[k] = lowering_.start(kept_[k]); });
     std::vector<Reg> results;
     b_.hoisting_constants(
-        [&] { results = TileSweep(lowering_, sweep, rows, lanes, origin, sums_).emit(); });
+        [&] { results = TileSweep(lowering_, sweep, rows, lanes, first, kept_, sums_).emit(); });
     auto result = results.begin();
     for (RowValues& row : rows) {
       for (const ir::NodeId id : sweep.reductions) row.set(id, *result++);

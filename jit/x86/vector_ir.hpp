@@ -26,6 +26,7 @@ enum class Op : std::uint8_t {
   kSpill,
 
   kIntConstant,
+  kAddress,
   kIntAdd,
   kIntSub,
   kIntMul,
@@ -104,7 +105,7 @@ struct Address {
 };
 
 struct Instruction {
-  Op op;
+  Op op = Op::kDeclare;
   Bank bank = Bank::kVector;  ///< Of what is moved, reloaded or spilled.
   DType dtype = DType::f32;
   Condition condition = Condition::kEqual;

@@ -14,7 +14,7 @@ namespace {
 using cache::Heat;
 using cache::Lru;
 
-cache::Key key(int number) { return {.min_cols = number}; }
+cache::Key key(int number) { return {0, 0, number, number, 0, 0}; }
 
 Lru::Value put(Lru& lru, int number, std::size_t bytes = 1) {
   return lru.find_or_make(key(number),
