@@ -34,9 +34,8 @@ inline std::vector<std::string_view> split_words(std::string_view line) {
 template <class Number>
 std::optional<Number> parse_number(std::string_view text) {
   Number number = 0;
-  const char* const end = text.data() + text.size();
-  const auto result = std::from_chars(text.data(), end, number);
-  if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
+  const auto result = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (result.ec != std::errc() || result.ptr != text.data() + text.size()) return std::nullopt;
   return number;
 }
 

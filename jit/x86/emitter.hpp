@@ -74,7 +74,7 @@ class Emitter : private CodeBuffer, protected Xbyak::CodeGenerator {
   void emit_control(const Instruction& instruction);
   void emit_int(const Instruction& instruction);
   void emit_arithmetic(const Instruction& instruction);
-  void emit_fma(const Instruction& instruction);
+  void emit_fma(const Instruction& original);
   void move(const Instruction& instruction);
   void load_vector(Reg to, const Address& from);
 

@@ -1,0 +1,102 @@
+// Streamed stores and split rows are chosen only for tensors too large to emulate. Here they are
+// forced on small ones, and must give the bits of the ordinary path.
+#include "runtime/direct_call.hpp"
+#include "runtime/dispatch.hpp"
+#include "runtime/float_mode.hpp"
+#include "tests/support/array.hpp"
+#include "tests/support/backend.hpp"
+#include "tests/support/compare.hpp"
+#include "tests/support/random.hpp"
+
+namespace rowjit::test {
+namespace {
+
+/// A norm whose output is `shift` bytes past a page.
+class Norm {
+ public:
+  Norm(const Context& context, DType dtype, std::int64_t rows, std::int64_t cols,
+       std::int64_t shift = 0)
+      : context_(context),
+        x_(dtype, {rows, cols}),
+        y_(dtype, {rows, cols}, {}, Edge::start, shift / size_of(dtype)),
+        call_{&ir::kLayerNorm,
+              {&x_.tensor(), &none_, &none_, &y_.tensor(), &none_, &none_},
+              {1e-5},
+              -1},
+        checked_(check(call_)) {
+    Random random(cols);
+    Values values(rows * cols);
+    // The first row starts far from its mean, and so is measured twice.
+    for (std::int64_t i = 0; i < rows * cols; ++i)
+      values[i] = random.uniform(-1, 1) + (i < 64 ? 9 : 0);
+    write(x_.tensor(), values);
+  }
+
+  Values ordinary() {
+    runtime::run(call_, {.context = &context_});
+    return read(y_.tensor());
+  }
+
+  Values streamed(bool exact, std::int64_t alignment) {
+    const auto executable = engine().get(call_, checked_, jit::Layout::contiguous, exact);
+    const runtime::FloatMode mode(false);
+    jit::Arguments arguments = {};
+    fill_direct_arguments(*executable, call_, checked_, arguments);
+    arguments.stream = alignment;
+    call_directly(engine(), *executable, arguments, {});
+    return read(y_.tensor());
+  }
+
+  Values split(bool exact) {
+    runtime::Geometry geometry;
+    find_geometry(call_, checked_, geometry);
+    run_kernels(engine(), *engine().get(call_, checked_, jit::Layout::split, exact), call_,
+                geometry, {});
+    return read(y_.tensor());
+  }
+
+ private:
+  detail::Engine& engine() { return *detail::ContextAccess::engine(context_); }
+
+  const Context& context_;
+  Tensor none_;
+  Array x_, y_;
+  runtime::Call call_;
+  runtime::Checked checked_;
+};
+
+}  // namespace
+
+TEST_CASE("Streamed stores of every width give the ordinary bits") {
+  FOR_EACH_JIT_BACKEND(backend) {
+    const Context context = backend.context();
+    for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+      for (const auto& [rows, cols] : {std::pair(50, 32), std::pair(35, 96), std::pair(4, 416)}) {
+        const Values expected = Norm(context, dtype, rows, cols).ordinary();
+        for (const int alignment : {16, 32, 64}) {
+          for (const bool exact : {false, true}) {
+            CAPTURE(name_of(dtype), cols, alignment, exact);
+            CHECK(
+                compare_bits(Norm(context, dtype, rows, cols, alignment).streamed(exact, alignment),
+                             expected) == "");
+          }
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("A split row gives the ordinary bits, also when it is redone") {
+  FOR_EACH_JIT_BACKEND(backend) {
+    const Context context = backend.context();
+    for (const std::int64_t cols : {8193, 9216, 9300}) {
+      const Values expected = Norm(context, DType::f32, 2, cols).ordinary();
+      for (const bool exact : {false, true}) {
+        CAPTURE(cols, exact);
+        CHECK(compare_bits(Norm(context, DType::f32, 2, cols).split(exact), expected) == "");
+      }
+    }
+  }
+}
+
+}  // namespace rowjit::test
