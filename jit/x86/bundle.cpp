@@ -218,6 +218,10 @@ class Bundle {
         const Reg result = rounded(number, piece);
         const Address to = operand_address(operand, piece);
         if (stream_alignment == 0) {
+          if (options_.prefetch_stores > 0 &&
+              pieces_[piece].offset * size_of(dtype) % kLineBytes == 0) {
+            b_.prefetch(to + options_.prefetch_stores);
+          }
           b_.store(to, dtype, result, pieces_[piece].lanes);
         } else {
           b_.stream(to, dtype, result, stream_alignment);

@@ -29,7 +29,8 @@ struct BundleOptions {
   /// Lanes run across rows. The pointers then include the column, but for per-column operands.
   bool across_rows = false;
   bool chains_are_variables = false;
-  Int stream = 0;  ///< Arguments::stream, if the stores may obey it.
+  Int stream = 0;           ///< Arguments::stream, if the stores may obey it.
+  int prefetch_stores = 0;  ///< If they do not stream, how many bytes ahead to fetch their lines.
 };
 
 /// At most kMaxBundle pieces. Those at the same offset in different rows must follow each other.

@@ -78,8 +78,10 @@ class ColumnLoop {
           begin, end, lowering_.order.group_columns(),
           [&](Int column) {
             std::ranges::fill(chains_, kNoReg);
-            vectors({.column = column, .stream = extent_.stream}, kGroupVectors, b_.all_lanes(),
-                    true);
+            vectors({.column = column,
+                     .stream = extent_.stream,
+                     .prefetch_stores = extent_.prefetch_stores},
+                    kGroupVectors, b_.all_lanes(), true);
           },
           16);
     });

@@ -34,6 +34,7 @@ struct Extent {
   Lanes tail;
   bool blocked;
   Int stream = 0;
+  int prefetch_stores = 0;  ///< These two go to the bundles of whole groups.
   /// If set, the results of each block go to their place after this address, and none are totalled.
   std::optional<Int> block_results = {};
 };
