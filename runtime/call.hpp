@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <rowjit/tensor.hpp>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -36,6 +37,8 @@ struct Span {
   [[nodiscard]] bool meets(const Span& other) const { return low < other.high && other.low < high; }
 };
 
+using Spans = std::array<Span, ir::kMaxOperands>;
+
 /// What checking finds out about a call.
 struct Checked {
   int first_column_axis, end_column_axis;
@@ -43,12 +46,13 @@ struct Checked {
   std::uint64_t dtypes;  ///< Four bits for each parameter; 0 where it is left out.
 
   bool contiguous;  ///< Every tensor is.
-  std::array<Span, ir::kMaxOperands> spans;
+  Spans spans;
 
   [[nodiscard]] bool has_f64() const {
-    static_assert(static_cast<int>(DType::f64) + 1 == 4,
-                  "only its four bits may have that one set");
-    return (dtypes & 0x4444'4444'4444'4444) != 0;
+    // Those that are f64 become zero, and only those borrow.
+    constexpr std::uint64_t kOnes = 0x1111'1111'1111'1111;
+    const std::uint64_t others = dtypes ^ kOnes * (static_cast<std::uint64_t>(DType::f64) + 1);
+    return ((others - kOnes) & ~others & 8 * kOnes) != 0;
   }
   [[nodiscard]] bool is_column_axis(int axis) const {
     return axis >= first_column_axis && axis < end_column_axis;
@@ -61,6 +65,8 @@ enum class Outputs : std::uint8_t { kRequired, kOptional };
 Checked check(const Call& call, Outputs outputs = Outputs::kRequired);
 /// The part of `check` that looks at options.
 void check_options(const Call& call);
+/// For a workspace that is not empty.
+void check_workspace(const Call& call, const Spans& spans, std::span<std::byte> workspace);
 
 /// The shape and the usual dtype of an operand.
 Dims expected_shape(const Call& call, const Checked& checked, ir::AxisSet axes);

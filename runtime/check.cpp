@@ -1,5 +1,6 @@
 
 #include <cmath>
+#include <limits>
 
 #include "ir/format.hpp"
 #include "ir/storage.hpp"
@@ -146,10 +147,16 @@ bool has_shape(const Tensor& tensor, const Dims& data, const Checked& checked, i
   }
 }
 
-[[noreturn, gnu::noinline]] void refuse_option(const ir::Op& op, const ir::Option& option,
-                                               double value) {
-  refuse(op, option.name,
-         formatted("expected a finite number of at least {}, got {}", option.min, value));
+[[gnu::noinline]] void check_unusual_option(const Call& call, const ir::Option& option,
+                                            double value) {
+  if (!std::isfinite(value) || value < option.min) {
+    refuse(*call.op, option.name,
+           formatted("expected a finite number of at least {}, got {}", option.min, value));
+  }
+  if (value == 0 || call.data().dtype() == DType::f64) return;
+  refuse(*call.op, option.name,
+         formatted("expected 0 or a magnitude that f32 can hold, from 1.2e-38 to 3.4e+38, got {}",
+                   value));
 }
 
 [[noreturn]] void refuse_no_output(const ir::Op& op) {
@@ -170,8 +177,21 @@ void refuse(const ir::Op& op, std::string_view argument, const std::string& faul
 void check_options(const Call& call) {
   for (std::size_t i = 0; i < call.op->options.size(); ++i) {
     const ir::Option& option = call.op->options[i];
-    if (std::isfinite(call.scalars[i]) && call.scalars[i] >= option.min) continue;
-    refuse_option(*call.op, option, call.scalars[i]);
+    const double value = call.scalars[i], size = std::abs(value);
+    if (value >= option.min && size >= std::numeric_limits<float>::min() &&
+        size <= std::numeric_limits<float>::max())
+      continue;
+    check_unusual_option(call, option, value);
+  }
+}
+
+void check_workspace(const Call& call, const Spans& spans, std::span<std::byte> workspace) {
+  const Span own = Span{0, std::ssize(workspace)}.at(workspace.data());
+  for (int index = 0; index < call.size(); ++index) {
+    if (!own.meets(spans[index])) continue;
+    refuse(*call.op, "workspace",
+           formatted("expected memory apart from {}, got memory that overlaps it",
+                     call.op->parameters[index].name));
   }
 }
 

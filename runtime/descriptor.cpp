@@ -115,6 +115,9 @@ Descriptor parse_descriptor(std::string_view text) {
       descriptor.signature[index] = usual_dtype(op.parameters[index], data);
   }
   for (const auto& [name, value] : fields) {
+    if (name == "axis" || std::ranges::count(op.options, name, &ir::Option::name) > 0) {
+      refuse(op, name, "expected no option in a descriptor, as one kernel serves all their values");
+    }
     const int index = find_parameter(op, name);
     const ir::Parameter& parameter = op.parameters[index];
     if (value == "none" && parameter.use != ir::Use::kInput) {

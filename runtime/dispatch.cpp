@@ -54,6 +54,11 @@ void run_interpreter(detail::Engine& engine, const ir::Program& program, const C
         print({call.op, signature_of(call), jit::Layout::contiguous, {checked.cols, checked.cols}}),
         is_fallback ? ", as f64 has no kernels" : ""));
   }
+  bool writes = false;
+  for (int index = 0; index < call.size(); ++index) {
+    writes |= call.op->parameters[index].use == ir::Use::kOutput && checked.spans[index].high != 0;
+  }
+  if (!writes) return;
   const FloatMode mode(false);
   try {
     ir::interpret(program, bind(call, checked));
@@ -67,6 +72,7 @@ void run_interpreter(detail::Engine& engine, const ir::Program& program, const C
 void run(const Call& call, const Exec& exec) {
   detail::Engine& engine = *detail::ContextAccess::engine(exec);
   const Checked checked = check(call);
+  if (!exec.workspace.empty()) check_workspace(call, checked.spans, exec.workspace);
   if (!is_for_kernels(engine, checked) || checked.rows == 0)
     return build_and_interpret(engine, call, checked);
   SharedExecutable executable;

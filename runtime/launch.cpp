@@ -83,19 +83,23 @@ Launch::Launch(detail::Engine& engine, const Executable& executable, const Geome
   std::int64_t shared = 0, own = 0;
   for (int i = 0; i < geometry.size; ++i) {
     const Geometry::Operand& operand = geometry.operands[i];
-    if (!geometry.needs_packing(operand, layout)) continue;
-    packed_ |= 1U << i;
-    if (operand.axes == ir::kPerColumn) {
-      pack_offsets_[i] =
-          std::exchange(shared, shared + padded(geometry.cols * operand.element_bytes));
-      continue;
+    const bool packed = geometry.needs_packing(operand, layout);
+    const auto reserve = [&](std::int64_t& end, std::int64_t elements) {
+      pack_offsets_[i] = std::exchange(end, end + padded(elements * operand.element_bytes));
+    };
+    if (packed) packed_ |= 1U << i;
+    if (operand.axes == ir::kPerRow) {
+      // Even if it is not packed: in a slice of these rows it may be, and the same size must do.
+      reserve(own, kMaxBatchRows);
+      if (packed) batch_rows_ = std::min(batch_rows_, kMaxBatchRows);
+    } else if (packed && operand.axes == ir::kPerColumn) {
+      reserve(shared, geometry.cols);
+    } else if (packed) {
+      const std::int64_t batch =
+          std::clamp<std::int64_t>(kBatchElements / geometry.cols, 1, kMaxBatchRows);
+      batch_rows_ = std::min(batch_rows_, batch >= 16 ? batch & -16 : batch);
+      reserve(own, batch_rows_ * geometry.cols);
     }
-    const std::int64_t batch =
-        layout == Layout::strided ? kMaxBatchRows : kBatchElements / geometry.cols;
-    batch_rows_ = std::min(
-        batch_rows_, std::clamp<std::int64_t>(batch >= 16 ? batch & -16 : batch, 1, kMaxBatchRows));
-    const std::int64_t cols = operand.axes == ir::kPerRow ? 1 : geometry.cols;
-    pack_offsets_[i] = std::exchange(own, own + padded(batch_rows_ * cols * operand.element_bytes));
   }
   if (plan_.partials > 0) {
     sum_bytes_ = padded(4 * geometry.cols);

@@ -30,6 +30,7 @@ PreparedCall::PreparedCall(const Call& call, const Exec& exec)
   const runtime::FloatMode mode(call.op->flush_subnormals);
   for (int index = 0; index < call.size(); ++index)
     call_.tensors[index] = &(tensors_[index] = *call.tensors[index]);
+  if (!workspace_.empty()) check_workspace(call_, checked_.spans, workspace_);
   program_ = build_program(*call.op, signature_of(call));
   if (!runtime::is_for_kernels(*engine_, checked_)) return;
   Geometry geometry;
@@ -59,6 +60,7 @@ const runtime::Executable* PreparedCall::kernel_for(const Geometry& geometry) co
 
 void PreparedCall::run(const Exec& exec) const {
   if (!direct_) return run_checked(call_, checked_, exec);
+  if (!exec.workspace.empty()) check_workspace(call_, checked_.spans, exec.workspace);
   const runtime::FloatMode mode(call_.op->flush_subnormals);
   call_directly(*engine_, *kernels_[0], *direct_, workspace(exec));
 }
@@ -93,7 +95,7 @@ PreparedCall::Change PreparedCall::compare(const Call& call) const {
 
 bool PreparedCall::try_direct_call(const Call& call, const Exec& exec) const {
   const std::span<const ir::Parameter> parameters = call.op->parameters;
-  std::array<runtime::Span, ir::kMaxOperands> spans;
+  runtime::Spans spans;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const Tensor& tensor = *call.tensors[i];
     spans[i] = runtime::Span{0, checked_.spans[i].high - checked_.spans[i].low}.at(tensor.data());
@@ -108,6 +110,7 @@ bool PreparedCall::try_direct_call(const Call& call, const Exec& exec) const {
     }
   }
   check_options(call);
+  if (!workspace(exec).empty()) check_workspace(call, spans, workspace(exec));
   const runtime::FloatMode mode(call.op->flush_subnormals);
   jit::Arguments arguments;
   fill_direct_arguments(*kernels_[0], call, checked_, arguments);
@@ -132,6 +135,7 @@ void PreparedCall::check_and_run(const Call& call, const Exec& exec) const {
 }
 
 void PreparedCall::run_checked(const Call& call, const Checked& checked, const Exec& exec) const {
+  if (!workspace(exec).empty()) check_workspace(call, checked.spans, workspace(exec));
   if (kernels_[0] && checked.rows > 0) {
     Geometry geometry;
     find_geometry(call, checked, geometry);

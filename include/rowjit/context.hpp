@@ -76,7 +76,8 @@ Stats stats();
 struct Exec {
   const Context* context = nullptr;  ///< Null: the default context.
   void* stream = nullptr;            ///< A device's stream. Calls on the CPU ignore it.
-  /// At least `workspace_bytes(args)`, with any alignment. Empty: the library keeps its own.
+  /// At least `workspace_bytes(args)`, with any alignment, apart from the tensors.
+  /// Empty: the library keeps its own.
   std::span<std::byte> workspace = {};
 };
 

@@ -27,7 +27,7 @@ struct Parameter {
   Precision precision;
 };
 
-/// A number given with each call. It must be finite, and at least `min`.
+/// A number given with each call. It must be at least `min`, and fit the precision of the call.
 struct Option {
   std::string_view name;
   double usual;

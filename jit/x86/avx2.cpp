@@ -1,4 +1,6 @@
 // AVX2, with FMA and F16C. Masks are vectors.
+#include <algorithm>
+
 #include "jit/x86/emit.hpp"
 #include "jit/x86/emitter.hpp"
 
@@ -86,24 +88,40 @@ class Avx2 final : public Emitter {
   /// Covers a count of lanes with runs of 8, 4, 2 and 1, calling run(lanes, lanes before it). If
   /// the count is in a register, that makes a tree of branches, which always go the same way.
   template <class Run>
-  void for_each_run(const Instruction& in, Reg count, Run run, int lanes = kWidth, int done = 0) {
-    if (lanes == 0) return;
-    const auto with_run = [&] {
-      run(lanes, done);
-      if (lanes < kWidth) for_each_run(in, count, run, lanes / 2, done + lanes);
-    };
+  void for_each_run(const Instruction& in, Reg count, Run run) {
     if (count == kNoReg) {
-      return (in.imm & lanes) != 0 ? with_run() : for_each_run(in, count, run, lanes / 2, done);
+      for (int lanes = kWidth; lanes > 0; lanes /= 2) {
+        if ((in.imm & lanes) != 0) run(lanes, static_cast<int>(in.imm) & -2 * lanes);
+      }
+      return;
     }
-    if (lanes == 1 && done == 0) return with_run();
-    test(int_register(count).cvt8(), lanes);
-    const std::size_t without = jump_unless(Condition::kNotEqual);
-    with_run();
-    if (lanes == 1) return land(without);
-    const std::size_t finished = jump();
-    land(without);
-    for_each_run(in, count, run, lanes / 2, done);
-    land(finished);
+    // Taken branches are what costs, so each count leaves by one jump, as soon as it is done.
+    const Xbyak::Reg32 n = int_register(count).cvt32();
+    const auto jump_if = [&](Condition unless, int value) {
+      return cmp(n, value), jump_unless(unless);
+    };
+    std::array<std::size_t, 8> exits = {};
+    auto* exit = exits.begin();
+    const auto up_to_three = [&](int done) {
+      const std::size_t just_one = jump_if(Condition::kNotEqual, done + 1);
+      run(2, done);
+      *exit++ = jump_if(Condition::kNotEqual, done + 2);
+      run(1, done + 2);
+      *exit++ = jump();
+      land(just_one);
+      run(1, done);
+      *exit++ = jump();
+    };
+    const std::size_t whole = jump_if(Condition::kNotEqual, kWidth);
+    const std::size_t under_half = jump_if(Condition::kGreaterEqual, 4);
+    run(4, 0);
+    *exit++ = jump_if(Condition::kNotEqual, 4);
+    up_to_three(4);
+    land(under_half);
+    up_to_three(0);
+    land(whole);
+    run(kWidth, 0);
+    std::for_each(exits.begin(), exit, [&](std::size_t from) { land(from); });
   }
 
   void widen(const Ymm& to, const Operand& halves, DType dtype) {

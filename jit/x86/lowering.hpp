@@ -102,18 +102,6 @@ class Lowering {
     }
   }
 
-  /// The dearest sweep of a tile leaves the memory system idle. So it fetches the inputs of the
-  /// next tile, and the outputs of this one if they are still to come. Calls visit(operand, next
-  /// tile).
-  template <class Visit>
-  void for_each_prefetch(const Sweep& sweep, Visit visit) const {
-    if (&sweep != &*std::ranges::max_element(schedule.sweeps, {}, &Sweep::cost)) return;
-    for (int operand = 0; operand < std::ssize(program.operands); ++operand) {
-      const bool output = program.operands[operand].output;
-      if (is_per_element(operand) && (!output || sweep.stores.empty())) visit(operand, !output);
-    }
-  }
-
   [[nodiscard]] int kept_number(ir::NodeId id) const {
     return static_cast<int>(std::ranges::find(schedule.kept, id, &Lifetime::id) -
                             schedule.kept.begin());

@@ -31,16 +31,13 @@ class TileSweep {
       for (const ir::NodeId id : sweep.reductions) reductions_.emplace_back(lowering, id);
     }
     chains_.resize(reductions_.size());
-    const auto find = [&](int operand, bool = false) {
-      if (!origins_[operand].known()) return;
+    lowering.for_each_operand(sweep, [&](int operand) {
       const bool moves = lowering.is_per_element(operand);
-      origins_[operand] = b_.add(lowering.data(operand),
-                                 b_.mul(first_row, moves ? size_of(lowering.dtype(operand)) : 0));
+      const Int start = b_.mul(first_row, moves ? size_of(lowering.dtype(operand)) : 0);
+      origins_[operand] = b_.add(lowering.data(operand), start);
       if (moves) strides_[operand] = lowering.stride(operand);
-    };
-    lowering.for_each_operand(sweep, find);
-    if (rows.size() > 1) lowering.for_each_prefetch(sweep, find);
-    lowering.for_each_kept(sweep, [&](int k) { kept_[k] = lowering.first(kept[k]); });
+    });
+    lowering.for_each_kept(sweep, [&](int k) { kept_[k] = lowering.start(kept[k]); });
     const std::int64_t longest = sweep.head ? lowering.order.head : lowering.size_class.max;
     order_lanes_ = static_cast<int>(std::bit_ceil(
         static_cast<unsigned>(std::min<std::int64_t>(longest, lowering.order.lanes))));
@@ -140,37 +137,37 @@ class TileSweep {
         2);
   }
 
+  /// Reduces every `step`-th column into the chains.
   void chain(Int begin, Int end, int step) {
     for (std::size_t i = 0; i < chains_.size(); ++i)
       chains_[i] = b_.variable_vector(reductions_[i].identity());
+    Pointers pointers;
+    std::vector<std::pair<Int, Int>> cursors;  // With what they advance by.
+    const auto cursor = [&](Int origin, Int stride) {
+      if (stride.is(0)) return b_.at(origin);
+      const Int at =
+          begin.is(0) ? b_.variable(origin) : b_.pointer(b_.at(origin, b_.mul(stride, begin)));
+      cursors.emplace_back(at, b_.mul(stride, step));
+      return b_.at(at);
+    };
+    lowering_.for_each_operand(sweep_, [&](int operand) {
+      pointers.operands[operand] = cursor(origins_[operand], strides_[operand]);
+    });
+    lowering_.for_each_kept(sweep_, [&](int k) {
+      pointers.kept[k] = cursor(kept_[k], std::ssize(rows_) * b_.vector_bytes());
+    });
+    std::array<Piece, kMaxBundle> pieces = {};
+    const std::size_t count = sweep_.reductions.size();
+    for (std::size_t v = 0; v < rows_.size(); ++v) {
+      pieces[v] = {&rows_[v], &pointers, std::span(chains_).subspan(v * count, count),
+                   static_cast<int>(v) * b_.width(), lanes_};
+    }
     b_.count(
         begin, end, step,
         [&](Int column) {
-          Pointers pointers;
-          for (std::size_t operand = 0; operand < origins_.size(); ++operand) {
-            if (!origins_[operand].known())
-              pointers.operands[operand] =
-                  b_.at(origins_[operand], b_.mul(strides_[operand], column));
-          }
-          const std::int64_t tile_rows = std::ssize(rows_) * b_.width();
-          lowering_.for_each_kept(sweep_, [&](int k) {
-            pointers.kept[k] = b_.at(kept_[k], b_.mul(column, 4 * tile_rows));
-          });
-          lowering_.for_each_prefetch(sweep_, [&](int operand, bool next_tile) {
-            const std::int64_t bytes =
-                rows_.size() > 1 ? tile_rows * size_of(lowering_.dtype(operand)) : 0;
-            for (std::int64_t byte = 0; byte < bytes; byte += kLineBytes) {
-              b_.prefetch(pointers.operands[operand] + ((next_tile ? bytes : 0) + byte));
-            }
-          });
-          std::array<Piece, kMaxBundle> pieces = {};
-          const std::size_t count = sweep_.reductions.size();
-          for (std::size_t v = 0; v < rows_.size(); ++v) {
-            pieces[v] = {&rows_[v], &pointers, std::span(chains_).subspan(v * count, count),
-                         static_cast<int>(v) * b_.width(), lanes_};
-          }
           emit_bundle(lowering_, sweep_, std::span(pieces).first(rows_.size()),
                       {.column = column, .across_rows = true, .chains_are_variables = true});
+          for (const auto& [at, stride] : cursors) b_.advance(at, stride);
         },
         4);
   }
@@ -184,7 +181,7 @@ class TileSweep {
   const Region& sums_;
   Int end_;
   std::array<Int, kMaxStageOperands> origins_, strides_;  // Of the operands in use, at column 0.
-  std::array<Address, kMaxKept> kept_;
+  std::array<Int, kMaxKept> kept_;
   std::vector<Reduction> reductions_;
   std::vector<Reg> chains_;
   int order_lanes_;  // Those of the order that have a column.
@@ -210,16 +207,24 @@ class Strided {
 
   Function lower() {
     const int width = b_.width();
-    const Int whole = b_.bit_and(lowering_.rows(), -vectors_ * width);
-    b_.when({whole, Condition::kNotEqual, 0}, [&] {
-      b_.count(0, whole, std::int64_t{vectors_} * width,
-               [&](Int row) { tile(row, vectors_, b_.all_lanes()); });
-    });
-    const Int rows = lowering_.rows();
-    b_.when({whole, Condition::kLess, rows}, [&] {
-      b_.count(
-          whole, rows, width,
-          [&](Int row) { tile(row, 1, b_.first_lanes(b_.min(b_.sub(rows, row), width))); }, 2);
+    const Int row = b_.variable(0);
+    const auto while_below = [&](Int end, int step, int turns, auto body) {
+      const Test more = {row, Condition::kLess, end};
+      b_.when(more, [&] {
+        b_.loop(
+            [&] {
+              body();
+              b_.advance(row, step);
+              return more;
+            },
+            turns);
+      });
+    };
+    const int tile_rows = vectors_ * width;
+    while_below(b_.sub(lowering_.rows(), tile_rows - 1), tile_rows, 8,
+                [&] { tile(row, vectors_, b_.all_lanes()); });
+    while_below(lowering_.rows(), width, 2, [&] {
+      tile(row, 1, b_.first_lanes(b_.min(b_.sub(lowering_.rows(), row), width)));
     });
     return b_.release();
   }

@@ -39,6 +39,7 @@ TEST_CASE("A wrong descriptor is told what was expected") {
             "softmax: layout: expected contiguous, strided or split"},
            {"softmax cols=8 weight",
             "softmax: weight: there is no such tensor; expected one of x, y"},
+           {"rms_norm cols=8 eps=0", "rms_norm: eps: expected no option in a descriptor"},
            {"layer_norm cols=8 mean=f16", "layer_norm: mean: expected dtype f32"}}) {
     const std::string message = reprinted(text);
     CAPTURE(message);
