@@ -13,7 +13,7 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 // As an f32, ln 2 is off by only 2e-9, so it needs no second part.
 constexpr float kLn2 = 0.693147182F;
 
-/// exp(x) = 2^n * exp(r), with n = round(x / ln 2) and r = x - n ln 2. The error is under 3e-7.
+/// exp(x) = 2^n * exp(r), with n = round(x / ln 2) and r = x - n ln 2. The error is under 5e-7.
 void exponential(Builder& b, std::span<const Arguments3> arguments, std::span<Reg> results,
                  bool nonpositive, bool flush) {
   // Adding this rounds to an integer, and leaves n plus the exponent's bias in the low bits.
