@@ -50,9 +50,7 @@ class Emitter : private CodeBuffer, protected Xbyak::CodeGenerator {
   }
   Xbyak::Address memory(const Address& address, int offset = 0);
   /// What lies `offset` bytes into the constants.
-  Xbyak::RegRip in_constants(int offset) {
-    return rip + static_cast<const void*>(getCode() + offset);
-  }
+  auto in_constants(int offset) { return rip + static_cast<const void*>(getCode() + offset); }
 
   /// Calls `use` with source `i`, which may be a register or memory.
   template <class Use>

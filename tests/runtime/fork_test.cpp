@@ -1,10 +1,18 @@
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cerrno>
 #include <csignal>
 #include <cstdlib>
 
 #include "tests/support/check.hpp"
+#include "tests/support/process_state.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -53,6 +61,45 @@ TEST_CASE("a child forked after a threaded call can call, compile and clean up",
         return right && gives(cached, Context(config), cached_results);
       }));
     }
+  }
+}
+
+/// From here on, a call of `number` that asks for executable memory fails. Only for a child.
+bool refuse_executable(unsigned number) {
+  std::array<sock_filter, 6> rules = {{
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 3),
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[2])),
+      BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, PROT_EXEC, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EACCES),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  }};
+  const sock_fprog filter = {rules.size(), rules.data()};
+  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0;
+}
+
+TEST_CASE("without executable pages a file is mapped, and without that the interpreter runs",
+          "[runtime][fork]") {
+  FOR_EACH_NATIVE_JIT_BACKEND(backend) {
+    const Problem problem(Op::softmax, {20, 100});
+    const Results compiled = solve(problem, backend.context());
+    const Results interpreted = solve(problem, Context({.jit = Jit::off}));
+    const Context context = backend.context();
+    CHECK(succeeds_in_child([&] {
+      return refuse_executable(SYS_mprotect) && gives(problem, context, compiled) &&
+             context.stats().interpreted_calls == 0;
+    }));
+    const std::string warnings = standard_error_of([&] {
+      CHECK(succeeds_in_child([&] {
+        return refuse_executable(SYS_mprotect) && refuse_executable(SYS_mmap) &&
+               gives(problem, context, interpreted) && gives(problem, context, interpreted) &&
+               context.stats().interpreted_calls == 2;
+      }));
+    });
+    CAPTURE(warnings);
+    CHECK(contains(warnings, "executable memory was refused (Permission denied)"));
+    CHECK(std::ranges::count(warnings, '\n') == 1);
   }
 }
 
