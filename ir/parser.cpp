@@ -134,7 +134,7 @@ class Parser {
       if (found == labels_.end()) expected("a value defined above", word);
       node.args[i] = found->second;
     }
-    const std::string fault = find_fault(program_, node, program_.size(), Level::kSource);
+    const std::string fault = find_fault(program_, node, program_.size());
     if (!fault.empty()) fail(formatted("{}: {}", name, fault));
     if (!labels_.emplace(label, program_.size()).second) {
       fail(formatted("{} is defined twice", label));

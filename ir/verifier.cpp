@@ -56,9 +56,9 @@ std::string attribute_fault(const Program& program, const Node& node) {
 
 }  // namespace
 
-std::string find_fault(const Program& program, const Node& node, NodeId id, Level level) {
+std::string find_fault(const Program& program, const Node& node, NodeId id) {
   const OpcodeInfo& opcode = info(node.opcode);
-  if (opcode.lowered && level == Level::kSource) return "only the scheduler may use this opcode";
+  if (opcode.lowered) return "only the scheduler may use this opcode";
   if (std::ssize(node.arguments()) != opcode.arity()) {
     return formatted("expected {} arguments, got {}", opcode.arity(), node.arguments().size());
   }
@@ -78,7 +78,7 @@ std::string find_fault(const Program& program, const Node& node, NodeId id, Leve
   return attribute_fault(program, node);
 }
 
-void verify(const Program& program, Level level) {
+void verify(const Program& program) {
   const auto member = [](const auto& item) -> const std::string& { return item.name; };
   verify_list(program.axes, "axes", kMaxAxes, member);
   verify_list(program.operands, "operands", kMaxOperands, member);
@@ -89,7 +89,7 @@ void verify(const Program& program, Level level) {
   std::array<int, kMaxOperands> stores = {};
   for (NodeId id = 0; id < program.size(); ++id) {
     const Node& node = program[id];
-    std::string fault = find_fault(program, node, id, level);
+    std::string fault = find_fault(program, node, id);
     if (fault.empty() && node.varies != infer_varies(program, node)) {
       fault = "the axes that it varies over are not those of its arguments";
     }

@@ -21,6 +21,8 @@ inline constexpr std::int64_t kRowsPerPartial = 64;
 /// Scratch and buffers of the workspace start on a cache line, and are padded to one.
 inline constexpr std::int64_t kLineBytes = 64;
 
+constexpr std::int64_t padded(std::int64_t bytes) { return (bytes + kLineBytes - 1) & -kLineBytes; }
+
 /// What a kernel reads, at offsets built into its code.
 struct Arguments {
   struct Operand {

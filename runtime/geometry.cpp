@@ -98,18 +98,17 @@ bool has_dense_columns(const Geometry& geometry, const Geometry::Operand& operan
   for (int axis = checked.end_column_axis - 1; axis >= checked.first_column_axis; --axis) {
     merger.add(axis, geometry.column_axes, &Geometry::Operand::column_strides);
   }
-  bool dense = true, sums_rows = false;
+  bool dense = true;
   for (int i = 0; i < geometry.size; ++i) {
     Geometry::Operand& operand = geometry.operands[i];
     operand.dense_columns = has_dense_columns(geometry, operand);
     dense = dense && (operand.dense_columns || operand.axes != ir::kPerElement);
-    sums_rows = sums_rows || (operand.output && operand.axes == ir::kPerColumn);
   }
 
   // Rows may be taken in any order, unless they are summed. The strided layout wants the axis with
   // the least stride innermost.
   const bool try_strided =
-      !dense && checked.rows > 1 && !sums_rows && geometry.column_axes.rank == 1;
+      !dense && checked.rows > 1 && !geometry.sums_rows() && geometry.column_axes.rank == 1;
   const Tensor& data = call.data();
   std::array<int, kMaxRank> order;
   int count = 0;

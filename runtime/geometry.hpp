@@ -1,6 +1,7 @@
 // A call's memory as rows by columns, with the axes that are contiguous merged.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -35,6 +36,13 @@ struct Geometry {
   jit::Layout layout;  ///< Contiguous or strided, whichever suits best.
   int size;
   std::array<Operand, ir::kMaxOperands> operands;  ///< Those that are given, as in the Program.
+
+  /// Whether there is an output for each column, which the rows are summed into in order.
+  [[nodiscard]] bool sums_rows() const {
+    return std::any_of(operands.begin(), operands.begin() + size, [](const Operand& operand) {
+      return operand.output && operand.axes == ir::kPerColumn;
+    });
+  }
 
   /// Whether a kernel of that layout needs the operand copied to or from a dense buffer.
   [[nodiscard]] bool needs_packing(const Operand& operand, jit::Layout kernel) const {

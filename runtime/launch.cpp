@@ -12,6 +12,7 @@ namespace rowjit::runtime {
 namespace {
 
 using jit::Layout;
+using jit::padded;
 using Kind = jit::Source::Kind;
 
 // A part of a split row has at least this many columns.
@@ -25,9 +26,6 @@ constexpr std::int64_t kBatchElements = 32 << 10, kMaxBatchRows = 256;
 constexpr std::int64_t kRowGrain = jit::kRowsPerPartial;
 
 constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
-constexpr std::int64_t padded(std::int64_t bytes) {
-  return (bytes + jit::kLineBytes - 1) & -jit::kLineBytes;
-}
 
 int workers_for(std::int64_t elements, int threads) {
   return static_cast<int>(std::clamp<std::int64_t>(elements / kElementsPerWorker, 1, threads));
@@ -61,11 +59,8 @@ bool may_split(const Geometry& geometry, int threads) {
 Layout choose_layout(const Geometry& geometry, int threads) {
   if (geometry.layout != Layout::contiguous || !may_split(geometry, threads))
     return geometry.layout;
-  const bool sums_rows = std::any_of(
-      geometry.operands.begin(), geometry.operands.begin() + geometry.size,
-      [](const auto& operand) { return operand.output && operand.axes == ir::kPerColumn; });
   const std::int64_t shares =
-      sums_rows ? divide_up(geometry.rows, jit::kRowsPerPartial) : geometry.rows;
+      geometry.sums_rows() ? divide_up(geometry.rows, jit::kRowsPerPartial) : geometry.rows;
   const int workers = workers_for(geometry.rows * geometry.cols, threads);
   const std::int64_t parts = std::min<std::int64_t>(workers, geometry.cols / kColumnsPerPart);
   // Split if that beats whole rows by a quarter, which pays for its lack of overlap.

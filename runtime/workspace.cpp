@@ -28,7 +28,7 @@ void free_own() {
   };
   thread_local const FreeAtExit cleanup;
   free_own();
-  bytes = (std::max(bytes, kLeastBytes) + jit::kLineBytes - 1) & -jit::kLineBytes;
+  bytes = jit::padded(std::max(bytes, kLeastBytes));
   own.start = static_cast<std::byte*>(std::aligned_alloc(jit::kLineBytes, bytes));
   if (own.start == nullptr) {
     refuse(op, "workspace", formatted("could not allocate {} bytes", bytes),

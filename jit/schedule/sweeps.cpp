@@ -38,10 +38,6 @@ int cost_of(Opcode opcode) {
   }
 }
 
-bool contains(const std::vector<NodeId>& ids, NodeId id) {
-  return std::ranges::find(ids, id) != ids.end();
-}
-
 class Cutter {
  public:
   Cutter(const ir::Program& program, const Task& task)

@@ -1,6 +1,7 @@
 // Cuts a stage at its reductions: into sweeps along the row, with a step on row values after each.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,6 +25,10 @@ enum class Strategy : std::uint8_t {
 };
 
 std::string_view name_of(Strategy strategy);
+
+inline bool contains(const std::vector<ir::NodeId>& ids, ir::NodeId id) {
+  return std::ranges::find(ids, id) != ids.end();
+}
 
 /// Work on row values: those that are fixed along a row. They are computed when asked for.
 struct Step {

@@ -157,8 +157,8 @@ class Builder {
   }
 
   template <class Then, class Otherwise>
-  void either(const Test& test, Then then, Otherwise otherwise, Op kind = Op::kIf) {
-    branch(kind, test);
+  void either(const Test& test, Then then, Otherwise otherwise) {
+    branch(Op::kIf, test);
     then();
     emit({.op = Op::kElse});
     otherwise();

@@ -27,7 +27,7 @@ class Bundle {
       }
     };
     for (const NodeId id : sweep.nodes) {
-      if (!has(sweep.recalls, id)) count_uses(id, 1);
+      if (!contains(sweep.recalls, id)) count_uses(id, 1);
     }
     // What is stored must be read before any store, so it counts as used more than once.
     for (const NodeId id : sweep.stores) count_uses(id, 2);
@@ -58,10 +58,6 @@ class Bundle {
     std::array<Vector, kMaxBundle> values;
     int uses = 0;
   };
-
-  static bool has(const std::vector<NodeId>& ids, NodeId id) {
-    return std::ranges::count(ids, id) > 0;
-  }
 
   Slot* slot_of(NodeId id) {
     if ((program_[id].varies & kColumnAxis) == 0) return nullptr;
@@ -94,7 +90,7 @@ class Bundle {
     const NodeId id = sweep_.nodes[at];
     const Node& node = program_[id];
     Slot& slot = slots_[at];
-    const bool recalled = has(sweep_.recalls, id), kept = has(sweep_.keeps, id);
+    const bool recalled = contains(sweep_.recalls, id), kept = contains(sweep_.keeps, id);
     if (node.form() == ir::Form::kElementwise && !recalled) {
       elementwise(node, slot, first, count);
     } else {

@@ -27,7 +27,7 @@ struct StageContext {
 
   /// `copies` regions of `size`, one after the other. Gives the first.
   Region reserve(ScratchSize size, int copies = 1) {
-    size.fixed = (size.fixed + kLineBytes - 1) & -kLineBytes;
+    size.fixed = padded(size.fixed);
     const Region region = {scratch, size};
     scratch.fixed += size.fixed * copies;
     scratch.per_block += size.per_block * copies;
@@ -89,7 +89,7 @@ class Lowering {
     for (const ir::NodeId id : sweep.nodes) {
       const ir::Opcode opcode = program[id].opcode;
       if (opcode != ir::Opcode::kLoad && opcode != ir::Opcode::kAccumulate) continue;
-      if (std::ranges::count(sweep.recalls, id) == 0) visit(program[id].index);
+      if (!contains(sweep.recalls, id)) visit(program[id].index);
     }
     for (const ir::NodeId id : sweep.stores) visit(program[id].index);
   }
