@@ -5,6 +5,7 @@ option(ROWJIT_BUILD_TOOLS "Build the rowjit command and the examples" ${PROJECT_
 option(ROWJIT_BUILD_TESTS "Build the tests" OFF)
 option(ROWJIT_BUILD_BENCH "Build the benchmark, which needs oneDNN" OFF)
 option(ROWJIT_WERROR "Treat warnings as errors" OFF)
+set(ROWJIT_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if its headers are found")
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -43,6 +43,32 @@ if(NOT TARGET TBB::tbb)
   rowjit_fetch(tbb uxlfoundation/oneTBB v2022.0.0)
 endif()
 
+# Only CUDA's headers are needed here: its libraries are opened at run time.
+set(ROWJIT_HAS_CUDA OFF)
+if(ROWJIT_CUDA)
+  find_path(
+    ROWJIT_CUDA_INCLUDE_DIR nvrtc.h
+    HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH ENV CONDA_PREFIX
+    PATHS /usr/local/cuda /opt/cuda
+    PATH_SUFFIXES include targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include)
+  if(EXISTS ${ROWJIT_CUDA_INCLUDE_DIR}/cuda.h)
+    file(STRINGS ${ROWJIT_CUDA_INCLUDE_DIR}/cuda.h ROWJIT_HAS_CUDA
+         REGEX "^#define CUDA_VERSION (1[2-9]|[2-9][0-9])[0-9][0-9][0-9]")
+  endif()
+  if(ROWJIT_HAS_CUDA)
+    set(ROWJIT_HAS_CUDA ON)
+    add_library(rowjit::cuda_headers INTERFACE IMPORTED)
+    target_include_directories(rowjit::cuda_headers INTERFACE ${ROWJIT_CUDA_INCLUDE_DIR})
+  else()
+    set(ROWJIT_HAS_CUDA OFF)
+    set(missing "found no cuda.h and nvrtc.h of CUDA 12 or later; set CUDA_HOME to a toolkit")
+    if(NOT ROWJIT_CUDA MATCHES "^[Aa][Uu][Tt][Oo]$")
+      message(FATAL_ERROR "ROWJIT_CUDA is on, but ${missing}")
+    endif()
+    message(NOTICE "rowjit: leaving out the CUDA back end: ${missing}")
+  endif()
+endif()
+
 # Gives Catch2::Catch2, version 2 or 3, without a main().
 function(rowjit_find_catch2)
   find_package(Catch2 QUIET)

@@ -5,6 +5,7 @@ foreach(folder support ops runtime ir jit cache)
   list(APPEND patterns ${folder}/*.cpp)
 endforeach()
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+list(FILTER sources EXCLUDE REGEX "/support/stand_in/")
 
 add_executable(rowjit_tests ${sources})
 target_link_libraries(rowjit_tests PRIVATE rowjit rowjit_internal Catch2::Catch2 Threads::Threads)
@@ -42,6 +43,10 @@ set_tests_properties(others PROPERTIES TIMEOUT 1200)
 # Only this entry: the rest still have failures to report from the back ends that did run.
 set_tests_properties(emulator PROPERTIES SKIP_REGULAR_EXPRESSION "Skipping emulated code")
 
+if(ROWJIT_HAS_CUDA)
+  add_subdirectory(support/stand_in)
+  add_subdirectory(stand_in)
+endif()
 if(ROWJIT_BUILD_TOOLS)
   add_subdirectory(tools)
 endif()

@@ -11,6 +11,7 @@ enum class ErrorCode {
   invalid_program = 3,   ///< The IR does not verify or parse.
   unsupported = 4,       ///< Valid, but beyond what this build or machine can do.
   out_of_memory = 5,
+  device_error = 6,  ///< The GPU's driver or compiler failed.
 };
 
 /// Every failure. The message names the op, the argument, what was expected and what was given.
