@@ -1,6 +1,21 @@
+# The part of every GPU kernel's source that is not generated.
+set(prelude "")
+foreach(name memory thread reduce)
+  file(READ cuda/prelude/${name}.cuh text)
+  string(APPEND prelude "${text}\n")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cuda/prelude/${name}.cuh)
+endforeach()
+configure_file(cuda/prelude.cpp.in prelude.cpp @ONLY)
+
 add_library(
   rowjit_jit OBJECT
   compile.cpp
+  cuda/compile.cpp
+  cuda/expression.cpp
+  cuda/printer.cpp
+  cuda/tiling.cpp
+  ${CMAKE_CURRENT_BINARY_DIR}/prelude.cpp
+  schedule/empty_rows.cpp
   schedule/expand.cpp
   schedule/fuse.cpp
   schedule/stages.cpp

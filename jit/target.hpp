@@ -5,11 +5,12 @@
 
 namespace rowjit::jit {
 
-/// How a kernel meets memory. Any other arrangement is packed into the first.
+/// How a kernel meets memory. On the CPU, any other arrangement is packed into the first.
 enum class Layout : std::uint8_t {
   contiguous,  ///< The elements of a row are neighbours.
   strided,     ///< The same columns of neighbouring rows are neighbours.
-  split,       ///< Contiguous, and several threads share each row.
+  split,       ///< Contiguous, and several threads share each row. Only for the CPU.
+  general,     ///< Any strides. Only for a GPU.
 };
 
 /// Floats in a vector.

@@ -21,6 +21,8 @@ struct Call {
 
   [[nodiscard]] int size() const { return static_cast<int>(op->parameters.size()); }
   [[nodiscard]] const Tensor& data() const { return *tensors[op->data]; }
+  /// Once it is checked, all its tensors are on one device.
+  [[nodiscard]] bool on_gpu() const { return data().device().kind != Device::Kind::cpu; }
 };
 
 /// The addresses that a tensor's elements lie between, or {0, 0} if it has none.
@@ -75,6 +77,10 @@ DType usual_dtype(const ir::Parameter& parameter, DType data);
 void check_dtype(const ir::Op& op, const ir::Parameter& parameter, DType dtype, DType data);
 
 ir::Signature signature_of(const Call& call);
+/// Whether an output has elements.
+bool writes_anything(const Call& call, const Checked& checked);
+/// "the cpu" or "cuda:0". Devices are the same if their names are.
+std::string name_of(Device device);
 
 [[noreturn]] void refuse(const ir::Op& op, std::string_view argument, const std::string& fault,
                          ErrorCode code = ErrorCode::invalid_argument);

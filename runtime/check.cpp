@@ -107,12 +107,13 @@ bool has_shape(const Tensor& tensor, const Dims& data, const Checked& checked, i
   return {low * size, high * size};
 }
 
-[[noreturn, gnu::noinline]] void refuse_device(const Call& call, int index) {
-  refuse(
-      *call.op, call.op->parameters[index].name,
-      formatted("expected a tensor on the cpu, got one on cuda:{}; this build has no CUDA back end",
-                call.tensors[index]->device().index),
-      ErrorCode::unsupported);
+[[gnu::noinline]] void check_device(const Call& call, int index) {
+  const std::string own = name_of(call.tensors[index]->device());
+  const std::string wanted = name_of(call.data().device());
+  if (own == wanted) return;
+  refuse(*call.op, call.op->parameters[index].name,
+         formatted("expected a tensor on {}, to go with {}, got one on {}", wanted,
+                   call.op->parameters[call.op->data].name, own));
 }
 
 [[noreturn, gnu::noinline]] void refuse_shape(const Call& call, const Checked& checked, int index) {
@@ -217,7 +218,7 @@ Checked check(const Call& call, Outputs outputs) {
       continue;
     }
     const DType dtype = tensor.dtype();
-    if (tensor.device().kind != Device::Kind::cpu) refuse_device(call, index);
+    if (tensor.device() != data.device()) check_device(call, index);
     if (!is_allowed(parameter.precision, dtype, data_dtype))
       check_dtype(*call.op, parameter, dtype, data_dtype);
     if (!has_shape(tensor, data.shape(), checked, parameter.axes))
@@ -279,6 +280,18 @@ void check_dtype(const ir::Op& op, const ir::Parameter& parameter, DType dtype, 
         formatted(", to go with {} of dtype {}", op.parameters[op.data].name, ir::name_of(data));
   }
   refuse(op, parameter.name, formatted("expected dtype {}, got {}", allowed, ir::name_of(dtype)));
+}
+
+bool writes_anything(const Call& call, const Checked& checked) {
+  for (int index = 0; index < call.size(); ++index) {
+    const bool output = call.op->parameters[index].use == ir::Use::kOutput;
+    if (output && checked.spans[index].high != 0) return true;
+  }
+  return false;
+}
+
+std::string name_of(Device device) {
+  return device.kind == Device::Kind::cpu ? "the cpu" : formatted("cuda:{}", device.index);
 }
 
 ir::Signature signature_of(const Call& call) {

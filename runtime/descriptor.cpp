@@ -11,7 +11,7 @@
 namespace rowjit::runtime {
 namespace {
 
-constexpr std::array<std::string_view, 3> kLayoutNames = {"contiguous", "strided", "split"};
+constexpr std::array<std::string_view, 4> kLayoutNames = {"contiguous", "strided", "split", "general"};
 constexpr std::int64_t kMaxCols = std::int64_t{1} << 52;
 
 /// The inputs that are required, and the first output.
@@ -80,6 +80,17 @@ std::string print(const Descriptor& descriptor) {
   return text;
 }
 
+void widen_to_class(Descriptor& descriptor, jit::SizeClass size_class, std::string_view target) {
+  if (descriptor.cols.exact()) return;
+  if (descriptor.cols.max > size_class.max) {
+    refuse(*descriptor.op, "cols",
+           formatted("expected a range within one size class of {}, such as {}..{}, "
+                     "got one that goes beyond it",
+                     target, size_class.min, size_class.max));
+  }
+  descriptor.cols = size_class;
+}
+
 Descriptor parse_descriptor(std::string_view text) {
   const std::string lower = ir::lower_case(text);
   const std::vector<std::string_view> words = ir::split_words(lower);
@@ -106,7 +117,7 @@ Descriptor parse_descriptor(std::string_view text) {
   const std::string_view layout = take("layout", kLayoutNames[0]);
   const auto* const found = std::ranges::find(kLayoutNames, layout);
   if (found == kLayoutNames.end()) {
-    refuse(op, "layout", formatted("expected contiguous, strided or split, got '{}'", layout));
+    refuse(op, "layout", formatted("expected contiguous, strided, split or general, got '{}'", layout));
   }
   descriptor.layout = static_cast<jit::Layout>(found - kLayoutNames.begin());
 

@@ -18,6 +18,8 @@ struct Descriptor {
 
 std::string print(const Descriptor& descriptor);
 Descriptor parse_descriptor(std::string_view text);
+/// Turns a range of lengths into `size_class`, that of its first. It must not go beyond that.
+void widen_to_class(Descriptor& descriptor, jit::SizeClass size_class, std::string_view target);
 
 /// These throw an Error that lists the names there are.
 const ir::Op& find_op(std::string_view name);

@@ -5,6 +5,7 @@
 
 #include "ir/format.hpp"
 #include "ir/interpreter.hpp"
+#include "runtime/cuda/dispatch.hpp"
 #include "runtime/direct_call.hpp"
 #include "runtime/float_mode.hpp"
 #include "runtime/launch.hpp"
@@ -54,11 +55,7 @@ void run_interpreter(detail::Engine& engine, const ir::Program& program, const C
         print({call.op, signature_of(call), jit::Layout::contiguous, {checked.cols, checked.cols}}),
         is_fallback ? ", as f64 has no kernels" : ""));
   }
-  bool writes = false;
-  for (int index = 0; index < call.size(); ++index) {
-    writes |= call.op->parameters[index].use == ir::Use::kOutput && checked.spans[index].high != 0;
-  }
-  if (!writes) return;
+  if (!writes_anything(call, checked)) return;
   const FloatMode mode(false);
   try {
     ir::interpret(program, bind(call, checked));
@@ -73,6 +70,7 @@ void run(const Call& call, const Exec& exec) {
   detail::Engine& engine = *detail::ContextAccess::engine(exec);
   const Checked checked = check(call);
   if (!exec.workspace.empty()) check_workspace(call, checked.spans, exec.workspace);
+  if (call.on_gpu()) return cuda::run(engine, call, checked, exec);
   if (!is_for_kernels(engine, checked) || checked.rows == 0)
     return build_and_interpret(engine, call, checked);
   SharedExecutable executable;
@@ -96,6 +94,7 @@ void run(const Call& call, const Exec& exec) {
 std::size_t workspace_bytes(const Call& call, const Exec& exec) {
   detail::Engine& engine = *detail::ContextAccess::engine(exec);
   const Checked checked = check(call);
+  if (call.on_gpu()) return cuda::workspace_bytes(engine, call, checked, exec);
   if (!is_for_kernels(engine, checked) || checked.rows == 0) return 0;
   Geometry geometry;
   find_geometry(call, checked, geometry);

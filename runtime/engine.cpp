@@ -11,7 +11,7 @@
 namespace rowjit::runtime {
 
 Executable::Executable(const Descriptor& name, jit::Plan compiled)
-    : descriptor(name),
+    : Compiled{name},
       plan(std::move(compiled)),
       pages(plan.code),
       is_one_function(plan.stages.size() == 1 && !plan.stages[0].across_rows &&
@@ -41,18 +41,8 @@ using runtime::SharedExecutable;
 // An exact kernel saves a nanosecond or two on each row, so this many rows repay its compile.
 constexpr std::uint64_t kRowsToSpecialize = 50'000;
 
-cache::Key key_of(const Call& call, const Checked& checked, Isa isa, jit::Layout layout,
-                  jit::SizeClass cols) {
-  return {reinterpret_cast<std::uintptr_t>(call.op),
-          checked.dtypes,
-          cols.min,
-          cols.max,
-          static_cast<std::uint32_t>(layout),
-          static_cast<std::uint32_t>(isa)};
-}
-
 SharedExecutable as_executable(cache::Lru::Value value) {
-  return std::static_pointer_cast<const Executable>(std::move(value));
+  return runtime::from_cache<Executable>(std::move(value));
 }
 
 }  // namespace
@@ -64,7 +54,7 @@ Engine::Engine(const Config& config, Isa isa, runtime::KernelCaller caller)
       kernels_(config.cache_capacity, config.cache_bytes,
                [this](const cache::Lru::Value& value) {
                  if (config_.verbose >= 1)
-                   log("evicted " + print(as_executable(value)->descriptor));
+                   log("evicted " + print(runtime::from_cache<runtime::Compiled>(value)->descriptor));
                }),
       heat_(kRowsToSpecialize),
       threads_(config.num_threads > 0 ? config.num_threads : runtime::allowed_cpus()) {}
@@ -85,7 +75,7 @@ SharedExecutable Engine::select(const Call& call, const Checked& checked, jit::L
   if (config_.specialize != Specialize::automatic || config_.cache_capacity == 0) {
     return get(call, checked, layout, config_.specialize == Specialize::always);
   }
-  const cache::Key exact = key_of(call, checked, isa_, layout, {checked.cols, checked.cols});
+  const cache::Key exact = key_of(call, checked, static_cast<std::uint32_t>(isa_), layout, {checked.cols, checked.cols});
   const cache::Heat::State heat = heat_.add(exact, checked.rows);
   if (heat == cache::Heat::State::kHot) {
     if (cache::Lru::Value found = kernels_.find(exact)) return as_executable(std::move(found));
@@ -102,7 +92,7 @@ SharedExecutable Engine::get(const Call& call, const Checked& checked, jit::Layo
                              bool exact) {
   const jit::SizeClass cols = exact ? jit::SizeClass{checked.cols, checked.cols}
                                     : jit::size_class(isa_, layout, checked.cols);
-  const cache::Key key = key_of(call, checked, isa_, layout, cols);
+  const cache::Key key = key_of(call, checked, static_cast<std::uint32_t>(isa_), layout, cols);
   if (cache::Lru::Value found = kernels_.find(key)) return as_executable(std::move(found));
   return as_executable(kernels_.find_or_make(
       key, [&] { return compile({call.op, signature_of(call), layout, cols}); }));
@@ -114,18 +104,21 @@ cache::Lru::Made Engine::compile(const runtime::Descriptor& descriptor) {
   const auto executable = std::make_shared<const Executable>(
       descriptor, jit::compile(build_program(*descriptor.op, descriptor.signature),
                                {isa_, descriptor.layout, descriptor.cols}));
-  const std::chrono::nanoseconds time = std::chrono::steady_clock::now() - start;
-  compiles_.fetch_add(1, std::memory_order_relaxed);
-  compile_nanoseconds_.fetch_add(time.count(), std::memory_order_relaxed);
-  if (config_.verbose >= 1) {
-    log(formatted("compiled {} for {} in {} us", print(descriptor), runtime::name_of(isa_),
-                  time.count() / 1000));
-  }
+  count_compile(descriptor, runtime::name_of(isa_), start);
   if (!executable->runnable() && (!warned_of_refusal_.exchange(true) || config_.verbose >= 1)) {
     log(formatted("warning: executable memory was refused ({}), so the interpreter runs {}",
                   std::generic_category().message(executable->pages.error()), print(descriptor)));
   }
-  return {executable, executable->pages.bytes()};
+  return {std::shared_ptr<const runtime::Compiled>(executable), executable->pages.bytes()};
+}
+
+void Engine::count_compile(const runtime::Descriptor& descriptor, std::string_view target,
+                           std::chrono::steady_clock::time_point start) {
+  const std::chrono::nanoseconds time = std::chrono::steady_clock::now() - start;
+  compiles_.fetch_add(1, std::memory_order_relaxed);
+  compile_nanoseconds_.fetch_add(time.count(), std::memory_order_relaxed);
+  if (config_.verbose < 1) return;
+  log(formatted("compiled {} for {} in {} us", print(descriptor), target, time.count() / 1000));
 }
 
 }  // namespace rowjit::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <memory>
 #include <rowjit/context.hpp>
 
@@ -16,14 +17,30 @@
 
 namespace rowjit::runtime {
 
-/// A Plan in executable memory.
-struct Executable {
+/// What the cache holds, for any target.
+struct Compiled {
+  Descriptor descriptor;
+};
+
+template <class Kind>
+std::shared_ptr<const Kind> from_cache(cache::Lru::Value value) {
+  return std::static_pointer_cast<const Kind>(
+      std::static_pointer_cast<const Compiled>(std::move(value)));
+}
+
+inline cache::Key key_of(const Call& call, const Checked& checked, std::uint32_t target,
+                         jit::Layout layout, jit::SizeClass cols) {
+  return {reinterpret_cast<std::uintptr_t>(call.op), checked.dtypes, cols.min, cols.max,
+          static_cast<std::uint32_t>(layout), target};
+}
+
+/// An x86 Plan in executable memory.
+struct Executable : Compiled {
   Executable(const Descriptor& name, jit::Plan compiled);
 
   /// If not, the system refused the memory, and the interpreter must do.
   [[nodiscard]] bool runnable() const { return pages.start() != nullptr; }
 
-  Descriptor descriptor;
   jit::Plan plan;
   CodePages pages;
   bool is_one_function;         ///< Along the rows.
@@ -44,6 +61,7 @@ class Engine {
   [[nodiscard]] Isa isa() const { return isa_; }
   [[nodiscard]] Stats stats() const;
   runtime::Threads& threads() { return threads_; }
+  cache::Lru& kernels() { return kernels_; }
 
   /// The class kernel, or the exact one if it is wanted or has been earned.
   runtime::SharedExecutable select(const runtime::Call& call, const runtime::Checked& checked,
@@ -55,6 +73,8 @@ class Engine {
   runtime::SharedExecutable get(const runtime::Call& call, const runtime::Checked& checked,
                                 jit::Layout layout, bool exact);
 
+  void count_compile(const runtime::Descriptor& descriptor, std::string_view target,
+                     std::chrono::steady_clock::time_point start);
   void count_interpreted_call() { interpreted_calls_.fetch_add(1, std::memory_order_relaxed); }
 
   void invoke(const runtime::Executable& executable, const jit::Stage::Function& function,

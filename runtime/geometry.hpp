@@ -54,7 +54,7 @@ struct Geometry {
   }
 };
 
-/// The call must have rows and columns.
+/// If the call has no elements, only the axes of a kind that has positions mean anything.
 void find_geometry(const Call& call, const Checked& checked, Geometry& geometry);
 
 /// The call as the interpreter takes it.

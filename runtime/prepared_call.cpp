@@ -31,6 +31,10 @@ PreparedCall::PreparedCall(const Call& call, const Exec& exec)
   for (int index = 0; index < call.size(); ++index)
     call_.tensors[index] = &(tensors_[index] = *call.tensors[index]);
   if (!workspace_.empty()) check_workspace(call_, checked_.spans, workspace_);
+  if (call.on_gpu()) {
+    gpu_ = runtime::cuda::pin(*engine_, call_, checked_, exec);
+    return;
+  }
   program_ = build_program(*call.op, signature_of(call));
   if (!runtime::is_for_kernels(*engine_, checked_)) return;
   Geometry geometry;
@@ -126,6 +130,12 @@ void PreparedCall::check_and_run(const Call& call, const Exec& exec) const {
     runtime::refuse(*call.op, call.op->parameters[index].name,
                     formatted("expected {}, as prepared, got {}", before, now));
   }
+  if ((gpu_ || call.on_gpu()) && call.data().device() != call_.data().device()) {
+    runtime::refuse(*call.op, call.op->parameters[call.op->data].name,
+                    formatted("expected a tensor on {}, as prepared, got one on {}",
+                              runtime::name_of(call_.data().device()),
+                              runtime::name_of(call.data().device())));
+  }
   if (checked.cols != checked_.cols) {
     runtime::refuse(*call.op, call.op->parameters[call.op->data].name,
                     formatted("expected rows of {} elements, as prepared, got {}", checked_.cols,
@@ -136,6 +146,10 @@ void PreparedCall::check_and_run(const Call& call, const Exec& exec) const {
 
 void PreparedCall::run_checked(const Call& call, const Checked& checked, const Exec& exec) const {
   if (!workspace(exec).empty()) check_workspace(call, checked.spans, workspace(exec));
+  if (gpu_) {
+    return runtime::cuda::run(*engine_, call, checked, {nullptr, exec.stream, workspace(exec)},
+                              gpu_.get());
+  }
   if (kernels_[0] && checked.rows > 0) {
     Geometry geometry;
     find_geometry(call, checked, geometry);

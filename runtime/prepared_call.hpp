@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 
+#include "runtime/cuda/dispatch.hpp"
 #include "runtime/engine.hpp"
 #include "runtime/geometry.hpp"
 
@@ -42,6 +43,7 @@ class PreparedCall {
   ir::Program program_;
   std::array<runtime::SharedExecutable, 3> kernels_;  // By layout.
   std::optional<jit::Arguments> direct_;              // If the call as prepared needs no Launch.
+  std::shared_ptr<const runtime::cuda::Pinned> gpu_;
 };
 
 }  // namespace rowjit::detail

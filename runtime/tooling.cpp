@@ -8,6 +8,7 @@
 #include "ir/text.hpp"
 #include "jit/compile.hpp"
 #include "runtime/cpu.hpp"
+#include "runtime/cuda/dispatch.hpp"
 #include "runtime/dispatch.hpp"
 #include "runtime/settings.hpp"
 
@@ -80,22 +81,18 @@ OutputType infer_output(const NamedCall& call, std::string_view output) {
 void run(const NamedCall& call, const Exec& exec) { runtime::run(resolve(call), exec); }
 
 Listing compile_listing(std::string_view descriptor, Isa target) {
-  auto [op, signature, layout, cols] = runtime::parse_descriptor(descriptor);
+  runtime::Descriptor name = runtime::parse_descriptor(descriptor);
+  const auto& [op, signature, layout, cols] = name;
   const ir::Program program = build_program(*op, signature);
   Listing listing = {ir::print(program), {}, {}};
   if (target == Isa::portable) return listing;
-  if (!cols.exact()) {
-    const jit::SizeClass size_class = jit::size_class(target, layout, cols.min);
-    if (cols.max > size_class.max) {
-      runtime::refuse(*op, "cols",
-                      formatted("expected a range within one size class of {}, such as {}..{}, "
-                                "got one that goes beyond it",
-                                name_of(target), size_class.min, size_class.max));
-    }
-    cols = size_class;
+  if (layout == jit::Layout::general) {
+    runtime::refuse(*op, "layout",
+                    formatted("expected contiguous, strided or split for {}, got general",
+                              name_of(target)));
   }
-  listing.plan =
-      formatted("{} for {}\n", runtime::print({op, signature, layout, cols}), name_of(target));
+  widen_to_class(name, jit::size_class(target, layout, cols.min), name_of(target));
+  listing.plan = formatted("{} for {}\n", print(name), name_of(target));
   const jit::Plan plan = jit::compile(program, {target, layout, cols}, &listing.plan);
   for (std::size_t stage = 0; stage < plan.stages.size(); ++stage) {
     const std::vector<jit::Stage::Function>& functions = plan.stages[stage].functions;
@@ -116,6 +113,7 @@ std::vector<std::pair<std::string, std::string>> describe(const Context& context
   std::vector<std::pair<std::string, std::string>> lines = {
       {"cpu features", features.empty() ? "none that rowjit uses" : features},
       {"back end", formatted("{} ({})", name_of(context.isa()), why_this_back_end(context))}};
+  std::ranges::move(runtime::cuda::describe(), std::back_inserter(lines));
   Config config = context.config();
   config.num_threads = ContextAccess::engine(context)->threads().count();
   std::ranges::move(runtime::variables_of(config), std::back_inserter(lines));

@@ -75,8 +75,8 @@ Stats stats();
 /// Where and with what a call runs. It is the last, optional argument of every op.
 struct Exec {
   const Context* context = nullptr;  ///< Null: the default context.
-  void* stream = nullptr;            ///< A device's stream. Calls on the CPU ignore it.
-  /// At least `workspace_bytes(args)`, with any alignment, apart from the tensors.
+  void* stream = nullptr;            ///< A CUstream or cudaStream_t. Calls on the CPU ignore it.
+  /// At least `workspace_bytes(args)`, with any alignment, on the tensors' device but apart from them.
   /// Empty: the library keeps its own.
   std::span<std::byte> workspace = {};
 };

@@ -20,7 +20,7 @@ template <class Args>
 Prepared<Args> prepare(const Args& args, const Exec& exec = {});
 
 /// The size of `Exec::workspace` that this call needs. It also suffices for fewer rows of
-/// the same strides. This compiles the kernels of the size class, unless they are cached.
+/// the same strides. On the CPU this compiles the kernels of the size class, unless they are cached.
 template <class Args>
 std::size_t workspace_bytes(const Args& args, const Exec& exec = {});
 
@@ -39,7 +39,7 @@ class Prepared {
   void operator()(const Exec& exec = {}) const;
 
   /// Runs on other arguments. Pointers, strides, scalars and the number of rows may change; the
-  /// tensors given, their dtypes and the row length may not.
+  /// tensors given, their device, their dtypes and the row length may not.
   void operator()(const Args& args, const Exec& exec = {}) const;
 
  private:

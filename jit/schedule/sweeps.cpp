@@ -40,16 +40,8 @@ int cost_of(Opcode opcode) {
 
 class Cutter {
  public:
-  Cutter(const ir::Program& program, const Task& task)
-      : program_(program), facts_(program.nodes.size()) {
-    schedule_.strategy = choose_strategy(task);
-    const std::int64_t longest = task.variant.cols.max;
-    const std::int64_t lanes = lanes_of(task.variant.isa);
-    const bool strided = schedule_.strategy == Strategy::kStrided;
-    may_keep_ = longest <= (strided ? kPlainVectors * lanes : kMaxKeptColumns);
-    // Many columns at a large stride fall into few cache sets, and push each other out.
-    loads_are_dear_ = strided && longest > kNarrowVectors * lanes;
-  }
+  Cutter(const ir::Program& program, Keeping keeping)
+      : program_(program), facts_(program.nodes.size()), keeping_(keeping) {}
 
   Schedule cut() {
     place_reductions();
@@ -176,7 +168,7 @@ class Cutter {
       ++sweep.cost;
     } else {
       const Node& node = program_[id];
-      const bool dear = loads_are_dear_ && node.opcode == Opcode::kLoad && node.varies == kBothAxes;
+      const bool dear = keeping_.loads_are_dear && node.opcode == Opcode::kLoad && node.varies == kBothAxes;
       int cost = dear ? kWorthKeeping : cost_of(node.opcode);
       for (const NodeId argument : node.arguments()) {
         visit(argument, number);
@@ -197,7 +189,7 @@ class Cutter {
       found->to = number;
       return true;
     }
-    if (!may_keep_ || facts.first_computed < 0 || facts.cost < kWorthKeeping ||
+    if (!keeping_.allowed || facts.first_computed < 0 || facts.cost < kWorthKeeping ||
         program_[id].type() != ir::Type::kFloat || kept.size() == kMaxKept) {
       return false;
     }
@@ -226,8 +218,7 @@ class Cutter {
   std::vector<Facts> facts_;
   std::vector<NodeId> accumulations_;
   Schedule schedule_;
-  bool may_keep_;
-  bool loads_are_dear_;
+  Keeping keeping_;
 };
 
 /// Lists the row values behind `id` that are not listed yet.
@@ -248,8 +239,19 @@ std::string_view name_of(Strategy strategy) {
   return kNames[static_cast<std::size_t>(strategy)];
 }
 
+Schedule cut_into_sweeps(const ir::Program& program, Keeping keeping) {
+  return Cutter(program, keeping).cut();
+}
+
 Schedule cut_into_sweeps(const ir::Program& program, const Task& task) {
-  return Cutter(program, task).cut();
+  const std::int64_t longest = task.variant.cols.max, lanes = lanes_of(task.variant.isa);
+  const bool strided = task.variant.layout == Layout::strided;
+  // Many columns at a large stride fall into few cache sets, and push each other out.
+  Schedule schedule = cut_into_sweeps(
+      program, Keeping{.allowed = longest <= (strided ? kPlainVectors * lanes : kMaxKeptColumns),
+                       .loads_are_dear = strided && longest > kNarrowVectors * lanes});
+  schedule.strategy = choose_strategy(task);
+  return schedule;
 }
 
 std::string print(const Schedule& schedule, const ir::Program& program) {

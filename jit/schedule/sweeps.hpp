@@ -63,6 +63,9 @@ inline constexpr int kPrologue = -1;
 
 inline constexpr std::size_t kMaxKept = 8;
 
+/// A rescale and two moves of the pivot are the most that any row is known to need.
+inline constexpr int kMaxRevisions = 5;
+
 struct Schedule {
   Strategy strategy = Strategy::kNarrow;
   Step prologue;
@@ -75,7 +78,14 @@ struct Schedule {
   }
 };
 
-/// `program` is a StageProgram's.
+/// What decides whether a value is kept between sweeps.
+struct Keeping {
+  bool allowed = true;
+  bool loads_are_dear = false;
+};
+
+/// `program` is a StageProgram's. The second is for x86, and also chooses the strategy.
+Schedule cut_into_sweeps(const ir::Program& program, Keeping keeping);
 Schedule cut_into_sweeps(const ir::Program& program, const Task& task);
 
 std::string print(const Schedule& schedule, const ir::Program& program);

@@ -8,9 +8,6 @@ namespace {
 using ir::NodeId;
 using ir::Opcode;
 
-// A rescale and two moves of the pivot are the most that any row is known to need.
-constexpr int kMaxRevisions = 5;
-
 }  // namespace
 
 RowValues::RowValues(Lowering& lowering, Int row, int offset, std::optional<Lanes> lanes,

@@ -1,0 +1,66 @@
+#include "jit/cuda/expression.hpp"
+
+#include <cmath>
+#include <rowjit/error.hpp>
+
+#include "ir/format.hpp"
+
+namespace rowjit::jit::cuda {
+
+std::string literal(double number) {
+  const auto value = static_cast<float>(number);
+  if (std::isnan(value)) return "not_a_number()";
+  if (std::signbit(value)) return "(-" + literal(-value) + ")";
+  if (std::isinf(value)) return "infinity()";
+  const std::string digits = formatted("{}", value);
+  return digits + (digits.find_first_of(".e") == std::string::npos ? ".0f" : "f");
+}
+
+std::string expression(ir::Opcode opcode, const std::array<std::string, 3>& arguments) {
+  using enum ir::Opcode;
+  const auto& [a, b, c] = arguments;
+  switch (opcode) {
+    case kNeg:
+      return "-" + a;
+    case kAbs:
+      return "fabsf(" + a + ")";
+    case kSqrt:
+      return "sqrtf(" + a + ")";
+    case kExp:
+    case kExpNonPositive:
+      return "expf(" + a + ")";
+    case kLog:
+      return "logf(" + a + ")";
+    case kAdd:
+      return a + " + " + b;
+    case kSub:
+      return a + " - " + b;
+    case kMul:
+      return a + " * " + b;
+    case kDiv:
+      return a + " / " + b;
+    case kLarger:
+      return formatted("{0} > {1} ? {0} : {1}", a, b);
+    case kFma:
+      return formatted("fmaf({}, {}, {})", a, b, c);
+    case kLess:
+      return a + " < " + b;
+    case kLessEqual:
+      return a + " <= " + b;
+    case kEqual:
+      return a + " == " + b;
+    case kAnd:
+      return a + " && " + b;
+    case kOr:
+      return a + " || " + b;
+    case kNot:
+      return "!" + a;
+    case kSelect:
+      return formatted("{} ? {} : {}", a, b, c);
+    default:
+      throw Error(ErrorCode::invalid_program,
+                  formatted("jit: '{}' was not lowered", ir::info(opcode).name));
+  }
+}
+
+}  // namespace rowjit::jit::cuda

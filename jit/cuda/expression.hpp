@@ -1,0 +1,16 @@
+#pragma once
+
+#include <array>
+#include <string>
+
+#include "ir/opcode.hpp"
+
+namespace rowjit::jit::cuda {
+
+/// `number` rounded to f32, in a form that may stand beside any operator.
+std::string literal(double number);
+
+/// An element-wise opcode, applied to names or literals.
+std::string expression(ir::Opcode opcode, const std::array<std::string, 3>& arguments);
+
+}  // namespace rowjit::jit::cuda

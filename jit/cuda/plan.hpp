@@ -1,0 +1,68 @@
+// A Plan for a GPU: the source of its kernels, and what it takes to launch them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "jit/cuda/tiling.hpp"
+#include "jit/plan.hpp"
+
+namespace rowjit::jit::cuda {
+
+/// A kernel's one parameter, as in prelude/thread.cuh. It takes only the operands that it has.
+struct Arguments {
+  using PerAxis = std::array<std::int64_t, kMaxRank>;
+  struct Operand {
+    std::uint64_t data;
+    PerAxis row_strides, column_strides;
+  };
+  std::int64_t units, groups, parts, cols, inner_rows;
+  PerAxis row_extents, column_extents;
+  int row_rank, column_rank, team_blocks, teams;
+  std::uint64_t mail;
+  Uniforms uniforms;
+  std::array<Operand, kMaxStageOperands> operands;
+};
+
+enum class Access : std::uint8_t { kAligned, kUnaligned, kGeneral };
+
+struct Kernel {
+  std::string name;
+  Access access;
+  /// A multiprocessor has room for this many blocks: the compiler is held to it.
+  int resident_blocks;
+};
+
+/// Kernels that accumulate have room for this many threads on a multiprocessor, whatever their
+/// access, so that all of them cut the rows into the same parts.
+inline constexpr int kAccumulatingThreads = 512;
+
+struct Stage {
+  /// This stage adds up partial sums. Its rows are the Program's columns.
+  bool across_rows = false;
+  bool accumulates = false;
+  /// kPartials has a row for each part of the rows.
+  std::vector<Source> sources;
+  Tiling tiling;
+  int batch_bytes = 0;  ///< What a thread loads before it uses any of it.
+  /// They give the same bits. The last takes whatever the layout allows.
+  std::vector<Kernel> kernels;
+};
+
+struct Plan {
+  Variant variant;
+  UniformCode uniforms;
+  std::vector<Stage> stages;
+  int partials = 0;
+  int temporaries = 0;
+  std::string source;                ///< CUDA C++ that needs no header.
+  std::vector<std::string> options;  ///< That NVRTC must be given for it.
+};
+
+/// A pure function of a verified Program. If `report` is given, a readable account of the stages
+/// and their schedules is added to it.
+Plan compile(const ir::Program& program, const Variant& variant, std::string* report = nullptr);
+
+}  // namespace rowjit::jit::cuda

@@ -1,0 +1,152 @@
+// Numbers in memory. Accesses are predicated and not branched round, which leaves the compiler
+// free to start all of a thread's loads before it waits for one.
+
+#define DEVICE __device__ __forceinline__
+#define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
+
+using i64 = long long;
+using u64 = unsigned long long;
+
+DEVICE float infinity() { return __uint_as_float(0x7f800000); }
+DEVICE float not_a_number() { return __uint_as_float(0x7fffffff); }
+
+// A dtype widens one element of a word, and rounds two values into one.
+struct f32 {
+  static constexpr int kBytes = 4;
+  static DEVICE float widen(unsigned word, int) { return __uint_as_float(word); }
+  static DEVICE unsigned round(float only, float) { return __float_as_uint(only); }
+};
+
+struct f16 {
+  static constexpr int kBytes = 2;
+  static DEVICE float widen(unsigned word, int half) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((unsigned short)(word >> 16 * half)));
+    return value;
+  }
+  static DEVICE unsigned round(float low, float high) {
+    unsigned word;
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(low), "f"(high));
+#else
+    asm("{.reg .b16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h};}"
+        : "=r"(word)
+        : "f"(low), "f"(high));
+#endif
+    return word;
+  }
+};
+
+struct bf16 {
+  static constexpr int kBytes = 2;
+  static DEVICE float widen(unsigned word, int half) {
+    return __uint_as_float(half == 0 ? word << 16 : word & 0xffff0000);
+  }
+  static DEVICE unsigned round(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+    unsigned word;
+    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(low), "f"(high));
+    return word;
+#else
+    const auto one = [](float value) {
+      const unsigned bits = __float_as_uint(value);
+      return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    };
+    return one(low) | one(high) << 16;
+#endif
+  }
+};
+
+#define ONLY_IF(flag, instruction) \
+  "{.reg .pred p; setp.ne.b32 p, " flag ", 0; @p " instruction ";}"
+
+#define LOAD(space)                                                                           \
+  if constexpr (kBytes == 16) {                                                               \
+    asm volatile(ONLY_IF("%5", "ld." space ".v4.b32 {%0, %1, %2, %3}, [%4]")                  \
+                 : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3])                         \
+                 : "l"(from), "r"(+wanted));                                                  \
+  } else if constexpr (kBytes == 8) {                                                         \
+    asm volatile(ONLY_IF("%3", "ld." space ".v2.b32 {%0, %1}, [%2]")                          \
+                 : "+r"(to[0]), "+r"(to[1])                                                   \
+                 : "l"(from), "r"(+wanted));                                                  \
+  } else if constexpr (kBytes == 4) {                                                         \
+    asm volatile(ONLY_IF("%2", "ld." space ".b32 %0, [%1]") : "+r"(to[0]) : "l"(from), "r"(+wanted)); \
+  } else {                                                                                    \
+    asm volatile(ONLY_IF("%2", "ld." space ".u16 %0, [%1]") : "+r"(to[0]) : "l"(from), "r"(+wanted)); \
+  }
+
+// kConstant: nothing in this launch writes there, so the load may move ahead of stores.
+template <int kBytes, bool kConstant>
+DEVICE void load_if(bool wanted, const char* from, unsigned* to) {
+  if constexpr (kConstant) {
+    LOAD("global.nc")
+  } else {
+    LOAD("global")
+  }
+}
+
+template <int kBytes>
+DEVICE void store_if(bool wanted, char* to, const unsigned* from) {
+  if constexpr (kBytes == 16) {
+    asm volatile(ONLY_IF("%1", "st.global.v4.b32 [%0], {%2, %3, %4, %5}")::"l"(to), "r"(+wanted),
+                 "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]));
+  } else if constexpr (kBytes == 8) {
+    asm volatile(ONLY_IF("%1", "st.global.v2.b32 [%0], {%2, %3}")::"l"(to), "r"(+wanted),
+                 "r"(from[0]), "r"(from[1]));
+  } else if constexpr (kBytes == 4) {
+    asm volatile(ONLY_IF("%1", "st.global.b32 [%0], %2")::"l"(to), "r"(+wanted), "r"(from[0]));
+  } else {
+    asm volatile(ONLY_IF("%1", "st.global.b16 [%0], %2")::"l"(to), "r"(+wanted),
+                 "h"((unsigned short)from[0]));
+  }
+}
+
+// Elements that are neighbours in memory, as they are stored. Those that were not loaded are 0.
+template <class T, int kCount>
+struct alignas(16) Chunk {
+  static constexpr int kPerWord = 4 / T::kBytes, kWords = (kCount + kPerWord - 1) / kPerWord;
+  static constexpr int kPiece = kCount * T::kBytes < 16 ? kCount * T::kBytes : 16;
+  unsigned words[kWords] = {};
+
+  DEVICE float operator[](int e) const { return T::widen(words[e / kPerWord], e % kPerWord); }
+
+  static DEVICE Chunk rounded(const float (&values)[kCount]) {
+    Chunk chunk;
+    EACH(w, kWords) {
+      const int e = w * kPerWord;
+      chunk.words[w] = T::round(values[e], e + 1 < kCount ? values[e + 1] : 0);
+    }
+    return chunk;
+  }
+
+  template <bool kConstant>
+  DEVICE void load_whole(bool wanted, const char* from) {
+    EACH(i, kCount * T::kBytes / kPiece) {
+      load_if<kPiece, kConstant>(wanted, from + 16 * i, words + 4 * i);
+    }
+  }
+
+  DEVICE void store_whole(bool wanted, char* to) const {
+    EACH(i, kCount * T::kBytes / kPiece) store_if<kPiece>(wanted, to + 16 * i, words + 4 * i);
+  }
+
+  template <bool kConstant>
+  DEVICE void load_element(int e, bool wanted, const char* from) {
+    unsigned bits = 0;
+    load_if<T::kBytes, kConstant>(wanted, from, &bits);
+    words[e / kPerWord] |= bits << 16 * (e % kPerWord);
+  }
+
+  DEVICE void store_element(int e, bool wanted, char* to) const {
+    const unsigned bits = words[e / kPerWord] >> 16 * (e % kPerWord);
+    store_if<T::kBytes>(wanted, to, &bits);
+  }
+
+  // Drops the first element and appends one: a loop that is not unrolled cannot index registers.
+  DEVICE void shift_in(unsigned bits) {
+    EACH(w, kWords) {
+      const unsigned next = w + 1 < kWords ? words[w + 1] : bits;
+      words[w] = kPerWord == 1 ? next : words[w] >> 16 | next << 16;
+    }
+  }
+};

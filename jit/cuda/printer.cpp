@@ -1,0 +1,376 @@
+// Value %7 of the plan is v7 here. In a sweep, k counts the slots of a batch and e the elements of
+// a chunk. In the strided layout those belong to different rows, so row values are arrays over e.
+#include "jit/cuda/printer.hpp"
+
+#include <algorithm>
+#include <cctype>
+
+#include "ir/storage.hpp"
+#include "jit/cuda/expression.hpp"
+#include "jit/cuda/source_text.hpp"
+#include "jit/schedule/stages.hpp"
+#include "jit/schedule/unsupported.hpp"
+
+namespace rowjit::jit::cuda {
+namespace {
+
+using ir::Form;
+using ir::Node;
+using ir::NodeId;
+using ir::Opcode;
+
+class Printer {
+ public:
+  Printer(const ir::Program& program, const Schedule& schedule, const Stage& stage, SourceText& out)
+      : program_(program),
+        schedule_(schedule),
+        stage_(stage),
+        tiling_(stage.tiling),
+        out_(out),
+        row_(tiling_.strided ? "e" : "0"),
+        in_scope_(program.nodes.size()) {}
+
+  void print_body() {
+    if (!stage_.accumulates && tiling_.blocks == 1) return print_group("thread.team()");
+    out_.open("for (i64 part = thread.team(); part < call.parts; part += call.teams)");
+    const std::vector<NodeId> accumulations = all(Opcode::kAccumulate);
+    for (const NodeId id : accumulations) {
+      out_.line("PartialSums<Thread> {} = {{thread, {}, part}};", operand(id), program_[id].index);
+    }
+    out_.open("for (i64 group = part; group < call.groups; group += call.parts)");
+    print_group("group");
+    out_.close();
+    for (const NodeId id : accumulations) out_.line("{}.finish();", operand(id));
+    out_.close();
+  }
+
+ private:
+  [[nodiscard]] std::vector<NodeId> all(Opcode opcode) const {
+    std::vector<NodeId> ids;
+    for (NodeId id = 0; id < program_.size(); ++id) {
+      if (program_[id].opcode == opcode) ids.push_back(id);
+    }
+    return ids;
+  }
+
+  /// The variable for the operand of a node. Its number keeps it apart from every other name.
+  [[nodiscard]] std::string operand(NodeId id) const {
+    std::string name = program_.operands[program_[id].index].name;
+    std::erase_if(name, [](unsigned char c) { return c > 127 || std::isalpha(c) == 0; });
+    return formatted("{}_{}", name, program_[id].index);
+  }
+
+  /// The start of a call of a Thread's function on the operand of a node.
+  [[nodiscard]] std::string access(std::string_view function, NodeId id) const {
+    return formatted("thread.template {}<{}>({}", function, dtype(id), program_[id].index);
+  }
+
+  [[nodiscard]] std::string_view dtype(NodeId id) const {
+    return ir::name_of(program_.operands[program_[id].index].dtype);
+  }
+
+  [[nodiscard]] std::string_view type(NodeId id) const {
+    return program_[id].type() == ir::Type::kBool ? "bool" : "float";
+  }
+
+  [[nodiscard]] std::string value(NodeId id) const {
+    const Node& node = program_[id];
+    if (node.opcode == Opcode::kConstant) return literal(node.number);
+    if (node.opcode == Opcode::kUniform) return formatted("call.uniforms[{}]", node.index);
+    return formatted("v{}{}", id, tiling_.strided && (node.varies & kColumnAxis) == 0 ? "[e]" : "");
+  }
+
+  [[nodiscard]] std::string formula(NodeId id) const {
+    std::array<std::string, 3> arguments;
+    std::ranges::transform(program_[id].arguments(), arguments.begin(),
+                           [&](NodeId argument) { return value(argument); });
+    return expression(program_[id].opcode, arguments);
+  }
+
+  void for_each_row(const std::string& statement) {
+    out_.line("{}{}", tiling_.strided ? "EACH(e, kWidth) " : "", statement);
+  }
+
+  void define_row_value(NodeId id, const std::string& text) {
+    in_scope_[id] = true;
+    if (tiling_.strided) {
+      out_.line("{} v{}[kWidth];", type(id), id);
+      for_each_row(formatted("v{}[e] = {};", id, text));
+    } else {
+      const bool is_guess = program_[id].form() == Form::kGuess;
+      out_.line("{}{} v{} = {};", is_guess ? "" : "const ", type(id), id, text);
+    }
+  }
+
+  /// Defines a row value, and those behind it, unless they are in scope.
+  void need(NodeId id) {
+    const Node& node = program_[id];
+    if (in_scope_[id] || node.form() == Form::kLeaf) return;
+    if (node.form() == Form::kReduction) {
+      for (std::size_t number = 0; number < schedule_.sweeps.size(); ++number) {
+        const std::vector<NodeId>& ids = schedule_.sweeps[number].reductions;
+        if (!contains(ids, id)) continue;
+        define_row_value(id, formatted("sweep{}.result({}, {})", number, place(ids, id), row_));
+      }
+      return;
+    }
+    for (const NodeId argument : node.arguments()) need(argument);
+    define_row_value(id, node.form() == Form::kGuess ? value(node.args[0]) : formula(id));
+  }
+
+  static std::ptrdiff_t place(const std::vector<NodeId>& ids, NodeId id) {
+    return std::ranges::find(ids, id) - ids.begin();
+  }
+
+  void print_group(std::string_view group) {
+    out_.line("thread.move_to({});", group);
+    print_loads();
+    for (const Lifetime& kept : schedule_.kept) out_.line("float kept{}[kSlots][kWidth];", kept.id);
+    print_row_stores(schedule_.prologue);
+    for (int number = 0; number < std::ssize(schedule_.sweeps); ++number) {
+      const Sweep& sweep = schedule_.sweeps[number];
+      if (sweep.nodes.empty() && sweep.stores.empty()) continue;
+      out_.blank();
+      declare_reductions(number);
+      if (sweep.after.revisions.empty()) {
+        print_sweep(number);
+      } else {
+        print_revised_sweep(number);
+      }
+      print_row_stores(sweep.after);
+    }
+  }
+
+  void print_loads() {
+    std::vector<NodeId> elements = all(Opcode::kLoad);
+    std::erase_if(elements, [&](NodeId id) { return program_[id].varies != kBothAxes; });
+    if (tiling_.storage == Storage::kRegisters) {
+      for (const NodeId id : elements) load_batch(id, "0", "kSlots", false);
+    }
+    for (const NodeId id : all(Opcode::kLoad)) {
+      if (program_[id].varies != kRowAxis) continue;
+      define_row_value(id, formatted("{}, {})", access("load_row", id), row_));
+    }
+    for (const NodeId id : elements) {
+      if (tiling_.storage == Storage::kShared) {
+        open_batches();
+        load_batch(id, "batch", "kSlots", false);
+        out_.line("EACH(k, kSlots) {} = {}[k];", in_shared_memory(id, "batch"), operand(id));
+        out_.close();
+      } else if (tiling_.storage == Storage::kRegisters &&
+                 (stage_.accumulates || tiling_.blocks != 1)) {
+        out_.line("{});", access("prefetch", id));
+      }
+    }
+  }
+
+  [[nodiscard]] std::string in_shared_memory(NodeId id, std::string_view batch) const {
+    return formatted("thread.template in_shared_memory<{}>(thread.slot({}, k))", dtype(id), batch);
+  }
+
+  void load_batch(NodeId id, std::string_view batch, std::string_view slots, bool shared) {
+    out_.line("Chunk<{}, kWidth> {}[{}];", dtype(id), operand(id), slots);
+    out_.line("EACH(k, {}) {}[k] = {};", slots, operand(id),
+              shared ? in_shared_memory(id, batch)
+                     : formatted("{}, thread.slot({}, k))", access("load_elements", id), batch));
+  }
+
+  void open_batches() {
+    out_.line("#pragma unroll 1");
+    out_.open("for (Tiling::Column batch = 0; batch < thread.cols(); batch += thread.batch_columns())");
+  }
+
+  void print_row_stores(const Step& step) {
+    for (const NodeId id : step.stores) {
+      need(program_[id].args[0]);
+      for_each_row(
+          formatted("{}, {}, {});", access("store_row", id), row_, value(program_[id].args[0])));
+    }
+  }
+
+  void declare_reductions(int number) {
+    const std::vector<NodeId>& ids = schedule_.sweeps[number].reductions;
+    if (ids.empty()) return;
+    if (ids.size() > 64) unsupported("more than 64 reductions side by side for a GPU");
+    std::uint64_t maxima = 0;
+    for (const NodeId id : ids) {
+      if (program_[id].opcode == Opcode::kFastMax) maxima |= std::uint64_t{1} << place(ids, id);
+    }
+    out_.line("Reductions<Thread, {}, {:#b}> sweep{};", ids.size(), maxima, number);
+  }
+
+  // Rows that need no revision keep their guesses, and get the same bits again.
+  void print_revised_sweep(int number) {
+    const std::vector<NodeId>& revisions = schedule_.sweeps[number].after.revisions;
+    for (const NodeId id : revisions) need(program_[id].args[0]);
+    const std::vector<bool> outside = in_scope_;
+    out_.line("#pragma unroll 1");
+    out_.open("for (int revisions = 0;; ++revisions)");
+    print_sweep(number);
+    out_.line("bool again = false;");
+    std::vector<NodeId> flags;
+    for (const NodeId id : revisions) {
+      const NodeId flag = program_[id].args[2];
+      if (contains(flags, flag)) continue;
+      flags.push_back(flag);
+      need(flag);
+      for_each_row(formatted("again |= thread.has_row({}) && {};", row_, value(flag)));
+    }
+    out_.line("if (!thread.any(again) || revisions == {}) break;", kMaxRevisions);
+    for (const NodeId id : revisions) need(program_[id].args[1]);
+    for (const NodeId id : revisions) {
+      const auto [guess, next, flag] = program_[id].args;
+      for_each_row(formatted("if ({}) {} = {};", value(flag), value(guess), value(next)));
+    }
+    out_.close();
+    in_scope_ = outside;
+  }
+
+  void print_sweep(int number) {
+    const Sweep& sweep = schedule_.sweeps[number];
+    const bool reduces = !sweep.reductions.empty();
+    const bool loops = tiling_.storage != Storage::kRegisters && !sweep.head;
+    const std::string_view batch = loops ? "batch" : "0";
+    const std::string_view slots = sweep.head ? "Tiling::kHeadSlots" : "kSlots";
+    for (const NodeId id : sweep.row_inputs) need(id);
+    if (reduces) out_.line("sweep{}.start();", number);
+    if (loops) open_batches();
+    if (sweep.head) {
+      out_.open("");
+      for (const NodeId id : sweep.reductions) out_.line("float head{}[{}][kWidth];", id, slots);
+    }
+    for (const NodeId id : sweep.nodes) {
+      const Node& node = program_[id];
+      if (node.opcode == Opcode::kLoad && node.varies == kBothAxes &&
+          tiling_.storage != Storage::kRegisters) {
+        load_batch(id, batch, slots, tiling_.storage == Storage::kShared);
+      }
+    }
+    out_.open(formatted("EACH(k, {})", slots));
+    out_.line("const auto slot = thread.slot({}, k);", batch);
+    print_slot(number);
+    out_.close();
+    if (sweep.head) {
+      for (const NodeId id : sweep.reductions) {
+        out_.line("sweep{}.head_mean({}, thread, head{});", number, place(sweep.reductions, id), id);
+      }
+    }
+    if (loops && reduces) out_.line("sweep{}.end_batch();", number);
+    if (loops || sweep.head) out_.close();
+    if (reduces) out_.line("sweep{}.finish(thread);", number);
+  }
+
+  void print_slot(int number) {
+    const Sweep& sweep = schedule_.sweeps[number];
+    for (const NodeId id : sweep.nodes) {
+      const Node& node = program_[id];
+      if (node.opcode == Opcode::kLoad && node.varies == kColumnAxis) {
+        out_.line("const auto {} = {}, slot);", operand(id), access("load_columns", id));
+      } else if (node.opcode == Opcode::kAccumulate) {
+        out_.line("{}.begin_slot(k, slot, group);", operand(id));
+      }
+    }
+    for (const NodeId id : sweep.stores) out_.line("float {}[kWidth];", operand(id));
+    out_.open("EACH(e, kWidth)");
+    for (const NodeId id : sweep.nodes) print_node(number, id);
+    for (const NodeId id : sweep.stores) {
+      out_.line("{}[e] = {};", operand(id), value(program_[id].args[0]));
+    }
+    out_.close();
+    if (!sweep.reductions.empty() && !sweep.head) out_.line("sweep{}.end_slot(slot);", number);
+    for (const NodeId id : sweep.nodes) {
+      if (program_[id].opcode == Opcode::kAccumulate) out_.line("{}.end_slot(k, slot);", operand(id));
+    }
+    for (const NodeId id : sweep.stores) {
+      out_.line("{}, slot, {});", access("store_elements", id), operand(id));
+    }
+  }
+
+  void print_node(int number, NodeId id) {
+    const Sweep& sweep = schedule_.sweeps[number];
+    const Node& node = program_[id];
+    const auto argument = [&](int i) { return value(node.args[i]); };
+    if (contains(sweep.recalls, id)) {
+      out_.line("const float v{0} = kept{0}[k][e];", id);
+    } else if (node.opcode == Opcode::kHeadMean) {
+      out_.line("head{}[k][e] = {};", id, argument(0));
+    } else if (node.opcode == Opcode::kDot) {
+      out_.line("sweep{}.add_product({}, slot, e, {}, {});", number, place(sweep.reductions, id),
+                argument(0), argument(1));
+    } else if (node.form() == Form::kReduction) {
+      out_.line("sweep{}.add({}, slot, e, {});", number, place(sweep.reductions, id), argument(0));
+    } else if (node.opcode == Opcode::kAccumulate) {
+      out_.line("{}.add_product(k, e, {}, {});", operand(id), argument(0), argument(1));
+    } else if (node.opcode == Opcode::kLoad) {
+      out_.line("const float v{} = {}{};", id, operand(id),
+                node.varies == kBothAxes ? "[k][e]"
+                : tiling_.strided        ? "[0]"
+                                         : "[e]");
+    } else {
+      out_.line("const {} v{} = {};", type(id), id, formula(id));
+    }
+    if (contains(sweep.keeps, id)) out_.line("kept{0}[k][e] = v{0};", id);
+  }
+
+  const ir::Program& program_;
+  const Schedule& schedule_;
+  const Stage& stage_;
+  const Tiling& tiling_;
+  SourceText& out_;
+  std::string_view row_;        // Which of a unit's rows a statement on row values is for.
+  std::vector<bool> in_scope_;  // Of the row values.
+};
+
+void print_tiling(const ir::Program& program, const Tiling& tiling, SourceText& out) {
+  constexpr std::array<std::string_view, 3> kStorage = {"kRegisters", "kShared", "kStreamed"};
+  unsigned by_row = 0;
+  for (std::size_t i = 0; i < program.operands.size(); ++i) {
+    if ((program.operands[i].axes & kRowAxis) != 0) by_row |= 1U << i;
+  }
+  const int head_slots = tiling.strided ? std::clamp(tiling.head / tiling.lanes, 1, tiling.slots) : 1;
+  out.open("struct Tiling");
+  out.line("using Column = {};", tiling.cols.max < 1 << 30 ? "int" : "i64");
+  out.line("static constexpr Column kMinCols = {}, kMaxCols = {};", tiling.cols.min, tiling.cols.max);
+  out.line("static constexpr bool kStrided = {};", tiling.strided);
+  out.line("static constexpr Storage kStorage = {};",
+           kStorage[static_cast<std::size_t>(tiling.storage)]);
+  out.line("static constexpr int kWidth = {}, kSlots = {}, kLanes = {}, kSide = {}, kThreads = {};",
+           tiling.width, tiling.slots, tiling.lanes, tiling.side, tiling.threads);
+  out.line("static constexpr int kBlocks = {}, kMostBlocks = {}, kAtOnce = {}, kBoxes = {};",
+           tiling.blocks, tiling.most_blocks(), tiling.at_once(), tiling.boxes());
+  out.line("static constexpr int kHead = {}, kHeadSlots = {};", tiling.head, head_slots);
+  out.line("static constexpr int kOperands = {}, kByRow = {:#b};", program.operands.size(), by_row);
+  out.close(";");
+}
+
+}  // namespace
+
+std::string print_stage(const ir::Program& program, const Schedule& schedule, const Stage& stage,
+                        std::size_t number) {
+  constexpr std::array<std::string_view, 3> kAccess = {"kAligned", "kUnaligned", "kGeneral"};
+  const std::size_t operands = program.operands.size();
+  SourceText out;
+  out.line("namespace stage{} {{\n", number);
+  print_tiling(program, stage.tiling, out);
+  out.blank();
+  out.line("template <class Thread>");
+  out.open("DEVICE void run(Thread thread)");
+  out.line("constexpr int kSlots = Tiling::kSlots, kWidth = Tiling::kWidth;");
+  out.line("const Call& call = thread.call;");
+  Printer(program, schedule, stage, out).print_body();
+  out.close();
+  for (const Kernel& kernel : stage.kernels) {
+    out.blank();
+    out.line("extern \"C\" __global__ void __launch_bounds__({}, {})", stage.tiling.threads,
+             kernel.resident_blocks);
+    out.open(formatted("{}(const __grid_constant__ Arguments<{}> arguments)", kernel.name, operands));
+    out.line("static_assert(sizeof arguments == {}, \"as on the host\");",
+             offsetof(Arguments, operands) + operands * sizeof(Arguments::Operand));
+    out.line("run(Thread<Tiling, {}>(arguments));", kAccess[static_cast<std::size_t>(kernel.access)]);
+    out.close();
+  }
+  out.line("\n}}  // namespace stage{}\n", number);
+  return out.release();
+}
+
+}  // namespace rowjit::jit::cuda

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include "ir/format.hpp"
+
+namespace rowjit::jit::cuda {
+
+/// Lines of code, indented by their braces.
+class SourceText {
+ public:
+  template <class... Values>
+  void line(fmt::format_string<Values...> pattern, Values&&... values) {
+    text_ += std::string(2 * depth_, ' ') + formatted(pattern, std::forward<Values>(values)...) + '\n';
+  }
+
+  void open(const std::string& head) {
+    line("{}{}{{", head, head.empty() ? "" : " ");
+    ++depth_;
+  }
+
+  void close(std::string_view tail = "") {
+    --depth_;
+    line("}}{}", tail);
+  }
+
+  void blank() { text_ += '\n'; }
+  std::string release() { return std::move(text_); }
+
+ private:
+  std::string text_;
+  std::size_t depth_ = 0;
+};
+
+}  // namespace rowjit::jit::cuda

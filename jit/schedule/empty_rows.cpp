@@ -1,0 +1,38 @@
+#include "jit/schedule/empty_rows.hpp"
+
+#include "jit/schedule/rewriter.hpp"
+
+namespace rowjit::jit {
+namespace {
+
+using ir::Node;
+using ir::NodeId;
+using ir::Opcode;
+
+class Emptier : public Rewriter<Emptier> {
+ public:
+  explicit Emptier(const ir::Program& program) : Rewriter(program, program) {}
+
+  ir::Program run() {
+    for (NodeId id = 0; id < old_.size(); ++id) {
+      if (old_[id].opcode == Opcode::kStore && (old_[id].varies & old_.column_axes()) == 0) get(id);
+    }
+    return builder_.release();
+  }
+
+  ir::Value rewrite(NodeId id) {
+    const Node& node = old_[id];
+    const Node& reduction = node.form() == ir::Form::kPart ? old_[node.args[0]] : node;
+    if (reduction.form() != ir::Form::kReduction || (reduction.axes & old_.column_axes()) == 0) {
+      return copy(node);
+    }
+    if (node.opcode == Opcode::kRstd) return 1 / sqrt(get(reduction.args[1]));
+    return node.opcode == Opcode::kMax ? -ir::kInfinity : 0;
+  }
+};
+
+}  // namespace
+
+ir::Program for_empty_rows(const ir::Program& program) { return Emptier(program).run(); }
+
+}  // namespace rowjit::jit

@@ -1,0 +1,48 @@
+// For a build that found no CUDA headers: whatever needs the driver or NVRTC says so.
+#include <rowjit/detail/gpu.hpp>
+
+#include "ir/format.hpp"
+#include "runtime/cuda/dispatch.hpp"
+#include "runtime/cuda/nvrtc.hpp"
+
+namespace rowjit {
+namespace {
+
+constexpr char kAbsent[] = "this build has no CUDA back end";
+
+[[noreturn]] void refuse_tool() { throw Error(ErrorCode::unsupported, kAbsent); }
+
+[[noreturn]] void refuse_call(const runtime::Call& call) {
+  runtime::refuse(*call.op, formatted("cuda:{}", call.data().device().index), kAbsent,
+                  ErrorCode::unsupported);
+}
+
+}  // namespace
+
+namespace runtime::cuda {
+
+void run(detail::Engine&, const Call& call, const Checked&, const Exec&, const Pinned*) {
+  refuse_call(call);
+}
+std::size_t workspace_bytes(detail::Engine&, const Call& call, const Checked&, const Exec&) {
+  refuse_call(call);
+}
+std::shared_ptr<const Pinned> pin(detail::Engine&, const Call& call, const Checked&, const Exec&) {
+  refuse_call(call);
+}
+std::vector<std::pair<std::string, std::string>> describe() { return {{"cuda", kAbsent}}; }
+Binary compile_binary(const jit::cuda::Plan&, int, bool) { refuse_tool(); }
+
+}  // namespace runtime::cuda
+
+namespace detail {
+
+std::vector<GpuSummary> list_gpus() { refuse_tool(); }
+std::shared_ptr<void> gpu_allocate(int, std::size_t) { refuse_tool(); }
+void gpu_upload(int, void*, const void*, std::size_t) { refuse_tool(); }
+void gpu_download(int, void*, const void*, std::size_t) { refuse_tool(); }
+void gpu_copy(int, void*, const void*, std::size_t, void*) { refuse_tool(); }
+std::vector<double> gpu_time(int, int, const std::function<void(void*)>&) { refuse_tool(); }
+
+}  // namespace detail
+}  // namespace rowjit

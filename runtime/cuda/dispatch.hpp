@@ -1,0 +1,29 @@
+// Calls whose tensors are on a GPU. This header needs none of CUDA's; a build without them links
+// absent.cpp.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "runtime/engine.hpp"
+
+namespace rowjit::runtime::cuda {
+
+/// The kernels of a prepared call.
+struct Pinned;
+
+/// Without `pinned`, the kernel comes from the engine's cache.
+void run(detail::Engine& engine, const Call& call, const Checked& checked, const Exec& exec,
+         const Pinned* pinned = nullptr);
+std::size_t workspace_bytes(detail::Engine& engine, const Call& call, const Checked& checked,
+                            const Exec& exec);
+std::shared_ptr<const Pinned> pin(detail::Engine& engine, const Call& call, const Checked& checked,
+                                  const Exec& exec);
+
+/// Labelled lines on the driver, NVRTC and each GPU, or on what is missing.
+std::vector<std::pair<std::string, std::string>> describe();
+
+}  // namespace rowjit::runtime::cuda

@@ -1,0 +1,42 @@
+// A compiled Plan, and the modules made of it in each CUDA context that it has run in.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "runtime/cuda/nvrtc.hpp"
+#include "runtime/cuda/scope.hpp"
+#include "runtime/engine.hpp"
+
+namespace rowjit::runtime::cuda {
+
+/// Letting go of the last reference only retires a module, and calls no driver function. It is
+/// unloaded when another is loaded in that context, if its launches have finished by then.
+using SharedModule = std::shared_ptr<Module>;
+
+class GpuExecutable : public Compiled {
+ public:
+  GpuExecutable(const Descriptor& name, int arch);
+
+  [[nodiscard]] const jit::cuda::Plan& plan() const { return plan_; }
+  [[nodiscard]] std::size_t bytes() const { return binary_.cubin.size() + binary_.ptx.size(); }
+  /// Loads it if need be.
+  [[nodiscard]] SharedModule module(const Scope& scope) const;
+
+ private:
+  [[nodiscard]] SharedModule load(const Scope& scope) const;
+
+  jit::cuda::Plan plan_;
+  Binary binary_;
+  mutable std::mutex mutex_;
+  mutable std::vector<std::pair<const Residence*, SharedModule>> modules_;
+};
+
+/// Before launches that are captured: the graph, and all that is made of it, keeps the module.
+void lend_to_graph(const SharedModule& module, const Scope& scope);
+/// After launches that are not: the module stays loaded until they finish.
+void mark_launched(Module& module, const Scope& scope);
+
+}  // namespace rowjit::runtime::cuda

@@ -1,0 +1,202 @@
+#include "runtime/cuda/launch.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "ir/format.hpp"
+
+namespace rowjit::runtime::cuda {
+namespace {
+
+using jit::Layout;
+using jit::Source;
+using jit::cuda::Access;
+using jit::cuda::Arguments;
+using jit::cuda::Kernel;
+using jit::cuda::Stage;
+
+// A thread adds at most this many rows in a chain. Fewer would mean more partial sums to move.
+constexpr std::int64_t kRowsPerPartial = 128;
+
+std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+
+std::span<const Geometry::Operand> operands_of(const Geometry& geometry) {
+  return std::span(geometry.operands).first(geometry.size);
+}
+
+/// Whether the call would be strided if a row axis that has one position had more.
+bool is_one_row_of_strided(const Call& call, const Checked& checked) {
+  for (int axis = 0; axis < call.data().rank(); ++axis) {
+    bool dense = !checked.is_column_axis(axis) && call.data().shape()[axis] == 1;
+    for (int index = 0; dense && index < call.size(); ++index) {
+      const Tensor& tensor = *call.tensors[index];
+      dense = !tensor.defined() || call.op->parameters[index].axes != ir::kPerElement ||
+              tensor.strides()[axis] == 1;
+    }
+    if (dense) return true;
+  }
+  return false;
+}
+
+void prepend(PerAxis& values, int count, std::int64_t value) {
+  std::shift_right(values.begin(), values.begin() + count + 1, 1);
+  values[0] = value;
+}
+
+}  // namespace
+
+Layout arrange(const Call& call, const Checked& checked, Geometry& geometry) {
+  find_geometry(call, checked, geometry);
+  if (checked.cols == 0) return Layout::general;
+  if (geometry.layout == Layout::strided) return Layout::strided;
+  bool dense_elements = true, dense_inputs = true;
+  for (const Geometry::Operand& operand : operands_of(geometry)) {
+    if (operand.dense_columns || operand.axes == ir::kPerRow) continue;
+    if (operand.axes == ir::kPerElement) dense_elements = false;
+    if (!operand.output) dense_inputs = false;
+  }
+  if (dense_elements) return dense_inputs ? Layout::contiguous : Layout::general;
+  if (geometry.sums_rows() || geometry.column_axes.rank > 1 || !is_one_row_of_strided(call, checked)) {
+    return Layout::general;
+  }
+  // The layouts add in different orders, and a row's bits must not depend on how many there are.
+  for (int i = 0; i < geometry.size; ++i) {
+    prepend(geometry.operands[i].row_strides, geometry.row_axes.rank, 0);
+  }
+  prepend(geometry.row_axes.extents, geometry.row_axes.rank++, 1);
+  return Layout::strided;
+}
+
+Launch::Launch(const jit::cuda::Plan& plan, const Geometry& geometry, int multiprocessors)
+    : plan_(plan),
+      geometry_(geometry),
+      multiprocessors_(multiprocessors),
+      row_bytes_(jit::padded(geometry.cols * std::int64_t{sizeof(float)})) {
+  for (const Stage& stage : plan.stages) {
+    if (stage.across_rows || geometry.rows == 0) continue;
+    // The first kernel has the most blocks.
+    const Grid grid = grid_of(stage, stage.kernels.front());
+    if (stage.accumulates) parts_ = grid.parts;
+    mail_bytes_ = std::max(mail_bytes_, grid.mail_bytes);
+  }
+}
+
+Launch::Grid Launch::grid_of(const Stage& stage, const Kernel& kernel) const {
+  const jit::cuda::Tiling& tiling = stage.tiling;
+  Grid grid;
+  grid.row_axes = stage.across_rows ? geometry_.column_axes : geometry_.row_axes;
+  grid.units = grid.row_axes.extents[0] = divide_up(grid.row_axes.extents[0], tiling.unit_rows());
+  for (int axis = 1; axis < grid.row_axes.rank; ++axis) grid.units *= grid.row_axes.extents[axis];
+  grid.teams = grid.parts = grid.groups = divide_up(grid.units, tiling.group_units());
+  grid.team_blocks = tiling.team_blocks(geometry_.cols, multiprocessors_);
+  grid.mail_bytes = 0;
+
+  const std::int64_t resident_teams = multiprocessors_ * kernel.resident_blocks / grid.team_blocks;
+  if (resident_teams == 0) {
+    throw Failure(ErrorCode::unsupported,
+                  formatted("rows of {} elements need {} multiprocessors, and this GPU has {}",
+                            geometry_.cols, divide_up(grid.team_blocks, kernel.resident_blocks),
+                            multiprocessors_));
+  }
+  if (stage.accumulates) {
+    const std::int64_t waves = divide_up(grid.groups, resident_teams * kRowsPerPartial);
+    grid.teams = grid.parts = std::min(grid.groups, waves * resident_teams);
+  }
+  if (grid.team_blocks > 1) {
+    grid.teams = std::min(grid.teams, resident_teams);
+    if (!stage.accumulates) grid.parts = grid.teams;
+    grid.mail_bytes = 2 * grid.teams * grid.team_blocks * tiling.boxes() * 8;
+  }
+  if (grid.teams > std::numeric_limits<std::int32_t>::max()) {
+    throw Failure(ErrorCode::unsupported,
+                  formatted("{} rows need more than the 2^31 blocks of a grid", geometry_.rows));
+  }
+  return grid;
+}
+
+// The workspace always is.
+bool Launch::is_aligned(const Stage& stage) const {
+  const jit::cuda::Tiling& tiling = stage.tiling;
+  if ((tiling.strided ? geometry_.row_axes.extents[0] : geometry_.cols) % tiling.width != 0) {
+    return false;
+  }
+  return std::ranges::all_of(stage.sources, [&](Source source) {
+    if (source.kind != Source::Kind::kOperand) return true;
+    const Geometry::Operand& operand = geometry_.operands[source.index];
+    if (operand.axes == ir::kPerRow || (tiling.strided && operand.axes == ir::kPerColumn)) return true;
+    std::int64_t bits = reinterpret_cast<std::intptr_t>(operand.data);
+    if (tiling.strided) bits |= operand.column_strides[0];
+    for (int axis = tiling.strided ? 1 : 0; axis < geometry_.row_axes.rank; ++axis) {
+      if (geometry_.row_axes.extents[axis] > 1) bits |= operand.row_strides[axis];
+    }
+    return bits % std::min<std::int64_t>(16, tiling.width * operand.element_bytes) == 0;
+  });
+}
+
+Arguments::Operand Launch::operand_of(const Stage& stage, Source source,
+                                      CUdeviceptr workspace) const {
+  Arguments::Operand result = {};
+  if (source.kind == Source::Kind::kOperand) {
+    const Geometry::Operand& operand = geometry_.operands[source.index];
+    result.data = reinterpret_cast<std::uintptr_t>(operand.data);
+    std::copy_n(operand.row_strides.begin(), geometry_.row_axes.rank, result.row_strides.begin());
+    std::copy_n(operand.column_strides.begin(), geometry_.column_axes.rank,
+                result.column_strides.begin());
+  } else {
+    const bool partials = source.kind == Source::Kind::kPartials;
+    result.data = workspace + (partials ? source.index * parts_ * row_bytes_
+                                        : partials_bytes() + source.index * row_bytes_);
+    result.row_strides[0] = partials ? row_bytes_ : 0;
+    std::int64_t stride = sizeof(float);
+    for (int axis = 0; axis < geometry_.column_axes.rank; ++axis) {
+      result.column_strides[axis] = stride;
+      stride *= geometry_.column_axes.extents[axis];
+    }
+  }
+  if (stage.across_rows) std::swap(result.row_strides, result.column_strides);
+  return result;
+}
+
+void Launch::run(const Module& module, std::span<const double> scalars, CUdeviceptr workspace,
+                 CUstream stream) const {
+  const Driver& api = driver();
+  Arguments arguments;
+  plan_.uniforms.evaluate(scalars, geometry_.rows, geometry_.cols, arguments.uniforms);
+  arguments.mail = workspace + mail_offset();
+  arguments.column_extents = geometry_.column_axes.extents;
+  if (geometry_.rows == 0 && partials_bytes() > 0) {
+    api.cuMemsetD32Async(workspace, 0, partials_bytes() / 4, stream);
+  }
+  for (std::size_t number = 0; number < plan_.stages.size(); ++number) {
+    const Stage& stage = plan_.stages[number];
+    if (geometry_.rows == 0 && !stage.across_rows) continue;
+    const bool aligned = stage.kernels.front().access == Access::kAligned && is_aligned(stage);
+    const std::size_t choice = aligned ? 0 : stage.kernels.size() - 1;
+    const Grid grid = grid_of(stage, stage.kernels[choice]);
+    arguments.units = grid.units;
+    arguments.groups = grid.groups;
+    arguments.parts = grid.parts;
+    arguments.teams = static_cast<int>(grid.teams);
+    arguments.team_blocks = grid.team_blocks;
+    arguments.cols = stage.across_rows ? parts_ : geometry_.cols;
+    arguments.inner_rows = (stage.across_rows ? geometry_.column_axes : geometry_.row_axes).extents[0];
+    arguments.row_extents = grid.row_axes.extents;
+    arguments.row_rank = grid.row_axes.rank;
+    arguments.column_rank = geometry_.column_axes.rank;
+    std::ranges::transform(stage.sources, arguments.operands.begin(),
+                           [&](Source source) { return operand_of(stage, source, workspace); });
+
+    CUfunction function = module.functions[number][choice];
+    const auto blocks = static_cast<unsigned>(grid.teams * grid.team_blocks);
+    const unsigned threads = stage.tiling.threads, shared = stage.tiling.shared_row_bytes;
+    void* parameter = &arguments;
+    if (grid.team_blocks == 1) {
+      api.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared, stream, &parameter, nullptr);
+      continue;
+    }
+    api.cuMemsetD32Async(arguments.mail, 0, grid.mail_bytes / 4, stream);
+    api.cuLaunchCooperativeKernel(function, blocks, 1, 1, threads, 1, 1, shared, stream, &parameter);
+  }
+}
+
+}  // namespace rowjit::runtime::cuda

@@ -1,0 +1,52 @@
+// The grids, workspace and arguments of a Plan's kernels for one call.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "jit/cuda/plan.hpp"
+#include "runtime/cuda/scope.hpp"
+#include "runtime/geometry.hpp"
+
+namespace rowjit::runtime::cuda {
+
+/// Finds the geometry of a call, and the layout that suits it.
+jit::Layout arrange(const Call& call, const Checked& checked, Geometry& geometry);
+
+class Launch {
+ public:
+  Launch(const jit::cuda::Plan& plan, const Geometry& geometry, int multiprocessors);
+
+  /// For memory that starts on a cache line.
+  [[nodiscard]] std::int64_t workspace_bytes() const { return mail_offset() + mail_bytes_; }
+  void run(const Module& module, std::span<const double> scalars, CUdeviceptr workspace,
+           CUstream stream) const;
+
+ private:
+  struct Grid {
+    Axes row_axes;  // The first extent counts units.
+    std::int64_t units, groups, parts, teams;
+    int team_blocks;
+    std::int64_t mail_bytes;
+  };
+
+  [[nodiscard]] Grid grid_of(const jit::cuda::Stage& stage, const jit::cuda::Kernel& kernel) const;
+  [[nodiscard]] bool is_aligned(const jit::cuda::Stage& stage) const;
+  [[nodiscard]] jit::cuda::Arguments::Operand operand_of(const jit::cuda::Stage& stage,
+                                                         jit::Source source,
+                                                         CUdeviceptr workspace) const;
+  // The workspace has the partial sums, then the temporaries, then the mail.
+  [[nodiscard]] std::int64_t partials_bytes() const { return plan_.partials * parts_ * row_bytes_; }
+  [[nodiscard]] std::int64_t mail_offset() const {
+    return partials_bytes() + plan_.temporaries * row_bytes_;
+  }
+
+  const jit::cuda::Plan& plan_;
+  const Geometry& geometry_;
+  int multiprocessors_;
+  std::int64_t row_bytes_;  // Of f32.
+  std::int64_t parts_ = 1;  // That have a row of partial sums each.
+  std::int64_t mail_bytes_ = 0;
+};
+
+}  // namespace rowjit::runtime::cuda

@@ -1,0 +1,52 @@
+// The parts of <rowjit/detail/gpu.hpp> that need no driver.
+#include <rowjit/detail/gpu.hpp>
+
+#include "ir/format.hpp"
+#include "ir/text.hpp"
+#include "runtime/call.hpp"
+#include "runtime/cuda/nvrtc.hpp"
+#include "runtime/descriptor.hpp"
+
+namespace rowjit::detail {
+
+GpuListing compile_gpu_listing(std::string_view descriptor, int arch, GpuStage stage) {
+  runtime::Descriptor name = runtime::parse_descriptor(descriptor);
+  const std::string target = formatted("sm_{}", arch);
+  if (name.layout == jit::Layout::split) {
+    runtime::refuse(*name.op, "layout",
+                    formatted("expected contiguous, strided or general for {}, got split", target));
+  }
+  runtime::widen_to_class(name, jit::cuda::size_class(name.layout, name.cols.min), target);
+  const ir::Program program = build_program(*name.op, name.signature);
+  GpuListing listing;
+  listing.ir = ir::print(program);
+  listing.plan = formatted("{} for {}\n", print(name), target);
+  const jit::cuda::Plan plan =
+      jit::cuda::compile(program, {arch, name.layout, name.cols}, &listing.plan);
+  listing.source = plan.source;
+  for (const jit::cuda::Stage& part : plan.stages) {
+    for (const jit::cuda::Kernel& kernel : part.kernels) {
+      listing.kernels.push_back({kernel.name, part.across_rows,
+                                 kernel.access == jit::cuda::Access::kAligned, part.tiling.threads,
+                                 part.tiling.blocks, part.tiling.shared_row_bytes, part.batch_bytes});
+    }
+  }
+  if (stage == GpuStage::source) return listing;
+  runtime::cuda::Binary binary = runtime::cuda::compile_binary(plan, 0, true);
+  listing.ptx = std::move(binary.ptx);
+  listing.log = std::move(binary.log);
+  listing.cubin = std::move(binary.cubin);
+  return listing;
+}
+
+std::vector<std::int64_t> gpu_size_classes(std::string_view layout) {
+  const jit::Layout kind = layout == "strided" ? jit::Layout::strided : jit::Layout::contiguous;
+  std::vector<std::int64_t> ends;
+  for (std::int64_t end = jit::cuda::size_class(kind, 1).max; end != jit::kAnyLength;
+       end = jit::cuda::size_class(kind, end + 1).max) {
+    ends.push_back(end);
+  }
+  return ends;
+}
+
+}  // namespace rowjit::detail

@@ -1,0 +1,145 @@
+#include "runtime/cuda/scope.hpp"
+
+#include <map>
+#include <utility>
+
+#include "ir/format.hpp"
+
+namespace rowjit::runtime::cuda {
+namespace {
+
+/// Of the current context.
+Residence& find_residence(CUdevice device) {
+  thread_local std::pair<unsigned long long, Residence*> last = {0, nullptr};
+  unsigned long long id = 0;
+  driver().cuCtxGetId(nullptr, &id);
+  if (last.second != nullptr && last.first == id) return *last.second;
+
+  static std::mutex mutex;
+  static auto* const residences = new std::map<unsigned long long, Residence>;
+  const std::lock_guard lock(mutex);
+  if (!residences->contains(id)) {
+    const Properties properties = properties_of(device);
+    (*residences)[id].properties = properties;
+  }
+  last = {id, &residences->at(id)};
+  return *last.second;
+}
+
+bool current_context_is_on(CUdevice wanted) {
+  CUdevice device = 0;
+  const CUresult result = driver().cuCtxGetDevice.pointer(&device);
+  if (result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_CONTEXT_IS_DESTROYED) return false;
+  driver().cuCtxGetDevice.check(result);
+  return device == wanted;
+}
+
+}  // namespace
+
+CUdevice device_at(int index) {
+  int count = 0;
+  open_driver().cuDeviceGetCount(&count);
+  if (index < 0 || index >= count) {
+    throw Failure(ErrorCode::unsupported,
+                  formatted("there is no GPU {}: the driver has {}", index, count));
+  }
+  CUdevice device = 0;
+  driver().cuDeviceGet(&device, index);
+  return device;
+}
+
+Properties properties_of(CUdevice device) {
+  const auto get = [&](CUdevice_attribute attribute) {
+    int value = 0;
+    driver().cuDeviceGetAttribute(&value, attribute, device);
+    return value;
+  };
+  return {10 * get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+              get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+          get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+          get(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS) != 0};
+}
+
+bool Fence::passed() const {
+  const CUresult result = driver().cuEventQuery.pointer(event);
+  if (result == CUDA_ERROR_NOT_READY) return false;
+  driver().cuEventQuery.check(result);
+  return true;
+}
+
+// It delegates, so that the destructor also runs if `enter` throws.
+Scope::Scope(int device_index, void* stream) : Scope() {
+  stream_ = static_cast<CUstream>(stream);
+  enter(device_index);
+}
+
+void Scope::enter(int device_index) {
+  device_ = device_at(device_index);
+  const Driver& api = driver();
+  // Otherwise a capture on any thread would forbid us to load, allocate or query an event.
+  api.cuThreadExchangeStreamCaptureMode(&other_mode_);
+  relaxed_ = true;
+
+  CUcontext context = nullptr;
+  if (stream_ != nullptr && stream_ != CU_STREAM_LEGACY && stream_ != CU_STREAM_PER_THREAD) {
+    CUcontext current = nullptr;
+    api.cuCtxGetCurrent(&current);
+    api.cuStreamGetCtx(stream_, &context);
+    if (context != current) push(context);
+    if (!current_context_is_on(device_)) {
+      throw Failure(ErrorCode::invalid_argument,
+                    "expected a stream of that device, got one of another");
+    }
+  } else if (!current_context_is_on(device_)) {
+    api.cuDevicePrimaryCtxRetain(&context, device_);
+    retained_ = true;
+    push(context);
+  }
+  residence_ = &find_residence(device_);
+  if (retained_) {
+    // One reference stays, or the context would be destroyed under our launches.
+    const std::lock_guard lock(residence_->mutex);
+    retained_ = std::exchange(residence_->retains_primary, true);
+  }
+
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  api.cuStreamGetCaptureInfo(stream_, &status, nullptr, &graph_, nullptr, nullptr);
+  if (status == CU_STREAM_CAPTURE_STATUS_INVALIDATED) {
+    api.cuStreamGetCaptureInfo.check(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+  }
+  capturing_ = status != CU_STREAM_CAPTURE_STATUS_NONE;
+  unsigned long long id = 0;
+  if (!capturing_) api.cuStreamGetId(stream_, &id);
+  stream_id_ = id;
+}
+
+void Scope::push(CUcontext context) {
+  driver().cuCtxPushCurrent(context);
+  pushed_ = true;
+}
+
+void Scope::place(Fence& fence) const {
+  if (fence.event == nullptr) driver().cuEventCreate(&fence.event, CU_EVENT_DISABLE_TIMING);
+  driver().cuEventRecord(fence.event, stream_);
+  fence.stream_id = stream_id_;
+}
+
+// What fails here is tried once more by the destructor.
+void Scope::leave() {
+  CUcontext popped = nullptr;
+  if (pushed_) driver().cuCtxPopCurrent(&popped);
+  pushed_ = false;
+  if (retained_) driver().cuDevicePrimaryCtxRelease(device_);
+  retained_ = false;
+  if (relaxed_) driver().cuThreadExchangeStreamCaptureMode(&other_mode_);
+  relaxed_ = false;
+}
+
+Scope::~Scope() {
+  CUcontext popped = nullptr;
+  if (pushed_) driver().cuCtxPopCurrent.or_warn(&popped);
+  if (retained_) driver().cuDevicePrimaryCtxRelease.or_warn(device_);
+  if (relaxed_) driver().cuThreadExchangeStreamCaptureMode.or_warn(&other_mode_);
+}
+
+}  // namespace rowjit::runtime::cuda

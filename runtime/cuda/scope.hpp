@@ -1,0 +1,92 @@
+// Finds the CUDA context and the stream of a call, and leaves the thread's state as it was.
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <mutex>
+#include <vector>
+
+#include "runtime/cuda/driver.hpp"
+
+namespace rowjit::runtime::cuda {
+
+struct Properties {
+  int arch = 0;
+  int multiprocessors = 0;
+  bool reads_host_memory = false;
+};
+
+/// Throws a Failure if there is no such GPU.
+CUdevice device_at(int index);
+Properties properties_of(CUdevice device);
+
+/// Marks a place in a stream.
+struct Fence {
+  CUevent event = nullptr;
+  std::uint64_t stream_id = 0;
+
+  [[nodiscard]] bool passed() const;
+};
+
+struct Module {
+  CUmodule handle = nullptr;
+  std::vector<std::vector<CUfunction>> functions;  ///< By stage and kernel.
+  std::mutex mutex;
+  std::vector<Fence> fences;  ///< After its last launch on each stream.
+  bool untracked = false;     ///< A launch has no fence, so it can never be unloaded.
+};
+
+struct Buffer {
+  CUdeviceptr start = 0;
+  std::int64_t bytes = 0;
+  Fence fence;
+};
+
+/// What we have in one CUDA context. It is never destroyed: nothing tells us that the context is,
+/// and the driver then frees the handles. A new context has a new id, even at the same address.
+struct Residence {
+  Properties properties;
+  std::mutex mutex;
+  bool retains_primary = false;
+  /// Moved between these by `splice`, which cannot fail. Those retired have no more holders.
+  std::list<Module> modules, retired;
+  std::list<Buffer> idle_buffers;
+};
+
+/// The stream's context, or else the current one if it is on that device, or else the primary one.
+class Scope {
+ public:
+  Scope(int device_index, void* stream);
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+  ~Scope();
+
+  /// What the destructor does, but with failures thrown.
+  void leave();
+
+  [[nodiscard]] Residence& residence() const { return *residence_; }
+  [[nodiscard]] const Properties& properties() const { return residence_->properties; }
+  [[nodiscard]] CUstream stream() const { return stream_; }
+  /// The graph that the stream is captured into, or null.
+  [[nodiscard]] CUgraph graph() const { return graph_; }
+  [[nodiscard]] bool capturing() const { return capturing_; }
+  /// Not while capturing.
+  [[nodiscard]] std::uint64_t stream_id() const { return stream_id_; }
+  /// Likewise. Moves the fence to the end of the stream.
+  void place(Fence& fence) const;
+
+ private:
+  Scope() = default;
+  void enter(int device_index);
+  void push(CUcontext context);
+
+  CUstream stream_ = nullptr;
+  Residence* residence_ = nullptr;
+  CUgraph graph_ = nullptr;
+  std::uint64_t stream_id_ = 0;
+  CUstreamCaptureMode other_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  CUdevice device_ = 0;
+  bool capturing_ = false, relaxed_ = false, pushed_ = false, retained_ = false;
+};
+
+}  // namespace rowjit::runtime::cuda
