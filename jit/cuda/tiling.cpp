@@ -38,7 +38,7 @@ int most_slots(const Inputs& inputs) {
 void tile_along(Tiling& tiling, const Inputs& inputs, std::int64_t longest, int arch) {
   const int slots = tiling.slots = most_slots(inputs);
   const std::int64_t chunks = longest / inputs.width, needed = chunks / slots;
-  if (inputs.count == 1 && needed > kBlockThreads && chunks * 16 <= kMostSharedBytes) {
+  if (inputs.count == 1 && needed > kBlockThreads && chunks <= kMostSharedBytes / 16) {
     tiling.storage = arch >= 80 ? Storage::kShared : Storage::kStreamed;
     tiling.lanes = static_cast<int>(needed / 2);
   } else if (needed > kMostTeamLanes) {

@@ -105,11 +105,13 @@ struct Thread : Tiling {
     }
   }
 
-  // Not for kGeneral. The terms are kept apart so that `start` folds into the instruction.
+  // Not for kGeneral. The empty asm keeps the terms apart, so that `start` folds into the access.
   template <class T>
   DEVICE char* address(int i, char* row, Slot slot) const {
     const i64 stride = kStrided ? operands[i].column_strides[0] : T::kBytes;
-    return row + lane * kColumns * stride + slot.start * stride;
+    char* own = row + lane * kColumns * stride;
+    asm("" : "+l"(own));
+    return own + slot.start * stride;
   }
 
   // For kGeneral: calls whole(address) if the chunk allows that, or else each(within, address) for
@@ -226,8 +228,8 @@ struct Thread : Tiling {
   template <class T>
   DEVICE void prefetch(int i) const {
     const i64 ahead = call.parts * kUnits;
-    if (kAccess != kAligned || call.row_rank > 1 || unit + ahead >= call.units) return;
-    EACH(k, kSlots) {
+    if (call.row_rank > 1 || unit + ahead >= call.units) return;
+    EACH(k, kAccess == kGeneral ? 0 : kSlots) {
       const Slot next = slot(0, k);
       const char* const from = address<T>(i, at[i] + ahead * operands[i].row_strides[0], next);
       asm volatile(ONLY_IF("%1", "prefetch.global.L2 [%0]")::"l"(from), "r"(+next.has(0)));
