@@ -11,7 +11,8 @@
 namespace rowjit::runtime {
 namespace {
 
-constexpr std::array<std::string_view, 4> kLayoutNames = {"contiguous", "strided", "split", "general"};
+constexpr std::array<std::string_view, 4> kLayoutNames = {"contiguous", "strided", "split",
+                                                          "general"};
 constexpr std::int64_t kMaxCols = std::int64_t{1} << 52;
 
 /// The inputs that are required, and the first output.
@@ -117,7 +118,8 @@ Descriptor parse_descriptor(std::string_view text) {
   const std::string_view layout = take("layout", kLayoutNames[0]);
   const auto* const found = std::ranges::find(kLayoutNames, layout);
   if (found == kLayoutNames.end()) {
-    refuse(op, "layout", formatted("expected contiguous, strided, split or general, got '{}'", layout));
+    refuse(op, "layout",
+           formatted("expected contiguous, strided, split or general, got '{}'", layout));
   }
   descriptor.layout = static_cast<jit::Layout>(found - kLayoutNames.begin());
 

@@ -51,11 +51,12 @@ Engine::Engine(const Config& config, Isa isa, runtime::KernelCaller caller)
     : config_(config),
       isa_(isa),
       caller_(caller),
-      kernels_(config.cache_capacity, config.cache_bytes,
-               [this](const cache::Lru::Value& value) {
-                 if (config_.verbose >= 1)
-                   log("evicted " + print(runtime::from_cache<runtime::Compiled>(value)->descriptor));
-               }),
+      kernels_(
+          config.cache_capacity, config.cache_bytes,
+          [this](const cache::Lru::Value& value) {
+            if (config_.verbose >= 1)
+              log("evicted " + print(runtime::from_cache<runtime::Compiled>(value)->descriptor));
+          }),
       heat_(kRowsToSpecialize),
       threads_(config.num_threads > 0 ? config.num_threads : runtime::allowed_cpus()) {}
 
@@ -75,7 +76,8 @@ SharedExecutable Engine::select(const Call& call, const Checked& checked, jit::L
   if (config_.specialize != Specialize::automatic || config_.cache_capacity == 0) {
     return get(call, checked, layout, config_.specialize == Specialize::always);
   }
-  const cache::Key exact = key_of(call, checked, static_cast<std::uint32_t>(isa_), layout, {checked.cols, checked.cols});
+  const cache::Key exact =
+      key_of(call, checked, static_cast<std::uint32_t>(isa_), layout, {checked.cols, checked.cols});
   const cache::Heat::State heat = heat_.add(exact, checked.rows);
   if (heat == cache::Heat::State::kHot) {
     if (cache::Lru::Value found = kernels_.find(exact)) return as_executable(std::move(found));

@@ -31,7 +31,7 @@ std::shared_ptr<const Kind> from_cache(cache::Lru::Value value) {
 inline cache::Key key_of(const Call& call, const Checked& checked, std::uint32_t target,
                          jit::Layout layout, jit::SizeClass cols) {
   return {reinterpret_cast<std::uintptr_t>(call.op), checked.dtypes, cols.min, cols.max,
-          static_cast<std::uint32_t>(layout), target};
+          static_cast<std::uint32_t>(layout),        target};
 }
 
 /// An x86 Plan in executable memory.

@@ -131,10 +131,10 @@ void PreparedCall::check_and_run(const Call& call, const Exec& exec) const {
                     formatted("expected {}, as prepared, got {}", before, now));
   }
   if ((gpu_ || call.on_gpu()) && call.data().device() != call_.data().device()) {
-    runtime::refuse(*call.op, call.op->parameters[call.op->data].name,
-                    formatted("expected a tensor on {}, as prepared, got one on {}",
-                              runtime::name_of(call_.data().device()),
-                              runtime::name_of(call.data().device())));
+    runtime::refuse(
+        *call.op, call.op->parameters[call.op->data].name,
+        formatted("expected a tensor on {}, as prepared, got one on {}",
+                  runtime::name_of(call_.data().device()), runtime::name_of(call.data().device())));
   }
   if (checked.cols != checked_.cols) {
     runtime::refuse(*call.op, call.op->parameters[call.op->data].name,

@@ -87,9 +87,9 @@ Listing compile_listing(std::string_view descriptor, Isa target) {
   Listing listing = {ir::print(program), {}, {}};
   if (target == Isa::portable) return listing;
   if (layout == jit::Layout::general) {
-    runtime::refuse(*op, "layout",
-                    formatted("expected contiguous, strided or split for {}, got general",
-                              name_of(target)));
+    runtime::refuse(
+        *op, "layout",
+        formatted("expected contiguous, strided or split for {}, got general", name_of(target)));
   }
   widen_to_class(name, jit::size_class(target, layout, cols.min), name_of(target));
   listing.plan = formatted("{} for {}\n", print(name), name_of(target));

@@ -76,8 +76,8 @@ Stats stats();
 struct Exec {
   const Context* context = nullptr;  ///< Null: the default context.
   void* stream = nullptr;            ///< A CUstream or cudaStream_t. Calls on the CPU ignore it.
-  /// At least `workspace_bytes(args)`, with any alignment, on the tensors' device but apart from them.
-  /// Empty: the library keeps its own.
+  /// At least `workspace_bytes(args)`, with any alignment, on the tensors' device but apart from
+  /// them. Empty: the library keeps its own.
   std::span<std::byte> workspace = {};
 };
 

@@ -20,7 +20,8 @@ template <class Args>
 Prepared<Args> prepare(const Args& args, const Exec& exec = {});
 
 /// The size of `Exec::workspace` that this call needs. It also suffices for fewer rows of
-/// the same strides. On the CPU this compiles the kernels of the size class, unless they are cached.
+/// the same strides. On the CPU this compiles the kernels of the size class, unless they are
+/// cached.
 template <class Args>
 std::size_t workspace_bytes(const Args& args, const Exec& exec = {});
 

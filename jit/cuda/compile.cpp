@@ -11,11 +11,13 @@
 namespace rowjit::jit::cuda {
 namespace {
 
-/// The threads that should fit on a multiprocessor. Its 65,536 registers are shared among them.
+/// The threads that must fit on a multiprocessor, and so share its 65,536 registers. Left alone,
+/// the compiler finds room for as many or more, and never spills.
 int resident_threads(const Stage& stage, Access access) {
   if (stage.accumulates) return kAccumulatingThreads;
-  if (stage.tiling.strided || access != Access::kAligned) return 512;
-  return stage.tiling.threads == 512 ? 1024 : 768;
+  const Tiling& tiling = stage.tiling;
+  if (tiling.strided || tiling.blocks != 1 || access != Access::kAligned) return 512;
+  return tiling.threads == 512 ? 1024 : 0;
 }
 
 std::vector<Kernel> list_kernels(const Stage& stage, Layout layout, std::size_t number) {
@@ -79,8 +81,9 @@ Plan compile(const ir::Program& program, const Variant& variant, std::string* re
     stage.kernels = list_kernels(stage, plan.variant.layout, number);
     const Schedule schedule =
         cut_into_sweeps(part.program, Keeping{stage.tiling.storage == Storage::kRegisters});
-    const std::string title = formatted(
-        "stage {}: {}{}", number, part.across_rows ? "sums across rows; " : "", describe(stage.tiling));
+    const std::string title =
+        formatted("stage {}: {}{}", number, part.across_rows ? "sums across rows; " : "",
+                  describe(stage.tiling));
     plan.source += "// " + title + "\n" + print_stage(part.program, schedule, stage, number);
     if (report != nullptr) *report += title + "\n" + print(schedule, part.program);
   }

@@ -31,7 +31,8 @@ enum class Access : std::uint8_t { kAligned, kUnaligned, kGeneral };
 struct Kernel {
   std::string name;
   Access access;
-  /// A multiprocessor has room for this many blocks: the compiler is held to it.
+  /// A multiprocessor has room for this many blocks: the compiler is held to it. With 0 it
+  /// chooses, which is only for kernels that take a block for each group.
   int resident_blocks;
 };
 

@@ -177,7 +177,8 @@ class Printer {
 
   void open_batches() {
     out_.line("#pragma unroll 1");
-    out_.open("for (Tiling::Column batch = 0; batch < thread.cols(); batch += thread.batch_columns())");
+    out_.open(
+        "for (Tiling::Column batch = 0; batch < thread.cols(); batch += thread.batch_columns())");
   }
 
   void print_row_stores(const Step& step) {
@@ -252,7 +253,8 @@ class Printer {
     out_.close();
     if (sweep.head) {
       for (const NodeId id : sweep.reductions) {
-        out_.line("sweep{}.head_mean({}, thread, head{});", number, place(sweep.reductions, id), id);
+        out_.line("sweep{}.head_mean({}, thread, head{});", number, place(sweep.reductions, id),
+                  id);
       }
     }
     if (loops && reduces) out_.line("sweep{}.end_batch();", number);
@@ -279,7 +281,8 @@ class Printer {
     out_.close();
     if (!sweep.reductions.empty() && !sweep.head) out_.line("sweep{}.end_slot(slot);", number);
     for (const NodeId id : sweep.nodes) {
-      if (program_[id].opcode == Opcode::kAccumulate) out_.line("{}.end_slot(k, slot);", operand(id));
+      if (program_[id].opcode == Opcode::kAccumulate)
+        out_.line("{}.end_slot(k, slot);", operand(id));
     }
     for (const NodeId id : sweep.stores) {
       out_.line("{}, slot, {});", access("store_elements", id), operand(id));
@@ -327,10 +330,12 @@ void print_tiling(const ir::Program& program, const Tiling& tiling, SourceText& 
   for (std::size_t i = 0; i < program.operands.size(); ++i) {
     if ((program.operands[i].axes & kRowAxis) != 0) by_row |= 1U << i;
   }
-  const int head_slots = tiling.strided ? std::clamp(tiling.head / tiling.lanes, 1, tiling.slots) : 1;
+  const int head_slots =
+      tiling.strided ? std::clamp(tiling.head / tiling.lanes, 1, tiling.slots) : 1;
   out.open("struct Tiling");
   out.line("using Column = {};", tiling.cols.max < 1 << 30 ? "int" : "i64");
-  out.line("static constexpr Column kMinCols = {}, kMaxCols = {};", tiling.cols.min, tiling.cols.max);
+  out.line("static constexpr Column kMinCols = {}, kMaxCols = {};", tiling.cols.min,
+           tiling.cols.max);
   out.line("static constexpr bool kStrided = {};", tiling.strided);
   out.line("static constexpr Storage kStorage = {};",
            kStorage[static_cast<std::size_t>(tiling.storage)]);
@@ -361,12 +366,14 @@ std::string print_stage(const ir::Program& program, const Schedule& schedule, co
   out.close();
   for (const Kernel& kernel : stage.kernels) {
     out.blank();
-    out.line("extern \"C\" __global__ void __launch_bounds__({}, {})", stage.tiling.threads,
-             kernel.resident_blocks);
-    out.open(formatted("{}(const __grid_constant__ Arguments<{}> arguments)", kernel.name, operands));
+    out.line("extern \"C\" __global__ void __launch_bounds__({}{})", stage.tiling.threads,
+             kernel.resident_blocks == 0 ? "" : formatted(", {}", kernel.resident_blocks));
+    out.open(
+        formatted("{}(const __grid_constant__ Arguments<{}> arguments)", kernel.name, operands));
     out.line("static_assert(sizeof arguments == {}, \"as on the host\");",
              offsetof(Arguments, operands) + operands * sizeof(Arguments::Operand));
-    out.line("run(Thread<Tiling, {}>(arguments));", kAccess[static_cast<std::size_t>(kernel.access)]);
+    out.line("run(Thread<Tiling, {}>(arguments));",
+             kAccess[static_cast<std::size_t>(kernel.access)]);
     out.close();
   }
   out.line("\n}}  // namespace stage{}\n", number);

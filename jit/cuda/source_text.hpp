@@ -12,7 +12,8 @@ class SourceText {
  public:
   template <class... Values>
   void line(fmt::format_string<Values...> pattern, Values&&... values) {
-    text_ += std::string(2 * depth_, ' ') + formatted(pattern, std::forward<Values>(values)...) + '\n';
+    text_ +=
+        std::string(2 * depth_, ' ') + formatted(pattern, std::forward<Values>(values)...) + '\n';
   }
 
   void open(const std::string& head) {

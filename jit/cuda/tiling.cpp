@@ -22,7 +22,8 @@ struct Inputs {
 Inputs inputs_of(const ir::Interface& interface) {
   Inputs inputs;
   for (const ir::Operand& operand : interface.operands) {
-    if (operand.output || operand.axes != (interface.row_axes() | interface.column_axes())) continue;
+    if (operand.output || operand.axes != (interface.row_axes() | interface.column_axes()))
+      continue;
     ++inputs.count;
     inputs.width = std::max(inputs.width, 16 / static_cast<int>(size_of(operand.dtype)));
   }
@@ -50,19 +51,26 @@ void tile_along(Tiling& tiling, const Inputs& inputs, std::int64_t longest, int 
     tiling.blocks = static_cast<int>(needed / kBlockThreads);
   } else {
     // Short rows get lanes before slots, so that a warp's loads cover whole lines.
-    const std::int64_t spread = chunks <= 8 ? chunks / 2 : std::min<std::int64_t>(chunks / 4, kWarp);
+    const std::int64_t spread =
+        chunks <= 8 ? chunks / 2 : std::min<std::int64_t>(chunks / 4, kWarp);
     tiling.lanes = static_cast<int>(std::max<std::int64_t>({1, needed, spread}));
   }
   tiling.head = std::min(tiling.lanes * tiling.width, 64);
 }
 
-void tile_across(Tiling& tiling, const Inputs& inputs, std::int64_t longest) {
-  tiling.slots = most_slots(inputs);
+void tile_across(Tiling& tiling, const ir::Program& program, const Inputs& inputs,
+                 std::int64_t longest) {
+  // Each row of a chunk has row values of its own. Where those are few, 16-bit inputs get as many
+  // bytes as f32 ones.
+  const bool few_row_values =
+      std::ranges::count(program.nodes, ir::Type::kMoments, &ir::Node::type) == 0;
+  tiling.slots = most_slots(inputs) * (few_row_values ? inputs.width / 4 : 1);
   // Eight chunks side by side are a line of the cache, and four are half of one.
   tiling.side = 8;
   const std::int64_t needed = std::max<std::int64_t>(longest / tiling.slots, 1);
   if (needed > kMostThreads / 4) {
     tiling.storage = Storage::kStreamed;
+    if (!few_row_values) tiling.slots = std::min(tiling.slots, 4);
     tiling.lanes = kBlockThreads / tiling.side;
     tiling.blocks = 0;
   } else {
@@ -74,13 +82,13 @@ void tile_across(Tiling& tiling, const Inputs& inputs, std::int64_t longest) {
 
 }  // namespace
 
-Tiling tile_rows(const ir::Interface& interface, const Variant& variant, bool accumulates) {
-  const Inputs inputs = inputs_of(interface);
+Tiling tile_rows(const ir::Program& program, const Variant& variant, bool accumulates) {
+  const Inputs inputs = inputs_of(program);
   Tiling tiling = {
       .strided = variant.layout == Layout::strided, .cols = variant.cols, .width = inputs.width};
   const std::int64_t longest = size_class(variant.layout, variant.cols.max).max;
   if (tiling.strided) {
-    tile_across(tiling, inputs, longest);
+    tile_across(tiling, program, inputs, longest);
   } else {
     tile_along(tiling, inputs, longest, variant.arch);
   }

@@ -55,7 +55,8 @@ struct Tiling {
   /// The words that a block may post in one exchange.
   [[nodiscard]] int boxes() const { return at_once() * unit_rows() * side; }
 
-  /// A streamed row is spread wide, which also keeps the rows in flight few enough for the L2 cache.
+  /// A streamed row is spread wide, which also keeps the rows in flight few enough for the L2
+  /// cache.
   [[nodiscard]] int team_blocks(std::int64_t length, int multiprocessors) const {
     if (blocks > 0) return blocks;
     const std::int64_t wanted = (length - 1) / (strided ? 1 << 10 : 1 << 14) + 1;
@@ -63,8 +64,8 @@ struct Tiling {
   }
 };
 
-/// For a stage along the rows. `interface` is the whole Program's.
-Tiling tile_rows(const ir::Interface& interface, const Variant& variant, bool accumulates);
+/// For a stage along the rows. `program` is the whole of it, as the formula gave it.
+Tiling tile_rows(const ir::Program& program, const Variant& variant, bool accumulates);
 /// For a stage that adds up partial sums.
 Tiling tile_partials();
 

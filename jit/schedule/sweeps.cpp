@@ -168,7 +168,8 @@ class Cutter {
       ++sweep.cost;
     } else {
       const Node& node = program_[id];
-      const bool dear = keeping_.loads_are_dear && node.opcode == Opcode::kLoad && node.varies == kBothAxes;
+      const bool dear =
+          keeping_.loads_are_dear && node.opcode == Opcode::kLoad && node.varies == kBothAxes;
       int cost = dear ? kWorthKeeping : cost_of(node.opcode);
       for (const NodeId argument : node.arguments()) {
         visit(argument, number);

@@ -5,7 +5,8 @@
 namespace rowjit::runtime::cuda {
 namespace {
 
-void check_address(const Scope& scope, const Call& call, std::string_view name, const void* address) {
+void check_address(const Scope& scope, const Call& call, std::string_view name,
+                   const void* address) {
   std::array attributes = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
                            CU_POINTER_ATTRIBUTE_IS_MANAGED};
   unsigned type = 0, managed = 0;  // They stay 0 for memory that the driver does not know.
@@ -28,10 +29,11 @@ void check_address(const Scope& scope, const Call& call, std::string_view name, 
 void check_for_gpu(const Config& config, const Call& call, const Checked& checked) {
   const ir::Op& op = *call.op;
   if (config.jit == Jit::off) {
-    refuse(op, op.parameters[op.data].name,
-           "expected a tensor on the cpu, as ROWJIT_JIT is off and the interpreter runs only there, "
-           "got one on a GPU",
-           ErrorCode::unsupported);
+    refuse(
+        op, op.parameters[op.data].name,
+        "expected a tensor on the cpu, as ROWJIT_JIT is off and the interpreter runs only there, "
+        "got one on a GPU",
+        ErrorCode::unsupported);
   }
   for (int index = 0; index < call.size(); ++index) {
     const Tensor& tensor = *call.tensors[index];

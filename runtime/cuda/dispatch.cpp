@@ -145,7 +145,8 @@ std::shared_ptr<const Pinned> pin(detail::Engine& engine, const Call& call, cons
         layout == Layout::general ? pinned->as_prepared : load(Layout::general, false);
     if (exec.workspace.empty()) return;
     given_workspace(
-        call, exec, Launch(pinned->as_prepared->plan(), geometry, scope.properties().multiprocessors));
+        call, exec,
+        Launch(pinned->as_prepared->plan(), geometry, scope.properties().multiprocessors));
   });
   return pinned;
 }

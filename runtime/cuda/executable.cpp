@@ -71,12 +71,13 @@ SharedModule GpuExecutable::load(const Scope& scope) const {
   const CUresult result = api.cuModuleLoadData.pointer(&handle, binary_.image());
   if (result == CUDA_ERROR_NO_BINARY_FOR_GPU || result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION ||
       result == CUDA_ERROR_INVALID_IMAGE || result == CUDA_ERROR_JIT_COMPILER_NOT_FOUND) {
-    throw Failure(ErrorCode::unsupported,
-                  formatted("the driver, for CUDA {}, refused the {} that NVRTC {} made for sm_{} "
-                            "(cuModuleLoadData gave error {}); use an NVRTC and a driver of one version",
-                            version_text(api.version), binary_.cubin.empty() ? "PTX" : "cubin",
-                            version_text(binary_.nvrtc_version), plan_.variant.arch,
-                            static_cast<int>(result)));
+    throw Failure(
+        ErrorCode::unsupported,
+        formatted("the driver, for CUDA {}, refused the {} that NVRTC {} made for sm_{} "
+                  "(cuModuleLoadData gave error {}); use an NVRTC and a driver of one version",
+                  version_text(api.version), binary_.cubin.empty() ? "PTX" : "cubin",
+                  version_text(binary_.nvrtc_version), plan_.variant.arch,
+                  static_cast<int>(result)));
   }
   api.cuModuleLoadData.check(result);
   module->handle = handle;

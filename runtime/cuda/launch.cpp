@@ -56,7 +56,8 @@ Layout arrange(const Call& call, const Checked& checked, Geometry& geometry) {
     if (!operand.output) dense_inputs = false;
   }
   if (dense_elements) return dense_inputs ? Layout::contiguous : Layout::general;
-  if (geometry.sums_rows() || geometry.column_axes.rank > 1 || !is_one_row_of_strided(call, checked)) {
+  if (geometry.sums_rows() || geometry.column_axes.rank > 1 ||
+      !is_one_row_of_strided(call, checked)) {
     return Layout::general;
   }
   // The layouts add in different orders, and a row's bits must not depend on how many there are.
@@ -74,7 +75,7 @@ Launch::Launch(const jit::cuda::Plan& plan, const Geometry& geometry, int multip
       row_bytes_(jit::padded(geometry.cols * std::int64_t{sizeof(float)})) {
   for (const Stage& stage : plan.stages) {
     if (stage.across_rows || geometry.rows == 0) continue;
-    // The first kernel has the most blocks.
+    // All of a stage's kernels have the same parts and teams.
     const Grid grid = grid_of(stage, stage.kernels.front());
     if (stage.accumulates) parts_ = grid.parts;
     mail_bytes_ = std::max(mail_bytes_, grid.mail_bytes);
@@ -90,6 +91,11 @@ Launch::Grid Launch::grid_of(const Stage& stage, const Kernel& kernel) const {
   grid.teams = grid.parts = grid.groups = divide_up(grid.units, tiling.group_units());
   grid.team_blocks = tiling.team_blocks(geometry_.cols, multiprocessors_);
   grid.mail_bytes = 0;
+  if (grid.groups > std::numeric_limits<std::int32_t>::max()) {
+    throw Failure(ErrorCode::unsupported,
+                  formatted("{} rows need more than the 2^31 blocks of a grid", geometry_.rows));
+  }
+  if (!stage.accumulates && grid.team_blocks == 1) return grid;
 
   const std::int64_t resident_teams = multiprocessors_ * kernel.resident_blocks / grid.team_blocks;
   if (resident_teams == 0) {
@@ -107,10 +113,6 @@ Launch::Grid Launch::grid_of(const Stage& stage, const Kernel& kernel) const {
     if (!stage.accumulates) grid.parts = grid.teams;
     grid.mail_bytes = 2 * grid.teams * grid.team_blocks * tiling.boxes() * 8;
   }
-  if (grid.teams > std::numeric_limits<std::int32_t>::max()) {
-    throw Failure(ErrorCode::unsupported,
-                  formatted("{} rows need more than the 2^31 blocks of a grid", geometry_.rows));
-  }
   return grid;
 }
 
@@ -123,7 +125,8 @@ bool Launch::is_aligned(const Stage& stage) const {
   return std::ranges::all_of(stage.sources, [&](Source source) {
     if (source.kind != Source::Kind::kOperand) return true;
     const Geometry::Operand& operand = geometry_.operands[source.index];
-    if (operand.axes == ir::kPerRow || (tiling.strided && operand.axes == ir::kPerColumn)) return true;
+    if (operand.axes == ir::kPerRow || (tiling.strided && operand.axes == ir::kPerColumn))
+      return true;
     std::int64_t bits = reinterpret_cast<std::intptr_t>(operand.data);
     if (tiling.strided) bits |= operand.column_strides[0];
     for (int axis = tiling.strided ? 1 : 0; axis < geometry_.row_axes.rank; ++axis) {
@@ -179,7 +182,8 @@ void Launch::run(const Module& module, std::span<const double> scalars, CUdevice
     arguments.teams = static_cast<int>(grid.teams);
     arguments.team_blocks = grid.team_blocks;
     arguments.cols = stage.across_rows ? parts_ : geometry_.cols;
-    arguments.inner_rows = (stage.across_rows ? geometry_.column_axes : geometry_.row_axes).extents[0];
+    arguments.inner_rows =
+        (stage.across_rows ? geometry_.column_axes : geometry_.row_axes).extents[0];
     arguments.row_extents = grid.row_axes.extents;
     arguments.row_rank = grid.row_axes.rank;
     arguments.column_rank = geometry_.column_axes.rank;
@@ -191,11 +195,13 @@ void Launch::run(const Module& module, std::span<const double> scalars, CUdevice
     const unsigned threads = stage.tiling.threads, shared = stage.tiling.shared_row_bytes;
     void* parameter = &arguments;
     if (grid.team_blocks == 1) {
-      api.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared, stream, &parameter, nullptr);
+      api.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared, stream, &parameter,
+                         nullptr);
       continue;
     }
     api.cuMemsetD32Async(arguments.mail, 0, grid.mail_bytes / 4, stream);
-    api.cuLaunchCooperativeKernel(function, blocks, 1, 1, threads, 1, 1, shared, stream, &parameter);
+    api.cuLaunchCooperativeKernel(function, blocks, 1, 1, threads, 1, 1, shared, stream,
+                                  &parameter);
   }
 }
 

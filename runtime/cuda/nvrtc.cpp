@@ -40,7 +40,8 @@ class Nvrtc {
   template <class Function>
   Function* find(const char* name) const {
     void* const address = dlsym(library_, name);
-    if (address == nullptr) throw Failure(ErrorCode::unsupported, formatted("NVRTC lacks {}", name));
+    if (address == nullptr)
+      throw Failure(ErrorCode::unsupported, formatted("NVRTC lacks {}", name));
     return reinterpret_cast<Function*>(address);
   }
 
@@ -90,7 +91,8 @@ Binary compile_binary(const jit::cuda::Plan& plan, int driver_version, bool list
   // Machine code wherever possible: a driver refuses the PTX of a toolkit newer than itself.
   const int arch = nvrtc.nearest_arch(plan.variant.arch);
   const bool to_cubin = arch == plan.variant.arch;
-  const std::string target = formatted("--gpu-architecture={}_{}", to_cubin ? "sm" : "compute", arch);
+  const std::string target =
+      formatted("--gpu-architecture={}_{}", to_cubin ? "sm" : "compute", arch);
   // Line numbers change no instruction, and serve profilers and the tests' stand-in driver.
   std::vector<const char*> options = {target.c_str(), "--generate-line-info"};
   for (const std::string& option : plan.options) options.push_back(option.c_str());

@@ -30,10 +30,11 @@ path folder_of(const void* address) {
 std::vector<path> site_packages_under(const path& prefix) {
   std::vector<path> folders;
   std::error_code error;
-  for (std::filesystem::directory_iterator entry(prefix / "lib", error), end; !error && entry != end;
-       entry.increment(error)) {
+  for (std::filesystem::directory_iterator entry(prefix / "lib", error), end;
+       !error && entry != end; entry.increment(error)) {
     if (!entry->path().filename().string().starts_with("python3")) continue;
-    for (const char* name : {"site-packages", "dist-packages"}) folders.push_back(entry->path() / name);
+    for (const char* name : {"site-packages", "dist-packages"})
+      folders.push_back(entry->path() / name);
   }
   std::ranges::sort(folders);
   return folders;
@@ -91,8 +92,9 @@ void* open_nvrtc_library(int driver_version) {
 
 void preload_builtins(const void* nvrtc_function, int major, int minor) {
   // If this fails, NVRTC looks for itself, and reports what it misses.
-  dlopen((folder_of(nvrtc_function) / formatted("libnvrtc-builtins.so.{}.{}", major, minor)).c_str(),
-         RTLD_NOW | RTLD_LOCAL);
+  dlopen(
+      (folder_of(nvrtc_function) / formatted("libnvrtc-builtins.so.{}.{}", major, minor)).c_str(),
+      RTLD_NOW | RTLD_LOCAL);
 }
 
 }  // namespace rowjit::runtime::cuda

@@ -88,7 +88,8 @@ void gpu_download(int device, void* to, const void* from, std::size_t bytes) {
 
 void gpu_copy(int device, void* to, const void* from, std::size_t bytes, void* stream) {
   const Scope scope(device, stream);
-  if (bytes > 0) driver().cuMemcpyDtoDAsync(address_of(to), address_of(from), bytes, scope.stream());
+  if (bytes > 0)
+    driver().cuMemcpyDtoDAsync(address_of(to), address_of(from), bytes, scope.stream());
 }
 
 std::vector<double> gpu_time(int device, int replays, const std::function<void(void*)>& enqueue) {
@@ -102,7 +103,8 @@ std::vector<double> gpu_time(int device, int replays, const std::function<void(v
   api.cuGraphInstantiateWithFlags(&graph, capture(stream, enqueue).get(), 0);
   const auto own_graph = owning(graph, api.cuGraphExecDestroy);
 
-  // All are queued behind a first launch that is not timed, so the device does not wait for the host.
+  // All are queued behind a first launch that is not timed, so the device does not wait for the
+  // host.
   std::vector<decltype(make_event())> events;
   for (int i = 0; i <= replays; ++i) events.push_back(make_event());
   for (const auto& event : events) {

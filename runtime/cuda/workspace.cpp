@@ -17,7 +17,8 @@ OwnWorkspace::OwnWorkspace(const Scope& scope, std::int64_t bytes) : OwnWorkspac
     auto found = std::ranges::find_if(
         idle, [&](const Buffer& buffer) { return buffer.fence.stream_id == scope.stream_id(); });
     if (found == idle.end()) {
-      found = std::ranges::find_if(idle, [](const Buffer& buffer) { return buffer.fence.passed(); });
+      found =
+          std::ranges::find_if(idle, [](const Buffer& buffer) { return buffer.fence.passed(); });
     }
     if (found != idle.end()) taken_.splice(taken_.end(), idle, found);
     if (bytes < kMostBytesKept) bytes = std::bit_ceil(static_cast<std::uint64_t>(bytes));

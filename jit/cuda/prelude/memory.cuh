@@ -57,22 +57,25 @@ struct bf16 {
   }
 };
 
-#define ONLY_IF(flag, instruction) \
-  "{.reg .pred p; setp.ne.b32 p, " flag ", 0; @p " instruction ";}"
+#define ONLY_IF(flag, instruction) "{.reg .pred p; setp.ne.b32 p, " flag ", 0; @p " instruction ";}"
 
-#define LOAD(space)                                                                           \
-  if constexpr (kBytes == 16) {                                                               \
-    asm volatile(ONLY_IF("%5", "ld." space ".v4.b32 {%0, %1, %2, %3}, [%4]")                  \
-                 : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3])                         \
-                 : "l"(from), "r"(+wanted));                                                  \
-  } else if constexpr (kBytes == 8) {                                                         \
-    asm volatile(ONLY_IF("%3", "ld." space ".v2.b32 {%0, %1}, [%2]")                          \
-                 : "+r"(to[0]), "+r"(to[1])                                                   \
-                 : "l"(from), "r"(+wanted));                                                  \
-  } else if constexpr (kBytes == 4) {                                                         \
-    asm volatile(ONLY_IF("%2", "ld." space ".b32 %0, [%1]") : "+r"(to[0]) : "l"(from), "r"(+wanted)); \
-  } else {                                                                                    \
-    asm volatile(ONLY_IF("%2", "ld." space ".u16 %0, [%1]") : "+r"(to[0]) : "l"(from), "r"(+wanted)); \
+#define LOAD(space)                                                          \
+  if constexpr (kBytes == 16) {                                              \
+    asm volatile(ONLY_IF("%5", "ld." space ".v4.b32 {%0, %1, %2, %3}, [%4]") \
+                 : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3])        \
+                 : "l"(from), "r"(+wanted));                                 \
+  } else if constexpr (kBytes == 8) {                                        \
+    asm volatile(ONLY_IF("%3", "ld." space ".v2.b32 {%0, %1}, [%2]")         \
+                 : "+r"(to[0]), "+r"(to[1])                                  \
+                 : "l"(from), "r"(+wanted));                                 \
+  } else if constexpr (kBytes == 4) {                                        \
+    asm volatile(ONLY_IF("%2", "ld." space ".b32 %0, [%1]")                  \
+                 : "+r"(to[0])                                               \
+                 : "l"(from), "r"(+wanted));                                 \
+  } else {                                                                   \
+    asm volatile(ONLY_IF("%2", "ld." space ".u16 %0, [%1]")                  \
+                 : "+r"(to[0])                                               \
+                 : "l"(from), "r"(+wanted));                                 \
   }
 
 // kConstant: nothing in this launch writes there, so the load may move ahead of stores.

@@ -9,7 +9,8 @@ template <int kCount>
 DEVICE float pairwise(bool is_max, float (&terms)[kCount]) {
   EACH(level, 5) EACH(i, kCount) {
     const int other = i + (1 << level);
-    if (i % (2 << level) == 0 && other < kCount) terms[i] = combined(is_max, terms[i], terms[other]);
+    if (i % (2 << level) == 0 && other < kCount)
+      terms[i] = combined(is_max, terms[i], terms[other]);
   }
   return terms[0];
 }
@@ -48,7 +49,8 @@ DEVICE float across_blocks(Thread& thread, bool is_max, float value) {
   __shared__ float gathered[Thread::kMostBlocks * kEntries];
   const unsigned sequence = ++thread.exchanges;
   const int blocks = thread.blocks();
-  u64* const boxes = thread.call.mail + (2 * thread.team() + sequence % 2) * blocks * Thread::kBoxes;
+  u64* const boxes =
+      thread.call.mail + (2 * thread.team() + sequence % 2) * blocks * Thread::kBoxes;
   if (threadIdx.x < kEntries) {
     asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" ::"l"(boxes + thread.block() * kEntries +
                                                              threadIdx.x),
@@ -60,7 +62,10 @@ DEVICE float across_blocks(Thread& thread, bool is_max, float value) {
   for (int box = threadIdx.x; box < blocks * kEntries; box += Thread::kThreads) {
     u64 word;
     do {
-      asm volatile("ld.relaxed.gpu.global.b64 %0, [%1];" : "=l"(word) : "l"(boxes + box) : "memory");
+      asm volatile("ld.relaxed.gpu.global.b64 %0, [%1];"
+                   : "=l"(word)
+                   : "l"(boxes + box)
+                   : "memory");
     } while (word >> 32 != sequence);
     gathered[box] = __uint_as_float((unsigned)word);
   }
@@ -160,7 +165,8 @@ struct Reductions {
   // and none overflows.
   template <int kSlots>
   DEVICE void head_mean(int i, const Thread& thread, const float (&terms)[kSlots][Thread::kWidth]) {
-    const int shift = 31 - __clz((int)(thread.cols() < Thread::kHead ? thread.cols() : Thread::kHead));
+    const int shift =
+        31 - __clz((int)(thread.cols() < Thread::kHead ? thread.cols() : Thread::kHead));
     const float share = __int_as_float((127 - shift) << 23);
     EACH(r, kRows) {
       float scaled[kSlots * Thread::kColumns];
@@ -239,7 +245,8 @@ struct PartialSums {
   DEVICE void finish() {
     EACH(k, kInRegisters ? Thread::kSlots : 0) {
       if constexpr (Thread::kUnits > 1) across_units<Thread>(sums[k]);
-      thread.template write<f32>(i, row(), thread.slot(0, k), threadIdx.x < Thread::kLanes, sums[k]);
+      thread.template write<f32>(i, row(), thread.slot(0, k), threadIdx.x < Thread::kLanes,
+                                 sums[k]);
     }
   }
 };

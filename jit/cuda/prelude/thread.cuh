@@ -80,7 +80,10 @@ struct Thread : Tiling {
       return {start, kColumns};
     }
     const Column left = cols() - lane * kColumns - start;
-    return {start, (int)(sizeof left == 4 ? left : left < 0 ? 0 : left < kColumns ? left : kColumns)};
+    return {start, (int)(sizeof left == 4  ? left
+                         : left < 0        ? 0
+                         : left < kColumns ? left
+                                           : kColumns)};
   }
 
   DEVICE void move_to(i64 group) {
@@ -110,7 +113,7 @@ struct Thread : Tiling {
   DEVICE char* address(int i, char* row, Slot slot) const {
     const i64 stride = kStrided ? operands[i].column_strides[0] : T::kBytes;
     char* own = row + lane * kColumns * stride;
-    asm("" : "+l"(own));
+    if constexpr (!kStrided) asm("" : "+l"(own));
     return own + slot.start * stride;
   }
 
