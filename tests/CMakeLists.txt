@@ -1,14 +1,18 @@
 rowjit_find_catch2()
 
 set(patterns)
-foreach(folder support ops runtime ir jit cache)
+foreach(folder support ops runtime ir jit cache cuda)
   list(APPEND patterns ${folder}/*.cpp)
 endforeach()
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 list(FILTER sources EXCLUDE REGEX "/support/stand_in/")
+if(NOT ROWJIT_HAS_CUDA)
+  list(FILTER sources EXCLUDE REGEX "/tests/cuda/[^/]*$")
+endif()
 
 add_executable(rowjit_tests ${sources})
-target_link_libraries(rowjit_tests PRIVATE rowjit rowjit_internal Catch2::Catch2 Threads::Threads)
+target_link_libraries(rowjit_tests PRIVATE rowjit rowjit_internal Catch2::Catch2 Threads::Threads
+                                           ${CMAKE_DL_LIBS})
 # The time of a run goes into support/, and the time of a build into Catch2's macros.
 target_compile_options(rowjit_tests PRIVATE -O0)
 file(GLOB_RECURSE hot_sources CONFIGURE_DEPENDS support/*.cpp ops/accuracy_test.cpp)
@@ -33,19 +37,28 @@ set_property(SOURCE support/bochs/emulator.cpp PROPERTY COMPILE_DEFINITIONS TEST
 # One entry for each of these tags, slowest first, and a last one for every test that has none.
 # A test with several runs under the first.
 set(others "")
-foreach(tag large lengths-f32 lengths-f16 lengths-bf16 runtime layouts cases emulator)
+set(gpu_tags gpu-lengths-f32 gpu-lengths-f16 gpu-lengths-bf16 gpu-large formulas)
+if(ROWJIT_HAS_CUDA)
+  list(APPEND gpu_tags cuda)
+endif()
+foreach(tag large cases layouts ${gpu_tags} lengths-f32 lengths-f16 lengths-bf16 runtime emulator)
   add_test(NAME ${tag} COMMAND rowjit_tests "[${tag}]${others}")
   set_tests_properties(${tag} PROPERTIES TIMEOUT 1200)
   string(APPEND others "~[${tag}]")
 endforeach()
 add_test(NAME others COMMAND rowjit_tests "${others}")
 set_tests_properties(others PROPERTIES TIMEOUT 1200)
-# Only this entry: the rest still have failures to report from the back ends that did run.
+# Only these entries: the rest still have failures to report from the back ends that did run.
 set_tests_properties(emulator PROPERTIES SKIP_REGULAR_EXPRESSION "Skipping emulated code")
+set_tests_properties(${gpu_tags} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipping CUDA")
 
 if(ROWJIT_HAS_CUDA)
   add_subdirectory(support/stand_in)
   add_subdirectory(stand_in)
+  target_link_libraries(rowjit_tests PRIVATE rowjit::cuda_headers)
+  if(TARGET rowjit_stand_in)
+    add_dependencies(rowjit_tests rowjit_stand_in)
+  endif()
 endif()
 if(ROWJIT_BUILD_TOOLS)
   add_subdirectory(tools)

@@ -101,8 +101,9 @@ struct Setup {
   DType inputs = DType::f32;
 };
 
-/// All outputs, one after the other.
+/// All outputs, one after the other. The interpreter gets its tensors on the CPU.
 Values run(const Case& test, const Setup& setup, const Context& context) {
+  const ScopedDevice scope(context.config().jit == Jit::off ? Device{} : current_device());
   const Tensor left_out;
   runtime::Call call = {&test.op, {}, {kOptions[0].usual}, -1};
   call.tensors.fill(&left_out);
@@ -171,7 +172,7 @@ Values map_elements(const ir::Op& op, const Values& values, const Context& conte
 TEST_CASE("New formulas agree with the interpreter, with the same bits in every strategy",
           "[layouts]") {
   const Context interpreter({.jit = Jit::off});
-  FOR_EACH_JIT_BACKEND(backend) {
+  FOR_EACH_CPU_JIT_BACKEND(backend) {
     const Context by_class = backend.context(Specialize::never),
                   exact = backend.context(Specialize::always);
     const std::int64_t lanes = backend.lanes();
@@ -193,6 +194,31 @@ TEST_CASE("New formulas agree with the interpreter, with the same bits in every 
       }
     }
     CHECK(by_class.stats().interpreted_calls + exact.stats().interpreted_calls == 0);
+  }
+}
+
+TEST_CASE("New formulas agree with the interpreter in every strategy of a GPU", "[formulas]") {
+  const Context interpreter({.jit = Jit::off});
+  ON_THE_GPU(backend) {
+    const Context by_class = backend.context(Specialize::never);
+    const Context exact = backend.context(Specialize::always);
+    for (const Case& test : cases()) DYNAMIC_SECTION(test.op.name) {
+        for (const Setup setup : {Setup{70, 3},
+                                  {19, 200, false, false, DType::bf16},
+                                  {19, 61, true},
+                                  {7, 2053},
+                                  {3, 16000},
+                                  {3, 40000, false, false, DType::f16},
+                                  {2, 131077}}) {
+          CAPTURE(setup.rows, setup.cols);
+          const Values results = run(test, setup, by_class);
+          CHECK(compare_near(results, run(test, setup, interpreter), kTolerance) == "");
+          if (setup.inputs != DType::f32) continue;
+          const Setup in_place = {setup.rows, setup.cols, setup.transposed, true};
+          CHECK(compare_bits(run(test, in_place, setup.cols == 3 ? exact : by_class), results) ==
+                "");
+        }
+      }
   }
 }
 

@@ -68,7 +68,7 @@ class Norm {
 }  // namespace
 
 TEST_CASE("Streamed stores of every width give the ordinary bits") {
-  FOR_EACH_JIT_BACKEND(backend) {
+  FOR_EACH_CPU_JIT_BACKEND(backend) {
     const Context context = backend.context();
     for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
       for (const auto& [rows, cols] : {std::pair(50, 32), std::pair(35, 96), std::pair(4, 416)}) {
@@ -87,7 +87,7 @@ TEST_CASE("Streamed stores of every width give the ordinary bits") {
 }
 
 TEST_CASE("A split row gives the ordinary bits, also when it is redone") {
-  FOR_EACH_JIT_BACKEND(backend) {
+  FOR_EACH_CPU_JIT_BACKEND(backend) {
     const Context context = backend.context();
     for (const std::int64_t cols : {8193, 9216, 9300}) {
       const Values expected = Norm(context, DType::f32, 2, cols).ordinary();

@@ -1,4 +1,6 @@
 // The accuracy that the documents promise, on data whose spread is 1e-4 of its mean.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -38,16 +40,34 @@ struct Worst {
   }
 };
 
+/// Layer norm with `eps` = 0, on the current device.
+void normalize(const Context& context, const std::vector<float>& x, std::vector<float>& y,
+               std::vector<float>& rstd) {
+  const Device device = current_device();
+  const std::int64_t rows = std::ssize(rstd);
+  if (!is_gpu(device)) {
+    return layer_norm({.x = {x.data(), {rows, kCols}},
+                       .y = {y.data(), {rows, kCols}},
+                       .rstd = {rstd.data(), {rows}},
+                       .eps = 0},
+                      {.context = &context});
+  }
+  const Array input(DType::f32, {rows, kCols});
+  const Array output(DType::f32, {rows, kCols});
+  const Array scales(DType::f32, {rows});
+  upload(device, std::as_bytes(std::span(x)), static_cast<std::byte*>(input.tensor().data()));
+  layer_norm({.x = input.tensor(), .y = output.tensor(), .rstd = scales.tensor(), .eps = 0},
+             {.context = &context});
+  std::ranges::copy(read(output.tensor()), y.begin());
+  std::ranges::copy(read(scales.tensor()), rstd.begin());
+}
+
 void check_layer_norm(const Backend& backend, const std::vector<float>& x) {
   const std::int64_t rows = std::ssize(x) / kCols;
   std::vector<float> y(x.size());
   std::vector<float> rstd(static_cast<std::size_t>(rows));
   const Context context = backend.context(Specialize::automatic, 2);
-  layer_norm({.x = {x.data(), {rows, kCols}},
-              .y = {y.data(), {rows, kCols}},
-              .rstd = {rstd.data(), {rows}},
-              .eps = 0},
-             {.context = &context});
+  normalize(context, x, y, rstd);
   REQUIRE((context.stats().interpreted_calls == 0) == backend.compiles());
 
   Worst variance;
@@ -65,12 +85,15 @@ void check_layer_norm(const Backend& backend, const std::vector<float>& x) {
   }
   INFO("the worst rows are " << variance.row << " and " << output.row << ", which start with "
                              << x[variance.row * kCols] << " and " << x[output.row * kCols]);
+  INFO(fmt::format("{}{}, {} rows: variance {:.2g}, output {:.2g}", backend.name(),
+                   backend.simulated ? " (simulated)" : "", rows, variance.error, output.error));
   // Catch2 would print errors this small as zero.
   CHECK(variance.error / kVarianceError <= 1);
   CHECK(output.error / kOutputError <= 1);
 }
 
 std::int64_t rows_for(const Backend& backend) {
+  if (backend.simulated) return 128;
   return backend.emulated || !backend.compiles() ? 16 : 1024;
 }
 

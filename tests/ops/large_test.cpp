@@ -36,7 +36,7 @@ TEST_CASE("threads share rows whose axes do not merge", "[ops][large]") {
 }
 
 TEST_CASE("threads that share one long row do not change the bits", "[ops][large]") {
-  FOR_EACH_JIT_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_CPU_JIT_BACKEND(backend) FOR_EACH_OP(op) {
     // Tells whether the rows were split.
     const auto check = [&](std::int64_t rows, std::int64_t cols, DType dtype) {
       const Problem problem(op, {rows, cols}, dtype);
@@ -64,19 +64,21 @@ TEST_CASE("threads that share one long row do not change the bits", "[ops][large
 TEST_CASE("a split row is right when its chunks differ wildly", "[ops][large]") {
   constexpr std::int64_t kCols = (2 * kShortestSplitRow) + 5;
   constexpr std::array kForwardOps = {Op::layer_norm, Op::rms_norm, Op::softmax, Op::log_softmax};
-  FOR_EACH_NATIVE_BACKEND(backend) FOR_EACH_OP_IN(op, kForwardOps) {
+  FOR_EACH_BACKEND_IN(backend, with_gpu(native_backends())) FOR_EACH_OP_IN(op, kForwardOps) {
+    // On a GPU, that is a row that several blocks hold in registers.
+    const std::int64_t cols = backend.on_gpu() ? 65541 : kCols;
     const auto check = [&](const Problem& problem) {
       const Results results = solve_and_check(problem, backend.context(Specialize::never, 4),
                                               Arrangement().in_place(problem));
       check_same_bits(problem, results, backend.context());
     };
-    const Problem ordinary(op, {2, kCols});
+    const Problem ordinary(op, {2, cols});
     for (const double special : {1e4, 1e30, -kInfinity, kNan}) {
       CAPTURE(special);
       // The first row starts with the special value, and the second is half made of it.
       check(Problem(ordinary)
                 .set_row(Arg::x, 0, {special})
-                .set_row(Arg::x, 1, Values(kCols / 2, special)));
+                .set_row(Arg::x, 1, Values(cols / 2, special)));
     }
     check(Problem(ordinary).set(Arg::x, {1e-25, -3e-25, 7e-26}).set_eps(0));
   }
@@ -102,7 +104,7 @@ TEST_CASE("outputs that bypass the caches give the same bits", "[ops][large]") {
       {Op::log_softmax, 96, DType::f16, 64},
       {Op::log_softmax_backward, 40, DType::f32, 32},
   }};
-  FOR_EACH_JIT_BACKEND(backend) {
+  FOR_EACH_CPU_JIT_BACKEND(backend) {
     const Context context = backend.context();
     for (const auto& [op, cols, dtype, alignment, emulate] : kCases) {
       if (backend.emulated && !emulate) continue;

@@ -1,4 +1,5 @@
-// Tails and the edges of size classes, where a kernel is most likely to be off by one.
+// Tails and the edges of size classes, where a kernel is most likely to be off by one. A GPU has
+// classes of its own: see gpu_lengths_test.cpp.
 #include <set>
 
 #include "jit/schedule/size_class.hpp"
@@ -40,7 +41,7 @@ void check_at_both_edges(const Problem& problem, const Backend& backend, const C
 }
 
 void check_every_length(DType dtype) {
-  FOR_EACH_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_CPU_BACKEND(backend) FOR_EACH_OP(op) {
     auto lengths = boundary_lengths(backend, jit::Layout::contiguous, 1, kLastBoundary - 1);
     for (std::int64_t cols = 0; cols <= 130; ++cols) lengths.insert(cols);
     lengths.insert({320, 769});
@@ -80,7 +81,7 @@ TEST_CASE("f64 rows of every length are right", "[ops]") {
 
 TEST_CASE("rows of a million columns are right on both sides of the last boundary",
           "[ops][large]") {
-  FOR_EACH_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_CPU_BACKEND(backend) FOR_EACH_OP(op) {
     const auto lengths =
         boundary_lengths(backend, jit::Layout::contiguous, kLastBoundary, kLastBoundary);
     REQUIRE(lengths.size() == 2);
@@ -100,7 +101,7 @@ TEST_CASE("rows of a million columns are right on both sides of the last boundar
 }
 
 TEST_CASE("strided rows are right on both sides of each boundary", "[ops][layouts]") {
-  FOR_EACH_JIT_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_CPU_JIT_BACKEND(backend) FOR_EACH_OP(op) {
     const std::int64_t lanes = backend.lanes();
     const std::int64_t longest = (backend.emulated ? 64 : 512) * lanes;
     auto lengths = boundary_lengths(backend, jit::Layout::strided, 1, longest);

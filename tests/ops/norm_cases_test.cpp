@@ -16,7 +16,9 @@ Problem rows_of(Op op, const Values& x, DType dtype = DType::f32) {
 void check_y(const Backend& backend, const Problem& problem, const Values& y,
              double tolerance = kDigits) {
   INFO(problem.describe());
-  REQUIRE_NO_DIFFERENCE(compare_near(solve_every_way(problem, backend)[Arg::y], y, tolerance));
+  solve_every_way(problem, backend, [&](const Results& results) {
+    REQUIRE_NO_DIFFERENCE(compare_near(results[Arg::y], y, tolerance));
+  });
 }
 
 TEST_CASE("a large offset does not cancel the variance", "[ops][cases]") {

@@ -1,13 +1,22 @@
 // Which operands are given, and in which dtypes and shapes.
 
+#include <bit>
+
 #include "tests/support/check.hpp"
 
 namespace rowjit::test {
 namespace {
 
-/// One for the tiled kernels and one for the pipelined.
+/// One for the tiled kernels and one for the pipelined. On a GPU, one for part of a warp, and one
+/// for a block or several.
 std::array<Dims, 2> shapes_for(const Backend& backend) {
+  if (backend.on_gpu()) return {Dims{67, 11}, Dims{3, 8200}};
   return {Dims{67, 11}, Dims{3, (16 * backend.lanes()) + 5}};
+}
+
+/// On a GPU the two shapes take turns, to save kernels.
+bool sits_out(const Backend& backend, const Dims& shape, unsigned turn) {
+  return backend.on_gpu() && shape != shapes_for(backend)[turn % 2];
 }
 
 TEST_CASE("any of the optional operands may be left out", "[ops]") {
@@ -21,11 +30,13 @@ TEST_CASE("any of the optional operands may be left out", "[ops]") {
     for (const Dims& shape : shapes_for(backend)) {
       for (unsigned dropped = 0; dropped < 1U << optional.size(); ++dropped) {
         if ((dropped & all_outputs) == all_outputs) continue;
+        if (sits_out(backend, shape, std::popcount(dropped))) continue;
         Problem problem(op, shape);
         for (std::size_t i = 0; i < optional.size(); ++i) {
           if ((dropped >> i & 1) != 0) problem.drop(optional[i]);
         }
         const Results results = solve_and_check(problem, context);
+        if (backend.on_gpu() && dropped > all_outputs) continue;
         check_same_bits(problem, results, context, Arrangement::transposed(problem));
       }
     }
@@ -52,10 +63,12 @@ TEST_CASE("an output does not depend on which others are asked for", "[ops]") {
 TEST_CASE("the full-shape operands may each have a dtype of their own", "[ops]") {
   FOR_EACH_BACKEND(backend) FOR_EACH_OP(op) {
     const Context context = backend.context();
+    // On a GPU each op takes two of these twelve turns.
+    auto turn = static_cast<unsigned>(op);
     for (const Dims& shape : shapes_for(backend)) {
       for (const DType data : kNarrowDTypes) {
         for (const DType other : kNarrowDTypes) {
-          if (other == data) continue;
+          if (other == data || (backend.on_gpu() && turn++ % 6 != 0)) continue;
           Problem problem(op, shape, data);
           solve_and_check(problem.retype(outputs_of(op).front(), other), context);
           if (!is_backward(op)) continue;
@@ -71,6 +84,7 @@ TEST_CASE("f32 weights may stand beside 16-bit data", "[ops]") {
     const Context context = backend.context();
     for (const Dims& shape : shapes_for(backend)) {
       for (const DType dtype : {DType::f16, DType::bf16}) {
+        if (sits_out(backend, shape, static_cast<unsigned>(dtype))) continue;
         Problem problem(op, shape, dtype);
         // None of these fits in 16 bits.
         problem.retype(Arg::weight, DType::f32).set(Arg::weight, {1.0003, -0.7001, 0.1});
@@ -94,14 +108,15 @@ TEST_CASE("f64 goes to the interpreter in any context", "[ops]") {
 }
 
 TEST_CASE("statistics may leave off their reduced axes", "[ops]") {
-  FOR_EACH_NATIVE_BACKEND(backend) FOR_EACH_OP_IN(op, kNorms) {
+  FOR_EACH_BACKEND_IN(backend, with_gpu(native_backends())) FOR_EACH_OP_IN(op, kNorms) {
     const Context context = backend.context();
     const Problem problem(op, {2, 3, 4, 5}, DType::f32, 2);
     const Operands operands(problem);
     Call call = operands.call();
     for (const Arg arg : {Arg::mean, Arg::rstd}) {
       if (problem.has(arg))
-        call.tensors[arg] = Tensor(call.tensors[arg].data(), DType::f32, {2, 3});
+        call.tensors[arg] =
+            Tensor(call.tensors[arg].data(), DType::f32, {2, 3}, {}, backend.device);
     }
     run(call, {.context = &context});
     REQUIRE_NO_DIFFERENCE(compare_with_formula(problem, operands.results()));

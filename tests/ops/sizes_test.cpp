@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <rowjit/detail/gpu.hpp>
 #include <utility>
 
 #include "tests/support/check.hpp"
@@ -10,6 +11,7 @@ namespace rowjit::test {
 namespace {
 
 /// A matrix in reserved address space, of which only the pages that hold elements are accessible.
+/// On a GPU it is one allocation.
 class SparseMatrix {
  public:
   SparseMatrix(DType dtype, const Dims& shape, const Dims& strides) {
@@ -18,6 +20,11 @@ class SparseMatrix {
     };
     const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
     size_ = offset(shape[0] - 1, shape[1] - 1) + page;
+    if (is_gpu(current_device())) {
+      on_gpu_ = detail::gpu_allocate(current_device().index, size_);
+      tensor_ = Tensor(on_gpu_.get(), dtype, shape, strides, current_device());
+      return;
+    }
     void* base =
         mmap(nullptr, size_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     REQUIRE(base != MAP_FAILED);
@@ -33,12 +40,37 @@ class SparseMatrix {
   }
   SparseMatrix(const SparseMatrix&) = delete;
   SparseMatrix& operator=(const SparseMatrix&) = delete;
-  ~SparseMatrix() { munmap(tensor_.data(), size_); }
+  ~SparseMatrix() {
+    if (!on_gpu_) munmap(tensor_.data(), size_);
+  }
 
   [[nodiscard]] const Tensor& tensor() const { return tensor_; }
 
+  void set(const Values& values) const {
+    for (std::size_t i = 0; i < values.size(); ++i) write(element(i), {&values[i], 1});
+  }
+
+  [[nodiscard]] Values get() const {
+    Values values(static_cast<std::size_t>(element_count(tensor_.shape())));
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] = read(element(i)).front();
+    return values;
+  }
+
  private:
+  /// One at a time, since a copy from a GPU would bring the gaps along.
+  [[nodiscard]] Tensor element(std::int64_t index) const {
+    const std::int64_t cols = tensor_.shape()[1];
+    const std::int64_t offset =
+        (index / cols * tensor_.strides()[0]) + (index % cols * tensor_.strides()[1]);
+    return {static_cast<std::byte*>(tensor_.data()) + (offset * size_of(tensor_.dtype())),
+            tensor_.dtype(),
+            {1},
+            {},
+            tensor_.device()};
+  }
+
   std::size_t size_ = 0;
+  std::shared_ptr<void> on_gpu_;
   Tensor tensor_;
 };
 
@@ -53,18 +85,28 @@ void check_sparse(const Problem& problem, const Context& context, const Dims& st
         matrices[arg].emplace(problem.dtype(arg), problem.shape(), strides).tensor();
   }
   for (const Arg arg : inputs_of(call.op)) {
-    if (has_full_shape(arg)) write(call.tensors[arg], problem.input(arg));
+    if (has_full_shape(arg)) matrices[arg]->set(problem.input(arg));
   }
+  const Arg output = outputs_of(call.op).front();
+  matrices[output]->set(Values(element_count(problem.shape()), kNan));
   run(call, {.context = &context});
   Results results = operands.results();
-  const Arg output = outputs_of(call.op).front();
-  results[output] = read(call.tensors[output]);
+  results[output] = matrices[output]->get();
   REQUIRE_NO_DIFFERENCE(compare_with_formula(problem, results));
 }
 
 TEST_CASE("offsets beyond 32 bits reach the right elements", "[ops][cases]") {
   constexpr std::int64_t kFar = std::int64_t{1} << 31;
-  FOR_EACH_BACKEND(backend) FOR_EACH_OP(op) {
+  ON_THE_GPU(backend) FOR_EACH_OP(op) {
+    const Context context = backend.context();
+    if (!gpu_has_room(3 * ((4 * kFar) + 8192))) continue;
+    // Aligned and not, strided or general, and general.
+    check_sparse(Problem(op, {3, 8}, DType::f16), context, {kFar, 1});
+    check_sparse(Problem(op, {3, 7}, DType::f16), context, {kFar, 1});
+    check_sparse(Problem(op, {19, 3}, DType::f16), context, {1, kFar});
+    check_sparse(Problem(op, {3, 3}, DType::f16), context, {kFar, 2});
+  }
+  FOR_EACH_CPU_BACKEND(backend) FOR_EACH_OP(op) {
     for (const Specialize specialize : {Specialize::never, Specialize::always}) {
       const Context context = backend.context(specialize);
       check_sparse(Problem(op, {3, 300}, DType::f16), context, {kFar, 1});
@@ -92,7 +134,8 @@ TEST_CASE("tensors without elements need no memory", "[ops][cases]") {
       Call call = operands.call();
       for (const Arg arg : args_of(op)) {
         if (element_count(problem.shape(arg)) > 0) continue;
-        call.tensors[arg] = Tensor(nullptr, problem.dtype(arg), problem.shape(arg));
+        call.tensors[arg] =
+            Tensor(nullptr, problem.dtype(arg), problem.shape(arg), {}, backend.device);
       }
       run(call, {.context = &context});
       REQUIRE_NO_DIFFERENCE(compare_with_formula(problem, operands.results()));

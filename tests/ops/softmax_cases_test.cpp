@@ -19,9 +19,10 @@ Problem rows_of(Op op, const Values& x, DType dtype = DType::f32) {
 void check(const Backend& backend, const Problem& problem, const Values& expected,
            double tolerance = kDigits) {
   INFO(problem.describe());
-  const Results results = solve_every_way(problem, backend);
-  REQUIRE_NO_DIFFERENCE(
-      compare_near(results[outputs_of(problem.op()).front()], expected, tolerance));
+  solve_every_way(problem, backend, [&](const Results& results) {
+    REQUIRE_NO_DIFFERENCE(
+        compare_near(results[outputs_of(problem.op()).front()], expected, tolerance));
+  });
 }
 
 TEST_CASE("a row of minus infinity has no probability and no gradient", "[ops][cases]") {

@@ -163,13 +163,16 @@ TEST_CASE("a view of const cannot be an output", "[runtime][arguments]") {
   }
 }
 
-TEST_CASE("memory on a GPU is unsupported", "[runtime][arguments]") {
+TEST_CASE("tensors on a GPU may not stand beside tensors on the CPU", "[runtime][arguments]") {
   FOR_EACH_OP(op) {
     const Spoiler spoiler(op);
     for (const Arg arg : args_of(op)) {
       const Tensor tensor(spoiler.data(arg), DType::f32, spoiler.shape(arg), {},
                           {.kind = Device::Kind::cuda});
-      spoiler.check(arg, tensor, {}, ErrorCode::unsupported);
+      Call spoiled = spoiler.call();
+      spoiled.tensors[arg] = tensor;
+      INFO("spoiling " << name_of(arg));
+      spoiler.check(spoiled, {name_of(arg)});
     }
   }
 }

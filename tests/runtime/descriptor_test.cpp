@@ -20,6 +20,7 @@ TEST_CASE("A descriptor prints as it parses") {
        {"layer_norm dtype=bf16 cols=768 weight bias",
         "layer_norm dtype=f16 cols=129..512 weight=f32 y=f32 mean rstd",
         "layer_norm_backward dtype=f32 cols=1048577.. layout=split dx=none dbias",
+        "softmax dtype=f32 cols=9..16 layout=general",
         "softmax dtype=f32 cols=100 layout=strided"}) {
     CHECK(reprinted(text) == text);
   }
@@ -36,7 +37,7 @@ TEST_CASE("A wrong descriptor is told what was expected") {
            {"softmax cols=8 cols=9", "softmax: cols: expected it once"},
            {"softmax cols=8 dtype=i8", "softmax: dtype: expected f32, f16, bf16 or f64, got 'i8'"},
            {"softmax cols=8 layout=tiled",
-            "softmax: layout: expected contiguous, strided or split"},
+            "softmax: layout: expected contiguous, strided, split or general"},
            {"softmax cols=8 weight",
             "softmax: weight: there is no such tensor; expected one of x, y"},
            {"rms_norm cols=8 eps=0", "rms_norm: eps: expected no option in a descriptor"},

@@ -3,38 +3,17 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <csignal>
-#include <cstdlib>
 
 #include "tests/support/check.hpp"
+#include "tests/support/child.hpp"
 #include "tests/support/process_state.hpp"
 
 namespace rowjit::test {
 namespace {
-
-/// Whether `work` gives true in a forked child. A child that hangs is ended by an alarm.
-bool succeeds_in_child(const std::function<bool()>& work) {
-  const pid_t child = fork();
-  if (child == 0) {
-    // Catch2's handlers would report a crash as if it were the parent's.
-    for (const int number : {SIGSEGV, SIGABRT, SIGILL}) std::signal(number, SIG_DFL);
-    alarm(60);
-    try {
-      _exit(work() ? EXIT_SUCCESS : EXIT_FAILURE);
-    } catch (...) {
-      _exit(EXIT_FAILURE);
-    }
-  }
-  int status = 0;
-  REQUIRE(child > 0);
-  REQUIRE(waitpid(child, &status, 0) == child);
-  return WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SUCCESS;
-}
 
 bool gives(const Problem& problem, const Context& context, const Results& expected) {
   const Operands operands(problem);

@@ -46,7 +46,7 @@ TEST_CASE("loading the library leaves the default floating-point mode", "[runtim
 }
 
 TEST_CASE("a call gives the same bits in any mode and restores it", "[runtime]") {
-  FOR_EACH_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_CPU_BACKEND(backend) FOR_EACH_OP(op) {
     for (const auto& [rows, cols] : {std::pair{19, 11}, {4, 300}}) {
       const Problem problem = sensitive_problem(op, rows, cols);
       const Results expected = solve_and_check(problem, backend.context());

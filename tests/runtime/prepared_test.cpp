@@ -15,7 +15,7 @@ void check_prepared(const PreparedOp& prepared, const Problem& problem,
 
 TEST_CASE("prepare touches no tensor, and its call gives the bits of a plain one",
           "[runtime][prepared]") {
-  FOR_EACH_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_CPU_BACKEND(backend) FOR_EACH_OP(op) {
     const Context context = backend.context(Specialize::automatic);
     const Problem problem(op, {70, 21});
     const Operands operands(problem);

@@ -109,7 +109,7 @@ void check_registers(const Backend& backend, const Config& config, const Problem
 }
 
 TEST_CASE("the register check notices planted faults", "[runtime]") {
-  FOR_EACH_JIT_BACKEND(backend) {
+  FOR_EACH_CPU_JIT_BACKEND(backend) {
     CHECK(inspect(backend.emulated, reinterpret_cast<const void*>(planted_clobber)) ==
           kCalleeSaved);
     CHECK(inspect(backend.emulated, reinterpret_cast<const void*>(planted_dirty_exit)) ==
@@ -118,7 +118,7 @@ TEST_CASE("the register check notices planted faults", "[runtime]") {
 }
 
 TEST_CASE("kernels restore callee-saved registers and clear the upper vector halves", "[runtime]") {
-  FOR_EACH_JIT_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_CPU_JIT_BACKEND(backend) FOR_EACH_OP(op) {
     for (const Specialize specialize : {Specialize::never, Specialize::always}) {
       const Config config = {.specialize = specialize, .num_threads = 1};
       for (const auto& [rows, cols] :

@@ -27,7 +27,7 @@ std::size_t bytes_for(const Problem& problem, const Context& context,
 }
 
 TEST_CASE("a workspace of the size asked for is enough in every layout", "[runtime][workspace]") {
-  FOR_EACH_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_CPU_BACKEND(backend) FOR_EACH_OP(op) {
     const Context context = backend.context(Specialize::automatic);
     for (const auto& [rows, cols] : {std::pair{131, 7}, {3, 300}, {70, 1100}, {2, 9000}}) {
       if (backend.emulated && cols > 1000) continue;

@@ -29,6 +29,45 @@ void for_each_offset(const Tensor& tensor, Visit visit) {
 
 std::byte* base_of(const Tensor& tensor) { return static_cast<std::byte*>(tensor.data()); }
 
+/// The bytes that the elements of a tensor lie in.
+struct Extent {
+  std::int64_t lowest = 0;  ///< From the first element.
+  std::size_t size = 0;
+};
+
+Extent extent_of(const Tensor& tensor) {
+  if (element_count(tensor.shape()) == 0) return {};
+  std::int64_t lowest = 0;
+  std::int64_t end = 1;
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    const std::int64_t stride = tensor.strides()[axis];
+    (stride < 0 ? lowest : end) += stride * (tensor.shape()[axis] - 1);
+  }
+  const std::int64_t element_size = size_of(tensor.dtype());
+  return {lowest * element_size, static_cast<std::size_t>((end - lowest) * element_size)};
+}
+
+/// A tensor's own memory, or a copy of it if it is on a GPU.
+class HostView {
+ public:
+  explicit HostView(const Tensor& tensor) : device_(tensor.device()), base_(base_of(tensor)) {
+    if (!is_gpu(device_)) return;
+    const Extent extent = extent_of(tensor);
+    original_ = base_ + extent.lowest;
+    copy_ = download(device_, {original_, extent.size});
+    base_ = copy_.data() - extent.lowest;
+  }
+
+  [[nodiscard]] std::byte* base() const { return base_; }
+  void write_back() const { upload(device_, copy_, original_); }
+
+ private:
+  Device device_;
+  std::byte* base_;
+  std::byte* original_ = nullptr;
+  std::vector<std::byte> copy_;
+};
+
 }  // namespace
 
 std::int64_t element_count(const Dims& shape) {
@@ -47,11 +86,11 @@ std::string to_string(const Dims& dims) {
 }
 
 Values read(const Tensor& tensor) {
+  const HostView view(tensor);
   Values values(static_cast<std::size_t>(element_count(tensor.shape())));
   auto next = values.begin();
-  for_each_offset(tensor, [&](std::int64_t offset) {
-    *next++ = load(tensor.dtype(), base_of(tensor) + offset);
-  });
+  for_each_offset(
+      tensor, [&](std::int64_t offset) { *next++ = load(tensor.dtype(), view.base() + offset); });
   return values;
 }
 
@@ -60,34 +99,34 @@ void write(const Tensor& tensor, std::span<const double> values) {
     throw std::logic_error(std::to_string(values.size()) + " values for a tensor of shape " +
                            to_string(tensor.shape()));
   }
+  const HostView view(tensor);
   auto next = values.begin();
-  for_each_offset(tensor, [&](std::int64_t offset) {
-    store(tensor.dtype(), base_of(tensor) + offset, *next++);
-  });
+  for_each_offset(
+      tensor, [&](std::int64_t offset) { store(tensor.dtype(), view.base() + offset, *next++); });
+  view.write_back();
 }
 
 Array::Array(DType dtype, const Dims& shape, const Dims& strides, Edge edge, std::int64_t shift) {
-  const Dims steps = Tensor(nullptr, dtype, shape, strides).strides();
-  std::int64_t lowest = 0;
-  std::int64_t end = 0;
-  if (element_count(shape) > 0) {
-    end = 1;
-    for (int axis = 0; axis < shape.size(); ++axis) {
-      (steps[axis] < 0 ? lowest : end) += steps[axis] * (shape[axis] - 1);
-    }
+  const Tensor form(nullptr, dtype, shape, strides);
+  const Extent extent = extent_of(form);
+  const auto margin = static_cast<std::size_t>(shift * size_of(dtype));
+  std::span<std::byte> bytes;
+  if (is_gpu(current_device())) {
+    bytes = device_.emplace(extent.size, edge, margin).bytes();
+  } else {
+    host_ = std::make_unique<GuardedBuffer>(extent.size, edge, margin);
+    bytes = host_->bytes();
   }
-  const std::int64_t element_size = size_of(dtype);
-  buffer_ = std::make_unique<GuardedBuffer>(static_cast<std::size_t>((end - lowest) * element_size),
-                                            edge, static_cast<std::size_t>(shift * element_size));
-  tensor_ = Tensor(buffer_->bytes().data() - (lowest * element_size), dtype, shape, steps);
+  tensor_ = Tensor(bytes.data() - extent.lowest, dtype, shape, form.strides(), current_device());
 }
 
 bool Array::gaps_intact() const {
-  if (!buffer_->surroundings_intact()) return false;
-  const std::span<const std::byte> bytes = buffer_->bytes();
+  if (!(device_ ? device_->surroundings_intact() : host_->surroundings_intact())) return false;
+  const std::span<const std::byte> bytes = device_ ? device_->bytes() : host_->bytes();
   const std::int64_t element_size = size_of(tensor_.dtype());
   if (std::ssize(bytes) == element_count(tensor_.shape()) * element_size) return true;
-  std::vector<std::byte> copy(bytes.begin(), bytes.end());
+  std::vector<std::byte> copy =
+      device_ ? download(tensor_.device(), bytes) : std::vector(bytes.begin(), bytes.end());
   const auto base = copy.begin() + (base_of(tensor_) - bytes.data());
   for_each_offset(tensor_,
                   [&](std::int64_t offset) { std::fill_n(base + offset, element_size, kPoison); });

@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <rowjit/tensor.hpp>
 #include <span>
 #include <string>
 
+#include "tests/support/device_buffer.hpp"
 #include "tests/support/floats.hpp"
 #include "tests/support/guarded_buffer.hpp"
 
@@ -14,12 +16,12 @@ namespace rowjit::test {
 std::int64_t element_count(const Dims& shape);
 std::string to_string(const Dims& dims);
 
-/// The elements of a CPU tensor, in row-major order whatever its strides.
+/// The elements of a tensor on any device, in row-major order whatever its strides.
 Values read(const Tensor& tensor);
 void write(const Tensor& tensor, std::span<const double> values);
 
-/// A tensor that owns its memory, a GuardedBuffer that just spans its elements. They and the gaps
-/// between them start as poison.
+/// A tensor on the current device that owns its memory, a buffer that just spans its elements. They
+/// and the gaps between them start as poison.
 class Array {
  public:
   /// `shift` elements lie between the array and the guard page at `edge`.
@@ -31,7 +33,9 @@ class Array {
   [[nodiscard]] bool gaps_intact() const;
 
  private:
-  std::unique_ptr<GuardedBuffer> buffer_;
+  // One of the two.
+  std::unique_ptr<GuardedBuffer> host_;
+  std::optional<DeviceBuffer> device_;
   Tensor tensor_;
 };
 

@@ -1,5 +1,7 @@
 #include "tests/support/backend.hpp"
 
+#include <map>
+
 #include "runtime/emulation.hpp"
 #include "tests/support/bochs/shared_emulator.hpp"
 
@@ -27,11 +29,13 @@ void call_on_emulator(const void* entry, const void* arguments, void* scratch) {
 }  // namespace
 
 const char* Backend::name() const {
+  if (on_gpu()) return "cuda";
   if (isa == Isa::portable) return "interpreter";
   return isa == Isa::avx2 ? "avx2" : "avx512";
 }
 
 Context Backend::context(Config config) const {
+  if (on_gpu()) return Context(config);
   config.max_isa = isa;
   Context result =
       emulated ? runtime::make_emulated_context(config, isa, call_on_emulator) : Context(config);
@@ -40,16 +44,35 @@ Context Backend::context(Config config) const {
 }
 
 Context Backend::context(Specialize specialize, int threads) const {
-  return context({.specialize = specialize, .num_threads = threads});
+  if (!on_gpu()) return context({.specialize = specialize, .num_threads = threads});
+  static std::map<Specialize, Context> shared;
+  const Config config = {.specialize = specialize, .cache_bytes = std::size_t{1} << 30};
+  return shared.try_emplace(specialize, config).first->second;
 }
 
-std::vector<Backend> all_backends() {
-  std::vector<Backend> backends = jit_backends();
+std::vector<Backend> all_backends() { return with_gpu(cpu_backends()); }
+std::vector<Backend> jit_backends() { return with_gpu(cpu_jit_backends()); }
+std::vector<Backend> gpu_backends() { return with_gpu({}); }
+
+std::vector<Backend> simulated_backends() {
+  std::vector<Backend> backends = gpu_backends();
+  std::erase_if(backends, [](const Backend& backend) { return !backend.simulated; });
+  return backends;
+}
+
+std::vector<Backend> with_gpu(std::vector<Backend> backends) {
+  if (gpu_available())
+    backends.push_back({.device = gpu(), .simulated = stand_in_control() != nullptr});
+  return backends;
+}
+
+std::vector<Backend> cpu_backends() {
+  std::vector<Backend> backends = cpu_jit_backends();
   backends.insert(backends.begin(), Backend{});
   return backends;
 }
 
-std::vector<Backend> jit_backends() {
+std::vector<Backend> cpu_jit_backends() {
   std::vector<Backend> backends;
   for (const Isa isa : {Isa::avx2, Isa::avx512}) {
     if (cpu_runs(isa) || emulator_available()) backends.push_back({isa, !cpu_runs(isa)});

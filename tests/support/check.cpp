@@ -19,18 +19,27 @@ bool has_f64_operand(const Problem& problem) {
   });
 }
 
+/// Only the stand-in counts them.
+std::optional<std::int64_t> gpu_launches() {
+  if (!is_gpu(current_device()) || stand_in_control() == nullptr) return {};
+  return stand_in_counts().launches;
+}
+
 Results solve_and_compare(const Problem& problem, const Context& context,
                           const Arrangement& arrangement, const Comparison& compare) {
   const Operands operands(problem, arrangement);
   INFO(problem.describe() << '\n' << operands.describe() << describe(context.config()));
   const std::uint64_t interpreted_before = context.stats().interpreted_calls;
+  const std::optional<std::int64_t> launches_before = gpu_launches();
   REQUIRE_NOTHROW(run(operands.call(), {.context = &context}));
 
   if (element_count(problem.shape()) > 0) {
     const Stats stats = context.stats();
-    const bool interprets = context.isa() == Isa::portable || has_f64_operand(problem);
+    const bool interprets =
+        !is_gpu(current_device()) && (context.isa() == Isa::portable || has_f64_operand(problem));
     REQUIRE(stats.interpreted_calls - interpreted_before == (interprets ? 1 : 0));
     if (!interprets) REQUIRE(stats.compiles > 0);
+    if (launches_before) REQUIRE(*gpu_launches() > *launches_before);
   }
   REQUIRE_NO_DIFFERENCE(operands.damage(problem));
   Results results = operands.results();
@@ -51,20 +60,36 @@ Results solve_and_check(const Problem& problem, const Context& context,
   });
 }
 
-void check_same_bits(const Problem& problem, const Results& expected, const Context& context,
-                     const Arrangement& arrangement) {
-  solve_and_compare(problem, context, arrangement, [&](const Results& results) {
-    return compare_bits(problem.op(), results, expected);
+Results check_same_bits(const Problem& problem, const Results& expected, const Context& context,
+                        const Arrangement& arrangement) {
+  Results results = solve_and_compare(problem, context, arrangement, [&](const Results& actual) {
+    return actual.strided_order == expected.strided_order
+               ? compare_bits(problem.op(), actual, expected)
+               : compare_with_formula(problem, actual);
   });
+  if (results.strided_order != expected.strided_order) {
+    check_same_bits(problem, results, context, arrangement.misaligned(problem));
+  }
+  return results;
 }
 
-Results solve_every_way(const Problem& problem, const Backend& backend) {
+Results solve_every_way(const Problem& problem, const Backend& backend,
+                        const std::function<void(const Results&)>& inspect) {
   const Context context = backend.context();
   Results results = solve_and_check(problem, context);
-  check_same_bits(problem, results, backend.context(Specialize::always), {.edge = Edge::start});
+  if (inspect) inspect(results);
+  // Most hard cases have so few columns, and share these two kernels.
+  const bool all_kernels = !backend.on_gpu() || problem.cols() == 3 || problem.cols() == 4;
+  if (all_kernels) {
+    check_same_bits(problem, results, backend.context(Specialize::always), {.edge = Edge::start});
+    check_same_bits(problem, results, context, Arrangement::scattered(problem));
+  }
+  if (backend.on_gpu())
+    check_same_bits(problem, results, context, Arrangement().misaligned(problem));
   check_same_bits(problem, results, context, Arrangement().in_place(problem));
-  check_same_bits(problem, results, context, Arrangement::transposed(problem).in_place(problem));
-  check_same_bits(problem, results, context, Arrangement::scattered(problem));
+  const Results transposed = check_same_bits(problem, results, context,
+                                             Arrangement::transposed(problem).in_place(problem));
+  if (inspect && transposed.strided_order) inspect(transposed);
   return results;
 }
 

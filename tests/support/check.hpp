@@ -36,13 +36,18 @@ Results solve(const Problem& problem, const Context& context, const Arrangement&
 Results solve_and_check(const Problem& problem, const Context& context,
                         const Arrangement& arrangement = {});
 
-/// Solves `problem` another way, and requires the bits of `expected`.
-void check_same_bits(const Problem& problem, const Results& expected, const Context& context,
-                     const Arrangement& arrangement = {});
+/// Solves `problem` another way, and requires the bits of `expected`. If only one of the two ways
+/// is a GPU's strided layout, it requires the formulas instead, and the same bits at another
+/// alignment.
+Results check_same_bits(const Problem& problem, const Results& expected, const Context& context,
+                        const Arrangement& arrangement = {});
 
 /// For a problem of rank 2: checks it against the formulas, then requires the same bits from an
-/// exact kernel, in place, transposed and scattered.
-Results solve_every_way(const Problem& problem, const Backend& backend);
+/// exact kernel, in place, transposed and scattered. It calls `inspect` with each set of results
+/// that may have bits of its own. A GPU is spared the exact and the scattered kernel for most
+/// problems.
+Results solve_every_way(const Problem& problem, const Backend& backend,
+                        const std::function<void(const Results&)>& inspect = {});
 
 /// Requires that `action` throws an Error with `code`, and gives its message.
 std::string error_of(const std::function<void()>& action,

@@ -5,6 +5,35 @@
 #include <sstream>
 
 namespace rowjit::test {
+namespace {
+
+/// Whether the full-shape operands are all dense along one row axis, and not along the columns, and
+/// no rows are summed.
+bool suits_strided_layout(const Call& call) {
+  if (call.tensors[Arg::dweight].defined() || call.tensors[Arg::dbias].defined()) return false;
+  const Dims& shape = call.tensors[inputs_of(call.op).front()].shape();
+  const int reduced = call.axis < 0 ? call.axis + shape.size() : call.axis;
+  const auto all_step = [&](int axis, std::int64_t stride) {
+    return std::ranges::all_of(args_of(call.op), [&](Arg arg) {
+      const Tensor& tensor = call.tensors[arg];
+      return !has_full_shape(arg) || !tensor.defined() || tensor.strides()[axis] == stride;
+    });
+  };
+  bool dense_rows = false;
+  bool dense_columns = true;
+  std::int64_t cols = 1;
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    if (axis == reduced || (axis > reduced && is_norm(call.op))) {
+      dense_columns &= shape[axis] == 1 || all_step(axis, cols);
+      cols *= shape[axis];
+    } else {
+      dense_rows |= all_step(axis, 1);
+    }
+  }
+  return dense_rows && !dense_columns;
+}
+
+}  // namespace
 
 Arrangement Arrangement::with_strides(const Dims& strides, Edge edge) {
   Arrangement arrangement{.edge = edge};
@@ -18,6 +47,13 @@ Arrangement Arrangement::transposed(const Problem& problem, Edge edge) {
 
 Arrangement Arrangement::scattered(const Problem& problem, Edge edge) {
   return with_strides({(2 * problem.cols()) + 1, 2}, edge);
+}
+
+Arrangement Arrangement::misaligned(const Problem& problem) const {
+  Arrangement arrangement = *this;
+  arrangement.edge = Edge::start;
+  for (const Arg arg : args_of(problem.op())) arrangement.shifts[arg] = 1;
+  return arrangement;
 }
 
 Arrangement Arrangement::in_place(const Problem& problem) const {
@@ -40,13 +76,14 @@ Operands::Operands(const Problem& problem, const Arrangement& arrangement)
     const Tensor input = allocate(arg);
     write(input, problem.input(arg));
     call_.tensors[arg] = Tensor(static_cast<const void*>(input.data()), input.dtype(),
-                                input.shape(), input.strides());
+                                input.shape(), input.strides(), input.device());
   }
   for (const Arg arg : outputs_of(call_.op)) {
     if (!problem.has(arg)) continue;
     if (overwritten_ && has_full_shape(arg)) {
       const Tensor& input = arrays_[*overwritten_]->tensor();
-      call_.tensors[arg] = Tensor(input.data(), problem.dtype(arg), input.shape(), input.strides());
+      call_.tensors[arg] =
+          Tensor(input.data(), problem.dtype(arg), input.shape(), input.strides(), input.device());
     } else {
       call_.tensors[arg] = allocate(arg);
     }
@@ -55,6 +92,8 @@ Operands::Operands(const Problem& problem, const Arrangement& arrangement)
 
 Results Operands::results() const {
   Results results;
+  results.strided_order =
+      is_gpu(call_.tensors[inputs_of(call_.op).front()].device()) && suits_strided_layout(call_);
   for (const Arg arg : outputs_of(call_.op)) {
     if (call_.tensors[arg].defined()) results[arg] = read(call_.tensors[arg]);
   }

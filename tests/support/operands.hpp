@@ -22,14 +22,19 @@ struct Arrangement {
   static Arrangement transposed(const Problem& problem, Edge edge = Edge::end);
   /// For a problem of rank 2: neither axis has a unit stride.
   static Arrangement scattered(const Problem& problem, Edge edge = Edge::end);
+  /// The same, with every operand one element past an aligned address.
+  [[nodiscard]] Arrangement misaligned(const Problem& problem) const;
   /// The same, with the first output in the place of the first input.
   [[nodiscard]] Arrangement in_place(const Problem& problem) const;
 };
 
 /// The outputs of a call, in row-major order.
-using Results = ByArg<Values>;
+struct Results : ByArg<Values> {
+  /// They may come from a GPU's strided kernel, which adds in an order of its own.
+  bool strided_order = false;
+};
 
-/// A Problem in guarded memory: inputs written, outputs poisoned.
+/// A Problem in guarded memory on the current device: inputs written, outputs poisoned.
 class Operands {
  public:
   explicit Operands(const Problem& problem, const Arrangement& arrangement = {});

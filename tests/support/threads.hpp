@@ -1,6 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <cstdio>
+#include <exception>
 #include <functional>
 #include <latch>
 #include <thread>
@@ -8,9 +10,10 @@
 
 namespace rowjit::test {
 
-/// Runs `work(index)` on 8 threads that start together, and counts those that give false.
+inline constexpr int kThreads = 8;
+
+/// Runs `work(index)` on threads that start together, and counts those that give false or throw.
 inline int failures_among_threads(const std::function<bool(int)>& work) {
-  constexpr int kThreads = 8;
   std::atomic<int> failures = 0;
   std::latch start(kThreads);
   std::vector<std::thread> threads;
@@ -18,7 +21,12 @@ inline int failures_among_threads(const std::function<bool(int)>& work) {
   for (int index = 0; index < kThreads; ++index) {
     threads.emplace_back([&, index] {
       start.arrive_and_wait();
-      if (!work(index)) ++failures;
+      try {
+        if (!work(index)) ++failures;
+      } catch (const std::exception& error) {
+        std::fprintf(stderr, "thread %d: %s\n", index, error.what());
+        ++failures;
+      }
     });
   }
   for (std::thread& thread : threads) thread.join();

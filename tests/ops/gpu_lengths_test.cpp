@@ -1,0 +1,141 @@
+// The edges of a GPU's size classes. Each class costs a compile, so an op meets it in one dtype,
+// and the ops take turns: every class meets every dtype, both forward and backward.
+#include <rowjit/detail/gpu.hpp>
+#include <set>
+
+#include "tests/support/check.hpp"
+
+namespace rowjit::test {
+namespace {
+
+/// So many elements of any dtype are a multiple of 16 bytes.
+constexpr std::int64_t kAligned = 8;
+
+struct SizeClass {
+  std::int64_t index, first, last;
+};
+
+/// The last class has no end. Here it gets one, a little beyond its start.
+std::vector<SizeClass> classes_of(std::string_view layout) {
+  std::vector<std::int64_t> ends = detail::gpu_size_classes(layout);
+  REQUIRE(ends.size() >= 8);
+  ends.push_back(ends.back() + (ends.back() / 8));
+  std::vector<SizeClass> classes;
+  classes.reserve(ends.size());
+  for (const std::int64_t last : ends) {
+    classes.push_back({std::ssize(classes), classes.empty() ? 1 : classes.back().last + 1, last});
+  }
+  return classes;
+}
+
+/// Both ends, the nearest lengths with and without a tail, and every short length.
+std::set<std::int64_t> lengths_in(const SizeClass& size_class) {
+  const auto [index, first, last] = size_class;
+  std::set<std::int64_t> lengths = {first, first - 1 + kAligned, last - 1, last};
+  for (std::int64_t cols = first; cols <= std::min<std::int64_t>(last, 130); ++cols) {
+    lengths.insert(cols);
+  }
+  for (const std::int64_t cols : {320, 769}) {
+    if (cols >= first && cols <= last) lengths.insert(cols);
+  }
+  return lengths;
+}
+
+/// The number of a class plus that of an op's family, which a forward op shares with its backward.
+std::int64_t turn_of(Op op, const SizeClass& size_class) {
+  return size_class.index + (static_cast<std::int64_t>(op) / 2);
+}
+
+DType dtype_of(Op op, const SizeClass& size_class) {
+  return kNarrowDTypes[turn_of(op, size_class) % kNarrowDTypes.size()];
+}
+
+/// Enough to leave a block part empty, and on a real GPU to make each block take several.
+std::int64_t rows_for(const Backend& backend, std::int64_t cols) {
+  if (!backend.simulated && cols > 130) return 3 + (500'000 / cols);
+  if (cols > 1024) return cols > 8192 ? 2 : 3;
+  return cols > 130 ? 19 : 67;
+}
+
+void check_contiguous(const Backend& backend, Op op, const SizeClass& size_class) {
+  const Context context = backend.context();
+  for (const std::int64_t cols : lengths_in(size_class)) {
+    const Problem problem(op, {rows_for(backend, cols), cols}, dtype_of(op, size_class));
+    const Results results = solve_and_check(problem, context);
+    check_same_bits(problem, results, context, Arrangement().misaligned(problem).in_place(problem));
+    if (cols > 1024 && cols != size_class.first - 1 + kAligned) continue;
+    // Poison between the rows.
+    check_same_bits(problem, results, context,
+                    Arrangement::with_strides({-(cols + kAligned), 1}, Edge::start));
+  }
+}
+
+void check_general(const Backend& backend, Op op, const SizeClass& size_class) {
+  for (const std::int64_t cols : {std::max<std::int64_t>(size_class.first, 2), size_class.last}) {
+    const Problem problem(op, {rows_for(backend, cols), cols}, dtype_of(op, size_class));
+    check_same_bits(problem, solve(problem, backend.context()), backend.context(),
+                    Arrangement::scattered(problem));
+  }
+}
+
+void check_exact(const Backend& backend, Op op, const SizeClass& size_class) {
+  // A length with a tail, or else one that leaves some threads without columns.
+  const std::int64_t cols = size_class.first + (size_class.index % 2 == 0 ? 2 : kAligned - 1);
+  const Problem problem(op, {rows_for(backend, cols), cols}, dtype_of(op, size_class));
+  const Results results = solve(problem, backend.context());
+  const Context exact = backend.context(Specialize::always);
+  check_same_bits(problem, results, exact);
+  check_same_bits(problem, results, exact, Arrangement().misaligned(problem));
+}
+
+void check_strided(const Backend& backend, Op op, const SizeClass& size_class) {
+  const Context context = backend.context();
+  for (const std::int64_t cols : {std::max<std::int64_t>(size_class.first, 2), size_class.last}) {
+    Problem problem(op, {cols > 130 ? 40 : 264, cols}, dtype_of(op, size_class));
+    problem.drop(Arg::dweight).drop(Arg::dbias);
+    const Arrangement transposed = Arrangement::transposed(problem);
+    const Results whole = solve_and_check(problem, context, transposed);
+    REQUIRE(whole.strided_order);
+    check_same_bits(problem, whole, context, transposed.misaligned(problem).in_place(problem));
+    if (cols == size_class.first && turn_of(op, size_class) % 8 == 1) {
+      check_same_bits(problem, whole, backend.context(Specialize::always), transposed);
+    }
+
+    constexpr std::int64_t kFirst = 3;
+    const Problem part = problem.slice(kFirst, 33);
+    const Arg output = outputs_of(op).front();
+    const Values few = solve(part, context, Arrangement::transposed(part, Edge::start))[output];
+    const auto start = whole[output].begin() + (kFirst * cols);
+    INFO(part.describe() << ", out of " << problem.rows() << " rows");
+    REQUIRE_NO_DIFFERENCE(compare_bits(few, Values(start, start + std::ssize(few))));
+  }
+}
+
+void check_every_class(DType dtype) {
+  ON_THE_GPU(backend) FOR_EACH_OP(op) {
+    for (const SizeClass& size_class : classes_of("contiguous")) {
+      if (dtype != dtype_of(op, size_class)) continue;
+      check_contiguous(backend, op, size_class);
+      if (turn_of(op, size_class) % 2 == 0) check_general(backend, op, size_class);
+      if (turn_of(op, size_class) % 4 == 3) check_exact(backend, op, size_class);
+    }
+    for (const SizeClass& size_class : classes_of("strided")) {
+      if (dtype == dtype_of(op, size_class)) check_strided(backend, op, size_class);
+    }
+  }
+}
+
+TEST_CASE("f32 rows are right at the ends of each GPU class", "[ops][gpu-lengths-f32]") {
+  check_every_class(DType::f32);
+}
+
+TEST_CASE("f16 rows are right at the ends of each GPU class", "[ops][gpu-lengths-f16]") {
+  check_every_class(DType::f16);
+}
+
+TEST_CASE("bf16 rows are right at the ends of each GPU class", "[ops][gpu-lengths-bf16]") {
+  check_every_class(DType::bf16);
+}
+
+}  // namespace
+}  // namespace rowjit::test

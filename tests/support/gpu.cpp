@@ -1,0 +1,125 @@
+#include "tests/support/gpu.hpp"
+
+#include <dlfcn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <mutex>
+#include <rowjit/detail/gpu.hpp>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "tests/support/catch.hpp"
+
+namespace rowjit::test {
+namespace {
+
+Device device_in_use;
+const stand_in::Control* control = nullptr;
+
+bool driver_has_device() {
+  void* const library = dlopen("libcuda.so.1", RTLD_NOW);
+  if (library == nullptr) return false;
+  const auto initialize = reinterpret_cast<int (*)(unsigned)>(dlsym(library, "cuInit"));
+  const auto get_count = reinterpret_cast<int (*)(int*)>(dlsym(library, "cuDeviceGetCount"));
+  int count = 0;
+  return initialize != nullptr && get_count != nullptr && initialize(0) == 0 &&
+         get_count(&count) == 0 && count > 0;
+}
+
+/// Asks in a child. A driver cannot be unloaded, and would keep the stand-in from taking its name.
+bool machine_has_gpu() {
+  const pid_t child = fork();
+  if (child == 0) _exit(driver_has_device() ? EXIT_SUCCESS : EXIT_FAILURE);
+  int status = 0;
+  if (child < 0 || waitpid(child, &status, 0) != child) {
+    throw std::runtime_error("cannot start a process to look for a GPU");
+  }
+  return WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SUCCESS;
+}
+
+void load_driver() {
+  const std::filesystem::path stand_in =
+      std::filesystem::read_symlink("/proc/self/exe").parent_path() / "stand_in/libcuda.so.1";
+  // Even the first may be the stand-in, by way of LD_LIBRARY_PATH.
+  if (dlopen(machine_has_gpu() ? "libcuda.so.1" : stand_in.c_str(), RTLD_NOW) == nullptr) {
+    throw std::runtime_error(std::string("there is no GPU, and no stand-in: ") + dlerror());
+  }
+  control = stand_in::find_control();
+}
+
+/// Empty if a kernel compiles.
+std::string why_nothing_compiles() {
+  try {
+    detail::compile_gpu_listing("softmax_backward cols=1", 90, detail::GpuStage::binary);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unsupported) throw;
+    return error.what();
+  }
+  return {};
+}
+
+std::string take_diagnostic() {
+  std::string text = control == nullptr ? "" : control->diagnostic();
+  if (!text.empty()) control->clear_fault();
+  return text;
+}
+
+}  // namespace
+
+bool nvrtc_available() {
+  static const std::string failure = why_nothing_compiles();
+  if (failure.empty()) return true;
+  if (std::getenv("CI") != nullptr) FAIL("CI is set, so CUDA is required: " << failure);
+  static std::once_flag warned;
+  // tests/CMakeLists.txt looks for these first words.
+  std::call_once(warned, [] { WARN("Skipping CUDA: " << failure); });
+  return false;
+}
+
+bool gpu_available() {
+  if (!nvrtc_available()) return false;
+  static bool loaded = false;
+  if (!loaded) load_driver();
+  loaded = true;
+  return true;
+}
+
+const stand_in::Control* stand_in_control() { return control; }
+
+stand_in::Counts stand_in_counts() {
+  stand_in::Counts counts;
+  control->get_counts(&counts);
+  return counts;
+}
+
+bool gpu_has_room(std::int64_t bytes) {
+  try {
+    detail::gpu_allocate(device_in_use.index, static_cast<std::size_t>(bytes));
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::out_of_memory || control != nullptr) throw;
+    WARN("Skipping a test that needs " << (bytes >> 20) << " MiB on the GPU");
+    return false;
+  }
+  return true;
+}
+
+void throw_if_diagnosed() {
+  const std::string text = take_diagnostic();
+  if (!text.empty()) throw std::runtime_error("the stand-in reports: " + text);
+}
+
+Device current_device() { return device_in_use; }
+
+ScopedDevice::ScopedDevice(Device device) : saved_(std::exchange(device_in_use, device)) {}
+
+ScopedDevice::~ScopedDevice() {
+  const std::string text = is_gpu(device_in_use) ? take_diagnostic() : "";
+  if (!text.empty()) FAIL_CHECK("the stand-in reports: " << text);
+  device_in_use = saved_;
+}
+
+}  // namespace rowjit::test
