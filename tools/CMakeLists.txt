@@ -1,8 +1,20 @@
 rowjit_find_cli11()
 rowjit_find_zydis()
 
-add_executable(rowjit_command disassemble.cpp main.cpp npy.cpp npy_header.cpp output_files.cpp
-                              run.cpp)
+add_executable(
+  rowjit_command
+  device.cpp
+  disassemble.cpp
+  dump.cpp
+  elements.cpp
+  main.cpp
+  npy.cpp
+  npy_header.cpp
+  output_files.cpp
+  run.cpp
+  selftest/backends.cpp
+  selftest/problem.cpp
+  selftest/selftest.cpp)
 set_target_properties(rowjit_command PROPERTIES OUTPUT_NAME rowjit)
-target_link_libraries(rowjit_command PRIVATE rowjit::rowjit fmt::fmt CLI11::CLI11
-                                             Zydis::Zydis)
+target_link_libraries(rowjit_command PRIVATE rowjit::rowjit fmt::fmt CLI11::CLI11 Zydis::Zydis
+                                             Threads::Threads)

@@ -8,14 +8,14 @@
 #include <string>
 #include <vector>
 
-#include "disassemble.hpp"
+#include "device.hpp"
+#include "dump.hpp"
 #include "failure.hpp"
 #include "run.hpp"
+#include "selftest/selftest.hpp"
 
 namespace tools {
 namespace {
-
-using rowjit::Isa;
 
 constexpr char kRunHelp[] = R"(
 Inputs and outputs are .npy files of float16, float32 or float64; '-' is standard input or output.
@@ -23,11 +23,17 @@ Name at least one output: the others are not computed. If anything fails, no fil
 
 Examples:
   rowjit run layer_norm x=x.npy weight=w.npy eps=1e-6 y=y.npy
-  rowjit run softmax x=scores.npy axis=1 y=scores.npy)";
+  rowjit run softmax x=scores.npy axis=1 y=scores.npy
+  rowjit run rms_norm x=x.npy y=y.npy --device cuda)";
 
 constexpr char kDumpHelp[] = R"(Examples:
   rowjit dump layer_norm dtype=bf16 cols=768 weight bias --stage plan
-  rowjit dump 'softmax cols=200 layout=strided' --stage asm --target avx512)";
+  rowjit dump 'softmax cols=200 layout=strided' --stage asm --target avx512
+  rowjit dump rms_norm dtype=f16 cols=4096 weight --stage cuda --target sm_90)";
+
+constexpr char kSelftestHelp[] = R"(
+Each op runs in f32, f16 and bf16, on shapes and strides that reach each kind of kernel, with AVX2,
+AVX-512 and every GPU. It exits with 1 if a result is wrong, or if there is nothing to check.)";
 
 void show_info() {
   const auto lines = rowjit::detail::describe(rowjit::default_context());
@@ -36,34 +42,18 @@ void show_info() {
   for (const auto& [label, value] : lines) fmt::print("{:<{}}  {}\n", label, width, value);
 }
 
-void print_text(const std::string& text) {
-  fmt::print("{}{}", text, text.ends_with('\n') ? "" : "\n");
-}
-
-struct DumpOptions {
-  std::vector<std::string> descriptor;
-  std::string stage = "asm";
-  std::string target;
-};
-
-void dump(const DumpOptions& options) {
-  const Isa target = options.target.empty() ? rowjit::default_context().isa()
-                                            : rowjit::detail::parse_isa(options.target).value();
-  const auto listing = rowjit::detail::compile_listing(
-      fmt::format("{}", fmt::join(options.descriptor, " ")), target);
-  if (options.stage == "ir") return print_text(listing.ir);
-  if (target == Isa::portable) {
-    fail("the back end here is the interpreter, which has no {}; add --target avx2 or avx512",
-         options.stage);
-  }
-  if (options.stage == "plan") return print_text(listing.plan);
-  for (const auto& function : listing.functions) {
-    fmt::print("{}{}", &function == &listing.functions.front() ? "" : "\n", disassemble(function));
-  }
-}
-
 CLI::Validator one_of(const std::vector<std::string>& words) {
   return CLI::IsMember(words, CLI::ignore_case);
+}
+
+std::string check_target(std::string& text) {
+  text = CLI::detail::to_lower(text);
+  if (text == "avx2" || text == "avx512" || parse_arch(text)) return "";
+  return text + " not in {avx2,avx512,sm_NN}; sm_90 is an H100";
+}
+
+std::string check_device(const std::string& text) {
+  return parse_device(text) ? "" : text + " not in {cpu,cuda,cuda:N}";
 }
 
 int run_command(int argc, char** argv) {
@@ -72,16 +62,19 @@ int run_command(int argc, char** argv) {
   app.require_subcommand(0, 1);
   app.footer("Ops:\n" + describe_ops() + "\nSee also: rowjit SUBCOMMAND --help");
 
-  CLI::App* const info =
-      app.add_subcommand("info", "Show the CPU's features, the back end chosen and the settings");
+  CLI::App* const info = app.add_subcommand(
+      "info", "Show the CPU's features, the back end chosen, the GPUs and the settings");
   info->footer("");
 
+  const CLI::Validator is_device(check_device, "{cpu,cuda,cuda:N}");
+  std::string device;
   std::string op;
   std::vector<std::string> arguments;
   CLI::App* const run = app.add_subcommand("run", "Run an op on .npy files");
   run->add_option("OP", op, "One of the ops below")->required()->type_name("");
   run->add_option("ARGUMENTS", arguments, "NAME=FILE.npy for a tensor, NAME=NUMBER for an option")
       ->type_name("");
+  run->add_option("--device", device, "Where to run it; the default is cpu")->check(is_device);
   run->footer("Ops:\n" + describe_ops() + kRunHelp);
 
   DumpOptions options;
@@ -89,12 +82,21 @@ int run_command(int argc, char** argv) {
   dumper->add_option("DESCRIPTOR", options.descriptor, "An op and its key, in one or more words")
       ->required()
       ->type_name("");
-  dumper->add_option("--stage", options.stage, "The formula, its schedule, or the machine code")
-      ->transform(one_of({"ir", "plan", "asm"}))
-      ->capture_default_str();
+  dumper
+      ->add_option("--stage", options.stage,
+                   "The formula, its schedule, or code: by default asm for a CPU, cuda for a GPU")
+      ->transform(one_of({"ir", "plan", "asm", "cuda", "ptx"}));
   dumper->add_option("--target", options.target, "Need not be this machine's, which is the default")
-      ->transform(one_of({"avx2", "avx512"}));
+      ->transform(CLI::Validator(check_target, "{avx2,avx512,sm_NN}"));
   dumper->footer(kDumpHelp);
+
+  selftest::Options checks;
+  CLI::App* const tester = app.add_subcommand(
+      "selftest", "Check every op on this machine's hardware against the interpreter");
+  tester->add_option("--device", device, "Check only this one")->check(is_device);
+  tester->add_option("--op", checks.ops, "Check only these")->type_name("OP");
+  tester->add_flag("--quick", checks.quick, "A few shapes, each in one dtype");
+  tester->footer(kSelftestHelp);
 
   try {
     app.parse(argc, argv);
@@ -106,8 +108,12 @@ int run_command(int argc, char** argv) {
     return 2;
   }
   if (*info) show_info();
-  if (*run) run_op(op, arguments);
+  if (*run) run_op(op, arguments, parse_device(device).value_or(rowjit::Device{}));
   if (*dumper) dump(options);
+  if (*tester) {
+    checks.device = parse_device(device);
+    selftest::run(checks);
+  }
   if (std::fflush(stdout) != 0) fail_with_errno("cannot write to standard output");
   return 0;
 }

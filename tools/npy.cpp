@@ -10,6 +10,7 @@
 #include <limits>
 #include <string_view>
 
+#include "elements.hpp"
 #include "failure.hpp"
 #include "file.hpp"
 
@@ -89,27 +90,9 @@ NpyHeader read_header(const File& file) {
   return parse_npy_header(read_header_part(file, length));
 }
 
-template <class T>
-T load(const std::byte* from) {
-  T value = {};
-  std::memcpy(&value, from, sizeof(T));
-  return value;
-}
-
-double widen_f16(std::uint16_t bits) {
-  const int exponent = (bits >> 10) & 31;
-  const int fraction = bits & 1023;
-  double value =
-      exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(1024 + fraction, exponent - 25);
-  if (exponent == 31) value = fraction == 0 ? HUGE_VAL : std::numeric_limits<double>::quiet_NaN();
-  return bits & 0x8000 ? -value : value;
-}
-
 double element(const Array& array, std::size_t index) {
   const DType dtype = array.header.dtype;
-  const std::byte* const from = array.data.data() + index * size_of(dtype);
-  if (dtype == DType::f16) return widen_f16(load<std::uint16_t>(from));
-  return dtype == DType::f32 ? load<float>(from) : load<double>(from);
+  return load_element(dtype, array.data.data() + index * size_of(dtype));
 }
 
 }  // namespace

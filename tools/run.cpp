@@ -10,6 +10,7 @@
 #include <set>
 #include <string_view>
 
+#include "device.hpp"
 #include "failure.hpp"
 #include "npy.hpp"
 #include "output_files.hpp"
@@ -32,15 +33,6 @@ struct Request {
   std::vector<FileArgument> outputs;
   std::map<std::string, double> options;
 };
-
-OpSummary find_op(const std::string& name) {
-  std::vector<std::string_view> names;
-  for (const OpSummary& op : rowjit::detail::list_ops()) {
-    if (op.name == name) return op;
-    names.push_back(op.name);
-  }
-  fail("unknown op '{}'; expected one of {}", name, fmt::join(names, ", "));
-}
 
 std::string list_operands(const OpSummary& op, bool outputs) {
   std::vector<std::string> names;
@@ -142,28 +134,44 @@ std::map<std::string, Array> read_inputs(const std::vector<FileArgument>& inputs
 
 }  // namespace
 
-void run_op(const std::string& op_name, const std::vector<std::string>& arguments) {
+OpSummary find_op(const std::string& name) {
+  std::vector<std::string_view> names;
+  for (const OpSummary& op : rowjit::detail::list_ops()) {
+    if (op.name == name) return op;
+    names.push_back(op.name);
+  }
+  fail("unknown op '{}'; expected one of {}", name, fmt::join(names, ", "));
+}
+
+void run_op(const std::string& op_name, const std::vector<std::string>& arguments,
+            rowjit::Device device) {
   const OpSummary op = find_op(op_name);
   const Request request = about(op.name, [&] { return parse_request(op, arguments); });
   std::vector<OutputFile> files = locate_outputs(request.outputs);
   std::map<std::string, Array> inputs = read_inputs(request.inputs);
 
   rowjit::detail::NamedCall inputs_only = {op_name, {}, request.options};
-  for (auto& [name, array] : inputs) inputs_only.tensors[name] = array.view();
+  Storage read;
+  for (auto& [name, array] : inputs) {
+    inputs_only.tensors[name] = array.view();
+    read[name] = array.data;
+  }
 
   rowjit::detail::NamedCall call = inputs_only;
   std::list<Array> results;
+  Storage written;
   for (std::size_t i = 0; i < files.size(); ++i) {
     const std::string& name = request.outputs[i].name;
     const rowjit::detail::OutputType type = rowjit::detail::infer_output(inputs_only, name);
     about(files[i].label, [&] {
       Array& result = results.emplace_back(make_array(type.dtype, type.shape));
       call.tensors[name] = result.view();
+      written[name] = result.data;
       files[i].preamble = npy_preamble(result);
       files[i].data = result.data;
     });
   }
-  rowjit::detail::run(call);
+  run_on(device, call, read, written);
   write_all(files);
 }
 

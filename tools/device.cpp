@@ -1,0 +1,52 @@
+#include "device.hpp"
+
+#include <strings.h>
+
+#include <algorithm>
+#include <charconv>
+#include <memory>
+#include <rowjit/detail/gpu.hpp>
+#include <vector>
+
+namespace tools {
+
+using rowjit::Device;
+
+std::optional<Device> parse_device(std::string_view text) {
+  const std::size_t colon = text.find(':');
+  const std::string kind(text.substr(0, colon));
+  const bool numbered = colon != std::string_view::npos;
+  if (strcasecmp(kind.c_str(), "cpu") == 0 && !numbered) return Device{};
+  if (strcasecmp(kind.c_str(), "cuda") != 0) return std::nullopt;
+  Device device = {Device::Kind::cuda, 0};
+  if (!numbered) return device;
+  const char* const end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data() + colon + 1, end, device.index);
+  if (error != std::errc() || stop != end || device.index < 0) return std::nullopt;
+  return device;
+}
+
+void run_on(Device device, const rowjit::detail::NamedCall& call, const Storage& inputs,
+            const Storage& outputs, const rowjit::Exec& exec) {
+  if (device.kind == Device::Kind::cpu) return rowjit::detail::run(call, exec);
+
+  rowjit::detail::NamedCall moved = call;
+  std::vector<std::shared_ptr<void>> allocations;
+  for (auto& [name, tensor] : moved.tensors) {
+    const std::span<std::byte> bytes = inputs.contains(name) ? inputs.at(name) : outputs.at(name);
+    allocations.push_back(
+        rowjit::detail::gpu_allocate(device.index, std::max<std::size_t>(bytes.size(), 1)));
+    void* const memory = allocations.back().get();
+    if (!bytes.empty())
+      rowjit::detail::gpu_upload(device.index, memory, bytes.data(), bytes.size());
+    tensor = rowjit::Tensor(memory, tensor.dtype(), tensor.shape(), tensor.strides(), device);
+  }
+  rowjit::detail::run(moved, exec);
+  for (const auto& [name, bytes] : outputs) {
+    if (bytes.empty()) continue;
+    rowjit::detail::gpu_download(device.index, bytes.data(), moved.tensors.at(name).data(),
+                                 bytes.size());
+  }
+}
+
+}  // namespace tools

@@ -1,0 +1,24 @@
+// Calls on a GPU with tensors that live on the host.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <rowjit/detail/tooling.hpp>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace tools {
+
+/// Reads "cpu", "cuda" or "cuda:N", in any case.
+std::optional<rowjit::Device> parse_device(std::string_view text);
+
+/// The memory that each tensor of a call starts at and lies in, by the tensor's name.
+using Storage = std::map<std::string, std::span<std::byte>>;
+
+/// For a GPU, this copies the inputs and the outputs there, and the outputs back.
+void run_on(rowjit::Device device, const rowjit::detail::NamedCall& call, const Storage& inputs,
+            const Storage& outputs, const rowjit::Exec& exec = {});
+
+}  // namespace tools

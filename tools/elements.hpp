@@ -1,0 +1,14 @@
+// Single elements of any dtype, in memory of any alignment.
+#pragma once
+
+#include <cstddef>
+#include <rowjit/tensor.hpp>
+
+namespace tools {
+
+double load_element(rowjit::DType dtype, const std::byte* from);
+
+/// Rounds towards zero. For f16, `value` must be within its range, and is flushed if subnormal.
+void store_truncated(rowjit::DType dtype, float value, std::byte* to);
+
+}  // namespace tools

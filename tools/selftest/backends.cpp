@@ -1,0 +1,91 @@
+#include "backends.hpp"
+
+#include <fmt/format.h>
+
+#include <rowjit/detail/gpu.hpp>
+#include <rowjit/detail/tooling.hpp>
+#include <utility>
+
+#include "problem.hpp"
+
+namespace tools::selftest {
+namespace {
+
+using rowjit::Config;
+using rowjit::Device;
+using rowjit::Isa;
+
+Backend make_backend(std::string name, Device device, Config config) {
+  // Rows are split among threads only if there are several.
+  if (config.num_threads == 0) config.num_threads = 2;
+  config.specialize = rowjit::Specialize::never;
+  const rowjit::Context classes(config);
+  config.specialize = rowjit::Specialize::always;
+  return {std::move(name), "", false, device, classes, rowjit::Context(config)};
+}
+
+void add_cpu(Isa isa, Config config, Backends& backends) {
+  const std::string name(rowjit::detail::name_of(isa));
+  const Isa allowed = std::exchange(config.max_isa, isa);
+  const Backend backend = make_backend(name, {}, config);
+  if (config.jit == rowjit::Jit::off) {
+    backends.left_out.push_back(name + ": ROWJIT_JIT is off");
+  } else if (backend.classes.isa() != isa) {
+    backends.left_out.push_back(name + ": this CPU or its system lacks it");
+  } else if (allowed < isa) {
+    backends.left_out.push_back(name + ": ROWJIT_MAX_ISA does not allow it");
+  } else {
+    backends.present.push_back(backend);
+  }
+}
+
+/// Why no op can run there, such as that NVRTC is missing. Other faults are for the checks to show.
+std::optional<std::string> obstacle(const Backend& backend) {
+  try {
+    Problem(rowjit::detail::list_ops().front(), rowjit::DType::f32, {1, 5})
+        .check(backend.device, backend.classes);
+  } catch (const rowjit::Error& error) {
+    if (error.code() == rowjit::ErrorCode::unsupported) return error.what();
+  }
+  return std::nullopt;
+}
+
+void add_gpus(std::optional<Device> only, const Config& config, Backends& backends) {
+  std::vector<rowjit::detail::GpuSummary> gpus;
+  try {
+    gpus = rowjit::detail::list_gpus();
+  } catch (const rowjit::Error& error) {
+    if (error.code() != rowjit::ErrorCode::unsupported) throw;
+    return backends.left_out.push_back(fmt::format("cuda: {}", error.what()));
+  }
+  if (only && only->index >= std::ssize(gpus)) {
+    return backends.left_out.push_back(
+        fmt::format("cuda:{}: the last GPU is cuda:{}", only->index, gpus.size() - 1));
+  }
+  for (int index = 0; index < std::ssize(gpus); ++index) {
+    if (only && only->index != index) continue;
+    Backend backend =
+        make_backend(fmt::format("cuda:{}", index), {Device::Kind::cuda, index}, config);
+    backend.hardware = fmt::format("{}, sm_{}", gpus[index].name, gpus[index].arch);
+    backend.simulated = gpus[index].name.find("stand-in") != std::string::npos;
+    if (const std::optional<std::string> reason = obstacle(backend)) {
+      backends.left_out.push_back(fmt::format("{}: {}", backend.name, *reason));
+    } else {
+      backends.present.push_back(backend);
+    }
+  }
+}
+
+}  // namespace
+
+Backends find_backends(std::optional<Device> only) {
+  const Config& config = rowjit::default_context().config();
+  Backends backends;
+  if (!only || only->kind == Device::Kind::cpu) {
+    for (const Isa isa : {Isa::avx2, Isa::avx512}) add_cpu(isa, config, backends);
+  }
+  if (!only || only->kind == Device::Kind::cuda) add_gpus(only, config, backends);
+  return backends;
+}
+
+}  // namespace tools::selftest

@@ -1,0 +1,55 @@
+// One call of any op on random data, and the interpreter's answer to it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <rowjit/detail/tooling.hpp>
+#include <string>
+#include <vector>
+
+namespace tools::selftest {
+
+enum class Layout : std::uint8_t {
+  dense,
+  transposed,  ///< Neighbouring rows are adjacent, and the columns of a row are not.
+  gapped,      ///< No axis is dense.
+};
+
+struct Shape {
+  std::int64_t rows = 1;
+  std::int64_t cols = 1;
+  Layout layout = Layout::dense;
+};
+
+/// A tensor with its memory, gaps included. What nothing has written is NaN.
+struct Buffer {
+  rowjit::DType dtype = rowjit::DType::f32;
+  rowjit::Dims shape = {};
+  rowjit::Dims strides = {};
+  std::vector<std::byte> bytes = {};
+};
+
+using Buffers = std::map<std::string, Buffer>;
+
+struct Deviation {
+  double of_tolerance = 0;  ///< The largest error over its tolerance; above 1 is wrong.
+  std::string description;  ///< Of that element, if it is wrong.
+};
+
+/// Every input of the op is given, and every output asked for.
+class Problem {
+ public:
+  Problem(const rowjit::detail::OpSummary& op, rowjit::DType dtype, const Shape& shape);
+
+  /// Runs the op, and compares its outputs, and the gaps in them, with the interpreter's.
+  Deviation check(rowjit::Device device, const rowjit::Context& context);
+
+ private:
+  std::string op_;
+  Buffers inputs_;
+  Buffers blank_outputs_;
+  Buffers expected_;
+};
+
+}  // namespace tools::selftest

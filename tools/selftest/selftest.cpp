@@ -1,0 +1,178 @@
+#include "selftest.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cmath>
+#include <cstdio>
+#include <future>
+#include <thread>
+
+#include "../failure.hpp"
+#include "../run.hpp"
+#include "backends.hpp"
+#include "problem.hpp"
+
+namespace tools::selftest {
+namespace {
+
+using rowjit::DType;
+using rowjit::detail::OpSummary;
+
+constexpr std::array kDTypes = {DType::f32, DType::f16, DType::bf16};
+// A thread holds up to 100 MB of tensors, and NVRTC's memory.
+constexpr unsigned kMaxThreads = 16;
+
+struct Case {
+  Shape shape;
+  bool quick = false;  ///< --quick keeps it, in one dtype.
+  bool exact = false;  ///< It runs the exact kernel, not that of its size class.
+  bool large = false;  ///< It is too slow to simulate, and runs only in f32.
+};
+
+// One for each strategy of each back end. Odd lengths take a GPU's unaligned kernels.
+constexpr Case kCases[] = {
+    {.shape = {67, 5}},                    // A thread to a row; tiles on a CPU.
+    {.shape = {1100, 24}, .quick = true},  // Part of a warp; many partial sums.
+    {.shape = {37, 768}, .exact = true},   // A warp.
+    {.shape = {9, 1001}},
+    {.shape = {5, 4096}, .quick = true},   // Several warps.
+    {.shape = {3, 12001}},                 // Several blocks, for the backward.
+    {.shape = {3, 24576}, .quick = true},  // Shared memory.
+    {.shape = {3, 50257}, .quick = true},  // Several blocks.
+    {.shape = {2, 140000}},                // Streaming; split rows on a CPU.
+    {.shape = {72, 20, Layout::transposed}},
+    {.shape = {45, 200, Layout::transposed}, .quick = true},
+    {.shape = {40, 1500, Layout::transposed}},  // Strided and streaming.
+    {.shape = {21, 300, Layout::gapped}},
+    {.shape = {4096, 1024}, .large = true},  // A full GPU; stores past a CPU's cache.
+};
+
+struct Trial {
+  Case source;
+  DType dtype;
+};
+
+/// For each back end, nothing if the trial was left out.
+using Outcomes = std::vector<std::optional<Deviation>>;
+
+std::vector<Trial> list_trials(bool quick) {
+  std::vector<Trial> trials;
+  for (const Case& source : kCases) {
+    if (quick) {
+      if (source.quick) trials.push_back({source, kDTypes[trials.size() % kDTypes.size()]});
+    } else if (source.large) {
+      trials.push_back({source, DType::f32});
+    } else {
+      for (const DType dtype : kDTypes) trials.push_back({source, dtype});
+    }
+  }
+  return trials;
+}
+
+std::string name_of(const Trial& trial) {
+  constexpr std::array kLayouts = {"", " transposed", " with gaps"};
+  const auto [rows, cols, layout] = trial.source.shape;
+  return fmt::format("{} {}x{}{}", rowjit::detail::name_of(trial.dtype), rows, cols,
+                     kLayouts[static_cast<std::size_t>(layout)]);
+}
+
+Outcomes run_trial(const OpSummary& op, const Trial& trial, const std::vector<Backend>& backends) {
+  Outcomes outcomes(backends.size());
+  std::optional<Problem> problem;
+  for (std::size_t i = 0; i < backends.size(); ++i) {
+    const Backend& backend = backends[i];
+    if (trial.source.large && backend.simulated) continue;
+    try {
+      if (!problem) problem.emplace(op, trial.dtype, trial.source.shape);
+      outcomes[i] =
+          problem->check(backend.device, trial.source.exact ? backend.exact : backend.classes);
+    } catch (const std::exception& error) {
+      outcomes[i] = Deviation{HUGE_VAL, error.what()};
+    }
+  }
+  return outcomes;
+}
+
+/// On several threads, since most of a GPU's time goes into NVRTC.
+std::vector<Outcomes> run_trials(const OpSummary& op, const std::vector<Trial>& trials,
+                                 const std::vector<Backend>& backends) {
+  std::vector<Outcomes> outcomes(trials.size());
+  std::atomic<std::ptrdiff_t> left = std::ssize(trials);
+  const auto work = [&] {
+    // From the end, where the slowest is.
+    for (std::ptrdiff_t i = --left; i >= 0; i = --left) {
+      outcomes[i] = run_trial(op, trials[i], backends);
+    }
+  };
+  std::vector<std::future<void>> workers(
+      std::clamp(std::thread::hardware_concurrency(), 1u, kMaxThreads));
+  for (auto& worker : workers) worker = std::async(std::launch::async, work);
+  for (auto& worker : workers) worker.get();
+  return outcomes;
+}
+
+/// Prints the line of one op and back end, and gives whether it passed.
+bool report(const OpSummary& op, const std::vector<Trial>& trials,
+            const std::vector<Outcomes>& outcomes, const Backend& backend, std::size_t column) {
+  int count = 0;
+  double worst = 0;
+  std::vector<std::string> faults;
+  for (std::size_t i = 0; i < trials.size(); ++i) {
+    const std::optional<Deviation>& deviation = outcomes[i][column];
+    if (!deviation) continue;
+    ++count;
+    worst = std::max(worst, deviation->of_tolerance);
+    if (deviation->of_tolerance > 1) {
+      faults.push_back(fmt::format("{}: {}", name_of(trials[i]), deviation->description));
+    }
+  }
+  const std::string verdict =
+      faults.empty()
+          ? fmt::format("ok      {} cases, within {:.0f}% of the tolerance", count,
+                        std::ceil(100 * worst))
+          : fmt::format("FAILED  {} of {} cases; {}", faults.size(), count, faults.front());
+  fmt::print("{:<22}{:<8}{}{}\n", op.name, backend.name, verdict,
+             backend.simulated ? " (simulated)" : "");
+  std::fflush(stdout);
+  return faults.empty();
+}
+
+void introduce(const Backends& backends, bool quick) {
+  for (const Backend& backend : backends.present) {
+    if (backend.hardware.empty()) continue;
+    fmt::print("{} is {}{}\n", backend.name, backend.hardware,
+               backend.simulated ? " (simulated)" : "");
+    if (backend.simulated && !quick) {
+      fmt::print("left out: {}: the largest shape, which is too slow to simulate\n", backend.name);
+    }
+  }
+  for (const std::string& reason : backends.left_out) fmt::print("left out: {}\n", reason);
+}
+
+}  // namespace
+
+void run(const Options& options) {
+  std::vector<OpSummary> ops(options.ops.size());
+  std::ranges::transform(options.ops, ops.begin(), find_op);
+  if (ops.empty()) ops = rowjit::detail::list_ops();
+  const Backends backends = find_backends(options.device);
+  if (backends.present.empty()) fail("nothing to check: {}", fmt::join(backends.left_out, "; "));
+  introduce(backends, options.quick);
+
+  const std::vector<Trial> trials = list_trials(options.quick);
+  int failures = 0;
+  for (const OpSummary& op : ops) {
+    const std::vector<Outcomes> outcomes = run_trials(op, trials, backends.present);
+    for (std::size_t i = 0; i < backends.present.size(); ++i) {
+      failures += !report(op, trials, outcomes, backends.present[i], i);
+    }
+  }
+  const std::size_t checks = ops.size() * backends.present.size();
+  if (failures > 0) fail("{} of {} checks failed", failures, checks);
+  fmt::print("all {} checks passed\n", checks);
+}
+
+}  // namespace tools::selftest
