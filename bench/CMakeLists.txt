@@ -1,15 +1,24 @@
-find_package(dnnl 3 QUIET CONFIG)
-if(NOT dnnl_FOUND)
-  message(FATAL_ERROR "The benchmark needs oneDNN 3, built with OpenMP. `./dev bench` installs it; "
-                      "or set dnnl_ROOT to your own.")
-endif()
+# Three programs, which scripts/bench.py runs in turn. Each is built if what it needs is there.
 rowjit_find_cli11()
 if(NOT TARGET rowjit_workload)
   add_subdirectory(${PROJECT_SOURCE_DIR}/examples/workload workload)
 endif()
+add_custom_target(rowjit_benchmarks)
 
-add_executable(rowjit_bench cases.cpp costs.cpp kernels.cpp main.cpp onednn.cpp report.cpp)
-target_link_libraries(rowjit_bench PRIVATE rowjit_workload DNNL::dnnl CLI11::CLI11 ${CMAKE_DL_LIBS})
-# conda's oneDNN needs a newer libstdc++ than the compiler may have. That one lies beside it, where
-# the run path finds it first.
-target_link_options(rowjit_bench PRIVATE LINKER:--allow-shlib-undefined)
+find_package(dnnl 3 QUIET CONFIG)
+if(dnnl_FOUND)
+  add_executable(rowjit_bench cases.cpp costs.cpp kernels.cpp main.cpp onednn.cpp report.cpp)
+  target_link_libraries(rowjit_bench PRIVATE rowjit_workload DNNL::dnnl CLI11::CLI11
+                                             ${CMAKE_DL_LIBS})
+  # conda's oneDNN needs a newer libstdc++ than the compiler may have. That one lies beside it,
+  # where the run path finds it first.
+  target_link_options(rowjit_bench PRIVATE LINKER:--allow-shlib-undefined)
+  add_dependencies(rowjit_benchmarks rowjit_bench)
+else()
+  message(STATUS "Leaving out the CPU's benchmark, which needs oneDNN 3 built with OpenMP. "
+                 "`./dev bench` installs it; or set dnnl_ROOT to your own.")
+endif()
+
+if(ROWJIT_HAS_CUDA)
+  add_subdirectory(gpu)
+endif()

@@ -1,13 +1,13 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
-#include <algorithm>
 #include <cstdio>
 #include <fstream>
 #include <functional>
 #include <rowjit/detail/tooling.hpp>
-#include <stdexcept>
 
+#include "filter.hpp"
+#include "json.hpp"
 #include "measure.hpp"
 #include "onednn.hpp"
 #include "report.hpp"
@@ -50,14 +50,7 @@ std::vector<Job> select_jobs(const Options& options) {
     jobs.push_back(cost_job("costs/call", measure_calls));
     jobs.push_back(cost_job("costs/stream", measure_stream));
   }
-  if (!options.filters.empty()) {
-    std::erase_if(jobs, [&](const Job& job) {
-      return std::ranges::none_of(options.filters, [&](const std::string& filter) {
-        return job.label.find(filter) != std::string::npos;
-      });
-    });
-    if (jobs.empty()) throw std::invalid_argument("--filter matches none of the names in --list");
-  }
+  keep_matches(jobs, options.filters, &Job::label);
   for (const std::string& text : options.cases) {
     jobs.push_back(kernel_job(
         {.section = "case", .problem = workload::parse_case(text), .threads = options.threads}));
@@ -80,20 +73,14 @@ bool run(const Options& options) {
     return true;
   }
 
-  // Opened first, so that a bad path does not cost a whole run.
-  std::ofstream json;
-  if (!options.json_path.empty()) json.open(options.json_path);
-  if (!json) throw std::runtime_error("cannot write " + options.json_path);
-
+  JsonFile json(options.json_path);
   Report report({{"cpu", cpu_name()},
                  {"rowjit", fmt::format("{} ({})", rowjit::detail::version(),
                                         rowjit::detail::name_of(make_context(1).isa()))},
                  {"oneDNN", onednn::version()}});
   for (const Job& job : jobs) job.run(options.quick ? kQuickEffort : kFullEffort, report);
   report.print_summary();
-  if (json.is_open() && !(json << report.json() << std::flush)) {
-    throw std::runtime_error("cannot write " + options.json_path);
-  }
+  json.write(report.json());
   return report.right();
 }
 

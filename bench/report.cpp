@@ -3,9 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstdio>
 #include <rowjit/detail/tooling.hpp>
+
+#include "json.hpp"
 
 namespace bench {
 namespace {
@@ -29,33 +30,16 @@ std::string notes_on(const KernelResult& result) {
   return notes;
 }
 
-std::string to_json(const std::string& text) {
-  std::string quoted = "\"";
-  for (const char c : text) {
-    if (c == '"' || c == '\\') quoted += '\\';
-    quoted += static_cast<unsigned char>(c) < ' ' ? ' ' : c;
-  }
-  return quoted + '"';
-}
+}  // namespace
 
-std::string to_json(bool value) { return value ? "true" : "false"; }
-
-std::string to_json(double value) {
-  return std::isfinite(value) ? fmt::format("{:.5g}", value) : "null";
-}
-
-std::string to_json(const Measurement& measurement) {
+// Outside the unnamed namespace, so that the templates of json.hpp find them.
+static std::string to_json(const Measurement& measurement) {
   return fmt::format(R"({{"ns_per_element": {}, "error": {}, "right": {}}})",
                      to_json(measurement.ns_per_element), to_json(measurement.error),
                      measurement.right);
 }
 
-template <class T>
-std::string to_json(const std::optional<T>& value) {
-  return value ? to_json(*value) : "null";
-}
-
-std::string to_json(const KernelResult& result) {
+static std::string to_json(const KernelResult& result) {
   const workload::Case& problem = result.source.problem;
   return fmt::format(
       R"({{"section": {}, "name": {}, "op": {}, "shape": [{}, {}, {}], "dtype": "{}", )"
@@ -70,25 +54,12 @@ std::string to_json(const KernelResult& result) {
       result.warmed, to_json(result.ratio()), to_json(result.source.target), to_json(result.met()));
 }
 
-std::string to_json(const CostResult& result) {
+static std::string to_json(const CostResult& result) {
   return fmt::format(
       R"({{"section": {}, "name": {}, "value": {}, "unit": {}, "target": {}, "met": {}}})",
       to_json(result.section), to_json(result.name), to_json(result.value), to_json(result.unit),
       to_json(result.target), to_json(result.met()));
 }
-
-std::string to_json(const std::pair<std::string, std::string>& member) {
-  return to_json(member.first) + ": " + to_json(member.second);
-}
-
-template <class T>
-std::string to_json_lines(const std::vector<T>& items) {
-  std::string text;
-  for (const T& item : items) text += (text.empty() ? "\n    " : ",\n    ") + to_json(item);
-  return text + "\n  ";
-}
-
-}  // namespace
 
 Report::Report(std::vector<std::pair<std::string, std::string>> setup) : setup_(std::move(setup)) {
   for (const auto& [label, value] : setup_) fmt::print("{}: {}\n", label, value);

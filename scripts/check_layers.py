@@ -27,6 +27,7 @@ RUNTIME_HEADERS = {
     "include/rowjit/rowjit.hpp",
     "include/rowjit/prepared.hpp",
     "include/rowjit/detail/tooling.hpp",
+    "include/rowjit/detail/gpu.hpp",
 }
 
 # The folders that may use each library, by the start of its headers' names.
@@ -36,12 +37,20 @@ LIBRARY_USERS = {
     "oneapi/tbb": {"runtime"},
     "CLI/": {"tools", "bench"},
     "Zydis/": {"tools"},
+    "cuda.h": {"runtime"},
+    "cudaTypedefs.h": {"runtime"},
+    "nvrtc.h": {"runtime"},
+    "cuda_occupancy.h": {"runtime", "bench"},
+    "cuda_runtime": set(),
 }
+
+# The benchmark has the tests' driver count what kernels move.
+EXCEPTIONS = {("bench", "tests/support/stand_in/control.hpp")}
 
 STANDARD_HEADER = re.compile(r"[a-z_]+|std(def|int|bool)\.h")
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
 LITERAL_OR_COMMENT = re.compile(r""""(?:\\.|[^"\\\n])*"|'\\?.'|//[^\n]*|/\*.*?\*/""", re.DOTALL)
-SUFFIXES = {".cpp", ".hpp", ".c", ".h", ".inc"}
+SUFFIXES = {".cpp", ".hpp", ".c", ".h", ".cu", ".cuh", ".inc"}
 
 
 def code_lines(path: Path) -> list[str]:
@@ -73,6 +82,7 @@ def include_fault(layer: str, name: str, header: str | None) -> str | None:
                 return f"{layer}/ may not include {name}"
         return None
     allowed = header.split("/")[0] in {layer, "include", *MAY_INCLUDE[layer]}
+    allowed |= (layer, header) in EXCEPTIONS
     if layer in {"ir", "jit", "cache"} and header in RUNTIME_HEADERS:
         allowed = False
     if layer == "jit" and header.startswith(("ir/ops/", "include/rowjit/ops.hpp")):

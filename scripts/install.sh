@@ -55,6 +55,7 @@ try_package() {
   need_packages "$1" || exit 1
 }
 
+# Fails, and does not end the script, only if pip does.
 need_python_packages() {
   if ! "$venv/bin/python" -c 'import pip' 2>/dev/null; then
     python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
@@ -66,7 +67,7 @@ need_python_packages() {
   done
   ((${#missing[@]})) || return 0
   say "installing ${missing[*]} in build/venv"
-  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "${missing[@]}"
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "${missing[@]}" || return
   printf '%s\n' "${missing[@]}" >>"$venv/installed.txt"
 }
 
@@ -85,6 +86,36 @@ need_build_tools() {
 need_test_tools() {
   need_packages catch2 bochs bochs-term qemu-user
   need_python_packages numpy pytest
+}
+
+# Sets `wheels` to where NVIDIA's packages from PyPI lie. It is laid out as a toolkit is.
+find_wheels() {
+  wheels=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/nvidia/cu13
+}
+
+# Exports CUDA_HOME: a toolkit with the headers and NVRTC of CUDA 12.8 or later, which knows sm_120.
+try_cuda() {
+  local home
+  for home in "${CUDA_HOME:-}" "${CUDA_PATH:-}" /usr/local/cuda; do
+    if [[ -n $home && -e $home/include/nvrtc.h ]] &&
+      compgen -G "$home/lib*/libnvrtc.so.*" >/dev/null &&
+      grep -qsE '^#define CUDA_VERSION (120[89]|1[3-9][0-9]{2})[0-9]' "$home/include/cuda.h"; then
+      export CUDA_HOME=$home
+      return
+    fi
+  done
+  need_python_packages nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96 || return
+  find_wheels
+  export CUDA_HOME=$wheels
+}
+
+# Puts nvdisasm on the path.
+try_nvdisasm() {
+  PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
+  have nvdisasm && return
+  need_python_packages nvidia-cuda-nvdisasm==13.2.51 || return
+  find_wheels
+  PATH=$PATH:$wheels/bin
 }
 
 # Sets `llvm_tool` to the command for version 19 of clang-format or clang-tidy.
@@ -120,7 +151,7 @@ try_onednn() {
     need_packages libdnnl-dev ocl-icd-opencl-dev || exit 1
     return
   fi
-  say "the benchmark needs oneDNN 3, and apt has ${candidate:-none}. Install micromamba, mamba or" \
+  say "the CPU's benchmark needs oneDNN 3, and apt has ${candidate:-none}. Install micromamba, mamba or" \
     "conda and run this again, or set dnnl_ROOT to a build of oneDNN 3 with OpenMP."
   return 1
 }

@@ -5,15 +5,14 @@
 #include <cstring>
 #include <limits>
 #include <random>
-#include <rowjit/ops.hpp>
 
+#include "workload/arguments.hpp"
 #include "workload/reference.hpp"
 
 namespace workload {
 namespace {
 
 using rowjit::DType;
-using rowjit::Tensor;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
@@ -63,12 +62,6 @@ double largest_error(const Row& actual, const Row& expected, double scale) {
   return largest;
 }
 
-template <class Args>
-Work bind_op(void (*op)(const Args&, const rowjit::Exec&), const rowjit::Context& context,
-             const Args& args) {
-  return [op, args, exec = rowjit::Exec{.context = &context}] { op(args, exec); };
-}
-
 }  // namespace
 
 Workload::Workload(const Case& case_to_fill)
@@ -114,54 +107,11 @@ Workload::Workload(const Case& case_to_fill)
 }
 
 Work Workload::call(const rowjit::Context& context) const {
-  rowjit::Dims shape = {problem.rows, problem.cols};
-  if (problem.inner != 1) shape.push_back(problem.inner);
-  const Tensor in(x.data(), problem.dtype, shape);
-  const Tensor grad(dy.data(), problem.dtype, shape);
-  const Tensor out(result.data(), problem.dtype, shape);
-  const auto per_col = [&](const Array& a) { return Tensor(a.data(), DType::f32, {problem.cols}); };
-  const auto per_row = [&](const Array& a) {
-    return Tensor(a.data(), DType::f32, {problem.rows, 1});
-  };
-
-  switch (problem.op) {
-    case Op::layer_norm:
-      return bind_op(
-          rowjit::layer_norm, context,
-          {.x = in, .weight = per_col(weight), .bias = per_col(bias), .y = out, .eps = kEps});
-    case Op::layer_norm_backward:
-      return bind_op(rowjit::layer_norm_backward, context,
-                     {.dy = grad,
-                      .x = in,
-                      .mean = per_row(mean),
-                      .rstd = per_row(rstd),
-                      .weight = per_col(weight),
-                      .dx = out,
-                      .dweight = per_col(dweight),
-                      .dbias = per_col(dbias)});
-    case Op::rms_norm:
-      return bind_op(rowjit::rms_norm, context,
-                     {.x = in, .weight = per_col(weight), .y = out, .eps = kEps});
-    case Op::rms_norm_backward:
-      return bind_op(rowjit::rms_norm_backward, context,
-                     {.dy = grad,
-                      .x = in,
-                      .rstd = per_row(rstd),
-                      .weight = per_col(weight),
-                      .dx = out,
-                      .dweight = per_col(dweight)});
-    case Op::softmax:
-      return bind_op(rowjit::softmax, context, {.x = in, .y = out, .axis = 1});
-    case Op::softmax_backward:
-      return bind_op(rowjit::softmax_backward, context,
-                     {.dy = grad, .y = in, .dx = out, .axis = 1});
-    case Op::log_softmax:
-      return bind_op(rowjit::log_softmax, context, {.x = in, .y = out, .axis = 1});
-    case Op::log_softmax_backward:
-      return bind_op(rowjit::log_softmax_backward, context,
-                     {.dy = grad, .y = in, .dx = out, .axis = 1});
-  }
-  return {};
+  Work work;
+  with_arguments(*this, {}, [&](auto* op, const auto& args) {
+    work = [op, args, exec = rowjit::Exec{.context = &context}] { op(args, exec); };
+  });
+  return work;
 }
 
 Work Workload::copy() const {

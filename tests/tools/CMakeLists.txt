@@ -1,13 +1,26 @@
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
-foreach(name IN ITEMS check_layers cpus environment inspect run run_errors run_outputs)
+foreach(name IN ITEMS hide_library skewed_exp)
+  add_library(${name} MODULE ${name}.cpp)
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/shims)
+endforeach()
+
+set(names check_layers cpus environment inspect kit run run_errors run_outputs selftest)
+if(ROWJIT_HAS_CUDA)
+  list(APPEND names cuda)
+  if(ROWJIT_BUILD_BENCH)
+    list(APPEND names gpu_bench)
+  endif()
+endif()
+foreach(name IN LISTS names)
   add_test(NAME tools.${name}
            COMMAND Python3::Interpreter -B -m pytest -q -ra -p no:cacheprovider test_${name}.py
                    --rowjit=$<TARGET_FILE:rowjit_command>
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  # pytest succeeds when it skips everything, which ctest would show as a pass. A failure still shows.
+  set_tests_properties(tools.${name} PROPERTIES
+                       SKIP_REGULAR_EXPRESSION "SKIPPED.*(qemu|CUDA).*\n[0-9]+ (passed|skipped)")
 endforeach()
-# pytest succeeds when it skips everything, which ctest would show as a pass.
-set_tests_properties(tools.cpus PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED.*qemu")
 
 add_test(NAME examples.demo COMMAND rowjit_demo)
 add_test(NAME examples.layer_norm COMMAND rowjit_example_layer_norm)

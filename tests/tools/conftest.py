@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -67,6 +68,10 @@ class Command:
         return result.stderr
 
 
+def give_up(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 def snapshot():
     return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
 
@@ -79,6 +84,35 @@ def rowjit(request, tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("ROWJIT_")]:
         monkeypatch.delenv(name)
     return Command(path)
+
+
+@pytest.fixture
+def hide(rowjit):
+    """Gives the variables under which the loader does not find libraries so named."""
+    shim = rowjit.path.parent / "shims/libhide_library.so"
+    return lambda name: {"LD_AUDIT": str(shim), "HIDE_LIBRARY": name}
+
+
+@pytest.fixture
+def nvrtc(rowjit):
+    """Requires that the command can compile for a GPU."""
+    with rowjit.start("dump", "softmax_backward cols=1", "--stage=ptx", "--target=sm_90") as dump:
+        _, error = dump.communicate()
+    if re.search(b"no CUDA back end|NVRTC was not found", error):
+        give_up(f"CUDA is missing: {error.decode()}")
+
+
+@pytest.fixture
+def stand_in(rowjit, nvrtc, monkeypatch):
+    """Makes the stand-in the driver, with its two devices."""
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(rowjit.path.parent / "stand_in"), prepend=":")
+
+
+@pytest.fixture
+def gpu(request, rowjit, nvrtc):
+    """A real GPU if there is one, and otherwise the stand-in."""
+    if "cuda:0" not in rowjit.text("info"):
+        request.getfixturevalue("stand_in")
 
 
 @pytest.fixture

@@ -50,6 +50,13 @@ def test_this_repository_passes():
         ("jit/b.cpp", "void emit_rms_norm_row();"),
         ("jit/b.cpp", "case Kind::kLayerNorm:"),
         ("jit/b.cpp", "bool is_layernorm;"),
+        ("jit/cuda/b.cuh", "__device__ void softmax();"),
+        ("jit/cuda/b.cpp", "#include <nvrtc.h>"),
+        ("jit/cuda/b.cpp", "#include <rowjit/detail/gpu.hpp>"),
+        ("tools/b.cpp", "#include <cuda.h>"),
+        ("cache/b.cpp", "#include <cudaTypedefs.h>"),
+        ("runtime/b.cpp", "#include <cuda_runtime.h>"),
+        ("bench/b.cpp", '#include "tests/a.hpp"'),
     ],
 )
 def test_fault_is_reported_with_its_line(tmp_path, source, line):
@@ -66,6 +73,8 @@ def test_fault_is_reported_with_its_line(tmp_path, source, line):
         ("cache/b.hpp", "#include <rowjit/tensor.hpp>"),
         ("runtime/b.cpp", '#include "jit/a.hpp"'),
         ("tools/b.cpp", "#include <rowjit/ops.hpp>"),
+        ("tools/b.cpp", "#include <rowjit/detail/gpu.hpp>"),
+        ("runtime/cuda/b.cpp", "#include <cuda.h>"),
         ("include/rowjit/b.hpp", "#include <string_view>"),
     ],
 )

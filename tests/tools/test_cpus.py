@@ -1,12 +1,12 @@
 """On a CPU that lacks something, the right result comes from a lower tier. qemu plays the CPU."""
 
-import os
 import platform
 import re
 import shutil
 import subprocess
 
 import pytest
+from conftest import give_up
 from formulas import OPS, assert_close, example
 
 QEMU = "qemu-x86_64"
@@ -26,7 +26,6 @@ CPUS = [
 def _qemu():
     if platform.machine() != "x86_64":
         pytest.skip(f"{QEMU} cannot run this machine's build")
-    give_up = pytest.fail if os.environ.get("CI") else pytest.skip
     if not shutil.which(QEMU):
         give_up(f"{QEMU} is missing: install qemu-user")
     banner = subprocess.check_output([QEMU, "--version"], text=True)

@@ -28,6 +28,11 @@ def test_help_lists_each_op_with_its_arguments(rowjit, words):
         ("dump", "DESCRIPTOR"),
         ("dump softmax cols=8 --stage binary", "ir,plan,asm"),
         ("dump softmax cols=8 --target neon", "avx2,avx512"),
+        ("dump softmax cols=8 --target sm_", "sm_NN"),
+        ("dump softmax cols=8 --target sm_90x", "sm_NN"),
+        ("run softmax --device gpu", "cpu,cuda,cuda:N"),
+        ("run softmax --device cuda:-1", "cpu,cuda,cuda:N"),
+        ("selftest --device cpu:1", "cpu,cuda,cuda:N"),
     ],
 )
 def test_bad_usage(rowjit, words, hint):
@@ -83,6 +88,14 @@ def test_asm_is_whole_and_labelled(rowjit, op, shape, target):
 def test_asm_shows_the_values_of_constants(rowjit):
     listing = rowjit.text("dump", "softmax cols=100", "--target", "avx2")
     assert re.search(r"\[constants\+0x\w+\].*; 1\.442695$", listing, re.MULTILINE)  # log2(e)
+
+
+@pytest.mark.parametrize(
+    ("stage", "target", "hint"),
+    [("asm", "sm_90", "cuda, ptx"), ("cuda", "avx2", "sm_90"), ("ptx", "avx512", "sm_90")],
+)
+def test_stage_of_another_kind_of_target(rowjit, stage, target, hint):
+    assert hint in rowjit.fails("dump", "softmax cols=8", "--stage", stage, "--target", target)
 
 
 def test_dump_without_generated_code_asks_for_a_target(rowjit):

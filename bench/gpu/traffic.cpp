@@ -1,0 +1,109 @@
+#include "traffic.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <functional>
+#include <mutex>
+#include <stdexcept>
+
+#include "device_workload.hpp"
+#include "tests/support/stand_in/control.hpp"
+
+namespace bench {
+namespace {
+
+namespace stand_in = rowjit::stand_in;
+using workload::Case;
+
+// Few, so that a small tensor fills the grid, yet enough for the largest team of blocks.
+constexpr int kSimulatedMultiprocessors = 16;
+constexpr std::int64_t kTileElements = 1 << 13;
+constexpr std::int64_t kLeastElements = 1 << 16;  // More than any block takes at once.
+
+std::mutex counter_mutex;  // The stand-in has one counter.
+
+/// What the kernels that `run` starts move within `range`.
+stand_in::Traffic watch(std::span<std::byte> range, const std::function<void()>& run) {
+  const stand_in::Control& control = *stand_in::find_control();
+  const std::lock_guard lock(counter_mutex);
+  control.watch_traffic(reinterpret_cast<std::uintptr_t>(range.data()), range.size());
+  run();
+  stand_in::Traffic traffic;
+  control.get_traffic(&traffic);
+  return traffic;
+}
+
+double bytes_of(const stand_in::Traffic& traffic) {
+  return static_cast<double>(traffic.load_bytes + traffic.store_bytes);
+}
+
+std::int64_t rows_for(const Case& problem, std::int64_t elements) {
+  return std::max<std::int64_t>(elements / (problem.cols * problem.inner), 1);
+}
+
+double count_workspace(const Case& problem, std::int64_t copies, const rowjit::Context& context) {
+  DeviceWorkload work(problem, copies);
+  work.prepare(context);
+  return bytes_of(watch(work.workspace(), [&] {
+    work.enqueue(context, nullptr);
+    work.wait();
+  }));
+}
+
+/// Part of it goes by the rows, as the words that blocks exchange do, and part by the size of the
+/// workspace, as partial sums do. Two runs with the same workspace tell them apart.
+double workspace_traffic(const DeviceWorkload& work, const Case& problem, double scaled_copies,
+                         const rowjit::Context& context) {
+  const auto size_for = [&](std::int64_t copies) { return work.workspace_bytes(context, copies); };
+  // So many give each simulated multiprocessor as much to do as one of the real size has.
+  constexpr double kShare = double{kSimulatedMultiprocessors} / kTrafficMultiprocessors;
+  const auto alike = static_cast<std::int64_t>(scaled_copies * kShare);
+  const double scaled_size = static_cast<double>(size_for(alike)) / kShare;
+  if (scaled_size == 0) return 0;
+
+  std::int64_t copies = 1;
+  while (size_for(copies) != size_for(2 * copies) || size_for(copies) == 0 ||
+         copies * problem.elements() < kLeastElements) {
+    copies *= 2;
+    if (copies > alike) throw std::runtime_error(name_of(problem) + ": the grid is never full");
+  }
+  const double fewer = count_workspace(problem, copies, context);
+  const double more = count_workspace(problem, 2 * copies, context);
+  const double by_rows = std::clamp(more - fewer, 0.0, fewer);
+  return by_rows * scaled_copies / static_cast<double>(copies) +
+         (fewer - by_rows) * scaled_size / static_cast<double>(size_for(copies));
+}
+
+}  // namespace
+
+void load_stand_in() {
+  const auto path =
+      std::filesystem::read_symlink("/proc/self/exe").parent_path() / "stand_in/libcuda.so.1";
+  const stand_in::Control* const control = stand_in::load(path.c_str());
+  if (control == nullptr) throw std::runtime_error("cannot load " + path.string());
+  const stand_in::Config config = {.arch = 90, .multiprocessors = kSimulatedMultiprocessors};
+  control->set_config(&config);
+}
+
+Traffic count_traffic(Case problem) {
+  const rowjit::Context context({.specialize = rowjit::Specialize::never});
+  problem.rows = rows_for(problem, kTileElements);
+  DeviceWorkload work(problem, 1);
+  work.prepare(context);
+  const stand_in::Traffic counted = watch(work.row_tensors(), [&] {
+    if (work.error(context) > work.tolerance()) {
+      throw std::runtime_error(name_of(problem) + ": the result is wrong");
+    }
+  });
+
+  const auto rows = static_cast<double>(rows_for(problem, kTrafficElements));
+  const double scale = rows / static_cast<double>(problem.rows);
+  const auto columns = static_cast<double>(work.column_bytes());
+  const double least = scale * static_cast<double>(work.row_bytes()) + columns;
+  const auto sectors = static_cast<double>(counted.load_sectors + counted.store_sectors);
+  return {.tensors = (scale * bytes_of(counted) + columns) / least,
+          .workspace = workspace_traffic(work, problem, scale, context) / least,
+          .sectors = (scale * 32 * sectors + columns) / least};
+}
+
+}  // namespace bench

@@ -1,0 +1,104 @@
+"""Runs the benchmark's programs in turn, and joins their results. `./dev bench` calls this."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+CPU, GPU_CODE, GPU_TIME = "rowjit_bench", "rowjit_gpu_code", "rowjit_gpu_time"
+
+DESCRIPTION = """\
+table/, neighbours/, two-threads/, costs/
+           time rowjit beside oneDNN and memcpy, on the same buffers. 'class' is rowjit
+           without exact kernels; 'ratio' is oneDNN's time over rowjit's.
+gpu-code/  shows what decides a GPU's speed, for each op and size class. It needs no GPU.
+gpu-time/  times rowjit beside a copy on the first GPU, if there is one.
+
+It fails if a result is wrong, or if a GPU kernel spills or lacks 128-bit accesses.
+"""
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "./dev bench", description=DESCRIPTION, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("build", type=Path, help=argparse.SUPPRESS)
+    for name, metavar, text in [
+        ("--filter", "SUBSTRING", "run what has any of these in its name"),
+        (
+            "--case",
+            "CASE",
+            "time 'op rows cols [inner] [f32|f16|bf16]\n"
+            "[masked|underflowing|sorted|equal] [unaligned]'",
+        ),
+    ]:
+        parser.add_argument(
+            name, action="extend", nargs="+", default=[], metavar=metavar, help=text
+        )
+    parser.add_argument("--threads", default="1", help="the CPU's threads for --case")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here")
+    parser.add_argument("--quick", action="store_true", help="fewer rounds, and few size classes")
+    parser.add_argument("--list", action="store_true", help="print the names, and run nothing")
+    parser.add_argument(
+        "--stand-in", action="store_true", help="check gpu-time/ on the tests' simulated GPU"
+    )
+    return parser.parse_args()
+
+
+def select(program: Path, options: argparse.Namespace) -> list[str] | None:
+    """The program's command, or None if nothing is asked of it."""
+    command = [str(program), *(["--quick"] if options.quick else [])]
+    if not options.filter and not options.case:
+        return command
+    names = subprocess.check_output([*command, "--list"], text=True).splitlines()
+    words = [f"--filter={text}" for text in options.filter if any(text in name for name in names)]
+    if program.name != GPU_CODE:
+        words += [f"--case={text}" for text in options.case]
+    if not words:
+        return None
+    return command + words + ([f"--threads={options.threads}"] if program.name == CPU else [])
+
+
+def environment(program: str, options: argparse.Namespace) -> dict[str, str]:
+    variables = dict(os.environ)
+    if program == GPU_TIME and options.stand_in:
+        folders = [str(options.build / "stand_in"), variables.get("LD_LIBRARY_PATH")]
+        variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
+    return variables
+
+
+def main() -> int:
+    options = parse_options()
+    programs = [options.build / name for name in (CPU, GPU_CODE, GPU_TIME)]
+    commands = {path.name: select(path, options) for path in programs if path.exists()}
+    chosen = {name: command for name, command in commands.items() if command}
+    if not chosen:
+        raise SystemExit("bench: nothing that was built matches; see --list")
+    if options.list:
+        return max(subprocess.call([*command, "--list"]) != 0 for command in chosen.values())
+
+    failed = False
+    results: dict[str, object] = {}
+    # Opened first, so that a bad path does not cost a whole run.
+    with open(options.json or options.build / "bench.json", "w") as output:
+        for name, command in chosen.items():
+            if results:
+                print(flush=True)
+            with tempfile.NamedTemporaryFile("r") as part:
+                status = subprocess.call(
+                    [*command, f"--json={part.name}"], env=environment(name, options)
+                )
+                failed |= status != 0
+                results |= json.loads(part.read() or "{}")
+        print(json.dumps(results, indent=1), file=output)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except OSError as error:
+        sys.exit(f"bench: {error}")

@@ -1,0 +1,104 @@
+"""The hardware kit's script reports what went wrong. Shell scripts play its programs."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+SCRIPTS = Path(__file__).parents[2] / "scripts/kit"
+
+SECTION = 'echo "0.001 s: $5"'
+PROGRAMS = {
+    "rowjit": "echo all is well",
+    "rowjit_tests": SECTION,
+    "simulated/rowjit_tests": SECTION,
+    "rowjit_gpu_time": "echo 'a  met'; echo 'b  MISSED'",
+    "compute-sanitizer": "echo ERROR SUMMARY: 0 errors",
+}
+
+
+@pytest.fixture
+def run_kit(tmp_path, monkeypatch):
+    """Gives the exit status, each step's line and the report."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+
+    def run(*words, driver=None, **programs):
+        shutil.copytree(SCRIPTS, "kit")
+        Path("kit/probe.py").write_text(f"print({json.dumps(driver or {'major': 13})!r})")
+        manifest = {"revision": "abc", "archives": ["programs.tar"], "nvrtc_major": 13}
+        manifest |= {"tests": ["first", "second"], "cuda_tests": ["streams"]}
+        Path("kit/manifest.json").write_text(json.dumps(manifest))
+        for name, body in (PROGRAMS | programs).items():
+            path = Path("bin", name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(f"#!/bin/sh\n{body}\n")
+            path.chmod(0o755)
+        with tarfile.open("kit/programs.tar", "w") as tar:
+            tar.add("bin", ".")
+        status = subprocess.run([sys.executable, "kit/run.py", *words], timeout=100).returncode
+        report = Path("rowjit-report.txt").read_text()
+        lines = report.split("\n\n")[1].splitlines()
+        return status, {x[11:41].strip(): f"{x[:11].strip()}: {x[41:]}" for x in lines}, report
+
+    return run
+
+
+def test_all_is_well(run_kit):
+    status, steps, report = run_kit()
+    assert status == 0
+    assert re.search("^result: passed", report, re.MULTILINE)
+    assert steps["tests on the GPU"] == "passed: 3 passed"
+    assert steps["GPU benchmark"].endswith("targets: 1 met, 1 missed")
+    assert steps["compute-sanitizer racecheck"].startswith("passed")
+    assert steps["CPU benchmark"] == "skipped: the kit does not carry it"
+
+
+def test_failures_are_shown_and_the_other_steps_still_run(run_kit):
+    status, steps, report = run_kit(
+        rowjit_tests=f'{SECTION}; [ "$1" != second ] || {{ echo 3 is not 4; exit 1; }}',
+        rowjit_gpu_time="kill -KILL $$",
+        **{"compute-sanitizer": '[ "$2" != racecheck ] || { echo a hazard; exit 9; }'},
+    )
+    assert status == 1
+    assert re.search("^result: FAILED.* 3 failed", report, re.MULTILINE)
+    assert steps["tests on the GPU"] == "FAILED: 2 passed, 1 failed"
+    assert steps["GPU benchmark"] == "FAILED: ended by signal 9"
+    assert steps["compute-sanitizer racecheck"].startswith("FAILED")
+    assert steps["compute-sanitizer memcheck"].startswith("passed")
+    assert "3 is not 4" in report
+    assert "a hazard" in report
+
+
+def test_a_step_that_hangs_is_stopped(run_kit):
+    status, steps, report = run_kit("--time-factor=0.05", rowjit_gpu_time="echo so far; sleep 600")
+    assert status == 1
+    assert steps["GPU benchmark"].startswith("TIMED OUT")
+    assert steps["selftest"].startswith("passed")
+    assert "so far" in report
+
+
+def test_tests_that_never_reach_the_gpu_do_not_pass(run_kit):
+    status, steps, _ = run_kit(rowjit_tests="echo All tests passed")
+    assert (status, steps["tests on the GPU"]) == (1, "FAILED: no test ran on cuda")
+
+
+def test_machine_without_a_gpu(run_kit):
+    status, steps, report = run_kit(driver={"missing": "no driver"})
+    assert status == 0
+    assert "GPU: NONE" in report
+    for step in ["GPU benchmark", "PyTorch", "tests on the GPU", "compute-sanitizer"]:
+        assert steps[step] == "skipped: no driver"
+
+
+def test_older_driver_and_a_device_that_the_sanitizer_refuses(run_kit):
+    refusal = {"compute-sanitizer": "echo Error: Device not supported; exit 9"}
+    status, steps, report = run_kit(driver={"major": 12}, **refusal)
+    assert status == 0
+    assert "NVRTC: this machine's" in report
+    assert steps["compute-sanitizer memcheck"].startswith("skipped")
