@@ -19,7 +19,7 @@ struct Config {
   int memory_pools = 1;        ///< STAND_IN_MEMORY_POOLS
   /// STAND_IN_REFUSE_NEWER_CUBINS. Refuse one from a newer major toolkit than the driver.
   int refuse_newer_cubins = 1;
-  /// STAND_IN_REVERSE. Run blocks, warps and the sides of a branch from last to first.
+  /// STAND_IN_REVERSE. Run blocks and warps from last to first.
   int reverse = 0;
   /// STAND_IN_VERBOSE. Also print the diagnostic of each fault and refused module to stderr.
   int verbose = 1;
