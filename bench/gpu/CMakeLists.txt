@@ -10,7 +10,7 @@ add_executable(rowjit_gpu_code code_main.cpp code_table.cpp machine_code.cpp tra
 target_include_directories(rowjit_gpu_code PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(rowjit_gpu_code PRIVATE rowjit_device_workload rowjit::cuda_headers
                                               CLI11::CLI11 ${CMAKE_DL_LIBS})
-#add_dependencies(rowjit_gpu_code rowjit_stand_in)
+add_dependencies(rowjit_gpu_code rowjit_stand_in)
 
 add_executable(rowjit_gpu_time timing.cpp timing_main.cpp)
 target_link_libraries(rowjit_gpu_time PRIVATE rowjit_device_workload CLI11::CLI11)

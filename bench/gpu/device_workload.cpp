@@ -1,6 +1,5 @@
 #include "device_workload.hpp"
 
-#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <rowjit/detail/gpu.hpp>
@@ -13,39 +12,14 @@ namespace {
 using workload::Array;
 
 constexpr rowjit::Device kGpu = {rowjit::Device::Kind::cuda, 0};
-constexpr std::size_t kAlignment = 256;  // That of cuMemAlloc.
 
 }  // namespace
 
 DeviceWorkload::DeviceWorkload(const workload::Case& tile, std::int64_t copies)
     : host_(tile), copies_(copies) {
-  std::vector<const Array*> used;
-  const auto note = [&](const Array& array) {
-    used.push_back(&array);
-    return array.data();
-  };
-  with_arguments(host_, {.address = note}, [](auto*, const auto&) {});
-  std::ranges::stable_partition(used, [&](const Array* array) { return !is_per_column(*array); });
-
-  std::vector<std::size_t> offsets;
-  std::size_t end = 0;
-  std::size_t end_of_rows = 0;
-  for (const Array* array : used) {
-    const bool per_column = is_per_column(*array);
-    const std::size_t bytes = array->bytes() * (per_column ? 1 : copies_);
-    const std::size_t misalignment = reinterpret_cast<std::uintptr_t>(array->data()) % 16;
-    offsets.push_back((end + kAlignment - 1) / kAlignment * kAlignment + misalignment);
-    end = offsets.back() + bytes;
-    (per_column ? column_bytes_ : row_bytes_) += bytes;
-    if (!per_column) end_of_rows = end;
-  }
-  tensor_memory_ = rowjit::detail::gpu_allocate(kGpu.index, end);
-  row_tensors_ = {static_cast<std::byte*>(tensor_memory_.get()), end_of_rows};
   for (Array* output : {&host_.result, &host_.dweight, &host_.dbias}) output->fill_with_nan();
-  for (std::size_t i = 0; i < used.size(); ++i) {
-    addresses_[used[i]] = row_tensors_.data() + offsets[i];
-    upload(*used[i]);
-  }
+  const auto placed = [this](const Array& array) { return place(array); };
+  with_arguments(host_, {kGpu, placed, copies_}, [](auto*, const auto&) {});
 }
 
 void DeviceWorkload::prepare(const rowjit::Context& context) {
@@ -111,6 +85,20 @@ workload::Placement DeviceWorkload::placement() const {
 bool DeviceWorkload::is_per_column(const Array& array) const {
   return &array == &host_.weight || &array == &host_.bias || &array == &host_.dweight ||
          &array == &host_.dbias;
+}
+
+/// Copies it to new memory on the device, which is as far from alignment as the host's.
+std::byte* DeviceWorkload::place(const Array& array) {
+  const bool per_column = is_per_column(array);
+  const std::size_t bytes = array.bytes() * (per_column ? 1 : copies_);
+  const std::size_t offset = reinterpret_cast<std::uintptr_t>(array.data()) % 16;
+  tensor_memory_.push_back(rowjit::detail::gpu_allocate(kGpu.index, offset + bytes));
+  std::byte* const start = static_cast<std::byte*>(tensor_memory_.back().get()) + offset;
+  addresses_[&array] = start;
+  (per_column ? column_bytes_ : row_bytes_) += bytes;
+  if (!per_column) row_tensors_.emplace_back(start, bytes);
+  upload(array);
+  return start;
 }
 
 void DeviceWorkload::upload(const Array& array) {

@@ -7,6 +7,7 @@
 #include <memory>
 #include <rowjit/context.hpp>
 #include <span>
+#include <vector>
 
 #include "workload/arguments.hpp"
 
@@ -35,8 +36,10 @@ class DeviceWorkload {
   double error(const rowjit::Context& context);
   [[nodiscard]] double tolerance() const { return host_.tolerance(); }
 
-  /// All tensors with a value for each row or element, and nothing else that a kernel may touch.
-  [[nodiscard]] std::span<std::byte> row_tensors() const { return row_tensors_; }
+  /// The op's tensors that have a value for each row or element.
+  [[nodiscard]] const std::vector<std::span<std::byte>>& row_tensors() const {
+    return row_tensors_;
+  }
   [[nodiscard]] std::span<std::byte> workspace() const { return workspace_; }
   /// The sizes of the op's tensors: those in `row_tensors`, and those with a value for each column.
   [[nodiscard]] std::size_t row_bytes() const { return row_bytes_; }
@@ -45,6 +48,7 @@ class DeviceWorkload {
  private:
   [[nodiscard]] workload::Placement placement() const;
   [[nodiscard]] bool is_per_column(const workload::Array& array) const;
+  std::byte* place(const workload::Array& array);
   void upload(const workload::Array& array);
   bool download_result();
   void download_sum(workload::Array& array);
@@ -52,9 +56,9 @@ class DeviceWorkload {
   workload::Workload host_;
   std::int64_t copies_;
   std::map<const workload::Array*, std::byte*> addresses_;
-  std::shared_ptr<void> tensor_memory_;
+  std::vector<std::shared_ptr<void>> tensor_memory_;
   std::shared_ptr<void> workspace_memory_;
-  std::span<std::byte> row_tensors_;
+  std::vector<std::span<std::byte>> row_tensors_;
   std::span<std::byte> workspace_;
   std::size_t row_bytes_ = 0;
   std::size_t column_bytes_ = 0;

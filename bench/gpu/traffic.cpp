@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <functional>
 #include <mutex>
 #include <stdexcept>
 
@@ -20,21 +19,28 @@ constexpr int kSimulatedMultiprocessors = 16;
 constexpr std::int64_t kTileElements = 1 << 13;
 constexpr std::int64_t kLeastElements = 1 << 16;  // More than any block takes at once.
 
+constexpr std::uint64_t kSectorBytes = 32;
+
 std::mutex counter_mutex;  // The stand-in has one counter.
 
-/// What the kernels that `run` starts move within `range`.
-stand_in::Traffic watch(std::span<std::byte> range, const std::function<void()>& run) {
+/// What one call moves within `range`.
+stand_in::Traffic watch(const DeviceWorkload& work, const rowjit::Context& context,
+                        std::span<std::byte> range) {
   const stand_in::Control& control = *stand_in::find_control();
   const std::lock_guard lock(counter_mutex);
   control.watch_traffic(reinterpret_cast<std::uintptr_t>(range.data()), range.size());
-  run();
+  work.enqueue(context, nullptr);
+  work.wait();
   stand_in::Traffic traffic;
   control.get_traffic(&traffic);
   return traffic;
 }
 
+/// The threads' bytes count a value that a whole warp loads 32 times, and sectors count the bytes
+/// beside it. Neither is too low, so the smaller is the nearer.
 double bytes_of(const stand_in::Traffic& traffic) {
-  return static_cast<double>(traffic.load_bytes + traffic.store_bytes);
+  return static_cast<double>(std::min(traffic.load_bytes, kSectorBytes * traffic.load_sectors) +
+                             std::min(traffic.store_bytes, kSectorBytes * traffic.store_sectors));
 }
 
 std::int64_t rows_for(const Case& problem, std::int64_t elements) {
@@ -44,10 +50,7 @@ std::int64_t rows_for(const Case& problem, std::int64_t elements) {
 double count_workspace(const Case& problem, std::int64_t copies, const rowjit::Context& context) {
   DeviceWorkload work(problem, copies);
   work.prepare(context);
-  return bytes_of(watch(work.workspace(), [&] {
-    work.enqueue(context, nullptr);
-    work.wait();
-  }));
+  return bytes_of(watch(work, context, work.workspace()));
 }
 
 /// Part of it goes by the rows, as the words that blocks exchange do, and part by the size of the
@@ -90,20 +93,24 @@ Traffic count_traffic(Case problem) {
   problem.rows = rows_for(problem, kTileElements);
   DeviceWorkload work(problem, 1);
   work.prepare(context);
-  const stand_in::Traffic counted = watch(work.row_tensors(), [&] {
-    if (work.error(context) > work.tolerance()) {
-      throw std::runtime_error(name_of(problem) + ": the result is wrong");
-    }
-  });
+  if (work.error(context) > work.tolerance()) {
+    throw std::runtime_error(name_of(problem) + ": the result is wrong");
+  }
+  double bytes = 0;
+  double sectors = 0;
+  for (const std::span<std::byte> tensor : work.row_tensors()) {
+    const stand_in::Traffic counted = watch(work, context, tensor);
+    bytes += bytes_of(counted);
+    sectors += static_cast<double>(counted.load_sectors + counted.store_sectors);
+  }
 
   const auto rows = static_cast<double>(rows_for(problem, kTrafficElements));
   const double scale = rows / static_cast<double>(problem.rows);
   const auto columns = static_cast<double>(work.column_bytes());
   const double least = scale * static_cast<double>(work.row_bytes()) + columns;
-  const auto sectors = static_cast<double>(counted.load_sectors + counted.store_sectors);
-  return {.tensors = (scale * bytes_of(counted) + columns) / least,
+  return {.tensors = (scale * bytes + columns) / least,
           .workspace = workspace_traffic(work, problem, scale, context) / least,
-          .sectors = (scale * 32 * sectors + columns) / least};
+          .sectors = (scale * kSectorBytes * sectors + columns) / least};
 }
 
 }  // namespace bench

@@ -59,16 +59,16 @@ class Run:
     def runner(self, step: str) -> Runner:
         return Runner(min(self.end, time.monotonic() + LIMITS[step] * self.options.time_factor))
 
-    def job(self, *command: str | Path, libraries: str = "", **variables: str) -> Job:
+    def job(self, *command: str | Path, libraries: str = "") -> Job:
         """`libraries` names a folder of those carried. Programs of this machine must not get it."""
         folders = [libraries, "simulated/stand_in" if self.options.stand_in else ""]
         path = [str(self.folder / name) for name in folders if name]
         path += filter(None, [self.variables.get("LD_LIBRARY_PATH")])
-        variables = self.variables | {"LD_LIBRARY_PATH": ":".join(path)} | variables
+        variables = self.variables | {"LD_LIBRARY_PATH": ":".join(path)}
         return Job([str(word) for word in command], variables)
 
-    def ours(self, program: str, *arguments: str | Path, **variables: str) -> Job:
-        return self.job(self.folder / program, *arguments, libraries="lib", **variables)
+    def ours(self, program: str, *arguments: str | Path) -> Job:
+        return self.job(self.folder / program, *arguments, libraries="lib")
 
     def unpack(self) -> bool:
         jobs = [
@@ -138,26 +138,22 @@ class Run:
 
     def test_jobs(self, section: str) -> list[Job]:
         """A process for each test, so that a fault of the GPU costs only that one."""
-        # The first has no stand-in beside it, so it cannot pass on that in place of the GPU.
-        program = "rowjit_tests" if section == "cuda" else "simulated/rowjit_tests"
-        hidden = {} if section == "cuda" else {"CUDA_VISIBLE_DEVICES": ""}
+        # The tests need some driver. The second has no stand-in beside it to take a GPU's place.
+        program = "simulated/rowjit_tests" if self.no_gpu else "rowjit_tests"
         selections = [(name, ["-c", section]) for name in self.manifest["tests"]]
         if section == "cuda":
             selections += [(name, []) for name in self.manifest["cuda_tests"]]
         return [
-            self.ours(
-                program, re.sub(r'([\\,\[\]*~"])', r"\\\1", name), "-d", "yes", *words, **hidden
-            )
+            self.ours(program, re.sub(r'([\\,\[\]*~"])', r"\\\1", name), "-d", "yes", *words)
             for name, words in selections
         ]
 
     def add_tests(self, name: str, section: str, jobs: list[Job]) -> None:
         # A test without that section passes too, and shows nothing about the back end.
         timed = re.compile(rf"^[\d.]+ s: {section}$", re.M)
-        idle = [job for job in jobs if job.status == Status.PASSED and "-c" in job.command]
-        idle = [job for job in idle if not timed.search(job.output)]
+        idle = [job for job in jobs if job.status == Status.PASSED and not timed.search(job.output)]
         jobs = [job for job in jobs if job not in idle]
-        if not any("-c" in job.command for job in jobs):
+        if not jobs:
             return self.report.add(name, Status.FAILED, f"no test ran on {section}", idle[:1])
         remarks = ["simulated"] if self.simulated and section == "cuda" else []
         skips = {line for job in jobs for line in re.findall(r"Skipping .*", job.output)}
@@ -193,7 +189,7 @@ class Run:
         on_avx512 = self.test_jobs("avx512") if has_avx512() else []
 
         sanitizing = [job for jobs in sanitized.values() for job in jobs]
-        Runner(self.end).run_side_by_side(selftests + sanitizing + on_avx512 + on_gpu)
+        Runner(self.end).run_side_by_side(selftests + sanitizing + on_gpu + on_avx512)
 
         self.report.add_jobs("selftest", selftests, "the GPU is simulated" if quick else "")
         if on_gpu:

@@ -69,14 +69,15 @@ def test_run_in_fortran_order_and_without_rows(rowjit):
 
 @pytest.mark.usefixtures("stand_in")
 def test_device_is_chosen_by_number(rowjit, x):
-    assert re.search(r"cuda:2|device 2", rowjit.fails(*RUN, "--device=cuda:2"))
+    assert "no GPU 2" in rowjit.fails(*RUN, "--device=cuda:2")
     rowjit(*RUN, "--device=cuda:1")
     assert_close(np.load("y.npy"), softmax(x))
 
 
 @pytest.mark.usefixtures("stand_in")
 def test_info_lists_each_gpu(rowjit):
-    assert rowjit.text("info", env={"STAND_IN_ARCH": "86"}).count("sm_86") == 2
+    info = rowjit.info(env={"STAND_IN_ARCH": "86"})
+    assert [label for label, value in info.items() if "sm_86" in value] == ["cuda:0", "cuda:1"]
 
 
 @pytest.mark.usefixtures("gpu")

@@ -12,7 +12,7 @@ import pytest
 
 SCRIPTS = Path(__file__).parents[2] / "scripts/kit"
 
-SECTION = 'echo "0.001 s: $5"'
+SECTION = 'echo "0.001 s: ${5:-cuda}"'  # The word after -c.
 PROGRAMS = {
     "rowjit": "echo all is well",
     "rowjit_tests": SECTION,
@@ -61,7 +61,7 @@ def test_all_is_well(run_kit):
 
 def test_failures_are_shown_and_the_other_steps_still_run(run_kit):
     status, steps, report = run_kit(
-        rowjit_tests=f'{SECTION}; [ "$1" != second ] || {{ echo 3 is not 4; exit 1; }}',
+        rowjit_tests=f'{SECTION}; [ "$1 $5" != "second cuda" ] || {{ echo 3 is not 4; exit 1; }}',
         rowjit_gpu_time="kill -KILL $$",
         **{"compute-sanitizer": '[ "$2" != racecheck ] || { echo a hazard; exit 9; }'},
     )

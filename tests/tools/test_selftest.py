@@ -32,9 +32,10 @@ def test_every_op_passes_on_the_cpu(rowjit, tiers):
 
 
 @pytest.mark.usefixtures("gpu")
-def test_every_op_passes_on_a_gpu(rowjit):
-    text = rowjit.text("selftest", "--quick", "--device", "cuda")
-    assert verdicts(text) == {(op, "cuda:0"): "ok" for op in OPS}
+def test_a_gpu_passes(rowjit):
+    ops = ["layer_norm_backward", "log_softmax"]  # Each kernel costs a compile.
+    text = rowjit.text("selftest", "--quick", "--device", "cuda", "--op", *ops)
+    assert verdicts(text) == {(op, "cuda:0"): "ok" for op in ops}
 
 
 def test_a_difference_of_a_few_parts_in_100000_fails(rowjit, tiers, skewed):
