@@ -27,10 +27,12 @@ Residence& find_residence(CUdevice device) {
 }
 
 bool current_context_is_on(CUdevice wanted) {
+  CUcontext current = nullptr;
+  driver().cuCtxGetCurrent(&current);
+  if (current == nullptr) return false;
   CUdevice device = 0;
   const CUresult result = driver().cuCtxGetDevice.pointer(&device);
-  if (result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_CONTEXT_IS_DESTROYED)
-    return false;
+  if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED) return false;
   driver().cuCtxGetDevice.check(result);
   return device == wanted;
 }
