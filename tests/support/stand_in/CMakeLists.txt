@@ -3,11 +3,11 @@
 file(GLOB hot_sources CONFIGURE_DEPENDS machine/*.cpp ptx/decode_*.cpp)
 file(GLOB sources CONFIGURE_DEPENDS driver/*.cpp machine/*.cpp ptx/*.cpp)
 
-add_library(rowjit_stand_in MODULE ${sources})
+add_library(rowjit_stand_in SHARED ${sources})
 target_include_directories(rowjit_stand_in PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(rowjit_stand_in PRIVATE rowjit::cuda_headers Threads::Threads)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-target_link_options(rowjit_stand_in PRIVATE LINKER:-soname,libcuda.so.1 LINKER:-z,nodelete
+target_link_options(rowjit_stand_in PRIVATE LINKER:-z,nodelete
                     LINKER:--no-undefined LINKER:--version-script=${exports})
 set_target_properties(
   rowjit_stand_in

@@ -47,7 +47,11 @@ void free_now(CUdeviceptr address) {
   current_context();
   forbid_during_capture();
   ++driver().counts.synchronizations;
-  if (address != 0) release(*std::shared_ptr(buffer_to_free(address).allocation));
+  if (address == 0) return;
+  const Buffer buffer = buffer_to_free(address);
+  // A queued copy or memset is a fault only where the reference rules that wait out.
+  buffer.allocation->usable = buffer.context != nullptr;
+  if (!buffer.in_graph) release(*buffer.allocation);
 }
 
 std::shared_ptr<Stream> stream_for_pool(CUstream handle) {
@@ -68,6 +72,8 @@ struct Reservation {
   Reservation(const Reservation&) = delete;
   Reservation& operator=(const Reservation&) = delete;
   ~Reservation() {
+    const auto found = driver().buffers.find(allocation->address);
+    if (found != driver().buffers.end()) found->second.in_graph = false;
     if (!allocation->usable) release(*allocation);
   }
 
@@ -99,12 +105,13 @@ void free_in_order(CUdeviceptr address, CUstream handle) {
   Buffer& buffer = buffer_to_free(address);
   require(buffer.in_graph || !stream->capture, "a graph can free only what a graph allocated");
   buffer.release_queued = stream->capture || !buffer.in_graph;
-  submit(stream, [allocation = buffer.allocation, keeps_addresses = buffer.in_graph] {
+  submit(stream, [allocation = buffer.allocation] {
     if (!allocation->usable) {
       throw Fault(Fault::kIllegalAddress, "stream-ordered memory is freed before it is allocated");
     }
     allocation->usable = false;
-    if (!keeps_addresses) release(*allocation);
+    const auto found = driver().buffers.find(allocation->address);
+    if (found != driver().buffers.end() && !found->second.in_graph) release(*allocation);
   });
 }
 

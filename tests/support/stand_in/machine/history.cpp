@@ -30,7 +30,7 @@ Stamp* History::allocate(int granule_bits) {
   return stamps;
 }
 
-void History::make_ready(HistoryPage& page, int access_bits, bool writes) {
+void History::prepare(HistoryPage& page, int access_bits, bool writes) {
   if (page.epoch != epoch_) page = {nullptr, nullptr, epoch_, access_bits};
   if (page.granule_bits > access_bits) {
     for (Stamp** stamps : {&page.reads, &page.writes}) {

@@ -61,13 +61,16 @@ class History {
  public:
   void forget();
 
-  bool is_ready(const HistoryPage& page, int access_bits, bool writes) const {
-    return page.epoch == epoch_ && page.granule_bits <= access_bits &&
-           (writes ? page.writes : page.reads) != nullptr;
+  /// Gives the page stamps for reads or for writes, fine enough for 2^access_bits bytes.
+  void make_ready(HistoryPage& page, int access_bits, bool writes) {
+    if (page.epoch != epoch_ || page.granule_bits > access_bits ||
+        (writes ? page.writes : page.reads) == nullptr) {
+      prepare(page, access_bits, writes);
+    }
   }
-  void make_ready(HistoryPage& page, int access_bits, bool writes);
 
  private:
+  void prepare(HistoryPage& page, int access_bits, bool writes);
   Stamp* allocate(int granule_bits);
 
   std::vector<std::vector<Stamp>> chunks_;

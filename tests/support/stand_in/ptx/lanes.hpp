@@ -26,7 +26,8 @@ inline constexpr Word kLaneBit = [] {
   return bits;
 }();
 
-inline int first_lane(Mask mask) { return std::countr_zero(mask); }
+/// The mask must not be empty.
+inline int first_lane(Mask mask) { return __builtin_ctz(mask); }
 inline bool has_lane(Mask mask, int lane) { return (mask & kLaneBit.lane[lane]) != 0; }
 
 template <class Function>
