@@ -35,19 +35,19 @@ endif()
 set_property(SOURCE support/bochs/emulator.cpp PROPERTY COMPILE_DEFINITIONS TEST_BOCHS_ROM="${rom}")
 
 # One entry for each of these tags, slowest first, and a last one for every test that has none.
-# A test with several runs under the first.
+# A test with several runs under the first. The tests of an entry share their GPU kernels.
 set(others "")
-set(gpu_tags gpu-lengths-f32 gpu-lengths-f16 gpu-lengths-bf16 gpu-large formulas)
+set(gpu_tags gpu-lengths-f32 gpu-lengths-f16 gpu-lengths-bf16 formulas)
 if(ROWJIT_HAS_CUDA)
   list(APPEND gpu_tags cuda)
 endif()
-foreach(tag large cases layouts ${gpu_tags} lengths-f32 lengths-f16 lengths-bf16 runtime emulator)
+foreach(tag large cases ${gpu_tags} lengths-f32 lengths-f16 lengths-bf16 runtime emulator)
   add_test(NAME ${tag} COMMAND rowjit_tests "[${tag}]${others}")
   set_tests_properties(${tag} PROPERTIES TIMEOUT 1200)
   string(APPEND others "~[${tag}]")
 endforeach()
 add_test(NAME others COMMAND rowjit_tests "${others}")
-set_tests_properties(others PROPERTIES TIMEOUT 1200)
+set_tests_properties(others PROPERTIES TIMEOUT 1200 COST 1000)
 # Only these entries: the rest still have failures to report from the back ends that did run.
 set_tests_properties(emulator PROPERTIES SKIP_REGULAR_EXPRESSION "Skipping emulated code")
 set_tests_properties(${gpu_tags} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipping CUDA")

@@ -9,7 +9,7 @@
 namespace rowjit::test {
 namespace {
 
-TEST_CASE("a GPU's blocks take row after row, with the bits of a row alone", "[ops][gpu-large]") {
+TEST_CASE("a GPU's blocks take row after row, with the bits of a row alone", "[ops][large]") {
   ON_THE_GPU(backend) FOR_EACH_OP(op) {
     const Context context = backend.context();
     for (const std::int64_t cols : {4096, 40000, 131080}) {
@@ -25,7 +25,7 @@ TEST_CASE("a GPU's blocks take row after row, with the bits of a row alone", "[o
   }
 }
 
-TEST_CASE("a GPU's blocks share rows whose axes do not merge", "[ops][gpu-large]") {
+TEST_CASE("a GPU's blocks share rows whose axes do not merge", "[ops][large]") {
   ON_THE_GPU(backend) FOR_EACH_OP(op) {
     const std::int64_t outer = backend.simulated ? 5 : 37;
     const Problem problem(op, {outer, 101, 131}, DType::f32, is_norm(op) ? 2 : 1);
@@ -35,7 +35,7 @@ TEST_CASE("a GPU's blocks share rows whose axes do not merge", "[ops][gpu-large]
   }
 }
 
-TEST_CASE("a GPU's blocks share a few long strided rows", "[ops][gpu-large]") {
+TEST_CASE("a GPU's blocks share a few long strided rows", "[ops][large]") {
   ON_THE_GPU(backend) FOR_EACH_OP(op) {
     Problem problem(op, {12, backend.simulated ? 9001 : 400'009});
     // A norm measures this row again.
@@ -46,7 +46,7 @@ TEST_CASE("a GPU's blocks share a few long strided rows", "[ops][gpu-large]") {
   }
 }
 
-TEST_CASE("rows of a million columns are right on a GPU", "[ops][gpu-large]") {
+TEST_CASE("rows of a million columns are right on a GPU", "[ops][large]") {
   ON_THE_GPU(backend) FOR_EACH_OP(op) {
     if (backend.simulated && op > Op::layer_norm_backward && op != Op::log_softmax) continue;
     solve_and_check(Problem(op, {backend.simulated ? 1 : 3, (1 << 20) + 1}), backend.context());
@@ -107,7 +107,7 @@ class HugeMatrix {
   std::shared_ptr<void> memory_;
 };
 
-TEST_CASE("a GPU reaches the last row of more than 2^32 elements", "[ops][gpu-large]") {
+TEST_CASE("a GPU reaches the last row of more than 2^32 elements", "[ops][large]") {
   ON_THE_GPU(backend) {
     const Context context = backend.context();
     // The stand-in only rehearses this. Its far offsets are in sizes_test.cpp.

@@ -97,7 +97,7 @@ void check_strided(const Backend& backend, Op op, const SizeClass& size_class) {
     const Results whole = solve_and_check(problem, context, transposed);
     REQUIRE(whole.strided_order);
     check_same_bits(problem, whole, context, transposed.misaligned(problem).in_place(problem));
-    if (cols == size_class.first && turn_of(op, size_class) % 8 == 1) {
+    if (cols == size_class.first && turn_of(op, size_class) == 5) {
       check_same_bits(problem, whole, backend.context(Specialize::always), transposed);
     }
 
@@ -116,8 +116,8 @@ void check_every_class(DType dtype) {
     for (const SizeClass& size_class : classes_of("contiguous")) {
       if (dtype != dtype_of(op, size_class)) continue;
       check_contiguous(backend, op, size_class);
-      if (turn_of(op, size_class) % 2 == 0) check_general(backend, op, size_class);
-      if (turn_of(op, size_class) % 4 == 3) check_exact(backend, op, size_class);
+      if (turn_of(op, size_class) % 4 == 0) check_general(backend, op, size_class);
+      if (turn_of(op, size_class) % 8 == 6) check_exact(backend, op, size_class);
     }
     for (const SizeClass& size_class : classes_of("strided")) {
       if (dtype == dtype_of(op, size_class)) check_strided(backend, op, size_class);

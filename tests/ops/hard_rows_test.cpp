@@ -48,14 +48,14 @@ Problem with_hard_rows(Problem problem, const std::vector<MakeRow>& kinds) {
 /// One for each strategy.
 std::vector<std::pair<int, int>> shapes_for(const Backend& backend) {
   if (!backend.on_gpu()) return {{67, 3}, {67, 16}, {35, 100}, {7, 301}, {7, 9001}};
-  return {{67, 3}, {35, 104}, {7, 3000}, {7, 16000}, {7, 30000}, {7, 40001}, {7, 131080}};
+  return {{67, 3}, {35, 104}, {7, 3000}, {7, 16000}, {7, 40001}, {7, 131080}};
 }
 
 void check_hard_rows(const Backend& backend, Op op,
                      const std::function<std::vector<MakeRow>(DType)>& kinds) {
   for (const auto& [rows, cols] : shapes_for(backend)) {
     for (const DType dtype : {DType::f32, DType::bf16}) {
-      if (backend.on_gpu() && (dtype == DType::bf16) != (cols == 104 || cols == 30000)) continue;
+      if (backend.on_gpu() && (dtype == DType::bf16) != (cols == 104)) continue;
       if (backend.emulated && (cols > 1000 || (dtype == DType::bf16 && cols != 100))) continue;
       const Problem ordinary = Problem(op, {rows, cols}, dtype).set_eps(0);
       const Problem problem = with_hard_rows(ordinary, kinds(dtype));

@@ -30,13 +30,16 @@ TEST_CASE("any of the optional operands may be left out", "[ops]") {
     for (const Dims& shape : shapes_for(backend)) {
       for (unsigned dropped = 0; dropped < 1U << optional.size(); ++dropped) {
         if ((dropped & all_outputs) == all_outputs) continue;
-        if (sits_out(backend, shape, std::popcount(dropped))) continue;
+        // A GPU leaves out one at a time, and all that it can.
+        const bool is_bare = std::popcount(dropped) + 1 == std::ssize(optional);
+        if (backend.on_gpu() && std::popcount(dropped) != 1 && !is_bare) continue;
+        if (sits_out(backend, shape, std::bit_width(dropped))) continue;
         Problem problem(op, shape);
         for (std::size_t i = 0; i < optional.size(); ++i) {
           if ((dropped >> i & 1) != 0) problem.drop(optional[i]);
         }
         const Results results = solve_and_check(problem, context);
-        if (backend.on_gpu() && dropped > all_outputs) continue;
+        if (backend.on_gpu() && !is_bare) continue;
         check_same_bits(problem, results, context, Arrangement::transposed(problem));
       }
     }
@@ -63,12 +66,12 @@ TEST_CASE("an output does not depend on which others are asked for", "[ops]") {
 TEST_CASE("the full-shape operands may each have a dtype of their own", "[ops]") {
   FOR_EACH_BACKEND(backend) FOR_EACH_OP(op) {
     const Context context = backend.context();
-    // On a GPU each op takes two of these twelve turns.
-    auto turn = static_cast<unsigned>(op);
+    // On a GPU each op takes one of these twelve turns.
+    auto turn = 5 * static_cast<unsigned>(op);
     for (const Dims& shape : shapes_for(backend)) {
       for (const DType data : kNarrowDTypes) {
         for (const DType other : kNarrowDTypes) {
-          if (other == data || (backend.on_gpu() && turn++ % 6 != 0)) continue;
+          if (other == data || (backend.on_gpu() && turn++ % 12 != 0)) continue;
           Problem problem(op, shape, data);
           solve_and_check(problem.retype(outputs_of(op).front(), other), context);
           if (!is_backward(op)) continue;

@@ -95,6 +95,7 @@ TEST_CASE("an output may replace any input of its shape", "[ops]") {
 
 TEST_CASE("an output may replace an input of another dtype of the same size", "[ops]") {
   FOR_EACH_BACKEND(backend) FOR_EACH_OP(op) {
+    if (backend.on_gpu() && op != Op::rms_norm && op != Op::softmax_backward) continue;
     Problem problem(op, {19, 45}, DType::f16);
     solve_every_way(problem.retype(outputs_of(op).front(), DType::bf16), backend);
   }

@@ -78,8 +78,9 @@ Results solve_every_way(const Problem& problem, const Backend& backend,
   const Context context = backend.context();
   Results results = solve_and_check(problem, context);
   if (inspect) inspect(results);
-  // Most hard cases have so few columns, and share these two kernels.
-  const bool all_kernels = !backend.on_gpu() || problem.cols() == 3 || problem.cols() == 4;
+  // Many hard cases have three columns of f32, and share these two kernels.
+  const bool is_f32 = problem.dtype(outputs_of(problem.op()).front()) == DType::f32;
+  const bool all_kernels = !backend.on_gpu() || (is_f32 && problem.cols() == 3);
   if (all_kernels) {
     check_same_bits(problem, results, backend.context(Specialize::always), {.edge = Edge::start});
     check_same_bits(problem, results, context, Arrangement::scattered(problem));

@@ -64,8 +64,6 @@ std::string why_nothing_compiles() {
 
 std::string take_diagnostic() {
   std::string text = control == nullptr ? "" : control->diagnostic();
-  // The library asks this to learn whether there is a context.
-  if (text == "cuCtxGetDevice: no context is current on this thread") return {};
   if (!text.empty()) control->clear_fault();
   return text;
 }
