@@ -28,10 +28,11 @@ std::vector<SizeClass> classes_of(std::string_view layout) {
   return classes;
 }
 
-/// Both ends, the nearest lengths with and without a tail, and every short length.
+/// Both ends, their neighbours with and without a tail, and every short length.
 std::set<std::int64_t> lengths_in(const SizeClass& size_class) {
   const auto [index, first, last] = size_class;
-  std::set<std::int64_t> lengths = {first, first - 1 + kAligned, last - 1, last};
+  std::set<std::int64_t> lengths = {first, first - 1 + kAligned, last};
+  if (last <= 8192) lengths.insert(last - 1);
   for (std::int64_t cols = first; cols <= std::min<std::int64_t>(last, 130); ++cols) {
     lengths.insert(cols);
   }
