@@ -3,6 +3,7 @@
 
 #include "tests/stand_in/harness.hpp"
 #include "tests/support/mxcsr.hpp"
+#include "tests/support/stand_in/text.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -23,7 +24,8 @@ void check(const std::vector<Example>& examples) {
                               : kind == 'h' ? "cvt.u64.u16 d0, h0;"
                               : kind == 'r' ? "cvt.u64.u32 d0, r0;"
                                             : "";
-    must(Kernel(ptx_kernel(code + ";" + widen + "st.u64 [base], d0;")).run(1, 1, memory));
+    must(Kernel(ptx_kernel(stand_in::join(code, ";", widen, "st.u64 [base], d0;")))
+             .run(1, 1, memory));
     CHECK(download<std::uint64_t>(memory, 1)[0] == expected);
   }
 }

@@ -13,18 +13,34 @@ namespace {
 using std::uint64_t;
 
 // Both compilers get the same text.
-#define EXPRESSIONS(X)                                                                          \
-  X(a / (b | 1))                                                                                \
-  X(a % 1000003)                                                                                \
-  X(Unsigned(a) / 7) X(int(a) / 12) X(int(a) % (int(b & 0xffff) + 1)) X(int(a) >> (b & 31))     \
-      X(Long(a) >> (b & 63)) X(a << (b & 63)) X(Long(int(a)) * int(b)) X((a >> 13) & 0x7ff)     \
-          X(int(Unsigned(a) << 9) >> 20) X((Unsigned(a) << 5) | (Unsigned(a) >> 27))            \
-              X(int(a) < int(b) ? int(a) : int(b)) X(Unsigned(a) > Unsigned(b))                 \
-                  X(short(a) + short(b >> 8)) X(Long(x * 1000)) X(int(x)) X(Long(float(a) / 4)) \
-                      X(Long(double(x) / (y + 0.1) * 1e6)) X(x < y) X(!(x >= y))                \
-                          X(Long(floorf(x))) X(Long(rintf(y))) X(Long(sqrtf(fabsf(x)) * 65536)) \
-                              X(Long(fmaf(x, y, x) * 4096)) X(Long(copysignf(x, y) * 64))       \
-                                  X(Long(fminf(x, y) * 64))
+#define EXPRESSIONS(X)                         \
+  X(a / (b | 1));                              \
+  X(a % 1000003);                              \
+  X(Unsigned(a) / 7);                          \
+  X(int(a) / 12);                              \
+  X(int(a) % (int(b & 0xffff) + 1));           \
+  X(int(a) >> (b & 31));                       \
+  X(Long(a) >> (b & 63));                      \
+  X(a << (b & 63));                            \
+  X(Long(int(a)) * int(b));                    \
+  X((a >> 13) & 0x7ff);                        \
+  X(int(Unsigned(a) << 9) >> 20);              \
+  X((Unsigned(a) << 5) | (Unsigned(a) >> 27)); \
+  X(int(a) < int(b) ? int(a) : int(b));        \
+  X(Unsigned(a) > Unsigned(b));                \
+  X(short(a) + short(b >> 8));                 \
+  X(Long(x * 1000));                           \
+  X(int(x));                                   \
+  X(Long(float(a) / 4));                       \
+  X(Long(double(x) / (y + 0.1) * 1e6));        \
+  X(x < y);                                    \
+  X(!(x >= y));                                \
+  X(Long(floorf(x)));                          \
+  X(Long(rintf(y)));                           \
+  X(Long(sqrtf(fabsf(x)) * 65536));            \
+  X(Long(fmaf(x, y, x) * 4096));               \
+  X(Long(copysignf(x, y) * 64));               \
+  X(Long(fminf(x, y) * 64))
 
 TEST_CASE_METHOD(Session, "Scalar expressions give the host's results") {
   if (!has_nvrtc()) return;
@@ -41,18 +57,20 @@ TEST_CASE_METHOD(Session, "Scalar expressions give the host's results") {
     const uint64_t b = inputs.emplace_back(i < 64 ? kEdges[i % 8] : random());
     const float x = static_cast<float>(static_cast<int>(a)) / 65536;
     const float y = static_cast<float>(static_cast<int>(b)) / 65536;
-#define EVALUATE(expression) expected.push_back(expression);
-    EXPRESSIONS(EVALUATE)
+#define EVALUATE(expression) expected.push_back(expression)
+    EXPRESSIONS(EVALUATE);
   }
-#define PRINT(expression) "*out++ = (" #expression ");"
-  const Kernel kernel(compile(R"(
+  std::string statements;
+#define PRINT(expression) statements += "*out++ = (" #expression ");"
+  EXPRESSIONS(PRINT);
+  const std::string opening = R"(
     using Unsigned = unsigned; using Long = long long; using Word = unsigned long long;
     KERNEL k(const Word* in, Word* out, int each) {
       int i = blockIdx.x * blockDim.x + threadIdx.x;
       Word a = in[2 * i], b = in[2 * i + 1];
       float x = int(a) / 65536.f, y = int(b) / 65536.f;
-      out += i * each;)" EXPRESSIONS(PRINT) "}",
-                              {"--fmad=false"}));
+      out += i * each;)";
+  const Kernel kernel(compile(opening + statements + "}", {"--fmad=false"}));
   const CUdeviceptr out = allocate(expected.size() * 8);
   must(kernel.run(kCount / 128, 128, upload(inputs), out,
                   static_cast<int>(expected.size() / kCount)));

@@ -31,10 +31,10 @@ TEST_CASE_METHOD(Session, "The fast conversions of 16-bit floats agree with the 
   }
   for (const std::string type : {"f16", "bf16"}) {
     CAPTURE(type);
-    const std::string finish = " h0, d1; cvt.u32.u16 r0, h0";
     const bool narrows_alike =
         map_values("cvt.rn." + type + ".f32 h0, r1; cvt.u32.u16 r0, h0", floats) ==
-        map_values("cvt.f64.f32 d1, r1; cvt.rn." + type + ".f64" + finish, floats);
+        map_values("cvt.f64.f32 d1, r1; cvt.rn." + type + ".f64 h0, d1; cvt.u32.u16 r0, h0",
+                   floats);
     CHECK(narrows_alike);
     // The addition makes all NaNs one.
     const std::string widen =

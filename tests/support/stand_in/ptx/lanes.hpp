@@ -100,6 +100,7 @@ template <class T>
   } else if constexpr (sizeof(T) == 4) {
     words->lane[lane] = std::bit_cast<uint32_t>(value);
   } else {
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): ld.s8 extends the sign
     words->lane[lane] = static_cast<uint32_t>(value);
   }
 }

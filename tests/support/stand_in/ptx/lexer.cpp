@@ -100,9 +100,9 @@ std::uint64_t Lexer::take_number() {
   }
   if (digits.ends_with('U')) digits.remove_suffix(1);
   std::uint64_t value = 0;
-  const char* end = digits.data() + digits.size();
-  const auto result = std::from_chars(digits.data(), end, value, base);
-  if (result.ec != std::errc{} || result.ptr != end) refuse(join("number ", token));
+  const auto [stop, error] =
+      std::from_chars(digits.data(), digits.data() + digits.size(), value, base);
+  if (error != std::errc{} || stop != digits.data() + digits.size()) refuse(join("number ", token));
   return negative ? -value : value;
 }
 
