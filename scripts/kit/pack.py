@@ -5,20 +5,25 @@ Usage: pack.py BUILD CUDA_HOME KIT
 
 import hashlib
 import json
+import lzma
 import re
 import shutil
 import subprocess
 import sys
 import tarfile
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 SCRIPTS = Path(__file__).resolve().parent
 MAX_BYTES = 50_000_000
+FILTERS = [{"id": lzma.FILTER_X86}, {"id": lzma.FILTER_LZMA2, "preset": 6}]
 # glibc is the one thing that must come from the machine itself.
 GLIBC = re.compile(r"lib(c|m|dl|rt|pthread)\.so")
 # These test the emulators, not the hardware.
 NOT_FOR_HARDWARE = "~[emulator]"
+# A rehearsal has time for few tests. `./dev test` runs them all on the stand-in.
+REHEARSED = "[prepared],[workspace],*graph*"
 
 Files = dict[str, Path]
 
@@ -54,9 +59,17 @@ def compress(name: str, files: Files, cache: Path) -> Path:
         for stale in cache.glob(f"{name}-*"):
             stale.unlink()
         unfinished = archive.with_suffix(".tmp")
-        with tarfile.open(unfinished, "w:xz", dereference=True) as tar:
+        with (
+            lzma.open(unfinished, "w", filters=FILTERS) as stream,
+            tarfile.open(fileobj=stream, mode="w", dereference=True) as tar,
+            tempfile.TemporaryDirectory() as folder,
+        ):
             for key, path in files.items():
-                tar.add(path, key)
+                if name == "nvrtc":  # NVIDIA's files go as they are.
+                    tar.add(path, key)
+                else:
+                    subprocess.check_call(["strip", "-o", f"{folder}/stripped", path])
+                    tar.add(f"{folder}/stripped", key)
         unfinished.rename(archive)
     return archive
 
@@ -114,6 +127,7 @@ def main() -> None:
         "nvrtc_major": major if "nvrtc.tar.xz" in carried else None,
         "tests": list_tests(tests, f"~[cuda]{NOT_FOR_HARDWARE}"),
         "cuda_tests": list_tests(tests, f"[cuda]{NOT_FOR_HARDWARE}"),
+        "sample": list_tests(tests, REHEARSED),
     }
     (kit / "manifest.json").write_text(json.dumps(manifest, indent=1))
     print(f"{kit} has {size / 1e6:.0f} MB. Copy it to the machine, and there start its `run`.")

@@ -15,6 +15,7 @@ import signal
 import sys
 import tempfile
 import time
+from itertools import zip_longest
 from pathlib import Path
 
 from jobs import Job, Report, Runner, Status
@@ -23,7 +24,7 @@ KIT = Path(__file__).resolve().parent
 
 # In seconds. The checks come last, and have what the other steps leave of the total.
 TOTAL = 465
-LIMITS = {"unpack": 40, "look": 15, "gpu": 120, "torch": 60, "cpu": 70}
+LIMITS = {"unpack": 40, "look": 15, "gpu": 120, "torch": 80, "cpu": 100}
 
 SANITIZER_TOOLS = ["memcheck", "racecheck", "initcheck", "synccheck"]
 # Between them, the quick shapes of these reach every strategy and both kernels of a backward.
@@ -143,19 +144,25 @@ class Run:
         selections = [(name, ["-c", section]) for name in self.manifest["tests"]]
         if section == "cuda":
             selections += [(name, []) for name in self.manifest["cuda_tests"]]
+        if self.simulated:
+            selections = [pair for pair in selections if pair[0] in self.manifest["sample"]]
         return [
             self.ours(program, re.sub(r'([\\,\[\]*~"])', r"\\\1", name), "-d", "yes", *words)
             for name, words in selections
         ]
 
     def add_tests(self, name: str, section: str, jobs: list[Job]) -> None:
+        for job in jobs:
+            if "No test cases matched" in job.output:
+                job.status, job.reason = Status.FAILED, "there is no such test"
         # A test without that section passes too, and shows nothing about the back end.
         timed = re.compile(rf"^[\d.]+ s: {section}$", re.M)
         idle = [job for job in jobs if job.status == Status.PASSED and not timed.search(job.output)]
         jobs = [job for job in jobs if job not in idle]
         if not jobs:
             return self.report.add(name, Status.FAILED, f"no test ran on {section}", idle[:1])
-        remarks = ["simulated"] if self.simulated and section == "cuda" else []
+        remarks = ["only a sample"] if self.simulated else []
+        remarks += ["simulated"] if self.simulated and section == "cuda" else []
         skips = {line for job in jobs for line in re.findall(r"Skipping .*", job.output)}
         self.report.add_jobs(name, jobs, "; ".join(remarks + sorted(skips)), quiet=True)
 
@@ -189,7 +196,9 @@ class Run:
         on_avx512 = self.test_jobs("avx512") if has_avx512() else []
 
         sanitizing = [job for jobs in sanitized.values() for job in jobs]
-        Runner(self.end).run_side_by_side(selftests + sanitizing + on_gpu + on_avx512)
+        # In turns, so that neither can take all the time from the other.
+        tests = [job for pair in zip_longest(on_gpu, on_avx512) for job in pair if job]
+        Runner(self.end).run_side_by_side(selftests + sanitizing + tests)
 
         self.report.add_jobs("selftest", selftests, "the GPU is simulated" if quick else "")
         if on_gpu:
