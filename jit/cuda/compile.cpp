@@ -16,8 +16,7 @@ namespace {
 int resident_threads(const Stage& stage, Access access) {
   if (stage.accumulates) return kAccumulatingThreads;
   const Tiling& tiling = stage.tiling;
-  if (tiling.strided || tiling.blocks != 1 || access != Access::kAligned) return 512;
-  return tiling.threads == 512 ? 1024 : 0;
+  return tiling.strided || tiling.blocks != 1 || access != Access::kAligned ? 512 : 0;
 }
 
 std::vector<Kernel> list_kernels(const Stage& stage, Layout layout, std::size_t number) {

@@ -16,7 +16,7 @@ using jit::cuda::Kernel;
 using jit::cuda::Stage;
 
 // A thread adds at most this many rows in a chain. Fewer would mean more partial sums to move.
-constexpr std::int64_t kRowsPerPartial = 128;
+constexpr std::int64_t kRowsPerPartial = 256;
 
 std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
