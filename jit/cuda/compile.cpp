@@ -12,7 +12,7 @@ namespace rowjit::jit::cuda {
 namespace {
 
 /// The threads that must fit on a multiprocessor, and so share its 65,536 registers. Left alone,
-/// the compiler finds room for as many or more, and never spills.
+/// the compiler finds room for as many or more.
 int resident_threads(const Stage& stage, Access access) {
   if (stage.accumulates) return kAccumulatingThreads;
   const Tiling& tiling = stage.tiling;
@@ -48,8 +48,8 @@ Stage plan_stage(const ir::Program& whole, const StageProgram& part, const Varia
   stage.tiling = part.across_rows ? tile_partials() : tile_rows(whole, variant, stage.accumulates);
   for (const ir::Operand& operand : part.program.operands) {
     if (operand.output || operand.axes != kBothAxes) continue;
-    stage.batch_bytes +=
-        stage.tiling.slots * stage.tiling.width * static_cast<int>(size_of(operand.dtype));
+    const int slots = stage.tiling.storage == Storage::kShared ? kFillSlots : stage.tiling.slots;
+    stage.batch_bytes += slots * stage.tiling.width * static_cast<int>(size_of(operand.dtype));
   }
   return stage;
 }

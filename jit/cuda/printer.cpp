@@ -153,9 +153,10 @@ class Printer {
     }
     for (const NodeId id : elements) {
       if (tiling_.storage == Storage::kShared) {
-        open_batches();
-        load_batch(id, "batch", "kSlots", false);
-        out_.line("EACH(k, kSlots) {} = {}[k];", in_shared_memory(id, "batch"), operand(id));
+        const std::string slots = std::to_string(kFillSlots);
+        open_batches(slots);
+        load_batch(id, "batch", slots, false);
+        out_.line("EACH(k, {}) {} = {}[k];", slots, in_shared_memory(id, "batch"), operand(id));
         out_.close();
       } else if (tiling_.storage == Storage::kRegisters &&
                  (stage_.accumulates || tiling_.blocks != 1)) {
@@ -175,10 +176,12 @@ class Printer {
                      : formatted("{}, thread.slot({}, k))", access("load_elements", id), batch));
   }
 
-  void open_batches() {
+  void open_batches(std::string_view slots) {
     out_.line("#pragma unroll 1");
     out_.open(
-        "for (Tiling::Column batch = 0; batch < thread.cols(); batch += thread.batch_columns())");
+        formatted("for (Tiling::Column batch = 0; batch < thread.cols(); batch += {} * "
+                  "thread.slot_columns())",
+                  slots));
   }
 
   void print_row_stores(const Step& step) {
@@ -235,7 +238,7 @@ class Printer {
     const std::string_view slots = sweep.head ? "Tiling::kHeadSlots" : "kSlots";
     for (const NodeId id : sweep.row_inputs) need(id);
     if (reduces) out_.line("sweep{}.start();", number);
-    if (loops) open_batches();
+    if (loops) open_batches(slots);
     if (sweep.head) {
       out_.open("");
       for (const NodeId id : sweep.reductions) out_.line("float head{}[{}][kWidth];", id, slots);

@@ -41,7 +41,7 @@ void tile_along(Tiling& tiling, const Inputs& inputs, std::int64_t longest, int 
   const std::int64_t chunks = longest / inputs.width, needed = chunks / slots;
   if (inputs.count == 1 && needed > kBlockThreads && chunks <= kMostSharedBytes / 16) {
     tiling.storage = arch >= 80 ? Storage::kShared : Storage::kStreamed;
-    tiling.lanes = static_cast<int>(needed / 2);
+    tiling.lanes = kBlockThreads;
   } else if (needed > kMostTeamLanes) {
     tiling.storage = Storage::kStreamed;
     tiling.lanes = kBlockThreads;
@@ -99,7 +99,7 @@ Tiling tile_rows(const ir::Program& program, const Variant& variant, bool accumu
     tiling.slots = std::max(1, divide_up(variant.cols.max, slot_columns));
   } else if (tiling.storage == Storage::kShared) {
     tiling.shared_row_bytes =
-        divide_up(variant.cols.max, tiling.slots * slot_columns) * tiling.slots * tiling.lanes * 16;
+        divide_up(variant.cols.max, kFillSlots * slot_columns) * kFillSlots * tiling.lanes * 16;
   }
   return tiling;
 }

@@ -34,6 +34,9 @@ struct Variant {
 /// Where a row waits between sweeps.
 enum class Storage : std::uint8_t { kRegisters, kShared, kStreamed };
 
+/// The chunks that a thread has in flight while it fills shared memory: whole batches.
+inline constexpr int kFillSlots = 8;
+
 struct Tiling {
   bool strided = false;
   Storage storage = Storage::kRegisters;

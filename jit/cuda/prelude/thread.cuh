@@ -69,7 +69,6 @@ struct Thread : Tiling {
     return Tiling::kMinCols == Tiling::kMaxCols ? Tiling::kMinCols : (Column)call.cols;
   }
   DEVICE int slot_columns() const { return blocks() * kLanes * kColumns; }
-  DEVICE int batch_columns() const { return kSlots * slot_columns(); }
   DEVICE Column column(Slot slot) const { return slot.start + lane * kColumns; }
   DEVICE bool has_row(int e) const { return rows > (kWholeChunks || !kStrided ? 0 : e); }
   DEVICE bool has(Slot slot, int e) const { return has_row(e) && slot.has(e); }
