@@ -3,11 +3,13 @@ add_library(
   builder.cpp
   format.cpp
   interpreter.cpp
+  keyed_interpreter.cpp
   parser.cpp
   printer.cpp
   program.cpp
   storage.cpp
   verifier.cpp
+  ops/dedup.cpp
   ops/layer_norm.cpp
   ops/op.cpp
   ops/rms_norm.cpp

@@ -1,4 +1,4 @@
-// The meaning of the element-wise opcodes, in f64. A bool is 0 or 1.
+// The meaning of the element-wise opcodes and of a sum, in f64. A bool is 0 or 1.
 #pragma once
 
 #include <cmath>
@@ -61,5 +61,17 @@ auto with_function(Opcode opcode, Use use) {
 inline double evaluate(Opcode opcode, double a, double b, double c) {
   return with_function(opcode, [&](auto function) { return function(a, b, c); });
 }
+
+/// Compensated, so that f64 data is summed as accurately as it is stored.
+struct Sum {
+  double rounded = 0, lost = 0;
+
+  void add(double term) {
+    const double next = rounded + term, part = next - rounded;
+    lost += (rounded - (next - part)) + (term - part);
+    rounded = next;
+  }
+  [[nodiscard]] double value() const { return std::isfinite(rounded) ? rounded + lost : rounded; }
+};
 
 }  // namespace rowjit::ir

@@ -1,5 +1,6 @@
 #include "ir/builder.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <utility>
 
@@ -55,7 +56,7 @@ void Builder::store(int operand, Value value) {
 
 Value Builder::make(Node node) {
   const Attribute attribute = info(node.opcode).attribute;
-  if ((attribute == Attribute::kInput || attribute == Attribute::kOutput) &&
+  if (names_operand(attribute) &&
       (node.index < 0 || node.index >= std::ssize(program_.operands))) {
     throw Error(ErrorCode::invalid_program,
                 "ir: there is no operand " + std::to_string(node.index));
@@ -64,6 +65,17 @@ Value Builder::make(Node node) {
   if (const NodeId simpler = simplify(node); simpler != kNoNode) return {*this, simpler};
   node.varies = infer_varies(program_, node);
   return {*this, intern(node)};
+}
+
+Value Builder::make(Node node, std::initializer_list<Value> arguments) {
+  std::size_t count = 0;
+  for (const Value& argument : arguments) {
+    const bool integer = info(node.opcode).arguments.at(count) == Type::kInt;
+    node.args[count++] = integer && argument.builder == nullptr
+                             ? intern({.opcode = Opcode::kInteger, .number = argument.literal})
+                             : id_of(argument);
+  }
+  return make(node);
 }
 
 NodeId Builder::id_of(Value value) {
@@ -124,9 +136,15 @@ NodeId Builder::intern(const Node& node) {
 Value apply(Opcode opcode, std::initializer_list<Value> arguments, AxisSet axes) {
   Builder& builder = builder_of(arguments);
   Node node = {.opcode = opcode, .axes = axes};
-  std::size_t count = 0;
-  for (const Value& argument : arguments) node.args.at(count++) = builder.id_of(argument);
-  return builder.make(node);
+  const auto is_integer = [&](const Value& value) {
+    return value.builder == &builder && builder.program()[value.id].type() == Type::kInt;
+  };
+  if (info(opcode).result == Type::kBool && std::ranges::any_of(arguments, is_integer)) {
+    if (opcode == Opcode::kLessEqual) return !(arguments.begin()[1] < arguments.begin()[0]);
+    if (opcode == Opcode::kLess) node.opcode = Opcode::kIntLess;
+    if (opcode == Opcode::kEqual) node.opcode = Opcode::kIntEqual;
+  }
+  return builder.make(node, arguments);
 }
 
 Value mean(Value x, AxisSet axes) { return sum(x, axes) * (1 / builder_of({x}).count(axes)); }
@@ -144,6 +162,18 @@ Moments raw_moments(Value x, Value eps, AxisSet axes) {
 ExpSum exp_sum(Value x, AxisSet axes) {
   const Value both = apply(Opcode::kExpSum, {x}, axes);
   return {apply(Opcode::kTop, {both}), apply(Opcode::kTotal, {both})};
+}
+
+Groups group(Value keys, Value keep, Value bound, bool sorted) {
+  const Value all =
+      apply(sorted ? Opcode::kSortedGroup : Opcode::kGroup, {keys, keep, bound}, kPerKey);
+  const auto part = [&](Opcode opcode) { return apply(opcode, {all}); };
+  return {all,
+          part(Opcode::kKey),
+          part(Opcode::kMembers),
+          part(Opcode::kFirst),
+          part(Opcode::kInverse),
+          part(Opcode::kDistinct)};
 }
 
 }  // namespace rowjit::ir

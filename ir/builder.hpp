@@ -41,6 +41,8 @@ class Builder {
 
   /// Adds any node, or finds one that has the same value.
   Value make(Node node);
+  /// The same, on these arguments. A literal becomes an integer where the opcode takes one.
+  Value make(Node node, std::initializer_list<Value> arguments);
   NodeId id_of(Value value);
 
   [[nodiscard]] const Program& program() const { return program_; }
@@ -57,6 +59,7 @@ class Builder {
 };
 
 /// A node of the builder that the arguments belong to. At least one must not be a literal.
+/// Comparisons also take integers.
 Value apply(Opcode opcode, std::initializer_list<Value> arguments, AxisSet axes = 0);
 
 inline Value operator-(Value a) { return apply(Opcode::kNeg, {a}); }
@@ -101,5 +104,13 @@ struct ExpSum {
   Value top, total;
 };
 ExpSum exp_sum(Value x, AxisSet axes = kAlongRow);
+
+struct Groups {
+  Value all, key, members, first, inverse, distinct;
+};
+Groups group(Value keys, Value keep, Value bound, bool sorted = false);
+inline Value segment_sum(const Groups& groups, Value x) {
+  return apply(Opcode::kSegmentSum, {groups.all, x});
+}
 
 }  // namespace rowjit::ir

@@ -77,18 +77,6 @@ class Walk {
   std::int64_t first_ = 0;
 };
 
-/// Compensated, so that f64 data is summed as accurately as it is stored.
-struct Sum {
-  double rounded = 0, lost = 0;
-
-  void add(double term) {
-    const double next = rounded + term, part = next - rounded;
-    lost += (rounded - (next - part)) + (term - part);
-    rounded = next;
-  }
-  [[nodiscard]] double value() const { return std::isfinite(rounded) ? rounded + lost : rounded; }
-};
-
 /// One position of a reduction's result.
 struct Reduced {
   double value = 0;  // A sum, a maximum, a top, or the reciprocal deviation of x * scale.

@@ -8,7 +8,7 @@
 
 namespace rowjit::ir {
 
-enum class Type : std::uint8_t { kNone, kFloat, kBool, kMoments, kExpSum };
+enum class Type : std::uint8_t { kNone, kFloat, kBool, kMoments, kExpSum, kInt, kGroups };
 
 enum class Opcode : std::uint8_t {
   kConstant,
@@ -47,6 +47,28 @@ enum class Opcode : std::uint8_t {
   kTop,    // The maximum, or 0 where that is -inf. Unspecified where an element is NaN.
   kTotal,  // sum(exp(x - top))
 
+  // These are for a Program that groups keys. An integer has 64 bits.
+  kInteger,
+  kExtent,  // kCount, as an integer.
+  kLoadInt,
+  kStoreInt,  // (value, padding): the padding is for the positions after the last group.
+  kIntLess,
+  kIntEqual,
+  kRequire,  // (holds, limit): if it fails anywhere, the operand is blamed and nothing is updated.
+  // (keys, keep, bound): a position along `axes` for each distinct key that is kept, in the order of
+  // first appearance. `bound` is only a hint, that most keys lie in [0, bound).
+  kGroup,
+  kSortedGroup,  // The same in ascending order.
+  kKey,
+  kMembers,     // How many positions have the key.
+  kFirst,       // The first of them.
+  kInverse,     // The group of each position; -1 if it is not kept.
+  kDistinct,    // How many groups there are.
+  kSegmentSum,  // (groups, x): for each group, the sum of x over its positions.
+  kGather,      // (index): that row of the operand as it was before the run; 0 if there is none.
+  kScatter,     // (index, value): stores that row, if there is one.
+  kClear,       // Stores 0 everywhere, ahead of any kScatter.
+
   // Only the scheduler makes the rest.
   kUniform,         // A value that the host computes once for each call.
   kLarger,          // a > b ? a : b
@@ -60,10 +82,14 @@ enum class Opcode : std::uint8_t {
 };
 
 /// How a node gets its value, which decides the axes that it varies over.
-enum class Form : std::uint8_t { kLeaf, kElementwise, kReduction, kPart, kGuess, kEffect };
+enum class Form : std::uint8_t { kLeaf, kElementwise, kReduction, kPart, kGuess, kEffect, kKeyed };
 
-/// What a node holds beside its arguments.
-enum class Attribute : std::uint8_t { kNone, kNumber, kScalar, kInput, kOutput, kAxes, kSlot };
+/// What a node holds beside its arguments. A kOperand is an input or an output.
+enum class Attribute : std::uint8_t { kNone, kNumber, kScalar, kInput, kOutput, kOperand, kAxes, kSlot };
+
+constexpr bool names_operand(Attribute attribute) {
+  return attribute >= Attribute::kInput && attribute <= Attribute::kOperand;
+}
 
 struct OpcodeInfo {
   Opcode opcode;
@@ -85,6 +111,7 @@ inline constexpr auto kOpcodes = [] {
   using O = Opcode;
   using A = Attribute;
   constexpr Type kF = Type::kFloat, kB = Type::kBool, kVoid = Type::kNone;
+  constexpr Type kI = Type::kInt, kG = Type::kGroups;
   constexpr Form kEach = Form::kElementwise, kFold = Form::kReduction;
   constexpr bool kLowered = true;
   return std::to_array<OpcodeInfo>({
@@ -121,6 +148,24 @@ inline constexpr auto kOpcodes = [] {
       {O::kExpSum, "exp_sum", kFold, A::kAxes, Type::kExpSum, {kF}},
       {O::kTop, "top", Form::kPart, A::kNone, kF, {Type::kExpSum}},
       {O::kTotal, "total", Form::kPart, A::kNone, kF, {Type::kExpSum}},
+      {O::kInteger, "integer", Form::kLeaf, A::kNumber, kI, {}},
+      {O::kExtent, "extent", Form::kLeaf, A::kAxes, kI, {}},
+      {O::kLoadInt, "load_int", Form::kLeaf, A::kInput, kI, {}},
+      {O::kStoreInt, "store_int", Form::kEffect, A::kOutput, kVoid, {kI, kI}},
+      {O::kIntLess, "int_less", kEach, A::kNone, kB, {kI, kI}},
+      {O::kIntEqual, "int_equal", kEach, A::kNone, kB, {kI, kI}},
+      {O::kRequire, "require", Form::kEffect, A::kInput, kVoid, {kB, kI}},
+      {O::kGroup, "group", Form::kKeyed, A::kAxes, kG, {kI, kB, kI}},
+      {O::kSortedGroup, "sorted_group", Form::kKeyed, A::kAxes, kG, {kI, kB, kI}},
+      {O::kKey, "key", Form::kKeyed, A::kNone, kI, {kG}},
+      {O::kMembers, "members", Form::kKeyed, A::kNone, kI, {kG}},
+      {O::kFirst, "first", Form::kKeyed, A::kNone, kI, {kG}},
+      {O::kInverse, "inverse", Form::kKeyed, A::kNone, kI, {kG}},
+      {O::kDistinct, "distinct", Form::kKeyed, A::kNone, kI, {kG}},
+      {O::kSegmentSum, "segment_sum", Form::kKeyed, A::kNone, kF, {kG, kF}},
+      {O::kGather, "gather", Form::kKeyed, A::kOperand, kF, {kI}},
+      {O::kScatter, "scatter", Form::kEffect, A::kOutput, kVoid, {kI, kF}},
+      {O::kClear, "clear", Form::kEffect, A::kOutput, kVoid, {}},
       {O::kUniform, "uniform", Form::kLeaf, A::kSlot, kF, {}, kLowered},
       {O::kLarger, "larger", kEach, A::kNone, kF, {kF, kF}, kLowered},
       {O::kExpNonPositive, "exp_nonpositive", kEach, A::kNone, kF, {kF}, kLowered},

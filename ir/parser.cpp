@@ -109,6 +109,7 @@ class Parser {
         break;
       case Attribute::kInput:
       case Attribute::kOutput:
+      case Attribute::kOperand:
         node.index = find(program_.operands, &Operand::name, take("an operand"), "an operand");
         break;
       case Attribute::kAxes:

@@ -23,7 +23,7 @@ std::string print(const Program& program, NodeId id) {
   if (attribute == Attribute::kNumber) text += formatted(" {}", node.number);
   if (attribute == Attribute::kSlot) text += formatted(" {}", node.index);
   if (attribute == Attribute::kScalar) text += " " + program.scalars[node.index];
-  if (attribute == Attribute::kInput || attribute == Attribute::kOutput) {
+  if (names_operand(attribute)) {
     text += " " + program.operands[node.index].name;
   }
   if (attribute == Attribute::kAxes) text += " " + print_axes(program, node.axes);

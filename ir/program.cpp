@@ -12,13 +12,35 @@ AxisSet Interface::column_axes() const {
 
 AxisSet Interface::row_axes() const { return ((1U << axes.size()) - 1) & ~column_axes(); }
 
+NodeId Program::grouping() const {
+  for (NodeId id = 0; id < size(); ++id) {
+    if (nodes[id].type() == Type::kGroups) return id;
+  }
+  return kNoNode;
+}
+
 AxisSet infer_varies(const Program& program, const Node& node) {
   AxisSet varies = 0;
   for (const NodeId argument : node.arguments()) varies |= program[argument].varies;
   switch (node.opcode) {
     case Opcode::kLoad:
     case Opcode::kStore:
+    case Opcode::kLoadInt:
+    case Opcode::kStoreInt:
+    case Opcode::kClear:
       return program.operands[node.index].axes;
+    case Opcode::kGroup:
+    case Opcode::kSortedGroup:
+      return node.axes;
+    case Opcode::kInverse:
+      return kPerRow;
+    case Opcode::kDistinct:
+      return 0;
+    case Opcode::kSegmentSum:
+      return varies & ~kPerRow;
+    case Opcode::kGather:
+    case Opcode::kScatter:
+      return varies | (program.operands[node.index].axes & ~kPerEntry);
     case Opcode::kNormalized:
       return varies | program[node.args[0]].axes;
     case Opcode::kGuess:

@@ -65,11 +65,18 @@ struct Interface {
   [[nodiscard]] AxisSet row_axes() const;
 };
 
+/// The axes of a Program that groups keys: the positions of the keys, the columns of their rows, the
+/// distinct keys, and the entries of the tables that those index.
+inline constexpr AxisSet kPerRow = 1, kPerColumn = 2, kPerKey = 4, kPerEntry = 8;
+inline constexpr AxisSet kPerElement = kPerRow | kPerColumn;
+
 struct Program : Interface {
   std::vector<Node> nodes;
 
   [[nodiscard]] NodeId size() const { return static_cast<NodeId>(nodes.size()); }
   const Node& operator[](NodeId id) const { return nodes[id]; }
+  /// The node that groups keys, or kNoNode.
+  [[nodiscard]] NodeId grouping() const;
 };
 
 /// The axes that `node` varies over. Its arguments and operand must be in `program`.

@@ -16,10 +16,12 @@ struct Names {
   DType dtype;
   std::string_view usual, in_full;
 };
-constexpr std::array<Names, 4> kNames = {{{DType::f32, "f32", "float32"},
+constexpr std::array<Names, 6> kNames = {{{DType::f32, "f32", "float32"},
                                           {DType::f16, "f16", "float16"},
                                           {DType::bf16, "bf16", "bfloat16"},
-                                          {DType::f64, "f64", "float64"}}};
+                                          {DType::f64, "f64", "float64"},
+{DType::i32, "i32", "int32"},
+{DType::i64, "i64", "int64"}}};
 
 template <class T>
 T read(const std::byte* from) {
@@ -87,6 +89,7 @@ std::optional<DType> parse_dtype(std::string_view text) {
 double load_element(DType dtype, const std::byte* from) {
   if (dtype == DType::f32) return read<float>(from);
   if (dtype == DType::f64) return read<double>(from);
+  if (is_integer(dtype)) return static_cast<double>(load_integer(dtype, from));
   const auto bits = read<std::uint16_t>(from);
   return dtype == DType::f16 ? Half<10>::widen(bits) : Half<7>::widen(bits);
 }
@@ -101,7 +104,18 @@ void store_element(DType dtype, std::byte* to, double value) {
       return write(to, Half<7>::narrow(value));
     case DType::f64:
       return write(to, value);
+    case DType::i32:
+    case DType::i64:
+      break;
   }
+}
+
+std::int64_t load_integer(DType dtype, const std::byte* from) {
+  return dtype == DType::i32 ? read<std::int32_t>(from) : read<std::int64_t>(from);
+}
+
+void store_integer(DType dtype, std::byte* to, std::int64_t value) {
+  dtype == DType::i32 ? write(to, static_cast<std::int32_t>(value)) : write(to, value);
 }
 
 }  // namespace rowjit::ir

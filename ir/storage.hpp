@@ -13,7 +13,11 @@ std::string_view name_of(DType dtype);
 std::optional<DType> parse_dtype(std::string_view text);
 
 double load_element(DType dtype, const std::byte* from);
-/// Rounds once, to the nearest, ties to even.
+/// For a float dtype. Rounds once, to the nearest, ties to even.
 void store_element(DType dtype, std::byte* to, double value);
+
+constexpr bool is_integer(DType dtype) { return dtype == DType::i32 || dtype == DType::i64; }
+std::int64_t load_integer(DType dtype, const std::byte* from);
+void store_integer(DType dtype, std::byte* to, std::int64_t value);
 
 }  // namespace rowjit::ir

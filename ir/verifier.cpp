@@ -1,8 +1,10 @@
 #include "ir/verifier.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ir/format.hpp"
+#include "ir/storage.hpp"
 
 namespace rowjit::ir {
 namespace {
@@ -12,8 +14,8 @@ namespace {
 }
 
 std::string_view name_of(Type type) {
-  constexpr std::array<std::string_view, 5> kNames = {"no value", "a float", "a bool", "moments",
-                                                      "an exp_sum"};
+  constexpr std::array<std::string_view, 7> kNames = {"no value", "a float", "a bool", "moments",
+                                                      "an exp_sum", "an integer", "groups"};
   return kNames[static_cast<std::size_t>(type)];
 }
 
@@ -40,18 +42,75 @@ std::string attribute_fault(const Program& program, const Node& node) {
   if (attribute == Attribute::kAxes && (node.axes == 0 || !within(program, node.axes))) {
     return "expected one or more of the program's axes";
   }
-  if (attribute != Attribute::kInput && attribute != Attribute::kOutput) return {};
+  if (!names_operand(attribute)) return {};
   if (node.index < 0 || node.index >= std::ssize(program.operands)) {
     return formatted("there is no operand {}", node.index);
   }
   const Operand& operand = program.operands[node.index];
-  if (operand.output != (attribute == Attribute::kOutput)) {
+  if (attribute != Attribute::kOperand && operand.output != (attribute == Attribute::kOutput)) {
     return formatted("'{}' is an {}", operand.name, operand.output ? "output" : "input");
   }
-  if (node.opcode == Opcode::kStore && (program[node.args[0]].varies & ~operand.axes) != 0) {
+  const bool takes_integers = node.opcode == Opcode::kLoadInt || node.opcode == Opcode::kStoreInt;
+  // A scalar may be read as a float whatever it is.
+  const bool takes_any =
+      node.opcode == Opcode::kRequire || (node.opcode == Opcode::kLoad && operand.axes == 0);
+  if (!takes_any && takes_integers != is_integer(operand.dtype)) {
+    return formatted("'{}' has dtype {}", operand.name, ir::name_of(operand.dtype));
+  }
+  const bool stores = node.opcode == Opcode::kStore || node.opcode == Opcode::kStoreInt;
+  if (stores && (program[node.args[0]].varies & ~operand.axes) != 0) {
     return formatted("the value varies over an axis that '{}' lacks", operand.name);
   }
   return {};
+}
+
+/// What a Program that groups keys may hold, and one that does not.
+std::string keyed_fault(const Program& program, NodeId id, NodeId grouping) {
+  const Node& node = program[id];
+  const bool is_keyed = node.opcode >= Opcode::kInteger && node.opcode <= Opcode::kClear;
+  if (grouping == kNoNode) return is_keyed ? "it needs a group in the program" : "";
+  if (node.form() == Form::kReduction) return "it cannot be in a program with a group";
+  const auto within_axes = [&](int argument, AxisSet axes) {
+    return (program[node.args[argument]].varies & ~axes) == 0;
+  };
+  if ((node.varies & kPerRow) != 0 && (node.varies & kPerKey) != 0) {
+    return "it varies over both the positions and the groups";
+  }
+  switch (node.opcode) {
+    case Opcode::kGroup:
+    case Opcode::kSortedGroup:
+      if (id != grouping) return "a program has at most one group";
+      if (program.axes.size() != 4 || program.column_axes() != kPerColumn || node.axes != kPerKey) {
+        return "expected four axes: positions, columns, groups and entries; and to name the third";
+      }
+      if (program[node.args[0]].varies == kPerRow && within_axes(1, kPerRow) && within_axes(2, 0)) {
+        return {};
+      }
+      return "expected a key for each position, and one bound";
+    case Opcode::kSegmentSum:
+      return within_axes(1, kPerElement) ? "" : "expected a value of the positions and columns";
+    case Opcode::kGather:
+    case Opcode::kScatter:
+      if (program.operands[node.index].axes != (kPerEntry | kPerColumn)) {
+        return "expected an operand of the entries and columns";
+      }
+      // Equal indices would make the result depend on the order of the stores.
+      return program[node.args[0]].opcode == Opcode::kKey ? "" : "expected a group's key as the index";
+    case Opcode::kRequire:
+      if (node.varies == program.operands[node.index].axes && within_axes(0, kPerRow) &&
+          within_axes(1, 0) && id < grouping) {
+        return {};
+      }
+      return "expected, ahead of the group, a condition on the keys or a scalar, and one limit";
+    case Opcode::kStoreInt:
+      return within_axes(1, 0) && (node.varies & kPerEntry) == 0 ? "" : "expected one padding, and no entries";
+    case Opcode::kLoad:
+    case Opcode::kLoadInt:
+    case Opcode::kStore:
+      return (node.varies & kPerEntry) == 0 ? "" : "entries are reached only through an index";
+    default:
+      return {};
+  }
 }
 
 }  // namespace
@@ -72,6 +131,10 @@ std::string find_fault(const Program& program, const Node& node, NodeId id) {
                        name_of(program[argument].type()));
     }
   }
+  if (node.opcode == Opcode::kInteger &&
+      (node.number != std::trunc(node.number) || std::abs(node.number) > 0x1p53)) {
+    return "expected a whole number within 2^53";
+  }
   if (opcode.result == Type::kMoments && program[node.args[1]].varies != 0) {
     return "eps must not vary over any axis";
   }
@@ -87,14 +150,18 @@ void verify(const Program& program) {
     fail(formatted("expected at most {} nodes, got {}", kMaxNodes, program.size()));
   }
   std::array<int, kMaxOperands> stores = {};
+  const NodeId grouping = program.grouping();
   for (NodeId id = 0; id < program.size(); ++id) {
     const Node& node = program[id];
     std::string fault = find_fault(program, node, id);
     if (fault.empty() && node.varies != infer_varies(program, node)) {
       fault = "the axes that it varies over are not those of its arguments";
     }
+    if (fault.empty()) fault = keyed_fault(program, id, grouping);
     if (!fault.empty()) fail(formatted("%{} ({}): {}", id, info(node.opcode).name, fault));
-    if (info(node.opcode).attribute == Attribute::kOutput) ++stores[node.index];
+    if (info(node.opcode).attribute == Attribute::kOutput && node.opcode != Opcode::kClear) {
+      ++stores[node.index];
+    }
   }
   for (std::size_t i = 0; i < program.operands.size(); ++i) {
     const Operand& operand = program.operands[i];

@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <ranges>
 #include <rowjit/error.hpp>
 #include <string>
@@ -12,12 +13,13 @@ namespace rowjit {
 
 inline constexpr int kMaxRank = 8;
 
-enum class DType : std::uint8_t { f32, f16, bf16, f64 };
+/// The integers are for keys, indices and counts.
+enum class DType : std::uint8_t { f32, f16, bf16, f64, i32, i64 };
 
 /// Bytes per element.
 constexpr std::int64_t size_of(DType dtype) {
-  if (dtype == DType::f32) return 4;
-  return dtype == DType::f64 ? 8 : 2;
+  if (dtype == DType::f32 || dtype == DType::i32) return 4;
+  return dtype == DType::f64 || dtype == DType::i64 ? 8 : 2;
 }
 
 /// Where a tensor's memory lives.
@@ -124,6 +126,11 @@ class Tensor {
       : Tensor(data, std::same_as<const Float, const float> ? DType::f32 : DType::f64, shape,
                strides, device) {}
 
+  template <std::signed_integral Integer>
+    requires(sizeof(Integer) == 4 || sizeof(Integer) == 8)
+  Tensor(Integer* data, const Dims& shape, const Dims& strides = {}, Device device = {})
+      : Tensor(data, sizeof(Integer) == 4 ? DType::i32 : DType::i64, shape, strides, device) {}
+
   [[nodiscard]] bool defined() const { return defined_; }
   [[nodiscard]] bool writable() const { return writable_; }
   /// Row-major, with no gaps.
@@ -144,6 +151,23 @@ class Tensor {
   Device device_;
   Dims shape_;
   Dims strides_;
+};
+
+/// An option that is a number, or a tensor of one element that is read when the op runs. With the
+/// latter, a captured CUDA graph sees a new value at each launch.
+class Scalar {
+ public:
+  /// An option that is left out.
+  Scalar() = default;
+  Scalar(double number) : number_(number) {}
+  Scalar(const Tensor& tensor) : tensor_(tensor) {}
+
+  [[nodiscard]] double number() const { return number_; }
+  [[nodiscard]] const Tensor& tensor() const { return tensor_; }
+
+ private:
+  double number_ = std::numeric_limits<double>::quiet_NaN();
+  Tensor tensor_;
 };
 
 }  // namespace rowjit

@@ -12,33 +12,53 @@
 
 namespace rowjit::ir {
 
-/// The two axes of the ops' programs, and so the three shapes that their operands have.
-inline constexpr AxisSet kPerRow = 1, kPerColumn = 2, kPerElement = kPerRow | kPerColumn;
-
-enum class Use : std::uint8_t { kInput, kOptionalInput, kOutput };
+enum class Use : std::uint8_t {
+  kInput,
+  kOptionalInput,
+  kOutput,
+  kUpdate,   ///< Read, and written in place.
+  kInteger,  ///< An optional i64 that is given by value, and not in a tensor.
+  kFlag,     ///< Likewise, but all that counts is whether it is given.
+};
 
 /// The dtypes that an operand may have. The wide dtype is f32, or f64 beside f64 data.
-enum class Precision : std::uint8_t { kAny, kDataOrWide, kWide };
+enum class Precision : std::uint8_t {
+  kAny,  ///< Any float.
+  kDataOrWide,
+  kWide,
+  kKey,  ///< i32 or i64.
+  kLikeKeys,
+  kIndex,   ///< i64.
+  kNumber,  ///< Any float or integer.
+};
 
 struct Parameter {
   std::string_view name;
   Use use;
   AxisSet axes;
   Precision precision;
+  std::string_view expects = {};  ///< If a `require` blames it: the words before the limit.
+
+  [[nodiscard]] bool is_written() const { return use == Use::kOutput || use == Use::kUpdate; }
+  [[nodiscard]] bool is_required() const { return use == Use::kInput || use == Use::kUpdate; }
+  [[nodiscard]] bool is_by_value() const { return use == Use::kInteger || use == Use::kFlag; }
 };
 
-/// A number given with each call. It must be at least `min`, and fit the precision of the call.
+/// A number given with each call. It must be in [min, below), and fit the precision of the call.
+/// A parameter of the same name takes its place where that is given.
 struct Option {
   std::string_view name;
-  double usual;
+  double usual;  ///< NaN if it must be given.
   double min;
+  double below = kInfinity;
 };
 
 /// The dtype of each of an op's parameters, or nothing where it is left out.
 using Signature = std::array<std::optional<DType>, kMaxOperands>;
 
-/// What `axis` selects: all axes from it to the last, or itself alone.
-enum class Reduces : std::uint8_t { kTrailingAxes, kOneAxis };
+/// What `axis` selects: all axes from it to the last, or itself alone. An op that reduces by key
+/// has no `axis`, and has all four axes of program.hpp; the others have the first two.
+enum class Reduces : std::uint8_t { kTrailingAxes, kOneAxis, kByKey };
 
 class Formula;
 
@@ -50,13 +70,16 @@ struct Op {
   Reduces reduces;
   void (*formula)(Formula&);
   bool flush_subnormals = false;
+
+  [[nodiscard]] bool is_keyed() const { return reduces == Reduces::kByKey; }
 };
 
 /// What a formula is written against.
 class Formula {
  public:
   [[nodiscard]] bool has(std::string_view name) const { return find(name) >= 0; }
-  Value input(std::string_view name) { return builder_.load(find(name)); }
+  /// An integer if the tensor holds those, and otherwise a float.
+  Value input(std::string_view name);
   Value input_or(std::string_view name, double otherwise) {
     return has(name) ? input(name) : otherwise;
   }
@@ -64,11 +87,27 @@ class Formula {
   Value row_length() { return builder_.count(kPerColumn); }
   /// Does nothing if the call leaves that output out.
   void output(std::string_view name, Value value);
+  /// For an integer. `padding` is for the positions after the last group.
+  void output(std::string_view name, Value value, Value padding);
+
+  /// The number of rows in the tables.
+  Value entries() { return builder_.make({.opcode = Opcode::kExtent, .axes = kPerEntry}); }
+  void require(std::string_view name, Value holds, Value limit) {
+    on(name, Opcode::kRequire, {holds, limit});
+  }
+  Value gather(std::string_view name, Value index) { return on(name, Opcode::kGather, {index}); }
+  void scatter(std::string_view name, Value index, Value value) {
+    on(name, Opcode::kScatter, {index, value});
+  }
+  void clear(std::string_view name) { on(name, Opcode::kClear, {}); }
 
  private:
   friend Program build_program(const Op& op, const Signature& signature);
   explicit Formula(Interface interface) : builder_(std::move(interface)) {}
   [[nodiscard]] int find(std::string_view name) const;
+  Value on(std::string_view name, Opcode opcode, std::initializer_list<Value> arguments) {
+    return builder_.make({.opcode = opcode, .index = find(name)}, arguments);
+  }
 
   Builder builder_;
 };
@@ -78,6 +117,7 @@ Program build_program(const Op& op, const Signature& signature);
 
 extern const Op kLayerNorm, kLayerNormBackward, kRmsNorm, kRmsNormBackward;
 extern const Op kSoftmax, kSoftmaxBackward, kLogSoftmax, kLogSoftmaxBackward;
+extern const Op kUnique, kSegmentSum, kDedupSum, kSparseSgd, kSparseAdagrad, kSparseAdam;
 
 std::span<const Op* const> all_ops();
 

@@ -27,10 +27,16 @@ struct OpSummary {
     std::string_view name;
     bool output = false;
     bool required = false;
+    bool updated = false;  ///< It is read, and written in place. It is not `output`.
+    bool per_key = false;  ///< Only its first `count` rows are valid.
   };
   std::string_view name;
   std::vector<Operand> operands;
-  std::vector<std::string_view> options;  ///< Numbers, `axis` among them.
+  /// Numbers, `axis` among them. One that shares its name with an operand may be given as either.
+  std::vector<std::string_view> options;
+  std::vector<std::string_view> integers;  ///< Options that are exact, and may be left out.
+  std::vector<std::string_view> flags;     ///< Given among the integers, as 0 or 1.
+  bool keyed = false;                      ///< It groups keys, and has no `axis`.
 };
 
 std::vector<OpSummary> list_ops();
@@ -40,6 +46,7 @@ struct NamedCall {
   std::string op;
   std::map<std::string, Tensor> tensors;
   std::map<std::string, double> options;
+  std::map<std::string, std::int64_t> integers = {};
 };
 
 struct OutputType {

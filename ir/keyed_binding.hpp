@@ -1,0 +1,52 @@
+// The sizes and memory of one run of a Program that groups keys.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "ir/program.hpp"
+
+namespace rowjit::ir {
+
+struct KeyedBinding {
+  using PerAxis = std::array<std::int64_t, kMaxRank>;
+
+  /// Strides are in bytes, and 0 along the axes that the operand lacks.
+  struct View {
+    std::byte* data;
+    DType dtype;
+    AxisSet axes;
+    PerAxis row_strides;  ///< Along the axes of the keys; for a group or an entry, only the first.
+    std::int64_t column_stride;
+    std::int64_t integer;  ///< If it is given by value. It then has no data.
+  };
+
+  std::int64_t positions, cols, entries;
+  /// The axes of the keys, the innermost first, merged where all operands allow it.
+  int rank;
+  PerAxis extents;
+  int size;
+  std::array<View, kMaxOperands> operands;
+  std::array<double, kMaxScalars> scalars;
+
+  /// The bytes from the operand's start to a position, a group or an entry.
+  [[nodiscard]] std::int64_t offset(const View& view, std::int64_t row) const {
+    std::int64_t bytes = 0;
+    int axis = 0;
+    for (; (view.axes & kPerRow) != 0 && axis + 1 < rank; row /= extents[axis++]) {
+      bytes += row % extents[axis] * view.row_strides[axis];
+    }
+    return bytes + row * view.row_strides[axis];
+  }
+};
+
+/// A `require` that failed.
+struct DataFault {
+  int operand;
+  std::int64_t position;  ///< The first that fails, in row-major order.
+  std::int64_t limit;
+  std::int64_t value;  ///< For a scalar, the bits of a double.
+};
+
+}  // namespace rowjit::ir
