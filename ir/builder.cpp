@@ -56,8 +56,7 @@ void Builder::store(int operand, Value value) {
 
 Value Builder::make(Node node) {
   const Attribute attribute = info(node.opcode).attribute;
-  if (names_operand(attribute) &&
-      (node.index < 0 || node.index >= std::ssize(program_.operands))) {
+  if (names_operand(attribute) && (node.index < 0 || node.index >= std::ssize(program_.operands))) {
     throw Error(ErrorCode::invalid_program,
                 "ir: there is no operand " + std::to_string(node.index));
   }

@@ -1,6 +1,7 @@
 // The sizes and memory of one run of a Program that groups keys.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -29,6 +30,20 @@ struct KeyedBinding {
   int size;
   std::array<View, kMaxOperands> operands;
   std::array<double, kMaxScalars> scalars;
+
+  /// The positions along some axes. Along the groups, that is as many as there could be.
+  [[nodiscard]] std::int64_t extent(AxisSet axes) const {
+    const std::int64_t rows = (axes & kPerEntry) != 0             ? entries
+                              : (axes & (kPerRow | kPerKey)) != 0 ? positions
+                                                                  : 1;
+    return rows * ((axes & kPerColumn) != 0 ? cols : 1);
+  }
+
+  [[nodiscard]] bool has_dense_columns() const {
+    return std::all_of(operands.begin(), operands.begin() + size, [](const View& view) {
+      return (view.axes & kPerColumn) == 0 || view.column_stride == size_of(view.dtype);
+    });
+  }
 
   /// The bytes from the operand's start to a position, a group or an entry.
   [[nodiscard]] std::int64_t offset(const View& view, std::int64_t row) const {

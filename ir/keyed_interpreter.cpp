@@ -52,11 +52,10 @@ class KeyedInterpreter {
   };
 
   [[nodiscard]] std::int64_t rows_along(AxisSet axes) const {
-    if ((axes & kPerEntry) != 0) return binding_.entries;
-    return (axes & (kPerRow | kPerKey)) != 0 ? binding_.positions : 1;
+    return binding_.extent(axes & ~kPerColumn);
   }
   [[nodiscard]] std::int64_t columns_along(AxisSet axes) const {
-    return (axes & kPerColumn) != 0 ? binding_.cols : 1;
+    return binding_.extent(axes & kPerColumn);
   }
   [[nodiscard]] std::byte* address(const KeyedBinding::View& view, std::int64_t row,
                                    std::int64_t column) const {
@@ -88,10 +87,11 @@ class KeyedInterpreter {
       case Opcode::kInteger:
         return static_cast<std::int64_t>(node.number);
       case Opcode::kExtent:
-        return rows_along(node.axes) * columns_along(node.axes);
+        return binding_.extent(node.axes);
       case Opcode::kLoadInt: {
         const KeyedBinding::View& view = binding_.operands[node.index];
-        return view.data == nullptr ? view.integer : load_integer(view.dtype, address(view, row, 0));
+        return view.data == nullptr ? view.integer
+                                    : load_integer(view.dtype, address(view, row, 0));
       }
       case Opcode::kKey:
         return groups_[row].key;
@@ -126,7 +126,7 @@ class KeyedInterpreter {
       case Opcode::kScalar:
         return void(out[0] = binding_.scalars[node.index]);
       case Opcode::kCount:
-        return void(out[0] = static_cast<double>(rows_along(node.axes) * columns_along(node.axes)));
+        return void(out[0] = static_cast<double>(binding_.extent(node.axes)));
       case Opcode::kIntLess:
         return void(out[0] = integer(node.args[0], row) < integer(node.args[1], row) ? 1 : 0);
       case Opcode::kIntEqual:
@@ -145,7 +145,8 @@ class KeyedInterpreter {
         for (int i = 0; i < 3; ++i) rows[i] = &floats(node.args[node.args[i] < 0 ? 0 : i], row);
         with_function(node.opcode, [&](auto function) {
           for (std::size_t column = 0; column < out.size(); ++column) {
-            out[column] = function(at(*rows[0], column), at(*rows[1], column), at(*rows[2], column));
+            out[column] =
+                function(at(*rows[0], column), at(*rows[1], column), at(*rows[2], column));
           }
         });
     }
@@ -182,7 +183,8 @@ class KeyedInterpreter {
   void store_rows(AxisSet axis) {
     std::vector<const Node*> stores;
     for (const Node& node : program_.nodes) {
-      const bool is_store = info(node.opcode).attribute == Attribute::kOutput && node.opcode != Opcode::kClear;
+      const bool is_store =
+          info(node.opcode).attribute == Attribute::kOutput && node.opcode != Opcode::kClear;
       if (is_store && (node.varies & ~kPerColumn) == axis) stores.push_back(&node);
     }
     for (std::int64_t row = 0; !stores.empty() && row < rows_along(axis); ++row) {
@@ -193,7 +195,8 @@ class KeyedInterpreter {
       for (const Node* node : stores) {
         const KeyedBinding::View& view = binding_.operands[node->index];
         if (node->opcode == Opcode::kStoreInt) {
-          store_integer(view.dtype, address(view, row, 0), integer(node->args[exists ? 0 : 1], row));
+          store_integer(view.dtype, address(view, row, 0),
+                        integer(node->args[exists ? 0 : 1], row));
         } else if (exists && node->opcode == Opcode::kStore) {
           store(view, row, floats(node->args[0], row));
         } else if (exists && is_entry(groups_[row].key)) {

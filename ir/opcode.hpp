@@ -55,8 +55,8 @@ enum class Opcode : std::uint8_t {
   kIntLess,
   kIntEqual,
   kRequire,  // (holds, limit): if it fails anywhere, the operand is blamed and nothing is updated.
-  // (keys, keep, bound): a position along `axes` for each distinct key that is kept, in the order of
-  // first appearance. `bound` is only a hint, that most keys lie in [0, bound).
+  // (keys, keep, bound): a position along `axes` for each distinct key that is kept, in the order
+  // of first appearance. `bound` is only a hint, that most keys lie in [0, bound).
   kGroup,
   kSortedGroup,  // The same in ascending order.
   kKey,
@@ -85,7 +85,16 @@ enum class Opcode : std::uint8_t {
 enum class Form : std::uint8_t { kLeaf, kElementwise, kReduction, kPart, kGuess, kEffect, kKeyed };
 
 /// What a node holds beside its arguments. A kOperand is an input or an output.
-enum class Attribute : std::uint8_t { kNone, kNumber, kScalar, kInput, kOutput, kOperand, kAxes, kSlot };
+enum class Attribute : std::uint8_t {
+  kNone,
+  kNumber,
+  kScalar,
+  kInput,
+  kOutput,
+  kOperand,
+  kAxes,
+  kSlot
+};
 
 constexpr bool names_operand(Attribute attribute) {
   return attribute >= Attribute::kInput && attribute <= Attribute::kOperand;

@@ -65,8 +65,8 @@ struct Interface {
   [[nodiscard]] AxisSet row_axes() const;
 };
 
-/// The axes of a Program that groups keys: the positions of the keys, the columns of their rows, the
-/// distinct keys, and the entries of the tables that those index.
+/// The axes of a Program that groups keys: the positions of the keys, the columns of their rows,
+/// the distinct keys, and the entries of the tables that those index.
 inline constexpr AxisSet kPerRow = 1, kPerColumn = 2, kPerKey = 4, kPerEntry = 8;
 inline constexpr AxisSet kPerElement = kPerRow | kPerColumn;
 

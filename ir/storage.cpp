@@ -20,8 +20,8 @@ constexpr std::array<Names, 6> kNames = {{{DType::f32, "f32", "float32"},
                                           {DType::f16, "f16", "float16"},
                                           {DType::bf16, "bf16", "bfloat16"},
                                           {DType::f64, "f64", "float64"},
-{DType::i32, "i32", "int32"},
-{DType::i64, "i64", "int64"}}};
+                                          {DType::i32, "i32", "int32"},
+                                          {DType::i64, "i64", "int64"}}};
 
 template <class T>
 T read(const std::byte* from) {

@@ -14,8 +14,8 @@ namespace {
 }
 
 std::string_view name_of(Type type) {
-  constexpr std::array<std::string_view, 7> kNames = {"no value", "a float", "a bool", "moments",
-                                                      "an exp_sum", "an integer", "groups"};
+  constexpr std::array<std::string_view, 7> kNames = {
+      "no value", "a float", "a bool", "moments", "an exp_sum", "an integer", "groups"};
   return kNames[static_cast<std::size_t>(type)];
 }
 
@@ -95,7 +95,8 @@ std::string keyed_fault(const Program& program, NodeId id, NodeId grouping) {
         return "expected an operand of the entries and columns";
       }
       // Equal indices would make the result depend on the order of the stores.
-      return program[node.args[0]].opcode == Opcode::kKey ? "" : "expected a group's key as the index";
+      return program[node.args[0]].opcode == Opcode::kKey ? ""
+                                                          : "expected a group's key as the index";
     case Opcode::kRequire:
       if (node.varies == program.operands[node.index].axes && within_axes(0, kPerRow) &&
           within_axes(1, 0) && id < grouping) {
@@ -103,7 +104,9 @@ std::string keyed_fault(const Program& program, NodeId id, NodeId grouping) {
       }
       return "expected, ahead of the group, a condition on the keys or a scalar, and one limit";
     case Opcode::kStoreInt:
-      return within_axes(1, 0) && (node.varies & kPerEntry) == 0 ? "" : "expected one padding, and no entries";
+      return within_axes(1, 0) && (node.varies & kPerEntry) == 0
+                 ? ""
+                 : "expected one padding, and no entries";
     case Opcode::kLoad:
     case Opcode::kLoadInt:
     case Opcode::kStore:

@@ -1,8 +1,6 @@
 # The part of every GPU kernel's source that is not generated.
-set(prelude "")
-foreach(name memory thread reduce)
-  file(READ cuda/prelude/${name}.cuh text)
-  string(APPEND prelude "${text}\n")
+foreach(name memory thread reduce grid keys rows)
+  file(READ cuda/prelude/${name}.cuh ${name})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cuda/prelude/${name}.cuh)
 endforeach()
 configure_file(cuda/prelude.cpp.in prelude.cpp @ONLY)
@@ -12,12 +10,14 @@ add_library(
   compile.cpp
   cuda/compile.cpp
   cuda/expression.cpp
+  cuda/keyed.cpp
   cuda/printer.cpp
   cuda/tiling.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/prelude.cpp
   schedule/empty_rows.cpp
   schedule/expand.cpp
   schedule/fuse.cpp
+  schedule/keyed.cpp
   schedule/stages.cpp
   schedule/sweeps.cpp
   schedule/uniforms.cpp
@@ -29,11 +29,13 @@ add_library(
   x86/columns.cpp
   x86/emitter.cpp
   x86/generate.cpp
+  x86/key_stage.cpp
   x86/liveness.cpp
   x86/long.cpp
   x86/math.cpp
   x86/medium.cpp
   x86/narrow.cpp
+  x86/row_stage.cpp
   x86/row_values.cpp
   x86/strided.cpp)
 target_link_libraries(rowjit_jit PUBLIC rowjit_ir PRIVATE xbyak::xbyak)

@@ -6,12 +6,27 @@
 #include "jit/schedule/stages.hpp"
 #include "jit/schedule/sweeps.hpp"
 #include "jit/x86/generate.hpp"
+#include "jit/x86/keyed.hpp"
 
 namespace rowjit::jit {
+namespace {
+
+void compile_keyed(const ir::Program& program, Plan& plan, std::string* report) {
+  const KeyedSchedule& schedule = plan.keyed.emplace(schedule_keyed(program, plan.uniforms));
+  x86::generate_key_stage(plan);
+  if (schedule.has_rows()) x86::generate_row_stage(plan);
+  if (report != nullptr) *report += print(plan.uniforms, program) + print(schedule);
+}
+
+}  // namespace
 
 Plan compile(const ir::Program& program, const Variant& variant, std::string* report) {
   Plan plan;
   plan.variant = variant;
+  if (program.grouping() != ir::kNoNode) {
+    compile_keyed(program, plan, report);
+    return plan;
+  }
   Staging staging = cut_into_stages(fuse(expand(program), plan.uniforms));
   plan.partials = staging.partials;
   plan.temporaries = staging.temporaries;

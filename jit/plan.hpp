@@ -5,9 +5,11 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "ir/program.hpp"
+#include "jit/schedule/keyed.hpp"
 #include "jit/schedule/size_class.hpp"
 #include "jit/schedule/uniforms.hpp"
 
@@ -39,7 +41,7 @@ struct Arguments {
   std::array<Operand, kMaxStageOperands> operands;
 };
 
-using Kernel = void (*)(const Arguments* arguments, std::byte* scratch);
+using Kernel = void (*)(const void* arguments, void* scratch);
 
 /// The memory behind an operand of a stage.
 struct Source {
@@ -89,6 +91,8 @@ struct Variant {
 struct Plan {
   Variant variant;
   UniformCode uniforms;
+  /// If the Program groups keys. Its stages are then those of x86/keyed.hpp.
+  std::optional<KeyedSchedule> keyed;
   std::vector<Stage> stages;
   int partials = 0;
   int temporaries = 0;

@@ -10,7 +10,7 @@ enum class Layout : std::uint8_t {
   contiguous,  ///< The elements of a row are neighbours.
   strided,     ///< The same columns of neighbouring rows are neighbours.
   split,       ///< Contiguous, and several threads share each row. Only for the CPU.
-  general,     ///< Any strides. Only for a GPU.
+  general,     ///< Any strides. On the CPU, only for the rows of keys.
 };
 
 /// Floats in a vector.

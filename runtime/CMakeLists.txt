@@ -9,6 +9,12 @@ add_library(
   dispatch.cpp
   engine.cpp
   geometry.cpp
+  keyed/call.cpp
+  keyed/dispatch.cpp
+  keyed/launch.cpp
+  keyed/numbering.cpp
+  keyed/rows.cpp
+  keyed/sort.cpp
   launch.cpp
   ops.cpp
   overlap.cpp
@@ -26,6 +32,8 @@ if(ROWJIT_HAS_CUDA)
             cuda/dispatch.cpp
             cuda/driver.cpp
             cuda/executable.cpp
+            cuda/faults.cpp
+            cuda/keyed_launch.cpp
             cuda/launch.cpp
             cuda/nvrtc.cpp
             cuda/nvrtc_search.cpp
@@ -44,5 +52,5 @@ add_library(rowjit STATIC $<TARGET_OBJECTS:rowjit_ir> $<TARGET_OBJECTS:rowjit_ji
 add_library(rowjit::rowjit ALIAS rowjit)
 target_link_libraries(rowjit PUBLIC rowjit_headers PRIVATE TBB::tbb Threads::Threads ${CMAKE_DL_LIBS})
 # These are on the path of every call.
-set_property(SOURCE check.cpp dispatch.cpp engine.cpp prepared_call.cpp
+set_property(SOURCE check.cpp dispatch.cpp engine.cpp keyed/rows.cpp prepared_call.cpp
              PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

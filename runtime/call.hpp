@@ -18,6 +18,7 @@ struct Call {
   std::array<const Tensor*, ir::kMaxOperands> tensors;
   std::array<double, ir::kMaxScalars> scalars;
   int axis;
+  std::array<std::int64_t, 2> integers = {};  ///< For the parameters of Use::kInteger, in order.
 
   [[nodiscard]] int size() const { return static_cast<int>(op->parameters.size()); }
   [[nodiscard]] const Tensor& data() const { return *tensors[op->data]; }
@@ -49,6 +50,7 @@ struct Checked {
 
   bool contiguous;  ///< Every tensor is.
   Spans spans;
+  std::int64_t entries;  ///< Of the tables, if the op groups keys.
 
   [[nodiscard]] bool has_f64() const {
     // Those that are f64 become zero, and only those borrow.
@@ -73,7 +75,8 @@ void check_workspace(const Call& call, const Spans& spans, std::span<std::byte> 
 /// The shape and the usual dtype of an operand.
 Dims expected_shape(const Call& call, const Checked& checked, ir::AxisSet axes);
 DType usual_dtype(const ir::Parameter& parameter, DType data);
-/// Throws if the parameter may not have this dtype beside such data.
+/// Throws if the parameter may not have this dtype beside such data, or for Precision::kLikeKeys
+/// such keys.
 void check_dtype(const ir::Op& op, const ir::Parameter& parameter, DType dtype, DType data);
 
 ir::Signature signature_of(const Call& call);
@@ -81,6 +84,16 @@ ir::Signature signature_of(const Call& call);
 bool writes_anything(const Call& call, const Checked& checked);
 /// "the cpu" or "cuda:0". Devices are the same if their names are.
 std::string name_of(Device device);
+
+// Pieces of `check`.
+
+/// More than any machine has, and small enough that sizes worked out from it cannot overflow.
+inline constexpr std::int64_t kMaxSize = std::int64_t{1} << 52;
+std::string text_of(const Dims& dims);
+/// From the data pointer.
+Span span_of(const Call& call, int parameter);
+void check_device(const Call& call, int index);
+[[noreturn]] void refuse_no_output(const ir::Op& op);
 
 [[noreturn]] void refuse(const ir::Op& op, std::string_view argument, const std::string& fault,
                          ErrorCode code = ErrorCode::invalid_argument);

@@ -5,19 +5,11 @@
 #include "ir/format.hpp"
 #include "ir/storage.hpp"
 #include "runtime/call.hpp"
+#include "runtime/keyed/call.hpp"
 #include "runtime/overlap.hpp"
 
 namespace rowjit::runtime {
 namespace {
-
-// More than any machine has, and small enough that sizes worked out from it cannot overflow.
-constexpr std::int64_t kMaxSize = std::int64_t{1} << 52;
-
-std::string text_of(const Dims& dims) {
-  std::string text;
-  for (const std::int64_t value : dims) text += formatted("{}{}", text.empty() ? "" : ", ", value);
-  return formatted("[{}]", text);
-}
 
 /// Formats only if it is called, and away from the path of a good call.
 template <class Fault>
@@ -28,8 +20,11 @@ template <class Fault>
 DType wide_dtype(DType data) { return data == DType::f64 ? DType::f64 : DType::f32; }
 
 bool is_allowed(ir::Precision precision, DType dtype, DType data) {
-  if (dtype == DType::f32 && data == DType::f32) return true;
   if (precision == ir::Precision::kAny) return dtype <= DType::f64;
+  if (precision == ir::Precision::kNumber) return dtype <= DType::i64;
+  if (precision == ir::Precision::kKey) return ir::is_integer(dtype);
+  if (precision == ir::Precision::kLikeKeys) return dtype == data;
+  if (precision == ir::Precision::kIndex) return dtype == DType::i64;
   return dtype == wide_dtype(data) || (precision == ir::Precision::kDataOrWide && dtype == data);
 }
 
@@ -84,38 +79,6 @@ bool has_shape(const Tensor& tensor, const Dims& data, const Checked& checked, i
   return next == tensor.rank();
 }
 
-/// From the data pointer.
-[[gnu::noinline]] Span span_of(const Call& call, int parameter) {
-  const Tensor& tensor = *call.tensors[parameter];
-  const std::int64_t size = size_of(tensor.dtype());
-  std::int64_t low = 0, high = 1;
-  bool overflows = false;
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    if (tensor.shape()[axis] == 0) return {0, 0};
-    std::int64_t reach = 0;
-    overflows |= __builtin_mul_overflow(tensor.shape()[axis] - 1, tensor.strides()[axis], &reach) ||
-                 reach > kMaxSize || reach < -kMaxSize;
-    if (!overflows) (reach < 0 ? low : high) += reach;
-  }
-  if (overflows) {
-    fail(call, parameter, [&] {
-      return formatted(
-          "the size overflows: expected offsets within 2^52 elements, got shape {} with strides {}",
-          text_of(tensor.shape()), text_of(tensor.strides()));
-    });
-  }
-  return {low * size, high * size};
-}
-
-[[gnu::noinline]] void check_device(const Call& call, int index) {
-  const std::string own = name_of(call.tensors[index]->device());
-  const std::string wanted = name_of(call.data().device());
-  if (own == wanted) return;
-  refuse(*call.op, call.op->parameters[index].name,
-         formatted("expected a tensor on {}, to go with {}, got one on {}", wanted,
-                   call.op->parameters[call.op->data].name, own));
-}
-
 [[noreturn, gnu::noinline]] void refuse_shape(const Call& call, const Checked& checked, int index) {
   const ir::Parameter& parameter = call.op->parameters[index];
   refuse(*call.op, parameter.name,
@@ -150,9 +113,17 @@ bool has_shape(const Tensor& tensor, const Dims& data, const Checked& checked, i
 
 [[gnu::noinline]] void check_unusual_option(const Call& call, const ir::Option& option,
                                             double value) {
-  if (!std::isfinite(value) || value < option.min) {
+  for (int index = 0; index < call.size(); ++index) {
+    if (call.op->parameters[index].name != option.name || !call.tensors[index]->defined()) continue;
+    if (std::isnan(value)) return;
+    refuse(*call.op, option.name, "expected a number or a tensor, got both");
+  }
+  if (!std::isfinite(value) || value < option.min || value >= option.below) {
+    const bool left_out = std::isnan(value) && std::isnan(option.usual);
     refuse(*call.op, option.name,
-           formatted("expected a finite number of at least {}, got {}", option.min, value));
+           formatted("expected a finite number of at least {}{}, got {}", option.min,
+                     std::isinf(option.below) ? "" : formatted(" and below {}", option.below),
+                     left_out ? "none" : formatted("{}", value)));
   }
   if (value == 0 || call.data().dtype() == DType::f64) return;
   refuse(*call.op, option.name,
@@ -160,7 +131,46 @@ bool has_shape(const Tensor& tensor, const Dims& data, const Checked& checked, i
                    value));
 }
 
-[[noreturn]] void refuse_no_output(const ir::Op& op) {
+}  // namespace
+
+std::string text_of(const Dims& dims) {
+  std::string text;
+  for (const std::int64_t value : dims) text += formatted("{}{}", text.empty() ? "" : ", ", value);
+  return formatted("[{}]", text);
+}
+
+[[gnu::noinline]] Span span_of(const Call& call, int parameter) {
+  const Tensor& tensor = *call.tensors[parameter];
+  const std::int64_t size = size_of(tensor.dtype());
+  std::int64_t low = 0, high = 1;
+  bool overflows = false;
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    if (tensor.shape()[axis] == 0) return {0, 0};
+    std::int64_t reach = 0;
+    overflows |= __builtin_mul_overflow(tensor.shape()[axis] - 1, tensor.strides()[axis], &reach) ||
+                 reach > kMaxSize || reach < -kMaxSize;
+    if (!overflows) (reach < 0 ? low : high) += reach;
+  }
+  if (overflows) {
+    fail(call, parameter, [&] {
+      return formatted(
+          "the size overflows: expected offsets within 2^52 elements, got shape {} with strides {}",
+          text_of(tensor.shape()), text_of(tensor.strides()));
+    });
+  }
+  return {low * size, high * size};
+}
+
+[[gnu::noinline]] void check_device(const Call& call, int index) {
+  const std::string own = name_of(call.tensors[index]->device());
+  const std::string wanted = name_of(call.data().device());
+  if (own == wanted) return;
+  refuse(*call.op, call.op->parameters[index].name,
+         formatted("expected a tensor on {}, to go with {}, got one on {}", wanted,
+                   call.op->parameters[call.op->data].name, own));
+}
+
+void refuse_no_output(const ir::Op& op) {
   std::string names;
   for (const ir::Parameter& parameter : op.parameters) {
     if (parameter.use == ir::Use::kOutput)
@@ -168,8 +178,6 @@ bool has_shape(const Tensor& tensor, const Dims& data, const Checked& checked, i
   }
   refuse(op, names, "expected at least one output, got none");
 }
-
-}  // namespace
 
 void refuse(const ir::Op& op, std::string_view argument, const std::string& fault, ErrorCode code) {
   throw Error(code, formatted("{}: {}: {}", op.name, argument, fault));
@@ -179,7 +187,7 @@ void check_options(const Call& call) {
   for (std::size_t i = 0; i < call.op->options.size(); ++i) {
     const ir::Option& option = call.op->options[i];
     const double value = call.scalars[i], size = std::abs(value);
-    if (value >= option.min && size >= std::numeric_limits<float>::min() &&
+    if (value >= option.min && value < option.below && size >= std::numeric_limits<float>::min() &&
         size <= std::numeric_limits<float>::max())
       continue;
     check_unusual_option(call, option, value);
@@ -197,6 +205,7 @@ void check_workspace(const Call& call, const Spans& spans, std::span<std::byte> 
 }
 
 Checked check(const Call& call, Outputs outputs) {
+  if (call.op->is_keyed()) return keyed::check(call, outputs);
   Checked checked;
   find_axes(call, checked);
   if (!call.op->options.empty()) check_options(call);
@@ -252,6 +261,7 @@ Checked check(const Call& call, Outputs outputs) {
 }
 
 Dims expected_shape(const Call& call, const Checked& checked, ir::AxisSet axes) {
+  if (call.op->is_keyed()) return keyed::expected_shape(call, checked, axes);
   const Dims& data = call.data().shape();
   Dims shape;
   for (int axis = 0; axis < data.size(); ++axis) {
@@ -265,17 +275,24 @@ Dims expected_shape(const Call& call, const Checked& checked, ir::AxisSet axes) 
 }
 
 DType usual_dtype(const ir::Parameter& parameter, DType data) {
+  if (parameter.precision == ir::Precision::kNumber) return DType::f32;
+  if (parameter.precision >= ir::Precision::kKey)
+    return ir::is_integer(data) && parameter.precision != ir::Precision::kIndex ? data : DType::i64;
   return parameter.precision == ir::Precision::kWide ? wide_dtype(data) : data;
 }
 
 void check_dtype(const ir::Op& op, const ir::Parameter& parameter, DType dtype, DType data) {
   if (is_allowed(parameter.precision, dtype, data)) return;
   std::string allowed;
-  for (const DType candidate : {DType::f16, DType::bf16, DType::f32, DType::f64}) {
+  for (const DType candidate :
+       {DType::f16, DType::bf16, DType::f32, DType::f64, DType::i32, DType::i64}) {
     if (!is_allowed(parameter.precision, candidate, data)) continue;
     allowed += (allowed.empty() ? "" : " or ") + std::string(ir::name_of(candidate));
   }
-  if (parameter.precision != ir::Precision::kAny) {
+  if (parameter.precision == ir::Precision::kLikeKeys) {
+    allowed += ", that of the keys";
+  } else if (parameter.precision == ir::Precision::kDataOrWide ||
+             parameter.precision == ir::Precision::kWide) {
     allowed +=
         formatted(", to go with {} of dtype {}", op.parameters[op.data].name, ir::name_of(data));
   }

@@ -6,7 +6,7 @@
 #include "ir/format.hpp"
 #include "ir/storage.hpp"
 #include "ir/words.hpp"
-#include "runtime/call.hpp"
+#include "runtime/keyed/call.hpp"
 
 namespace rowjit::runtime {
 namespace {
@@ -15,16 +15,30 @@ constexpr std::array<std::string_view, 4> kLayoutNames = {"contiguous", "strided
                                                           "general"};
 constexpr std::int64_t kMaxCols = std::int64_t{1} << 52;
 
-/// The inputs that are required, and the first output.
+/// The inputs that are required, the first output, and the rows of keys.
 bool is_given_by_default(const ir::Op& op, std::size_t index) {
-  const ir::Use use = op.parameters[index].use;
-  return use == ir::Use::kInput ||
-         (use == ir::Use::kOutput && op.parameters[index - 1].use != ir::Use::kOutput);
+  const ir::Parameter& parameter = op.parameters[index];
+  return parameter.is_required() || (parameter.use == ir::Use::kOutput &&
+                                     (op.parameters[index - 1].use != ir::Use::kOutput ||
+                                      (op.is_keyed() && (parameter.axes & ir::kPerColumn) != 0)));
+}
+
+bool has_columns(const ir::Op& op) {
+  return std::ranges::any_of(op.parameters, [](const ir::Parameter& parameter) {
+    return (parameter.axes & ir::kPerColumn) != 0;
+  });
+}
+
+/// The dtype that decides those that a parameter may have.
+DType deciding_dtype(const ir::Op& op, const ir::Signature& signature,
+                     const ir::Parameter& parameter) {
+  const bool like_keys = parameter.precision == ir::Precision::kLikeKeys;
+  return signature[like_keys ? keyed::keys_of(op) : op.data].value_or(DType::f32);
 }
 
 DType dtype_named(const ir::Op& op, std::string_view argument, std::string_view text) {
   if (const std::optional<DType> dtype = ir::parse_dtype(text)) return *dtype;
-  refuse(op, argument, formatted("expected f32, f16, bf16 or f64, got '{}'", text));
+  refuse(op, argument, formatted("expected f32, f16, bf16, f64, i32 or i64, got '{}'", text));
 }
 
 jit::SizeClass parse_cols(const ir::Op& op, std::string_view text) {
@@ -65,14 +79,16 @@ int find_parameter(const ir::Op& op, std::string_view name) {
 std::string print(const Descriptor& descriptor) {
   const auto& [op, signature, layout, cols] = descriptor;
   const DType data = signature[op->data].value_or(DType::f32);
-  std::string text = formatted("{} dtype={} cols={}", op->name, ir::name_of(data), cols.min);
-  if (!cols.exact()) text += cols.max == jit::kAnyLength ? ".." : formatted("..{}", cols.max);
+  std::string text = formatted("{} dtype={}", op->name, ir::name_of(data));
+  if (has_columns(*op)) text += formatted(" cols={}", cols.min);
+  if (has_columns(*op) && !cols.exact())
+    text += cols.max == jit::kAnyLength ? ".." : formatted("..{}", cols.max);
   if (layout != jit::Layout::contiguous)
     text += formatted(" layout={}", kLayoutNames[static_cast<std::size_t>(layout)]);
   for (std::size_t index = 0; index < op->parameters.size(); ++index) {
     const ir::Parameter& parameter = op->parameters[index];
     const std::optional<DType> dtype = signature[index];
-    if (dtype && dtype != usual_dtype(parameter, data)) {
+    if (dtype && dtype != usual_dtype(parameter, deciding_dtype(*op, signature, parameter))) {
       text += formatted(" {}={}", parameter.name, ir::name_of(*dtype));
     } else if (dtype.has_value() != is_given_by_default(*op, index)) {
       text += formatted(" {}{}", parameter.name, dtype ? "" : "=none");
@@ -111,10 +127,15 @@ Descriptor parse_descriptor(std::string_view text) {
   };
 
   Descriptor descriptor = {.op = &op};
-  const DType data = dtype_named(op, "dtype", take("dtype", "f32"));
-  if (!fields.contains("cols"))
-    refuse(op, "cols", "expected the row length, such as cols=768, got none");
-  descriptor.cols = parse_cols(op, take("cols", ""));
+  const DType data = dtype_named(op, "dtype", take("dtype", has_columns(op) ? "f32" : "i64"));
+  check_dtype(op, op.parameters[op.data], data, data);
+  descriptor.signature[op.data] = data;
+  if (has_columns(op) != fields.contains("cols")) {
+    refuse(op, "cols",
+           has_columns(op) ? "expected the row length, such as cols=768, got none"
+                           : "expected none, as this op has no rows");
+  }
+  descriptor.cols = parse_cols(op, take("cols", "1"));
   const std::string_view layout = take("layout", kLayoutNames[0]);
   const auto* const found = std::ranges::find(kLayoutNames, layout);
   if (found == kLayoutNames.end()) {
@@ -123,23 +144,31 @@ Descriptor parse_descriptor(std::string_view text) {
   }
   descriptor.layout = static_cast<jit::Layout>(found - kLayoutNames.begin());
 
-  for (std::size_t index = 0; index < op.parameters.size(); ++index) {
-    if (is_given_by_default(op, index))
-      descriptor.signature[index] = usual_dtype(op.parameters[index], data);
-  }
   for (const auto& [name, value] : fields) {
-    if (name == "axis" || std::ranges::count(op.options, name, &ir::Option::name) > 0) {
+    const bool is_option =
+        name == "axis" || std::ranges::count(op.options, name, &ir::Option::name) > 0;
+    // An option's name alone, or with a dtype, says that it comes in a tensor.
+    if (is_option && (std::ranges::count(op.parameters, name, &ir::Parameter::name) == 0 ||
+                      (value && ir::parse_number<double>(*value)))) {
       refuse(op, name, "expected no option in a descriptor, as one kernel serves all their values");
     }
-    const int index = find_parameter(op, name);
-    const ir::Parameter& parameter = op.parameters[index];
-    if (value == "none" && parameter.use != ir::Use::kInput) {
-      descriptor.signature[index].reset();
-      continue;
+    if (op.parameters[find_parameter(op, name)].is_by_value() && value && value != "none") {
+      refuse(op, name, "expected its name alone, as a kernel depends only on whether it is given");
     }
-    const DType dtype = value ? dtype_named(op, name, *value) : usual_dtype(parameter, data);
-    if (index == op.data && dtype != data) refuse(op, name, "its dtype is the one given as dtype=");
-    check_dtype(op, parameter, dtype, data);
+  }
+  for (int index = 0; index < std::ssize(op.parameters); ++index) {
+    const ir::Parameter& parameter = op.parameters[index];
+    const auto field = fields.find(parameter.name);
+    const auto value = field == fields.end() ? std::nullopt : field->second;
+    if (field == fields.end() ? !is_given_by_default(op, index)
+                              : value == "none" && !parameter.is_required())
+      continue;
+    const DType deciding = deciding_dtype(op, descriptor.signature, parameter);
+    const DType dtype =
+        value ? dtype_named(op, parameter.name, *value) : usual_dtype(parameter, deciding);
+    if (index == op.data && dtype != data)
+      refuse(op, parameter.name, "its dtype is the one given as dtype=");
+    check_dtype(op, parameter, dtype, deciding);
     descriptor.signature[index] = dtype;
   }
   return descriptor;

@@ -8,6 +8,7 @@
 #include "runtime/cuda/dispatch.hpp"
 #include "runtime/direct_call.hpp"
 #include "runtime/float_mode.hpp"
+#include "runtime/keyed/dispatch.hpp"
 #include "runtime/launch.hpp"
 #include "runtime/settings.hpp"
 #include "runtime/workspace.hpp"
@@ -71,6 +72,7 @@ void run(const Call& call, const Exec& exec) {
   const Checked checked = check(call);
   if (!exec.workspace.empty()) check_workspace(call, checked.spans, exec.workspace);
   if (call.on_gpu()) return cuda::run(engine, call, checked, exec);
+  if (call.op->is_keyed()) return keyed::run(engine, call, checked, exec.workspace);
   if (!is_for_kernels(engine, checked) || checked.rows == 0)
     return build_and_interpret(engine, call, checked);
   SharedExecutable executable;
@@ -95,6 +97,7 @@ std::size_t workspace_bytes(const Call& call, const Exec& exec) {
   detail::Engine& engine = *detail::ContextAccess::engine(exec);
   const Checked checked = check(call);
   if (call.on_gpu()) return cuda::workspace_bytes(engine, call, checked, exec);
+  if (call.op->is_keyed()) return keyed::workspace_bytes(engine, call, checked);
   if (!is_for_kernels(engine, checked) || checked.rows == 0) return 0;
   Geometry geometry;
   find_geometry(call, checked, geometry);

@@ -79,11 +79,15 @@ class Engine {
 
   void invoke(const runtime::Executable& executable, const jit::Stage::Function& function,
               const jit::Arguments& arguments, std::byte* scratch) const {
+    invoke(executable, function, &arguments, scratch);
+  }
+  void invoke(const runtime::Executable& executable, const jit::Stage::Function& function,
+              const void* arguments, void* scratch) const {
     const std::byte* const entry = executable.pages.start() + function.entry;
     if (caller_ != nullptr) [[unlikely]] {
-      return caller_(entry, &arguments, scratch);
+      return caller_(entry, arguments, scratch);
     }
-    reinterpret_cast<jit::Kernel>(reinterpret_cast<std::uintptr_t>(entry))(&arguments, scratch);
+    reinterpret_cast<jit::Kernel>(reinterpret_cast<std::uintptr_t>(entry))(arguments, scratch);
   }
 
  private:

@@ -7,11 +7,9 @@
 
 #include "runtime/engine.hpp"
 #include "runtime/geometry.hpp"
+#include "runtime/share_out.hpp"
 
 namespace rowjit::runtime {
-
-/// Waking a thread takes up to 80 us, which this many elements repay.
-inline constexpr std::int64_t kElementsPerWorker = 128 << 10;
 
 /// Whether threads could ever share one of these rows.
 bool may_split(const Geometry& geometry, int threads);

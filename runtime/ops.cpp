@@ -3,6 +3,7 @@
 #include <rowjit/prepared.hpp>
 
 #include "runtime/dispatch.hpp"
+#include "runtime/keyed/call.hpp"
 #include "runtime/prepared_call.hpp"
 
 namespace rowjit {
@@ -34,7 +35,61 @@ Call call_of(const LogSoftmaxBackwardArgs& a) {
   return {&ir::kLogSoftmaxBackward, {&a.dy, &a.y, &a.dx}, {}, a.axis};
 }
 
+using runtime::keyed::by_value;
+
+const Tensor* given(const std::optional<std::int64_t>& integer) {
+  return by_value(integer.has_value());
+}
+
+Call call_of(const UniqueArgs& a) {
+  return {&ir::kUnique,
+          {&a.keys, given(a.key_bound), by_value(a.sorted), &a.values, &a.inverse, &a.counts,
+           &a.first, &a.count},
+          {},
+          0,
+          {a.key_bound.value_or(0)}};
+}
+Call call_of(const SegmentSumArgs& a) {
+  return {&ir::kSegmentSum,
+          {&a.rows, &a.ids, given(a.segments), &a.sums},
+          {},
+          0,
+          {a.segments.value_or(0)}};
+}
+Call call_of(const DedupSumArgs& a) {
+  return {&ir::kDedupSum,
+          {&a.keys, &a.rows, given(a.key_bound), given(a.padding_idx), &a.unique_keys, &a.sums,
+           &a.count},
+          {},
+          0,
+          {a.key_bound.value_or(0), a.padding_idx.value_or(0)}};
+}
+Call call_of(const SparseSgdArgs& a) {
+  return {&ir::kSparseSgd,
+          {&a.table, &a.keys, &a.grads, &a.lr.tensor(), given(a.padding_idx)},
+          {a.lr.number()},
+          0,
+          {a.padding_idx.value_or(0)}};
+}
+Call call_of(const SparseAdagradArgs& a) {
+  return {&ir::kSparseAdagrad,
+          {&a.table, &a.state, &a.keys, &a.grads, &a.lr.tensor(), given(a.padding_idx)},
+          {a.lr.number(), a.eps},
+          0,
+          {a.padding_idx.value_or(0)}};
+}
+Call call_of(const SparseAdamArgs& a) {
+  return {&ir::kSparseAdam,
+          {&a.table, &a.m, &a.v, &a.keys, &a.grads, &a.step.tensor(), &a.lr.tensor(),
+           given(a.padding_idx)},
+          {a.step.number(), a.lr.number(), a.betas[0], a.betas[1], a.eps},
+          0,
+          {a.padding_idx.value_or(0)}};
+}
+
 }  // namespace
+
+void check(void* stream) { runtime::cuda::check_stream(stream); }
 
 template <class Args>
 Prepared<Args> prepare(const Args& args, const Exec& exec) {
@@ -72,5 +127,11 @@ ROWJIT_DEFINE_OP(softmax, SoftmaxArgs);
 ROWJIT_DEFINE_OP(softmax_backward, SoftmaxBackwardArgs);
 ROWJIT_DEFINE_OP(log_softmax, LogSoftmaxArgs);
 ROWJIT_DEFINE_OP(log_softmax_backward, LogSoftmaxBackwardArgs);
+ROWJIT_DEFINE_OP(unique, UniqueArgs);
+ROWJIT_DEFINE_OP(segment_sum, SegmentSumArgs);
+ROWJIT_DEFINE_OP(dedup_sum, DedupSumArgs);
+ROWJIT_DEFINE_OP(sparse_sgd, SparseSgdArgs);
+ROWJIT_DEFINE_OP(sparse_adagrad, SparseAdagradArgs);
+ROWJIT_DEFINE_OP(sparse_adam, SparseAdamArgs);
 
 }  // namespace rowjit

@@ -5,6 +5,7 @@
 #include "runtime/direct_call.hpp"
 #include "runtime/dispatch.hpp"
 #include "runtime/float_mode.hpp"
+#include "runtime/keyed/dispatch.hpp"
 #include "runtime/launch.hpp"
 #include "runtime/overlap.hpp"
 #include "runtime/workspace.hpp"
@@ -16,7 +17,8 @@ using runtime::Call;
 using runtime::Checked;
 using runtime::Geometry;
 
-std::string kind_of(const Tensor& tensor) {
+std::string kind_of(const ir::Parameter& parameter, const Tensor& tensor) {
+  if (parameter.is_by_value()) return tensor.defined() ? "it set" : "it left out";
   return tensor.defined() ? formatted("dtype {}", ir::name_of(tensor.dtype())) : "no tensor";
 }
 
@@ -33,6 +35,10 @@ PreparedCall::PreparedCall(const Call& call, const Exec& exec)
   if (!workspace_.empty()) check_workspace(call_, checked_.spans, workspace_);
   if (call.on_gpu()) {
     gpu_ = runtime::cuda::pin(*engine_, call_, checked_, exec);
+    return;
+  }
+  if (call.op->is_keyed()) {
+    kernels_ = runtime::keyed::pin(*engine_, call_, checked_, workspace_);
     return;
   }
   program_ = build_program(*call.op, signature_of(call));
@@ -125,9 +131,11 @@ bool PreparedCall::try_direct_call(const Call& call, const Exec& exec) const {
 void PreparedCall::check_and_run(const Call& call, const Exec& exec) const {
   const Checked checked = check(call);
   for (int index = 0; index < call.size() && checked.dtypes != checked_.dtypes; ++index) {
-    const std::string now = kind_of(*call.tensors[index]), before = kind_of(tensors_[index]);
+    const ir::Parameter& parameter = call.op->parameters[index];
+    const std::string now = kind_of(parameter, *call.tensors[index]);
+    const std::string before = kind_of(parameter, tensors_[index]);
     if (now == before) continue;
-    runtime::refuse(*call.op, call.op->parameters[index].name,
+    runtime::refuse(*call.op, parameter.name,
                     formatted("expected {}, as prepared, got {}", before, now));
   }
   if ((gpu_ || call.on_gpu()) && call.data().device() != call_.data().device()) {
@@ -150,6 +158,8 @@ void PreparedCall::run_checked(const Call& call, const Checked& checked, const E
     return runtime::cuda::run(*engine_, call, checked, {nullptr, exec.stream, workspace(exec)},
                               gpu_.get());
   }
+  if (call.op->is_keyed())
+    return runtime::keyed::run(*engine_, call, checked, workspace(exec), &kernels_);
   if (kernels_[0] && checked.rows > 0) {
     Geometry geometry;
     find_geometry(call, checked, geometry);

@@ -41,7 +41,7 @@ class PreparedCall {
   runtime::Checked checked_;
   std::span<std::byte> workspace_;
   ir::Program program_;
-  std::array<runtime::SharedExecutable, 3> kernels_;  // By layout.
+  std::array<runtime::SharedExecutable, 4> kernels_;  // By layout.
   std::optional<jit::Arguments> direct_;              // If the call as prepared needs no Launch.
   std::shared_ptr<const runtime::cuda::Pinned> gpu_;
 };

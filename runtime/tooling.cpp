@@ -7,9 +7,11 @@
 #include "ir/storage.hpp"
 #include "ir/text.hpp"
 #include "jit/compile.hpp"
+#include "jit/x86/keyed.hpp"
 #include "runtime/cpu.hpp"
 #include "runtime/cuda/dispatch.hpp"
 #include "runtime/dispatch.hpp"
+#include "runtime/keyed/call.hpp"
 #include "runtime/settings.hpp"
 
 namespace rowjit::detail {
@@ -21,14 +23,30 @@ runtime::Call resolve(const NamedCall& named) {
   const ir::Op& op = runtime::find_op(named.op);
   runtime::Call call = {&op, {}, {}, -1};
   call.tensors.fill(&left_out);
-  for (const auto& [name, tensor] : named.tensors)
-    call.tensors[runtime::find_parameter(op, name)] = &tensor;
+  for (const auto& [name, tensor] : named.tensors) {
+    const int index = runtime::find_parameter(op, name);
+    if (op.parameters[index].is_by_value())
+      runtime::refuse(op, name, "expected a number, got a tensor");
+    call.tensors[index] = &tensor;
+  }
+  for (const auto& [name, value] : named.integers) {
+    const auto found = std::ranges::find(op.parameters, name, &ir::Parameter::name);
+    if (found == op.parameters.end() || !found->is_by_value())
+      runtime::refuse(op, name, "there is no such option");
+    const bool is_flag = found->use == ir::Use::kFlag;
+    if (is_flag && value != 0 && value != 1)
+      runtime::refuse(op, name, formatted("expected 0 or 1, got {}", value));
+    call.tensors[found - op.parameters.begin()] = runtime::keyed::by_value(!is_flag || value == 1);
+    if (!is_flag)
+      call.integers[std::ranges::count(op.parameters.begin(), found, ir::Use::kInteger,
+                                       &ir::Parameter::use)] = value;
+  }
   std::ranges::transform(op.options, call.scalars.begin(), &ir::Option::usual);
   for (const auto& [name, value] : named.options) {
     if (const auto found = std::ranges::find(op.options, name, &ir::Option::name);
         found != op.options.end()) {
       call.scalars[found - op.options.begin()] = value;
-    } else if (name != "axis") {
+    } else if (name != "axis" || op.is_keyed()) {
       runtime::refuse(op, name, "there is no such option");
     } else if (value != std::trunc(value) || std::abs(value) > 1e9) {
       runtime::refuse(op, name, formatted("expected the number of an axis, got {}", value));
@@ -60,11 +78,18 @@ std::vector<OpSummary> list_ops() {
     OpSummary& summary = ops.emplace_back();
     summary.name = op->name;
     for (const ir::Parameter& parameter : op->parameters) {
-      summary.operands.push_back(
-          {parameter.name, parameter.use == ir::Use::kOutput, parameter.use == ir::Use::kInput});
+      if (parameter.is_by_value()) {
+        (parameter.use == ir::Use::kFlag ? summary.flags : summary.integers)
+            .push_back(parameter.name);
+        continue;
+      }
+      summary.operands.push_back({parameter.name, parameter.use == ir::Use::kOutput,
+                                  parameter.is_required(), parameter.use == ir::Use::kUpdate,
+                                  (parameter.axes & ir::kPerKey) != 0});
     }
     for (const ir::Option& option : op->options) summary.options.push_back(option.name);
-    summary.options.emplace_back("axis");
+    summary.keyed = op->is_keyed();
+    if (!summary.keyed) summary.options.emplace_back("axis");
   }
   return ops;
 }
@@ -74,7 +99,10 @@ OutputType infer_output(const NamedCall& call, std::string_view output) {
   const runtime::Checked checked = check(resolved, runtime::Outputs::kOptional);
   const ir::Parameter& parameter =
       resolved.op->parameters[runtime::find_parameter(*resolved.op, output)];
-  return {runtime::usual_dtype(parameter, resolved.data().dtype()),
+  const bool like_keys = parameter.precision == ir::Precision::kLikeKeys;
+  const Tensor& deciding =
+      like_keys ? *resolved.tensors[runtime::keyed::keys_of(*resolved.op)] : resolved.data();
+  return {runtime::usual_dtype(parameter, deciding.dtype()),
           expected_shape(resolved, checked, parameter.axes)};
 }
 
@@ -86,7 +114,10 @@ Listing compile_listing(std::string_view descriptor, Isa target) {
   const ir::Program program = build_program(*op, signature);
   Listing listing = {ir::print(program), {}, {}};
   if (target == Isa::portable) return listing;
-  if (layout == jit::Layout::general) {
+  if (op->is_keyed() && layout != jit::Layout::contiguous && layout != jit::Layout::general) {
+    runtime::refuse(*op, "layout", "expected contiguous or general for the rows of keys");
+  }
+  if (!op->is_keyed() && layout == jit::Layout::general) {
     runtime::refuse(
         *op, "layout",
         formatted("expected contiguous, strided or split for {}, got general", name_of(target)));
@@ -98,8 +129,13 @@ Listing compile_listing(std::string_view descriptor, Isa target) {
     const std::vector<jit::Stage::Function>& functions = plan.stages[stage].functions;
     for (std::size_t i = 0; i < functions.size(); ++i) {
       const auto [start, entry, end] = functions[i];
-      const std::string part =
-          functions.size() == 1 ? "" : formatted("_{}{}", i % 2 == 0 ? "step" : "sweep", i / 2);
+      std::string part;
+      if (plan.keyed) {
+        part = formatted(
+            "_{}", stage == 0 ? jit::x86::kKeyFunctionNames[i] : jit::x86::kRowFunctionNames[i]);
+      } else if (functions.size() > 1) {
+        part = formatted("_{}{}", i % 2 == 0 ? "step" : "sweep", i / 2);
+      }
       listing.functions.push_back({formatted("stage{}{}", stage, part),
                                    {plan.code.data() + start, plan.code.data() + end},
                                    entry - start});

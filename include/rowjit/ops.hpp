@@ -82,8 +82,8 @@ struct LogSoftmaxBackwardArgs {
   int axis = -1;
 };
 
-// The ops below take `n` keys, of any shape and of dtype i32 or i64. An output for each distinct key
-// has room for `n` of them, and the first `count` are valid.
+// The ops below take `n` keys, of any shape and of dtype i32 or i64. An output for each distinct
+// key has room for `n` of them, and the first `count` are valid.
 
 /// The distinct keys, in the order in which they first appear. No key is special.
 struct UniqueArgs {

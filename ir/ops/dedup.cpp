@@ -141,10 +141,9 @@ constexpr double kNoDefault = std::numeric_limits<double>::quiet_NaN();
 constexpr Option kRateOption = {"lr", kNoDefault, 0};
 constexpr std::array kSgdOptions = {kRateOption};
 constexpr std::array kAdagradOptions = {kRateOption, Option{"eps", SparseAdagradArgs().eps, 0}};
-constexpr std::array kAdamOptions = {Option{"step", kNoDefault, 1}, kRateOption,
-                                     Option{"beta1", SparseAdamArgs().betas[0], 0, 1},
-                                     Option{"beta2", SparseAdamArgs().betas[1], 0, 1},
-                                     Option{"eps", SparseAdamArgs().eps, 0}};
+constexpr std::array kAdamOptions = {
+    Option{"step", kNoDefault, 1}, kRateOption, Option{"beta1", SparseAdamArgs().betas[0], 0, 1},
+    Option{"beta2", SparseAdamArgs().betas[1], 0, 1}, Option{"eps", SparseAdamArgs().eps, 0}};
 
 constexpr Reduces kByKey = Reduces::kByKey;
 
@@ -154,7 +153,8 @@ constinit const Op kUnique = {"unique", kUniqueParameters, {}, 0, kByKey, unique
 constinit const Op kSegmentSum = {"segment_sum", kSegmentParameters, {}, 0, kByKey, sum_segments};
 constinit const Op kDedupSum = {"dedup_sum", kDedupParameters, {}, 1, kByKey, dedup_sum};
 constinit const Op kSparseSgd = {"sparse_sgd", kSgdParameters, kSgdOptions, 0, kByKey, sgd};
-constinit const Op kSparseAdagrad = {"sparse_adagrad", kAdagradParameters, kAdagradOptions, 0, kByKey, adagrad};
+constinit const Op kSparseAdagrad = {
+    "sparse_adagrad", kAdagradParameters, kAdagradOptions, 0, kByKey, adagrad};
 constinit const Op kSparseAdam = {"sparse_adam", kAdamParameters, kAdamOptions, 0, kByKey, adam};
 
 }  // namespace rowjit::ir

@@ -52,9 +52,11 @@ Program build_program(const Op& op, const Signature& signature) {
 }
 
 std::span<const Op* const> all_ops() {
-  static constexpr std::array kOps = {&kLayerNorm,       &kLayerNormBackward, &kRmsNorm,
-                                      &kRmsNormBackward, &kSoftmax,           &kSoftmaxBackward,
-                                      &kLogSoftmax,      &kLogSoftmaxBackward, &kUnique, &kSegmentSum, &kDedupSum, &kSparseSgd, &kSparseAdagrad, &kSparseAdam};
+  static constexpr std::array kOps = {
+      &kLayerNorm,     &kLayerNormBackward, &kRmsNorm,    &kRmsNormBackward,
+      &kSoftmax,       &kSoftmaxBackward,   &kLogSoftmax, &kLogSoftmaxBackward,
+      &kUnique,        &kSegmentSum,        &kDedupSum,   &kSparseSgd,
+      &kSparseAdagrad, &kSparseAdam};
   return kOps;
 }
 

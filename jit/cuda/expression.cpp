@@ -23,14 +23,14 @@ std::string expression(ir::Opcode opcode, const std::array<std::string, 3>& argu
     case kNeg:
       return "-" + a;
     case kAbs:
-      return "fabsf(" + a + ")";
+      return "fabs(" + a + ")";
     case kSqrt:
-      return "sqrtf(" + a + ")";
+      return "sqrt(" + a + ")";
     case kExp:
     case kExpNonPositive:
-      return "expf(" + a + ")";
+      return "exp(" + a + ")";
     case kLog:
-      return "logf(" + a + ")";
+      return "log(" + a + ")";
     case kAdd:
       return a + " + " + b;
     case kSub:
@@ -42,7 +42,7 @@ std::string expression(ir::Opcode opcode, const std::array<std::string, 3>& argu
     case kLarger:
       return formatted("{0} > {1} ? {0} : {1}", a, b);
     case kFma:
-      return formatted("fmaf({}, {}, {})", a, b, c);
+      return formatted("fma({}, {}, {})", a, b, c);
     case kLess:
       return a + " < " + b;
     case kLessEqual:

@@ -55,6 +55,8 @@ struct Stage {
 struct Plan {
   Variant variant;
   UniformCode uniforms;
+  /// If the Program groups keys. Its stages are then those of keyed.hpp.
+  std::optional<KeyedSchedule> keyed;
   std::vector<Stage> stages;
   int partials = 0;
   int temporaries = 0;

@@ -2,14 +2,11 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 #include "jit/cuda/plan.hpp"
 #include "jit/schedule/sweeps.hpp"
 
 namespace rowjit::jit::cuda {
-
-extern const std::string_view kPrelude;
 
 /// The stage's Tiling, its body and its kernels. `program` is a StageProgram's.
 std::string print_stage(const ir::Program& program, const Schedule& schedule, const Stage& stage,

@@ -24,6 +24,11 @@ constexpr SizeClass size_class(Layout layout, std::int64_t cols) {
   return {top / 2 + 1, top};
 }
 
+/// For the rows of keys, one kernel takes any width.
+constexpr SizeClass keyed_size_class(std::int64_t cols) {
+  return cols <= 1 ? SizeClass{cols, cols} : SizeClass{2, kAnyLength};
+}
+
 /// What a Plan is specialized for, beside its Program.
 struct Variant {
   int arch = 90;  ///< For sm_90.

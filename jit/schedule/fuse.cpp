@@ -16,12 +16,17 @@ class Fuser : public Rewriter<Fuser> {
  public:
   Fuser(const ir::Program& program, UniformCode& uniforms)
       : Rewriter(program, program), uniforms_(uniforms), facts_(program.nodes.size()) {
+    // Only the stages of a group can read a tensor of one element.
+    const bool keyed = program.grouping() != ir::kNoNode;
     for (NodeId id = 0; id < program.size(); ++id) {
       const Node& node = program[id];
-      bool uniform = node.form() == ir::Form::kElementwise ||
-                     (node.form() == ir::Form::kLeaf && node.opcode != Opcode::kLoad);
+      const bool is_number = node.opcode == Opcode::kLoad ? keyed && node.varies == 0
+                                                          : node.type() == ir::Type::kFloat;
+      bool uniform =
+          node.form() == ir::Form::kElementwise || (node.form() == ir::Form::kLeaf && is_number);
       for (const NodeId argument : node.arguments()) {
-        if (node.opcode != Opcode::kStore) ++facts_[argument].uses;
+        if (node.opcode != Opcode::kStore && node.opcode != Opcode::kScatter)
+          ++facts_[argument].uses;
         uniform = uniform && facts_[argument].uniform;
       }
       facts_[id].uniform = uniform;

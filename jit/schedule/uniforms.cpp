@@ -42,7 +42,7 @@ ir::NodeId UniformCode::append(const ir::Program& program, ir::NodeId id) {
 }
 
 void UniformCode::evaluate(std::span<const double> scalars, std::int64_t rows, std::int64_t cols,
-                           Uniforms& results) const {
+                           Uniforms& results, std::span<const double> loads) const {
   std::array<double, kMaxUniformNodes> values;
   double* next = values.data();
   for (const ir::Node& node : nodes_) {
@@ -51,6 +51,8 @@ void UniformCode::evaluate(std::span<const double> scalars, std::int64_t rows, s
       *next++ = ir::evaluate(node.opcode, argument(0), argument(1), argument(2));
     } else if (node.opcode == ir::Opcode::kCount) {
       *next++ = static_cast<double>(node.axes == row_axes_ ? rows : cols);
+    } else if (node.opcode == ir::Opcode::kLoad) {
+      *next++ = loads[node.index];
     } else {
       *next++ = node.opcode == ir::Opcode::kScalar ? scalars[node.index] : node.number;
     }
@@ -63,7 +65,7 @@ void UniformCode::evaluate(std::span<const double> scalars, std::int64_t rows, s
 std::string print(const UniformCode& code, const ir::Interface& interface) {
   if (code.nodes_.empty()) return {};
   const ir::Program program = {interface, code.nodes_};
-  std::string text = "on the host, in f64:\n";
+  std::string text = "once for each call, in f64:\n";
   for (ir::NodeId id = 0; id < program.size(); ++id) {
     text += "    " + ir::print(program, id);
     const auto slot = std::ranges::find(code.results_, id);

@@ -1,6 +1,8 @@
-// Values that depend on no tensor. The host computes them once for each call, in f64.
+// Values that depend on no tensor, or only on those of one element. They are computed once for each
+// call, in f64.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <span>
@@ -20,8 +22,16 @@ class UniformCode {
   int add(const ir::Program& program, ir::NodeId id);
 
   [[nodiscard]] bool empty() const { return results_.empty(); }
+  /// `loads` has, by operand, the tensors of one element.
   void evaluate(std::span<const double> scalars, std::int64_t rows, std::int64_t cols,
-                Uniforms& results) const;
+                Uniforms& results, std::span<const double> loads = {}) const;
+
+  [[nodiscard]] bool loads() const {
+    return std::ranges::count(nodes_, ir::Opcode::kLoad, &ir::Node::opcode) > 0;
+  }
+  /// For a device to evaluate: a Program's nodes, and the one for each slot.
+  [[nodiscard]] std::span<const ir::Node> nodes() const { return nodes_; }
+  [[nodiscard]] std::span<const ir::NodeId> results() const { return results_; }
 
   friend std::string print(const UniformCode& code, const ir::Interface& interface);
 

@@ -49,9 +49,12 @@ Int Builder::parameter(int number) {
   return Int::in(emit({.op = Op::kParameter, .result = fresh(Bank::kInt), .imm = number}));
 }
 
-Int Builder::load_int(Address from) {
-  return Int::in(
-      emit({.op = Op::kReload, .bank = Bank::kInt, .result = fresh(Bank::kInt), .address = from}));
+Int Builder::load_int(Address from, DType dtype) {
+  return Int::in(emit({.op = Op::kReload,
+                       .bank = Bank::kInt,
+                       .dtype = dtype,
+                       .result = fresh(Bank::kInt),
+                       .address = from}));
 }
 
 Reg Builder::in_register(Int value) { return value.known() ? variable(value).reg : value.reg; }

@@ -61,7 +61,7 @@ class Builder {
 
   /// Both must come first, in order.
   Int parameter(int number);
-  Int load_int(Address from);
+  Int load_int(Address from, DType dtype = DType::i64);
   Int add(Int a, Int b) { return arithmetic(Op::kIntAdd, a, b); }
   Int sub(Int a, Int b) { return arithmetic(Op::kIntSub, a, b); }
   Int mul(Int a, Int b) { return arithmetic(Op::kIntMul, a, b); }

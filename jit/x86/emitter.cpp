@@ -140,6 +140,9 @@ void Emitter::move(const Instruction& instruction) {
   const Reg to = instruction.result, from = instruction.sources[0];
   if (instruction.bank == Bank::kInt) {
     if (instruction.op == Op::kMove) return mov(int_register(to), int_register(from));
+    if (instruction.dtype == DType::i32) {
+      return movsxd(int_register(to), dword[memory(instruction.address).getRegExp()]);
+    }
     if (instruction.op == Op::kReload) return mov(int_register(to), memory(instruction.address));
     return mov(memory(instruction.address), int_register(from));
   }

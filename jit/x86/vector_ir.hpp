@@ -22,7 +22,7 @@ enum class Op : std::uint8_t {
   kParameter,  // Number `imm` of the function.
   kDeclare,    // Starts a register's life, and emits nothing.
   kMove,
-  kReload,  // A whole register of any bank, from memory.
+  kReload,  // A whole register of any bank, from memory. An integer may be widened from i32.
   kSpill,
 
   kIntConstant,

@@ -31,6 +31,7 @@ std::shared_ptr<const Pinned> pin(detail::Engine&, const Call& call, const Check
   refuse_call(call);
 }
 std::vector<std::pair<std::string, std::string>> describe() { return {{"cuda", kAbsent}}; }
+void check_stream(void*) {}
 Binary compile_binary(const jit::cuda::Plan&, int, bool) { refuse_tool(); }
 
 }  // namespace runtime::cuda

@@ -6,6 +6,8 @@
 #include "ir/format.hpp"
 #include "runtime/cuda/check.hpp"
 #include "runtime/cuda/executable.hpp"
+#include "runtime/cuda/faults.hpp"
+#include "runtime/cuda/keyed_launch.hpp"
 #include "runtime/cuda/launch.hpp"
 #include "runtime/cuda/workspace.hpp"
 #include "runtime/float_mode.hpp"
@@ -24,130 +26,168 @@ namespace {
 
 using jit::Layout;
 
+/// A call, on the thread and in the CUDA context that it runs in.
+class GpuCall {
+ public:
+  GpuCall(detail::Engine& engine, const Call& call, const Checked& checked, const Exec& exec,
+          const Scope& scope)
+      : engine_(engine),
+        call_(call),
+        checked_(checked),
+        exec_(exec),
+        scope_(scope),
+        keyed_(call.op->is_keyed()),
+        layout_(keyed_ ? Layout::contiguous : arrange(call, checked, geometry_)) {}
+
+  void run(const Pinned* pinned) const {
+    if (!keyed_ && !writes_anything(call_, checked_)) return;
+    check_memory(scope_, call_, checked_, exec_.workspace);
+    SharedGpuExecutable executable;
+    if (pinned == nullptr) {
+      executable = get(layout_, engine_.config().specialize == Specialize::always);
+    } else {
+      const bool fits = pinned->as_prepared->descriptor.layout == layout_;
+      executable = fits ? pinned->as_prepared : pinned->for_any_strides;
+    }
+    if (engine_.config().verbose >= 2) {
+      log(formatted("call {} x {}: {} on cuda:{}", checked_.rows, checked_.cols,
+                    print(executable->descriptor), call_.data().device().index));
+    }
+    with_launch(executable->plan(), [&](const auto& launch) { enqueue(*executable, launch); });
+  }
+
+  // This takes Plans, but no NVRTC. A prepared call may fall back on the kernel for any strides.
+  [[nodiscard]] std::int64_t workspace_bytes() const {
+    const ir::Program program = build_program(*call_.op, signature_of(call_));
+    std::int64_t most = 0;
+    for (const Layout layout : {layout_, for_any_strides()}) {
+      with_launch(
+          jit::cuda::compile(program, {scope_.properties().arch, layout, size_class(layout)}),
+          [&](const auto& launch) { most = std::max(most, launch.workspace_bytes()); });
+    }
+    return most;
+  }
+
+  [[nodiscard]] Pinned pin() const {
+    const auto load = [&](Layout layout, bool exact) {
+      SharedGpuExecutable executable = get(layout, exact);
+      static_cast<void>(executable->module(scope_));
+      return executable;
+    };
+    const SharedGpuExecutable own = load(layout_, engine_.config().specialize != Specialize::never);
+    if (keyed_) fault_record(scope_);
+    with_launch(own->plan(),
+                [&](const auto& launch) { static_cast<void>(given_workspace(launch)); });
+    return {own, layout_ == for_any_strides() ? own : load(for_any_strides(), false)};
+  }
+
+ private:
+  [[nodiscard]] Layout for_any_strides() const { return keyed_ ? layout_ : Layout::general; }
+  [[nodiscard]] jit::SizeClass size_class(Layout layout) const {
+    return keyed_ ? jit::cuda::keyed_size_class(checked_.cols)
+                  : jit::cuda::size_class(layout, checked_.cols);
+  }
+
+  [[nodiscard]] SharedGpuExecutable get(Layout layout, bool exact) const {
+    const int arch = scope_.properties().arch;
+    const jit::SizeClass cols =
+        exact ? jit::SizeClass{checked_.cols, checked_.cols} : size_class(layout);
+    // No architecture has the number of an Isa.
+    const cache::Key key = key_of(call_, checked_, static_cast<std::uint32_t>(arch), layout, cols);
+    cache::Lru::Value found = engine_.kernels().find(key);
+    if (found) return from_cache<GpuExecutable>(std::move(found));
+    return from_cache<GpuExecutable>(engine_.kernels().find_or_make(key, [&] {
+      const auto start = std::chrono::steady_clock::now();
+      const auto made = std::make_shared<const GpuExecutable>(
+          Descriptor{call_.op, signature_of(call_), layout, cols}, arch);
+      engine_.count_compile(made->descriptor, formatted("sm_{}", arch), start);
+      return cache::Lru::Made{std::shared_ptr<const Compiled>(made), made->bytes()};
+    }));
+  }
+
+  template <class Use>
+  void with_launch(const jit::cuda::Plan& plan, Use use) const {
+    if (keyed_) return use(KeyedLaunch(plan, call_, checked_, scope_));
+    use(Launch(plan, geometry_, scope_.properties().multiprocessors));
+  }
+
+  /// The start of the caller's, which must be large enough. 0 if there is none.
+  template <class AnyLaunch>
+  [[nodiscard]] CUdeviceptr given_workspace(const AnyLaunch& launch) const {
+    if (exec_.workspace.empty()) return 0;
+    return reinterpret_cast<CUdeviceptr>(
+        Workspace(*call_.op, exec_.workspace, launch.workspace_bytes()).start());
+  }
+
+  template <class AnyLaunch>
+  void enqueue(const GpuExecutable& executable, const AnyLaunch& launch) const {
+    CUdeviceptr workspace = given_workspace(launch);
+    const SharedModule module = executable.module(scope_);
+    std::optional<OwnWorkspace> own;
+    if (workspace == 0 && launch.workspace_bytes() > 0) {
+      workspace = own.emplace(scope_, launch.workspace_bytes()).start();
+    }
+    if (scope_.capturing()) lend_to_graph(module, scope_);
+    std::exception_ptr failure;  // The stages before one that fails are in flight all the same.
+    try {
+      launch.run(*module, call_.scalars, workspace, scope_.stream());
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    try {
+      if (!scope_.capturing()) mark_launched(*module, scope_);
+    } catch (...) {
+      if (!failure) throw;
+    }
+    if (failure) std::rethrow_exception(failure);
+    if (own) own->give_back();
+  }
+
+  detail::Engine& engine_;
+  const Call& call_;
+  const Checked& checked_;
+  const Exec& exec_;
+  const Scope& scope_;
+  bool keyed_;
+  Geometry geometry_;  // Unless it is keyed.
+  Layout layout_;
+};
+
 /// Runs `work` in the call's Scope, and puts the op's name to what fails.
 template <class Work>
-void within_scope(const detail::Engine& engine, const Call& call, const Checked& checked,
+void within_scope(detail::Engine& engine, const Call& call, const Checked& checked,
                   const Exec& exec, Work work) {
   check_for_gpu(engine.config(), call, checked);
   const int index = call.data().device().index;
   try {
     Scope scope(index, exec.stream);
     const FloatMode mode(false);
-    Geometry geometry;
-    const Layout layout = arrange(call, checked, geometry);
-    work(scope, geometry, layout);
+    work(GpuCall(engine, call, checked, exec, scope));
     scope.leave();
   } catch (const Failure& failure) {
     refuse(*call.op, formatted("cuda:{}", index), failure.what(), failure.code());
   }
 }
 
-SharedGpuExecutable get(detail::Engine& engine, const Call& call, const Checked& checked, int arch,
-                        Layout layout, bool exact) {
-  const jit::SizeClass cols = exact ? jit::SizeClass{checked.cols, checked.cols}
-                                    : jit::cuda::size_class(layout, checked.cols);
-  // No architecture has the number of an Isa.
-  const cache::Key key = key_of(call, checked, static_cast<std::uint32_t>(arch), layout, cols);
-  cache::Lru::Value found = engine.kernels().find(key);
-  if (!found) {
-    found = engine.kernels().find_or_make(key, [&] {
-      const auto start = std::chrono::steady_clock::now();
-      const auto made = std::make_shared<const GpuExecutable>(
-          Descriptor{call.op, signature_of(call), layout, cols}, arch);
-      engine.count_compile(made->descriptor, formatted("sm_{}", arch), start);
-      return cache::Lru::Made{std::shared_ptr<const Compiled>(made), made->bytes()};
-    });
-  }
-  return from_cache<GpuExecutable>(std::move(found));
-}
-
-/// The start of the caller's workspace, which must be large enough.
-CUdeviceptr given_workspace(const Call& call, const Exec& exec, const Launch& launch) {
-  return reinterpret_cast<CUdeviceptr>(
-      Workspace(*call.op, exec.workspace, launch.workspace_bytes()).start());
-}
-
-void enqueue(const Scope& scope, const GpuExecutable& executable, const Call& call,
-             const Geometry& geometry, const Exec& exec) {
-  const Launch launch(executable.plan(), geometry, scope.properties().multiprocessors);
-  CUdeviceptr workspace = exec.workspace.empty() ? 0 : given_workspace(call, exec, launch);
-  const SharedModule module = executable.module(scope);
-  std::optional<OwnWorkspace> own;
-  if (exec.workspace.empty() && launch.workspace_bytes() > 0) {
-    workspace = own.emplace(scope, launch.workspace_bytes()).start();
-  }
-  if (scope.capturing()) lend_to_graph(module, scope);
-  std::exception_ptr failure;  // The stages before one that fails are in flight all the same.
-  try {
-    launch.run(*module, call.scalars, workspace, scope.stream());
-  } catch (...) {
-    failure = std::current_exception();
-  }
-  try {
-    if (!scope.capturing()) mark_launched(*module, scope);
-  } catch (...) {
-    if (!failure) throw;
-  }
-  if (failure) std::rethrow_exception(failure);
-  if (own) own->give_back();
-}
-
 }  // namespace
 
 void run(detail::Engine& engine, const Call& call, const Checked& checked, const Exec& exec,
          const Pinned* pinned) {
-  within_scope(engine, call, checked, exec, [&](Scope& scope, Geometry& geometry, Layout layout) {
-    if (!writes_anything(call, checked)) return;
-    check_memory(scope, call, checked, exec.workspace);
-    SharedGpuExecutable executable;
-    if (pinned == nullptr) {
-      executable = get(engine, call, checked, scope.properties().arch, layout,
-                       engine.config().specialize == Specialize::always);
-    } else {
-      const bool fits = pinned->as_prepared->descriptor.layout == layout;
-      executable = fits ? pinned->as_prepared : pinned->for_any_strides;
-    }
-    if (engine.config().verbose >= 2) {
-      log(formatted("call {} x {}: {} on cuda:{}", checked.rows, checked.cols,
-                    print(executable->descriptor), call.data().device().index));
-    }
-    enqueue(scope, *executable, call, geometry, exec);
-  });
+  within_scope(engine, call, checked, exec, [&](const GpuCall& gpu) { gpu.run(pinned); });
 }
 
 std::size_t workspace_bytes(detail::Engine& engine, const Call& call, const Checked& checked,
                             const Exec& exec) {
-  std::int64_t most = 0;
-  within_scope(engine, call, checked, exec, [&](Scope& scope, Geometry& geometry, Layout layout) {
-    // This takes Plans, but no NVRTC. A prepared call may fall back on the general kernel.
-    const ir::Program program = build_program(*call.op, signature_of(call));
-    const Properties& gpu = scope.properties();
-    for (const Layout each : {layout, Layout::general}) {
-      const jit::cuda::Plan plan =
-          jit::cuda::compile(program, {gpu.arch, each, jit::cuda::size_class(each, checked.cols)});
-      most = std::max(most, Launch(plan, geometry, gpu.multiprocessors).workspace_bytes());
-    }
-  });
-  return Workspace::needed_for(most);
+  std::int64_t bytes = 0;
+  within_scope(engine, call, checked, exec,
+               [&](const GpuCall& gpu) { bytes = gpu.workspace_bytes(); });
+  return Workspace::needed_for(bytes);
 }
 
 std::shared_ptr<const Pinned> pin(detail::Engine& engine, const Call& call, const Checked& checked,
                                   const Exec& exec) {
   const auto pinned = std::make_shared<Pinned>();
-  within_scope(engine, call, checked, exec, [&](Scope& scope, Geometry& geometry, Layout layout) {
-    const auto load = [&](Layout each, bool exact) {
-      auto executable = get(engine, call, checked, scope.properties().arch, each, exact);
-      static_cast<void>(executable->module(scope));
-      return executable;
-    };
-    pinned->as_prepared = load(layout, engine.config().specialize != Specialize::never);
-    pinned->for_any_strides =
-        layout == Layout::general ? pinned->as_prepared : load(Layout::general, false);
-    if (exec.workspace.empty()) return;
-    given_workspace(
-        call, exec,
-        Launch(pinned->as_prepared->plan(), geometry, scope.properties().multiprocessors));
-  });
+  within_scope(engine, call, checked, exec, [&](const GpuCall& gpu) { *pinned = gpu.pin(); });
   return pinned;
 }
 

@@ -23,6 +23,9 @@ std::size_t workspace_bytes(detail::Engine& engine, const Call& call, const Chec
 std::shared_ptr<const Pinned> pin(detail::Engine& engine, const Call& call, const Checked& checked,
                                   const Exec& exec);
 
+/// rowjit::check.
+void check_stream(void* stream);
+
 /// Labelled lines on the driver, NVRTC and each GPU, or on what is missing.
 std::vector<std::pair<std::string, std::string>> describe();
 

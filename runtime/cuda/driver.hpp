@@ -40,6 +40,8 @@
   X(cuMemAllocAsync, 11020)                   \
   X(cuMemFree, 3020)                          \
   X(cuMemFreeAsync, 11020)                    \
+  X(cuMemHostAlloc, 2020)                     \
+  X(cuMemHostGetDevicePointer, 3020)          \
   X(cuMemcpyDtoDAsync, 3020)                  \
   X(cuMemcpyDtoH, 3020)                       \
   X(cuMemcpyHtoD, 3020)                       \
@@ -55,6 +57,7 @@
   X(cuStreamGetCaptureInfo, 11030)            \
   X(cuStreamGetCtx, 9020)                     \
   X(cuStreamGetId, 12000)                     \
+  X(cuStreamSynchronize, 2000)                \
   X(cuThreadExchangeStreamCaptureMode, 10010) \
   X(cuUserObjectCreate, 11030)                \
   X(cuUserObjectRelease, 11030)

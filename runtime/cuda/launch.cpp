@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ir/format.hpp"
+#include "runtime/share_out.hpp"
 
 namespace rowjit::runtime::cuda {
 namespace {
@@ -17,8 +18,6 @@ using jit::cuda::Stage;
 
 // A thread adds at most this many rows in a chain. Fewer would mean more partial sums to move.
 constexpr std::int64_t kRowsPerPartial = 256;
-
-std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
 std::span<const Geometry::Operand> operands_of(const Geometry& geometry) {
   return std::span(geometry.operands).first(geometry.size);

@@ -16,7 +16,16 @@ GpuListing compile_gpu_listing(std::string_view descriptor, int arch, GpuStage s
     runtime::refuse(*name.op, "layout",
                     formatted("expected contiguous, strided or general for {}, got split", target));
   }
-  runtime::widen_to_class(name, jit::cuda::size_class(name.layout, name.cols.min), target);
+  const bool keyed = name.op->is_keyed();
+  if (keyed && name.layout != jit::Layout::contiguous) {
+    runtime::refuse(
+        *name.op, "layout",
+        formatted("expected none for {}, where the rows of keys may have any strides", target));
+  }
+  runtime::widen_to_class(name,
+                          keyed ? jit::cuda::keyed_size_class(name.cols.min)
+                                : jit::cuda::size_class(name.layout, name.cols.min),
+                          target);
   const ir::Program program = build_program(*name.op, name.signature);
   GpuListing listing;
   listing.ir = ir::print(program);

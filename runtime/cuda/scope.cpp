@@ -1,5 +1,7 @@
 #include "runtime/cuda/scope.hpp"
 
+#include <array>
+#include <atomic>
 #include <map>
 #include <utility>
 
@@ -7,6 +9,8 @@
 
 namespace rowjit::runtime::cuda {
 namespace {
+
+std::array<std::atomic<bool>, 256> used;
 
 /// Of the current context.
 Residence& find_residence(CUdevice device) {
@@ -63,6 +67,14 @@ Properties properties_of(CUdevice device) {
           get(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS) != 0};
 }
 
+std::vector<int> devices_used() {
+  std::vector<int> indices;
+  for (int index = 0; index < std::ssize(used); ++index) {
+    if (used[index].load()) indices.push_back(index);
+  }
+  return indices;
+}
+
 bool Fence::passed() const {
   const CUresult result = driver().cuEventQuery.pointer(event);
   if (result == CUDA_ERROR_NOT_READY) return false;
@@ -71,24 +83,28 @@ bool Fence::passed() const {
 }
 
 // It delegates, so that the destructor also runs if `enter` throws.
-Scope::Scope(int device_index, void* stream) : Scope() {
+Scope::Scope(std::optional<int> device_index, void* stream) : Scope() {
   stream_ = static_cast<CUstream>(stream);
   enter(device_index);
 }
 
-void Scope::enter(int device_index) {
-  device_ = device_at(device_index);
-  const Driver& api = driver();
+void Scope::enter(std::optional<int> device_index) {
+  const Driver& api = open_driver();
+  if (device_index) {
+    device_ = device_at(*device_index);
+    if (*device_index < std::ssize(used) && !used[*device_index].load()) used[*device_index] = true;
+  }
   // Otherwise a capture on any thread would forbid us to load, allocate or query an event.
   api.cuThreadExchangeStreamCaptureMode(&other_mode_);
   relaxed_ = true;
 
   CUcontext context = nullptr;
-  if (stream_ != nullptr && stream_ != CU_STREAM_LEGACY && stream_ != CU_STREAM_PER_THREAD) {
+  if (!is_default_stream(stream_)) {
     CUcontext current = nullptr;
     api.cuCtxGetCurrent(&current);
     api.cuStreamGetCtx(stream_, &context);
     if (context != current) push(context);
+    if (!device_index) api.cuCtxGetDevice(&device_);
     if (!current_context_is_on(device_)) {
       throw Failure(ErrorCode::invalid_argument,
                     "expected a stream of that device, got one of another");

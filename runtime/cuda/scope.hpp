@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "runtime/cuda/driver.hpp"
@@ -19,6 +20,13 @@ struct Properties {
 /// Throws a Failure if there is no such GPU.
 CUdevice device_at(int index);
 Properties properties_of(CUdevice device);
+
+/// The indices of those that a Scope has been made for.
+std::vector<int> devices_used();
+
+inline bool is_default_stream(const void* stream) {
+  return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
 
 /// Marks a place in a stream.
 struct Fence {
@@ -51,12 +59,15 @@ struct Residence {
   /// Moved between these by `splice`, which cannot fail. Those retired have no more holders.
   std::list<Module> modules, retired;
   std::list<Buffer> idle_buffers;
+  void* faults = nullptr;  ///< See faults.hpp.
+  CUdeviceptr faults_on_device = 0;
 };
 
 /// The stream's context, or else the current one if it is on that device, or else the primary one.
 class Scope {
  public:
-  Scope(int device_index, void* stream);
+  /// Only a stream that is not a default one tells its device.
+  Scope(std::optional<int> device_index, void* stream);
   Scope(const Scope&) = delete;
   Scope& operator=(const Scope&) = delete;
   ~Scope();
@@ -77,7 +88,7 @@ class Scope {
 
  private:
   Scope() = default;
-  void enter(int device_index);
+  void enter(std::optional<int> device_index);
   void push(CUcontext context);
 
   CUstream stream_ = nullptr;

@@ -1,0 +1,235 @@
+#include "jit/cuda/keyed.hpp"
+
+#include "ir/storage.hpp"
+#include "jit/cuda/expression.hpp"
+#include "jit/cuda/prelude.hpp"
+#include "jit/cuda/source_text.hpp"
+
+namespace rowjit::jit::cuda {
+namespace {
+
+using ir::Node;
+using ir::NodeId;
+using ir::Opcode;
+
+class KeyedPrinter {
+ public:
+  KeyedPrinter(const Plan& plan, int width)
+      : plan_(plan), schedule_(*plan.keyed), program_(schedule_.program), width_(width) {}
+
+  std::string print() {
+    out_.line(
+        "static_assert(sizeof(KeyedCall) == {} && sizeof(KeyedState) == {}, \"as on the host\");",
+        sizeof(KeyedArguments), kStateBytes);
+    out_.blank();
+    out_.open("struct Program");
+    print_constants();
+    print_key_functions();
+    print_uniforms();
+    out_.close(";");
+    print_kernel(plan_.stages[0].kernels[0], "kGridThreads, 1", "KeyStage<Program>{call}.run();");
+    if (!schedule_.has_rows()) return out_.release();
+    print_rows();
+    for (const Kernel& kernel : plan_.stages[1].kernels) {
+      print_kernel(
+          kernel, "kRowThreads, 2",
+          formatted("run_rows(RowStage<Program, {}>{{call}});", kernel.access == Access::kAligned));
+    }
+    return out_.release();
+  }
+
+ private:
+  [[nodiscard]] std::string_view dtype(int operand) const {
+    return ir::name_of(program_.operands[operand].dtype);
+  }
+  [[nodiscard]] std::string integer(NodeId id) const {
+    return program_[id].varies != 0 ? "key" : formatted("call.integers[{}]", schedule_.slot_of(id));
+  }
+
+  [[nodiscard]] std::string condition(NodeId id) const {
+    const Node& node = program_[id];
+    const auto [a, b, unused] = node.args;
+    if (node.opcode == Opcode::kNot) return "!" + condition(a);
+    if (node.opcode == Opcode::kIntLess || node.opcode == Opcode::kIntEqual) {
+      return formatted("({} {} {})", integer(a),
+                       node.opcode == Opcode::kIntLess ? "<" : "==", integer(b));
+    }
+    return "(" + expression(node.opcode, {condition(a), condition(b), ""}) + ")";
+  }
+
+  void print_constants() {
+    const SizeClass cols = plan_.variant.cols;
+    out_.line("using Key = {};", schedule_.key_dtype() == DType::i32 ? "int" : "i64");
+    out_.line("static constexpr bool kSorted = {}, kHasRows = {}, kIndexed = {};", schedule_.sorted,
+              schedule_.has_rows(), schedule_.is_indexed());
+    out_.line("static constexpr int kWidth = {};", width_);
+    out_.line("static constexpr i64 kCols = {};  // 0: any.", cols.exact() ? cols.max : 0);
+    out_.line("// Operands, or -1 where they are not wanted.");
+    out_.line("static constexpr int kKeys = {}, kInverse = {}, kDistinct = {};", schedule_.keys,
+              schedule_.inverse.operand, schedule_.distinct.operand);
+    for (const auto& [name, output] : {std::pair("Key", schedule_.key),
+                                       {"Members", schedule_.members},
+                                       {"First", schedule_.first}}) {
+      out_.line("static constexpr int k{0} = {1}, k{0}Padding = {2};", name, output.operand,
+                output.operand < 0 ? 0 : schedule_.slot_of(output.padding));
+    }
+  }
+
+  void print_key_functions() {
+    const auto& required = schedule_.of_keys;
+    out_.blank();
+    out_.line("static DEVICE bool keep(const KeyedCall& call, i64 key) {{ return {}; }}",
+              condition(schedule_.keep));
+    out_.line("static DEVICE bool holds(const KeyedCall& call, i64 key) {{ return {}; }}",
+              required ? condition(required->holds) : "true");
+    out_.line("static DEVICE i64 limit(const KeyedCall& call) {{ return {}; }}",
+              required ? integer(required->limit) : "0");
+    out_.open("static DEVICE void clear(const KeyedCall& call)");
+    for (const int operand : schedule_.cleared)
+      out_.line("call.clear<{}>({});", dtype(operand), operand);
+    out_.close();
+  }
+
+  [[nodiscard]] std::string scalar_load(int operand) const {
+    switch (program_.operands[operand].dtype) {
+      case DType::f64:
+        return formatted("call.at_row<double>({}, 0)", operand);
+      case DType::i32:
+        return formatted("call.at_row<int>({}, 0)", operand);
+      case DType::i64:
+        return formatted("call.at_row<i64>({}, 0)", operand);
+      default:
+        return formatted("call.scalar<{}>({})", dtype(operand), operand);
+    }
+  }
+
+  // The host computes them, unless they depend on a tensor.
+  void print_uniforms() {
+    out_.open("static DEVICE bool evaluate_uniforms(const KeyedCall& call)");
+    if (plan_.uniforms.loads()) print_uniform_nodes();
+    if (const auto& required = schedule_.of_scalars) {
+      out_.line("if ({} > 0) return true;", uniform(schedule_.scalars_hold()));
+      out_.line("call.report(call.blamed_for_scalars, 0, {}, __double_as_longlong({}));",
+                integer(required->limit), scalar_load(required->operand));
+    }
+    out_.line("return {};", !schedule_.of_scalars);
+    out_.close();
+  }
+
+  void print_uniform_nodes() {
+    int id = 0;
+    for (const Node& node : plan_.uniforms.nodes()) {
+      std::array<std::string, 3> arguments;
+      std::ranges::transform(node.arguments(), arguments.begin(),
+                             [](NodeId other) { return formatted("u{}", other); });
+      std::string text;
+      if (node.opcode == Opcode::kConstant) {
+        text = std::isfinite(node.number) ? formatted("{:a}", node.number) : literal(node.number);
+      } else if (node.opcode == Opcode::kScalar) {
+        text = formatted("call.scalars[{}]", node.index);
+      } else if (node.opcode == Opcode::kCount) {
+        text = "call.cols";
+      } else {
+        text = node.opcode == Opcode::kLoad ? scalar_load(node.index)
+                                            : expression(node.opcode, arguments);
+      }
+      out_.line("const double u{} = {};", id++, text);
+    }
+    int slot = 0;
+    for (const NodeId result : plan_.uniforms.results())
+      out_.line("{} = u{};", uniform(slot++), result);
+  }
+
+  [[nodiscard]] std::string uniform(int slot) const {
+    return formatted("call.{}uniforms[{}]", plan_.uniforms.loads() ? "state->" : "", slot);
+  }
+
+  void print_rows() {
+    out_.blank();
+    out_.line("template <class Rows>");
+    out_.open("DEVICE void run_rows(Rows rows)");
+    out_.line("constexpr int kWidth = Program::kWidth;");
+    out_.line("const KeyedCall& call = rows.call;");
+    for (const NodeId id : schedule_.nodes) {
+      const Node& node = program_[id];
+      if (node.opcode == Opcode::kConstant)
+        out_.line("const float v{} = {};", id, literal(node.number));
+      if (node.opcode == Opcode::kUniform)
+        out_.line("const float v{} = rows.count > 0 ? {} : 0;", id, uniform(node.index));
+    }
+    out_.open("for (i64 work = rows.first_work(); work < rows.total_work(); work += rows.step())");
+    out_.line("if (!rows.take(work)) continue;");
+    for (const NodeId id : schedule_.nodes) {
+      const Node& node = program_[id];
+      if (node.opcode != Opcode::kGather) continue;
+      out_.line("const auto in{} = rows.template gather<{}>({});", id, dtype(node.index),
+                node.index);
+    }
+    out_.line("float sums[kWidth];");
+    out_.line("if (!rows.template sum<{}>({}, sums)) continue;", dtype(schedule_.summed),
+              schedule_.summed);
+    for (const NodeId id : schedule_.stores) out_.line("float out{}[kWidth];", id);
+    out_.open("EACH(e, kWidth)");
+    for (const NodeId id : schedule_.nodes) print_element(id);
+    for (const NodeId id : schedule_.stores)
+      out_.line("out{}[e] = v{};", id, program_[id].arguments().back());
+    out_.close();
+    for (const NodeId id : schedule_.stores) {
+      const Node& node = program_[id];
+      out_.line("rows.template store<{}>({}, rows.{}, out{});", dtype(node.index), node.index,
+                node.opcode == Opcode::kScatter ? "key" : "group", id);
+    }
+    out_.close();
+    out_.close();
+  }
+
+  void print_element(NodeId id) {
+    const Node& node = program_[id];
+    if (node.opcode == Opcode::kSegmentSum) return out_.line("const float v{} = sums[e];", id);
+    if (node.opcode == Opcode::kGather) return out_.line("const float v{0} = in{0}[e];", id);
+    if (node.form() != ir::Form::kElementwise) return;
+    std::array<std::string, 3> arguments;
+    std::ranges::transform(node.arguments(), arguments.begin(),
+                           [](NodeId other) { return formatted("v{}", other); });
+    out_.line("const {} v{} = {};", node.type() == ir::Type::kBool ? "bool" : "float", id,
+              expression(node.opcode, arguments));
+  }
+
+  void print_kernel(const Kernel& kernel, std::string_view bounds, const std::string& body) {
+    out_.blank();
+    out_.line("extern \"C\" __global__ void __launch_bounds__({})", bounds);
+    out_.open(formatted("{}(const __grid_constant__ KeyedCall call)", kernel.name));
+    out_.line("{}", body);
+    out_.close();
+  }
+
+  const Plan& plan_;
+  const KeyedSchedule& schedule_;
+  const ir::Program& program_;
+  int width_;
+  SourceText out_;
+};
+
+}  // namespace
+
+void generate_keyed(Plan& plan) {
+  const KeyedSchedule& schedule = *plan.keyed;
+  Stage& keys = plan.stages.emplace_back();
+  keys.tiling.threads = kGridThreads;
+  keys.kernels = {{"rowjit_keys", Access::kGeneral, 1}};
+  int width = 4;
+  for (const ir::Operand& operand : schedule.program.operands) {
+    if ((operand.axes & ir::kPerColumn) != 0 && size_of(operand.dtype) == 2) width = 8;
+  }
+  if (schedule.has_rows()) {
+    Stage& rows = plan.stages.emplace_back();
+    rows.tiling.threads = kRowThreads;
+    rows.tiling.width = width;
+    rows.kernels = {{"rowjit_rows_aligned", Access::kAligned, 0},
+                    {"rowjit_rows_unaligned", Access::kUnaligned, 0}};
+  }
+  plan.source += kKeyedPrelude;
+  plan.source += KeyedPrinter(plan, width).print();
+}
+
+}  // namespace rowjit::jit::cuda

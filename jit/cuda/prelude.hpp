@@ -1,0 +1,10 @@
+// The part of a kernel's source that is not generated: files of prelude/, joined.
+#pragma once
+
+#include <string_view>
+
+namespace rowjit::jit::cuda {
+
+extern const std::string_view kPrelude, kKeyedPrelude;
+
+}  // namespace rowjit::jit::cuda

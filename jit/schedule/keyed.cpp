@@ -1,0 +1,199 @@
+#include "jit/schedule/keyed.hpp"
+
+#include "ir/format.hpp"
+#include "ir/storage.hpp"
+#include "ir/text.hpp"
+#include "jit/schedule/expand.hpp"
+#include "jit/schedule/fuse.hpp"
+#include "jit/schedule/sweeps.hpp"
+#include "jit/schedule/unsupported.hpp"
+
+namespace rowjit::jit {
+namespace {
+
+using ir::Node;
+using ir::NodeId;
+using ir::Opcode;
+
+class Scheduler {
+ public:
+  explicit Scheduler(KeyedSchedule& schedule) : schedule_(schedule), program_(schedule.program) {}
+
+  void run() {
+    if (program_.grouping() == ir::kNoNode) unsupported("a group that nothing is stored from");
+    const Node& group = program_[program_.grouping()];
+    if (program_[group.args[0]].opcode != Opcode::kLoadInt) unsupported("keys that are computed");
+    schedule_.keys = program_[group.args[0]].index;
+    schedule_.sorted = group.opcode == Opcode::kSortedGroup;
+    add_condition(schedule_.keep = group.args[1]);
+    add_integer(schedule_.bound = group.args[2]);
+    const Node& bound = program_[schedule_.bound];
+    schedule_.bounded = bound.opcode != Opcode::kInteger || bound.number > 0;
+    for (NodeId id = 0; id < program_.size(); ++id) {
+      const Node& node = program_[id];
+      if (node.opcode == Opcode::kRequire) add_requirement(node);
+      if (node.opcode == Opcode::kStoreInt) add_output(node);
+      if (node.opcode == Opcode::kClear) schedule_.cleared.push_back(node.index);
+      if (node.opcode == Opcode::kStore || node.opcode == Opcode::kScatter) add_store(id);
+    }
+    if (schedule_.has_rows() && schedule_.summed < 0) unsupported("rows that need no segment_sum");
+    for (const NodeId id : schedule_.stores) {
+      if (program_[id].opcode == Opcode::kStore && schedule_.is_indexed()) {
+        unsupported("a store for each group beside indexed access");
+      }
+    }
+    for (const int operand : schedule_.cleared) {
+      const auto reads = [&](NodeId id) {
+        return program_[id].opcode == Opcode::kGather && program_[id].index == operand;
+      };
+      if (program_.operands[operand].axes != (ir::kPerEntry | ir::kPerColumn) ||
+          std::ranges::any_of(schedule_.nodes, reads)) {
+        unsupported("a clear of anything but a table that is not read");
+      }
+    }
+  }
+
+ private:
+  void add_integer(NodeId id) {
+    const Node& node = program_[id];
+    if (node.form() != ir::Form::kLeaf || node.varies != 0) {
+      unsupported(
+          formatted("'{}' where the same integer for all keys is needed", info(node.opcode).name));
+    }
+    if (contains(schedule_.integers, id)) return;
+    if (schedule_.integers.size() == kMaxIntegers) {
+      unsupported(formatted("more than {} integers that are the same for all keys", kMaxIntegers));
+    }
+    schedule_.integers.push_back(id);
+  }
+
+  void add_condition(NodeId id) {
+    const Node& node = program_[id];
+    const bool compares = node.opcode == Opcode::kIntLess || node.opcode == Opcode::kIntEqual;
+    if (!compares && node.opcode != Opcode::kAnd && node.opcode != Opcode::kOr &&
+        node.opcode != Opcode::kNot) {
+      unsupported("a condition on keys that compares floats");
+    }
+    for (const NodeId argument : node.arguments()) {
+      const Node& other = program_[argument];
+      if (!compares) {
+        add_condition(argument);
+      } else if (other.opcode != Opcode::kLoadInt || other.index != schedule_.keys) {
+        add_integer(argument);
+      }
+    }
+  }
+
+  void add_requirement(const Node& node) {
+    auto& requirement = node.varies == 0 ? schedule_.of_scalars : schedule_.of_keys;
+    if (requirement) unsupported("more than one requirement of the keys, or of the scalars");
+    requirement = {node.args[0], node.args[1], node.index};
+    add_integer(node.args[1]);
+    const Node& holds = program_[node.args[0]];
+    if (node.varies != 0) {
+      if (node.index != schedule_.keys) unsupported("a requirement of a tensor beside the keys");
+      add_condition(node.args[0]);
+    } else if (holds.opcode != Opcode::kLess ||
+               program_[holds.args[1]].opcode != Opcode::kUniform) {
+      unsupported("a requirement of the scalars that compares integers");
+    }
+  }
+
+  void add_output(const Node& store) {
+    const Node& part = program_[store.args[0]];
+    KeyedSchedule::Output* const output = part.opcode == Opcode::kKey        ? &schedule_.key
+                                          : part.opcode == Opcode::kMembers  ? &schedule_.members
+                                          : part.opcode == Opcode::kFirst    ? &schedule_.first
+                                          : part.opcode == Opcode::kInverse  ? &schedule_.inverse
+                                          : part.opcode == Opcode::kDistinct ? &schedule_.distinct
+                                                                             : nullptr;
+    const ir::Operand& operand = program_.operands[store.index];
+    const DType dtype = part.opcode == Opcode::kKey ? schedule_.key_dtype() : DType::i64;
+    if (output == nullptr || output->operand >= 0 || operand.axes != part.varies ||
+        operand.dtype != dtype) {
+      unsupported(formatted("'{}', which is not the one store of a part of the group, as it is",
+                            operand.name));
+    }
+    *output = {store.index, store.args[1]};
+    add_integer(store.args[1]);
+  }
+
+  void add_store(NodeId id) {
+    const Node& store = program_[id];
+    if (store.varies != (ir::kPerKey | ir::kPerColumn)) {
+      unsupported("a float output beside a group that is not a row for each key");
+    }
+    check_dtype(store);
+    add_node(store.arguments().back());
+    schedule_.stores.push_back(id);
+  }
+
+  void add_node(NodeId id) {
+    const Node& node = program_[id];
+    if (contains(schedule_.nodes, id)) return;
+    if (node.opcode == Opcode::kSegmentSum) {
+      const Node& term = program_[node.args[1]];
+      if (schedule_.summed >= 0 || term.opcode != Opcode::kLoad || term.varies != ir::kPerElement) {
+        unsupported("more than one segment_sum, or one of anything but an input's rows");
+      }
+      check_dtype(term);
+      schedule_.summed = term.index;
+    } else if (node.opcode == Opcode::kGather) {
+      check_dtype(node);
+    } else if (node.form() == ir::Form::kElementwise) {
+      for (const NodeId argument : node.arguments()) add_node(argument);
+    } else if (node.opcode != Opcode::kConstant && node.opcode != Opcode::kUniform) {
+      unsupported(formatted("'{}' in the rows of a group", info(node.opcode).name));
+    }
+    schedule_.nodes.push_back(id);
+  }
+
+  void check_dtype(const Node& access) const {
+    const ir::Operand& operand = program_.operands[access.index];
+    if (operand.dtype == DType::f64) unsupported(formatted("'{}', which is f64", operand.name));
+  }
+
+  KeyedSchedule& schedule_;
+  const ir::Program& program_;
+};
+
+}  // namespace
+
+bool KeyedSchedule::is_indexed() const {
+  return std::ranges::any_of(program.nodes, [](const Node& node) {
+    return node.opcode == Opcode::kGather || node.opcode == Opcode::kScatter;
+  });
+}
+
+Integers KeyedSchedule::evaluate_integers(const ir::KeyedBinding& binding) const {
+  Integers values = {};
+  std::ranges::transform(integers, values.begin(), [&](NodeId id) {
+    const Node& node = program[id];
+    if (node.opcode == Opcode::kLoadInt) return binding.operands[node.index].integer;
+    return node.opcode == Opcode::kExtent ? binding.extent(node.axes)
+                                          : static_cast<std::int64_t>(node.number);
+  });
+  return values;
+}
+
+KeyedSchedule schedule_keyed(const ir::Program& program, UniformCode& uniforms) {
+  KeyedSchedule schedule;
+  schedule.program = fuse(expand(program), uniforms);
+  Scheduler(schedule).run();
+  return schedule;
+}
+
+std::string print(const KeyedSchedule& schedule) {
+  std::string text =
+      formatted("stage 0: numbers {} keys by hash{}{}\n", ir::name_of(schedule.key_dtype()),
+                schedule.bounded ? ", or by index if the bound is small" : "",
+                schedule.sorted ? ", then sorts them" : "");
+  if (schedule.has_rows())
+    text += "stage 1: sums each group's rows in registers\n  for each group:\n";
+  for (const auto* ids : {&schedule.nodes, &schedule.stores}) {
+    for (const NodeId id : *ids) text += "    " + ir::print(schedule.program, id) + "\n";
+  }
+  return text;
+}
+
+}  // namespace rowjit::jit

@@ -1,0 +1,241 @@
+// Scalar code with fixed registers, so it goes straight to Xbyak. Whether a key is new cannot be
+// predicted, so both cases run the same instructions.
+#include <xbyak/xbyak.h>
+
+#include "jit/x86/keyed.hpp"
+
+namespace rowjit::jit::x86 {
+namespace {
+
+using ir::NodeId;
+using ir::Opcode;
+using Xbyak::Label;
+using Xbyak::Reg64;
+
+// Keys between a prefetch and its use: about as many misses as a core keeps in flight.
+constexpr int kAhead = 24;
+
+class KeyEmitter : Xbyak::CodeGenerator {
+ public:
+  KeyEmitter(const KeyedSchedule& schedule, std::vector<std::uint8_t>& buffer)
+      : CodeGenerator(buffer.size(), buffer.data()),
+        schedule_(schedule),
+        key_bytes_(static_cast<int>(size_of(schedule.key_dtype()))),
+        number_bytes_(number_bytes(schedule)) {
+    setDefaultJmpNEAR(true);
+  }
+
+  std::size_t emit(KeyFunction function) {
+    for (const Reg64& reg : saved_) push(reg);
+    push(rsi);
+    mov(next_, field(offsetof(KeyArguments, keys)));
+    mov(end_, field(offsetof(KeyArguments, end)));
+    mov(table_, field(offsetof(KeyArguments, table)));
+    mov(slots_, field(offsetof(KeyArguments, slots)));
+    mov(distinct_, field(offsetof(KeyArguments, distinct)));
+    mov(fresh_, field(offsetof(KeyArguments, count)));
+    inc(fresh_);
+    mov(numbers_, field(offsetof(KeyArguments, numbers)));
+    mov(mask_, field(offsetof(KeyArguments, number_mask)));
+    mov(multiplier_, 0x9e3779b97f4a7c15U);
+
+    Label failed, stopped;
+    if (function == kWipe) {
+      wipe();
+    } else {
+      // The last keys have none ahead of them.
+      const int ahead = function == kHash ? 0 : function == kHashTwiceAhead ? 2 : 1;
+      if (ahead > 0) loop(function, ahead, failed, stopped);
+      loop(function, 0, failed, stopped);
+    }
+    L(stopped);
+    xor_(eax, eax);
+    Label leave;
+    jmp(leave);
+    L(failed);
+    mov(eax, 1);
+    L(leave);
+    pop(rsi);
+    mov(ptr[rsi + offsetof(KeyResult, failed)], rax);
+    dec(fresh_);
+    mov(ptr[rsi + offsetof(KeyResult, count)], fresh_);
+    mov(ptr[rsi + offsetof(KeyResult, stop)], next_);
+    for (auto reg = saved_.rbegin(); reg != saved_.rend(); ++reg) pop(*reg);
+    ret();
+    return getSize();
+  }
+
+ private:
+  Xbyak::Address field(std::size_t offset) { return qword[rdi + offset]; }
+  [[nodiscard]] static Xbyak::Reg sized(const Reg64& reg, int bytes) {
+    return reg.changeBit(8 * bytes);
+  }
+
+  void load_key(const Reg64& to, int ahead) {
+    if (key_bytes_ == 4) return movsxd(to, dword[next_ + 4 * ahead]);
+    mov(to, qword[next_ + 8 * ahead]);
+  }
+
+  void wipe() {
+    Label top;
+    xor_(eax, eax);
+    L(top);
+    load_key(key_, 0);
+    cmp(key_, slots_);
+    cmovae(key_, rax);
+    mov(dword[table_ + key_ * 4], eax);
+    add(next_, key_bytes_);
+    cmp(next_, end_);
+    jb(top);
+  }
+
+  void loop(KeyFunction function, int ahead, const Label& failed, const Label& stopped) {
+    Label top, condition, numbered, dropped, collision, probe;
+    mov(end_, field(offsetof(KeyArguments, end)));
+    if (ahead > 0) sub(end_, ahead * kAhead * key_bytes_);
+    jmp(condition);
+
+    L(dropped);
+    mov(rax, -1);
+    jmp(numbered);
+    if (function != kIndex) {
+      L(collision);
+      inc(rcx);
+      xor_(eax, eax);
+      cmp(rcx, slots_);
+      cmove(rcx, rax);
+      jmp(probe);
+    }
+
+    nop(-getSize() % 32);
+    L(top);
+    if (ahead > 0) prefetch(function, ahead);
+    load_key(key_, 0);
+    if (schedule_.of_keys) jump_if(false, schedule_.of_keys->holds, failed);
+    jump_if(false, schedule_.keep, dropped);
+    // It stays if the key is new, and is overwritten if not.
+    mov(ptr[distinct_ + fresh_ * key_bytes_ - key_bytes_], sized(key_, key_bytes_));
+    function == kIndex ? find_by_index(stopped) : find_by_hash(probe, collision);
+    if (number_bytes_ > 0) dec(rax);
+    L(numbered);
+    if (number_bytes_ > 0) {
+      mov(ptr[numbers_], sized(rax, number_bytes_));
+      add(numbers_, number_bytes_);
+    }
+    add(next_, key_bytes_);
+    L(condition);
+    cmp(next_, end_);
+    jb(top);
+  }
+
+  // These two count a new key, and leave the key's number plus one in rax.
+  void find_by_index(const Label& stopped) {
+    cmp(key_, slots_);
+    jae(stopped);
+    mov(eax, dword[table_ + key_ * 4]);
+    cmp(eax, 1);
+    cmovb(eax, fresh_.cvt32());
+    adc(fresh_, 0);
+    mov(dword[table_ + key_ * 4], eax);
+  }
+
+  // Linear probing. The tag spares most collisions a look at the key.
+  void find_by_hash(Label& probe, const Label& collision) {
+    mov(rcx, key_);
+    hash(true);
+    L(probe);
+    mov(eax, dword[table_ + rcx * 4]);
+    xor_(eax, edx);
+    lea(rsi, ptr[distinct_ + rax * key_bytes_ - key_bytes_]);
+    cmp(eax, edx);
+    cmove(eax, fresh_.cvt32());  // An empty slot matches, with the key itself to compare.
+    cmove(rsi, next_);
+    cmp(eax, mask_.cvt32());
+    ja(collision);
+    cmp(ptr[rsi], sized(key_, key_bytes_));
+    jne(collision);
+    lea(esi, ptr[rax + rdx]);
+    cmp(dword[table_ + rcx * 4], 1);
+    adc(fresh_, 0);
+    mov(dword[table_ + rcx * 4], esi);
+  }
+
+  // From the key in rcx to its slot there, and its tag in edx. With one multiplication, keys at
+  // some strides would crowd together.
+  void hash(bool with_tag) {
+    imul(rcx, multiplier_);
+    mov(rdx, rcx);
+    shr(rdx, 32);
+    xor_(rcx, rdx);
+    imul(rcx, multiplier_);
+    if (with_tag) {
+      mov(edx, ecx);
+      or_(edx, mask_.cvt32());
+      xor_(edx, mask_.cvt32());
+    }
+    shr(rcx, 32);
+    imul(rcx, slots_);
+    shr(rcx, 32);
+  }
+
+  void prefetch(KeyFunction function, int ahead) {
+    load_key(rcx, ahead * kAhead);
+    if (function != kIndex) hash(false);
+    prefetcht0(ptr[table_ + rcx * 4]);
+    if (ahead == 1) return;
+    load_key(rcx, kAhead);
+    hash(false);
+    mov(eax, dword[table_ + rcx * 4]);
+    and_(eax, mask_.cvt32());
+    prefetcht0(ptr[distinct_ + rax * key_bytes_ - key_bytes_]);
+  }
+
+  /// Jumps if the condition has that value.
+  void jump_if(bool value, NodeId id, const Label& target) {
+    const ir::Node& node = schedule_.program[id];
+    const auto [a, b, unused] = node.args;
+    if (node.opcode == Opcode::kNot) return jump_if(!value, a, target);
+    if (node.opcode == Opcode::kAnd || node.opcode == Opcode::kOr) {
+      const bool decisive = node.opcode == Opcode::kOr;
+      Label skip;
+      jump_if(decisive, a, value == decisive ? target : skip);
+      jump_if(value, b, target);
+      return L(skip);
+    }
+    if (a == b) return value == (node.opcode == Opcode::kIntEqual) ? jmp(target) : void();
+    if (!is_key(a)) mov(rax, integer(a));
+    const Reg64 left = is_key(a) ? key_ : rax;
+    is_key(b) ? cmp(left, key_) : cmp(left, integer(b));
+    if (node.opcode == Opcode::kIntEqual) return value ? je(target) : jne(target);
+    value ? jl(target) : jge(target);
+  }
+
+  [[nodiscard]] bool is_key(NodeId id) const { return schedule_.program[id].varies != 0; }
+  Xbyak::Address integer(NodeId id) {
+    return field(offsetof(KeyArguments, integers) + 8 * schedule_.slot_of(id));
+  }
+
+  const KeyedSchedule& schedule_;
+  int key_bytes_, number_bytes_;
+  const Reg64 next_ = r8, end_ = r9, table_ = r10, slots_ = r11, distinct_ = rbx;
+  const Reg64 fresh_ = rbp;  // What the slot of the next new key gets: the count plus one.
+  const Reg64 numbers_ = r12, mask_ = r13, multiplier_ = r14, key_ = r15;
+  const std::array<Reg64, 6> saved_ = {rbx, rbp, r12, r13, r14, r15};
+};
+
+}  // namespace
+
+void generate_key_stage(Plan& plan) {
+  const KeyedSchedule& schedule = *plan.keyed;
+  Stage& stage = plan.stages.emplace_back();
+  std::vector<std::uint8_t> buffer(2048 + 256 * schedule.program.nodes.size());
+  for (int function = kHash; function <= (schedule.bounded ? kWipe : kHashTwiceAhead); ++function) {
+    const std::size_t size = KeyEmitter(schedule, buffer).emit(static_cast<KeyFunction>(function));
+    const std::size_t start = padded(std::ssize(plan.code));
+    plan.code.resize(start);
+    plan.code.insert(plan.code.end(), buffer.data(), buffer.data() + size);
+    stage.functions.push_back({start, start, plan.code.size()});
+  }
+}
+
+}  // namespace rowjit::jit::x86

@@ -1,0 +1,75 @@
+#include "runtime/cuda/faults.hpp"
+
+#include <atomic>
+#include <cstring>
+
+#include "jit/cuda/keyed.hpp"
+#include "runtime/cuda/dispatch.hpp"
+#include "runtime/keyed/call.hpp"
+
+namespace rowjit::runtime::cuda {
+namespace {
+
+using jit::cuda::Fault;
+
+// Streams share a record only if their ids are a multiple of this apart.
+constexpr std::uint64_t kStreamRecords = 4093, kGraphRecord = kStreamRecords;
+constexpr std::size_t kBytes = (kStreamRecords + 1) * sizeof(Fault);
+
+std::optional<Fault> take_fault(const Scope& scope) {
+  const std::lock_guard lock(scope.residence().mutex);
+  auto* const records = static_cast<Fault*>(scope.residence().faults);
+  if (records == nullptr) return std::nullopt;
+  for (const std::uint64_t index : {scope.stream_id() % kStreamRecords, kGraphRecord}) {
+    const std::atomic_ref op(records[index].op);
+    if (op.load() == 0) continue;
+    const Fault fault = records[index];
+    op.store(0);
+    return fault;
+  }
+  return std::nullopt;
+}
+
+void check_in(std::optional<int> device_index, void* stream) {
+  Scope scope(device_index, stream);
+  if (scope.capturing()) {
+    throw Failure(ErrorCode::invalid_argument, "expected a stream that is not being captured");
+  }
+  driver().cuStreamSynchronize(scope.stream());
+  const std::optional<Fault> fault = take_fault(scope);
+  scope.leave();
+  if (!fault) return;
+  keyed::refuse_data(
+      *reinterpret_cast<const ir::Op*>(fault->op),
+      {static_cast<int>(fault->parameter), fault->position, fault->limit, fault->value});
+}
+
+}  // namespace
+
+CUdeviceptr fault_record(const Scope& scope) {
+  Residence& residence = scope.residence();
+  const std::lock_guard lock(residence.mutex);
+  if (residence.faults == nullptr) {
+    void* records = nullptr;
+    driver().cuMemHostAlloc(&records, kBytes, CU_MEMHOSTALLOC_DEVICEMAP);
+    residence.faults = std::memset(records, 0, kBytes);
+  }
+  if (residence.faults_on_device == 0) {
+    driver().cuMemHostGetDevicePointer(&residence.faults_on_device, residence.faults, 0);
+  }
+  return residence.faults_on_device +
+         sizeof(Fault) * (scope.capturing() ? kGraphRecord : scope.stream_id() % kStreamRecords);
+}
+
+void check_stream(void* stream) {
+  const std::vector<int> devices = devices_used();
+  if (devices.empty()) return;
+  try {
+    if (!is_default_stream(stream)) return check_in(std::nullopt, stream);
+    for (const int index : devices) check_in(index, stream);
+  } catch (const Failure& failure) {
+    throw Error(failure.code(), std::string("check: ") + failure.what());
+  }
+}
+
+}  // namespace rowjit::runtime::cuda
