@@ -37,7 +37,7 @@ struct Traffic {
 /// Since the library was loaded, over all threads and devices. Compare two readings.
 struct Counts {
   std::int64_t calls = 0;        ///< Of any driver function.
-  std::int64_t allocations = 0;  ///< cuMemAlloc and cuMemAllocAsync.
+  std::int64_t allocations = 0;  ///< cuMemAlloc, cuMemAllocAsync and cuMemHostAlloc.
   /// Calls that may block the host: cu*Synchronize, cuMemFree, and copies that involve the host.
   std::int64_t synchronizations = 0;
   std::int64_t launches = 0;  ///< Queued or captured. Replays of a graph are not counted.

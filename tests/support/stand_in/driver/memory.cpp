@@ -1,4 +1,4 @@
-// Allocations, copies and memsets. All host memory is taken to be pageable.
+// Allocations, copies and memsets. Copies take all host memory to be pageable.
 #include <cstring>
 
 #include "tests/support/stand_in/driver/entry.hpp"
@@ -27,7 +27,8 @@ void release(Allocation& allocation) {
 
 Buffer& buffer_to_free(CUdeviceptr address) {
   const auto found = driver().buffers.find(address);
-  require(found != driver().buffers.end() && !found->second.release_queued,
+  require(found != driver().buffers.end() && !found->second.release_queued &&
+              !found->second.on_host,
           "the address is not that of a live allocation");
   return found->second;
 }
@@ -52,6 +53,53 @@ void free_now(CUdeviceptr address) {
   // A queued copy or memset is a fault only where the reference rules that wait out.
   buffer.allocation->usable = buffer.context != nullptr;
   if (!buffer.in_graph) release(*buffer.allocation);
+}
+
+/// The host uses the simulated bytes themselves, so its accesses are not checked. Kernels reach
+/// them at another address, as on a device without unified addressing.
+void allocate_on_host(void** pointer, std::size_t bytes, unsigned flags) {
+  Context& context = current_context();
+  forbid_during_capture();
+  void*& result = output(pointer);
+  if ((flags & ~unsigned{CU_MEMHOSTALLOC_DEVICEMAP}) != 0)
+    refuse(CUDA_ERROR_NOT_SUPPORTED, "the flags are not simulated");
+  Buffer& buffer = make_buffer(bytes, context.device);
+  buffer.context = &context;
+  buffer.on_host = true;
+  buffer.mapped = flags != 0;
+  const Region& region = buffer.allocation->region;
+  region.mark_written(0, bytes);
+  result = std::memset(region.data(), 0xff, bytes);
+}
+
+uint64_t host_offset(const Buffer& buffer, const void* pointer) {
+  return reinterpret_cast<uintptr_t>(pointer) -
+         reinterpret_cast<uintptr_t>(buffer.allocation->region.data());
+}
+
+Buffer host_buffer_at(const void* pointer) {
+  for (const auto& [address, buffer] : driver().buffers) {
+    if (buffer.on_host && host_offset(buffer, pointer) < buffer.allocation->region.end())
+      return buffer;
+  }
+  refuse(CUDA_ERROR_INVALID_VALUE, "the pointer is not into a live allocation on the host");
+}
+
+void get_mapped_address(CUdeviceptr* address, void* pointer, unsigned flags) {
+  current_context();
+  const Buffer buffer = host_buffer_at(pointer);
+  require(flags == 0 && buffer.mapped, "the flags must be 0, and the memory mapped");
+  output(address) = buffer.allocation->address + host_offset(buffer, pointer);
+}
+
+/// Like free_now(), it does not wait for work in flight.
+void free_on_host(void* pointer) {
+  current_context();
+  forbid_during_capture();
+  ++driver().counts.synchronizations;
+  const Buffer buffer = host_buffer_at(pointer);
+  require(host_offset(buffer, pointer) == 0, "the pointer is not the start of its allocation");
+  release(*buffer.allocation);
 }
 
 std::shared_ptr<Stream> stream_for_pool(CUstream handle) {
@@ -250,7 +298,9 @@ void get_pointer_attributes(unsigned count, CUpointer_attribute* attributes, voi
     const auto give = [&]<class T>(T value) { output(static_cast<T*>(results[i])) = value; };
     switch (attributes[i]) {
       case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-        give(span ? unsigned{CU_MEMORYTYPE_DEVICE} : 0U);
+        give(buffer == nullptr ? 0U
+             : buffer->on_host ? unsigned{CU_MEMORYTYPE_HOST}
+                               : unsigned{CU_MEMORYTYPE_DEVICE});
         break;
       case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
         give(span ? span->allocation->device : CU_DEVICE_INVALID);
@@ -288,6 +338,9 @@ void release_buffers(const Context& context) {
 
 STAND_IN_ENTRY(cuMemAlloc, _v2, 3020, allocate)
 STAND_IN_ENTRY(cuMemFree, _v2, 3020, free_now)
+STAND_IN_ENTRY(cuMemHostAlloc, , 2020, allocate_on_host)
+STAND_IN_ENTRY(cuMemHostGetDevicePointer, _v2, 3020, get_mapped_address)
+STAND_IN_ENTRY(cuMemFreeHost, , 2000, free_on_host)
 STAND_IN_ENTRY(cuMemAllocAsync, , 11020, allocate_in_order)
 STAND_IN_ENTRY(cuMemFreeAsync, , 11020, free_in_order)
 STAND_IN_ENTRY(cuMemGetInfo, _v2, 3020, get_memory_info)

@@ -171,6 +171,8 @@ struct Buffer {
   Context* context = nullptr;  ///< Null if it is stream-ordered, and so belongs to the device.
   bool in_graph = false;
   bool release_queued = false;
+  bool on_host = false;
+  bool mapped = false;  ///< Of one on the host.
 };
 
 struct Failure {
