@@ -1,5 +1,7 @@
 #include "runtime/workspace.hpp"
 
+#include <sys/mman.h>
+
 #include <cstdlib>
 
 #include "ir/format.hpp"
@@ -8,7 +10,7 @@
 namespace rowjit::runtime {
 namespace {
 
-constexpr std::int64_t kLeastBytes = 32 << 10, kMostBytesKept = 64 << 20;
+constexpr std::int64_t kLeastBytes = 32 << 10, kMostBytesKept = 64 << 20, kHugePageBytes = 2 << 20;
 
 // Plain data, so that using it needs no guard, and a call from a late destructor still works.
 struct Buffer {
@@ -28,12 +30,15 @@ void free_own() {
   };
   thread_local const FreeAtExit cleanup;
   free_own();
-  bytes = jit::padded(std::max(bytes, kLeastBytes));
-  own.start = static_cast<std::byte*>(std::aligned_alloc(jit::kLineBytes, bytes));
+  const std::int64_t unit = bytes >= kHugePageBytes ? kHugePageBytes : jit::kLineBytes;
+  bytes = (std::max(bytes, kLeastBytes) + unit - 1) & -unit;
+  own.start = static_cast<std::byte*>(std::aligned_alloc(unit, bytes));
   if (own.start == nullptr) {
     refuse(op, "workspace", formatted("could not allocate {} bytes", bytes),
            ErrorCode::out_of_memory);
   }
+  // Only advice. It spares page faults, and a large hash table most of its misses of the TLB.
+  if (unit == kHugePageBytes) madvise(own.start, bytes, MADV_HUGEPAGE);
   own.bytes = bytes;
 }
 

@@ -101,8 +101,8 @@ std::optional<Numbering::Result> Numbering::attempt(bool by_index, const std::by
 }
 
 void Numbering::clear(bool by_index, const KeyArguments& arguments, bool whole) const {
-  // A line for each key costs about as much as two in a row.
-  if (!by_index || whole || arguments.slots <= 32 * keys_) {
+  // Wiping one key's slot costs about as much as clearing eight in a row.
+  if (!by_index || whole || arguments.slots <= 8 * keys_) {
     std::memset(arguments.table, 0, 4 * arguments.slots);
     return;
   }
