@@ -6,17 +6,21 @@ endif()
 add_custom_target(rowjit_benchmarks)
 
 find_package(dnnl 3 QUIET CONFIG)
-if(dnnl_FOUND)
-  add_executable(rowjit_bench cases.cpp costs.cpp kernels.cpp main.cpp onednn.cpp report.cpp)
+find_package(absl QUIET CONFIG)
+if(dnnl_FOUND AND absl_FOUND)
+  add_executable(rowjit_bench cases.cpp costs.cpp kernels.cpp keyed.cpp keyed_cases.cpp
+                              keyed_peers.cpp main.cpp onednn.cpp report.cpp)
   target_link_libraries(rowjit_bench PRIVATE rowjit_workload DNNL::dnnl CLI11::CLI11
-                                             ${CMAKE_DL_LIBS})
+                                             absl::flat_hash_map ${CMAKE_DL_LIBS})
+  set_source_files_properties(keyed_peers.cpp PROPERTIES COMPILE_OPTIONS
+                              "-O3;-fopenmp-simd;-fno-math-errno")
   # conda's oneDNN needs a newer libstdc++ than the compiler may have. That one lies beside it,
   # where the run path finds it first.
   target_link_options(rowjit_bench PRIVATE LINKER:--allow-shlib-undefined)
   add_dependencies(rowjit_benchmarks rowjit_bench)
 else()
-  message(STATUS "Leaving out the CPU's benchmark, which needs oneDNN 3 built with OpenMP. "
-                 "`./dev bench` installs it; or set dnnl_ROOT to your own.")
+  message(STATUS "Leaving out the CPU's benchmark, which needs Abseil, and oneDNN 3 built with "
+                 "OpenMP. `./dev bench` installs them; or set absl_ROOT and dnnl_ROOT to your own.")
 endif()
 
 if(ROWJIT_HAS_CUDA)

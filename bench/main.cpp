@@ -36,6 +36,13 @@ Job kernel_job(const KernelCase& source) {
           }};
 }
 
+Job keyed_job(const KeyedCase& source) {
+  return {source.section + "/" + name_of(source.problem),
+          [source](const Effort& effort, Report& report) {
+            report.add(measure_keyed(source, effort));
+          }};
+}
+
 Job cost_job(const char* label, std::vector<CostResult> (*measure)(const Effort&)) {
   return {label, [measure](const Effort& effort, Report& report) {
             for (const CostResult& result : measure(effort)) report.add(result);
@@ -46,6 +53,7 @@ std::vector<Job> select_jobs(const Options& options) {
   std::vector<Job> jobs;
   if (options.cases.empty() || !options.filters.empty()) {
     for (const KernelCase& source : kernel_cases()) jobs.push_back(kernel_job(source));
+    for (const KeyedCase& source : keyed_cases(options.quick)) jobs.push_back(keyed_job(source));
     jobs.push_back(cost_job("costs/compile", measure_compiles));
     jobs.push_back(cost_job("costs/call", measure_calls));
     jobs.push_back(cost_job("costs/stream", measure_stream));
@@ -92,7 +100,9 @@ int main(int argc, char** argv) {
     bench::Options options;
     CLI::App app(
         "Times rowjit beside oneDNN and memcpy, on the same buffers, and checks each result.\n"
-        "'class' is rowjit without exact kernels; 'ratio' is oneDNN's time over rowjit's.");
+        "'class' is rowjit without exact kernels; 'ratio' is oneDNN's time over rowjit's.\n"
+        "The ops on keys are timed beside Abseil's flat_hash_map and a sort, or beside a "
+        "baseline.");
     app.add_option("--filter", options.filters, "Run what has any of these in its name")
         ->type_name("SUBSTRING");
     app.add_option("--case", options.cases,

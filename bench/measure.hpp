@@ -28,6 +28,7 @@ inline rowjit::Context make_context(int threads,
 }
 
 KernelResult measure_kernel(const KernelCase& source, const Effort& effort);
+KeyedResult measure_keyed(const KeyedCase& source, const Effort& effort);
 
 /// The time to compile a kernel, over all ops and a spread of lengths.
 std::vector<CostResult> measure_compiles(const Effort& effort);

@@ -12,6 +12,7 @@ namespace bench {
 namespace {
 
 constexpr char kKernelColumns[] = "{:<36}{:>8}{:>8}{:>8}{:>7}{:>8}{:>7} {:<6}{:>8}{:>8}  {}\n";
+constexpr char kKeyedColumns[] = "{:<48}{:>8}{:>9}{:>8}{:>7}{:>8}{:>9} {:<6}{:>7}{:>10}{}\n";
 
 const char* verdict(std::optional<bool> met) {
   if (!met) return "";
@@ -54,6 +55,22 @@ static std::string to_json(const KernelResult& result) {
       result.warmed, to_json(result.ratio()), to_json(result.source.target), to_json(result.met()));
 }
 
+static std::string to_json(const KeyedResult& result) {
+  const KeyedCase& source = result.source;
+  const workload::KeyedCase& problem = source.problem;
+  return fmt::format(
+      R"({{"section": {}, "name": {}, "op": {}, "keys": {}, "width": {}, "bound": {}, )"
+      R"("threads": {}, "rowjit": {}, "abseil": {}, "sort": {}, "baseline": {}, )"
+      R"("baseline_name": {}, "copy_ns_per_element": {}, "workspace_bytes": {}, "ratio": {}, )"
+      R"("target": {}, "met": {}}})",
+      to_json(source.section), to_json(name_of(problem)), to_json(name_of(problem.op)),
+      problem.keys, problem.width, problem.bound ? std::to_string(problem.bound) : "null",
+      source.threads, to_json(result.rowjit), to_json(result.map), to_json(result.sort),
+      to_json(result.baseline), source.baseline ? to_json(name_of(*source.baseline)) : "null",
+      to_json(result.copy_ns_per_element), result.workspace_bytes, to_json(result.ratio()),
+      to_json(source.target), to_json(result.met()));
+}
+
 static std::string to_json(const CostResult& result) {
   return fmt::format(
       R"({{"section": {}, "name": {}, "value": {}, "unit": {}, "target": {}, "met": {}}})",
@@ -87,6 +104,30 @@ void Report::add(const KernelResult& result) {
   kernels_.push_back(result);
 }
 
+void Report::add(const KeyedResult& result) {
+  const KeyedCase& source = result.source;
+  const bool relative = source.baseline.has_value();
+  if (keyed_.empty() || keyed_.back().source.section != source.section) {
+    fmt::print("\n{:<48}{:-^32}{:>41}\n", "", " median ns per element ", "workspace");
+    fmt::print(kKeyedColumns, source.section, "rowjit", relative ? "baseline" : "Abseil",
+               relative ? "" : "sort", "copy", relative ? "time" : "ratio", "target", "", "error",
+               "bytes/key", "");
+  }
+  const auto time = [](const std::optional<Measurement>& measurement) {
+    return measurement ? fmt::format("{:.3f}", measurement->ns_per_element) : "";
+  };
+  const char* const wrong = result.rowjit.right ? "  ANOTHER IS WRONG" : "  ROWJIT IS WRONG";
+  fmt::print(kKeyedColumns, name_of(source.problem), time(result.rowjit),
+             time(relative ? result.baseline : result.map), time(result.sort),
+             fmt::format("{:.3f}", result.copy_ns_per_element),
+             fmt::format("{:.2f}x", result.ratio()),
+             source.target ? fmt::format("{} {}x", relative ? "<=" : ">=", *source.target) : "-",
+             verdict(result.met()), fmt::format("{:.0e}", result.rowjit.error),
+             result.workspace_bytes / source.problem.keys, result.right() ? "" : wrong);
+  std::fflush(stdout);
+  keyed_.push_back(result);
+}
+
 void Report::add(const CostResult& result) {
   if (costs_.empty() || costs_.back().section != result.section) {
     fmt::print("\n{}\n", result.section);
@@ -113,6 +154,7 @@ void Report::print_summary() const {
     count(result.met());
     without_peer += result.source.target && !result.onednn;
   }
+  for (const KeyedResult& result : keyed_) count(result.met());
   for (const CostResult& result : costs_) count(result.met());
   if (met + missed + without_peer == 0) return;
   fmt::print("\nTargets: {} met, {} missed, {} with no oneDNN kernel to compare with\n", met,
@@ -120,10 +162,14 @@ void Report::print_summary() const {
 }
 
 std::string Report::json() const {
-  return fmt::format("{{\n  \"setup\": {{{}}},\n  \"kernels\": [{}],\n  \"costs\": [{}]\n}}\n",
-                     to_json_lines(setup_), to_json_lines(kernels_), to_json_lines(costs_));
+  return fmt::format(
+      "{{\n  \"setup\": {{{}}},\n  \"kernels\": [{}],\n  \"keys\": [{}],\n  \"costs\": [{}]\n}}\n",
+      to_json_lines(setup_), to_json_lines(kernels_), to_json_lines(keyed_), to_json_lines(costs_));
 }
 
-bool Report::right() const { return std::ranges::all_of(kernels_, &KernelResult::right); }
+bool Report::right() const {
+  return std::ranges::all_of(kernels_, &KernelResult::right) &&
+         std::ranges::all_of(keyed_, &KeyedResult::right);
+}
 
 }  // namespace bench

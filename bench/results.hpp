@@ -1,9 +1,13 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <cstddef>
 #include <optional>
 #include <string>
 
 #include "cases.hpp"
+#include "keyed_cases.hpp"
 
 namespace bench {
 
@@ -33,6 +37,37 @@ struct KernelResult {
   [[nodiscard]] std::optional<bool> met() const {
     if (!onednn || !source.target) return std::nullopt;
     return right() && ratio() >= source.target;
+  }
+};
+
+/// It has either a baseline, or both peers.
+struct KeyedResult {
+  KeyedCase source;
+  Measurement rowjit = {};
+  std::optional<Measurement> map = {};
+  std::optional<Measurement> sort = {};
+  std::optional<Measurement> baseline = {};
+  double copy_ns_per_element = 0;
+  std::size_t workspace_bytes = 0;
+
+  /// The peers are this benchmark's own code, so they must be right too.
+  [[nodiscard]] bool right() const {
+    return std::ranges::all_of(std::array{map, sort, baseline},
+                               [](const auto& other) { return !other || other->right; }) &&
+           rowjit.right;
+  }
+  /// The fastest peer's time over ours, or our time for a call over that on the baseline.
+  [[nodiscard]] double ratio() const {
+    if (!source.baseline) {
+      return std::min(map.value().ns_per_element, sort.value().ns_per_element) /
+             rowjit.ns_per_element;
+    }
+    return rowjit.ns_per_element * static_cast<double>(source.problem.elements()) /
+           (baseline.value().ns_per_element * static_cast<double>(source.baseline->elements()));
+  }
+  [[nodiscard]] std::optional<bool> met() const {
+    if (!source.target) return std::nullopt;
+    return right() && (source.baseline ? ratio() <= *source.target : ratio() >= *source.target);
   }
 };
 

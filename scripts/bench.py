@@ -14,6 +14,12 @@ DESCRIPTION = """\
 table/, neighbours/, two-threads/, costs/
            time rowjit beside oneDNN and memcpy, on the same buffers. 'class' is rowjit
            without exact kernels; 'ratio' is oneDNN's time over rowjit's.
+keys/targets/, keys/updates/
+           time the ops on keys beside Abseil's flat_hash_map and a sort. 'ratio' is the
+           faster one's time over rowjit's.
+keys/large-table/, keys/patterns/, keys/scaling/, keys/two-threads/
+           give the 'time' of a call over that of a baseline: a table of 300,000 rows, uniform
+           keys, a tenth of the keys, or one thread. --quick stops at a million keys.
 gpu-code/  shows what decides a GPU's speed, for each op and size class. It needs no GPU.
 gpu-time/  times rowjit beside a copy on the first GPU, if there is one.
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 #include <new>
 
@@ -48,10 +49,24 @@ Array::Array(DType dtype, std::int64_t size, int slot, bool unaligned)
   // On small pages, which cache sets a large array takes is a matter of luck.
   const std::size_t alignment = bytes_ > 8 * kPage ? kHugePage : kPage;
   const std::size_t capacity = (offset + bytes_) / alignment * alignment + alignment;
-  memory_.reset(static_cast<std::byte*>(std::aligned_alloc(alignment, capacity)));
+  memory_ = {static_cast<std::byte*>(std::aligned_alloc(alignment, capacity)), std::free};
   if (!memory_) throw std::bad_alloc();
   if (alignment == kHugePage) madvise(memory_.get(), capacity, MADV_HUGEPAGE);
   data_ = memory_.get() + offset;
+}
+
+Array Array::sparse(DType dtype, std::int64_t size, int slot) {
+  Array array(dtype, 0, 0, false);
+  array.bytes_ = size * size_of(dtype);
+  const std::size_t capacity = slot * kStagger + array.bytes_;
+  void* const pages = mmap(nullptr, capacity, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (pages == MAP_FAILED) throw std::bad_alloc();
+  madvise(pages, capacity, MADV_NOHUGEPAGE);
+  array.memory_ = {static_cast<std::byte*>(pages),
+                   [capacity](std::byte* memory) { munmap(memory, capacity); }};
+  array.data_ = array.memory_.get() + slot * kStagger;
+  return array;
 }
 
 void Array::read(std::int64_t first, std::int64_t stride, std::span<double> values) const {
