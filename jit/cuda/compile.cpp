@@ -16,7 +16,9 @@ namespace {
 int resident_threads(const Stage& stage, Access access) {
   if (stage.accumulates) return kAccumulatingThreads;
   const Tiling& tiling = stage.tiling;
-  return tiling.strided || tiling.blocks != 1 || access != Access::kAligned ? 512 : 0;
+  if (tiling.strided || tiling.blocks != 1 || access != Access::kAligned) return 512;
+  // Shared memory has room for no more, and the compiler would spill to fit a fourth block.
+  return tiling.storage == Storage::kShared ? 768 : 0;
 }
 
 std::vector<Kernel> list_kernels(const Stage& stage, Layout layout, std::size_t number) {
