@@ -11,14 +11,12 @@
 namespace rowjit::jit::cuda {
 namespace {
 
-/// The threads that must fit on a multiprocessor, and so share its 65,536 registers. Left alone,
-/// the compiler finds room for as many or more.
+/// The threads that must fit on a multiprocessor, and so share its 65,536 registers. Given a limit,
+/// the compiler uses all of it, and may spill. Left alone, it takes fewer registers.
 int resident_threads(const Stage& stage, Access access) {
   if (stage.accumulates) return kAccumulatingThreads;
   const Tiling& tiling = stage.tiling;
-  if (tiling.strided || tiling.blocks != 1 || access != Access::kAligned) return 512;
-  // Shared memory has room for no more, and the compiler would spill to fit a fourth block.
-  return tiling.storage == Storage::kShared ? 768 : 0;
+  return tiling.strided || tiling.blocks != 1 || access != Access::kAligned ? 512 : 0;
 }
 
 std::vector<Kernel> list_kernels(const Stage& stage, Layout layout, std::size_t number) {
