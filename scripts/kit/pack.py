@@ -23,7 +23,7 @@ GLIBC = re.compile(r"lib(c|m|dl|rt|pthread)\.so")
 # These test the emulators, not the hardware.
 NOT_FOR_HARDWARE = "~[emulator]"
 # A rehearsal has time for few tests. `./dev test` runs them all on the stand-in.
-REHEARSED = "[prepared],[workspace],*graph*"
+REHEARSED = "[prepared],[workspace],*graph*,*caller's stream*,*long strided rows*"
 
 Files = dict[str, Path]
 
