@@ -142,9 +142,8 @@ TEST_CASE("a workspace that is too small or on the host is refused on a GPU", "[
       spoiler.check([&] { prepared(exec); }, parts);
       spoiler.check([&] { PreparedOp(spoiler.call(), exec); }, parts);
     };
-    // One byte less may still do, since `bytes` also serves other strides.
-    const DeviceBuffer small(bytes / 4);
-    check(small.bytes(), {"workspace", std::to_string(bytes / 4)});
+    const DeviceBuffer small(bytes - 1);
+    check(small.bytes(), {"workspace", std::to_string(bytes), std::to_string(bytes - 1)});
     CHECK(is_poison(download(gpu(), small.bytes())));
     if (gpu_reads_host_memory()) return;
     const GuardedBuffer on_host(bytes);
