@@ -58,7 +58,12 @@ void check_memory(const Scope& scope, const Call& call, const Checked& checked,
     if (checked.spans[index].high == 0) continue;
     check_address(scope, call, call.op->parameters[index].name, call.tensors[index]->data());
   }
-  if (!workspace.empty()) check_address(scope, call, "workspace", workspace.data());
+  check_workspace_memory(scope, call, workspace);
+}
+
+void check_workspace_memory(const Scope& scope, const Call& call, std::span<std::byte> workspace) {
+  if (scope.capturing() || workspace.empty()) return;
+  check_address(scope, call, "workspace", workspace.data());
 }
 
 }  // namespace rowjit::runtime::cuda

@@ -16,5 +16,6 @@ void check_for_gpu(const Config& config, const Call& call, const Checked& checke
 /// That the device can reach the tensors and the workspace.
 void check_memory(const Scope& scope, const Call& call, const Checked& checked,
                   std::span<std::byte> workspace);
+void check_workspace_memory(const Scope& scope, const Call& call, std::span<std::byte> workspace);
 
 }  // namespace rowjit::runtime::cuda

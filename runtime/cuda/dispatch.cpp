@@ -144,6 +144,7 @@ std::shared_ptr<const Pinned> pin(detail::Engine& engine, const Call& call, cons
     pinned->for_any_strides =
         layout == Layout::general ? pinned->as_prepared : load(Layout::general, false);
     if (exec.workspace.empty()) return;
+    check_workspace_memory(scope, call, exec.workspace);
     given_workspace(
         call, exec,
         Launch(pinned->as_prepared->plan(), geometry, scope.properties().multiprocessors));
