@@ -16,7 +16,10 @@ namespace {
 int resident_threads(const Stage& stage, Access access) {
   if (stage.accumulates) return kAccumulatingThreads;
   const Tiling& tiling = stage.tiling;
-  return tiling.strided || tiling.blocks != 1 || access != Access::kAligned ? 512 : 0;
+  if (tiling.blocks != 1) return 512;
+  if (access == Access::kAligned) return tiling.strided ? 512 : 0;
+  // Element by element, the addresses and masks of a strided batch need more.
+  return tiling.strided ? std::max(tiling.threads, 256) : 512;
 }
 
 std::vector<Kernel> list_kernels(const Stage& stage, Layout layout, std::size_t number) {
