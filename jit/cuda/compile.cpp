@@ -13,12 +13,15 @@
 namespace rowjit::jit::cuda {
 namespace {
 
-/// The threads that must fit on a multiprocessor, and so share its 65,536 registers. Left alone,
-/// the compiler finds room for as many or more.
+/// The threads that must fit on a multiprocessor, and so share its 65,536 registers. Given a limit,
+/// the compiler uses all of it, and may spill. Left alone, it takes fewer registers.
 int resident_threads(const Stage& stage, Access access) {
   if (stage.accumulates) return kAccumulatingThreads;
   const Tiling& tiling = stage.tiling;
-  return tiling.strided || tiling.blocks != 1 || access != Access::kAligned ? 512 : 0;
+  if (tiling.blocks != 1) return 512;
+  if (access == Access::kAligned) return tiling.strided ? 512 : 0;
+  // Element by element, the addresses and masks of a strided batch need more.
+  return tiling.strided ? std::max(tiling.threads, 256) : 512;
 }
 
 std::vector<Kernel> list_kernels(const Stage& stage, Layout layout, std::size_t number) {

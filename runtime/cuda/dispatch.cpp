@@ -69,6 +69,7 @@ class GpuCall {
   }
 
   [[nodiscard]] Pinned pin() const {
+    check_workspace_memory(scope_, call_, exec_.workspace);
     const auto load = [&](Layout layout, bool exact) {
       SharedGpuExecutable executable = get(layout, exact);
       static_cast<void>(executable->module(scope_));
