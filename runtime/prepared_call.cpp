@@ -28,7 +28,8 @@ PreparedCall::PreparedCall(const Call& call, const Exec& exec)
     : engine_(ContextAccess::engine(exec)),
       call_(call),
       checked_(check(call)),
-      workspace_(exec.workspace) {
+      workspace_(exec.workspace),
+      stream_(exec.stream) {
   const runtime::FloatMode mode(call.op->flush_subnormals);
   for (int index = 0; index < call.size(); ++index)
     call_.tensors[index] = &(tensors_[index] = *call.tensors[index]);
@@ -155,7 +156,8 @@ void PreparedCall::check_and_run(const Call& call, const Exec& exec) const {
 void PreparedCall::run_checked(const Call& call, const Checked& checked, const Exec& exec) const {
   if (!workspace(exec).empty()) check_workspace(call, checked.spans, workspace(exec));
   if (gpu_) {
-    return runtime::cuda::run(*engine_, call, checked, {nullptr, exec.stream, workspace(exec)},
+    void* const stream = exec.stream != nullptr ? exec.stream : stream_;
+    return runtime::cuda::run(*engine_, call, checked, {nullptr, stream, workspace(exec)},
                               gpu_.get());
   }
   if (call.op->is_keyed())

@@ -40,6 +40,7 @@ class PreparedCall {
   runtime::Call call_;  // Points into tensors_.
   runtime::Checked checked_;
   std::span<std::byte> workspace_;
+  void* stream_;
   ir::Program program_;
   std::array<runtime::SharedExecutable, 4> kernels_;  // By layout.
   std::optional<jit::Arguments> direct_;              // If the call as prepared needs no Launch.

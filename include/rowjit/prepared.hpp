@@ -36,7 +36,7 @@ class Prepared {
   ~Prepared() = default;
 
   /// Runs on the arguments given to `prepare`. Here and below, `exec.context` is ignored, and an
-  /// empty workspace stands for the one given to `prepare`.
+  /// empty workspace or a null stream stands for the one given to `prepare`.
   void operator()(const Exec& exec = {}) const;
 
   /// Runs on other arguments. Pointers, strides, scalars and the number of rows may change; the

@@ -56,24 +56,33 @@ Gradient summed_gradient(Formula& op) {
   return {groups.key, segment_sum(groups, op.input("grads"))};
 }
 
+/// A number was checked with the call, but a tensor can be only when it is read.
+Value learning_rate(Formula& op) {
+  const Value lr = op.option("lr");
+  if (op.has("lr")) op.require("lr", (lr >= 0) & (lr < kInfinity), 0);
+  return lr;
+}
+
 void sgd(Formula& op) {
+  const Value lr = learning_rate(op);
   const auto [key, g] = summed_gradient(op);
-  op.scatter("table", key, op.gather("table", key) - op.option("lr") * g);
+  op.scatter("table", key, op.gather("table", key) - lr * g);
 }
 
 void adagrad(Formula& op) {
+  const Value lr = learning_rate(op);
   const auto [key, g] = summed_gradient(op);
   const Value state = op.gather("state", key) + g * g;
   const Value direction = g / (sqrt(state) + op.option("eps"));
   op.scatter("state", key, state);
-  op.scatter("table", key, op.gather("table", key) - op.option("lr") * direction);
+  op.scatter("table", key, op.gather("table", key) - lr * direction);
 }
 
 void adam(Formula& op) {
   const Value step = op.option("step"), beta1 = op.option("beta1"), beta2 = op.option("beta2");
   if (op.has("step")) op.require("step", step >= 1, 1);
   const auto unbiased = [&](Value beta) { return 1 - exp(step * log(beta)); };
-  const Value size = op.option("lr") * sqrt(unbiased(beta2)) / unbiased(beta1);
+  const Value size = learning_rate(op) * sqrt(unbiased(beta2)) / unbiased(beta1);
 
   const auto [key, g] = summed_gradient(op);
   const Value m = beta1 * op.gather("m", key) + (1 - beta1) * g;
@@ -90,7 +99,8 @@ constexpr Parameter kGrads = {"grads", Use::kInput, kPerElement, Precision::kAny
 constexpr Parameter kWeights = {"table", Use::kUpdate, kTable, Precision::kAny};
 constexpr Parameter kKeyBound = {"key_bound", Use::kInteger, 0, Precision::kIndex};
 constexpr Parameter kPadding = {"padding_idx", Use::kInteger, 0, Precision::kIndex};
-constexpr Parameter kRate = {"lr", Use::kOptionalInput, 0, Precision::kNumber};
+constexpr Parameter kRate = {"lr", Use::kOptionalInput, 0, Precision::kNumber,
+                             "a finite number of at least"};
 constexpr Parameter kCount = {"count", Use::kOutput, 0, Precision::kIndex};
 
 constexpr auto kUniqueParameters = std::to_array<Parameter>({

@@ -107,12 +107,14 @@ class KeyedPrinter {
   void print_uniforms() {
     out_.open("static DEVICE bool evaluate_uniforms(const KeyedCall& call)");
     if (plan_.uniforms.loads()) print_uniform_nodes();
-    if (const auto& required = schedule_.of_scalars) {
-      out_.line("if ({} > 0) return true;", uniform(schedule_.scalars_hold()));
-      out_.line("call.report(call.blamed_for_scalars, 0, {}, __double_as_longlong({}));",
-                integer(required->limit), scalar_load(required->operand));
+    for (const KeyedSchedule::Requirement& required : schedule_.of_scalars) {
+      out_.open(formatted("if (!({} > 0))", uniform(schedule_.uniform_of(required))));
+      out_.line("call.report({}, 0, {}, __double_as_longlong({}));", required.operand,
+                integer(required.limit), scalar_load(required.operand));
+      out_.line("return false;");
+      out_.close();
     }
-    out_.line("return {};", !schedule_.of_scalars);
+    out_.line("return true;");
     out_.close();
   }
 

@@ -13,8 +13,8 @@ inline constexpr int kGridThreads = 1024, kMostGridBlocks = 256, kDigits = 256, 
 inline constexpr std::int64_t kStateBytes = 96 + 4 * kMostGridBlocks;
 
 struct Fault {
-  std::uint64_t op;
-  std::int64_t parameter, position, limit, value;
+  std::uint64_t operand;
+  std::int64_t position, limit, value;
 };
 
 struct KeyedArguments {
@@ -23,6 +23,7 @@ struct KeyedArguments {
     std::uint64_t data;
     PerAxis row_strides;
     std::int64_t column_stride;
+    std::uint64_t name;  ///< For a Fault. It is not 0.
   };
   std::int64_t cols, entries;
   PerAxis extents;
@@ -31,10 +32,9 @@ struct KeyedArguments {
   Uniforms uniforms;
   int positions, rank, chain_bits;
   std::uint32_t indexed, hashed;
-  int blamed_for_keys, blamed_for_scalars;
   std::uint64_t table, state, histograms, leaders, numbers, firsts, begins, keys, pairs,
       spare_pairs;
-  std::uint64_t partials, chain_arrivals, fault, op;
+  std::uint64_t partials, chain_arrivals, fault;
   std::array<Operand, ir::kMaxOperands> operands;
 };
 

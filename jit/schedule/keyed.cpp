@@ -85,18 +85,20 @@ class Scheduler {
   }
 
   void add_requirement(const Node& node) {
-    auto& requirement = node.varies == 0 ? schedule_.of_scalars : schedule_.of_keys;
-    if (requirement) unsupported("more than one requirement of the keys, or of the scalars");
-    requirement = {node.args[0], node.args[1], node.index};
-    add_integer(node.args[1]);
-    const Node& holds = program_[node.args[0]];
+    const KeyedSchedule::Requirement requirement = {node.args[0], node.args[1], node.index};
+    add_integer(requirement.limit);
     if (node.varies != 0) {
+      if (schedule_.of_keys) unsupported("more than one requirement of the keys");
       if (node.index != schedule_.keys) unsupported("a requirement of a tensor beside the keys");
-      add_condition(node.args[0]);
-    } else if (holds.opcode != Opcode::kLess ||
-               program_[holds.args[1]].opcode != Opcode::kUniform) {
+      add_condition(requirement.holds);
+      schedule_.of_keys = requirement;
+      return;
+    }
+    const Node& holds = program_[requirement.holds];
+    if (holds.opcode != Opcode::kLess || program_[holds.args[1]].opcode != Opcode::kUniform) {
       unsupported("a requirement of the scalars that compares integers");
     }
+    schedule_.of_scalars.push_back(requirement);
   }
 
   void add_output(const Node& store) {

@@ -44,7 +44,8 @@ struct KeyedSchedule {
   ir::NodeId keep = ir::kNoNode, bound = ir::kNoNode;
   bool sorted = false;
   bool bounded = false;  ///< The bound may be more than 0.
-  std::optional<Requirement> of_keys, of_scalars;
+  std::optional<Requirement> of_keys;
+  std::vector<Requirement> of_scalars;
   std::vector<ir::NodeId> integers;  ///< Those that are the same for every key, by slot.
   Output key, members, first, inverse, distinct;
   std::vector<int> cleared;
@@ -64,9 +65,9 @@ struct KeyedSchedule {
   [[nodiscard]] int slot_of(ir::NodeId integer) const {
     return static_cast<int>(std::ranges::find(integers, integer) - integers.begin());
   }
-  /// The uniform that is positive if `of_scalars` holds.
-  [[nodiscard]] int scalars_hold() const {
-    return program[program[of_scalars->holds].args[1]].index;
+  /// The uniform that is positive if one of `of_scalars` holds.
+  [[nodiscard]] int uniform_of(const Requirement& requirement) const {
+    return program[program[requirement.holds].args[1]].index;
   }
   [[nodiscard]] Integers evaluate_integers(const ir::KeyedBinding& binding) const;
 };

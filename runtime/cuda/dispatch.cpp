@@ -44,7 +44,10 @@ class GpuCall {
     check_memory(scope_, call_, checked_, exec_.workspace);
     SharedGpuExecutable executable;
     if (pinned == nullptr) {
-      executable = get(layout_, engine_.config().specialize == Specialize::always);
+      // Row lengths vary, but a model has only a few widths of embedding.
+      const Specialize specialize = engine_.config().specialize;
+      executable =
+          get(layout_, keyed_ ? specialize != Specialize::never : specialize == Specialize::always);
     } else {
       const bool fits = pinned->as_prepared->descriptor.layout == layout_;
       executable = fits ? pinned->as_prepared : pinned->for_any_strides;

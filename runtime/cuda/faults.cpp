@@ -21,10 +21,10 @@ std::optional<Fault> take_fault(const Scope& scope) {
   auto* const records = static_cast<Fault*>(scope.residence().faults);
   if (records == nullptr) return std::nullopt;
   for (const std::uint64_t index : {scope.stream_id() % kStreamRecords, kGraphRecord}) {
-    const std::atomic_ref op(records[index].op);
-    if (op.load() == 0) continue;
+    const std::atomic_ref operand(records[index].operand);
+    if (operand.load() == 0) continue;
     const Fault fault = records[index];
-    op.store(0);
+    operand.store(0);
     return fault;
   }
   return std::nullopt;
@@ -39,9 +39,9 @@ void check_in(std::optional<int> device_index, void* stream) {
   const std::optional<Fault> fault = take_fault(scope);
   scope.leave();
   if (!fault) return;
-  keyed::refuse_data(
-      *reinterpret_cast<const ir::Op*>(fault->op),
-      {static_cast<int>(fault->parameter), fault->position, fault->limit, fault->value});
+  keyed::refuse_data(*reinterpret_cast<const ir::Op*>(fault->operand / ir::kMaxOperands),
+                     {static_cast<int>(fault->operand % ir::kMaxOperands), fault->position,
+                      fault->limit, fault->value});
 }
 
 }  // namespace
@@ -59,6 +59,10 @@ CUdeviceptr fault_record(const Scope& scope) {
   }
   return residence.faults_on_device +
          sizeof(Fault) * (scope.capturing() ? kGraphRecord : scope.stream_id() % kStreamRecords);
+}
+
+std::uint64_t fault_name(const ir::Op& op, int parameter) {
+  return reinterpret_cast<std::uintptr_t>(&op) * ir::kMaxOperands + parameter;
 }
 
 void check_stream(void* stream) {

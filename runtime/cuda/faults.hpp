@@ -1,6 +1,7 @@
 // Kernels report bad data in host memory that the device can write, where rowjit::check finds it.
 #pragma once
 
+#include "ir/ops/op.hpp"
 #include "runtime/cuda/scope.hpp"
 
 namespace rowjit::runtime::cuda {
@@ -8,5 +9,8 @@ namespace rowjit::runtime::cuda {
 /// The jit::cuda::Fault for the Scope's stream. All graphs share one, as they may run on any
 /// stream.
 CUdeviceptr fault_record(const Scope& scope);
+
+/// Both in one word, so that kernels that fail at the same time cannot mix them up.
+std::uint64_t fault_name(const ir::Op& op, int parameter);
 
 }  // namespace rowjit::runtime::cuda

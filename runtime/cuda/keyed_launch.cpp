@@ -96,15 +96,12 @@ void KeyedLaunch::run(const Module& module, std::span<const double> scalars, CUd
   arguments.indexed =
       bound > 0 && bound <= std::min(kIndexedPerKey * keys, jit::kMaxKeys) ? bound : 0;
   arguments.hashed = kHashedPerKey * keys;
-  arguments.blamed_for_keys = keyed::parameter_of(call_, schedule_.keys);
-  if (schedule_.of_scalars)
-    arguments.blamed_for_scalars = keyed::parameter_of(call_, schedule_.of_scalars->operand);
-  if (schedule_.of_keys || schedule_.of_scalars) arguments.fault = fault_record(scope_);
-  arguments.op = reinterpret_cast<std::uintptr_t>(call_.op);
+  if (schedule_.of_keys || !schedule_.of_scalars.empty()) arguments.fault = fault_record(scope_);
   for (int i = 0; i < binding_.size; ++i) {
     const ir::KeyedBinding::View& view = binding_.operands[i];
     arguments.operands[i] = {reinterpret_cast<std::uintptr_t>(view.data), view.row_strides,
-                             view.column_stride};
+                             view.column_stride,
+                             fault_name(*call_.op, keyed::parameter_of(call_, i))};
   }
 
   const Driver& api = driver();
@@ -119,8 +116,10 @@ void KeyedLaunch::run(const Module& module, std::span<const double> scalars, CUd
   api.cuMemsetD32Async(workspace, 0,
                        (arguments.table - workspace) / 4 + arguments.indexed + arguments.hashed,
                        stream);
-  api.cuLaunchCooperativeKernel(module.functions[0][0], key_blocks, 1, 1, kGridThreads, 1, 1, 0,
-                                stream, &parameter);
+  launch_cooperatively(key_blocks, [&](unsigned blocks) {
+    return api.cuLaunchCooperativeKernel.pointer(module.functions[0][0], blocks, 1, 1, kGridThreads,
+                                                 1, 1, 0, stream, &parameter);
+  });
   if (keys == 0 || chunks() == 0) return;
   // Only the device knows how many groups there are, so the blocks loop over them.
   const std::int64_t row_blocks =

@@ -190,17 +190,19 @@ void Launch::run(const Module& module, std::span<const double> scalars, CUdevice
                            [&](Source source) { return operand_of(stage, source, workspace); });
 
     CUfunction function = module.functions[number][choice];
-    const auto blocks = static_cast<unsigned>(grid.teams * grid.team_blocks);
     const unsigned threads = stage.tiling.threads, shared = stage.tiling.shared_row_bytes;
     void* parameter = &arguments;
     if (grid.team_blocks == 1) {
-      api.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared, stream, &parameter,
+      api.cuLaunchKernel(function, grid.teams, 1, 1, threads, 1, 1, shared, stream, &parameter,
                          nullptr);
       continue;
     }
     api.cuMemsetD32Async(arguments.mail, 0, grid.mail_bytes / 4, stream);
-    api.cuLaunchCooperativeKernel(function, blocks, 1, 1, threads, 1, 1, shared, stream,
-                                  &parameter);
+    launch_cooperatively(grid.teams, [&](unsigned teams) {
+      arguments.teams = static_cast<int>(teams);
+      return api.cuLaunchCooperativeKernel.pointer(function, teams * grid.team_blocks, 1, 1,
+                                                   threads, 1, 1, shared, stream, &parameter);
+    });
   }
 }
 

@@ -6,51 +6,57 @@
 namespace rowjit::runtime::cuda {
 namespace {
 
-constexpr std::int64_t kMostBytesKept = 256 << 20;
+// Sizes are powers of two, so those that a stream has outgrown add up to less than its last.
+constexpr std::int64_t kLeastBytes = 1 << 20, kMostBytesKept = 256 << 20;
 
 }  // namespace
 
-OwnWorkspace::OwnWorkspace(const Scope& scope, std::int64_t bytes) : OwnWorkspace(scope) {
-  if (!scope.capturing()) {
+OwnWorkspace::OwnWorkspace(const Scope& scope, std::int64_t bytes) : scope_(scope) {
+  const Driver& api = driver();
+  if (scope.capturing() || bytes > kMostBytesKept) {
+    const CUresult result = api.cuMemAllocAsync.pointer(&transient_, bytes, scope.stream());
+    if (result == CUDA_ERROR_NOT_SUPPORTED) {
+      throw Failure(ErrorCode::unsupported,
+                    "this GPU has no memory pools, so this call needs an Exec::workspace");
+    }
+    api.cuMemAllocAsync.check(result);
+    return;
+  }
+  {
     const std::lock_guard lock(scope.residence().mutex);
     std::list<Buffer>& idle = scope.residence().idle_buffers;
-    auto found = std::ranges::find_if(
-        idle, [&](const Buffer& buffer) { return buffer.fence.stream_id == scope.stream_id(); });
+    auto found = std::ranges::find_if(idle, [&](const Buffer& buffer) {
+      return buffer.bytes >= bytes && buffer.fence.stream_id == scope.stream_id();
+    });
     if (found == idle.end()) {
-      found =
-          std::ranges::find_if(idle, [](const Buffer& buffer) { return buffer.fence.passed(); });
+      found = std::ranges::find_if(idle, [&](const Buffer& buffer) {
+        return buffer.bytes >= bytes && buffer.fence.passed();
+      });
     }
-    if (found != idle.end()) taken_.splice(taken_.end(), idle, found);
-    if (bytes < kMostBytesKept) bytes = std::bit_ceil(static_cast<std::uint64_t>(bytes));
+    if (found != idle.end()) kept_.splice(kept_.end(), idle, found);
   }
-  Buffer& buffer = taken_.empty() ? taken_.emplace_back() : taken_.front();
-  if (buffer.bytes >= bytes) return;
-  free_memory();
-  CUdeviceptr start = 0;
-  driver().cuMemAllocAsync(&start, bytes, scope.stream());
-  buffer.start = start;
-  buffer.bytes = bytes;
-}
-
-void OwnWorkspace::free_memory() {
-  Buffer& buffer = taken_.front();
-  if (buffer.bytes > 0) driver().cuMemFreeAsync(buffer.start, scope_.stream());
-  buffer.bytes = 0;
+  if (!kept_.empty()) return;
+  Buffer& buffer = kept_.emplace_back();
+  buffer.bytes =
+      std::max<std::int64_t>(kLeastBytes, std::bit_ceil(static_cast<std::uint64_t>(bytes)));
+  api.cuMemAlloc(&buffer.start, buffer.bytes);
 }
 
 void OwnWorkspace::give_back() {
-  if (scope_.capturing() || taken_.front().bytes > kMostBytesKept) free_memory();
-  if (scope_.capturing()) return;
-  scope_.place(taken_.front().fence);
+  if (transient_ != 0) driver().cuMemFreeAsync(transient_, scope_.stream());
+  transient_ = 0;
+  if (kept_.empty()) return;
+  scope_.place(kept_.front().fence);
   const std::lock_guard lock(scope_.residence().mutex);
   std::list<Buffer>& idle = scope_.residence().idle_buffers;
-  idle.splice(idle.begin(), taken_);
+  idle.splice(idle.begin(), kept_);
 }
 
 OwnWorkspace::~OwnWorkspace() {
-  for (const Buffer& buffer : taken_) {
-    if (buffer.bytes > 0) driver().cuMemFreeAsync.or_warn(buffer.start, scope_.stream());
-    if (buffer.fence.event != nullptr) driver().cuEventDestroy.or_warn(buffer.fence.event);
+  try {
+    give_back();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // The call is failing already. Nothing may use that memory again, and it goes with the context.
   }
 }
 

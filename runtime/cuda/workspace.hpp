@@ -7,8 +7,9 @@
 
 namespace rowjit::runtime::cuda {
 
-/// Device memory for a call that brings none, in the order of its stream. A buffer is used again
-/// by the same stream at once, and by others once it is idle. A graph allocates its own.
+/// Device memory for a call that brings none. A buffer is kept until its CUDA context ends: freeing
+/// it would wait for the device. The same stream uses it again at once, and others once it is idle.
+/// A graph, or a call that needs a great deal, allocates in the order of the stream instead.
 class OwnWorkspace {
  public:
   OwnWorkspace(const Scope& scope, std::int64_t bytes);
@@ -16,16 +17,16 @@ class OwnWorkspace {
   OwnWorkspace& operator=(const OwnWorkspace&) = delete;
   ~OwnWorkspace();
 
-  [[nodiscard]] CUdeviceptr start() const { return taken_.front().start; }
-  /// After the launches. Without it, the destructor frees the memory behind them.
+  [[nodiscard]] CUdeviceptr start() const {
+    return kept_.empty() ? transient_ : kept_.front().start;
+  }
+  /// After the launches. It is what the destructor does, but with failures thrown.
   void give_back();
 
  private:
-  explicit OwnWorkspace(const Scope& scope) : scope_(scope) {}
-  void free_memory();
-
   const Scope& scope_;
-  std::list<Buffer> taken_;  // At most one.
+  std::list<Buffer> kept_;  // At most one.
+  CUdeviceptr transient_ = 0;
 };
 
 }  // namespace rowjit::runtime::cuda

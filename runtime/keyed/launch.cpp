@@ -62,10 +62,12 @@ std::optional<ir::DataFault> Launch::evaluate_uniforms(jit::Uniforms& uniforms) 
   }
   executable_.plan.uniforms.evaluate(binding_.scalars, binding_.positions, binding_.cols, uniforms,
                                      loads);
-  if (!schedule_.of_scalars || uniforms[schedule_.scalars_hold()] > 0) return std::nullopt;
-  const int operand = schedule_.of_scalars->operand;
-  return ir::DataFault{operand, 0, integer(schedule_.of_scalars->limit),
-                       std::bit_cast<std::int64_t>(loads[operand])};
+  for (const jit::KeyedSchedule::Requirement& required : schedule_.of_scalars) {
+    if (uniforms[schedule_.uniform_of(required)] > 0) continue;
+    return ir::DataFault{required.operand, 0, integer(required.limit),
+                         std::bit_cast<std::int64_t>(loads[required.operand])};
+  }
+  return std::nullopt;
 }
 
 std::optional<ir::DataFault> Launch::run(std::byte* workspace) const {

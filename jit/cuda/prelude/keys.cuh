@@ -13,15 +13,16 @@ struct KeyedState {
   int firsts_in_block[kMostGridBlocks];
 };
 
-// In the host's memory. It stays as it is while `op` is set.
+// In the host's memory. It stays as it is while `operand` is set.
 struct Fault {
-  u64 op;
-  i64 parameter, position, limit, value;
+  u64 operand;
+  i64 position, limit, value;
 };
 
 struct KeyedOperand {
   char* data;
   i64 row_strides[8], column_stride;
+  u64 name;  // For a Fault.
 };
 
 struct KeyedCall {
@@ -32,7 +33,6 @@ struct KeyedCall {
   // The table has a slot of its own for each key below `indexed`, and then the hashed ones. A slot
   // holds the complement of a position, so that 0 is empty and no key is reserved.
   unsigned indexed, hashed;
-  int blamed_for_keys, blamed_for_scalars;
   unsigned* table;
   KeyedState* state;
   int* histograms;
@@ -45,7 +45,6 @@ struct KeyedCall {
   float* partials;
   unsigned* chain_arrivals;
   volatile Fault* fault;
-  u64 op;
   KeyedOperand operands[12];
 
   DEVICE char* at_position(int i, int position) const {
@@ -70,14 +69,13 @@ struct KeyedCall {
     return chunk[0];
   }
 
-  DEVICE void report(int parameter, int position, i64 limit, i64 value) const {
-    if (fault->op != 0) return;
-    fault->parameter = parameter;
+  DEVICE void report(int i, int position, i64 limit, i64 value) const {
+    if (fault->operand != 0) return;
     fault->position = position;
     fault->limit = limit;
     fault->value = value;
     __threadfence_system();
-    fault->op = op;
+    fault->operand = operands[i].name;
   }
 
   template <class T>
@@ -117,8 +115,7 @@ struct KeyStage {
     grid.wait();
     const bool failed = state.bad_key != 0 || state.bad_scalar != 0;
     if (grid.is_first_thread() && state.bad_key != 0) {
-      call.report(call.blamed_for_keys, ~state.bad_key, Program::limit(call),
-                  key_at(~state.bad_key));
+      call.report(Program::kKeys, ~state.bad_key, Program::limit(call), key_at(~state.bad_key));
     }
     if (!failed) Program::clear(call);
     find_leaders(failed);
