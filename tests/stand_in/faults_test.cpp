@@ -93,6 +93,54 @@ TEST_CASE_METHOD(Session, "Blocks pass data on only through a fence on each side
   });
 }
 
+TEST_CASE_METHOD(Session, "Every round of a grid's barrier needs both of its fences") {
+  // Round 1 lets each block read what the next wrote, and round 2 lets that one overwrite it.
+  const auto without = [](const std::string& left_out) {
+    return Planted{"const auto wait = [&](int round) { const int left_out = fix ? 0 : " + left_out +
+                       R"(; __syncthreads();
+        if (t == 0) {
+          if (left_out != round) __threadfence();
+          atomicAdd((int*)flag, 1);
+          while (*flag < 3 * round) {}
+          if (left_out != -round) __threadfence();
+        }
+        __syncthreads(); };
+      y[b * 64 + t] = t; wait(1);
+      const float v = y[(b + 1) % 3 * 64 + (t ^ 32)]; wait(2);
+      y[b * 64 + t] = v;)",
+                   "global race", CUDA_ERROR_LAUNCH_FAILED, 3, true};
+  };
+  check({without("1"), without("-1"), without("2"), without("-2")});
+}
+
+TEST_CASE_METHOD(Session, "The last to arrive at a counter may read what the others left") {
+  // A tree of two levels, with a leaf in each of four blocks.
+  const auto without = [](const std::string& left_out) {
+    return Planted{"const int left_out = fix ? 0 : " + left_out + R"(;
+      float sum = t;
+      for (int level = 1, node = b; level <= 2; ++level) {
+        y[node * 64 + t] = sum;
+        node &= -2 * level;
+        if (left_out != level) __threadfence();
+        if (atomicAdd((int*)y + 512 + (node + level) * 64 + t, 1) == 0) return;
+        if (left_out != -level) __threadfence();
+        sum = y[node * 64 + t] + y[(node + level) * 64 + t];
+      }
+      y[256 + t] = sum;)",
+                   "another block", CUDA_ERROR_LAUNCH_FAILED, 4};
+  };
+  check({without("1"), without("-1"), without("2"), without("-2")});
+  // Each warp reads a word, and the last to arrive overwrites it.
+  const auto overwrite = [](const std::string& release, const std::string& acquire) {
+    return Planted{"if (t % 32 != 0) return; const float v = y[0];" + release +
+                       "if (atomicAdd((int*)flag, 1) != 1) { y[1] = v; return; }" + acquire +
+                       "y[0] = v + 1;",
+                   "global race with a read"};
+  };
+  check({overwrite("if (fix) __threadfence();", "__threadfence();"),
+         overwrite("__threadfence();", "if (fix) __threadfence();")});
+}
+
 TEST_CASE_METHOD(Session, "Barriers and shuffles that threads do not agree on") {
   check({
       {R"(if (fix || t < 32) __syncthreads(); else asm volatile("bar.sync 0; // Another.");

@@ -27,9 +27,9 @@ void release(Allocation& allocation) {
 
 Buffer& buffer_to_free(CUdeviceptr address) {
   const auto found = driver().buffers.find(address);
-  require(found != driver().buffers.end() && !found->second.release_queued &&
-              !found->second.on_host,
-          "the address is not that of a live allocation");
+  require(
+      found != driver().buffers.end() && !found->second.release_queued && !found->second.on_host,
+      "the address is not that of a live allocation");
   return found->second;
 }
 

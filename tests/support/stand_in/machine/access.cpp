@@ -22,10 +22,9 @@ void for_active(Mask mask, Function function) {
 }
 
 template <class T>
-void load(Warp& warp, const Instruction& instruction, Mask mask) {
+void load(Warp& warp, const Instruction& instruction, Mask mask, Places& places) {
   // Most parameters are at the same address for all lanes.
   const bool uniform = instruction.space == Space::param && instruction.in[0] < 0;
-  Places places;
   locate(warp, instruction, uniform ? mask & -mask : mask, instruction.out_count * sizeof(T),
          places);
   for (int i = 0; i < instruction.out_count; ++i) {
@@ -43,9 +42,8 @@ void load(Warp& warp, const Instruction& instruction, Mask mask) {
 }
 
 template <class T>
-void store(Warp& warp, const Instruction& instruction, Mask mask) {
+void store(Warp& warp, const Instruction& instruction, Mask mask, Places& places) {
   const int count = instruction.in_count - 1;
-  Places places;
   locate(warp, instruction, mask, count * sizeof(T), places);
   for (int i = 0; i < count; ++i) {
     const Word* const in = &warp.registers[instruction.in[i + 1]];
@@ -58,10 +56,9 @@ void store(Warp& warp, const Instruction& instruction, Mask mask) {
 }
 
 template <class T>
-void update(Warp& warp, const Instruction& instruction, Mask mask) {
+void update(Warp& warp, const Instruction& instruction, Mask mask, Places& places) {
   const Word* first = &warp.registers[instruction.in[1]];
   const Word* second = &warp.registers[instruction.in[instruction.in_count - 1]];
-  Places places;
   locate(warp, instruction, mask, sizeof(T), places);
   for_lanes(mask, [&](int lane) {
     Mode mode = instruction.mode;
@@ -76,38 +73,39 @@ void update(Warp& warp, const Instruction& instruction, Mask mask) {
 }
 
 template <class T>
-void access_as(Warp& warp, const Instruction& instruction, Mask mask) {
-  if (instruction.action == Action::store) return store<T>(warp, instruction, mask);
-  if (instruction.action == Action::atomic) return update<T>(warp, instruction, mask);
+void access_as(Warp& warp, const Instruction& instruction, Mask mask, Places& places) {
+  if (instruction.action == Action::store) return store<T>(warp, instruction, mask, places);
+  if (instruction.action == Action::atomic) return update<T>(warp, instruction, mask, places);
   if constexpr (sizeof(T) < 4) {
     if (instruction.mode.type.is_signed()) {
-      return load<std::make_signed_t<T>>(warp, instruction, mask);
+      return load<std::make_signed_t<T>>(warp, instruction, mask, places);
     }
   }
-  load<T>(warp, instruction, mask);
+  load<T>(warp, instruction, mask, places);
 }
 
 }  // namespace
 
 void access_memory(Warp& warp, const Instruction& instruction, Mask mask) {
+  Places places;
   switch (instruction.mode.type.bits) {
     case 8:
-      access_as<uint8_t>(warp, instruction, mask);
+      access_as<uint8_t>(warp, instruction, mask, places);
       break;
     case 16:
-      access_as<uint16_t>(warp, instruction, mask);
+      access_as<uint16_t>(warp, instruction, mask, places);
       break;
     case 32:
-      access_as<uint32_t>(warp, instruction, mask);
+      access_as<uint32_t>(warp, instruction, mask, places);
       break;
     default:
-      access_as<uint64_t>(warp, instruction, mask);
+      access_as<uint64_t>(warp, instruction, mask, places);
   }
   if (instruction.strength <= Strength::weak) return;
   const bool reads = instruction.out_count != 0;
   warp.polled |= reads;
   if (!warp.block->fences.empty()) {
-    note_strong_access(warp, mask, reads, instruction.action != Action::load);
+    note_strong_access(warp, mask, places, reads, instruction.action != Action::load);
   }
 }
 

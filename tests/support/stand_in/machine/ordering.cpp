@@ -12,16 +12,39 @@ uint32_t advance_clock(Block& block) {
 
 uint64_t release_key(uint32_t block, int thread) { return uint64_t{block} << 32 | thread; }
 
+bool has_seen(const Sightings& seen, const void* place, uint64_t tick) {
+  if (!seen) return false;
+  const auto found = seen->find(place);
+  return found != seen->end() && found->second >= tick;
+}
+
+bool covers(const Sightings& seen, const Sightings& other) {
+  return seen == other || !other || std::ranges::all_of(*other, [&](const auto& sighting) {
+           return has_seen(seen, sighting.first, sighting.second);
+         });
+}
+
+void add_sightings(Sightings& seen, const Sightings& more) {
+  if (covers(seen, more)) return;
+  if (covers(more, seen)) {
+    seen = more;
+    return;
+  }
+  auto both = *seen;
+  for (const auto& [place, tick] : *more) both[place] = std::max(both[place], tick);
+  seen = std::make_shared<Sightings::element_type>(std::move(both));
+}
+
 /// Threads that meet pass on what they have acquired.
 template <class Includes>
 void share_acquired(Block& block, Includes includes) {
   for (const int scope : {0, 1}) {
-    uint64_t latest = 0;
+    Sightings all;
     for (int thread = 0; thread < std::ssize(block.fences); ++thread) {
-      if (includes(thread)) latest = std::max(latest, block.fences[thread].acquired[scope]);
+      if (includes(thread)) add_sightings(all, block.fences[thread].acquired[scope]);
     }
     for (int thread = 0; thread < std::ssize(block.fences); ++thread) {
-      if (includes(thread)) block.fences[thread].acquired[scope] = latest;
+      if (includes(thread)) block.fences[thread].acquired[scope] = all;
     }
   }
 }
@@ -82,42 +105,50 @@ void order_fence(Warp& warp, Mask lanes, Strength scope) {
     FenceState& state = warp.block->fences[warp.thread(lane)];
     for (int index = 0; index < (scope == Strength::device ? 2 : 1); ++index) {
       state.fenced[index] = known_to(warp, lane);
-      state.acquired[index] = std::max(state.acquired[index], state.observed);
+      add_sightings(state.acquired[index], state.observed);
     }
   });
 }
 
-void note_strong_access(Warp& warp, Mask lanes, bool reads, bool writes) {
+void note_strong_access(Warp& warp, Mask lanes, const Places& places, bool reads, bool writes) {
   Grid& grid = *warp.block->grid;
   for_lanes(lanes, [&](int lane) {
     FenceState& state = warp.block->fences[warp.thread(lane)];
+    const void* const place = places.bytes[lane];
+    const auto found = grid.published.find(place);
+    if (reads && found != grid.published.end()) add_sightings(state.observed, found->second);
+    if (!writes || state.fenced[0].empty()) return;
     ++grid.tick;
-    if (reads) state.observed = grid.tick;
-    if (!writes) return;
     for (const int scope : {0, 1}) {
       for (const Prefix& prefix : state.fenced[scope]) {
-        auto& releases = grid.releases[scope][release_key(warp.block->index, prefix.thread)];
-        if (releases.empty() || releases.back().time < prefix.time) {
-          releases.push_back({prefix.time, grid.tick});
-        }
+        grid.releases[scope][release_key(warp.block->index, prefix.thread)].push_back(
+            {prefix.time, place, grid.tick});
       }
-      state.fenced[scope].clear();
     }
+    Sightings& published = grid.published[place];
+    add_sightings(published, state.acquired[1]);
+    add_sightings(published, std::make_shared<Sightings::element_type>(
+                                 Sightings::element_type{{place, grid.tick}}));
   });
 }
 
 bool ordered_by_fences(const Warp& warp, Stamp earlier, Stamp later) {
   const bool one_block = earlier.block() == later.block();
   const int scope = one_block && earlier.spread() != Spread::grid ? 0 : 1;
-  const uint64_t acquired = warp.block->fences[later.thread()].acquired[scope];
-  // Of accesses merged from several blocks, only the last is still known.
-  if (one_block && earlier.spread() == Spread::grid) return acquired != 0;
+  const Sightings& acquired = warp.block->fences[later.thread()].acquired[scope];
+  if (!acquired) return false;
+  // Of merged accesses only the last is still known, and that may need no release.
+  if (one_block && (earlier.spread() == Spread::grid || earlier.thread() == later.thread())) {
+    return true;
+  }
   const auto& all_releases = warp.block->grid->releases[scope];
+  const auto orders = [&](const Release& release) {
+    return earlier.time() < release.time && has_seen(acquired, release.place, release.tick);
+  };
   for (const int thread : {earlier.thread(), Prefix::kWholeBlock}) {
     const auto found = all_releases.find(release_key(earlier.block(), thread));
     if (found == all_releases.end()) continue;
-    const auto first = std::ranges::upper_bound(found->second, earlier.time(), {}, &Release::time);
-    if (first != found->second.end() && first->tick < acquired) return true;
+    if (std::any_of(found->second.rbegin(), found->second.rend(), orders)) return true;
   }
   return false;
 }

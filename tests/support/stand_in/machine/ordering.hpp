@@ -2,14 +2,14 @@
 // byte race if one writes, neither happens before the other, and they are not both strong within
 // a scope that holds both threads. So a race is found whatever order the threads ran in.
 //
-// Barriers order accesses, and so does a fence and a strong write followed by a strong read and a
-// fence. Shuffles and votes do not. The model is lenient in one way: it does not check that the
-// strong read was of the location written.
+// Barriers order accesses, and so does a fence and a strong write followed by a strong read of that
+// place and a fence. Shuffles and votes do not. The model is lenient in one way: a write to that
+// place in between does not undo the order, even if it is not an atomic.
 #pragma once
 
 #include <algorithm>
 
-#include "tests/support/stand_in/machine/threads.hpp"
+#include "tests/support/stand_in/machine/locate.hpp"
 
 namespace rowjit::stand_in {
 
@@ -19,7 +19,7 @@ void order_warps(Block& block, Mask warps);
 void order_lanes(Warp& warp, Mask lanes);
 void order_fence(Warp& warp, Mask lanes, Strength scope);
 /// Only needed in a kernel that has fences.
-void note_strong_access(Warp& warp, Mask lanes, bool reads, bool writes);
+void note_strong_access(Warp& warp, Mask lanes, const Places& places, bool reads, bool writes);
 bool ordered_by_fences(const Warp& warp, Stamp earlier, Stamp later);
 
 /// `later` is of a lane of `warp`. For merged accesses, any meeting of the later thread is taken to

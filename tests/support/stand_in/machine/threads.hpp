@@ -1,6 +1,8 @@
 // The state of a launch while it runs.
 #pragma once
 
+#include <map>
+#include <memory>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -20,16 +22,20 @@ struct Prefix {
   uint32_t time;
 };
 
-/// One thread's part in synchronization through fences. Ticks count the strong accesses of the
-/// launch.
+/// For some places in memory, the last write that has been seen there. Ticks count the writes of
+/// the launch that release anything. Threads share one until they see more; null is empty.
+using Sightings = std::shared_ptr<const std::map<const void*, uint64_t>>;
+
+/// One thread's part in synchronization through fences.
 struct FenceState {
-  PerScope<std::vector<Prefix>> fenced;  ///< What its next strong write releases.
-  uint64_t observed = 0;                 ///< The tick of its last strong read.
-  PerScope<uint64_t> acquired{};         ///< It sees what was released before this tick.
+  PerScope<std::vector<Prefix>> fenced;  ///< What its strong writes release.
+  Sightings observed;                    ///< By its strong reads.
+  PerScope<Sightings> acquired;          ///< It sees what those writes released.
 };
 
 struct Release {
   uint32_t time;
+  const void* place;
   uint64_t tick;
 };
 
@@ -42,6 +48,7 @@ struct Grid {
   uint64_t progress = 0;
   uint64_t tick = 0;
   PerScope<std::unordered_map<uint64_t, std::vector<Release>>> releases{};
+  std::unordered_map<const void*, Sightings> published{};  ///< What a strong read there observes.
   const Allocation* last_allocation = nullptr;
 };
 

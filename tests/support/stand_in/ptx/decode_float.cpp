@@ -165,9 +165,24 @@ bool decode_approximate(Statement& statement, Mode mode) {
   return statement.is("div") && decode_approximate_division(statement, mode, false);
 }
 
+/// rcp.approx.ftz.f64 works on the upper 32 bits alone, and clears the lower ones.
+uint64_t gross_reciprocal(uint64_t bits) {
+  constexpr uint64_t kUpperHalf = ~uint64_t{0} << 32;
+  const auto flushed = [](double a) {
+    return std::fpclassify(a) == FP_SUBNORMAL ? std::copysign(0.0, a) : a;
+  };
+  const double exact = flushed(1 / flushed(std::bit_cast<double>(bits & kUpperHalf)));
+  return std::isnan(exact) ? uint64_t{kCanonicalNan} << 32
+                           : std::bit_cast<uint64_t>(exact) & kUpperHalf;
+}
+
 }  // namespace
 
 bool decode_float(Statement& statement, Type type) {
+  if (type == kF64 && statement.is("rcp") && statement.take("approx")) {
+    statement.require_one_of({"ftz"});
+    return emit_sparse(statement, [](uint64_t a) { return gross_reciprocal(a); });
+  }
   if (type == kF64) return decode_exact<double>(statement, {});
   const Mode mode{.ftz = statement.take("ftz")};
   if (statement.take("approx")) return decode_approximate(statement, mode);
