@@ -29,7 +29,13 @@ std::string fault_of_body(std::string_view body) {
 TEST_CASE("The text of every op parses back to the same program") {
   for (const ir::Op* op : ir::all_ops()) {
     ir::Signature signature;
-    signature.fill(DType::bf16);
+    for (std::size_t i = 0; i < op->parameters.size(); ++i) {
+      const ir::Precision precision = op->parameters[i].precision;
+      const bool is_integer = precision == ir::Precision::kKey ||
+                              precision == ir::Precision::kLikeKeys ||
+                              precision == ir::Precision::kIndex;
+      signature[i] = is_integer ? DType::i64 : DType::bf16;
+    }
     const ir::Program program = build_program(*op, signature);
     const ir::Program parsed = ir::parse(print(program));
     CAPTURE(op->name);
@@ -38,6 +44,7 @@ TEST_CASE("The text of every op parses back to the same program") {
     REQUIRE(parsed.size() == program.size());
     for (ir::NodeId id = 0; id < program.size(); ++id) {
       CHECK((parsed[id].args == program[id].args && parsed[id].number == program[id].number));
+      CHECK((parsed[id].opcode == program[id].opcode && parsed[id].varies == program[id].varies));
     }
   }
 }

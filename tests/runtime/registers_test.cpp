@@ -6,7 +6,7 @@
 
 #include "runtime/emulation.hpp"
 #include "tests/support/bochs/shared_emulator.hpp"
-#include "tests/support/check.hpp"
+#include "tests/support/keyed_check.hpp"
 
 // call_and_inspect(arguments, scratch, entry, &damage) fills the callee-saved registers and the
 // upper vector halves, calls entry(arguments, scratch), and sets the bits of Damage. Filling the
@@ -133,6 +133,28 @@ TEST_CASE("kernels restore callee-saved registers and clear the upper vector hal
       }
     }
     if (!backend.emulated) check_registers(backend, {.num_threads = 4}, Problem(op, {1, 300000}));
+  }
+}
+
+TEST_CASE("so do the kernels of keys and of their rows, also when a key is refused", "[runtime]") {
+  FOR_EACH_CPU_JIT_BACKEND(backend) FOR_EACH_KEYED_OP(op) {
+    for (const Specialize specialize : {Specialize::never, Specialize::always}) {
+      const Context context = runtime::make_emulated_context(
+          {.specialize = specialize, .num_threads = 1}, backend.isa,
+          backend.emulated ? inspecting_caller<true> : inspecting_caller<false>);
+      damage_seen = 0;
+      kernel_calls = 0;
+      for (const std::int64_t width : {1, 21, 300}) {
+        KeyedProblem problem(op, skewed_keys(300, 20), 20, width);
+        solve(problem, context);
+        solve(problem.set_bound(), context, Placement(Spacing::transposed));
+        problem.keys[200] = 20;
+        data_error_of(problem, context);
+      }
+      if (!backend.emulated) solve(KeyedProblem(op, random_keys(20000, 9999), 9999, 1), context);
+      CHECK(kernel_calls >= 9);
+      CHECK(damage_seen == 0);
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 #include "tests/support/array.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <stdexcept>
 #include <vector>
 
@@ -103,6 +104,27 @@ void write(const Tensor& tensor, std::span<const double> values) {
   auto next = values.begin();
   for_each_offset(
       tensor, [&](std::int64_t offset) { store(tensor.dtype(), view.base() + offset, *next++); });
+  view.write_back();
+}
+
+Integers read_integers(const Tensor& tensor) {
+  const HostView view(tensor);
+  const std::int64_t unused_bits = 64 - (8 * size_of(tensor.dtype()));
+  Integers values;
+  for_each_offset(tensor, [&](std::int64_t offset) {
+    std::int64_t value = 0;
+    std::memcpy(&value, view.base() + offset, size_of(tensor.dtype()));
+    values.push_back(value << unused_bits >> unused_bits);
+  });
+  return values;
+}
+
+void write_integers(const Tensor& tensor, const Integers& values) {
+  const HostView view(tensor);
+  std::size_t next = 0;
+  for_each_offset(tensor, [&](std::int64_t offset) {
+    std::memcpy(view.base() + offset, &values.at(next++), size_of(tensor.dtype()));
+  });
   view.write_back();
 }
 

@@ -6,6 +6,7 @@
 #include <rowjit/tensor.hpp>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "tests/support/device_buffer.hpp"
 #include "tests/support/floats.hpp"
@@ -19,6 +20,11 @@ std::string to_string(const Dims& dims);
 /// The elements of a tensor on any device, in row-major order whatever its strides.
 Values read(const Tensor& tensor);
 void write(const Tensor& tensor, std::span<const double> values);
+
+/// The same for i32 and i64, not all of whose values a double can hold.
+using Integers = std::vector<std::int64_t>;
+Integers read_integers(const Tensor& tensor);
+void write_integers(const Tensor& tensor, const Integers& values);
 
 /// A tensor on the current device that owns its memory, a buffer that just spans its elements. They
 /// and the gaps between them start as poison.

@@ -88,6 +88,8 @@ void write(std::byte* address, Word word) {
 }  // namespace
 
 const char* name_of(DType dtype) {
+  if (dtype == DType::i32) return "i32";
+  if (dtype == DType::i64) return "i64";
   if (dtype == DType::f64) return "f64";
   if (dtype == DType::f32) return "f32";
   return dtype == DType::f16 ? "f16" : "bf16";

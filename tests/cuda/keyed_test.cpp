@@ -1,0 +1,211 @@
+// The ops that group keys stay on the device: streams, graphs, and errors that come later.
+#include <rowjit/detail/gpu.hpp>
+#include <sstream>
+
+#include "tests/cuda/driver.hpp"
+#include "tests/support/keyed_check.hpp"
+
+namespace rowjit::test {
+namespace {
+
+using enum Part;
+
+/// Long enough for several blocks, and for a tree above the chains.
+KeyedProblem sample(KeyedOp op) { return {op, skewed_keys(2100, 300), 300, 4}; }
+
+std::string error_on(const Stream& stream) {
+  return error_of([&] { rowjit::check(stream.get()); }, ErrorCode::invalid_data);
+}
+
+TEST_CASE("a warm call is one memset and a kernel each for the keys and the rows", "[keyed]") {
+  ON_THE_STAND_IN(backend) FOR_EACH_KEYED_OP(op) {
+    const Context context = backend.context();
+    const Stream stream;
+    const Exec exec = {.context = &context, .stream = stream.get()};
+    const KeyedProblem problem = sample(op);
+    const KeyedOperands operands(problem);
+    run_and_wait(operands.call(), exec);
+    operands.fill(problem);
+    const auto calls_of = [](std::initializer_list<const char*> names) {
+      std::int64_t calls = 0;
+      for (const char* name : names) calls += stand_in_control()->count_calls(name);
+      return calls;
+    };
+    const auto memsets = [&] { return calls_of({"cuMemsetD32Async", "cuMemsetD8Async"}); };
+    const auto copies = [&] {
+      return calls_of({"cuMemcpyDtoH", "cuMemcpyDtoHAsync", "cuMemcpyHtoD", "cuMemcpyHtoDAsync",
+                       "cuMemcpyDtoD", "cuMemcpyDtoDAsync"});
+    };
+    const std::int64_t memsets_before = memsets(), copies_before = copies();
+    const stand_in::Counts before = stand_in_counts();
+    {
+      const ScopedHold hold(stream);
+      run(operands.call(), exec);
+    }
+    const stand_in::Counts after = stand_in_counts();
+    CHECK(after.launches - before.launches == (op == KeyedOp::unique ? 1 : 2));
+    CHECK(after.cooperative_launches - before.cooperative_launches == 1);
+    CHECK(memsets() - memsets_before == 1);
+    CHECK(copies() == copies_before);
+    CHECK(after.synchronizations == before.synchronizations);
+    CHECK(after.allocations == before.allocations);
+    CHECK(after.warp_instructions == before.warp_instructions);
+    rowjit::check(stream.get());
+    check_results(problem, operands);
+  }
+}
+
+TEST_CASE("no bit of a sum depends on the GPU's size or on the order of its blocks", "[keyed]") {
+  ON_THE_STAND_IN(backend) {
+    const KeyedProblem problem(KeyedOp::dedup_sum, skewed_keys(9000, 3000), 3000, 3);
+    const KeyedResults expected = solve_and_check(problem, backend.context());
+    const ScopedConfig other([](stand_in::Config& config) {
+      config.reverse = 1;
+      config.multiprocessors = 2;
+    });
+    // The library asks for the size of a device in each of its contexts.
+    const ScopedContext own(0, ScopedContext::Kind::kOwn);
+    const Stream stream(own);
+    const Context context = backend.context();
+    const KeyedOperands operands(problem);
+    run_and_wait(operands.call(), {.context = &context, .stream = stream.get()});
+    REQUIRE_NO_DIFFERENCE(compare_bits(operands.results(), expected));
+  }
+}
+
+TEST_CASE("a graph captures a call with keys, and takes new keys at each launch", "[keyed]") {
+  ON_THE_GPU(backend) FOR_EACH_KEYED_OP(op) {
+    const Context context = backend.context();
+    const Stream stream;
+    KeyedProblem problem(op, skewed_keys(400, 50), 50, 4);
+    const KeyedOperands operands(problem);
+    const DeviceBuffer workspace(workspace_bytes_of(operands.call(), {.context = &context}));
+    for (const std::span<std::byte> memory : {workspace.bytes(), std::span<std::byte>()}) {
+      const Graph graph(stream, [&] {
+        run(operands.call(), {.context = &context, .stream = stream.get(), .workspace = memory});
+      });
+      for (const std::int64_t bound : {50, 2}) {
+        problem.keys = skewed_keys(400, bound);
+        operands.fill(problem);
+        graph.launch(stream);
+        rowjit::check(stream.get());
+        check_results(problem, operands);
+      }
+    }
+  }
+}
+
+TEST_CASE("a captured step of Adam follows its tensors, and reports each bad launch", "[keyed]") {
+  ON_THE_GPU(backend) {
+    const Context context = backend.context();
+    const Stream stream, other;
+    KeyedProblem problem(KeyedOp::adam, skewed_keys(40, 20), 20, 12);
+    const KeyedOperands operands(problem.set_dtype(step, DType::i64).set_dtype(lr, DType::f32));
+    const Graph graph(stream,
+                      [&] { run(operands.call(), {.context = &context, .stream = stream.get()}); });
+    const auto launch = [&](int number, const Stream& where, std::int64_t key) {
+      problem.keys = skewed_keys(40, 20, number);
+      problem.keys[33] = key;
+      problem.options = {.step = static_cast<double>(number), .lr = 1.0 / (1 + number)};
+      for (const Part part : {keys, step, lr}) operands.fill(problem, part);
+      graph.launch(where);
+    };
+    KeyedExpectation expected;
+    for (int number = 1; number <= 3; ++number) {
+      launch(number, stream, 19);
+      rowjit::check(stream.get());
+      expected = expectation_of(problem, number == 1 ? nullptr : &expected);
+      const KeyedResults results = operands.results();
+      REQUIRE_NO_DIFFERENCE(compare(problem, results, expected));
+
+      launch(number, other, 19 + number);
+      CHECK(error_on(other) == "sparse_adam: keys: expected keys below 20, got " +
+                                   std::to_string(19 + number) + " at position 33");
+      launch(0, stream, 19);
+      CHECK(error_on(stream) == "sparse_adam: step: expected a step of at least 1, got 0");
+      REQUIRE_NO_DIFFERENCE(compare_bits(operands.results(), results));
+    }
+  }
+}
+
+TEST_CASE("the first call in a CUDA context may be captured", "[keyed]") {
+  ON_THE_STAND_IN(backend) {
+    const Context context = backend.context();
+    const KeyedOperands operands(KeyedProblem(KeyedOp::sgd, {1, 5}, 2, 4));
+    const ScopedContext own(0, ScopedContext::Kind::kOwn);
+    const Stream stream(own);
+    CUgraph graph = nullptr;
+    CUgraphExec executable = nullptr;
+    CALL_DRIVER(cuStreamBeginCapture, 10010, stream.get(), CU_STREAM_CAPTURE_MODE_GLOBAL);
+    CHECK_NOTHROW(run(operands.call(), {.context = &context, .stream = stream.get()}));
+    CALL_DRIVER(cuStreamEndCapture, 10000, stream.get(), &graph);
+    CALL_DRIVER(cuGraphInstantiateWithFlags, 11040, &executable, graph, 0);
+    CALL_DRIVER(cuGraphDestroy, 10000, graph);
+    CALL_DRIVER(cuGraphLaunch, 10000, executable, stream.get());
+    CHECK(contains(error_on(stream), "got 5 at position 1"));
+    CALL_DRIVER(cuGraphExecDestroy, 10000, executable);
+  }
+}
+
+TEST_CASE("each stream reports its own first error, once, and goes on working", "[keyed]") {
+  ON_THE_GPU(backend) {
+    const Context context = backend.context();
+    const Stream left, right, sound;
+    const KeyedProblem good(KeyedOp::sgd, {1, 0, 1}, 2, 4);
+    const KeyedOperands earlier(KeyedProblem(KeyedOp::sgd, {1, 5}, 2, 4));
+    const KeyedOperands later(KeyedProblem(KeyedOp::adam, {6, 1}, 2, 4));
+    const KeyedOperands elsewhere(KeyedProblem(KeyedOp::segment_sum, {0, 0, 7}, 3, 4));
+    const KeyedOperands behind(good), apart(good);
+    for (const KeyedOperands* operands : {&earlier, &later, &behind}) {
+      run(operands->call(), {.context = &context, .stream = left.get()});
+    }
+    run(elsewhere.call(), {.context = &context, .stream = right.get()});
+    run(apart.call(), {.context = &context, .stream = sound.get()});
+    left.wait();
+    right.wait();
+    CHECK_NOTHROW(rowjit::check(sound.get()));
+    CHECK_NOTHROW(rowjit::check());
+    CHECK(error_on(right) == "segment_sum: ids: expected ids below 3, got 7 at position 2");
+    CHECK(error_on(left) == "sparse_sgd: keys: expected keys below 2, got 5 at position 1");
+    CHECK_NOTHROW(rowjit::check(left.get()));
+    CHECK_NOTHROW(rowjit::check(right.get()));
+    check_results(good, behind);
+    check_results(good, apart);
+  }
+}
+
+TEST_CASE("a stream that is being captured cannot be checked", "[keyed]") {
+  ON_THE_GPU(backend) {
+    solve(KeyedProblem(KeyedOp::unique, {1}), backend.context());
+    const Stream stream;
+    const Graph graph(stream, [&] {
+      CHECK(error_of([&] { rowjit::check(stream.get()); }) ==
+            "check: expected a stream that is not being captured");
+    });
+  }
+}
+
+TEST_CASE("kernels of keys do not spill, and have no atomics on floats", "[keyed]") {
+  ON_THE_GPU(backend) {
+    for (const auto& [descriptor, arch] : std::initializer_list<std::pair<const char*, int>>{
+             {"unique dtype=i64 key_bound sorted inverse counts first count", 90},
+             {"segment_sum dtype=f16 cols=32", 80},
+             {"sparse_adam dtype=bf16 cols=2.. keys=i32 padding_idx step=i64 lr=f32", 90}}) {
+      const detail::GpuListing listing =
+          detail::compile_gpu_listing(descriptor, arch, detail::GpuStage::binary);
+      CAPTURE(descriptor, arch, listing.log);
+      std::size_t without_spills = 0;
+      std::istringstream log(listing.log), ptx(listing.ptx);
+      for (std::string line; std::getline(log, line);) {
+        if (contains(line, " 0 bytes stack frame, 0 bytes spill stores")) ++without_spills;
+      }
+      CHECK(without_spills == listing.kernels.size());
+      for (std::string word; ptx >> word;) {
+        if (word.starts_with("atom.") || word.starts_with("red.")) CHECK(!contains(word, ".f"));
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace rowjit::test
