@@ -26,6 +26,10 @@ class KeyEmitter : Xbyak::CodeGenerator {
   }
 
   std::size_t emit(KeyFunction function) {
+    if (function >= kShortIndex) {
+      slot_bytes_ = 2;
+      function = function == kShortIndex ? kIndex : kWipe;
+    }
     for (const Reg64& reg : saved_) push(reg);
     push(rsi);
     mov(next_, field(offsetof(KeyArguments, keys)));
@@ -83,7 +87,7 @@ class KeyEmitter : Xbyak::CodeGenerator {
     load_key(key_, 0);
     cmp(key_, slots_);
     cmovae(key_, rax);
-    mov(dword[table_ + key_ * 4], eax);
+    mov(ptr[table_ + key_ * slot_bytes_], sized(rax, slot_bytes_));
     add(next_, key_bytes_);
     cmp(next_, end_);
     jb(top);
@@ -132,11 +136,11 @@ class KeyEmitter : Xbyak::CodeGenerator {
   void find_by_index(const Label& stopped) {
     cmp(key_, slots_);
     jae(stopped);
-    mov(eax, dword[table_ + key_ * 4]);
+    slot_bytes_ == 2 ? movzx(eax, word[table_ + key_ * 2]) : mov(eax, dword[table_ + key_ * 4]);
     cmp(eax, 1);
     cmovb(eax, fresh_.cvt32());
     adc(fresh_, 0);
-    mov(dword[table_ + key_ * 4], eax);
+    mov(ptr[table_ + key_ * slot_bytes_], sized(rax, slot_bytes_));
   }
 
   // Linear probing. The tag spares most collisions a look at the key.
@@ -181,7 +185,7 @@ class KeyEmitter : Xbyak::CodeGenerator {
   void prefetch(KeyFunction function, int ahead) {
     load_key(rcx, ahead * kAhead);
     if (function != kIndex) hash(false);
-    prefetcht0(ptr[table_ + rcx * 4]);
+    prefetcht0(ptr[table_ + rcx * slot_bytes_]);
     if (ahead == 1) return;
     load_key(rcx, kAhead);
     hash(false);
@@ -216,7 +220,7 @@ class KeyEmitter : Xbyak::CodeGenerator {
   }
 
   const KeyedSchedule& schedule_;
-  int key_bytes_, number_bytes_;
+  int key_bytes_, number_bytes_, slot_bytes_ = 4;
   const Reg64 next_ = r8, end_ = r9, table_ = r10, slots_ = r11, distinct_ = rbx;
   const Reg64 fresh_ = rbp;  // What the slot of the next new key gets: the count plus one.
   const Reg64 numbers_ = r12, mask_ = r13, multiplier_ = r14, key_ = r15;
@@ -229,7 +233,8 @@ void generate_key_stage(Plan& plan) {
   const KeyedSchedule& schedule = *plan.keyed;
   Stage& stage = plan.stages.emplace_back();
   std::vector<std::uint8_t> buffer(2048 + 256 * schedule.program.nodes.size());
-  for (int function = kHash; function <= (schedule.bounded ? kWipe : kHashTwiceAhead); ++function) {
+  for (int function = kHash; function <= (schedule.bounded ? kShortWipe : kHashTwiceAhead);
+       ++function) {
     const std::size_t size = KeyEmitter(schedule, buffer).emit(static_cast<KeyFunction>(function));
     const std::size_t start = padded(std::ssize(plan.code));
     plan.code.resize(start);

@@ -15,12 +15,14 @@ enum KeyFunction : std::uint8_t {
   kHash,            ///< For a table in the first levels of the cache.
   kHashAhead,       ///< It prefetches the slots of later keys.
   kHashTwiceAhead,  ///< And then the keys that those name.
-  kIndex,           ///< A key is its own slot. This and the next are only for bounded keys.
+  kIndex,           ///< A key is its own slot. This and the rest are only for bounded keys.
   kWipe,            ///< Zeroes the slots that kIndex will touch, and no others.
+  kShortIndex,      ///< The same two with slots of 16 bits, which is half the cache to miss.
+  kShortWipe,
 };
 
-inline constexpr std::array kKeyFunctionNames = {"hash", "hash_ahead", "hash_twice_ahead", "index",
-                                                 "wipe"};
+inline constexpr std::array kKeyFunctionNames = {"hash", "hash_ahead",  "hash_twice_ahead", "index",
+                                                 "wipe", "short_index", "short_wipe"};
 
 struct KeyArguments {
   const std::byte *keys, *end;  ///< Dense, and not empty.

@@ -101,17 +101,19 @@ std::optional<Numbering::Result> Numbering::attempt(bool by_index, const std::by
 }
 
 void Numbering::clear(bool by_index, const KeyArguments& arguments, bool whole) const {
-  // Wiping one key's slot costs about as much as clearing eight in a row.
-  if (!by_index || whole || arguments.slots <= 8 * keys_) {
-    std::memset(arguments.table, 0, 4 * arguments.slots);
+  const std::int64_t bytes = arguments.slots * (by_index && is_short() ? 2 : 4);
+  // Wiping one key's slot costs about as much as clearing a line with the rest.
+  if (!by_index || whole || bytes <= jit::kLineBytes * keys_) {
+    std::memset(arguments.table, 0, bytes);
     return;
   }
   KeyResult unused;
-  engine_.invoke(executable_, executable_.plan.stages[0].functions[kWipe], &arguments, &unused);
+  engine_.invoke(executable_, executable_.plan.stages[0].functions[is_short() ? kShortWipe : kWipe],
+                 &arguments, &unused);
 }
 
 KeyResult Numbering::number(bool by_index, const KeyArguments& arguments) const {
-  const KeyFunction function = by_index                               ? kIndex
+  const KeyFunction function = by_index ? (is_short() ? kShortIndex : kIndex)
                                : arguments.slots <= kSlotsInCache     ? kHash
                                : arguments.slots <= kSlotsInLastCache ? kHashAhead
                                                                       : kHashTwiceAhead;

@@ -36,6 +36,7 @@ class Numbering {
   using Shares = std::array<jit::x86::KeyArguments, kMostShares>;
   using Results = std::array<jit::x86::KeyResult, kMostShares>;
 
+  [[nodiscard]] bool is_short() const { return keys_ <= 0xffff; }
   /// Gives nothing if a key has no slot of its own.
   std::optional<Result> attempt(bool by_index, const std::byte* keys, std::byte* distinct,
                                 std::byte* numbers, std::byte* scratch) const;
