@@ -48,7 +48,7 @@ KeyedResult measure_keyed(const KeyedCase& source, const Effort& effort) {
     const auto [checked, measurement, order] = entries[i];
     const double error = checked->error_of(contenders[i], order);
     *measurement = {seconds[i] * 1e9 / static_cast<double>(checked->problem.elements()), error,
-                    error <= KeyedWorkload::kTolerance};
+                    error <= KeyedWorkload::tolerance()};
   }
   return result;
 }

@@ -9,12 +9,15 @@
 #include <string_view>
 #include <vector>
 
+#include "workload/keyed_workload.hpp"
 #include "workload/workload.hpp"
 
 namespace {
 
 using rowjit::DType;
 using workload::Case;
+using workload::KeyedCase;
+using workload::KeyedOp;
 using workload::Op;
 
 std::vector<Case> cases() {
@@ -30,14 +33,23 @@ std::vector<Case> cases() {
   return list;
 }
 
-bool show_case(const Case& problem, const rowjit::Context& context) {
-  workload::Workload work(problem);
+std::vector<KeyedCase> keyed_cases() {
+  constexpr std::int64_t kKeys = 10'000, kEntries = 20'000;
+  std::vector<KeyedCase> list = {{KeyedOp::unique, kKeys}};
+  for (const KeyedOp op : workload::kKeyedOps) {
+    list.push_back({op, kKeys, op == KeyedOp::unique ? 1 : 32, kEntries, workload::Ids::zipf});
+  }
+  return list;
+}
+
+template <class Workload>
+bool show(Workload work, const rowjit::Context& context) {
   const workload::Work call = work.call(context);
   const auto seconds = workload::time_in_turns({call, work.copy()}, {.seconds = 0.15});
   const double error = work.error_of(call);
   const bool right = error <= work.tolerance();
-  const double per_element = 1e9 / static_cast<double>(problem.elements());
-  fmt::print("{:<30} {:>8.1e} {:>10.3f} {:>10.3f} {:>8.1f}x{}\n", name_of(problem), error,
+  const double per_element = 1e9 / static_cast<double>(work.problem.elements());
+  fmt::print("{:<38} {:>8.1e} {:>10.3f} {:>10.3f} {:>8.1f}x{}\n", name_of(work.problem), error,
              seconds[0] * per_element, seconds[1] * per_element, seconds[0] / seconds[1],
              right ? "" : "  WRONG");
   std::fflush(stdout);
@@ -71,12 +83,16 @@ bool run_demo() {
   const rowjit::Context context(config);
   fmt::print("rowjit {}, {} back end, one thread\n\n", rowjit::detail::version(),
              rowjit::detail::name_of(context.isa()));
-  fmt::print("{:<30} {:>8} {:>10} {:>10} {:>9}\n", "", "error", "rowjit", "memcpy", "time");
-  fmt::print("{:<30} {:>8} {:>10} {:>10} {:>9}\n", "", "vs f64", "ns/element", "ns/element",
+  fmt::print("{:<38} {:>8} {:>10} {:>10} {:>9}\n", "", "error", "rowjit", "memcpy", "time");
+  fmt::print("{:<38} {:>8} {:>10} {:>10} {:>9}\n", "", "vs f64", "ns/element", "ns/element",
              "vs memcpy");
 
   bool right = true;
-  for (const Case& problem : cases()) right &= show_case(problem, context);
+  for (const Case& problem : cases()) right &= show(workload::Workload(problem), context);
+  fmt::print("\nkeys x width, of how many ids\n");
+  for (const KeyedCase& problem : keyed_cases()) {
+    right &= show(workload::KeyedWorkload(problem), context);
+  }
   show_stats("\nThe cache, after these calls", context.stats());
   show_varying_lengths(config);
   return right;

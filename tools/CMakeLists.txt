@@ -11,8 +11,10 @@ add_executable(
   npy.cpp
   npy_header.cpp
   output_files.cpp
+  request.cpp
   run.cpp
   selftest/backends.cpp
+  selftest/keyed_problem.cpp
   selftest/problem.cpp
   selftest/selftest.cpp)
 set_target_properties(rowjit_command PROPERTIES OUTPUT_NAME rowjit)

@@ -42,6 +42,7 @@ void run_on(Device device, const rowjit::detail::NamedCall& call, const Storage&
     tensor = rowjit::Tensor(memory, tensor.dtype(), tensor.shape(), tensor.strides(), device);
   }
   rowjit::detail::run(moved, exec);
+  rowjit::check(exec.stream);
   for (const auto& [name, bytes] : outputs) {
     if (bytes.empty()) continue;
     rowjit::detail::gpu_download(device.index, bytes.data(), moved.tensors.at(name).data(),

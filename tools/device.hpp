@@ -17,7 +17,8 @@ std::optional<rowjit::Device> parse_device(std::string_view text);
 /// The memory that each tensor of a call starts at and lies in, by the tensor's name.
 using Storage = std::map<std::string, std::span<std::byte>>;
 
-/// For a GPU, this copies the inputs and the outputs there, and the outputs back.
+/// For a GPU, this copies the inputs and the outputs there, and the outputs back. A bad key
+/// is an error on any device.
 void run_on(rowjit::Device device, const rowjit::detail::NamedCall& call, const Storage& inputs,
             const Storage& outputs, const rowjit::Exec& exec = {});
 

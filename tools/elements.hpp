@@ -2,9 +2,16 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <rowjit/tensor.hpp>
 
 namespace tools {
+
+bool is_integer(rowjit::DType dtype);
+std::int64_t load_integer(rowjit::DType dtype, const std::byte* from);
+void store_integer(rowjit::DType dtype, std::int64_t value, std::byte* to);
+
+// These two are for floats.
 
 double load_element(rowjit::DType dtype, const std::byte* from);
 

@@ -11,6 +11,7 @@
 #include "device.hpp"
 #include "dump.hpp"
 #include "failure.hpp"
+#include "request.hpp"
 #include "run.hpp"
 #include "selftest/selftest.hpp"
 
@@ -18,22 +19,31 @@ namespace tools {
 namespace {
 
 constexpr char kRunHelp[] = R"(
-Inputs and outputs are .npy files of float16, float32 or float64; '-' is standard input or output.
-Name at least one output: the others are not computed. If anything fails, no file changes.
+Inputs and outputs are .npy files of float16, float32 or float64, or for keys int32 or int64; '-'
+is standard input or output. Name at least one output: the others are not computed. If anything
+fails, no file changes.
+
+Outputs for each distinct key are cut to their count, unless padded=1. segment_sum needs segments.
+The optimizers need lr, and sparse_adam step: each is a number, or a file that holds one.
 
 Examples:
   rowjit run layer_norm x=x.npy weight=w.npy eps=1e-6 y=y.npy
   rowjit run softmax x=scores.npy axis=1 y=scores.npy
-  rowjit run rms_norm x=x.npy y=y.npy --device cuda)";
+  rowjit run rms_norm x=x.npy y=y.npy --device cuda
+  rowjit run unique keys=ids.npy sorted=1 values=values.npy counts=counts.npy
+  rowjit run sparse_adam table=t.npy m=m.npy v=v.npy keys=ids.npy grads=g.npy step=1 lr=0.01)";
 
 constexpr char kDumpHelp[] = R"(Examples:
   rowjit dump layer_norm dtype=bf16 cols=768 weight bias --stage plan
   rowjit dump 'softmax cols=200 layout=strided' --stage asm --target avx512
-  rowjit dump rms_norm dtype=f16 cols=4096 weight --stage cuda --target sm_90)";
+  rowjit dump rms_norm dtype=f16 cols=4096 weight --stage cuda --target sm_90
+  rowjit dump unique dtype=i32 key_bound inverse --stage plan
+  rowjit dump sparse_adam cols=128 keys=i64 --stage ir)";
 
 constexpr char kSelftestHelp[] = R"(
 Each op runs in f32, f16 and bf16, on shapes and strides that reach each kind of kernel, with AVX2,
-AVX-512 and every GPU. It exits with 1 if a result is wrong, or if there is nothing to check.)";
+AVX-512 and every GPU. Integers must be exact. It exits with 1 if a result is wrong, or if there is
+nothing to check.)";
 
 void show_info() {
   const auto lines = rowjit::detail::describe(rowjit::default_context());
@@ -57,7 +67,7 @@ std::string check_device(const std::string& text) {
 }
 
 int run_command(int argc, char** argv) {
-  CLI::App app("Runs and inspects rowjit's normalization and softmax kernels.", "rowjit");
+  CLI::App app("Runs and inspects rowjit's normalization, softmax and dedup kernels.", "rowjit");
   app.set_version_flag("--version", fmt::format("rowjit {}", rowjit::detail::version()));
   app.require_subcommand(0, 1);
   app.footer("Ops:\n" + describe_ops() + "\nSee also: rowjit SUBCOMMAND --help");

@@ -72,7 +72,7 @@ void check_magic(std::string_view start) {
   fail("expected a .npy file as np.save writes it, got something else");
 }
 
-NpyHeader read_header(const File& file) {
+NpyHeader read_header(const File& file, Contents contents) {
   check_magic(read_text(file, kMagic.size()));
   const std::string version = read_header_part(file, 2);
   const int major = static_cast<unsigned char>(version[0]);
@@ -87,7 +87,7 @@ NpyHeader read_header(const File& file) {
     shift += 8;
   }
   if (length > kMaxHeaderBytes) fail("damaged header: it claims to be {} bytes long", length);
-  return parse_npy_header(read_header_part(file, length));
+  return parse_npy_header(read_header_part(file, length), contents);
 }
 
 double element(const Array& array, std::size_t index) {
@@ -130,10 +130,10 @@ Array convert(const Array& array, DType dtype) {
   return result;
 }
 
-Array read_npy(const std::string& path) {
+Array read_npy(const std::string& path, Contents contents) {
   const File file(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY), "cannot open");
   if (isatty(file.descriptor())) fail("expected a .npy file, got a terminal");
-  const NpyHeader header = read_header(file);
+  const NpyHeader header = read_header(file, contents);
   const std::size_t expected = data_bytes(header);
   Array array = {header, read_up_to(file, expected)};
   if (array.data.size() < expected) {

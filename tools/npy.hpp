@@ -25,7 +25,7 @@ Array make_array(rowjit::DType dtype, const rowjit::Dims& shape);
 Array convert(const Array& array, rowjit::DType dtype);
 
 /// The file may be a pipe, and "-" is standard input.
-Array read_npy(const std::string& path);
+Array read_npy(const std::string& path, Contents contents);
 
 /// What goes in front of the data in the array's file.
 std::string npy_preamble(const Array& array);

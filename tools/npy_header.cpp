@@ -3,12 +3,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <charconv>
 #include <cstdint>
 #include <set>
 #include <vector>
 
+#include "elements.hpp"
 #include "failure.hpp"
 
 namespace tools {
@@ -93,47 +95,72 @@ class Cursor {
   std::size_t position_ = 0;
 };
 
-[[noreturn]] void refuse_dtype(std::string_view got, std::string_view advice) {
-  fail("expected float16, float32 or float64, got {}; {}", got, advice);
+[[noreturn]] void refuse_dtype(Contents contents, std::string_view got, std::string_view advice) {
+  constexpr std::array kExpected = {"float16, float32 or float64", "int32 or int64",
+                                    "float16, float32, float64, int32 or int64"};
+  fail("expected {}, got {}; {}", kExpected[static_cast<std::size_t>(contents)], got, advice);
 }
 
-[[noreturn]] void refuse_descr(std::string_view descr, std::string_view code) {
-  constexpr std::string_view kConvert = "save array.astype(np.float32) instead";
-  const auto got = [&](std::string_view kind) { return fmt::format("{} ('{}')", kind, descr); };
+[[noreturn]] void refuse_descr(Contents contents, std::string_view descr, std::string_view code) {
+  const bool keys = contents == Contents::keys;
+  std::string advice = fmt::format("save array.astype(np.{}) instead", keys ? "int64" : "float32");
+  std::string_view kind = "another type";
   switch (code.empty() ? '?' : code.front()) {
+    case 'f':
+      if (!keys) break;
+      kind = "floats";
+      advice = "keys are integers only. If these are whole numbers, " + advice;
+      break;
     case 'i':
+      kind = contents == Contents::floats ? "integers" : "narrower integers";
+      break;
     case 'u':
-      refuse_dtype(got("integers"), kConvert);
+      kind = "unsigned integers";
+      if (keys && code == "u8") advice += ", which makes keys from 2^63 up negative";
+      break;
     case 'b':
-      refuse_dtype(got("booleans"), kConvert);
+      kind = "booleans";
+      break;
     case 'c':
-      refuse_dtype(got("complex numbers"), "save array.real or abs(array) instead");
+      kind = "complex numbers";
+      if (!keys) advice = "save array.real or abs(array) instead";
+      break;
     case 'O':
-      refuse_dtype(got("pickled Python objects"), "save one rectangular array of floats instead");
+      kind = "pickled Python objects";
+      advice =
+          fmt::format("save one rectangular array of {} instead", keys ? "integers" : "floats");
+      break;
     case 'S':
     case 'U':
-      refuse_dtype(got("strings"), kConvert);
+      kind = "strings";
+      break;
     case 'V':
-      refuse_dtype(got("raw bytes, as bfloat16 is saved"), kConvert);
+      kind = "raw bytes, as bfloat16 is saved";
+      break;
     default:
-      refuse_dtype(got("another type"), kConvert);
+      break;
   }
+  refuse_dtype(contents, fmt::format("{} ('{}')", kind, descr), advice);
 }
 
-void parse_descr(Cursor& cursor, NpyHeader& header) {
-  if (cursor.accept("[")) refuse_dtype("a structured array", "save one of its fields instead");
+std::string code_of(DType dtype) {
+  return fmt::format("{}{}", is_integer(dtype) ? 'i' : 'f', size_of(dtype));
+}
+
+void parse_descr(Cursor& cursor, Contents contents, NpyHeader& header) {
+  if (cursor.accept("[")) {
+    refuse_dtype(contents, "a structured array", "save one of its fields instead");
+  }
   const std::string_view descr = cursor.string();
   const bool has_order = descr.find_first_of("<>=|") == 0;
   const std::string_view code = descr.substr(has_order ? 1 : 0);
-  if (code == "f2") {
-    header.dtype = DType::f16;
-  } else if (code == "f4") {
-    header.dtype = DType::f32;
-  } else if (code == "f8") {
-    header.dtype = DType::f64;
-  } else {
-    refuse_descr(descr, code);
+  constexpr std::array kDTypes = {DType::f16, DType::f32, DType::f64, DType::i32, DType::i64};
+  const auto* const dtype = std::ranges::find(kDTypes, code, code_of);
+  if (dtype == kDTypes.end() ||
+      contents == (is_integer(*dtype) ? Contents::floats : Contents::keys)) {
+    refuse_descr(contents, descr, code);
   }
+  header.dtype = *dtype;
   header.foreign_byte_order = descr.starts_with(kLittleEndian ? '>' : '<');
 }
 
@@ -154,7 +181,7 @@ std::string format_shape(const rowjit::Dims& shape) {
 
 }  // namespace
 
-NpyHeader parse_npy_header(std::string_view text) {
+NpyHeader parse_npy_header(std::string_view text, Contents contents) {
   NpyHeader header;
   Cursor cursor(text);
   std::set<std::string_view> missing = {"descr", "fortran_order", "shape"};
@@ -162,7 +189,7 @@ NpyHeader parse_npy_header(std::string_view text) {
     const std::string_view key = cursor.string();
     if (missing.erase(key) == 0) fail("damaged header: unknown or repeated key '{}'", key);
     cursor.expect(":");
-    if (key == "descr") parse_descr(cursor, header);
+    if (key == "descr") parse_descr(cursor, contents, header);
     if (key == "fortran_order") header.fortran_order = cursor.boolean();
     if (key == "shape") header.shape = parse_shape(cursor);
   });
@@ -173,13 +200,14 @@ NpyHeader parse_npy_header(std::string_view text) {
 
 std::string format_npy_header(const NpyHeader& header) {
   if (header.dtype == DType::bf16) fail("NumPy has no bfloat16");
-  return fmt::format("{{'descr': '{}f{}', 'fortran_order': {}, 'shape': {}, }}",
-                     kLittleEndian ? '<' : '>', size_of(header.dtype),
+  return fmt::format("{{'descr': '{}{}', 'fortran_order': {}, 'shape': {}, }}",
+                     kLittleEndian ? '<' : '>', code_of(header.dtype),
                      header.fortran_order ? "True" : "False", format_shape(header.shape));
 }
 
 std::string describe(const NpyHeader& header) {
-  return fmt::format("float{} {}", 8 * size_of(header.dtype), format_shape(header.shape));
+  return fmt::format("{}{} {}", is_integer(header.dtype) ? "int" : "float",
+                     8 * size_of(header.dtype), format_shape(header.shape));
 }
 
 // As in NumPy, an empty axis does not excuse the others: their product makes the strides.

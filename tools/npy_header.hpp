@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <rowjit/tensor.hpp>
 #include <string>
 #include <string_view>
@@ -16,8 +17,15 @@ struct NpyHeader {
   bool foreign_byte_order = false;
 };
 
-/// Fails, saying what to do, for anything but f16, f32 and f64 of a rank that rowjit takes.
-NpyHeader parse_npy_header(std::string_view text);
+/// The dtypes that a file may have.
+enum class Contents : std::uint8_t {
+  floats,   ///< f16, f32 and f64.
+  keys,     ///< i32 and i64.
+  numbers,  ///< Any of those.
+};
+
+/// Fails, saying what to do, for any other dtype, or a rank that rowjit does not take.
+NpyHeader parse_npy_header(std::string_view text, Contents contents);
 
 /// For data in this machine's byte order.
 std::string format_npy_header(const NpyHeader& header);

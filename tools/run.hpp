@@ -14,7 +14,4 @@ rowjit::detail::OpSummary find_op(const std::string& name);
 void run_op(const std::string& op_name, const std::vector<std::string>& arguments,
             rowjit::Device device);
 
-/// Every op with its inputs, outputs and options, for --help.
-std::string describe_ops();
-
 }  // namespace tools

@@ -21,9 +21,6 @@ inline constexpr double kOptimizerEps = 1e-8;
 /// The buffers of one case on keys. Calls take turns among batches of keys, so that the branch
 /// predictor cannot learn them.
 struct KeyedWorkload {
-  /// The error above which a result is wrong, not just rounded.
-  static constexpr double kTolerance = 1e-4;
-
   /// What order a contender gives its distinct keys in.
   enum class Order : std::uint8_t { first_seen, any };
 
@@ -45,6 +42,9 @@ struct KeyedWorkload {
   /// Runs `work` once, and gives the largest relative error of its results against f64. It is
   /// infinite if an integer is wrong.
   double error_of(const Work& work, Order order = Order::first_seen);
+
+  /// The error above which a result is wrong, not just rounded.
+  static double tolerance() { return 1e-4; }
 
   /// Calls `visit` with the op's function and its arguments.
   template <class Visit>

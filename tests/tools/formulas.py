@@ -2,6 +2,7 @@
 
 import numpy as np
 
+KEYED_OPS = ["unique", "segment_sum", "dedup_sum", "sparse_sgd", "sparse_adagrad", "sparse_adam"]
 OPS = [
     name + suffix
     for name in ["layer_norm", "rms_norm", "softmax", "log_softmax"]

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from formulas import OPS
+from formulas import KEYED_OPS, OPS
 
 
 def verdicts(text):
@@ -27,13 +27,13 @@ def skewed(rowjit):
 
 def test_every_op_passes_on_the_cpu(rowjit, tiers):
     text = rowjit.text("selftest", "--device", "cpu")
-    assert verdicts(text) == {(op, tier): "ok" for op in OPS for tier in tiers}
+    assert verdicts(text) == {(op, tier): "ok" for op in OPS + KEYED_OPS for tier in tiers}
     assert ("left out: avx512: this CPU" in text) == ("avx512" not in tiers)
 
 
 @pytest.mark.usefixtures("gpu")
 def test_a_gpu_passes(rowjit):
-    ops = ["layer_norm_backward", "log_softmax"]  # Each kernel costs a compile.
+    ops = ["layer_norm_backward", "log_softmax", "sparse_adam"]  # Each kernel costs a compile.
     text = rowjit.text("selftest", "--quick", "--device", "cuda", "--op", *ops)
     assert verdicts(text) == {(op, "cuda:0"): "ok" for op in ops}
 

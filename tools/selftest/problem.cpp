@@ -7,7 +7,6 @@
 #include <random>
 #include <string_view>
 
-#include "../device.hpp"
 #include "../elements.hpp"
 
 namespace tools::selftest {
@@ -28,20 +27,6 @@ const rowjit::Context& interpreter() {
   return kContext;
 }
 
-/// The layout applies to tensors of the data's shape. The others are dense.
-Buffer make_buffer(DType dtype, const rowjit::Dims& dims, const Shape& data) {
-  Buffer buffer = {dtype, dims, rowjit::Tensor(nullptr, dtype, dims).strides()};
-  if (dims == rowjit::Dims{data.rows, data.cols}) {
-    if (data.layout == Layout::transposed) buffer.strides = {1, data.rows};
-    if (data.layout == Layout::gapped) buffer.strides = {2 * data.cols + 3, 2};
-  }
-  std::int64_t elements = 1;
-  for (int axis = 0; axis < dims.size(); ++axis)
-    elements += (dims[axis] - 1) * buffer.strides[axis];
-  buffer.bytes.assign(elements * size_of(dtype), std::byte{0xff});  // A NaN in every dtype.
-  return buffer;
-}
-
 // Not centred on 0, so that a mean which is left out shows.
 Buffer random_buffer(DType dtype, const rowjit::Dims& dims, const Shape& data,
                      std::minstd_rand& generator) {
@@ -53,18 +38,8 @@ Buffer random_buffer(DType dtype, const rowjit::Dims& dims, const Shape& data,
   return buffer;
 }
 
-Storage add_tensors(NamedCall& call, Buffers& buffers) {
-  Storage storage;
-  for (auto& [name, buffer] : buffers) {
-    call.tensors[name] = {buffer.bytes.data(), buffer.dtype, buffer.shape, buffer.strides};
-    storage[name] = buffer.bytes;
-  }
-  return storage;
-}
-
-void run(const std::string& op, Buffers& inputs, Buffers& outputs, rowjit::Device device,
+void run(NamedCall call, Buffers& inputs, Buffers& outputs, rowjit::Device device,
          const rowjit::Context& context) {
-  NamedCall call = {op, {}, {}};
   const Storage read = add_tensors(call, inputs);
   const Storage written = add_tensors(call, outputs);
   run_on(device, call, read, written, {.context = &context});
@@ -109,7 +84,7 @@ Buffers run_forward(const OpSummary& op, DType dtype, const Shape& shape,
   for (const OpSummary& forward : rowjit::detail::list_ops()) {
     if (fmt::format("{}{}", forward.name, kBackward) != op.name) continue;
     auto [inputs, outputs] = make_operands(forward, dtype, shape, {}, generator);
-    run(std::string(forward.name), inputs, outputs, {}, interpreter());
+    run({std::string(forward.name), {}, {}}, inputs, outputs, {}, interpreter());
     inputs.merge(outputs);
     return inputs;
   }
@@ -136,10 +111,24 @@ double root_mean_square(const Buffer& buffer) {
   return std::sqrt(squares / count);
 }
 
-Deviation compare(const std::string& name, const Buffer& actual, const Buffer& expected) {
+Deviation compare_integers(const std::string& name, const Buffer& actual, const Buffer& expected) {
+  const std::size_t size = size_of(expected.dtype);
+  for (std::size_t at = 0; at < expected.bytes.size(); at += size) {
+    const std::int64_t got = load_integer(expected.dtype, &actual.bytes[at]);
+    const std::int64_t wanted = load_integer(expected.dtype, &expected.bytes[at]);
+    if (got == wanted) continue;
+    return {HUGE_VAL,
+            fmt::format("element {} of {} is {}, expected {}", at / size, name, got, wanted)};
+  }
+  return {};
+}
+
+Deviation compare(const std::string& name, const Buffer& actual, const Buffer& expected,
+                  std::optional<double> given_typical) {
   const DType dtype = expected.dtype;
+  if (is_integer(dtype)) return compare_integers(name, actual, expected);
   const std::size_t size = size_of(dtype);
-  const double typical = root_mean_square(expected);
+  const double typical = given_typical ? *given_typical : root_mean_square(expected);
   Deviation worst;
   for (std::size_t at = 0; at < expected.bytes.size(); at += size) {
     if (std::equal(&actual.bytes[at], &actual.bytes[at] + size, &expected.bytes[at])) continue;
@@ -160,22 +149,54 @@ Deviation compare(const std::string& name, const Buffer& actual, const Buffer& e
 
 }  // namespace
 
-Problem::Problem(const OpSummary& op, DType dtype, const Shape& shape) : op_(op.name) {
+Buffer make_buffer(DType dtype, const rowjit::Dims& dims, const Shape& data) {
+  Buffer buffer = {dtype, dims, rowjit::Tensor(nullptr, dtype, dims).strides()};
+  if (dims == rowjit::Dims{data.rows, data.cols}) {
+    if (data.layout == Layout::transposed) buffer.strides = {1, data.rows};
+    if (data.layout == Layout::gapped) buffer.strides = {2 * data.cols + 3, 2};
+  }
+  std::int64_t elements = 1;
+  for (int axis = 0; axis < dims.size(); ++axis)
+    elements += (dims[axis] - 1) * buffer.strides[axis];
+  buffer.bytes.assign(elements * size_of(dtype), std::byte{0xff});  // A NaN in every dtype.
+  return buffer;
+}
+
+Storage add_tensors(NamedCall& call, Buffers& buffers) {
+  Storage storage;
+  for (auto& [name, buffer] : buffers) {
+    call.tensors[name] = {buffer.bytes.data(), buffer.dtype, buffer.shape, buffer.strides};
+    storage[name] = buffer.bytes;
+  }
+  return storage;
+}
+
+Problem::Problem(const OpSummary& op, DType dtype, const Shape& shape)
+    : call_{std::string(op.name), {}, {}} {
   std::minstd_rand generator(shape.cols);
   Operands operands =
       make_operands(op, dtype, shape, run_forward(op, dtype, shape, generator), generator);
   inputs_ = std::move(operands.inputs);
   blank_outputs_ = std::move(operands.outputs);
   expected_ = blank_outputs_;
-  run(op_, inputs_, expected_, {}, interpreter());
+  run(call_, inputs_, expected_, {}, interpreter());
+}
+
+Problem::Problem(NamedCall call, Buffers inputs, Buffers outputs, double typical)
+    : call_(std::move(call)),
+      typical_(typical),
+      inputs_(std::move(inputs)),
+      blank_outputs_(std::move(outputs)),
+      expected_(blank_outputs_) {
+  run(call_, inputs_, expected_, {}, interpreter());
 }
 
 Deviation Problem::check(rowjit::Device device, const rowjit::Context& context) {
   Buffers outputs = blank_outputs_;
-  run(op_, inputs_, outputs, device, context);
+  run(call_, inputs_, outputs, device, context);
   Deviation worst;
   for (const auto& [name, buffer] : outputs) {
-    Deviation deviation = compare(name, buffer, expected_.at(name));
+    Deviation deviation = compare(name, buffer, expected_.at(name), typical_);
     if (deviation.of_tolerance > worst.of_tolerance) worst = std::move(deviation);
   }
   return worst;

@@ -4,9 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <rowjit/detail/tooling.hpp>
 #include <string>
 #include <vector>
+
+#include "../device.hpp"
 
 namespace tools::selftest {
 
@@ -22,7 +25,7 @@ struct Shape {
   Layout layout = Layout::dense;
 };
 
-/// A tensor with its memory, gaps included. What nothing has written is NaN.
+/// A tensor with its memory, gaps included. What nothing has written is NaN, or -1.
 struct Buffer {
   rowjit::DType dtype = rowjit::DType::f32;
   rowjit::Dims shape = {};
@@ -31,6 +34,12 @@ struct Buffer {
 };
 
 using Buffers = std::map<std::string, Buffer>;
+
+/// The layout applies to tensors of the data's shape. The others are dense.
+Buffer make_buffer(rowjit::DType dtype, const rowjit::Dims& dims, const Shape& data);
+
+/// Gives the memory of the tensors that it adds.
+Storage add_tensors(rowjit::detail::NamedCall& call, Buffers& buffers);
 
 struct Deviation {
   double of_tolerance = 0;  ///< The largest error over its tolerance; above 1 is wrong.
@@ -41,12 +50,16 @@ struct Deviation {
 class Problem {
  public:
   Problem(const rowjit::detail::OpSummary& op, rowjit::DType dtype, const Shape& shape);
+  /// `call` has no tensors. Those updated in place are among `outputs`. The error of an element
+  /// smaller than `typical` is measured against that, and not its tensor's root mean square.
+  Problem(rowjit::detail::NamedCall call, Buffers inputs, Buffers outputs, double typical);
 
   /// Runs the op, and compares its outputs, and the gaps in them, with the interpreter's.
   Deviation check(rowjit::Device device, const rowjit::Context& context);
 
  private:
-  std::string op_;
+  rowjit::detail::NamedCall call_;
+  std::optional<double> typical_;
   Buffers inputs_;
   Buffers blank_outputs_;
   Buffers expected_;

@@ -8,11 +8,13 @@
 #include <cmath>
 #include <cstdio>
 #include <future>
+#include <span>
 #include <thread>
 
 #include "../failure.hpp"
 #include "../run.hpp"
 #include "backends.hpp"
+#include "keyed_problem.hpp"
 #include "problem.hpp"
 
 namespace tools::selftest {
@@ -30,6 +32,10 @@ struct Case {
   bool quick = false;  ///< --quick keeps it, in one dtype.
   bool exact = false;  ///< It runs the exact kernel, not that of its size class.
   bool large = false;  ///< It is too slow to simulate, and runs only in f32.
+  // For the ops on keys, whose `shape` is that of their rows. See KeyedShape.
+  std::int64_t entries = 0;
+  bool bounded = true;
+  bool frequent = false;
 };
 
 // One for each strategy of each back end. Odd lengths take a GPU's unaligned kernels.
@@ -50,6 +56,20 @@ constexpr Case kCases[] = {
     {.shape = {4096, 1024}, .large = true},  // A full GPU; stores past a CPU's cache.
 };
 
+constexpr Case kKeyedCases[] = {
+    {.shape = {1, 1}, .entries = 2},
+    {.shape = {700, 32}, .quick = true, .exact = true, .entries = 300},  // A table by index.
+    {.shape = {300, 13}, .entries = 5000},                               // Hashed on a GPU.
+    {.shape = {1500, 8}, .quick = true, .entries = 900, .bounded = false},
+    {.shape = {90, 1001}, .entries = 20},  // Rows wider than the registers.
+    // Many chains for one key, and a tree of two levels on a GPU.
+    {.shape = {10000, 4}, .quick = true, .entries = 2000, .bounded = false, .frequent = true},
+    {.shape = {400, 20, Layout::transposed}, .entries = 100},
+    {.shape = {400, 20, Layout::gapped}, .entries = 100, .frequent = true},
+    {.shape = {300000, 4}, .large = true, .entries = 100000},  // Threads share the keys.
+    {.shape = {100000, 2}, .large = true, .entries = 600000},  // A table's keys hashed on a CPU.
+};
+
 struct Trial {
   Case source;
   DType dtype;
@@ -58,9 +78,9 @@ struct Trial {
 /// For each back end, nothing if the trial was left out.
 using Outcomes = std::vector<std::optional<Deviation>>;
 
-std::vector<Trial> list_trials(bool quick) {
+std::vector<Trial> list_trials(const OpSummary& op, bool quick) {
   std::vector<Trial> trials;
-  for (const Case& source : kCases) {
+  for (const Case& source : op.keyed ? std::span<const Case>(kKeyedCases) : kCases) {
     if (quick) {
       if (source.quick) trials.push_back({source, kDTypes[trials.size() % kDTypes.size()]});
     } else if (source.large) {
@@ -79,6 +99,13 @@ std::string name_of(const Trial& trial) {
                      kLayouts[static_cast<std::size_t>(layout)]);
 }
 
+Problem make_problem(const OpSummary& op, const Trial& trial) {
+  const Case& source = trial.source;
+  if (!op.keyed) return {op, trial.dtype, source.shape};
+  return make_keyed_problem(op, trial.dtype,
+                            {source.shape, source.entries, source.bounded, source.frequent});
+}
+
 Outcomes run_trial(const OpSummary& op, const Trial& trial, const std::vector<Backend>& backends) {
   Outcomes outcomes(backends.size());
   std::optional<Problem> problem;
@@ -86,7 +113,7 @@ Outcomes run_trial(const OpSummary& op, const Trial& trial, const std::vector<Ba
     const Backend& backend = backends[i];
     if (trial.source.large && backend.simulated) continue;
     try {
-      if (!problem) problem.emplace(op, trial.dtype, trial.source.shape);
+      if (!problem) problem = make_problem(op, trial);
       outcomes[i] =
           problem->check(backend.device, trial.source.exact ? backend.exact : backend.classes);
     } catch (const std::exception& error) {
@@ -146,7 +173,8 @@ void introduce(const Backends& backends, bool quick) {
     fmt::print("{} is {}{}\n", backend.name, backend.hardware,
                backend.simulated ? " (simulated)" : "");
     if (backend.simulated && !quick) {
-      fmt::print("left out: {}: the largest shape, which is too slow to simulate\n", backend.name);
+      fmt::print("left out: {}: the largest shapes, which are too slow to simulate\n",
+                 backend.name);
     }
   }
   for (const std::string& reason : backends.left_out) fmt::print("left out: {}\n", reason);
@@ -162,9 +190,9 @@ void run(const Options& options) {
   if (backends.present.empty()) fail("nothing to check: {}", fmt::join(backends.left_out, "; "));
   introduce(backends, options.quick);
 
-  const std::vector<Trial> trials = list_trials(options.quick);
   int failures = 0;
   for (const OpSummary& op : ops) {
+    const std::vector<Trial> trials = list_trials(op, options.quick);
     const std::vector<Outcomes> outcomes = run_trials(op, trials, backends.present);
     for (std::size_t i = 0; i < backends.present.size(); ++i) {
       failures += !report(op, trials, outcomes, backends.present[i], i);

@@ -1,0 +1,41 @@
+// The NAME=VALUE words of `rowjit run`.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <rowjit/detail/tooling.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "npy_header.hpp"
+
+namespace tools {
+
+struct FileArgument {
+  std::string name;
+  std::string path;
+  Contents contents = Contents::floats;  ///< What an input may hold.
+  bool updated = false;                  ///< It is among the inputs and the outputs.
+  bool per_key = false;                  ///< Only its first `count` rows are valid.
+
+  [[nodiscard]] std::string label() const { return name + "=" + path; }
+};
+
+struct Request {
+  std::vector<FileArgument> inputs;
+  std::vector<FileArgument> outputs;
+  std::map<std::string, double> options;
+  std::map<std::string, std::int64_t> integers;
+  bool padded = false;  ///< Outputs for each distinct key keep the rows after `count`.
+};
+
+bool holds_keys(std::string_view operand);
+
+Request parse_request(const rowjit::detail::OpSummary& op,
+                      const std::vector<std::string>& arguments);
+
+/// Every op with its inputs, outputs and options, for --help.
+std::string describe_ops();
+
+}  // namespace tools

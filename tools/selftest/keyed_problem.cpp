@@ -1,0 +1,104 @@
+#include "keyed_problem.hpp"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <random>
+#include <utility>
+
+#include "../elements.hpp"
+#include "../request.hpp"
+
+namespace tools::selftest {
+namespace {
+
+using rowjit::DType;
+using rowjit::detail::OpSummary;
+
+constexpr std::int64_t kPaddingIndex = 1;
+
+/// Some are negative, and so are padding for every op but `unique`.
+Buffer random_keys(DType dtype, const KeyedShape& shape, bool bounded, std::mt19937_64& generator) {
+  const std::int64_t most = dtype == DType::i32 ? std::numeric_limits<std::int32_t>::max()
+                                                : std::numeric_limits<std::int64_t>::max();
+  const std::array<std::int64_t, 5> edges = {-1, -most - 1, 0, kPaddingIndex,
+                                             bounded ? shape.entries - 1 : most};
+  const std::int64_t spacing = bounded ? 1 : most / shape.entries;
+  Buffer keys = make_buffer(dtype, {shape.rows.rows}, {});
+  for (std::size_t at = 0; at < keys.bytes.size(); at += size_of(dtype)) {
+    std::int64_t key = static_cast<std::int64_t>(generator() % shape.entries) * spacing;
+    if (generator() % 16 == 0) key = edges[generator() % edges.size()];
+    if (shape.frequent && generator() % 2 == 0) key = shape.entries / 2 * spacing;
+    store_integer(dtype, key, &keys.bytes[at]);
+  }
+  return keys;
+}
+
+// Multiples of 1/64, whose sums are exact in f32 in any order. So the tolerance need not grow with
+// the number of terms.
+Buffer random_rows(DType dtype, const Shape& shape, int least, std::mt19937_64& generator) {
+  Buffer rows = make_buffer(dtype, {shape.rows, shape.cols}, shape);
+  std::uniform_int_distribution<int> sixty_fourths(least, 128);
+  for (std::size_t at = 0; at < rows.bytes.size(); at += size_of(dtype)) {
+    store_truncated(dtype, static_cast<float>(sixty_fourths(generator)) / 64, &rows.bytes[at]);
+  }
+  return rows;
+}
+
+Buffer scalar(float value) {
+  Buffer buffer = make_buffer(DType::f32, {}, {});
+  store_truncated(DType::f32, value, buffer.bytes.data());
+  return buffer;
+}
+
+}  // namespace
+
+Problem make_keyed_problem(const OpSummary& op, DType dtype, const KeyedShape& shape) {
+  const bool with_extras = dtype == DType::bf16;
+  rowjit::detail::NamedCall call = {std::string(op.name), {}, {}};
+  bool bounded = true;
+  for (const std::string_view name : op.integers) {
+    if (name == "key_bound") bounded = shape.bounded;
+    if (name == "padding_idx" ? !with_extras : !bounded) continue;
+    call.integers[std::string(name)] = name == "padding_idx" ? kPaddingIndex : shape.entries;
+  }
+  for (const std::string_view name : op.flags) call.integers[std::string(name)] = with_extras;
+
+  std::mt19937_64 generator(shape.rows.rows);
+  const Shape table = {shape.entries, shape.rows.cols, shape.rows.layout};
+  Buffers inputs;
+  Buffers outputs;
+  for (const OpSummary::Operand& operand : op.operands) {
+    const std::string name(operand.name);
+    if (holds_keys(name)) {
+      const DType key_dtype = dtype == DType::f16 ? DType::i32 : DType::i64;
+      inputs[name] = random_keys(key_dtype, shape, bounded, generator);
+    } else if (operand.updated) {
+      // An optimizer's state is f32, and it takes the square root of some.
+      outputs[name] = name == "table" ? random_rows(dtype, table, -96, generator)
+                                      : random_rows(DType::f32, table, 1, generator);
+    } else if (operand.required) {
+      inputs[name] = random_rows(dtype, shape.rows, -96, generator);
+    } else if (!operand.output) {
+      const float value = name == "step" ? 7 : 0.3f;
+      if (with_extras) {
+        inputs[name] = scalar(value);
+      } else {
+        call.options[name] = value;
+      }
+    }
+  }
+
+  rowjit::detail::NamedCall inputs_only = call;
+  add_tensors(inputs_only, inputs);
+  for (const OpSummary::Operand& operand : op.operands) {
+    if (!operand.output) continue;
+    const auto [type, dims] = rowjit::detail::infer_output(inputs_only, operand.name);
+    const Shape layout = dims.size() == 2 ? Shape{dims[0], dims[1], shape.rows.layout} : Shape{};
+    outputs[std::string(operand.name)] = make_buffer(type, dims, layout);
+  }
+  // A frequent key's sum would raise a root mean square, and with it the other rows' tolerance.
+  return {call, std::move(inputs), std::move(outputs), 1};
+}
+
+}  // namespace tools::selftest
