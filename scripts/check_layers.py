@@ -50,6 +50,8 @@ EXCEPTIONS = {("bench", "tests/support/stand_in/control.hpp")}
 STANDARD_HEADER = re.compile(r"[a-z_]+|std(def|int|bool)\.h")
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
 LITERAL_OR_COMMENT = re.compile(r""""(?:\\.|[^"\\\n])*"|'\\?.'|//[^\n]*|/\*.*?\*/""", re.DOTALL)
+# Such as std::unique_ptr.
+STANDARD = re.compile(r"\bstd::(ranges::)?\w+")
 SUFFIXES = {".cpp", ".hpp", ".c", ".h", ".cu", ".cuh", ".inc"}
 
 
@@ -90,14 +92,21 @@ def include_fault(layer: str, name: str, header: str | None) -> str | None:
     return None if allowed else f"{layer}/ may not include {header}"
 
 
+def opcode_names(root: Path) -> set[str]:
+    return set(re.findall(r'\{O::k\w+, "(\w+)"', (root / "ir/opcode.hpp").read_text("utf-8")))
+
+
 def op_pattern(root: Path) -> re.Pattern[str]:
     """Matches a public op's name as whole words of a snake_case name, joined or not."""
     declarations = (root / "include/rowjit/ops.hpp").read_text(encoding="utf-8")
     names = re.findall(r"(\w+)\(const \w+Args&", declarations)
     if not names:
         raise SystemExit("include/rowjit/ops.hpp: found no op to look for")
-    spellings = "|".join(name.replace("_", "[_ ]?") for name in names)
-    return re.compile(f"(?<![a-z])({spellings})(?![a-z])")
+    opcodes = opcode_names(root)
+    spellings = "|".join(name.replace("_", "[_ ]?") for name in names if name not in opcodes)
+    # Nothing but the op's own symbols tells an op from the opcode of the same name.
+    symbols = "".join(f"|(?<!opcode::)k_{name}|{name}_args" for name in names if name in opcodes)
+    return re.compile(f"(?<![a-z])({spellings}{symbols})(?![a-z])")
 
 
 def snake_case(text: str) -> str:
@@ -116,7 +125,7 @@ def faults(root: Path) -> Iterator[str]:
                     quote, name = include.groups()
                     if fault := include_fault(layer, name, resolve(root, source, quote, name)):
                         yield f"{source}:{number}: {fault}"
-                elif layer == "jit" and (op := ops.search(snake_case(line))):
+                elif layer == "jit" and (op := ops.search(snake_case(STANDARD.sub("", line)))):
                     yield f"{source}:{number}: jit/ may know IR nodes, but not the op {op.group()}"
 
 

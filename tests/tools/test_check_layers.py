@@ -18,6 +18,7 @@ def check_with(root, source, line):
     headers = ["ir/a.hpp", "ir/ops/a.hpp", "jit/a.hpp", "cache/a.hpp", "runtime/a.hpp"]
     shutil.copytree(ROOT / "include", root / "include")
     files = dict.fromkeys([*headers, "tests/a.hpp"], "")
+    files["ir/opcode.hpp"] = (ROOT / "ir/opcode.hpp").read_text()
     files[source] = f"// First line.\n{line}\n"
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -50,6 +51,11 @@ def test_this_repository_passes():
         ("jit/b.cpp", "void emit_rms_norm_row();"),
         ("jit/b.cpp", "case Kind::kLayerNorm:"),
         ("jit/b.cpp", "bool is_layernorm;"),
+        ("jit/b.cpp", 'if (std::string_view(name) == "unique") return;'),
+        ("jit/b.cpp", "std::unique_ptr<Stage> emit_unique();"),
+        ("jit/b.cpp", "void emit_sparse_adam();"),
+        ("jit/b.cpp", "if (&op == &ir::kSegmentSum) return;"),
+        ("jit/b.cpp", "void emit(const SegmentSumArgs& args);"),
         ("jit/cuda/b.cuh", "__device__ void softmax();"),
         ("jit/cuda/b.cpp", "#include <nvrtc.h>"),
         ("jit/cuda/b.cpp", "#include <rowjit/detail/gpu.hpp>"),
@@ -70,6 +76,8 @@ def test_fault_is_reported_with_its_line(tmp_path, source, line):
     [
         ("jit/b.cpp", '#include "ir/a.hpp"'),
         ("jit/b.cpp", "int unroll = 4;  // Measured on softmax."),
+        ("jit/b.cpp", "std::unique_ptr<int> one = std::make_unique<int>(1);"),
+        ("jit/b.cpp", 'if (opcode == Opcode::kSegmentSum) refuse("a second segment_sum");'),
         ("cache/b.hpp", "#include <rowjit/tensor.hpp>"),
         ("runtime/b.cpp", '#include "jit/a.hpp"'),
         ("tools/b.cpp", "#include <rowjit/ops.hpp>"),
