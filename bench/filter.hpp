@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <functional>
 #include <stdexcept>
 #include <string>
@@ -19,7 +20,10 @@ void keep_matches(std::vector<Item>& items, const std::vector<std::string>& filt
       return label.find(filter) != std::string::npos;
     });
   });
-  if (items.empty()) throw std::invalid_argument("--filter matches none of the names in --list");
+}
+
+inline void require_a_match(std::size_t matches) {
+  if (matches == 0) throw std::invalid_argument("--filter matches none of the names in --list");
 }
 
 }  // namespace bench

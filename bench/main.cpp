@@ -59,6 +59,7 @@ std::vector<Job> select_jobs(const Options& options) {
     jobs.push_back(cost_job("costs/stream", measure_stream));
   }
   keep_matches(jobs, options.filters, &Job::label);
+  if (!options.filters.empty()) require_a_match(jobs.size());
   for (const std::string& text : options.cases) {
     jobs.push_back(kernel_job(
         {.section = "case", .problem = workload::parse_case(text), .threads = options.threads}));

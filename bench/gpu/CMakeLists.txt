@@ -6,13 +6,14 @@ add_library(rowjit_device_workload STATIC device_workload.cpp)
 target_link_libraries(rowjit_device_workload PUBLIC rowjit_workload Threads::Threads)
 
 # Two programs, because one needs the stand-in for its driver and the other the real one.
-add_executable(rowjit_gpu_code code_main.cpp code_table.cpp machine_code.cpp traffic.cpp)
+add_executable(rowjit_gpu_code code_main.cpp code_table.cpp keyed_code.cpp machine_code.cpp
+                               traffic.cpp)
 target_include_directories(rowjit_gpu_code PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(rowjit_gpu_code PRIVATE rowjit_device_workload rowjit::cuda_headers
                                               CLI11::CLI11 ${CMAKE_DL_LIBS})
 add_dependencies(rowjit_gpu_code rowjit_stand_in)
 
-add_executable(rowjit_gpu_time timing.cpp timing_main.cpp)
+add_executable(rowjit_gpu_time keyed_timing.cpp timing.cpp timing_main.cpp)
 target_link_libraries(rowjit_gpu_time PRIVATE rowjit_device_workload CLI11::CLI11)
 
 add_dependencies(rowjit_benchmarks rowjit_gpu_code rowjit_gpu_time)

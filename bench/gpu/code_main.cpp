@@ -9,6 +9,7 @@
 #include "../filter.hpp"
 #include "../json.hpp"
 #include "code_table.hpp"
+#include "keyed_code.hpp"
 #include "parallel.hpp"
 
 namespace bench {
@@ -117,31 +118,40 @@ std::vector<CodeRow> measure_all(const std::vector<SizeClass>& classes) {
   return rows;
 }
 
+std::vector<CodeRow> show(const std::vector<SizeClass>& classes) {
+  print_heading();
+  std::vector<CodeRow> rows = measure_all(classes);
+  const auto count = [&](auto missed) { return std::ranges::count_if(rows, missed); };
+  fmt::print(
+      "\nOf {} size classes, {} spill, {} lack 128-bit accesses, {} have too few loads in flight "
+      "and {} too much traffic\n",
+      rows.size(), count(&CodeRow::spills), count(&CodeRow::lacks_wide_accesses),
+      count(&CodeRow::too_few_in_flight), count(&CodeRow::too_much_traffic));
+  return rows;
+}
+
 bool run(const Options& options) {
   std::vector<SizeClass> classes = list_size_classes(options.quick);
   keep_matches(classes, options.filters, label_of);
+  std::vector<KeyedCode> keyed = list_keyed_code(options.quick);
+  keep_matches(keyed, options.filters, &KeyedCode::label);
+  require_a_match(classes.size() + keyed.size());
   if (options.list) {
     for (const SizeClass& source : classes) fmt::print("{}\n", label_of(source));
+    for (const KeyedCode& row : keyed) fmt::print("{}\n", row.label());
     return true;
   }
   JsonFile json(options.json_path);
   load_stand_in();
-  print_heading();
-  const std::vector<CodeRow> rows = measure_all(classes);
-
-  const auto count = [&](auto missed) { return std::ranges::count_if(rows, missed); };
-  const auto spilling = count(&CodeRow::spills);
-  const auto narrow = count(&CodeRow::lacks_wide_accesses);
-  fmt::print(
-      "\nOf {} size classes, {} spill, {} lack 128-bit accesses, {} have too few loads in flight "
-      "and {} too much traffic\n",
-      rows.size(), spilling, narrow, count(&CodeRow::too_few_in_flight),
-      count(&CodeRow::too_much_traffic));
+  const std::vector<CodeRow> rows = classes.empty() ? std::vector<CodeRow>() : show(classes);
+  if (!keyed.empty()) show_keyed_code(keyed);
   json.write(fmt::format(
-      R"({{"gpu_code": {{"traffic_elements": {}, "traffic_multiprocessors": {}, "classes": [{}]}}}})"
+      R"({{"gpu_code": {{"traffic_elements": {}, "traffic_multiprocessors": {}, )"
+      R"("classes": [{}], "keys": [{}]}}}})"
       "\n",
-      kTrafficElements, kTrafficMultiprocessors, to_json_lines(rows)));
-  return spilling == 0 && narrow == 0;
+      kTrafficElements, kTrafficMultiprocessors, to_json_lines(rows), to_json_lines(keyed)));
+  const auto fails = [](const auto& row) { return row.spills() || row.lacks_wide_accesses(); };
+  return std::ranges::none_of(rows, fails) && std::ranges::none_of(keyed, fails);
 }
 
 }  // namespace

@@ -77,6 +77,7 @@ std::vector<SizeClass> list_size_classes(bool quick) {
   std::vector<SizeClass> all;
   const std::vector<OpSummary> ops = rowjit::detail::list_ops();
   for (std::size_t number = 0; number < ops.size(); ++number) {
+    if (ops[number].keyed) continue;  // See keyed_code.hpp.
     const std::string op(ops[number].name);
     std::vector<SizeClass> classes;
     add_layout(op, false, classes);

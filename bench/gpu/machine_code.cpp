@@ -127,20 +127,26 @@ Accesses count_accesses(const std::string& listing, const std::string& kernel) {
 MachineCode inspect(const std::string& descriptor, int arch) {
   const GpuListing listing =
       rowjit::detail::compile_gpu_listing(descriptor, arch, rowjit::detail::GpuStage::binary);
+  const std::string instructions = disassemble(listing.cubin);
   MachineCode code;
+  code.first_registers = read_log(listing.log, listing.kernels.front().name).registers;
   for (const GpuListing::Kernel& kernel : listing.kernels) {
     const Resources resources = read_log(listing.log, kernel.name);
     code.most_registers = std::max(code.most_registers, resources.registers);
     code.spill_bytes = std::max(code.spill_bytes, resources.spill_bytes);
     code.local_bytes = std::max(code.local_bytes, resources.local_bytes);
+    if (kernel.name.ends_with("_unaligned")) {
+      code.unaligned_accesses = count_accesses(instructions, kernel.name);
+    }
     if (!kernel.aligned || kernel.across_rows) continue;
     code.registers = resources.registers;
     code.shared_bytes = resources.shared_bytes + kernel.dynamic_shared_bytes;
     code.resident_threads = resident_threads(arch, kernel, resources);
     code.batch_bytes = kernel.batch_bytes;
-    code.accesses = count_accesses(disassemble(listing.cubin), kernel.name);
+    code.accesses = count_accesses(instructions, kernel.name);
   }
-  if (code.registers == 0) throw std::runtime_error(descriptor + " has no aligned kernel");
+  if (code.registers == 0 && listing.kernels.size() > 1)
+    throw std::runtime_error(descriptor + " has no aligned kernel");
   return code;
 }
 

@@ -18,12 +18,15 @@ struct MachineCode {
   int spill_bytes = 0;
   int local_bytes = 0;
 
-  // Of the aligned kernel.
+  int first_registers = 0;  ///< Of the first kernel, which for an op on keys groups them.
+
+  // Of the aligned kernel. All 0 for a Plan that only groups keys.
   int registers = 0;
   int shared_bytes = 0;
   int resident_threads = 0;  ///< On one multiprocessor.
   int batch_bytes = 0;       ///< What a thread loads before it uses any of it.
   Accesses accesses;
+  Accesses unaligned_accesses;  ///< Of its unaligned twin.
 
   [[nodiscard]] int bytes_in_flight() const { return resident_threads * batch_bytes; }
 };

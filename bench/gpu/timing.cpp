@@ -94,6 +94,13 @@ void GpuTimer::compile(const std::vector<TimedCase>& cases) const {
   });
 }
 
+double GpuTimer::time(const std::function<void(void* stream)>& enqueue) const {
+  const auto several = [&](void* stream) {
+    for (int call = 0; call < calls_in_graph(); ++call) enqueue(stream);
+  };
+  return workload::median(rowjit::detail::gpu_time(0, replays_, several)) / calls_in_graph();
+}
+
 TimedResult GpuTimer::measure(TimedCase source) const {
   if (simulated_) source.problem = with_few_rows(source.problem);
   Case tile = source.problem;
@@ -107,12 +114,6 @@ TimedResult GpuTimer::measure(TimedCase source) const {
   }
   result.right = result.error <= work.tolerance();
 
-  const auto time = [&](const auto& enqueue) {
-    const auto several = [&](void* stream) {
-      for (int call = 0; call < calls_in_graph(); ++call) enqueue(stream);
-    };
-    return workload::median(rowjit::detail::gpu_time(0, replays_, several)) / calls_in_graph();
-  };
   const Times times = {time([&](void* stream) { work.enqueue(exact_, stream); }),
                        time([&](void* stream) { work.enqueue(classes_, stream); }),
                        time([&](void* stream) { work.enqueue_copy(stream); })};

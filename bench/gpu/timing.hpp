@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <rowjit/context.hpp>
 #include <string>
@@ -50,6 +51,12 @@ class GpuTimer {
   /// A simulated GPU runs only a few of the rows.
   [[nodiscard]] TimedResult measure(TimedCase source) const;
 
+  /// The median seconds of what `enqueue` queues on the stream that it is given.
+  [[nodiscard]] double time(const std::function<void(void* stream)>& enqueue) const;
+
+  [[nodiscard]] bool simulated() const { return simulated_; }
+  [[nodiscard]] const rowjit::Context& exact() const { return exact_; }
+  [[nodiscard]] const rowjit::Context& classes() const { return classes_; }
   [[nodiscard]] int replays() const { return replays_; }
   /// So many that the launch of the graph itself does not count.
   [[nodiscard]] int calls_in_graph() const { return simulated_ ? 1 : 10; }

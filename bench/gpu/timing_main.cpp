@@ -8,6 +8,7 @@
 
 #include "../filter.hpp"
 #include "../json.hpp"
+#include "keyed_timing.hpp"
 #include "timing.hpp"
 
 namespace bench {
@@ -29,8 +30,18 @@ static std::string to_json(const TimedResult& result) {
       to_json(result.error), result.right);
 }
 
+static std::string to_json(const TimedKeyedResult& result) {
+  const workload::KeyedCase& problem = result.problem;
+  return fmt::format(R"({{"name": {}, "op": {}, "keys": {}, "width": {}, "bound": {}, )"
+                     R"("seconds": {}, "error": {}, "right": {}}})",
+                     to_json(name_of(problem)), to_json(name_of(problem.op)), problem.keys,
+                     problem.width, problem.bound ? std::to_string(problem.bound) : "null",
+                     to_json(result.times), to_json(result.error), result.right);
+}
+
 namespace {
 
+constexpr char kKeyedColumns[] = "{:<46}{:>9}{:>9}{:>9}{:>8}{:>7}  {}\n";
 constexpr char kColumns[] = "{:<42}{:>9}{:>9}{:>9}{:>8}{:>9}{:>7}  {}\n";
 
 struct Options {
@@ -42,6 +53,17 @@ struct Options {
 };
 
 std::string label_of(const TimedCase& source) { return "gpu-time/" + name_of(source.problem); }
+
+std::string keyed_label_of(const workload::KeyedCase& problem) {
+  return "gpu-time/keys/" + name_of(problem);
+}
+
+std::vector<workload::KeyedCase> select_keyed_cases(const Options& options) {
+  if (!options.cases.empty() && options.filters.empty()) return {};
+  std::vector<workload::KeyedCase> cases = timed_keyed_cases();
+  keep_matches(cases, options.filters, keyed_label_of);
+  return cases;
+}
 
 std::vector<TimedCase> select_cases(const Options& options) {
   std::vector<TimedCase> cases;
@@ -68,10 +90,39 @@ void print(const TimedResult& result) {
   std::fflush(stdout);
 }
 
+void print(const TimedKeyedResult& result) {
+  const std::string name = name_of(result.problem);
+  const std::string error = fmt::format("{:.0e}", result.error);
+  const char* verdict = result.times ? "" : "simulated";
+  if (!result.right) verdict = "ROWJIT IS WRONG";
+  if (const std::optional<Times> times = result.times) {
+    const auto micro = [](double seconds) { return fmt::format("{:.1f}", seconds * 1e6); };
+    fmt::print(kKeyedColumns, name, micro(times->exact_kernel), micro(times->class_kernel),
+               micro(times->copy), fmt::format("{:.1f}x", times->exact_kernel / times->copy), error,
+               verdict);
+  } else {
+    fmt::print(kKeyedColumns, name, "-", "-", "-", "-", error, verdict);
+  }
+  std::fflush(stdout);
+}
+
+std::vector<TimedKeyedResult> show(const GpuTimer& timer,
+                                   const std::vector<workload::KeyedCase>& cases) {
+  if (cases.empty()) return {};
+  fmt::print("\n{:<46}{:-^27}\n", "", " median us for a call ");
+  fmt::print(kKeyedColumns, "gpu-time/keys", "rowjit", "class", "copy", "vs copy", "error", "");
+  std::vector<TimedKeyedResult> results;
+  for (const auto& problem : cases) print(results.emplace_back(measure_keyed(timer, problem)));
+  return results;
+}
+
 bool run(const Options& options) {
   const std::vector<TimedCase> cases = select_cases(options);
+  const std::vector<workload::KeyedCase> keyed_cases = select_keyed_cases(options);
+  require_a_match(cases.size() + keyed_cases.size());
   if (options.list) {
     for (const TimedCase& source : cases) fmt::print("{}\n", label_of(source));
+    for (const auto& problem : keyed_cases) fmt::print("{}\n", keyed_label_of(problem));
     return true;
   }
   JsonFile json(options.json_path);
@@ -90,8 +141,10 @@ bool run(const Options& options) {
              simulated ? " (simulated: a few rows of each case, and no times)" : "");
   const GpuTimer timer(simulated, options.quick);
   timer.compile(cases);
-  fmt::print("\n{:<42}{:-^27}\n", "", " median us for a call ");
-  fmt::print(kColumns, "gpu-time", "rowjit", "class", "copy", "GB/s", "of copy", "error", "");
+  if (!cases.empty()) {
+    fmt::print("\n{:<42}{:-^27}\n", "", " median us for a call ");
+    fmt::print(kColumns, "gpu-time", "rowjit", "class", "copy", "GB/s", "of copy", "error", "");
+  }
   std::vector<TimedResult> results;
   for (const TimedCase& source : cases) print(results.emplace_back(timer.measure(source)));
 
@@ -100,12 +153,15 @@ bool run(const Options& options) {
     fmt::print("\nTargets: {} met, {} missed, of {:.0f}% of a copy's bandwidth beyond the cache\n",
                count(true), count(false), 100 * kBandwidthTarget);
   }
+  const std::vector<TimedKeyedResult> keyed = show(timer, keyed_cases);
   json.write(fmt::format(R"({{"gpu_time": {{"gpu": {}, "arch": {}, "simulated": {}, "target": {}, )"
-                         R"("calls_in_graph": {}, "replays": {}, "cases": [{}]}}}})"
+                         R"("calls_in_graph": {}, "replays": {}, "cases": [{}], "keys": [{}]}}}})"
                          "\n",
                          to_json(gpu.name), gpu.arch, simulated, kBandwidthTarget,
-                         timer.calls_in_graph(), timer.replays(), to_json_lines(results)));
-  return std::ranges::all_of(results, &TimedResult::right);
+                         timer.calls_in_graph(), timer.replays(), to_json_lines(results),
+                         to_json_lines(keyed)));
+  return std::ranges::all_of(results, &TimedResult::right) &&
+         std::ranges::all_of(keyed, &TimedKeyedResult::right);
 }
 
 }  // namespace

@@ -107,7 +107,7 @@ def main() -> None:
         shutil.rmtree(kit)
     kit.mkdir(parents=True, exist_ok=True)
     shutil.copy(SCRIPTS / "run.py", kit / "run")
-    for name in ["jobs.py", "probe.py", "torch_times.py"]:
+    for name in ["jobs.py", "probe.py", "torch_keys.py", "torch_times.py"]:
         shutil.copy(SCRIPTS / name, kit)
     size = 100_000  # For the scripts and the manifest.
     carried = []

@@ -27,8 +27,9 @@ TOTAL = 465
 LIMITS = {"unpack": 40, "look": 15, "gpu": 120, "torch": 80, "cpu": 100}
 
 SANITIZER_TOOLS = ["memcheck", "racecheck", "initcheck", "synccheck"]
-# Between them, the quick shapes of these reach every strategy and both kernels of a backward.
-SANITIZED_OPS = ["layer_norm_backward", "softmax"]
+# Between them, the quick shapes of these reach every strategy and both kernels of a backward,
+# and the sort and the tree of sums of the ops on keys.
+SANITIZED_OPS = ["layer_norm_backward", "softmax", "sparse_adam"]
 VERDICTS = ["met", "MISSED"]
 AVX512_FLAGS = {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 
@@ -110,7 +111,7 @@ class Run:
         if self.no_gpu:
             self.report.skip("GPU benchmark", self.no_gpu)
             return self.report.skip("PyTorch", self.no_gpu)
-        few = ["--filter=1600x100"] if self.simulated else []
+        few = ["--filter=1600x100", "--filter=sparse_adam 70681"] if self.simulated else []
         job = self.runner("gpu").run(self.ours("rowjit_gpu_time", f"--json={results}", *few))
         self.add_benchmark("GPU benchmark", job)
         if importlib.util.find_spec("torch") is None:
@@ -125,7 +126,7 @@ class Run:
         program = self.folder / "cpu/rowjit_bench"
         if not program.exists():
             return self.report.skip("CPU benchmark", "the kit does not carry it")
-        words = ["--filter=table/", "--filter=costs/"]
+        words = ["--filter=table/", "--filter=costs/", "--filter=keys/targets/"]
         if self.simulated:
             words = ["--quick", "--filter=1600x100"]
         job = self.job(program, *words, libraries="cpu")

@@ -1,6 +1,7 @@
 """Times eager PyTorch on the cases of rowjit_gpu_time, in the same way, and compares the two.
 
 Usage: torch_times.py RESULTS.json
+The ops on keys are timed without a graph, so there the host's time counts against PyTorch.
 For a simulated GPU it only checks its own calls, on the CPU.
 """
 
@@ -8,9 +9,12 @@ import importlib
 import json
 import statistics
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import torch_keys
 
 torch: Any = importlib.import_module("torch")
 
@@ -67,17 +71,32 @@ def time_case(case: dict[str, Any], calls: int, replays: int, stream: Any) -> fl
     return float(statistics.median(milliseconds)) / 1e3 / calls
 
 
+def time_keys(case: dict[str, Any], calls: int, replays: int) -> float:
+    """By the clock: most of these wait for the GPU, so no graph can hold them."""
+    call = torch_keys.make_call(case, "cuda")
+    seconds = []
+    for _ in range(replays + 1):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        torch.cuda.synchronize()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds[1:]) / calls
+
+
 def compare(case: dict[str, Any], seconds: float) -> str:
     ours = case["seconds"]["exact_kernel"]
     line = f"{ours * 1e6:>9.1f}{seconds * 1e6:>9.1f}{seconds / ours:>7.2f}x"
-    if case["beyond_cache"] and (target := TARGETS.get(case["op"])):
+    if case.get("beyond_cache") and (target := TARGETS.get(case["op"])):
         met = case["right"] and seconds / ours >= target
         line += f"  target {target:.0f}x {'met' if met else 'MISSED'}"
     return line
 
 
 def rehearse(case: dict[str, Any]) -> str:
-    if not make_call(case, "cpu")().isfinite().all():
+    make = torch_keys.make_call if "keys" in case else make_call
+    if not make(case, "cpu")().isfinite().all():
         raise RuntimeError("its result is not finite")
     return "  ran on the CPU; simulated, so no times"
 
@@ -85,20 +104,22 @@ def rehearse(case: dict[str, Any]) -> str:
 def main() -> int:
     results = json.loads(Path(sys.argv[1]).read_text())["gpu_time"]
     print(f"PyTorch {torch.__version__}, eager; median us for a call")
-    print(f"{'':<42}{'rowjit':>9}{'PyTorch':>9}{'ratio':>8}")
+    print(f"{'':<46}{'rowjit':>9}{'PyTorch':>9}{'ratio':>8}")
     stream = None if results["simulated"] else torch.cuda.Stream()
     failed = False
-    for case in results["cases"]:
+    for case in results["cases"] + results["keys"]:
         try:
             if results["simulated"]:
                 line = rehearse(case)
+            elif "keys" in case:
+                line = compare(case, time_keys(case, results["calls_in_graph"], results["replays"]))
             else:
                 line = compare(
                     case, time_case(case, results["calls_in_graph"], results["replays"], stream)
                 )
         except (RuntimeError, AttributeError) as error:
             failed, line = True, f"  PyTorch FAILED: {error}"
-        print(f"{case['name']:<42}{line}", flush=True)
+        print(f"{case['name']:<46}{line}", flush=True)
     return int(failed)
 
 

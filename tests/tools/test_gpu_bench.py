@@ -34,6 +34,7 @@ def test_table_fails_without_wide_accesses(table, tmp_path, monkeypatch):
     narrowing.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     assert "MISSED: 128-bit" in table.text("--filter=/softmax_backward 8193..", status=1)
+    assert "MISSED: 128-bit" in table.text("--quick", "--filter=keys/sparse_sgd", status=1)
 
 
 @pytest.mark.usefixtures("stand_in")
@@ -44,6 +45,16 @@ def test_simulated_gpu_gives_results_and_no_times(rowjit):
     assert case["right"]
     assert 0 < case["error"] < 2**-7
     assert case["seconds"] is case["met"] is None
+
+
+@pytest.mark.usefixtures("stand_in")
+def test_simulated_gpu_checks_an_op_on_keys(rowjit):
+    timer = Command(rowjit.path.with_name("rowjit_gpu_time"))
+    timer("--json=results.json", "--filter=keys/sparse_adam 70681x32")
+    [case] = read("gpu_time")["keys"]
+    assert case["right"]
+    assert 0 < case["error"] < 1e-5
+    assert case["seconds"] is None
 
 
 def test_no_gpu_is_no_failure(rowjit, hide):
