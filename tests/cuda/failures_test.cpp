@@ -79,7 +79,7 @@ TEST_CASE("each call of the driver that fails is reported by name, and does no h
     }
     CAPTURE(names);
     for (const char* name : {"cuLaunchKernel", "cuLaunchCooperativeKernel", "cuMemsetD32Async",
-                             "cuModuleGetFunction", "cuEventRecord", "cuMemAllocAsync"}) {
+                             "cuModuleGetFunction", "cuEventRecord", "cuMemAlloc"}) {
       CAPTURE(name);
       CHECK(names.contains(name));
     }
@@ -92,7 +92,7 @@ TEST_CASE("a device that is out of memory says so", "[cuda]") {
     const ScopedContext own(0, ScopedContext::Kind::kOwn);
     const OwnOperands operands(summing_problem());
     const std::optional<Error> error =
-        error_if_failing("cuMemAllocAsync", 1, CUDA_ERROR_OUT_OF_MEMORY,
+        error_if_failing("cuMemAlloc", 1, CUDA_ERROR_OUT_OF_MEMORY,
                          [&] { run(operands.call(), {.context = &context}); });
     REQUIRE(error.has_value());
     CHECK(error->code() == ErrorCode::out_of_memory);

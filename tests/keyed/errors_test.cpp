@@ -11,13 +11,14 @@ using enum Part;
 TEST_CASE("the first key beyond the bound is reported with its position", "[keyed]") {
   FOR_EACH_BACKEND(backend) FOR_EACH_KEYED_OP(op) {
     const Context context = backend.context();
-    const std::string name = op == KeyedOp::segment_sum ? "ids" : "keys";
+    const std::string start =
+        std::string(name_of(op)) + (op == KeyedOp::segment_sum ? ": ids: expected ids below "
+                                                               : ": keys: expected keys below ");
     const auto check_reported = [&](KeyedProblem problem, std::int64_t position,
                                     const Placement& placement = {}) {
       if (!is_optimizer(op) && op != KeyedOp::segment_sum) problem.set_bound();
       CHECK(data_error_of(problem, context, placement) ==
-            std::string(name_of(op)) + ": " + name + ": expected " + name + " below " +
-                std::to_string(problem.entries) + ", got " +
+            start + std::to_string(problem.entries) + ", got " +
                 std::to_string(problem.keys[position]) + " at position " +
                 std::to_string(position));
     };
