@@ -65,6 +65,7 @@ class KeyEmitter : Xbyak::CodeGenerator {
     mov(ptr[rsi + offsetof(KeyResult, count)], fresh_);
     mov(ptr[rsi + offsetof(KeyResult, stop)], next_);
     for (auto reg = saved_.rbegin(); reg != saved_.rend(); ++reg) pop(*reg);
+    vzeroupper();
     ret();
     return getSize();
   }
