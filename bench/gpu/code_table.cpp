@@ -96,10 +96,9 @@ bool CodeRow::spills() const {
 }
 
 bool CodeRow::lacks_wide_accesses() const {
-  const int inputs = is_backward(op_named(source.op)) ? 2 : 1;
   return std::ranges::any_of(code | std::views::join, [&](const MachineCode& each) {
     return 16 * each.accesses.wide_loads < each.batch_bytes ||
-           16 * each.accesses.wide_stores < each.batch_bytes / inputs;
+           each.accesses.wide_stores < each.slots;
   });
 }
 

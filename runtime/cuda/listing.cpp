@@ -37,8 +37,8 @@ GpuListing compile_gpu_listing(std::string_view descriptor, int arch, GpuStage s
     for (const jit::cuda::Kernel& kernel : part.kernels) {
       listing.kernels.push_back({kernel.name, part.across_rows,
                                  kernel.access == jit::cuda::Access::kAligned, part.tiling.threads,
-                                 part.tiling.blocks, part.tiling.shared_row_bytes,
-                                 part.batch_bytes});
+                                 part.tiling.blocks, part.tiling.shared_row_bytes, part.batch_bytes,
+                                 part.tiling.slots});
     }
   }
   if (stage == GpuStage::source) return listing;

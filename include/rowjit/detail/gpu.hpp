@@ -45,6 +45,7 @@ struct GpuListing {
     int blocks_per_row = 1;    ///< 0: it depends on the length.
     int dynamic_shared_bytes = 0;
     int batch_bytes = 0;  ///< What a thread loads of the longest row before it uses any of it.
+    int slots = 0;        ///< The 16-byte chunks of an input that one turn of a sweep covers.
   };
   std::string ir, plan, source;
   std::vector<Kernel> kernels;
