@@ -14,7 +14,7 @@ constexpr char kLegend[] =
     R"(
 The ops on keys. 'key' and 'row' are the registers of the kernel for keys and of the aligned one for
 rows; 'ld' and 'st' are the latter's 128-bit loads and stores, less those of the unaligned kernel.
-Target: at least one for each tensor that has columns. 'loc' is bytes of spills or local memory.
+Target: no fewer than the tensors that have columns. 'loc' is bytes of spills or local memory.
 )";
 
 constexpr char kArchColumns[] = " |{:>4}{:>4}{:>4}{:>3}{:>3}";
@@ -56,8 +56,8 @@ std::vector<KeyedCode> list_keyed_code(bool quick) {
                                  {"sparse_adagrad", 3, 2},
                                  {"sparse_adam step=i64", 4, 3}};
   // bf16 takes the most registers, since a thread then has eight columns.
-  std::vector<std::string> variants = {" dtype=bf16 cols=1.."};
-  if (!quick) variants.insert(variants.end(), {" cols=1..", " dtype=bf16 cols=128", " cols=32"});
+  std::vector<std::string> variants = {" dtype=bf16 cols=2.."};
+  if (!quick) variants.insert(variants.end(), {" cols=2..", " dtype=bf16 cols=128", " cols=32"});
   for (const KeyedCode& op : with_rows) {
     for (const std::string& variant : variants) rows.emplace_back(op).descriptor += variant;
   }

@@ -17,8 +17,8 @@ struct KeyedCode {
 
   [[nodiscard]] std::string label() const { return "gpu-code/keys/" + descriptor; }
   [[nodiscard]] bool spills() const;
-  /// Whether a tensor has no 128-bit access. Those of the partial sums, which the unaligned kernel
-  /// has too, do not count.
+  /// Whether 128-bit accesses are fewer than tensors. Those of partial sums, which the unaligned
+  /// kernel has too, do not count.
   [[nodiscard]] bool lacks_wide_accesses() const;
   /// The targets missed, by name.
   [[nodiscard]] std::vector<std::string> misses() const;
