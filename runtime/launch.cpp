@@ -16,8 +16,6 @@ using Kind = jit::Source::Kind;
 
 // A part of a split row has at least this many columns.
 constexpr std::int64_t kColumnsPerPart = 64 << 10;
-// Stores past the cache win from outputs of this size, and lose below half of it.
-constexpr std::int64_t kStreamBytes = 16 << 20;
 constexpr std::int64_t kColumnsToHideStall = 4096;
 // Packed rows should stay in L2.
 constexpr std::int64_t kBatchElements = 32 << 10, kMaxBatchRows = 256;

@@ -48,6 +48,9 @@ class RowLowering {
       b_.when({key_, Condition::kUnsignedLess, field(offsetof(RowArguments, entries))},
               [&] { each_block(); });
     });
+    if (may_stream())
+      b_.when({field(offsetof(RowArguments, stream)), Condition::kNotEqual, 0},
+              [&] { b_.fence(); });
     return b_.release();
   }
 
@@ -65,6 +68,11 @@ class RowLowering {
   }
   static std::size_t operand_at(int index) {
     return offsetof(RowArguments, operands) + index * sizeof(RowArguments::Operand);
+  }
+
+  [[nodiscard]] bool may_stream() const {
+    return updates_ && !schedule_.is_indexed() && !general_ && cols_.exact() &&
+           cols_.max % step_ == 0;
   }
 
   [[nodiscard]] int rows_ahead(std::int64_t element_bytes) const {
@@ -116,7 +124,11 @@ class RowLowering {
     return b_.load(from, dtype, lanes(at, vector));
   }
 
-  void store(Int start, DType dtype, const Block& at, int vector, Reg value) {
+  void store(Int start, DType dtype, const Block& at, int vector, Reg value, bool streams = false) {
+    if (streams) {
+      return b_.stream(b_.at(start) + vector * step_ * size_of(dtype), dtype,
+                       b_.round_for(dtype, value), b_.vector_bytes());
+    }
     b_.store(b_.at(start) + vector * step_ * size_of(dtype), dtype, b_.round_for(dtype, value),
              lanes(at, vector));
   }
@@ -154,7 +166,10 @@ class RowLowering {
     b_.either(
         {field(offsetof(RowArguments, chain)), Condition::kGreaterEqual, b_.sub(end_, begin_)},
         [&] { sum_members(at, sums); }, recall);
-    update(at, sums);
+    if (!may_stream()) return update(at, sums, false);
+    b_.either(
+        {field(offsetof(RowArguments, stream)), Condition::kEqual, 0},
+        [&] { update(at, sums, false); }, [&] { update(at, sums, true); });
   }
 
   void sum_members(const Block& at, const std::array<Reg, kMostVectors>& sums) {
@@ -173,7 +188,7 @@ class RowLowering {
     });
   }
 
-  void update(const Block& at, const std::array<Reg, kMostVectors>& sums) {
+  void update(const Block& at, const std::array<Reg, kMostVectors>& sums, bool streams) {
     std::array<Int, ir::kMaxOperands> starts;
     for (const auto* ids : {&schedule_.nodes, &schedule_.stores}) {
       for (const NodeId id : *ids) {
@@ -207,7 +222,7 @@ class RowLowering {
       for (const NodeId id : schedule_.stores) {
         const Node& node = program_[id];
         store(starts[node.index], program_.operands[node.index].dtype, at, vector,
-              values_[node.arguments().back()]);
+              values_[node.arguments().back()], streams);
       }
     }
   }

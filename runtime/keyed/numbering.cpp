@@ -11,7 +11,7 @@ namespace {
 using jit::padded;
 using namespace jit::x86;
 
-constexpr std::int64_t kKeysPerShare = 128 << 10;
+constexpr std::int64_t kKeysPerShare = 128 << 10, kSampleKeys = 4 << 10;
 // A table by index of this many slots stays in the cache, however few the keys.
 constexpr std::int64_t kSmallBound = 512 << 10;
 constexpr std::int64_t kSlotsInCache = 64 << 10, kSlotsInLastCache = 4 << 20;
@@ -62,12 +62,28 @@ Numbering::Result Numbering::run(const std::byte* keys, std::byte* distinct, std
   return *attempt(false, keys, distinct, numbers, scratch);
 }
 
+bool Numbering::repeats_often(const std::byte* keys, std::byte* distinct, std::byte* numbers,
+                              std::byte* scratch) const {
+  const KeyArguments sample = {keys,
+                               keys + kSampleKeys * key_bytes_,
+                               reinterpret_cast<std::uint32_t*>(scratch),
+                               hash_slots(kSampleKeys),
+                               2 * kSampleKeys - 1,
+                               distinct,
+                               0,
+                               numbers,
+                               integers_};
+  clear(false, sample, true);
+  return number(false, sample).count <= kSampleKeys * 7 / 8;
+}
+
 std::optional<Numbering::Result> Numbering::attempt(bool by_index, const std::byte* keys,
                                                     std::byte* distinct, std::byte* numbers,
                                                     std::byte* scratch) const {
   const std::int64_t room = 2 * std::max(kSmallBound, hash_slots(keys_));
-  const int count =
-      by_index ? static_cast<int>(std::min<std::int64_t>(shares_, room / bound_)) : shares_;
+  int count = by_index ? static_cast<int>(std::min<std::int64_t>(shares_, room / bound_)) : shares_;
+  const bool must_repeat = by_index && bound_ <= keys_ / 2;
+  if (count > 1 && !must_repeat && !repeats_often(keys, distinct, numbers, scratch)) count = 1;
   Shares shares;
   const auto take = [&](std::int64_t bytes) {
     return std::exchange(scratch, scratch + padded(bytes));

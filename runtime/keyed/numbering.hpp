@@ -37,6 +37,9 @@ class Numbering {
   using Results = std::array<jit::x86::KeyResult, kMostShares>;
 
   [[nodiscard]] bool is_short() const { return keys_ <= 0xffff; }
+  /// Sharing pays only then: the merge numbers the distinct keys again, on one thread.
+  bool repeats_often(const std::byte* keys, std::byte* distinct, std::byte* numbers,
+                     std::byte* scratch) const;
   /// Gives nothing if a key has no slot of its own.
   std::optional<Result> attempt(bool by_index, const std::byte* keys, std::byte* distinct,
                                 std::byte* numbers, std::byte* scratch) const;

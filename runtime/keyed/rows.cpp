@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "runtime/launch.hpp"
 #include "runtime/share_out.hpp"
 
 namespace rowjit::runtime::keyed {
@@ -67,11 +68,22 @@ void Rows::run(std::span<const Number> numbers, std::int64_t count, const std::b
   arguments_.begins = begins_ + 1;
   arguments_.ends = begins_ + 2;
   arguments_.distinct = distinct;
+  arguments_.stream = streams(count) ? 1 : 0;
   share_out(jit::x86::kUpdate, arguments_);
 }
 
 template void Rows::run(std::span<const std::int32_t>, std::int64_t, const std::byte*);
 template void Rows::run(std::span<const std::int64_t>, std::int64_t, const std::byte*);
+
+bool Rows::streams(std::int64_t count) const {
+  return std::ranges::all_of(schedule_.stores, [&](ir::NodeId id) {
+    const ir::KeyedBinding::View& view = binding_.operands[schedule_.program[id].index];
+    const std::int64_t row_bytes = binding_.cols * size_of(view.dtype);
+    const std::int64_t bits =
+        reinterpret_cast<std::intptr_t>(view.data) | view.row_strides[0] | row_bytes;
+    return count * row_bytes >= kStreamBytes && bits % jit::kLineBytes == 0;
+  });
+}
 
 // A counting sort. The positions that are not kept come first, as a group -1.
 template <class Number>

@@ -32,6 +32,7 @@ class Rows {
   template <class Number>
   void list_members(std::span<const Number> numbers, std::int64_t count);
   void clear(const ir::KeyedBinding::View& view) const;
+  [[nodiscard]] bool streams(std::int64_t count) const;
   void sum_frequent_keys();
   void add_chains(std::int64_t first, std::int64_t count) const;
   void share_out(jit::x86::RowFunction function, const jit::x86::RowArguments& arguments) const;
