@@ -3,7 +3,7 @@ project(rowjit VERSION 0.1.0 LANGUAGES CXX)
 
 option(ROWJIT_BUILD_TOOLS "Build the rowjit command and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(ROWJIT_BUILD_TESTS "Build the tests" OFF)
-option(ROWJIT_BUILD_BENCH "Build the benchmark, which needs oneDNN" OFF)
+option(ROWJIT_BUILD_BENCH "Build the benchmarks. The CPU's needs oneDNN and Abseil" OFF)
 option(ROWJIT_WERROR "Treat warnings as errors" OFF)
 set(ROWJIT_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if its headers are found")
 

@@ -41,9 +41,19 @@ TEST_CASE("tables of every size find their keys", "[keyed]") {
   }
 }
 
+/// Threads share only keys whose first few repeat.
+Integers repeating_at_first(Integers all) {
+  for (std::size_t i = 0; i < 4096; i += 4) all[i + 1] = all[i];
+  return all;
+}
+
 TEST_CASE("threads that share the keys give the results of one", "[keyed]") {
   constexpr std::int64_t kSize = 400003;
-  KeyedProblem problem(KeyedOp::unique, random_keys(kSize, 150000), 150000);
+  KeyedProblem problem(KeyedOp::unique, repeating_at_first(random_keys(kSize, 150000)), 150000);
+  SECTION("too seldom equal to be shared") {
+    problem.keys = random_keys(kSize, 150000);
+    check_with_threads(problem, {2});
+  }
   SECTION("by hash") { check_with_threads(problem, {2, 7}); }
   SECTION("by index") { check_with_threads(problem.set_bound().set_dtype(keys, DType::i32), {3}); }
   SECTION("sorted, with a negative key in the last share") {
@@ -53,6 +63,7 @@ TEST_CASE("threads that share the keys give the results of one", "[keyed]") {
   }
   SECTION("in a pattern") {
     for (std::int64_t i = 0; i < kSize; ++i) problem.keys[i] = ((i / 640) << 32) + (i % 640);
+    problem.keys = repeating_at_first(problem.keys);
     check_with_threads(problem, {3});
   }
   SECTION("all the same") {
@@ -72,9 +83,19 @@ TEST_CASE("threads that share the rows give the bits of one", "[keyed]") {
   }
 }
 
+TEST_CASE("sums that are stored past the cache have the bits of others", "[keyed]") {
+  FOR_EACH_NATIVE_JIT_BACKEND(backend) for (const DType dtype : {DType::f32, DType::bf16}) {
+    // Over 16 MB of them, on whole lines. Only an exact kernel streams.
+    const KeyedProblem problem(KeyedOp::dedup_sum, random_keys(4500, 1 << 20), 1 << 20,
+                               4096 / size_of(dtype), dtype);
+    check_same_bits(problem, solve(problem, backend.context()),
+                    backend.context(Specialize::always, 2));
+  }
+}
+
 TEST_CASE("threads report the first key that is too large, and update nothing", "[keyed]") {
   FOR_EACH_NATIVE_JIT_BACKEND(backend) for (const std::int64_t entries : {1000, 1300000}) {
-    KeyedProblem problem(KeyedOp::sgd, random_keys(400003, entries), entries);
+    KeyedProblem problem(KeyedOp::sgd, repeating_at_first(random_keys(400003, entries)), entries);
     problem.keys[260001] = problem.keys[270000] = problem.keys.back() = entries;
     CHECK(contains(data_error_of(problem, backend.context(Specialize::never, 3)),
                    " at position 260001"));
