@@ -222,10 +222,10 @@ class KeyEmitter : Xbyak::CodeGenerator {
 
   const KeyedSchedule& schedule_;
   int key_bytes_, number_bytes_, slot_bytes_ = 4;
-  const Reg64 next_ = r8, end_ = r9, table_ = r10, slots_ = r11, distinct_ = rbx;
-  const Reg64 fresh_ = rbp;  // What the slot of the next new key gets: the count plus one.
-  const Reg64 numbers_ = r12, mask_ = r13, multiplier_ = r14, key_ = r15;
-  const std::array<Reg64, 6> saved_ = {rbx, rbp, r12, r13, r14, r15};
+  Reg64 next_ = r8, end_ = r9, table_ = r10, slots_ = r11, distinct_ = rbx;
+  Reg64 fresh_ = rbp;  // What the slot of the next new key gets: the count plus one.
+  Reg64 numbers_ = r12, mask_ = r13, multiplier_ = r14, key_ = r15;
+  std::array<Reg64, 6> saved_ = {rbx, rbp, r12, r13, r14, r15};
 };
 
 }  // namespace

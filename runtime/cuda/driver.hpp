@@ -90,6 +90,7 @@ struct DriverFunction {
 struct Driver {
   int version = 0;  ///< 12040 for 12.4.
   // cuda.h renames some of these by macros, here and wherever they are used.
+  // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define ROWJIT_DECLARE(name, abi) DriverFunction<PFN_##name##_v##abi> name = {#name};
   ROWJIT_DRIVER_FUNCTIONS(ROWJIT_DECLARE)  // NOLINT(readability-identifier-naming)
 #undef ROWJIT_DECLARE
