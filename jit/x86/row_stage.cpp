@@ -127,7 +127,7 @@ class RowLowering {
   void store(Int start, DType dtype, const Block& at, int vector, Reg value, bool streams = false) {
     if (streams) {
       return b_.stream(b_.at(start) + vector * step_ * size_of(dtype), dtype,
-                       b_.round_for(dtype, value), b_.vector_bytes());
+                       b_.round_for(dtype, value), b_.isa() == Isa::avx2 ? 16 : b_.vector_bytes());
     }
     b_.store(b_.at(start) + vector * step_ * size_of(dtype), dtype, b_.round_for(dtype, value),
              lanes(at, vector));
