@@ -118,13 +118,13 @@ try_nvdisasm() {
   PATH=$PATH:$wheels/bin
 }
 
-# Sets `llvm_tool` to the command for version 19 of clang-format or clang-tidy.
+# Sets `llvm_tool` to the command for a tool of LLVM, such as clang-format, in a major version.
 # shellcheck disable=SC2034
 need_llvm_tool() {
-  if have "$1-19" || try_package "$1-19"; then
-    llvm_tool=$1-19
+  if have "$1-$2" || try_package "$1-$2"; then
+    llvm_tool=$1-$2
   else
-    need_python_packages "$1==19.*"
+    need_python_packages "$1==$2.*"
     llvm_tool=$venv/bin/$1
   fi
 }
