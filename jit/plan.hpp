@@ -24,6 +24,7 @@ inline constexpr std::int64_t kRowsPerPartial = 64;
 inline constexpr std::int64_t kLineBytes = 64;
 
 constexpr std::int64_t padded(std::int64_t bytes) { return (bytes + kLineBytes - 1) & -kLineBytes; }
+constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
 /// What a kernel reads, at offsets built into its code.
 struct Arguments {

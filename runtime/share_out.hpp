@@ -13,7 +13,7 @@ namespace rowjit::runtime {
 /// Waking a thread takes up to 80 us, which this many elements repay.
 inline constexpr std::int64_t kElementsPerWorker = 128 << 10;
 
-constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+using jit::divide_up;
 
 inline int workers_for(std::int64_t elements, int threads) {
   return static_cast<int>(std::clamp<std::int64_t>(elements / kElementsPerWorker, 1, threads));

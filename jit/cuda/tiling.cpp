@@ -1,6 +1,7 @@
 #include "jit/cuda/tiling.hpp"
 
 #include "ir/format.hpp"
+#include "jit/plan.hpp"
 
 namespace rowjit::jit::cuda {
 namespace {
@@ -10,8 +11,6 @@ constexpr int kWarp = 32, kBlockThreads = 256, kMostThreads = 512;
 constexpr int kMostTeamLanes = 16 * kBlockThreads;
 // Every architecture from sm_80 on gives a block this much, and the larger ones two or three.
 constexpr std::int64_t kMostSharedBytes = 64 << 10;
-
-int divide_up(std::int64_t a, std::int64_t b) { return static_cast<int>((a + b - 1) / b); }
 
 /// The inputs with a value for each element: they fill the registers.
 struct Inputs {
@@ -96,7 +95,7 @@ Tiling tile_rows(const ir::Program& program, const Variant& variant, bool accumu
   tiling.threads = std::max(tiling.lanes * tiling.side, kBlockThreads / (accumulates ? 1 : 2));
   const int slot_columns = tiling.blocks * tiling.lanes * (tiling.strided ? 1 : tiling.width);
   if (tiling.storage == Storage::kRegisters) {
-    tiling.slots = std::max(1, divide_up(variant.cols.max, slot_columns));
+    tiling.slots = std::max(1, static_cast<int>(divide_up(variant.cols.max, slot_columns)));
   } else if (tiling.storage == Storage::kShared) {
     tiling.shared_row_bytes =
         divide_up(variant.cols.max, kFillSlots * slot_columns) * kFillSlots * tiling.lanes * 16;
