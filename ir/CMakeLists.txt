@@ -9,9 +9,14 @@ add_library(
   program.cpp
   storage.cpp
   verifier.cpp
+  ops/cross_entropy.cpp
   ops/dedup.cpp
+  ops/group_norm.cpp
   ops/layer_norm.cpp
   ops/op.cpp
   ops/rms_norm.cpp
-  ops/softmax.cpp)
+  ops/softmax.cpp
+  ops/top_k.cpp)
 target_link_libraries(rowjit_ir PUBLIC rowjit_internal)
+# It also runs the scalar stages of compiled Plans.
+set_property(SOURCE interpreter.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "ir/opcode.hpp"
+#include "ir/storage.hpp"
 
 namespace rowjit::ir {
 
@@ -53,6 +54,12 @@ auto with_function(Opcode opcode, Use use) {
       return use([](D a, D, D) { return static_cast<D>(a == 0); });
     case Opcode::kSelect:
       return use([](D a, D b, D c) { return a != 0 ? b : c; });
+    case Opcode::kRoundF32:
+      return use([](D a, D, D) { return static_cast<D>(static_cast<float>(a)); });
+    case Opcode::kRoundF16:
+      return use([](D a, D, D) { return round_to(DType::f16, a); });
+    case Opcode::kRoundBf16:
+      return use([](D a, D, D) { return round_to(DType::bf16, a); });
     default:
       return use([](D, D, D) { return std::numeric_limits<D>::quiet_NaN(); });
   }

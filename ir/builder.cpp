@@ -146,6 +146,12 @@ Value apply(Opcode opcode, std::initializer_list<Value> arguments, AxisSet axes)
   return builder.make(node, arguments);
 }
 
+Value rounded(Value x, DType dtype) {
+  if (dtype == DType::f64) return x;
+  if (dtype == DType::f32) return apply(Opcode::kRoundF32, {x});
+  return apply(dtype == DType::f16 ? Opcode::kRoundF16 : Opcode::kRoundBf16, {x});
+}
+
 Value mean(Value x, AxisSet axes) { return sum(x, axes) * (1 / builder_of({x}).count(axes)); }
 
 Value sum_across_rows(Value x) { return sum(x, builder_of({x}).program().row_axes()); }

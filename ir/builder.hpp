@@ -85,6 +85,11 @@ inline Value select(Value condition, Value a, Value b) {
   return apply(Opcode::kSelect, {condition, a, b});
 }
 
+/// To the nearest value of a float dtype.
+Value rounded(Value x, DType dtype);
+inline Value before(Value position) { return apply(Opcode::kBefore, {position}); }
+inline Value at(Value position) { return apply(Opcode::kAt, {position}); }
+
 /// As the axes of a reduction: all column axes.
 inline constexpr AxisSet kAlongRow = 0;
 

@@ -6,76 +6,19 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <memory_resource>
 #include <utility>
 #include <vector>
 
 #include "ir/arithmetic.hpp"
 #include "ir/storage.hpp"
+#include "ir/walk.hpp"
 
 namespace rowjit::ir {
 namespace {
 
-constexpr int kBlock = 128;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-using Strides = Binding::PerDimension;
-using Offsets = std::array<std::int64_t, kBlock>;
-
-/// The positions along some axes, in row-major order, a block at a time.
-class Walk {
- public:
-  Walk(const Binding& binding, AxisSet axes) {
-    for (int d = 0; d < binding.rank; ++d) {
-      if ((axes >> binding.axes[d] & 1) == 0) continue;
-      dimensions_[rank_] = d;
-      extents_[rank_++] = binding.extents[d];
-      if (binding.extents[d] == 0) empty_ = true;
-    }
-    if (rank_ == 0) extents_[rank_++] = 1;
-    for (int i = 0; i < rank_; ++i) total_ = empty_ ? 0 : total_ * extents_[i];
-  }
-
-  [[nodiscard]] std::int64_t total() const { return total_; }
-  [[nodiscard]] int size() const { return size_; }
-
-  bool next() {
-    first_ += size_;
-    size_ = static_cast<int>(std::min<std::int64_t>(kBlock, total_ - first_));
-    return size_ > 0;
-  }
-
-  /// The strides of a dense array over these axes.
-  [[nodiscard]] Strides dense_strides() const {
-    Strides strides = {};
-    std::int64_t stride = 1;
-    for (int i = rank_ - 1; i >= 0 && total_ > 1; stride *= extents_[i--]) {
-      strides[dimensions_[i]] = stride;
-    }
-    return strides;
-  }
-
-  [[nodiscard]] Offsets offsets(const Strides& strides) const {
-    Offsets offsets;
-    const std::int64_t step = strides[dimensions_[rank_ - 1]], length = extents_[rank_ - 1];
-    for (int filled = 0; filled < size_;) {
-      std::int64_t offset = 0, position = first_ + filled;
-      const std::int64_t run = std::min<std::int64_t>(size_ - filled, length - position % length);
-      for (int i = rank_ - 1; i >= 0; position /= extents_[i--]) {
-        offset += position % extents_[i] * strides[dimensions_[i]];
-      }
-      for (std::int64_t i = 0; i < run; ++i) offsets[filled++] = offset + i * step;
-    }
-    return offsets;
-  }
-
- private:
-  std::array<int, kMaxRank> dimensions_ = {};
-  Binding::PerDimension extents_ = {};
-  int rank_ = 0;
-  int size_ = 0;
-  bool empty_ = false;
-  std::int64_t total_ = 1;
-  std::int64_t first_ = 0;
-};
+using Offsets = Walk::Offsets;
 
 /// One position of a reduction's result.
 struct Reduced {
@@ -84,80 +27,141 @@ struct Reduced {
   double scale = 1, pivot = 0, remainder = 0;  // The mean of x * scale is pivot + remainder.
 };
 
+/// What the interpreter has for each node.
+struct Slot {
+  Slot() {}  // NOLINT(modernize-use-equals-default): that would clear the block
+
+  std::array<double, Walk::kBlock> block;
+  std::span<Reduced> results;
+  bool marked = false, behind_limit = false, live = false;
+};
+
 class Interpreter {
  public:
-  Interpreter(const Program& program, const Binding& binding)
+  Interpreter(const Program& program, const Binding& binding, std::pmr::memory_resource& memory)
       : program_(program),
         binding_(binding),
-        blocks_(program.nodes.size()),
-        reduced_(program.nodes.size()),
+        memory_(&memory),
+        slots_(make<Slot>(program.size())),
+        columns_(program.column_axes()),
+        limit_(program.find(Opcode::kLimit)),
         flush_(program.flush_subnormals &&
                std::ranges::count(program.operands, DType::f64, &Operand::dtype) == 0) {}
 
-  void run() {
-    std::vector<NodeId> stores;
+  std::optional<DataFault> run() {
+    mark(&Slot::behind_limit, [&](NodeId id) { return id == limit_; });
+    mark(&Slot::live, [&](NodeId id) { return program_[id].form() == Form::kEffect; });
     for (NodeId id = 0; id < program_.size(); ++id) {
-      if (program_[id].opcode == Opcode::kStore) stores.push_back(id);
+      if (slots_[id].live && program_[id].form() == Form::kReduction) reduce(id);
+      if (program_[id].opcode != Opcode::kExpect) continue;
+      if (const std::optional<DataFault> fault = find_fault(id)) return fault;
     }
-    const std::vector<bool> live = needed(stores, true);
-    for (NodeId id = 0; id < program_.size(); ++id) {
-      if (live[id] && program_[id].form() == Form::kReduction) reduce(id);
-    }
-    // Outputs over more axes go first: they can read inputs over fewer, but not the reverse.
-    while (!stores.empty()) {
-      const auto width = [&](NodeId id) { return std::popcount(program_[id].varies); };
-      const AxisSet axes = program_[std::ranges::max(stores, {}, width)].varies;
-      std::vector<NodeId> group;
-      const auto over_axes = [&](NodeId id) { return program_[id].varies == axes; };
-      std::ranges::copy_if(stores, std::back_inserter(group), over_axes);
-      std::erase_if(stores, over_axes);
-      sweep(axes, group, [&](const Walk& walk) {
-        for (const NodeId id : group) store(program_[id], walk);
+    // Outputs over fewer axes go first, as they may pick from an input that a later one replaces.
+    for (unsigned axes = 0; axes <= program_.all_axes(); ++axes) {
+      const auto is_store = [&](const Node& node) {
+        return node.opcode == Opcode::kStore && node.varies == axes;
+      };
+      if (std::ranges::none_of(program_.nodes, is_store)) continue;
+      const auto is_root = [&](NodeId id) {
+        return is_store(program_[id]) || (is_limited(axes) && program_[id].opcode == Opcode::kPad);
+      };
+      sweep(axes, is_root, [&](const Walk& walk) {
+        for (const Node& node : program_.nodes) {
+          if (is_store(node)) store(node, walk);
+        }
       });
     }
+    return std::nullopt;
   }
 
  private:
-  using Block = std::array<double, kBlock>;
+  using Block = std::array<double, Walk::kBlock>;
 
-  [[nodiscard]] std::vector<bool> needed(const std::vector<NodeId>& roots, bool deep) const {
-    std::vector<bool> marks(program_.nodes.size());
-    for (const NodeId id : roots) marks[id] = true;
-    for (NodeId id = program_.size() - 1; id >= 0; --id) {
-      const Node& node = program_[id];
-      if (!marks[id] || (node.form() == Form::kReduction && !deep)) continue;
-      for (const NodeId argument : node.arguments()) marks[argument] = true;
-      if (node.opcode == Opcode::kNormalized) marks[program_[node.args[0]].args[0]] = true;
-    }
-    return marks;
+  template <class T>
+  std::span<T> make(std::int64_t count) {
+    T* const items = std::pmr::polymorphic_allocator<T>(memory_).allocate(count);
+    std::uninitialized_default_construct_n(items, count);
+    return {items, static_cast<std::size_t>(count)};
   }
 
-  template <class Visit>
-  void sweep(AxisSet axes, const std::vector<NodeId>& roots, Visit visit) {
-    const std::vector<bool> marks = needed(roots, false);
+  Block& block(NodeId id) { return slots_[id].block; }
+  [[nodiscard]] bool is_limited(AxisSet axes) const {
+    return limit_ != kNoNode && axes == program_.all_axes();
+  }
+
+  /// Flags the roots and what they need. Only the live nodes include those behind a reduction.
+  template <class IsRoot>
+  void mark(bool Slot::* flag, IsRoot is_root) {
+    for (NodeId id = 0; id < program_.size(); ++id) slots_[id].*flag = is_root(id);
+    for (NodeId id = program_.size() - 1; id >= 0; --id) {
+      const Node& node = program_[id];
+      if (!(slots_[id].*flag) || (node.form() == Form::kReduction && flag != &Slot::live)) continue;
+      for (const NodeId argument : node.arguments()) slots_[argument].*flag = true;
+      if (node.opcode == Opcode::kNormalized) slots_[program_[node.args[0]].args[0]].*flag = true;
+    }
+  }
+
+  template <class IsRoot, class Visit>
+  void sweep(AxisSet axes, IsRoot is_root, Visit visit, bool limited = true) {
+    mark(&Slot::marked, is_root);
+    limited_ = limited && is_limited(axes);
     for (Walk walk(binding_, axes); walk.next();) {
-      for (NodeId id = 0; id < program_.size(); ++id) {
-        if (marks[id]) compute(id, walk);
-      }
+      const auto compute_all = [&](bool Slot::* flag) {
+        for (NodeId id = 0; id < program_.size(); ++id) {
+          if (slots_[id].*flag) compute(id, walk);
+        }
+      };
+      if (limited_) compute_all(&Slot::behind_limit);
+      compute_all(&Slot::marked);
       visit(walk);
     }
+  }
+
+  static auto only(NodeId root) {
+    return [root](NodeId id) { return id == root; };
+  }
+  /// Whether element `i` of the block lies before the limit.
+  bool exists(int i) { return !limited_ || block(limit_)[i] != 0; }
+
+  std::optional<DataFault> find_fault(NodeId id) {
+    const Node& node = program_[id];
+    std::optional<DataFault> fault;
+    sweep(node.varies, only(id), [&](const Walk& walk) {
+      const double* const holds = block(node.args[0]).data();
+      const std::int64_t i = std::find(holds, holds + walk.size(), 0) - holds;
+      if (fault || i == walk.size()) return;
+      const Binding::View& view = binding_.operands[node.index];
+      const DType dtype = program_.operands[node.index].dtype;
+      const std::byte* const element = view.data + walk.offsets(view.strides)[i] * size_of(dtype);
+      fault = {node.index, walk.first() + i, to_integer(block(node.args[1])[i]),
+               is_integer(dtype) ? load_integer(dtype, element)
+                                 : to_integer(load_element(dtype, element))};
+    });
+    return fault;
   }
 
   /// Calls visit(position in the result, x) for every element that a reduction takes in.
   template <class Visit>
   void for_each_element(const Node& node, Visit visit) {
-    const Strides strides = Walk(binding_, node.varies).dense_strides();
-    sweep(node.varies | node.axes, {node.args[0]}, [&](const Walk& walk) {
+    const Binding::PerDimension strides = binding_.dense_strides(node.varies);
+    const Block& x = block(node.args[0]);
+    const auto visit_block = [&](const Walk& walk) {
       const Offsets offsets = walk.offsets(strides);
-      for (int i = 0; i < walk.size(); ++i) visit(offsets[i], blocks_[node.args[0]][i]);
-    });
+      for (int i = 0; i < walk.size(); ++i) {
+        if (exists(i)) visit(offsets[i], x[i]);
+      }
+    };
+    sweep(node.varies | node.axes, only(node.args[0]), visit_block,
+          is_limited(program_[node.args[0]].varies));
   }
 
   /// Sets `field` of each result to factor * the sum of term(result, x).
   template <class Term>
   void sum_into(NodeId id, double Reduced::* field, double factor, Term term) {
-    std::vector<Reduced>& results = reduced_[id];
-    std::vector<Sum> sums(results.size());
+    const std::span<Reduced> results = slots_[id].results;
+    if (sums_.size() < results.size()) sums_ = make<Sum>(std::ssize(results));
+    const std::span<Sum> sums = sums_.first(results.size());
+    std::ranges::fill(sums, Sum());
     for_each_element(program_[id],
                      [&](std::int64_t at, double x) { sums[at].add(term(results[at], x)); });
     for (std::size_t at = 0; at < sums.size(); ++at) results[at].*field = sums[at].value() * factor;
@@ -165,8 +169,8 @@ class Interpreter {
 
   void reduce(NodeId id) {
     const Node& node = program_[id];
-    std::vector<Reduced>& results = reduced_[id];
-    results.resize(Walk(binding_, node.varies).total());
+    const std::span<Reduced> results = slots_[id].results =
+        make<Reduced>(binding_.count(node.varies));
     if (node.opcode == Opcode::kSum) {
       return sum_into(id, &Reduced::value, 1, [](const Reduced&, double x) { return x; });
     }
@@ -189,14 +193,14 @@ class Interpreter {
   void finish_moments(NodeId id) {
     const Node& node = program_[id];
     double eps = 0;
-    sweep(0, {node.args[1]}, [&](const Walk&) { eps = blocks_[node.args[1]][0]; });
-    for (Reduced& r : reduced_[id]) {
+    sweep(0, only(node.args[1]), [&](const Walk&) { eps = block(node.args[1])[0]; });
+    for (Reduced& r : slots_[id].results) {
       const double size = std::max(r.value, std::sqrt(eps));
       if (std::isfinite(size) && size > 0) {
         r.scale = std::ldexp(1.0, std::clamp(-std::ilogb(size), -1000, 1000));
       }
     }
-    const double share = 1 / std::max<double>(Walk(binding_, node.axes).total(), 1);
+    const double share = 1 / std::max(static_cast<double>(binding_.count(node.axes)), 1.0);
     const auto centered = [](const Reduced& r, double x) {
       return (x * r.scale - r.pivot) - r.remainder;
     };
@@ -204,49 +208,68 @@ class Interpreter {
       sum_into(id, &Reduced::pivot, share, centered);
       sum_into(id, &Reduced::remainder, share, centered);
       // Folding the remainder in once makes the pivot of a constant row exact.
-      for (Reduced& r : reduced_[id]) r.pivot += std::exchange(r.remainder, 0);
+      for (Reduced& r : slots_[id].results) r.pivot += std::exchange(r.remainder, 0);
       sum_into(id, &Reduced::remainder, share, centered);
     }
     sum_into(id, &Reduced::value, share,
              [&](const Reduced& r, double x) { return centered(r, x) * centered(r, x); });
-    for (Reduced& r : reduced_[id]) {
+    for (Reduced& r : slots_[id].results) {
       if (r.value == 0) r.pivot /= std::exchange(r.scale, 1);  // Or eps * scale^2 may underflow.
       r.value = 1 / std::sqrt(r.value + eps * r.scale * r.scale);
     }
   }
 
-  [[nodiscard]] double flushed(double value) const {
-    const bool tiny = flush_ && std::abs(value) < std::numeric_limits<float>::min();
-    return tiny ? std::copysign(0.0, value) : value;
+  void flush(Block& values, const Walk& walk) const {
+    for (int i = 0; flush_ && i < walk.size(); ++i) {
+      if (std::abs(values[i]) < std::numeric_limits<float>::min())
+        values[i] = std::copysign(0.0, values[i]);
+    }
   }
 
   void compute(NodeId id, const Walk& walk) {
     const Node& node = program_[id];
-    Block& out = blocks_[id];
-    if (node.opcode == Opcode::kConstant) return out.fill(node.number);
-    if (node.opcode == Opcode::kScalar) return out.fill(binding_.scalars[node.index]);
-    if (node.opcode == Opcode::kCount) return out.fill(Walk(binding_, node.axes).total());
-    if (node.opcode == Opcode::kLoad) return load(node, walk, out);
+    Block& out = block(id);
+    const auto fill = [&](double value) { std::fill_n(out.begin(), walk.size(), value); };
+    if (node.opcode == Opcode::kConstant) return fill(node.number);
+    if (node.opcode == Opcode::kScalar) return fill(binding_.scalars[node.index]);
+    if (node.opcode == Opcode::kCount) return fill(static_cast<double>(binding_.count(node.axes)));
+    if (node.opcode == Opcode::kLoad || node.opcode == Opcode::kPick) return load(node, walk, out);
+    if (node.opcode >= Opcode::kIndex && node.opcode <= Opcode::kLimit) {
+      return place(node, walk, out);
+    }
     if (node.form() == Form::kPart) return read_result(node, node.args[0], walk, out);
     if (node.form() == Form::kReduction && node.type() == Type::kFloat) {
       return read_result(node, id, walk, out);
     }
     if (node.form() != Form::kElementwise) return;
-    const auto argument = [&](int i) { return blocks_[std::max(node.args[i], 0)].data(); };
+    const auto argument = [&](int i) { return block(std::max(node.args[i], 0)).data(); };
     const double *a = argument(0), *b = argument(1), *c = argument(2);
     with_function(node.opcode, [&](auto function) {
       for (int i = 0; i < walk.size(); ++i) out[i] = function(a[i], b[i], c[i]);
     });
   }
 
-  void read_result(const Node& node, NodeId reduction, const Walk& walk, Block& out) const {
-    const Node& source = program_[reduction];
-    const Offsets offsets = walk.offsets(Walk(binding_, source.varies).dense_strides());
+  /// An index, or how the column compares with a position.
+  void place(const Node& node, const Walk& walk, Block& out) {
+    const bool is_index = node.opcode == Opcode::kIndex;
+    const Offsets indices = walk.offsets(binding_.dense_strides(is_index ? node.axes : columns_));
+    if (is_index) return void(std::copy_n(indices.begin(), walk.size(), out.begin()));
     for (int i = 0; i < walk.size(); ++i) {
-      const Reduced& r = reduced_[reduction][offsets[i]];
+      const std::int64_t position = to_integer(block(node.args[0])[i]);
+      const bool holds =
+          node.opcode == Opcode::kAt ? indices[i] == position : indices[i] < position;
+      out[i] = holds ? 1 : 0;
+    }
+  }
+
+  void read_result(const Node& node, NodeId reduction, const Walk& walk, Block& out) {
+    const Node& source = program_[reduction];
+    const Offsets offsets = walk.offsets(binding_.dense_strides(source.varies));
+    for (int i = 0; i < walk.size(); ++i) {
+      const Reduced& r = slots_[reduction].results[offsets[i]];
       switch (node.opcode) {
         case Opcode::kNormalized:
-          out[i] = ((blocks_[source.args[0]][i] * r.scale - r.pivot) - r.remainder) * r.value;
+          out[i] = ((block(source.args[0])[i] * r.scale - r.pivot) - r.remainder) * r.value;
           break;
         case Opcode::kMean:
           out[i] = (r.pivot + r.remainder) / r.scale;
@@ -260,36 +283,90 @@ class Interpreter {
     }
   }
 
-  void load(const Node& node, const Walk& walk, Block& out) const {
-    const Binding::View& view = binding_.operands[node.index];
-    const DType dtype = program_.operands[node.index].dtype;
-    const Offsets offsets = walk.offsets(view.strides);
-    for (int i = 0; i < walk.size(); ++i) {
-      out[i] = flushed(load_element(dtype, view.data + offsets[i] * size_of(dtype)));
+  [[nodiscard]] std::int64_t column_offset(const Binding::View& view, std::int64_t column) const {
+    std::int64_t offset = 0;
+    for (int d = binding_.rank - 1; column > 0; --d) {
+      if (!binding_.has(columns_, d)) continue;
+      const std::int64_t outer = column < binding_.extents[d] ? 0 : column / binding_.extents[d];
+      offset += (column - outer * binding_.extents[d]) * view.strides[d];
+      column = outer;
     }
+    return offset;
   }
 
-  void store(const Node& node, const Walk& walk) const {
+  void load(const Node& node, const Walk& walk, Block& out) {
     const Binding::View& view = binding_.operands[node.index];
     const DType dtype = program_.operands[node.index].dtype;
-    const Offsets offsets = walk.offsets(view.strides);
-    for (int i = 0; i < walk.size(); ++i) {
-      const double value = flushed(blocks_[node.args[0]][i]);
-      store_element(dtype, view.data + offsets[i] * size_of(dtype), value);
+    const bool picks = node.opcode == Opcode::kPick;
+    Binding::PerDimension strides = view.strides;
+    for (int d = 0; picks && d < binding_.rank; ++d)
+      strides[d] *= binding_.has(columns_, d) ? 0 : 1;
+    Offsets offsets = walk.offsets(strides);
+    if (!picks && !(limited_ && is_limited(node.varies))) {
+      load_elements(dtype, view.data, std::span(offsets).first(walk.size()), out.data());
+      return flush(out, walk);
     }
+    // Those that exist are loaded together, and then spread out.
+    const std::int64_t cols = binding_.count(columns_);
+    std::array<int, Walk::kBlock> places;
+    int count = 0;
+    for (int i = 0; i < walk.size(); ++i) {
+      const double column = picks ? block(node.args[0])[i] : 0;
+      if (picks ? column <= -1 || column >= static_cast<double>(cols) || cols == 0 : !exists(i))
+        continue;
+      offsets[count] =
+          offsets[i] + (column >= 1 ? column_offset(view, static_cast<std::int64_t>(column)) : 0);
+      places[count++] = i;
+    }
+    Block values;
+    load_elements(dtype, view.data, std::span(offsets).first(count), values.data());
+    std::fill_n(out.begin(), walk.size(), 0);
+    for (int i = 0; i < count; ++i) out[places[i]] = values[i];
+    flush(out, walk);
+  }
+
+  void store(const Node& node, const Walk& walk) {
+    Block values;
+    std::copy_n(block(node.args[0]).begin(), walk.size(), values.begin());
+    if (limited_) {
+      const auto pad = std::ranges::find_if(program_.nodes, [&](const Node& other) {
+        return other.opcode == Opcode::kPad && other.index == node.index;
+      });
+      for (int i = 0; i < walk.size(); ++i) {
+        if (!exists(i)) values[i] = pad == program_.nodes.end() ? 0 : block(pad->args[0])[i];
+      }
+    }
+    flush(values, walk);
+    const Binding::View& view = binding_.operands[node.index];
+    const Offsets offsets = walk.offsets(view.strides);
+    store_elements(program_.operands[node.index].dtype, view.data,
+                   std::span(offsets).first(walk.size()), values.data());
   }
 
   const Program& program_;
   const Binding& binding_;
-  std::vector<Block> blocks_;
-  std::vector<std::vector<Reduced>> reduced_;
+  std::pmr::memory_resource* memory_;
+  std::span<Slot> slots_;
+  std::span<Sum> sums_;
+  AxisSet columns_;
+  NodeId limit_;
   bool flush_;
+  bool limited_ = false;  // The sweep in hand is.
 };
 
 }  // namespace
 
-void interpret(const Program& program, const Binding& binding) {
-  Interpreter(program, binding).run();
+std::optional<DataFault> interpret(const Program& program, const Binding& binding,
+                                   std::span<std::byte> memory) {
+  std::pmr::monotonic_buffer_resource arena(memory.data(), memory.size(),
+                                            std::pmr::new_delete_resource());
+  return Interpreter(program, binding, arena).run();
+}
+
+std::int64_t interpreter_bytes(const Program& program, std::int64_t results) {
+  const std::int64_t reductions = std::ranges::count(program.nodes, Form::kReduction, &Node::form);
+  return program.size() * std::int64_t{sizeof(Slot)} +
+         reductions * (results + 1) * std::int64_t{sizeof(Reduced) + sizeof(Sum)};
 }
 
 }  // namespace rowjit::ir

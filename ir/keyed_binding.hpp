@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "ir/binding.hpp"
 #include "ir/program.hpp"
 
 namespace rowjit::ir {
@@ -54,14 +55,6 @@ struct KeyedBinding {
     }
     return bytes + row * view.row_strides[axis];
   }
-};
-
-/// A `require` that failed.
-struct DataFault {
-  int operand;
-  std::int64_t position;  ///< The first that fails, in row-major order.
-  std::int64_t limit;
-  std::int64_t value;  ///< For a scalar, the bits of a double.
 };
 
 }  // namespace rowjit::ir

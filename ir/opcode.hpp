@@ -8,14 +8,14 @@
 
 namespace rowjit::ir {
 
-enum class Type : std::uint8_t { kNone, kFloat, kBool, kMoments, kExpSum, kInt, kGroups };
+enum class Type : std::uint8_t { kNone, kFloat, kBool, kMoments, kExpSum, kInt, kGroups, kRanks };
 
 enum class Opcode : std::uint8_t {
   kConstant,
   kScalar,
   kCount,  // The number of positions along `axes`.
-  kLoad,
-  kStore,
+  kLoad,   // Of any dtype. A boolean gives its byte.
+  kStore,  // To an integer, the value is cut toward zero and clamped, and NaN is 0.
 
   kNeg,
   kAbs,
@@ -35,6 +35,9 @@ enum class Opcode : std::uint8_t {
   kOr,
   kNot,
   kSelect,
+  kRoundF32,  // To the nearest value of that dtype.
+  kRoundF16,
+  kRoundBf16,
 
   kSum,
   kMax,         // NaN if any element is; -inf if there is none.
@@ -46,6 +49,23 @@ enum class Opcode : std::uint8_t {
   kExpSum,
   kTop,    // The maximum, or 0 where that is -inf. Unspecified where an element is NaN.
   kTotal,  // sum(exp(x - top))
+
+  // These are for a Program without a group. A position is a value that is fixed along the row,
+  // and is made an integer as by a store.
+  kIndex,   // The position along `axes`, which are row axes.
+  kBefore,  // (position): whether the column is before it.
+  kAt,      // (position): whether the column is at it.
+  kPick,    // (position): the operand's element in that column; 0 if there is none.
+  // (position): from there on a row's elements are not read, and are left out of its reductions.
+  kLimit,
+  kPad,     // (value): what the output gets from the limit on, in place of 0.
+  kExpect,  // (holds, limit): kRequire with a float.
+  // (x, k): a position along `axes` for each of the row's k largest elements, in order. NaN is
+  // above +inf, and of equal elements the first comes first.
+  kSelectK,
+  kSelectLeastK,  // The same for the smallest.
+  kRankedValue,
+  kRankedIndex,
 
   // These are for a Program that groups keys. An integer has 64 bits.
   kInteger,
@@ -82,7 +102,17 @@ enum class Opcode : std::uint8_t {
 };
 
 /// How a node gets its value, which decides the axes that it varies over.
-enum class Form : std::uint8_t { kLeaf, kElementwise, kReduction, kPart, kGuess, kEffect, kKeyed };
+enum class Form : std::uint8_t {
+  kLeaf,
+  kElementwise,
+  kReduction,
+  kPart,
+  kGuess,
+  kEffect,
+  kKeyed,
+  kPositional,
+  kRanked
+};
 
 /// What a node holds beside its arguments. A kOperand is an input or an output.
 enum class Attribute : std::uint8_t {
@@ -147,6 +177,9 @@ inline constexpr auto kOpcodes = [] {
       {O::kOr, "or", kEach, A::kNone, kB, {kB, kB}},
       {O::kNot, "not", kEach, A::kNone, kB, {kB}},
       {O::kSelect, "select", kEach, A::kNone, kF, {kB, kF, kF}},
+      {O::kRoundF32, "round_f32", kEach, A::kNone, kF, {kF}},
+      {O::kRoundF16, "round_f16", kEach, A::kNone, kF, {kF}},
+      {O::kRoundBf16, "round_bf16", kEach, A::kNone, kF, {kF}},
       {O::kSum, "sum", kFold, A::kAxes, kF, {kF}},
       {O::kMax, "max", kFold, A::kAxes, kF, {kF}},
       {O::kMoments, "moments", kFold, A::kAxes, Type::kMoments, {kF, kF}},
@@ -157,6 +190,17 @@ inline constexpr auto kOpcodes = [] {
       {O::kExpSum, "exp_sum", kFold, A::kAxes, Type::kExpSum, {kF}},
       {O::kTop, "top", Form::kPart, A::kNone, kF, {Type::kExpSum}},
       {O::kTotal, "total", Form::kPart, A::kNone, kF, {Type::kExpSum}},
+      {O::kIndex, "index", Form::kLeaf, A::kAxes, kF, {}},
+      {O::kBefore, "before", Form::kPositional, A::kNone, kB, {kF}},
+      {O::kAt, "at", Form::kPositional, A::kNone, kB, {kF}},
+      {O::kPick, "pick", Form::kPositional, A::kInput, kF, {kF}},
+      {O::kLimit, "limit", Form::kEffect, A::kNone, kVoid, {kF}},
+      {O::kPad, "pad", Form::kEffect, A::kOutput, kVoid, {kF}},
+      {O::kExpect, "expect", Form::kEffect, A::kInput, kVoid, {kB, kF}},
+      {O::kSelectK, "select_k", Form::kRanked, A::kAxes, Type::kRanks, {kF, kF}},
+      {O::kSelectLeastK, "select_least_k", Form::kRanked, A::kAxes, Type::kRanks, {kF, kF}},
+      {O::kRankedValue, "ranked_value", Form::kRanked, A::kNone, kF, {Type::kRanks}},
+      {O::kRankedIndex, "ranked_index", Form::kRanked, A::kNone, kF, {Type::kRanks}},
       {O::kInteger, "integer", Form::kLeaf, A::kNumber, kI, {}},
       {O::kExtent, "extent", Form::kLeaf, A::kAxes, kI, {}},
       {O::kLoadInt, "load_int", Form::kLeaf, A::kInput, kI, {}},

@@ -10,7 +10,14 @@ AxisSet Interface::column_axes() const {
   return set;
 }
 
-AxisSet Interface::row_axes() const { return ((1U << axes.size()) - 1) & ~column_axes(); }
+AxisSet Interface::row_axes() const { return all_axes() & ~column_axes(); }
+
+NodeId Program::find(Opcode opcode) const {
+  for (NodeId id = 0; id < size(); ++id) {
+    if (nodes[id].opcode == opcode) return id;
+  }
+  return kNoNode;
+}
 
 NodeId Program::grouping() const {
   for (NodeId id = 0; id < size(); ++id) {
@@ -29,9 +36,20 @@ AxisSet infer_varies(const Program& program, const Node& node) {
     case Opcode::kStoreInt:
     case Opcode::kClear:
       return program.operands[node.index].axes;
+    case Opcode::kIndex:
     case Opcode::kGroup:
     case Opcode::kSortedGroup:
       return node.axes;
+    case Opcode::kBefore:
+    case Opcode::kAt:
+      return program.all_axes();
+    case Opcode::kPick:
+      return varies | (program.operands[node.index].axes & program.row_axes());
+    case Opcode::kExpect:
+      return varies | program.operands[node.index].axes;
+    case Opcode::kSelectK:
+    case Opcode::kSelectLeastK:
+      return (varies & ~program.column_axes()) | node.axes;
     case Opcode::kInverse:
       return kPerRow;
     case Opcode::kDistinct:

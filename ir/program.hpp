@@ -19,7 +19,7 @@ inline constexpr NodeId kNoNode = -1;
 using AxisSet = std::uint8_t;
 
 inline constexpr int kMaxAxes = 8;
-inline constexpr int kMaxOperands = 12;
+inline constexpr int kMaxOperands = 16;
 inline constexpr int kMaxScalars = 8;
 inline constexpr int kMaxNodes = 2048;
 
@@ -63,18 +63,25 @@ struct Interface {
 
   [[nodiscard]] AxisSet column_axes() const;
   [[nodiscard]] AxisSet row_axes() const;
+  [[nodiscard]] AxisSet all_axes() const { return (1U << axes.size()) - 1; }
 };
 
 /// The axes of a Program that groups keys: the positions of the keys, the columns of their rows,
 /// the distinct keys, and the entries of the tables that those index.
 inline constexpr AxisSet kPerRow = 1, kPerColumn = 2, kPerKey = 4, kPerEntry = 8;
 inline constexpr AxisSet kPerElement = kPerRow | kPerColumn;
+/// Other Programs have the first two, and may have one of these sets beside them.
+inline constexpr AxisSet kPerQuery = 4;
+inline constexpr AxisSet kPerGroup = 4, kPerChannel = 8;
+inline constexpr AxisSet kPerRank = 4;
 
 struct Program : Interface {
   std::vector<Node> nodes;
 
   [[nodiscard]] NodeId size() const { return static_cast<NodeId>(nodes.size()); }
   const Node& operator[](NodeId id) const { return nodes[id]; }
+  /// The first node with this opcode, or kNoNode.
+  [[nodiscard]] NodeId find(Opcode opcode) const;
   /// The node that groups keys, or kNoNode.
   [[nodiscard]] NodeId grouping() const;
 };

@@ -16,12 +16,13 @@ struct Names {
   DType dtype;
   std::string_view usual, in_full;
 };
-constexpr std::array<Names, 6> kNames = {{{DType::f32, "f32", "float32"},
+constexpr std::array<Names, 7> kNames = {{{DType::f32, "f32", "float32"},
                                           {DType::f16, "f16", "float16"},
                                           {DType::bf16, "bf16", "bfloat16"},
                                           {DType::f64, "f64", "float64"},
                                           {DType::i32, "i32", "int32"},
-                                          {DType::i64, "i64", "int64"}}};
+                                          {DType::i64, "i64", "int64"},
+                                          {DType::boolean, "bool", "boolean"}}};
 
 template <class T>
 T read(const std::byte* from) {
@@ -71,6 +72,35 @@ struct Half {
   }
 };
 
+template <class Integer>
+Integer clamped(double value) {
+  constexpr auto kLeast = static_cast<double>(std::numeric_limits<Integer>::min());
+  if (value >= -kLeast) return std::numeric_limits<Integer>::max();
+  return std::isnan(value) ? 0 : static_cast<Integer>(std::max(value, kLeast));
+}
+
+/// Calls use(widen, narrow) with a dtype's conversions from and to its bits.
+template <class Use>
+auto with_conversions(DType dtype, Use use) {
+  const auto widen = [](auto bits) { return static_cast<double>(bits); };
+  switch (dtype) {
+    case DType::f32:
+      return use(widen, [](double value) { return static_cast<float>(value); });
+    case DType::f16:
+      return use(Half<10>::widen, Half<10>::narrow);
+    case DType::bf16:
+      return use(Half<7>::widen, Half<7>::narrow);
+    case DType::i32:
+      return use(widen, [](double value) { return clamped<std::int32_t>(value); });
+    case DType::i64:
+      return use(widen, [](double value) { return clamped<std::int64_t>(value); });
+    case DType::boolean:
+      return use(widen, [](double value) { return static_cast<std::uint8_t>(value != 0); });
+    default:
+      return use(widen, widen);
+  }
+}
+
 }  // namespace
 
 std::string_view name_of(DType dtype) {
@@ -87,28 +117,36 @@ std::optional<DType> parse_dtype(std::string_view text) {
 }
 
 double load_element(DType dtype, const std::byte* from) {
-  if (dtype == DType::f32) return read<float>(from);
-  if (dtype == DType::f64) return read<double>(from);
-  if (is_integer(dtype)) return static_cast<double>(load_integer(dtype, from));
-  const auto bits = read<std::uint16_t>(from);
-  return dtype == DType::f16 ? Half<10>::widen(bits) : Half<7>::widen(bits);
+  return with_conversions(
+      dtype, [&](auto widen, auto narrow) { return widen(read<decltype(narrow(0.0))>(from)); });
 }
 
 void store_element(DType dtype, std::byte* to, double value) {
-  switch (dtype) {
-    case DType::f32:
-      return write(to, static_cast<float>(value));
-    case DType::f16:
-      return write(to, Half<10>::narrow(value));
-    case DType::bf16:
-      return write(to, Half<7>::narrow(value));
-    case DType::f64:
-      return write(to, value);
-    case DType::i32:
-    case DType::i64:
-      break;
-  }
+  with_conversions(dtype, [&](auto, auto narrow) { write(to, narrow(value)); });
 }
+
+void load_elements(DType dtype, const std::byte* from, std::span<const std::int64_t> offsets,
+                   double* values) {
+  with_conversions(dtype, [&](auto widen, auto narrow) {
+    using Bits = decltype(narrow(0.0));
+    for (const std::int64_t at : offsets)
+      *values++ = widen(read<Bits>(from + at * std::int64_t{sizeof(Bits)}));
+  });
+}
+
+void store_elements(DType dtype, std::byte* to, std::span<const std::int64_t> offsets,
+                    const double* values) {
+  with_conversions(dtype, [&](auto, auto narrow) {
+    for (const std::int64_t at : offsets)
+      write(to + at * std::int64_t{sizeof narrow(0.0)}, narrow(*values++));
+  });
+}
+
+double round_to(DType dtype, double value) {
+  return with_conversions(dtype, [&](auto widen, auto narrow) { return widen(narrow(value)); });
+}
+
+std::int64_t to_integer(double value) { return clamped<std::int64_t>(value); }
 
 std::int64_t load_integer(DType dtype, const std::byte* from) {
   return dtype == DType::i32 ? read<std::int32_t>(from) : read<std::int64_t>(from);

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <optional>
 #include <rowjit/tensor.hpp>
+#include <span>
 #include <string_view>
 
 namespace rowjit::ir {
@@ -13,9 +14,18 @@ std::string_view name_of(DType dtype);
 std::optional<DType> parse_dtype(std::string_view text);
 
 double load_element(DType dtype, const std::byte* from);
-/// For a float dtype. Rounds once, to the nearest, ties to even.
+/// To a float it rounds once, to the nearest, ties to even. To an integer it is `to_integer`.
 void store_element(DType dtype, std::byte* to, double value);
+/// The same for many, at offsets that count elements.
+void load_elements(DType dtype, const std::byte* from, std::span<const std::int64_t> offsets,
+                   double* values);
+void store_elements(DType dtype, std::byte* to, std::span<const std::int64_t> offsets,
+                    const double* values);
+double round_to(DType dtype, double value);
+/// Cuts toward zero and clamps. NaN gives 0.
+std::int64_t to_integer(double value);
 
+constexpr bool is_float(DType dtype) { return dtype <= DType::f64; }
 constexpr bool is_integer(DType dtype) { return dtype == DType::i32 || dtype == DType::i64; }
 std::int64_t load_integer(DType dtype, const std::byte* from);
 void store_integer(DType dtype, std::byte* to, std::int64_t value);

@@ -14,8 +14,8 @@ namespace {
 }
 
 std::string_view name_of(Type type) {
-  constexpr std::array<std::string_view, 7> kNames = {
-      "no value", "a float", "a bool", "moments", "an exp_sum", "an integer", "groups"};
+  constexpr std::array<std::string_view, 8> kNames = {
+      "no value", "a float", "a bool", "moments", "an exp_sum", "an integer", "groups", "ranks"};
   return kNames[static_cast<std::size_t>(type)];
 }
 
@@ -31,6 +31,10 @@ void verify_list(const Items& items, std::string_view kind, int limit, Name name
       fail(formatted("two {} are named '{}'", kind, name(*item)));
     }
   }
+}
+
+std::string dtype_fault(const Operand& operand) {
+  return formatted("'{}' has dtype {}", operand.name, ir::name_of(operand.dtype));
 }
 
 std::string attribute_fault(const Program& program, const Node& node) {
@@ -50,12 +54,9 @@ std::string attribute_fault(const Program& program, const Node& node) {
   if (attribute != Attribute::kOperand && operand.output != (attribute == Attribute::kOutput)) {
     return formatted("'{}' is an {}", operand.name, operand.output ? "output" : "input");
   }
-  const bool takes_integers = node.opcode == Opcode::kLoadInt || node.opcode == Opcode::kStoreInt;
-  // A scalar may be read as a float whatever it is.
-  const bool takes_any =
-      node.opcode == Opcode::kRequire || (node.opcode == Opcode::kLoad && operand.axes == 0);
-  if (!takes_any && takes_integers != is_integer(operand.dtype)) {
-    return formatted("'{}' has dtype {}", operand.name, ir::name_of(operand.dtype));
+  if ((node.opcode == Opcode::kLoadInt || node.opcode == Opcode::kStoreInt) &&
+      !is_integer(operand.dtype)) {
+    return dtype_fault(operand);
   }
   const bool stores = node.opcode == Opcode::kStore || node.opcode == Opcode::kStoreInt;
   if (stores && (program[node.args[0]].varies & ~operand.axes) != 0) {
@@ -64,12 +65,44 @@ std::string attribute_fault(const Program& program, const Node& node) {
   return {};
 }
 
-/// What a Program that groups keys may hold, and one that does not.
+/// What a Program without a group may hold. `limit` is its first.
+std::string dense_fault(const Program& program, NodeId id, NodeId limit) {
+  const Node& node = program[id];
+  const AxisSet columns = program.column_axes();
+  if (node.opcode >= Opcode::kInteger) return "it needs a group in the program";
+  if (node.opcode == Opcode::kIndex && (node.axes & columns) != 0) return "expected row axes";
+  if (node.opcode >= Opcode::kBefore && node.opcode <= Opcode::kExpect &&
+      (program[node.args[0]].varies & columns) != 0) {
+    return "expected a value that is fixed along the row";
+  }
+  if (node.opcode == Opcode::kLimit && id != limit) return "a program has at most one limit";
+  if (node.opcode == Opcode::kExpect &&
+      (node.varies != program.operands[node.index].axes || program[node.args[1]].varies != 0)) {
+    return "expected a condition over the operand's axes, and one limit";
+  }
+  if (limit == kNoNode || node.form() != Form::kReduction) return {};
+  if (id < limit) return "expected no reduction ahead of the limit";
+  const AxisSet over = program[node.args[0]].varies;
+  const bool along_row = (node.axes & columns) != 0;
+  const bool fits =
+      along_row ? over == columns || over == program.all_axes() : (over & columns) == 0;
+  return fits && node.type() != Type::kMoments ? "" : "it cannot be in a program with a limit";
+}
+
+/// What a Program that groups keys may hold.
 std::string keyed_fault(const Program& program, NodeId id, NodeId grouping) {
   const Node& node = program[id];
-  const bool is_keyed = node.opcode >= Opcode::kInteger && node.opcode <= Opcode::kClear;
-  if (grouping == kNoNode) return is_keyed ? "it needs a group in the program" : "";
-  if (node.form() == Form::kReduction) return "it cannot be in a program with a group";
+  if (node.opcode >= Opcode::kRoundF32 && node.opcode < Opcode::kInteger) {
+    return "it cannot be in a program with a group";
+  }
+  if (names_operand(info(node.opcode).attribute)) {
+    const Operand& operand = program.operands[node.index];
+    // A scalar may be read as a float whatever it is.
+    const bool takes_integers =
+        node.opcode == Opcode::kLoadInt || node.opcode == Opcode::kStoreInt ||
+        node.opcode == Opcode::kRequire || (node.opcode == Opcode::kLoad && operand.axes == 0);
+    if (!takes_integers && !is_float(operand.dtype)) return dtype_fault(operand);
+  }
   const auto within_axes = [&](int argument, AxisSet axes) {
     return (program[node.args[argument]].varies & ~axes) == 0;
   };
@@ -153,16 +186,20 @@ void verify(const Program& program) {
     fail(formatted("expected at most {} nodes, got {}", kMaxNodes, program.size()));
   }
   std::array<int, kMaxOperands> stores = {};
-  const NodeId grouping = program.grouping();
+  const NodeId grouping = program.grouping(), limit = program.find(Opcode::kLimit);
   for (NodeId id = 0; id < program.size(); ++id) {
     const Node& node = program[id];
     std::string fault = find_fault(program, node, id);
     if (fault.empty() && node.varies != infer_varies(program, node)) {
       fault = "the axes that it varies over are not those of its arguments";
     }
-    if (fault.empty()) fault = keyed_fault(program, id, grouping);
+    if (fault.empty()) {
+      fault = grouping == kNoNode ? dense_fault(program, id, limit)
+                                  : keyed_fault(program, id, grouping);
+    }
     if (!fault.empty()) fail(formatted("%{} ({}): {}", id, info(node.opcode).name, fault));
-    if (info(node.opcode).attribute == Attribute::kOutput && node.opcode != Opcode::kClear) {
+    if (info(node.opcode).attribute == Attribute::kOutput && node.opcode != Opcode::kClear &&
+        node.opcode != Opcode::kPad) {
       ++stores[node.index];
     }
   }

@@ -8,14 +8,14 @@
 #include <optional>
 #include <vector>
 
-#include "ir/program.hpp"
+#include "ir/binding.hpp"
 #include "jit/schedule/keyed.hpp"
 #include "jit/schedule/size_class.hpp"
 #include "jit/schedule/uniforms.hpp"
 
 namespace rowjit::jit {
 
-inline constexpr int kMaxStageOperands = 16;
+inline constexpr int kMaxStageOperands = ir::kMaxBoundOperands;
 
 /// A stage adds this many rows into one set of partial sums, in order.
 inline constexpr std::int64_t kRowsPerPartial = 64;
@@ -50,9 +50,24 @@ struct Source {
     kOperand,    ///< One of the Program's.
     kPartials,   ///< In the workspace: a row of f32 for every kRowsPerPartial rows, zero at first.
     kTemporary,  ///< In the workspace: one row of f32.
+    kHanded,     ///< In the workspace: see Handed.
   };
   Kind kind;
   int index;
+};
+
+/// A value that one stage hands to later ones. It has a place for each row, in the order in which
+/// the rows are run, or just one if `axes` is 0. Along other row axes only position 0 counts.
+struct Handed {
+  DType dtype;
+  ir::AxisSet axes;
+};
+
+/// Work on values that are fixed along the rows, in f64. For each position along `kept` it runs its
+/// reductions over `reduced`, none of which needs another, and then its stores.
+struct ScalarStage {
+  ir::Program program;
+  ir::AxisSet kept, reduced;
 };
 
 struct ScratchSize {
@@ -69,6 +84,7 @@ struct Stage {
   /// This stage adds up partial sums. Its rows are the Program's columns, and its layout is
   /// strided.
   bool across_rows = false;
+  std::optional<ScalarStage> scalar;  ///< Then it has no code: the interpreter runs it.
   std::vector<Source> sources;
   ScratchSize scratch;
   int block_columns = 0;
@@ -97,6 +113,7 @@ struct Plan {
   std::vector<Stage> stages;
   int partials = 0;
   int temporaries = 0;
+  std::vector<Handed> handed;
   std::vector<std::uint8_t> code;  ///< To be placed on a cache line.
 };
 

@@ -21,6 +21,7 @@ add_library(
   pack.cpp
   prepared_call.cpp
   settings.cpp
+  shapes.cpp
   threads.cpp
   tooling.cpp
   workspace.cpp)

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "ir/binding.hpp"
 #include "ir/ops/op.hpp"
 
 namespace rowjit::runtime {
@@ -25,6 +26,16 @@ struct Call {
   /// Once it is checked, all its tensors are on one device.
   [[nodiscard]] bool on_gpu() const { return data().device().kind != Device::Kind::cpu; }
 };
+
+/// What stands for a parameter that is given by value, or left out.
+inline const Tensor* by_value(bool given) {
+  static constinit const Tensor kLeftOut;
+  if (!given) return &kLeftOut;
+  static const Tensor kGiven(nullptr, DType::i64, {0});
+  return &kGiven;
+}
+/// The same for word number `word` of a Use::kChoice. Throws if it has no such word.
+const Tensor* chosen(const ir::Op& op, int word);
 
 /// The addresses that a tensor's elements lie between, or {0, 0} if it has none.
 struct Span {
@@ -48,7 +59,7 @@ struct Checked {
   std::int64_t rows, cols;
   std::uint64_t dtypes;  ///< Four bits for each parameter; 0 where it is left out.
 
-  bool contiguous;  ///< Every tensor is.
+  bool contiguous;  ///< Every tensor is, and none is broadcast over the elements.
   Spans spans;
   std::int64_t entries;  ///< Of the tables, if the op groups keys.
 
@@ -73,13 +84,15 @@ void check_options(const Call& call);
 void check_workspace(const Call& call, const Spans& spans, std::span<std::byte> workspace);
 
 /// The shape and the usual dtype of an operand.
-Dims expected_shape(const Call& call, const Checked& checked, ir::AxisSet axes);
+Dims expected_shape(const Call& call, const Checked& checked, int index);
 DType usual_dtype(const ir::Parameter& parameter, DType data);
 /// Throws if the parameter may not have this dtype beside such data, or for Precision::kLikeKeys
 /// such keys.
 void check_dtype(const ir::Op& op, const ir::Parameter& parameter, DType dtype, DType data);
 
 ir::Signature signature_of(const Call& call);
+/// The parameter behind an operand of the call's Program.
+int parameter_of(const Call& call, int operand);
 /// Whether an output has elements.
 bool writes_anything(const Call& call, const Checked& checked);
 /// "the cpu" or "cuda:0". Devices are the same if their names are.
@@ -97,5 +110,9 @@ void check_device(const Call& call, int index);
 
 [[noreturn]] void refuse(const ir::Op& op, std::string_view argument, const std::string& fault,
                          ErrorCode code = ErrorCode::invalid_argument);
+/// Throws ErrorCode::invalid_data. For an op, `fault.operand` is a parameter; for a call, an
+/// operand of its Program.
+[[noreturn]] void refuse_data(const ir::Op& op, const ir::DataFault& fault);
+[[noreturn]] void refuse_data(const Call& call, ir::DataFault fault);
 
 }  // namespace rowjit::runtime

@@ -1,4 +1,4 @@
-
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -7,6 +7,7 @@
 #include "runtime/call.hpp"
 #include "runtime/keyed/call.hpp"
 #include "runtime/overlap.hpp"
+#include "runtime/shapes.hpp"
 
 namespace rowjit::runtime {
 namespace {
@@ -20,72 +21,14 @@ template <class Fault>
 DType wide_dtype(DType data) { return data == DType::f64 ? DType::f64 : DType::f32; }
 
 bool is_allowed(ir::Precision precision, DType dtype, DType data) {
-  if (precision == ir::Precision::kAny) return dtype <= DType::f64;
+  if (precision == ir::Precision::kAny) return ir::is_float(dtype);
   if (precision == ir::Precision::kNumber) return dtype <= DType::i64;
   if (precision == ir::Precision::kKey) return ir::is_integer(dtype);
-  if (precision == ir::Precision::kLikeKeys) return dtype == data;
+  if (precision == ir::Precision::kLikeKeys || precision == ir::Precision::kData)
+    return dtype == data;
+  if (precision == ir::Precision::kBoolean) return dtype == DType::boolean;
   if (precision == ir::Precision::kIndex) return dtype == DType::i64;
   return dtype == wide_dtype(data) || (precision == ir::Precision::kDataOrWide && dtype == data);
-}
-
-void find_axes(const Call& call, Checked& checked) {
-  const Tensor& data = call.data();
-  const int parameter = call.op->data, rank = data.rank();
-  if (!data.defined()) fail(call, parameter, [] { return "expected a tensor, got none"; });
-  if (rank == 0) fail(call, parameter, [] { return "expected at least one axis, got shape []"; });
-  if (call.axis < -rank || call.axis >= rank) {
-    refuse(*call.op, "axis",
-           formatted("expected {} to {} for {} of shape {}, got {}", -rank, rank - 1,
-                     call.op->parameters[parameter].name, text_of(data.shape()), call.axis));
-  }
-  checked.first_column_axis = call.axis < 0 ? call.axis + rank : call.axis;
-  checked.end_column_axis =
-      call.op->reduces == ir::Reduces::kOneAxis ? checked.first_column_axis + 1 : rank;
-  checked.rows = checked.cols = 1;
-  std::int64_t size = 1;  // Of the axes that are not empty.
-  for (int axis = 0; axis < rank; ++axis) {
-    const std::int64_t extent = data.shape()[axis];
-    if (extent < 0) {
-      fail(call, parameter,
-           [&] { return "expected no negative extent, got shape " + text_of(data.shape()); });
-    }
-    if (__builtin_mul_overflow(size, std::max<std::int64_t>(extent, 1), &size) || size > kMaxSize) {
-      fail(call, parameter, [&] {
-        return "the size overflows: expected at most 2^52 elements, got shape " +
-               text_of(data.shape());
-      });
-    }
-    (checked.is_column_axis(axis) ? checked.cols : checked.rows) *= extent;
-  }
-}
-
-/// Statistics may keep the reduced axes, with size 1, or leave them off.
-bool has_shape(const Tensor& tensor, const Dims& data, const Checked& checked, ir::AxisSet axes) {
-  if (axes == ir::kPerElement) return &tensor.shape() == &data || tensor.shape() == data;
-  if (axes == ir::kPerColumn) {
-    const int first = checked.first_column_axis;
-    bool same = tensor.rank() == checked.end_column_axis - first;
-    for (int axis = 0; same && axis < tensor.rank(); ++axis)
-      same = tensor.shape()[axis] == data[first + axis];
-    return same;
-  }
-  const bool keeps_axes = tensor.rank() == data.size();
-  int next = 0;
-  for (int axis = 0; axis < data.size(); ++axis) {
-    const bool own = !checked.is_column_axis(axis);
-    if (!own && !keeps_axes) continue;
-    if (next == tensor.rank() || tensor.shape()[next++] != (own ? data[axis] : 1)) return false;
-  }
-  return next == tensor.rank();
-}
-
-[[noreturn, gnu::noinline]] void refuse_shape(const Call& call, const Checked& checked, int index) {
-  const ir::Parameter& parameter = call.op->parameters[index];
-  refuse(*call.op, parameter.name,
-         formatted("expected shape {}, to go with {} of shape {}, got {}",
-                   text_of(expected_shape(call, checked, parameter.axes)),
-                   call.op->parameters[call.op->data].name, text_of(call.data().shape()),
-                   text_of(call.tensors[index]->shape())));
 }
 
 /// For an output whose span meets that of an earlier parameter, or which is not contiguous.
@@ -114,15 +57,23 @@ bool has_shape(const Tensor& tensor, const Dims& data, const Checked& checked, i
 [[gnu::noinline]] void check_unusual_option(const Call& call, const ir::Option& option,
                                             double value) {
   for (int index = 0; index < call.size(); ++index) {
-    if (call.op->parameters[index].name != option.name || !call.tensors[index]->defined()) continue;
-    if (std::isnan(value)) return;
-    refuse(*call.op, option.name, "expected a number or a tensor, got both");
+    const ir::Parameter& parameter = call.op->parameters[index];
+    if (parameter.name != option.name) continue;
+    const bool given = call.tensors[index]->defined();
+    if (parameter.is_by_value() ? !given : given && std::isnan(value)) return;
+    if (given && !parameter.is_by_value())
+      refuse(*call.op, option.name, "expected a number or a tensor, got both");
   }
   if (!std::isfinite(value) || value < option.min || value >= option.below) {
     const bool left_out = std::isnan(value) && std::isnan(option.usual);
+    const double most = std::nextafter(option.below, 0);
+    std::string range = std::isinf(option.min) ? "" : formatted(" of at least {}", option.min);
+    if (!std::isinf(option.below)) {
+      range += most == std::trunc(most) ? formatted(" and at most {}", most)
+                                        : formatted(" and below {}", option.below);
+    }
     refuse(*call.op, option.name,
-           formatted("expected a finite number of at least {}{}, got {}", option.min,
-                     std::isinf(option.below) ? "" : formatted(" and below {}", option.below),
+           formatted("expected a {} number{}, got {}", option.whole ? "whole" : "finite", range,
                      left_out ? "none" : formatted("{}", value)));
   }
   if (value == 0 || call.data().dtype() == DType::f64) return;
@@ -183,10 +134,37 @@ void refuse(const ir::Op& op, std::string_view argument, const std::string& faul
   throw Error(code, formatted("{}: {}: {}", op.name, argument, fault));
 }
 
+void refuse_data(const ir::Op& op, const ir::DataFault& fault) {
+  const ir::Parameter& parameter = op.parameters[fault.operand];
+  refuse(
+      op, parameter.name,
+      formatted("expected {} {}, got {}", parameter.expects, fault.limit,
+                parameter.axes == 0 ? formatted("{}", std::bit_cast<double>(fault.value))
+                                    : formatted("{} at position {}", fault.value, fault.position)),
+      ErrorCode::invalid_data);
+}
+
+void refuse_data(const Call& call, ir::DataFault fault) {
+  fault.operand = parameter_of(call, fault.operand);
+  refuse_data(*call.op, fault);
+}
+
+const Tensor* chosen(const ir::Op& op, int word) {
+  static const std::array kWords = {Tensor(nullptr, ir::dtype_of_choice(1), {0}),
+                                    Tensor(nullptr, ir::dtype_of_choice(2), {0})};
+  if (word == 0) return by_value(false);
+  const ir::Parameter& choice =
+      *std::ranges::find(op.parameters, ir::Use::kChoice, &ir::Parameter::use);
+  if (word < 0 || word > std::ranges::count(choice.expects, ' '))
+    refuse(op, choice.name, formatted("expected one of '{}', got number {}", choice.expects, word));
+  return &kWords.at(word - 1);
+}
+
 void check_options(const Call& call) {
   for (std::size_t i = 0; i < call.op->options.size(); ++i) {
     const ir::Option& option = call.op->options[i];
     const double value = call.scalars[i], size = std::abs(value);
+    if (value == option.usual) continue;
     if (value >= option.min && value < option.below && size >= std::numeric_limits<float>::min() &&
         size <= std::numeric_limits<float>::max())
       continue;
@@ -207,8 +185,7 @@ void check_workspace(const Call& call, const Spans& spans, std::span<std::byte> 
 Checked check(const Call& call, Outputs outputs) {
   if (call.op->is_keyed()) return keyed::check(call, outputs);
   Checked checked;
-  find_axes(call, checked);
-  if (!call.op->options.empty()) check_options(call);
+  find_space(call, checked);
   const Tensor& data = call.data();
   const DType data_dtype = data.dtype();
   const std::array<std::int64_t, 4> elements = {1, checked.rows, checked.cols,
@@ -227,21 +204,29 @@ Checked check(const Call& call, Outputs outputs) {
       continue;
     }
     const DType dtype = tensor.dtype();
+    dtypes |= (static_cast<std::uint64_t>(dtype) + 1) << 4 * index;
+    if (parameter.is_by_value()) {
+      check_shape(call, checked, index);
+      checked.spans[index] = {0, 0};
+      continue;
+    }
     if (tensor.device() != data.device()) check_device(call, index);
     if (!is_allowed(parameter.precision, dtype, data_dtype))
       check_dtype(*call.op, parameter, dtype, data_dtype);
-    if (!has_shape(tensor, data.shape(), checked, parameter.axes))
-      refuse_shape(call, checked, index);
-    const Span span = tensor.contiguous() ? Span{0, elements[parameter.axes] * size_of(dtype)}
-                                          : span_of(call, index);
+    const bool plain = parameter.shape <= ir::Shape::kBroadcast &&
+                       has_shape(tensor, data.shape(), checked, parameter.axes);
+    if (!plain) check_shape(call, checked, index);
+    const Span span = plain && tensor.contiguous()
+                          ? Span{0, elements[parameter.axes] * size_of(dtype)}
+                          : span_of(call, index);
     if (tensor.data() == nullptr && span.high > 0) {
       fail(call, index, [&] {
         return "expected memory for shape " + text_of(tensor.shape()) + ", got a null pointer";
       });
     }
     const Span place = checked.spans[index] = span.at(tensor.data());
-    dtypes |= (static_cast<std::uint64_t>(dtype) + 1) << 4 * index;
-    if (!tensor.contiguous()) checked.contiguous = false;
+    if (!tensor.contiguous() || (!plain && parameter.axes == ir::kPerElement))
+      checked.contiguous = false;
     if (parameter.use != ir::Use::kOutput) continue;
 
     has_output = true;
@@ -260,22 +245,10 @@ Checked check(const Call& call, Outputs outputs) {
   return checked;
 }
 
-Dims expected_shape(const Call& call, const Checked& checked, ir::AxisSet axes) {
-  if (call.op->is_keyed()) return keyed::expected_shape(call, checked, axes);
-  const Dims& data = call.data().shape();
-  Dims shape;
-  for (int axis = 0; axis < data.size(); ++axis) {
-    if ((axes & (checked.is_column_axis(axis) ? ir::kPerColumn : ir::kPerRow)) != 0) {
-      shape.push_back(data[axis]);
-    } else if (axes == ir::kPerRow) {
-      shape.push_back(1);
-    }
-  }
-  return shape;
-}
-
 DType usual_dtype(const ir::Parameter& parameter, DType data) {
   if (parameter.precision == ir::Precision::kNumber) return DType::f32;
+  if (parameter.precision == ir::Precision::kBoolean) return DType::boolean;
+  if (parameter.precision == ir::Precision::kData) return data;
   if (parameter.precision >= ir::Precision::kKey)
     return ir::is_integer(data) && parameter.precision != ir::Precision::kIndex ? data : DType::i64;
   return parameter.precision == ir::Precision::kWide ? wide_dtype(data) : data;
@@ -285,18 +258,25 @@ void check_dtype(const ir::Op& op, const ir::Parameter& parameter, DType dtype, 
   if (is_allowed(parameter.precision, dtype, data)) return;
   std::string allowed;
   for (const DType candidate :
-       {DType::f16, DType::bf16, DType::f32, DType::f64, DType::i32, DType::i64}) {
+       {DType::f16, DType::bf16, DType::f32, DType::f64, DType::i32, DType::i64, DType::boolean}) {
     if (!is_allowed(parameter.precision, candidate, data)) continue;
     allowed += (allowed.empty() ? "" : " or ") + std::string(ir::name_of(candidate));
   }
   if (parameter.precision == ir::Precision::kLikeKeys) {
     allowed += ", that of the keys";
   } else if (parameter.precision == ir::Precision::kDataOrWide ||
+             parameter.precision == ir::Precision::kData ||
              parameter.precision == ir::Precision::kWide) {
     allowed +=
         formatted(", to go with {} of dtype {}", op.parameters[op.data].name, ir::name_of(data));
   }
   refuse(op, parameter.name, formatted("expected dtype {}, got {}", allowed, ir::name_of(dtype)));
+}
+
+int parameter_of(const Call& call, int operand) {
+  int index = 0;
+  while (!call.tensors[index]->defined() || operand-- > 0) ++index;
+  return index;
 }
 
 bool writes_anything(const Call& call, const Checked& checked) {

@@ -15,11 +15,12 @@ constexpr std::array<std::string_view, 4> kLayoutNames = {"contiguous", "strided
                                                           "general"};
 constexpr std::int64_t kMaxCols = std::int64_t{1} << 52;
 
-/// The inputs that are required, the first output, and the rows of keys.
+/// The inputs that are required, the first output, and the rows of keys or all the ranks.
 bool is_given_by_default(const ir::Op& op, std::size_t index) {
   const ir::Parameter& parameter = op.parameters[index];
   return parameter.is_required() || (parameter.use == ir::Use::kOutput &&
                                      (op.parameters[index - 1].use != ir::Use::kOutput ||
+                                      parameter.shape == ir::Shape::kRanks ||
                                       (op.is_keyed() && (parameter.axes & ir::kPerColumn) != 0)));
 }
 
@@ -38,7 +39,7 @@ DType deciding_dtype(const ir::Op& op, const ir::Signature& signature,
 
 DType dtype_named(const ir::Op& op, std::string_view argument, std::string_view text) {
   if (const std::optional<DType> dtype = ir::parse_dtype(text)) return *dtype;
-  refuse(op, argument, formatted("expected f32, f16, bf16, f64, i32 or i64, got '{}'", text));
+  refuse(op, argument, formatted("expected f32, f16, bf16, f64, i32, i64 or bool, got '{}'", text));
 }
 
 jit::SizeClass parse_cols(const ir::Op& op, std::string_view text) {
@@ -76,6 +77,17 @@ int find_parameter(const ir::Op& op, std::string_view name) {
   refuse(op, name, "there is no such tensor; expected one of " + names);
 }
 
+int find_word(const ir::Op& op, const ir::Parameter& choice, std::string_view word) {
+  const std::string wanted = word == "1" ? "true" : word == "0" ? "false" : ir::lower_case(word);
+  const std::vector<std::string_view> words = words_of(choice);
+  std::string names;
+  for (int number = 0; number < std::ssize(words); ++number) {
+    if (words[number] == wanted) return number;
+    names += (names.empty() ? "" : ", ") + std::string(words[number]);
+  }
+  refuse(op, choice.name, formatted("expected one of {}, got '{}'", names, word));
+}
+
 std::string print(const Descriptor& descriptor) {
   const auto& [op, signature, layout, cols] = descriptor;
   const DType data = signature[op->data].value_or(DType::f32);
@@ -88,7 +100,10 @@ std::string print(const Descriptor& descriptor) {
   for (std::size_t index = 0; index < op->parameters.size(); ++index) {
     const ir::Parameter& parameter = op->parameters[index];
     const std::optional<DType> dtype = signature[index];
-    if (dtype && dtype != usual_dtype(parameter, deciding_dtype(*op, signature, parameter))) {
+    if (dtype && parameter.use == ir::Use::kChoice) {
+      text += formatted(" {}={}", parameter.name, word_of(parameter, dtype));
+    } else if (dtype &&
+               dtype != usual_dtype(parameter, deciding_dtype(*op, signature, parameter))) {
       text += formatted(" {}={}", parameter.name, ir::name_of(*dtype));
     } else if (dtype.has_value() != is_given_by_default(*op, index)) {
       text += formatted(" {}{}", parameter.name, dtype ? "" : "=none");
@@ -152,7 +167,8 @@ Descriptor parse_descriptor(std::string_view text) {
                       (value && ir::parse_number<double>(*value)))) {
       refuse(op, name, "expected no option in a descriptor, as one kernel serves all their values");
     }
-    if (op.parameters[find_parameter(op, name)].is_by_value() && value && value != "none") {
+    const ir::Parameter& parameter = op.parameters[find_parameter(op, name)];
+    if (parameter.is_by_value() && parameter.use != ir::Use::kChoice && value && value != "none") {
       refuse(op, name, "expected its name alone, as a kernel depends only on whether it is given");
     }
   }
@@ -160,6 +176,11 @@ Descriptor parse_descriptor(std::string_view text) {
     const ir::Parameter& parameter = op.parameters[index];
     const auto field = fields.find(parameter.name);
     const auto value = field == fields.end() ? std::nullopt : field->second;
+    if (parameter.use == ir::Use::kChoice) {
+      const int word = field == fields.end() ? 0 : find_word(op, parameter, value.value_or(""));
+      if (word > 0) descriptor.signature[index] = ir::dtype_of_choice(word);
+      continue;
+    }
     if (field == fields.end() ? !is_given_by_default(op, index)
                               : value == "none" && !parameter.is_required())
       continue;

@@ -24,5 +24,7 @@ void widen_to_class(Descriptor& descriptor, jit::SizeClass size_class, std::stri
 /// These throw an Error that lists the names there are.
 const ir::Op& find_op(std::string_view name);
 int find_parameter(const ir::Op& op, std::string_view name);
+/// The number of a word of a Use::kChoice. It ignores case, and takes 1 and 0 for true and false.
+int find_word(const ir::Op& op, const ir::Parameter& choice, std::string_view word);
 
 }  // namespace rowjit::runtime

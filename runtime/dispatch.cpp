@@ -11,6 +11,7 @@
 #include "runtime/keyed/dispatch.hpp"
 #include "runtime/launch.hpp"
 #include "runtime/settings.hpp"
+#include "runtime/shapes.hpp"
 #include "runtime/workspace.hpp"
 
 namespace rowjit::runtime {
@@ -59,7 +60,7 @@ void run_interpreter(detail::Engine& engine, const ir::Program& program, const C
   if (!writes_anything(call, checked)) return;
   const FloatMode mode(false);
   try {
-    ir::interpret(program, bind(call, checked));
+    if (const auto fault = ir::interpret(program, bind(call, checked))) refuse_data(call, *fault);
   } catch (const std::bad_alloc&) {
     refuse(*call.op, "interpreter",
            formatted("could not allocate the statistics of {} rows", checked.rows),
@@ -67,8 +68,7 @@ void run_interpreter(detail::Engine& engine, const ir::Program& program, const C
   }
 }
 
-void run(const Call& call, const Exec& exec) {
-  detail::Engine& engine = *detail::ContextAccess::engine(exec);
+void run(detail::Engine& engine, const Call& call, const Exec& exec) {
   const Checked checked = check(call);
   if (!exec.workspace.empty()) check_workspace(call, checked.spans, exec.workspace);
   if (call.on_gpu()) return cuda::run(engine, call, checked, exec);

@@ -10,7 +10,11 @@
 
 namespace rowjit::runtime {
 
-void run(const Call& call, const Exec& exec);
+/// `exec.context` is ignored.
+void run(detail::Engine& engine, const Call& call, const Exec& exec);
+inline void run(const Call& call, const Exec& exec) {
+  run(*detail::ContextAccess::engine(exec), call, exec);
+}
 std::size_t workspace_bytes(const Call& call, const Exec& exec);
 
 // The pieces of `run`, for prepared calls.

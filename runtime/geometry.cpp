@@ -3,19 +3,17 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "ir/storage.hpp"
+#include "runtime/shapes.hpp"
+
 namespace rowjit::runtime {
 namespace {
 
-/// The stride, in elements, of a parameter along an axis of the data; 0 if it lacks that axis.
-std::int64_t stride_along(const Call& call, const Checked& checked, int parameter, int axis) {
-  const Tensor& tensor = *call.tensors[parameter];
-  const ir::AxisSet axes = call.op->parameters[parameter].axes;
-  if (axes == ir::kPerElement) return tensor.strides()[axis];
-  if (checked.is_column_axis(axis) != (axes == ir::kPerColumn)) return 0;
-  if (axes == ir::kPerColumn) return tensor.strides()[axis - checked.first_column_axis];
-  return tensor
-      .strides()[axis < checked.first_column_axis ? axis
-                                                  : axis - (call.data().rank() - tensor.rank())];
+ir::AxisSet kernel_axes(const Call& call, int index) {
+  const ir::AxisSet axes = axes_of(call, index);
+  const bool one_float_a_row = call.op->parameters[index].shape <= ir::Shape::kReduced &&
+                               ir::is_float(call.tensors[index]->dtype());
+  return axes != ir::kPerRow || one_float_a_row ? axes : 0;
 }
 
 /// The geometry with one axis of each kind, which is right if all tensors are contiguous and the
@@ -27,20 +25,21 @@ void find_simple_geometry(const Call& call, const Checked& checked, Geometry& ge
   geometry.row_axes.rank = geometry.column_axes.rank = 1;
   geometry.layout = jit::Layout::contiguous;
   Geometry::Operand* operand = geometry.operands.data();
-  const Tensor* const* next = call.tensors.data();
-  for (const ir::Parameter& parameter : call.op->parameters) {
-    const Tensor& tensor = **next++;
+  geometry.reordered = 0;
+  for (int index = 0; index < call.size(); ++index) {
+    const Tensor& tensor = *call.tensors[index];
     if (!tensor.defined()) continue;
     const std::int64_t size = size_of(tensor.dtype());
-    const ir::AxisSet axes = parameter.axes;
+    const ir::AxisSet axes = kernel_axes(call, index);
     operand->data = static_cast<std::byte*>(tensor.data());
     operand->element_bytes = size;
     operand->axes = axes;
-    operand->output = parameter.use == ir::Use::kOutput;
+    operand->output = call.op->parameters[index].use == ir::Use::kOutput;
     operand->dense_columns = true;
-    operand->column_strides[0] = axes == ir::kPerRow ? 0 : size;
-    operand->row_strides[0] =
-        axes == ir::kPerElement ? size * cols : size - operand->column_strides[0];
+    operand->column_strides[0] = (axes & ir::kPerColumn) != 0 ? size : 0;
+    operand->row_strides[0] = axes == ir::kPerElement ? size * cols
+                              : axes == ir::kPerRow   ? size
+                                                      : 0;
     ++operand;
   }
   geometry.size = static_cast<int>(operand - geometry.operands.data());
@@ -66,7 +65,9 @@ class Merger {
     for (int i = 0; i < geometry_.size; ++i) {
       Geometry::Operand& operand = geometry_.operands[i];
       PerAxis& own = operand.*strides;
-      own[next] = stride_along(call_, checked_, parameters_[i], axis) * operand.element_bytes;
+      own[next] = operand.axes == 0
+                      ? 0
+                      : stride_along(call_, checked_, parameters_[i], axis) * operand.element_bytes;
       merges = merges && own[next] == own[last] * axes.extents[last];
     }
     if (merges) {
@@ -110,7 +111,7 @@ bool has_dense_columns(const Geometry& geometry, const Geometry::Operand& operan
   const bool try_strided =
       !dense && checked.rows > 1 && !geometry.sums_rows() && geometry.column_axes.rank == 1;
   const Tensor& data = call.data();
-  std::array<int, kMaxRank> order;
+  std::array<int, kMaxRank>& order = geometry.row_order;
   int count = 0;
   for (int axis = data.rank() - 1; axis >= 0; --axis) {
     if (checked.is_column_axis(axis) || data.shape()[axis] == 1) continue;
@@ -122,6 +123,7 @@ bool has_dense_columns(const Geometry& geometry, const Geometry::Operand& operan
     }
     order[place] = axis;
   }
+  if (try_strided) geometry.reordered = count;
   for (int i = 0; i < count; ++i)
     merger.add(order[i], geometry.row_axes, &Geometry::Operand::row_strides);
   const auto dense_rows = [](const Geometry::Operand& operand) {
@@ -139,23 +141,6 @@ void find_geometry(const Call& call, const Checked& checked, Geometry& geometry)
   find_simple_geometry(call, checked, geometry);
   if (!checked.contiguous || checked.end_column_axis != call.data().rank())
     merge_axes(call, checked, geometry);
-}
-
-ir::Binding bind(const Call& call, const Checked& checked) {
-  ir::Binding binding = {.rank = call.data().rank(), .scalars = call.scalars};
-  for (int axis = 0; axis < binding.rank; ++axis) {
-    binding.extents[axis] = call.data().shape()[axis];
-    binding.axes[axis] = checked.is_column_axis(axis) ? 1 : 0;
-  }
-  auto* view = binding.operands.begin();
-  for (int index = 0; index < call.size(); ++index) {
-    if (!call.tensors[index]->defined()) continue;
-    view->data = static_cast<std::byte*>(call.tensors[index]->data());
-    for (int axis = 0; axis < binding.rank; ++axis)
-      view->strides[axis] = stride_along(call, checked, index, axis);
-    ++view;
-  }
-  return binding;
 }
 
 }  // namespace rowjit::runtime

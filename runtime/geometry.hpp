@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "ir/interpreter.hpp"
 #include "jit/target.hpp"
 #include "runtime/call.hpp"
 
@@ -25,7 +24,7 @@ struct Geometry {
   struct Operand {
     std::byte* data;
     std::int64_t element_bytes;
-    ir::AxisSet axes;
+    ir::AxisSet axes;  ///< 0 if only scalar stages can reach it.
     bool output;
     bool dense_columns;
     PerAxis row_strides, column_strides;  ///< In bytes; 0 along the axes that it lacks.
@@ -34,6 +33,9 @@ struct Geometry {
   std::int64_t rows, cols;
   Axes row_axes, column_axes;
   jit::Layout layout;  ///< Contiguous or strided, whichever suits best.
+  /// If the rows are not taken in row-major order: the data's row axes, the innermost first.
+  int reordered;
+  std::array<int, kMaxRank> row_order;
   int size;
   std::array<Operand, ir::kMaxOperands> operands;  ///< Those that are given, as in the Program.
 
@@ -46,6 +48,7 @@ struct Geometry {
 
   /// Whether a kernel of that layout needs the operand copied to or from a dense buffer.
   [[nodiscard]] bool needs_packing(const Operand& operand, jit::Layout kernel) const {
+    if (operand.axes == 0) return false;
     if (operand.axes == ir::kPerRow) {
       return row_axes.extents[0] > 1 && operand.row_strides[0] != operand.element_bytes;
     }
@@ -56,8 +59,5 @@ struct Geometry {
 
 /// If the call has no elements, only the axes of a kind that has positions mean anything.
 void find_geometry(const Call& call, const Checked& checked, Geometry& geometry);
-
-/// The call as the interpreter takes it.
-ir::Binding bind(const Call& call, const Checked& checked);
 
 }  // namespace rowjit::runtime

@@ -64,7 +64,8 @@ class Equation {
 }  // namespace
 
 bool is_same_view(const Tensor& a, const Tensor& b) {
-  if (a.data() != b.data() || size_of(a.dtype()) != size_of(b.dtype())) return false;
+  if (a.data() != b.data() || size_of(a.dtype()) != size_of(b.dtype()) || a.shape() != b.shape())
+    return false;
   for (int axis = 0; axis < a.rank(); ++axis) {
     if (a.shape()[axis] > 1 && a.strides()[axis] != b.strides()[axis]) return false;
   }

@@ -14,7 +14,7 @@ inline bool may_replace(const ir::Parameter& output, const ir::Parameter& other)
          output.axes == ir::kPerElement;
 }
 
-/// For tensors of one shape: every element of one is exactly where that of the other is.
+/// Every element of one is exactly where that of the other is.
 bool is_same_view(const Tensor& a, const Tensor& b);
 
 /// These are exact, so that views may interleave, as column slices of one matrix do. Only strides

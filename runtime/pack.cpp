@@ -49,8 +49,10 @@ void transfer(const Geometry& geometry, const Geometry::Operand& operand, std::b
       own += position % axes.extents[axis] * operand.column_strides[axis];
     }
     std::byte* const buffer = dense + column * size;
-    (size == 4 ? copy<4> : copy<2>)(operand.output ? buffer : own, operand.output ? own : buffer,
-                                    outer, inner);
+    (size == 4 ? copy<4>
+     : size == 2
+         ? copy<2>
+         : copy<1>)(operand.output ? buffer : own, operand.output ? own : buffer, outer, inner);
   }
 }
 

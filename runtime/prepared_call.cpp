@@ -18,6 +18,10 @@ using runtime::Checked;
 using runtime::Geometry;
 
 std::string kind_of(const ir::Parameter& parameter, const Tensor& tensor) {
+  if (parameter.use == ir::Use::kChoice) {
+    return std::string(
+        word_of(parameter, tensor.defined() ? std::optional(tensor.dtype()) : std::nullopt));
+  }
   if (parameter.is_by_value()) return tensor.defined() ? "it set" : "it left out";
   return tensor.defined() ? formatted("dtype {}", ir::name_of(tensor.dtype())) : "no tensor";
 }
@@ -110,7 +114,7 @@ bool PreparedCall::try_direct_call(const Call& call, const Exec& exec) const {
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const Tensor& tensor = *call.tensors[i];
     spans[i] = runtime::Span{0, checked_.spans[i].high - checked_.spans[i].low}.at(tensor.data());
-    if (!tensor.defined()) continue;
+    if (!tensor.defined() || parameters[i].is_by_value()) continue;
     const bool output = parameters[i].use == ir::Use::kOutput;
     if (tensor.data() == nullptr || (output && !tensor.writable())) return false;
     for (std::size_t other = 0; output && other < i; ++other) {
@@ -135,7 +139,7 @@ void PreparedCall::check_and_run(const Call& call, const Exec& exec) const {
     const ir::Parameter& parameter = call.op->parameters[index];
     const std::string now = kind_of(parameter, *call.tensors[index]);
     const std::string before = kind_of(parameter, tensors_[index]);
-    if (now == before) continue;
+    if (now == before || parameter.use == ir::Use::kOption) continue;
     runtime::refuse(*call.op, parameter.name,
                     formatted("expected {}, as prepared, got {}", before, now));
   }
@@ -150,14 +154,17 @@ void PreparedCall::check_and_run(const Call& call, const Exec& exec) const {
                     formatted("expected rows of {} elements, as prepared, got {}", checked_.cols,
                               checked.cols));
   }
+  if (checked.dtypes != checked_.dtypes) {
+    // An option has moved to or from its usual value, which has kernels of its own.
+    return runtime::run(*engine_, call, {nullptr, stream(exec), workspace(exec)});
+  }
   run_checked(call, checked, exec);
 }
 
 void PreparedCall::run_checked(const Call& call, const Checked& checked, const Exec& exec) const {
   if (!workspace(exec).empty()) check_workspace(call, checked.spans, workspace(exec));
   if (gpu_) {
-    void* const stream = exec.stream != nullptr ? exec.stream : stream_;
-    return runtime::cuda::run(*engine_, call, checked, {nullptr, stream, workspace(exec)},
+    return runtime::cuda::run(*engine_, call, checked, {nullptr, stream(exec), workspace(exec)},
                               gpu_.get());
   }
   if (call.op->is_keyed())

@@ -30,6 +30,9 @@ class PreparedCall {
   [[nodiscard]] std::span<std::byte> workspace(const Exec& exec) const {
     return exec.workspace.empty() ? workspace_ : exec.workspace;
   }
+  [[nodiscard]] void* stream(const Exec& exec) const {
+    return exec.stream != nullptr ? exec.stream : stream_;
+  }
   void check_and_run(const runtime::Call& call, const Exec& exec) const;
   void run_checked(const runtime::Call& call, const runtime::Checked& checked,
                    const Exec& exec) const;

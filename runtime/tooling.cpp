@@ -17,42 +17,59 @@
 namespace rowjit::detail {
 namespace {
 
+void set_option(runtime::Call& call, std::string_view name, double value, bool whole) {
+  const ir::Op& op = *call.op;
+  const auto option = std::ranges::find(op.options, name, &ir::Option::name);
+  if (option != op.options.end() && option->whole == whole) {
+    call.scalars[option - op.options.begin()] = value;
+    const auto mark = std::ranges::find(op.parameters, name, &ir::Parameter::name);
+    if (mark != op.parameters.end() && mark->is_by_value())
+      call.tensors[mark - op.parameters.begin()] = runtime::by_value(value != option->usual);
+  } else if (name != "axis" || !op.has_axis()) {
+    runtime::refuse(op, name, "there is no such option");
+  } else if (value != std::trunc(value) || std::abs(value) > 1e9) {
+    runtime::refuse(op, name, formatted("expected the number of an axis, got {}", value));
+  } else {
+    call.axis = static_cast<int>(value);
+  }
+}
+
+void set_integer(runtime::Call& call, std::string_view name, std::int64_t value) {
+  const ir::Op& op = *call.op;
+  const auto found = std::ranges::find(op.parameters, name, &ir::Parameter::name);
+  if (found == op.parameters.end() ||
+      (found->use != ir::Use::kFlag && found->use != ir::Use::kInteger))
+    return set_option(call, name, static_cast<double>(value), true);
+  const bool is_flag = found->use == ir::Use::kFlag;
+  if (is_flag && value != 0 && value != 1)
+    runtime::refuse(op, name, formatted("expected 0 or 1, got {}", value));
+  call.tensors[found - op.parameters.begin()] = runtime::by_value(!is_flag || value == 1);
+  if (is_flag) return;
+  call.integers[std::ranges::count(op.parameters.begin(), found, ir::Use::kInteger,
+                                   &ir::Parameter::use)] = value;
+}
+
 /// The result points into `named`.
 runtime::Call resolve(const NamedCall& named) {
-  static const Tensor left_out;
   const ir::Op& op = runtime::find_op(named.op);
   runtime::Call call = {&op, {}, {}, -1};
-  call.tensors.fill(&left_out);
+  call.tensors.fill(runtime::by_value(false));
+  std::ranges::transform(op.options, call.scalars.begin(), [&](const ir::Option& option) {
+    return named.tensors.contains(std::string(option.name)) ? ir::kNoDefault : option.usual;
+  });
   for (const auto& [name, tensor] : named.tensors) {
     const int index = runtime::find_parameter(op, name);
     if (op.parameters[index].is_by_value())
       runtime::refuse(op, name, "expected a number, got a tensor");
     call.tensors[index] = &tensor;
   }
-  for (const auto& [name, value] : named.integers) {
-    const auto found = std::ranges::find(op.parameters, name, &ir::Parameter::name);
-    if (found == op.parameters.end() || !found->is_by_value())
+  for (const auto& [name, value] : named.integers) set_integer(call, name, value);
+  for (const auto& [name, value] : named.options) set_option(call, name, value, false);
+  for (const auto& [name, word] : named.choices) {
+    const int index = runtime::find_parameter(op, name);
+    if (op.parameters[index].use != ir::Use::kChoice)
       runtime::refuse(op, name, "there is no such option");
-    const bool is_flag = found->use == ir::Use::kFlag;
-    if (is_flag && value != 0 && value != 1)
-      runtime::refuse(op, name, formatted("expected 0 or 1, got {}", value));
-    call.tensors[found - op.parameters.begin()] = runtime::keyed::by_value(!is_flag || value == 1);
-    if (!is_flag)
-      call.integers[std::ranges::count(op.parameters.begin(), found, ir::Use::kInteger,
-                                       &ir::Parameter::use)] = value;
-  }
-  std::ranges::transform(op.options, call.scalars.begin(), &ir::Option::usual);
-  for (const auto& [name, value] : named.options) {
-    if (const auto found = std::ranges::find(op.options, name, &ir::Option::name);
-        found != op.options.end()) {
-      call.scalars[found - op.options.begin()] = value;
-    } else if (name != "axis" || op.is_keyed()) {
-      runtime::refuse(op, name, "there is no such option");
-    } else if (value != std::trunc(value) || std::abs(value) > 1e9) {
-      runtime::refuse(op, name, formatted("expected the number of an axis, got {}", value));
-    } else {
-      call.axis = static_cast<int>(value);
-    }
+    call.tensors[index] = runtime::chosen(op, runtime::find_word(op, op.parameters[index], word));
   }
   return call;
 }
@@ -78,18 +95,22 @@ std::vector<OpSummary> list_ops() {
     OpSummary& summary = ops.emplace_back();
     summary.name = op->name;
     for (const ir::Parameter& parameter : op->parameters) {
-      if (parameter.is_by_value()) {
-        (parameter.use == ir::Use::kFlag ? summary.flags : summary.integers)
-            .push_back(parameter.name);
-        continue;
-      }
-      summary.operands.push_back({parameter.name, parameter.use == ir::Use::kOutput,
-                                  parameter.is_required(), parameter.use == ir::Use::kUpdate,
-                                  (parameter.axes & ir::kPerKey) != 0});
+      const ir::Precision precision = parameter.precision;
+      if (parameter.use == ir::Use::kFlag) summary.flags.push_back(parameter.name);
+      if (parameter.use == ir::Use::kInteger) summary.integers.push_back(parameter.name);
+      if (parameter.use == ir::Use::kChoice)
+        summary.choices.push_back({parameter.name, words_of(parameter)});
+      if (parameter.is_by_value()) continue;
+      summary.operands.push_back(
+          {parameter.name, parameter.use == ir::Use::kOutput, parameter.is_required(),
+           parameter.use == ir::Use::kUpdate, (parameter.axes & ir::kPerKey) != 0,
+           precision == ir::Precision::kBoolean,
+           precision >= ir::Precision::kKey && precision <= ir::Precision::kIndex});
     }
-    for (const ir::Option& option : op->options) summary.options.push_back(option.name);
+    for (const ir::Option& option : op->options)
+      (option.whole ? summary.integers : summary.options).push_back(option.name);
     summary.keyed = op->is_keyed();
-    if (!summary.keyed) summary.options.emplace_back("axis");
+    if (op->has_axis()) summary.options.emplace_back("axis");
   }
   return ops;
 }
@@ -97,13 +118,13 @@ std::vector<OpSummary> list_ops() {
 OutputType infer_output(const NamedCall& call, std::string_view output) {
   const runtime::Call resolved = resolve(call);
   const runtime::Checked checked = check(resolved, runtime::Outputs::kOptional);
-  const ir::Parameter& parameter =
-      resolved.op->parameters[runtime::find_parameter(*resolved.op, output)];
+  const int index = runtime::find_parameter(*resolved.op, output);
+  const ir::Parameter& parameter = resolved.op->parameters[index];
   const bool like_keys = parameter.precision == ir::Precision::kLikeKeys;
   const Tensor& deciding =
       like_keys ? *resolved.tensors[runtime::keyed::keys_of(*resolved.op)] : resolved.data();
   return {runtime::usual_dtype(parameter, deciding.dtype()),
-          expected_shape(resolved, checked, parameter.axes)};
+          expected_shape(resolved, checked, index)};
 }
 
 void run(const NamedCall& call, const Exec& exec) { runtime::run(resolve(call), exec); }

@@ -12,7 +12,8 @@ enum class ErrorCode {
   unsupported = 4,       ///< Valid, but beyond what this build or machine can do.
   out_of_memory = 5,
   device_error = 6,  ///< The GPU's driver or compiler failed.
-  /// A key is out of range. Inputs, tables and optimizer state are as they were.
+  /// A key, a target or a length is out of range. Inputs, tables and optimizer state are as they
+  /// were.
   invalid_data = 7,
 };
 

@@ -34,7 +34,7 @@ struct LayerNormBackwardArgs {
   int axis = -1;
 };
 
-/// y = x * rstd * weight, over the axes from `axis` to the last.
+/// y = x * rstd * (weight + weight_offset), over the axes from `axis` to the last.
 struct RmsNormArgs {
   Tensor x = {};
   Tensor weight = {};  ///< Optional.
@@ -42,6 +42,8 @@ struct RmsNormArgs {
   Tensor rstd = {};  ///< 1 / sqrt(mean(x^2) + eps)
   double eps = 1e-6;
   int axis = -1;
+  double weight_offset = 0;          ///< Gemma's is 1. Without a weight it has no effect.
+  bool round_before_weight = false;  ///< As Llama does: x * rstd is rounded to the dtype of x.
 };
 
 struct RmsNormBackwardArgs {
@@ -52,13 +54,116 @@ struct RmsNormBackwardArgs {
   Tensor dx = {};
   Tensor dweight = {};
   int axis = -1;
+  double weight_offset = 0;
 };
 
-/// y = exp(x) / sum(exp(x)), over the one axis named.
+/// sum = x + residual, and y = layer_norm(sum) of that sum as it is stored.
+struct AddLayerNormArgs {
+  Tensor x = {};
+  Tensor residual = {};
+  Tensor weight = {};  ///< Optional.
+  Tensor bias = {};    ///< Optional.
+  Tensor y = {};
+  Tensor sum = {};  ///< If it is left out, the sum is rounded to the dtype of x.
+  Tensor mean = {};
+  Tensor rstd = {};
+  double eps = 1e-5;
+  int axis = -1;
+};
+
+/// dx is the gradient of both x and residual.
+struct AddLayerNormBackwardArgs {
+  Tensor dy = {};
+  Tensor dsum = {};  ///< Optional: it is added to dx.
+  Tensor sum = {};
+  Tensor mean = {};
+  Tensor rstd = {};
+  Tensor weight = {};  ///< Optional.
+  Tensor dx = {};
+  Tensor dweight = {};
+  Tensor dbias = {};
+  int axis = -1;
+};
+
+/// sum = x + residual, and y = rms_norm(sum) of that sum as it is stored.
+struct AddRmsNormArgs {
+  Tensor x = {};
+  Tensor residual = {};
+  Tensor weight = {};  ///< Optional.
+  Tensor y = {};
+  Tensor sum = {};  ///< If it is left out, the sum is rounded to the dtype of x.
+  Tensor rstd = {};
+  double eps = 1e-6;
+  int axis = -1;
+  double weight_offset = 0;
+  bool round_before_weight = false;
+};
+
+struct AddRmsNormBackwardArgs {
+  Tensor dy = {};
+  Tensor dsum = {};  ///< Optional: it is added to dx.
+  Tensor sum = {};
+  Tensor rstd = {};
+  Tensor weight = {};  ///< Optional.
+  Tensor dx = {};
+  Tensor dweight = {};
+  int axis = -1;
+  double weight_offset = 0;
+};
+
+/// Layer norm of each group of neighbouring channels of x, whose shape is [N, C, ...] whatever its
+/// strides. With a group for each channel it is instance norm.
+struct GroupNormArgs {
+  Tensor x = {};
+  Tensor weight = {};  ///< Optional, [C]; likewise `bias`.
+  Tensor bias = {};
+  Tensor y = {};
+  Tensor mean = {};  ///< [N, groups]; likewise `rstd`.
+  Tensor rstd = {};
+  std::optional<std::int64_t> groups = {};  ///< It must be given, and divide C.
+  double eps = 1e-5;
+};
+
+struct GroupNormBackwardArgs {
+  Tensor dy = {};
+  Tensor x = {};
+  Tensor mean = {};
+  Tensor rstd = {};
+  Tensor weight = {};  ///< Optional.
+  Tensor dx = {};
+  Tensor dweight = {};
+  Tensor dbias = {};
+  std::optional<std::int64_t> groups = {};
+};
+
+// The ops from here to `in_top_k` reduce over the one axis named.
+
+/// y = x / max(sqrt(sum(x^2)), eps)
+struct L2NormalizeArgs {
+  Tensor x = {};
+  Tensor y = {};
+  int axis = -1;
+  double eps = 1e-12;
+};
+
+struct L2NormalizeBackwardArgs {
+  Tensor dy = {};
+  Tensor x = {};
+  Tensor dx = {};
+  int axis = -1;
+  double eps = 1e-12;
+};
+
+/// y = exp(z) / sum(exp(z)), for z = scale * x + bias, among the columns that are kept.
 struct SoftmaxArgs {
   Tensor x = {};
   Tensor y = {};
   int axis = -1;
+  double scale = 1;
+  Tensor bias = {};     ///< Optional. It broadcasts to the shape of x; likewise `mask`.
+  Tensor mask = {};     ///< Optional, boolean: true keeps.
+  Tensor lengths = {};  ///< Optional, i32 or i64: how many columns each row keeps. It broadcasts.
+  bool causal = false;  ///< Query i, along axis -2, keeps the columns j <= i + length - queries.
 };
 
 struct SoftmaxBackwardArgs {
@@ -66,19 +171,94 @@ struct SoftmaxBackwardArgs {
   Tensor y = {};  ///< The result of softmax.
   Tensor dx = {};
   int axis = -1;
+  double scale = 1;
+  Tensor mask = {};
+  Tensor lengths = {};
+  bool causal = false;
 };
 
-/// y = x - log(sum(exp(x))), over the one axis named.
+/// y = z - log(sum(exp(z))), with z and the options as for softmax.
 struct LogSoftmaxArgs {
   Tensor x = {};
   Tensor y = {};
   int axis = -1;
+  double scale = 1;
+  Tensor bias = {};
+  Tensor mask = {};
+  Tensor lengths = {};
+  bool causal = false;
 };
 
 struct LogSoftmaxBackwardArgs {
   Tensor dy = {};
   Tensor y = {};  ///< The result of log_softmax.
   Tensor dx = {};
+  int axis = -1;
+  double scale = 1;
+  Tensor mask = {};
+  Tensor lengths = {};
+  bool causal = false;
+};
+
+/// What becomes of the losses of the rows. A mean is over the weights of their targets.
+enum class Reduction : std::uint8_t { mean, sum, none };
+
+/// As PyTorch's, for class indices. Totals are over the rows that are not ignored.
+struct CrossEntropyArgs {
+  Tensor logits = {};
+  Tensor target = {};  ///< i32 or i64, one for each row.
+  Tensor weight = {};  ///< Optional, one for each class.
+  Tensor loss = {};    ///< One f32; with Reduction::none, one for each row.
+  Tensor loss_sum = {};
+  Tensor weight_sum = {};
+  Tensor count = {};  ///< One i64; likewise the hits.
+  Tensor top1_hits = {};
+  Tensor topk_hits = {};  ///< It needs `top_k`.
+  Tensor grad = {};       ///< Of `loss`, or with Reduction::none of its sum, times `grad_scale`.
+  int axis = -1;
+  std::int64_t ignore_index = -100;
+  double label_smoothing = 0;
+  Reduction reduction = Reduction::mean;
+  std::optional<std::int64_t> top_k = {};
+  Scalar grad_scale = 1.0;
+};
+
+struct CrossEntropyBackwardArgs {
+  Tensor dloss = {};  ///< Of the shape of `loss`.
+  Tensor logits = {};
+  Tensor target = {};
+  Tensor weight = {};  ///< Optional.
+  Tensor dlogits = {};
+  int axis = -1;
+  std::int64_t ignore_index = -100;
+  double label_smoothing = 0;
+  Reduction reduction = Reduction::mean;
+};
+
+/// The k largest or smallest of each row, sorted. All NaNs are equal and above +inf, -0 equals +0,
+/// and of equal values the one with the lower index comes first.
+struct TopKArgs {
+  Tensor x = {};
+  Tensor values = {};                  ///< The shape of x with k along `axis`, and its dtype.
+  Tensor indices = {};                 ///< i64, of the same shape.
+  std::optional<std::int64_t> k = {};  ///< It must be given.
+  int axis = -1;
+  bool largest = true;
+};
+
+/// The first index of top_k.
+struct ArgmaxArgs {
+  Tensor x = {};
+  Tensor indices = {};  ///< i64, one for each row.
+  int axis = -1;
+};
+
+/// Whether top_k would return the target. A NaN score and a negative target are misses.
+struct InTopKArgs {
+  Tensor x = {};
+  Tensor target = {};                  ///< i32 or i64, one for each row.
+  Tensor hits = {};                    ///< Boolean, one for each row.
+  std::optional<std::int64_t> k = {};  ///< It must be given.
   int axis = -1;
 };
 
@@ -159,10 +339,23 @@ void layer_norm(const LayerNormArgs& args, const Exec& exec = {});
 void layer_norm_backward(const LayerNormBackwardArgs& args, const Exec& exec = {});
 void rms_norm(const RmsNormArgs& args, const Exec& exec = {});
 void rms_norm_backward(const RmsNormBackwardArgs& args, const Exec& exec = {});
+void add_layer_norm(const AddLayerNormArgs& args, const Exec& exec = {});
+void add_layer_norm_backward(const AddLayerNormBackwardArgs& args, const Exec& exec = {});
+void add_rms_norm(const AddRmsNormArgs& args, const Exec& exec = {});
+void add_rms_norm_backward(const AddRmsNormBackwardArgs& args, const Exec& exec = {});
+void group_norm(const GroupNormArgs& args, const Exec& exec = {});
+void group_norm_backward(const GroupNormBackwardArgs& args, const Exec& exec = {});
+void l2_normalize(const L2NormalizeArgs& args, const Exec& exec = {});
+void l2_normalize_backward(const L2NormalizeBackwardArgs& args, const Exec& exec = {});
 void softmax(const SoftmaxArgs& args, const Exec& exec = {});
 void softmax_backward(const SoftmaxBackwardArgs& args, const Exec& exec = {});
 void log_softmax(const LogSoftmaxArgs& args, const Exec& exec = {});
 void log_softmax_backward(const LogSoftmaxBackwardArgs& args, const Exec& exec = {});
+void cross_entropy(const CrossEntropyArgs& args, const Exec& exec = {});
+void cross_entropy_backward(const CrossEntropyBackwardArgs& args, const Exec& exec = {});
+void top_k(const TopKArgs& args, const Exec& exec = {});
+void argmax(const ArgmaxArgs& args, const Exec& exec = {});
+void in_top_k(const InTopKArgs& args, const Exec& exec = {});
 void unique(const UniqueArgs& args, const Exec& exec = {});
 void segment_sum(const SegmentSumArgs& args, const Exec& exec = {});
 void dedup_sum(const DedupSumArgs& args, const Exec& exec = {});

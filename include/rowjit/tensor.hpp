@@ -13,12 +13,13 @@ namespace rowjit {
 
 inline constexpr int kMaxRank = 8;
 
-/// The integers are for keys, indices and counts.
-enum class DType : std::uint8_t { f32, f16, bf16, f64, i32, i64 };
+/// The integers are for keys, indices and counts. A boolean is a byte, and true unless it is 0.
+enum class DType : std::uint8_t { f32, f16, bf16, f64, i32, i64, boolean };
 
 /// Bytes per element.
 constexpr std::int64_t size_of(DType dtype) {
   if (dtype == DType::f32 || dtype == DType::i32) return 4;
+  if (dtype == DType::boolean) return 1;
   return dtype == DType::f64 || dtype == DType::i64 ? 8 : 2;
 }
 
@@ -130,6 +131,11 @@ class Tensor {
     requires(sizeof(Integer) == 4 || sizeof(Integer) == 8)
   Tensor(Integer* data, const Dims& shape, const Dims& strides = {}, Device device = {})
       : Tensor(data, sizeof(Integer) == 4 ? DType::i32 : DType::i64, shape, strides, device) {}
+
+  template <class Bool>
+    requires std::same_as<const Bool, const bool>
+  Tensor(Bool* data, const Dims& shape, const Dims& strides = {}, Device device = {})
+      : Tensor(data, DType::boolean, shape, strides, device) {}
 
   [[nodiscard]] bool defined() const { return defined_; }
   [[nodiscard]] bool writable() const { return writable_; }

@@ -1,5 +1,4 @@
 // The ops that find equal keys, and those that sum their rows and update a table.
-#include <limits>
 #include <rowjit/ops.hpp>
 
 #include "ir/ops/op.hpp"
@@ -147,7 +146,6 @@ constexpr auto kAdamParameters = std::to_array<Parameter>({
     kPadding,
 });
 
-constexpr double kNoDefault = std::numeric_limits<double>::quiet_NaN();
 constexpr Option kRateOption = {"lr", kNoDefault, 0};
 constexpr std::array kSgdOptions = {kRateOption};
 constexpr std::array kAdagradOptions = {kRateOption, Option{"eps", SparseAdagradArgs().eps, 0}};

@@ -2,10 +2,56 @@
 
 #include <algorithm>
 
+#include "ir/format.hpp"
 #include "ir/storage.hpp"
 #include "ir/verifier.hpp"
+#include "ir/words.hpp"
 
 namespace rowjit::ir {
+namespace {
+
+std::vector<Axis> axes_for(const Op& op, const Signature& signature) {
+  const Axis row = {"row", false}, col = {"col", true};
+  if (op.is_keyed()) return {row, col, {"key"}, {"entry"}};
+  if (op.reduces == Reduces::kByGroup) return {row, col, {"group"}, {"channel"}};
+  if (op.reduces == Reduces::kToRanks) return {row, col, {"rank"}};
+  for (std::size_t i = 0; i < op.parameters.size(); ++i) {
+    if (signature[i] && op.parameters[i].axes == kPerQuery) return {row, col, {"query"}};
+  }
+  return {row, col};
+}
+
+/// To a parameter, all the axes that make up the rows are kPerRow.
+AxisSet operand_axes(const Op& op, int index, const Signature& signature, AxisSet rows) {
+  const Parameter& parameter = op.parameters[index];
+  if (op.is_keyed()) return parameter.axes;
+  if (parameter.is_by_value()) return 0;
+  if (parameter.shape == Shape::kChannels) return kPerGroup | kPerChannel;
+  if (parameter.shape == Shape::kGroups) return kPerRow | kPerGroup;
+  if (parameter.shape == Shape::kRanks) return kPerRow | kPerRank;
+  const AxisSet axes = op.axes_of(index, signature);
+  return (axes & kPerRow) != 0 && op.reduces != Reduces::kToRanks ? axes | rows : axes;
+}
+
+}  // namespace
+
+std::vector<std::string_view> words_of(const Parameter& choice) {
+  return split_words(choice.expects);
+}
+
+std::string_view word_of(const Parameter& choice, std::optional<DType> held) {
+  std::string_view rest = choice.expects;
+  for (int skip = held ? static_cast<int>(*held) + 1 : 0; skip > 0; --skip)
+    rest.remove_prefix(rest.find(' ') + 1);
+  return rest.substr(0, rest.find(' '));
+}
+
+AxisSet Op::axes_of(int parameter, const Signature& signature) const {
+  if (parameters[parameter].shape != Shape::kReduced) return parameters[parameter].axes;
+  const auto choice = std::ranges::find(parameters, Use::kChoice, &Parameter::use);
+  const std::string_view word = word_of(*choice, signature[choice - parameters.begin()]);
+  return word.end() == choice->expects.end() ? kPerRow : 0;
+}
 
 int Formula::find(std::string_view name) const {
   const std::vector<Operand>& operands = builder_.program().operands;
@@ -13,15 +59,25 @@ int Formula::find(std::string_view name) const {
   return found == operands.end() ? -1 : static_cast<int>(found - operands.begin());
 }
 
+const Parameter& Formula::parameter(std::string_view name) const {
+  return *std::ranges::find(op_.parameters, name, &Parameter::name);
+}
+
 Value Formula::input(std::string_view name) {
-  const bool integer = has(name) && is_integer(builder_.program().operands[find(name)].dtype);
-  return on(name, integer ? Opcode::kLoadInt : Opcode::kLoad, {});
+  const DType held = has(name) ? dtype(name) : DType::f32;
+  const Value value =
+      on(name, op_.is_keyed() && is_integer(held) ? Opcode::kLoadInt : Opcode::kLoad, {});
+  return held == DType::boolean ? value > 0 : value;
 }
 
 Value Formula::option(std::string_view name) {
-  if (has(name)) return builder_.load(find(name));
+  if (has(name) && !parameter(name).is_by_value()) return builder_.load(find(name));
   const std::vector<std::string>& scalars = builder_.program().scalars;
   return builder_.scalar(static_cast<int>(std::ranges::find(scalars, name) - scalars.begin()));
+}
+
+std::string_view Formula::choice(std::string_view name) const {
+  return word_of(parameter(name), has(name) ? std::optional(dtype(name)) : std::nullopt);
 }
 
 void Formula::output(std::string_view name, Value value) {
@@ -29,22 +85,29 @@ void Formula::output(std::string_view name, Value value) {
 }
 
 void Formula::output(std::string_view name, Value value, Value padding) {
-  if (has(name)) on(name, Opcode::kStoreInt, {value, padding});
+  if (!has(name)) return;
+  if (op_.is_keyed()) return void(on(name, Opcode::kStoreInt, {value, padding}));
+  if (builder_.program().find(Opcode::kLimit) != kNoNode) on(name, Opcode::kPad, {padding});
+  output(name, value);
+}
+
+void Formula::refuse(std::string_view name, std::string_view fault) const {
+  throw Error(ErrorCode::invalid_argument, formatted("{}: {}: {}", op_.name, name, fault));
 }
 
 Program build_program(const Op& op, const Signature& signature) {
-  Interface interface = {{{"row", false}, {"col", true}}, {}, {}, op.flush_subnormals};
-  if (op.is_keyed()) interface.axes.insert(interface.axes.end(), {{"key"}, {"entry"}});
+  Interface interface = {axes_for(op, signature), {}, {}, op.flush_subnormals};
+  const AxisSet rows = interface.row_axes();
   interface.operands.reserve(op.parameters.size());
-  for (std::size_t i = 0; i < op.parameters.size(); ++i) {
+  for (int i = 0; i < std::ssize(op.parameters); ++i) {
     const Parameter& parameter = op.parameters[i];
     if (const std::optional<DType> dtype = signature[i]) {
-      interface.operands.push_back(
-          {std::string(parameter.name), *dtype, parameter.axes, parameter.is_written()});
+      interface.operands.push_back({std::string(parameter.name), *dtype,
+                                    operand_axes(op, i, signature, rows), parameter.is_written()});
     }
   }
   for (const Option& option : op.options) interface.scalars.emplace_back(option.name);
-  Formula formula(std::move(interface));
+  Formula formula(op, std::move(interface));
   op.formula(formula);
   Program program = formula.builder_.release();
   verify(program);
@@ -52,11 +115,20 @@ Program build_program(const Op& op, const Signature& signature) {
 }
 
 std::span<const Op* const> all_ops() {
-  static constexpr std::array kOps = {
-      &kLayerNorm,     &kLayerNormBackward, &kRmsNorm,    &kRmsNormBackward,
-      &kSoftmax,       &kSoftmaxBackward,   &kLogSoftmax, &kLogSoftmaxBackward,
-      &kUnique,        &kSegmentSum,        &kDedupSum,   &kSparseSgd,
-      &kSparseAdagrad, &kSparseAdam};
+  static constexpr std::array kOps = {&kLayerNorm,    &kLayerNormBackward,
+                                      &kRmsNorm,      &kRmsNormBackward,
+                                      &kAddLayerNorm, &kAddLayerNormBackward,
+                                      &kAddRmsNorm,   &kAddRmsNormBackward,
+                                      &kGroupNorm,    &kGroupNormBackward,
+                                      &kL2Normalize,  &kL2NormalizeBackward,
+                                      &kSoftmax,      &kSoftmaxBackward,
+                                      &kLogSoftmax,   &kLogSoftmaxBackward,
+                                      &kCrossEntropy, &kCrossEntropyBackward,
+                                      &kTopK,         &kArgmax,
+                                      &kInTopK,       &kUnique,
+                                      &kSegmentSum,   &kDedupSum,
+                                      &kSparseSgd,    &kSparseAdagrad,
+                                      &kSparseAdam};
   return kOps;
 }
 

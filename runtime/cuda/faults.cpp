@@ -5,7 +5,6 @@
 
 #include "jit/cuda/keyed.hpp"
 #include "runtime/cuda/dispatch.hpp"
-#include "runtime/keyed/call.hpp"
 
 namespace rowjit::runtime::cuda {
 namespace {
@@ -39,9 +38,9 @@ void check_in(std::optional<int> device_index, void* stream) {
   const std::optional<Fault> fault = take_fault(scope);
   scope.leave();
   if (!fault) return;
-  keyed::refuse_data(*reinterpret_cast<const ir::Op*>(fault->operand / ir::kMaxOperands),
-                     {static_cast<int>(fault->operand % ir::kMaxOperands), fault->position,
-                      fault->limit, fault->value});
+  refuse_data(*reinterpret_cast<const ir::Op*>(fault->operand / ir::kMaxOperands),
+              {static_cast<int>(fault->operand % ir::kMaxOperands), fault->position, fault->limit,
+               fault->value});
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ir/format.hpp"
+#include "runtime/shapes.hpp"
 #include "runtime/share_out.hpp"
 
 namespace rowjit::runtime::cuda {
@@ -30,7 +31,7 @@ bool is_one_row_of_strided(const Call& call, const Checked& checked) {
     for (int index = 0; dense && index < call.size(); ++index) {
       const Tensor& tensor = *call.tensors[index];
       dense = !tensor.defined() || call.op->parameters[index].axes != ir::kPerElement ||
-              tensor.strides()[axis] == 1;
+              stride_along(call, checked, index, axis) == 1;
     }
     if (dense) return true;
   }
@@ -50,7 +51,7 @@ Layout arrange(const Call& call, const Checked& checked, Geometry& geometry) {
   if (geometry.layout == Layout::strided) return Layout::strided;
   bool dense_elements = true, dense_inputs = true;
   for (const Geometry::Operand& operand : operands_of(geometry)) {
-    if (operand.dense_columns || operand.axes == ir::kPerRow) continue;
+    if (operand.dense_columns || operand.axes <= ir::kPerRow) continue;
     if (operand.axes == ir::kPerElement) dense_elements = false;
     if (!operand.output) dense_inputs = false;
   }

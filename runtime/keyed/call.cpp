@@ -1,7 +1,6 @@
 #include "runtime/keyed/call.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "ir/format.hpp"
 #include "jit/schedule/keyed.hpp"
@@ -162,11 +161,6 @@ void add_axis(const Call& call, int axis, ir::KeyedBinding& binding) {
 
 }  // namespace
 
-const Tensor* by_value(bool given) {
-  static const std::array<Tensor, 2> kStandIns = {Tensor(), Tensor(nullptr, DType::i64, {0})};
-  return &kStandIns[given ? 1 : 0];
-}
-
 int keys_of(const ir::Op& op) {
   return static_cast<int>(
       std::ranges::find(op.parameters, ir::Precision::kKey, &Parameter::precision) -
@@ -215,22 +209,6 @@ ir::KeyedBinding bind(const Call& call, const Checked& checked) {
     add_axis(call, axis, binding);
   }
   return binding;
-}
-
-int parameter_of(const Call& call, int operand) {
-  int index = 0;
-  while (!call.tensors[index]->defined() || operand-- > 0) ++index;
-  return index;
-}
-
-void refuse_data(const ir::Op& op, const ir::DataFault& fault) {
-  const Parameter& parameter = op.parameters[fault.operand];
-  refuse(
-      op, parameter.name,
-      formatted("expected {} {}, got {}", parameter.expects, fault.limit,
-                parameter.axes == 0 ? formatted("{}", std::bit_cast<double>(fault.value))
-                                    : formatted("{} at position {}", fault.value, fault.position)),
-      ErrorCode::invalid_data);
 }
 
 }  // namespace rowjit::runtime::keyed

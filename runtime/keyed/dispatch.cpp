@@ -87,8 +87,7 @@ void run(detail::Engine& engine, const Call& call, const Checked& checked,
     fault = interpret(engine, call, binding);
   }
   if (!fault) return;
-  fault->operand = parameter_of(call, fault->operand);
-  refuse_data(*call.op, *fault);
+  refuse_data(call, *fault);
 }
 
 std::size_t workspace_bytes(detail::Engine& engine, const Call& call, const Checked& checked) {

@@ -173,14 +173,13 @@ TEST_CASE("a formula with keys that the compiler has never seen runs on every ba
     write(decay.tensor(), rows_of({3, 0.5, 0.25, 2}));
     write_integers(keys.tensor(), {3, 4, 0, 1, -2, 3, 2, -1});
     write(rows.tensor(), rows_of({1, 9, 9, -3, 9, 2, 0, 9}));
-    runtime::run(
-        {&kSignedStep,
-         {&table.tensor(), &decay.tensor(), &keys.tensor(), &rows.tensor(),
-          runtime::keyed::by_value(true), &order.tensor(), &counts.tensor(), &inverse.tensor()},
-         {0.5},
-         0,
-         {1}},
-        {.context = &context});
+    runtime::run({&kSignedStep,
+                  {&table.tensor(), &decay.tensor(), &keys.tensor(), &rows.tensor(),
+                   runtime::by_value(true), &order.tensor(), &counts.tensor(), &inverse.tensor()},
+                  {0.5},
+                  0,
+                  {1}},
+                 {.context = &context});
     CHECK(read(table.tensor()) == rows_of({1, 1.5, 0.75, 13}));
     CHECK(read_integers(order.tensor()) == Integers{-2, 1, 2, 3, 4, 77, 77, 77});
     CHECK(read_integers(counts.tensor()) == Integers{1, 1, 1, 2, 1, 1, 1, 1});

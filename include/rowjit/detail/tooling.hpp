@@ -29,14 +29,21 @@ struct OpSummary {
     bool required = false;
     bool updated = false;  ///< It is read, and written in place. It is not `output`.
     bool per_key = false;  ///< Only its first `count` rows are valid.
+    bool boolean = false;  ///< It holds booleans.
+    bool integer = false;  ///< It holds integers.
+  };
+  struct Choice {
+    std::string_view name;
+    std::vector<std::string_view> words;  ///< The first is the default.
   };
   std::string_view name;
   std::vector<Operand> operands;
   /// Numbers, `axis` among them. One that shares its name with an operand may be given as either.
   std::vector<std::string_view> options;
-  std::vector<std::string_view> integers;  ///< Options that are exact, and may be left out.
+  std::vector<std::string_view> integers;  ///< Options that are whole numbers.
   std::vector<std::string_view> flags;     ///< Given among the integers, as 0 or 1.
   bool keyed = false;                      ///< It groups keys, and has no `axis`.
+  std::vector<Choice> choices;
 };
 
 std::vector<OpSummary> list_ops();
@@ -47,6 +54,7 @@ struct NamedCall {
   std::map<std::string, Tensor> tensors;
   std::map<std::string, double> options;
   std::map<std::string, std::int64_t> integers = {};
+  std::map<std::string, std::string> choices = {};
 };
 
 struct OutputType {

@@ -1,0 +1,61 @@
+// The sizes and memory of one run of a Program without a group.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "ir/program.hpp"
+
+namespace rowjit::ir {
+
+/// One axis of a tensor may be split in two.
+inline constexpr int kMaxDimensions = kMaxRank + 1;
+/// A stage of a Plan has operands of its own, beside the Program's.
+inline constexpr int kMaxBoundOperands = 24;
+
+/// The space has `rank` dimensions, each part of one of the Program's axes.
+struct Binding {
+  using PerDimension = std::array<std::int64_t, kMaxDimensions>;
+  struct View {
+    std::byte* data = nullptr;
+    PerDimension strides = {};  ///< In elements; 0 along the axes that the operand lacks.
+  };
+
+  int rank = 0;
+  PerDimension extents = {};
+  std::array<int, kMaxDimensions> axes = {};
+  std::array<View, kMaxBoundOperands> operands = {};
+  std::array<double, kMaxScalars> scalars = {};
+
+  [[nodiscard]] bool has(AxisSet set, int dimension) const {
+    return (set >> axes[dimension] & 1) != 0;
+  }
+  /// The positions along some axes.
+  [[nodiscard]] std::int64_t count(AxisSet set) const {
+    std::int64_t product = 1;
+    for (int d = 0; d < rank; ++d) product *= has(set, d) ? extents[d] : 1;
+    return product;
+  }
+  /// The strides of a row-major array over them.
+  [[nodiscard]] PerDimension dense_strides(AxisSet set) const {
+    PerDimension strides = {};
+    std::int64_t stride = 1;
+    for (int d = rank - 1; d >= 0; --d) {
+      if (!has(set, d)) continue;
+      strides[d] = stride;
+      stride *= extents[d];
+    }
+    return strides;
+  }
+};
+
+/// A `require` or an `expect` that failed.
+struct DataFault {
+  int operand;
+  std::int64_t position;  ///< The first that fails, in row-major order.
+  std::int64_t limit;
+  std::int64_t value;  ///< For a scalar, the bits of a double.
+};
+
+}  // namespace rowjit::ir

@@ -1,0 +1,45 @@
+// What the formulas of the norms share.
+#pragma once
+
+#include "ir/ops/op.hpp"
+
+namespace rowjit::ir {
+
+/// x, or with a residual their sum as it is stored.
+inline Value summed_input(Formula& op) {
+  if (!op.has("residual")) return op.input("x");
+  const Value total = op.input("x") + op.input("residual");
+  op.output("sum", total);
+  return rounded(total, op.dtype(op.has("sum") ? "sum" : "x"));
+}
+
+/// What a backward op's forward normalized.
+inline Value saved_input(Formula& op) { return op.input(op.has("sum") ? "sum" : "x"); }
+
+/// x less its saved mean over `count` elements.
+inline Value centered_input(Formula& op, Value count) {
+  // In a row that spans the whole range of f32, x - mean can overflow. Zero is close enough there.
+  const Value rstd = op.input("rstd"), saved = op.input("mean"), reach = 2 * sqrt(count);
+  return saved_input(op) -
+         select((rstd < reach * 0x1p-128) & (abs(saved) * rstd < reach), 0, saved);
+}
+
+inline constexpr Parameter kX = {"x", Use::kInput, kPerElement, Precision::kAny};
+inline constexpr Parameter kResidual = {"residual", Use::kInput, kPerElement, Precision::kAny};
+inline constexpr Parameter kWeight = {"weight", Use::kOptionalInput, kPerColumn,
+                                      Precision::kDataOrWide};
+inline constexpr Parameter kY = {"y", Use::kOutput, kPerElement, Precision::kAny};
+inline constexpr Parameter kSum = {"sum", Use::kOutput, kPerElement, Precision::kAny};
+inline constexpr Parameter kRstd = {"rstd", Use::kOutput, kPerRow, Precision::kWide};
+inline constexpr Parameter kDy = {"dy", Use::kInput, kPerElement, Precision::kAny};
+inline constexpr Parameter kDsum = {"dsum", Use::kOptionalInput, kPerElement, Precision::kAny};
+inline constexpr Parameter kDx = {"dx", Use::kOutput, kPerElement, Precision::kAny};
+inline constexpr Parameter kDweight = {"dweight", Use::kOutput, kPerColumn, Precision::kWide};
+
+/// An output of a forward op, as its backward takes it.
+constexpr Parameter saved(Parameter output) {
+  output.use = Use::kInput;
+  return output;
+}
+
+}  // namespace rowjit::ir

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "ir/binding.hpp"
+
+namespace rowjit::ir {
+
+/// The positions along some axes, in row-major order, a block at a time.
+class Walk {
+ public:
+  static constexpr int kBlock = 128;
+  using Offsets = std::array<std::int64_t, kBlock>;
+
+  Walk(const Binding& binding, AxisSet axes) : total_(binding.count(axes)) {
+    for (int d = binding.rank - 1; d >= 0; --d) {
+      if (!binding.has(axes, d) || binding.extents[d] == 1) continue;
+      dimensions_[rank_] = d;
+      extents_[rank_++] = binding.extents[d];
+    }
+  }
+
+  [[nodiscard]] std::int64_t first() const { return first_; }
+  [[nodiscard]] int size() const { return size_; }
+
+  bool next() {
+    first_ += size_;
+    std::int64_t carry = size_;
+    size_ = static_cast<int>(std::min<std::int64_t>(kBlock, total_ - first_));
+    for (int i = 0; size_ > 0 && carry > 0; ++i) {
+      position_[i] += carry;
+      carry = position_[i] < extents_[i] ? 0 : position_[i] / extents_[i];
+      position_[i] -= carry * extents_[i];
+    }
+    return size_ > 0;
+  }
+
+  [[nodiscard]] Offsets offsets(const Binding::PerDimension& strides) const {
+    Offsets offsets;
+    Binding::PerDimension position = position_;
+    const auto stride = [&](int i) { return strides[dimensions_[i]]; };
+    const std::int64_t step = stride(0);
+    std::int64_t start = 0;  // Of the run along the innermost dimension.
+    for (int i = 1; i < rank_; ++i) start += position[i] * stride(i);
+    for (std::int64_t filled = 0, from = position[0];; from = 0) {
+      const std::int64_t run = std::min(size_ - filled, extents_[0] - from);
+      for (std::int64_t i = 0, offset = start + from * step; i < run; ++i, offset += step)
+        offsets[filled + i] = offset;
+      filled += run;
+      if (filled == size_) return offsets;
+      int i = 1;
+      for (; ++position[i] == extents_[i]; position[i++] = 0)
+        start -= (extents_[i] - 1) * stride(i);
+      start += stride(i);
+    }
+  }
+
+ private:
+  // From the inside out.
+  std::array<int, kMaxDimensions> dimensions_ = {};
+  Binding::PerDimension extents_ = {1}, position_ = {};
+  int rank_ = 0;
+  int size_ = 0;
+  std::int64_t total_;
+  std::int64_t first_ = 0;
+};
+
+}  // namespace rowjit::ir
