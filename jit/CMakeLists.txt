@@ -1,5 +1,5 @@
 # The part of every GPU kernel's source that is not generated.
-foreach(name memory thread reduce grid keys rows)
+foreach(name memory fault thread reduce scalar grid keys rows)
   file(READ cuda/prelude/${name}.cuh ${name})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cuda/prelude/${name}.cuh)
 endforeach()
@@ -12,18 +12,21 @@ add_library(
   cuda/expression.cpp
   cuda/keyed.cpp
   cuda/printer.cpp
+  cuda/scalar.cpp
   cuda/tiling.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/prelude.cpp
   schedule/empty_rows.cpp
   schedule/expand.cpp
   schedule/fuse.cpp
   schedule/keyed.cpp
+  schedule/pieces.cpp
   schedule/stages.cpp
   schedule/sweeps.cpp
   schedule/uniforms.cpp
   x86/allocator.cpp
   x86/avx2.cpp
   x86/avx512.cpp
+  x86/boundaries.cpp
   x86/builder.cpp
   x86/bundle.cpp
   x86/columns.cpp

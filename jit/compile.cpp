@@ -1,8 +1,6 @@
 #include "jit/compile.hpp"
 
 #include "ir/format.hpp"
-#include "jit/schedule/expand.hpp"
-#include "jit/schedule/fuse.hpp"
 #include "jit/schedule/stages.hpp"
 #include "jit/schedule/sweeps.hpp"
 #include "jit/x86/generate.hpp"
@@ -27,18 +25,25 @@ Plan compile(const ir::Program& program, const Variant& variant, std::string* re
     compile_keyed(program, plan, report);
     return plan;
   }
-  Staging staging = cut_into_stages(fuse(expand(program), plan.uniforms));
+  Staging staging = cut_into_stages(program, plan.uniforms);
+  plan.handed = std::move(staging.handed);
   plan.partials = staging.partials;
   plan.temporaries = staging.temporaries;
   if (report != nullptr) *report += print(plan.uniforms, program);
   for (StageProgram& part : staging.stages) {
+    Stage& stage = plan.stages.emplace_back();
+    stage.across_rows = part.across_rows;
+    stage.sources = std::move(part.sources);
+    stage.scalar = std::move(part.scalar);
+    if (stage.scalar) {
+      if (report != nullptr)
+        *report += formatted("stage {}: {}", plan.stages.size() - 1, print(*stage.scalar));
+      continue;
+    }
     // No other layout has to agree with a sum of partials, so it needs only one lane.
     const Task task = part.across_rows ? Task{{variant.isa, Layout::strided, SizeClass()}, Order()}
                                        : Task{variant, order_of(variant.isa, variant.cols)};
     const Schedule schedule = cut_into_sweeps(part.program, task);
-    Stage& stage = plan.stages.emplace_back();
-    stage.across_rows = part.across_rows;
-    stage.sources = std::move(part.sources);
     stage.block_columns = task.order.block_columns();
     x86::generate(part.program, schedule, task, stage, plan.code);
     if (report == nullptr) continue;

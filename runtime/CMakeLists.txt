@@ -9,6 +9,7 @@ add_library(
   dispatch.cpp
   engine.cpp
   geometry.cpp
+  handed.cpp
   keyed/call.cpp
   keyed/dispatch.cpp
   keyed/launch.cpp
@@ -38,6 +39,7 @@ if(ROWJIT_HAS_CUDA)
             cuda/launch.cpp
             cuda/nvrtc.cpp
             cuda/nvrtc_search.cpp
+            cuda/scalar_launch.cpp
             cuda/scope.cpp
             cuda/tooling.cpp
             cuda/workspace.cpp)

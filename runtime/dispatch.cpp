@@ -38,11 +38,11 @@ bool is_for_kernels(const detail::Engine& engine, const Checked& checked) {
 }
 
 void run_kernels(detail::Engine& engine, const Executable& executable, const Call& call,
-                 const Geometry& geometry, std::span<std::byte> workspace) {
-  const Launch launch(engine, executable, geometry);
+                 const Checked& checked, const Geometry& geometry, std::span<std::byte> workspace) {
+  const Launch launch(engine, executable, call, checked, geometry);
   const Workspace memory(*call.op, workspace, launch.workspace_bytes());
   if (engine.config().verbose >= 2) log_call(engine, executable, geometry, launch);
-  launch.run(call.scalars, memory.start());
+  launch.run(memory.start());
 }
 
 void run_interpreter(detail::Engine& engine, const ir::Program& program, const Call& call,
@@ -90,7 +90,7 @@ void run(detail::Engine& engine, const Call& call, const Exec& exec) {
   if (!executable)
     executable = engine.select(call, checked, choose_layout(geometry, engine.threads().count()));
   if (!executable->runnable()) return build_and_interpret(engine, call, checked);
-  run_kernels(engine, *executable, call, geometry, exec.workspace);
+  run_kernels(engine, *executable, call, checked, geometry, exec.workspace);
 }
 
 std::size_t workspace_bytes(const Call& call, const Exec& exec) {
@@ -105,8 +105,8 @@ std::size_t workspace_bytes(const Call& call, const Exec& exec) {
   std::int64_t most = 0;
   for_each_layout(geometry, may_split(geometry, engine.threads().count()), [&](jit::Layout layout) {
     most = std::max(
-        most,
-        Launch(engine, *engine.get(call, checked, layout, false), geometry).workspace_bytes());
+        most, Launch(engine, *engine.get(call, checked, layout, false), call, checked, geometry)
+                  .workspace_bytes());
   });
   return Workspace::needed_for(most);
 }

@@ -22,7 +22,7 @@ std::size_t workspace_bytes(const Call& call, const Exec& exec);
 /// Whether the engine would use generated code for these dtypes and this row length.
 bool is_for_kernels(const detail::Engine& engine, const Checked& checked);
 void run_kernels(detail::Engine& engine, const Executable& executable, const Call& call,
-                 const Geometry& geometry, std::span<std::byte> workspace);
+                 const Checked& checked, const Geometry& geometry, std::span<std::byte> workspace);
 void run_interpreter(detail::Engine& engine, const ir::Program& program, const Call& call,
                      const Checked& checked);
 

@@ -4,8 +4,10 @@
 #include <cstring>
 #include <utility>
 
+#include "ir/interpreter.hpp"
 #include "runtime/float_mode.hpp"
 #include "runtime/pack.hpp"
+#include "runtime/shapes.hpp"
 
 namespace rowjit::runtime {
 namespace {
@@ -39,11 +41,15 @@ Layout choose_layout(const Geometry& geometry, int threads) {
   return 4 * divide_up(shares, workers) * parts > 5 * shares ? Layout::split : Layout::contiguous;
 }
 
-Launch::Launch(detail::Engine& engine, const Executable& executable, const Geometry& geometry)
+Launch::Launch(detail::Engine& engine, const Executable& executable, const Call& call,
+               const Checked& checked, const Geometry& geometry)
     : engine_(engine),
       executable_(executable),
       plan_(executable.plan),
+      call_(call),
+      checked_(checked),
       geometry_(geometry),
+      handed_(plan_.handed, call, checked),
       workers_(workers_for(geometry.rows * geometry.cols, engine.threads().count())) {
   const Layout layout = plan_.variant.layout;
   batch_rows_ = layout == Layout::split ? 1 : geometry.rows;
@@ -72,12 +78,17 @@ Launch::Launch(detail::Engine& engine, const Executable& executable, const Geome
     sum_bytes_ = padded(4 * geometry.cols);
     partial_rows_ = divide_up(geometry.rows, jit::kRowsPerPartial);
   }
-  temporaries_start_ = shared;
+  handed_start_ = shared;
+  temporaries_start_ = handed_start_ + handed_.bytes();
   partials_start_ = temporaries_start_ + plan_.temporaries * sum_bytes_;
   workers_start_ = partials_start_ + plan_.partials * partial_rows_ * sum_bytes_;
 
-  std::int64_t along = 0, across = 0;
+  std::int64_t along = 0, across = 0, scalar = 0;
   for (const jit::Stage& stage : plan_.stages) {
+    if (stage.scalar) {
+      scalar = std::max(scalar, interpreter_bytes(stage.scalar->program,
+                                                  stage.scalar->kept == 0 ? 1 : geometry.rows));
+    }
     std::int64_t& most = stage.across_rows ? across : along;
     most = std::max(most, stage.scratch_bytes(stage.across_rows ? partial_rows_ : geometry.cols));
   }
@@ -85,7 +96,7 @@ Launch::Launch(detail::Engine& engine, const Executable& executable, const Geome
   worker_bytes_ = own + along;
   const std::int64_t row_workers =
       layout == Layout::split ? 1 : std::min<std::int64_t>(workers_, geometry.rows);
-  workers_bytes_ = std::max(worker_bytes_ * row_workers, across * workers_);
+  workers_bytes_ = std::max({worker_bytes_ * row_workers, across * workers_, scalar});
 }
 
 std::int64_t Launch::stream_alignment() const {
@@ -112,9 +123,9 @@ std::int64_t Launch::stream_alignment() const {
   return bytes >= kStreamBytes && alignment >= 16 ? alignment : 0;
 }
 
-void Launch::fill_arguments(const jit::Stage& stage, std::span<const double> scalars,
-                            std::byte* workspace, jit::Arguments& arguments) const {
-  plan_.uniforms.evaluate(scalars, geometry_.rows, geometry_.cols, arguments.uniforms);
+void Launch::fill_arguments(const jit::Stage& stage, std::byte* workspace,
+                            jit::Arguments& arguments) const {
+  plan_.uniforms.evaluate(call_.scalars, geometry_.rows, geometry_.cols, arguments.uniforms);
   arguments.rows = stage.across_rows ? geometry_.cols : geometry_.rows;
   arguments.cols = stage.across_rows ? partial_rows_ : geometry_.cols;
   arguments.stream = stage.across_rows ? 0 : stream_alignment();
@@ -124,6 +135,8 @@ void Launch::fill_arguments(const jit::Stage& stage, std::span<const double> sca
       *to++ = {workspace + partials_start_ + index * partial_rows_ * sum_bytes_, sum_bytes_};
     } else if (kind == Kind::kTemporary) {
       *to++ = {workspace + temporaries_start_ + index * sum_bytes_, 0};
+    } else if (kind == Kind::kHanded) {
+      *to++ = {workspace + handed_start_ + handed_.offset(index), 0};
     } else if (const Geometry::Operand& operand = geometry_.operands[index]; !is_packed(index)) {
       const bool strided = plan_.variant.layout == Layout::strided;
       *to++ = {operand.data, strided ? operand.column_strides[0] : operand.row_strides[0]};
@@ -134,12 +147,30 @@ void Launch::fill_arguments(const jit::Stage& stage, std::span<const double> sca
   }
 }
 
-void Launch::run(std::span<const double> scalars, std::byte* workspace) const {
+void Launch::run_scalar(const jit::Stage& stage, const jit::ScalarStage& scalar,
+                        const ir::Binding& whole, std::byte* workspace) const {
+  const ir::Binding binding =
+      handed_.bind(scalar.program, stage.sources, whole, geometry_, workspace + handed_start_);
+  std::optional<ir::DataFault> fault =
+      interpret(scalar.program, binding,
+                {workspace + workers_start_, static_cast<std::size_t>(workers_bytes_)});
+  if (!fault) return;
+  fault->operand = stage.sources[fault->operand].index;
+  refuse_data(call_, *fault);
+}
+
+void Launch::run(std::byte* workspace) const {
   const FloatMode mode(executable_.descriptor.op->flush_subnormals);
   transfer_columns(false, workspace);
+  std::optional<ir::Binding> whole;
   for (const jit::Stage& stage : plan_.stages) {
+    if (stage.scalar) {
+      if (!whole) whole = bind(call_, checked_);
+      run_scalar(stage, *stage.scalar, *whole, workspace);
+      continue;
+    }
     jit::Arguments arguments = {};
-    fill_arguments(stage, scalars, workspace, arguments);
+    fill_arguments(stage, workspace, arguments);
     stage.across_rows ? run_across_rows(stage, arguments, workspace)
                       : run_along_rows(stage, arguments, workspace);
   }
@@ -188,6 +219,8 @@ void Launch::run_rows(const jit::Stage& stage, const jit::Arguments& origin, std
         data = origin.operands[i].data + row / jit::kRowsPerPartial * sum_bytes_;
         if (row % jit::kRowsPerPartial == 0) std::memset(data, 0, sum_bytes_);
       }
+      if (kind == Kind::kHanded && plan_.handed[index].axes != 0)
+        data = origin.operands[i].data + 4 * row;
       if (kind != Kind::kOperand || geometry_.operands[index].axes == ir::kPerColumn) continue;
       const Geometry::Operand& operand = geometry_.operands[index];
       data = operand.data;
@@ -240,6 +273,7 @@ void Launch::run_across_rows(const jit::Stage& stage, const jit::Arguments& orig
               arguments.rows = end - begin;
               for (std::size_t i = 0; i < stage.sources.size(); ++i) {
                 const auto [kind, index] = stage.sources[i];
+                if (kind == Kind::kHanded) continue;
                 arguments.operands[i].data +=
                     begin * (kind == Kind::kOperand ? geometry_.operands[index].element_bytes : 4);
               }

@@ -58,7 +58,7 @@ PreparedCall::PreparedCall(const Call& call, const Exec& exec)
       });
   if (checked_.rows == 0 || kernel_for(geometry) == nullptr) return;
   if (!workspace_.empty()) {
-    const runtime::Launch launch(*engine_, *kernel_for(geometry), geometry);
+    const runtime::Launch launch(*engine_, *kernel_for(geometry), call_, checked_, geometry);
     const runtime::Workspace is_large_enough(*call_.op, workspace_, launch.workspace_bytes());
   }
   if (is_small_and_dense(call_, checked_) && can_call_directly(*engine_, *kernels_[0])) {
@@ -173,7 +173,7 @@ void PreparedCall::run_checked(const Call& call, const Checked& checked, const E
     Geometry geometry;
     find_geometry(call, checked, geometry);
     if (const runtime::Executable* const executable = kernel_for(geometry)) {
-      return run_kernels(*engine_, *executable, call, geometry, workspace(exec));
+      return run_kernels(*engine_, *executable, call, checked, geometry, workspace(exec));
     }
   }
   run_interpreter(*engine_, program_, call, checked);

@@ -8,9 +8,10 @@ namespace rowjit::ir {
 /// x, or with a residual their sum as it is stored.
 inline Value summed_input(Formula& op) {
   if (!op.has("residual")) return op.input("x");
-  const Value total = op.input("x") + op.input("residual");
+  const Value total =
+      rounded(op.input("x") + op.input("residual"), op.dtype(op.has("sum") ? "sum" : "x"));
   op.output("sum", total);
-  return rounded(total, op.dtype(op.has("sum") ? "sum" : "x"));
+  return total;
 }
 
 /// What a backward op's forward normalized.

@@ -5,9 +5,8 @@
 #include "jit/cuda/plan.hpp"
 #include "jit/cuda/prelude.hpp"
 #include "jit/cuda/printer.hpp"
+#include "jit/cuda/scalar.hpp"
 #include "jit/schedule/empty_rows.hpp"
-#include "jit/schedule/expand.hpp"
-#include "jit/schedule/fuse.hpp"
 #include "jit/schedule/stages.hpp"
 
 namespace rowjit::jit::cuda {
@@ -59,6 +58,19 @@ Stage plan_stage(const ir::Program& whole, const StageProgram& part, const Varia
   return stage;
 }
 
+void add_scalar_stage(const ScalarStage& scalar, const std::vector<Source>& sources, Plan& plan) {
+  const std::size_t number = plan.stages.size();
+  Stage& stage = plan.stages.emplace_back();
+  stage.may_be_stopped = plan.expects;
+  stage.scalar = scalar;
+  stage.sources = sources;
+  stage.tiling.threads = kScalarThreads;
+  stage.kernels = {{formatted("rowjit_stage{}_scalar", number), Access::kGeneral, 0}};
+  plan.expects = plan.expects || scalar.program.find(ir::Opcode::kExpect) != ir::kNoNode;
+  plan.source +=
+      formatted("// stage {}: row values, in f64\n", number) + print_scalar_stage(stage, scalar);
+}
+
 void compile_keyed(const ir::Program& program, Plan& plan, std::string* report) {
   const KeyedSchedule& schedule = plan.keyed.emplace(schedule_keyed(program, plan.uniforms));
   generate_keyed(plan);
@@ -80,19 +92,29 @@ Plan compile(const ir::Program& program, const Variant& variant, std::string* re
     return plan;
   }
 
-  const Staging staging = cut_into_stages(
-      fuse(expand(variant.cols.max == 0 ? for_empty_rows(program) : program), plan.uniforms));
+  const Staging staging =
+      cut_into_stages(variant.cols.max == 0 ? for_empty_rows(program) : program, plan.uniforms);
+  plan.handed = staging.handed;
   plan.partials = staging.partials;
   plan.temporaries = staging.temporaries;
   // Only threads that run along the rows keep sums for their columns.
   if (variant.layout == Layout::strided && plan.partials > 0) plan.variant.layout = Layout::general;
 
   plan.source += kPrelude;
+  if (std::ranges::any_of(staging.stages,
+                          [](const StageProgram& part) { return part.scalar.has_value(); }))
+    plan.source += kScalarPrelude;
 
   if (report != nullptr) *report += print(plan.uniforms, program);
   for (const StageProgram& part : staging.stages) {
     const std::size_t number = plan.stages.size();
+    if (part.scalar) {
+      add_scalar_stage(*part.scalar, part.sources, plan);
+      if (report != nullptr) *report += formatted("stage {}: {}", number, print(*part.scalar));
+      continue;
+    }
     Stage& stage = plan.stages.emplace_back(plan_stage(program, part, plan.variant));
+    stage.may_be_stopped = plan.expects;
     stage.kernels = list_kernels(stage, plan.variant.layout, number);
     const Schedule schedule =
         cut_into_sweeps(part.program, Keeping{stage.tiling.storage == Storage::kRegisters});

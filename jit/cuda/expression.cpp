@@ -16,6 +16,12 @@ std::string literal(double number) {
   return digits + (digits.find_first_of(".e") == std::string::npos ? ".0f" : "f");
 }
 
+std::string_view type_name(DType dtype) {
+  constexpr std::array<std::string_view, 7> kNames = {"f32", "f16", "bf16",   "double",
+                                                      "int", "i64", "boolean"};
+  return kNames[static_cast<std::size_t>(dtype)];
+}
+
 std::string expression(ir::Opcode opcode, const std::array<std::string, 3>& arguments) {
   using enum ir::Opcode;
   const auto& [a, b, c] = arguments;
@@ -55,6 +61,12 @@ std::string expression(ir::Opcode opcode, const std::array<std::string, 3>& argu
       return a + " || " + b;
     case kNot:
       return "!" + a;
+    case kRoundF32:
+      return "(float)" + a;
+    case kRoundF16:
+      return "rounded_to<f16>(" + a + ")";
+    case kRoundBf16:
+      return "rounded_to<bf16>(" + a + ")";
     case kSelect:
       return formatted("{} ? {} : {}", a, b, c);
     default:

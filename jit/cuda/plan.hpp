@@ -21,7 +21,7 @@ struct Arguments {
   std::int64_t units, groups, parts, cols, inner_rows;
   PerAxis row_extents, column_extents;
   int row_rank, column_rank, team_blocks, teams;
-  std::uint64_t mail;
+  std::uint64_t mail, stopped;
   Uniforms uniforms;
   std::array<Operand, kMaxStageOperands> operands;
 };
@@ -44,6 +44,8 @@ struct Stage {
   /// This stage adds up partial sums. Its rows are the Program's columns.
   bool across_rows = false;
   bool accumulates = false;
+  bool may_be_stopped = false;  ///< By an `expect` in an earlier stage.
+  std::optional<ScalarStage> scalar;
   /// kPartials has a row for each part of the rows.
   std::vector<Source> sources;
   Tiling tiling;
@@ -60,6 +62,8 @@ struct Plan {
   std::vector<Stage> stages;
   int partials = 0;
   int temporaries = 0;
+  std::vector<Handed> handed;
+  bool expects = false;
   std::string source;                ///< CUDA C++ that needs no header.
   std::vector<std::string> options;  ///< That NVRTC must be given for it.
 };

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cctype>
 
-#include "ir/storage.hpp"
 #include "jit/cuda/expression.hpp"
 #include "jit/cuda/source_text.hpp"
 #include "jit/schedule/stages.hpp"
@@ -31,6 +30,7 @@ class Printer {
         in_scope_(program.nodes.size()) {}
 
   void print_body() {
+    if (stage_.may_be_stopped) out_.line("if (is_stopped(call.stopped)) return;");
     if (!stage_.accumulates && tiling_.blocks == 1) return print_group("thread.team()");
     out_.open("for (i64 part = thread.team(); part < call.parts; part += call.teams)");
     const std::vector<NodeId> accumulations = all(Opcode::kAccumulate);
@@ -66,10 +66,11 @@ class Printer {
   }
 
   [[nodiscard]] std::string_view dtype(NodeId id) const {
-    return ir::name_of(program_.operands[program_[id].index].dtype);
+    return type_name(program_.operands[program_[id].index].dtype);
   }
 
   [[nodiscard]] std::string_view type(NodeId id) const {
+    if (program_[id].opcode == Opcode::kLoad && dtype(id) == "int") return "int";
     return program_[id].type() == ir::Type::kBool ? "bool" : "float";
   }
 
@@ -84,7 +85,9 @@ class Printer {
     std::array<std::string, 3> arguments;
     std::ranges::transform(program_[id].arguments(), arguments.begin(),
                            [&](NodeId argument) { return value(argument); });
-    return expression(program_[id].opcode, arguments);
+    if (program_[id].form() != Form::kPositional) return expression(program_[id].opcode, arguments);
+    return formatted("thread.column(slot){} {} {}", tiling_.strided ? "" : " + e",
+                     program_[id].opcode == Opcode::kAt ? "==" : "<", arguments[0]);
   }
 
   void for_each_row(const std::string& statement) {
@@ -141,20 +144,30 @@ class Printer {
     }
   }
 
+  void print_row_load(NodeId id) {
+    define_row_value(id, type(id) == "int"
+                             ? formatted("thread.load_position({}, {})", program_[id].index, row_)
+                             : formatted("{}, {})", access("load_row", id), row_));
+  }
+
   void print_loads() {
+    if (schedule_.limit != ir::kNoNode) {
+      print_row_load(schedule_.limit);
+      out_.line("thread.limit = 0;");
+      for_each_row(formatted("thread.limit = max(thread.limit, {});", value(schedule_.limit)));
+    }
     std::vector<NodeId> elements = all(Opcode::kLoad);
     std::erase_if(elements, [&](NodeId id) { return program_[id].varies != kBothAxes; });
     if (tiling_.storage == Storage::kRegisters) {
       for (const NodeId id : elements) load_batch(id, "0", "kSlots", false);
     }
     for (const NodeId id : all(Opcode::kLoad)) {
-      if (program_[id].varies != kRowAxis) continue;
-      define_row_value(id, formatted("{}, {})", access("load_row", id), row_));
+      if ((program_[id].varies & kColumnAxis) == 0 && !in_scope_[id]) print_row_load(id);
     }
     for (const NodeId id : elements) {
       if (tiling_.storage == Storage::kShared) {
         const std::string slots = std::to_string(kFillSlots);
-        open_batches(slots);
+        open_batches(slots, true);
         load_batch(id, "batch", slots, false);
         out_.line("EACH(k, {}) {} = {}[k];", slots, in_shared_memory(id, "batch"), operand(id));
         out_.close();
@@ -176,12 +189,12 @@ class Printer {
                      : formatted("{}, thread.slot({}, k))", access("load_elements", id), batch));
   }
 
-  void open_batches(std::string_view slots) {
+  void open_batches(std::string_view slots, bool all) {
     out_.line("#pragma unroll 1");
     out_.open(
-        formatted("for (Tiling::Column batch = 0; batch < thread.cols(); batch += {} * "
+        formatted("for (Tiling::Column batch = 0; batch < thread.{}(); batch += {} * "
                   "thread.slot_columns())",
-                  slots));
+                  all ? "cols" : "needed_cols", slots));
   }
 
   void print_row_stores(const Step& step) {
@@ -238,7 +251,7 @@ class Printer {
     const std::string_view slots = sweep.head ? "Tiling::kHeadSlots" : "kSlots";
     for (const NodeId id : sweep.row_inputs) need(id);
     if (reduces) out_.line("sweep{}.start();", number);
-    if (loops) open_batches(slots);
+    if (loops) open_batches(slots, !sweep.stores.empty());
     if (sweep.head) {
       out_.open("");
       for (const NodeId id : sweep.reductions) out_.line("float head{}[{}][kWidth];", id, slots);
@@ -327,7 +340,7 @@ class Printer {
   std::vector<bool> in_scope_;  // Of the row values.
 };
 
-void print_tiling(const ir::Program& program, const Tiling& tiling, SourceText& out) {
+void print_tiling(const ir::Program& program, const Tiling& tiling, bool limited, SourceText& out) {
   constexpr std::array<std::string_view, 3> kStorage = {"kRegisters", "kShared", "kStreamed"};
   unsigned by_row = 0;
   for (std::size_t i = 0; i < program.operands.size(); ++i) {
@@ -339,7 +352,7 @@ void print_tiling(const ir::Program& program, const Tiling& tiling, SourceText& 
   out.line("using Column = {};", tiling.cols.max < 1 << 30 ? "int" : "i64");
   out.line("static constexpr Column kMinCols = {}, kMaxCols = {};", tiling.cols.min,
            tiling.cols.max);
-  out.line("static constexpr bool kStrided = {};", tiling.strided);
+  out.line("static constexpr bool kStrided = {}, kLimited = {};", tiling.strided, limited);
   out.line("static constexpr Storage kStorage = {};",
            kStorage[static_cast<std::size_t>(tiling.storage)]);
   out.line("static constexpr int kWidth = {}, kSlots = {}, kLanes = {}, kSide = {}, kThreads = {};",
@@ -359,7 +372,7 @@ std::string print_stage(const ir::Program& program, const Schedule& schedule, co
   const std::size_t operands = program.operands.size();
   SourceText out;
   out.line("namespace stage{} {{\n", number);
-  print_tiling(program, stage.tiling, out);
+  print_tiling(program, stage.tiling, schedule.limit != ir::kNoNode, out);
   out.blank();
   out.line("template <class Thread>");
   out.open("DEVICE void run(Thread thread)");

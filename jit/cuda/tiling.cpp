@@ -15,7 +15,8 @@ constexpr std::int64_t kMostSharedBytes = 64 << 10;
 /// The inputs with a value for each element: they fill the registers.
 struct Inputs {
   int count = 0;
-  int width = 4;  ///< Elements of the narrowest in 16 bytes.
+  int width = 4;  ///< Elements of the narrowest in 16 bytes, masks apart.
+  bool has_mask = false;
 };
 
 Inputs inputs_of(const ir::Interface& interface) {
@@ -24,6 +25,10 @@ Inputs inputs_of(const ir::Interface& interface) {
     if (operand.output || operand.axes != (interface.row_axes() | interface.column_axes()))
       continue;
     ++inputs.count;
+    if (operand.dtype == DType::boolean) {
+      inputs.has_mask = true;
+      continue;
+    }
     inputs.width = std::max(inputs.width, 16 / static_cast<int>(size_of(operand.dtype)));
   }
   return inputs;
@@ -38,7 +43,8 @@ int most_slots(const Inputs& inputs) {
 void tile_along(Tiling& tiling, const Inputs& inputs, std::int64_t longest, int arch) {
   const int slots = tiling.slots = most_slots(inputs);
   const std::int64_t chunks = longest / inputs.width, needed = chunks / slots;
-  if (inputs.count == 1 && needed > kBlockThreads && chunks <= kMostSharedBytes / 16) {
+  if (inputs.count == 1 && !inputs.has_mask && needed > kBlockThreads &&
+      chunks <= kMostSharedBytes / 16) {
     tiling.storage = arch >= 80 ? Storage::kShared : Storage::kStreamed;
     tiling.lanes = kBlockThreads;
   } else if (needed > kMostTeamLanes) {

@@ -15,7 +15,9 @@ class Emptier : public Rewriter<Emptier> {
 
   ir::Program run() {
     for (NodeId id = 0; id < old_.size(); ++id) {
-      if (old_[id].opcode == Opcode::kStore && (old_[id].varies & old_.column_axes()) == 0) get(id);
+      const bool is_output =
+          old_[id].opcode == Opcode::kStore || old_[id].opcode == Opcode::kExpect;
+      if (is_output && (old_[id].varies & old_.column_axes()) == 0) get(id);
     }
     return builder_.release();
   }

@@ -30,16 +30,20 @@ constexpr double kTrustedPivot = 0.8;
 struct Measured {
   Value d, scale, shift;
   Value remainder;  // mean(d)
-  Value inverse_deviation;
+  Value variance, inverse_deviation;
 };
 
 class Expander : public Rewriter<Expander> {
  public:
-  explicit Expander(const ir::Program& program) : Rewriter(program, program) {}
+  explicit Expander(const ir::Program& program)
+      : Rewriter(program, program), limit_(program.find(Opcode::kLimit)) {}
 
   ir::Program run() {
     for (NodeId id = 0; id < old_.size(); ++id) {
-      if (old_[id].type() != ir::Type::kMoments && old_[id].type() != ir::Type::kExpSum) get(id);
+      const Node& node = old_[id];
+      if (node.type() != ir::Type::kMoments && node.type() != ir::Type::kExpSum &&
+          node.opcode != Opcode::kPad)
+        get(id);
     }
     return builder_.release();
   }
@@ -53,11 +57,22 @@ class Expander : public Rewriter<Expander> {
       }
       case Opcode::kMax: {
         const Value x = get(node.args[0]);
-        const Value any_nan = apply(Opcode::kFastMax, {select(x == x, 0, 1)}, node.axes);
+        const Value any_nan = reduce(Opcode::kFastMax, select(x == x, 0, 1), node);
         // Adding 0 settles which of -0 and +0 wins.
-        const Value top = apply(Opcode::kFastMax, {x}, node.axes) + 0;
-        return select(any_nan == 0, top, std::numeric_limits<double>::quiet_NaN());
+        const Value top = reduce(Opcode::kFastMax, x, node) + 0;
+        return select(any_nan == 1, std::numeric_limits<double>::quiet_NaN(), top);
       }
+      case Opcode::kSum:
+        return reduce(Opcode::kSum, get(node.args[0]), node);
+      case Opcode::kBefore:
+      case Opcode::kAt:
+        return apply(node.opcode, {position(node)});
+      case Opcode::kLimit:
+        return apply(Opcode::kLimit, {limit()});
+      case Opcode::kStore:
+        if (!is_limited(node)) return copy(node);
+        return builder_.make(node,
+                             {select(before(limit()), get(node.args[0]), padding(node.index))});
       case Opcode::kExp:
         if (!is_below_its_top(old_[node.args[0]])) return copy(node);
         return apply(Opcode::kExpNonPositive, {get(node.args[0])});
@@ -66,7 +81,7 @@ class Expander : public Rewriter<Expander> {
       case Opcode::kTotal: {
         const Node& source = old_[node.args[0]];
         const Value x = get(source.args[0]);
-        return sum(apply(Opcode::kExpNonPositive, {x - top(source)}), source.axes);
+        return reduce(Opcode::kSum, apply(Opcode::kExpNonPositive, {x - top(source)}), source);
       }
       case Opcode::kNormalized:
       case Opcode::kMean:
@@ -83,22 +98,75 @@ class Expander : public Rewriter<Expander> {
            old_[old_[node.args[1]].args[0]].args[0] == node.args[0];
   }
 
+  [[nodiscard]] bool is_limited(const Node& node) const {
+    return limit_ != ir::kNoNode && node.varies == old_.all_axes();
+  }
+  /// At least -1, so that subtracting a column from it cannot overflow.
+  Value position(const Node& node) { return apply(Opcode::kLarger, {-1, get(node.args[0])}); }
+  Value limit() { return position(old_[limit_]); }
+
+  Value padding(int operand) {
+    for (const Node& node : old_.nodes) {
+      if (node.opcode == Opcode::kPad && node.index == operand) return get(node.args[0]);
+    }
+    return 0;
+  }
+
+  /// The row axes of a reduction that also runs along the rows.
+  [[nodiscard]] ir::AxisSet outer_axes(const Node& reduction) const {
+    return (reduction.axes & old_.column_axes()) != 0 ? reduction.axes & old_.row_axes() : 0;
+  }
+
+  /// Over the axes of `reduction`: first along the rows, and then across them.
+  Value reduce(Opcode opcode, Value x, const Node& reduction) {
+    if (is_limited(old_[reduction.args[0]]))
+      x = select(before(limit()), x, opcode == Opcode::kSum ? -0.0 : -kInfinity);
+    const ir::AxisSet outer = outer_axes(reduction);
+    const Value inner =
+        apply(opcode, {Value(builder_, builder_.id_of(x))}, reduction.axes & ~outer);
+    return outer == 0 ? inner : apply(opcode, {inner}, outer);
+  }
+
   // A NaN that the maximum loses still reaches the total.
   Value top(const Node& exp_sum) {
-    const Value peak = apply(Opcode::kFastMax, {get(exp_sum.args[0])}, exp_sum.axes);
+    const Value peak = reduce(Opcode::kFastMax, get(exp_sum.args[0]), exp_sum);
     return select(peak == -kInfinity, 0, peak);
   }
 
   Value part_of_moments(const Node& part) {
     const NodeId id = part.args[0];
-    if (!measured_.contains(id)) measured_.emplace(id, measure(old_[id]));
+    if (!measured_.contains(id)) {
+      Node along_row = old_[id];
+      along_row.axes &= ~outer_axes(along_row);
+      measured_.emplace(id, measure(along_row));
+    }
     const Measured& m = measured_.at(id);
+    if (outer_axes(old_[id]) != 0) return part_of_merged_moments(part, m);
     const bool centered = old_[id].opcode == Opcode::kMoments;
     if (part.opcode == Opcode::kRstd) return m.inverse_deviation * m.scale;
     if (part.opcode == Opcode::kMean) return centered ? (m.remainder - m.shift) / m.scale : 0;
     // The pivot and the remainder are subtracted in turn: their sum is not exact in f32.
     if (!centered) return m.d * m.inverse_deviation;
     return fma(m.d, m.inverse_deviation, -m.remainder * m.inverse_deviation);
+  }
+
+  // Each row keeps its own scale and shift. The rest is for a scalar stage, whose f64 has the range
+  // and the precision to take them out.
+  Value part_of_merged_moments(const Node& part, const Measured& m) {
+    const Node& moments = old_[part.args[0]];
+    const ir::AxisSet rows = outer_axes(moments);
+    const auto merged = [&](Value x) {
+      return sum(x, rows) / apply(Opcode::kLarger, {builder_.count(rows), 1});
+    };
+    const bool centered = moments.opcode == Opcode::kMoments;
+    const Value own = centered ? (m.remainder - m.shift) / m.scale : 0;
+    const Value mean = centered ? merged(own) : 0;
+    if (part.opcode == Opcode::kMean) return mean;
+    const Value spread = m.variance / (m.scale * m.scale);
+    const Value variance = merged(centered ? spread + (own - mean) * (own - mean) : spread);
+    const Value rstd = 1 / sqrt(variance + get(moments.args[1]));
+    if (part.opcode == Opcode::kRstd) return rstd;
+    return fma(m.d, rstd / m.scale, centered ? (-m.shift / m.scale - mean) * rstd : -0.0);
   }
 
   Value guess(Value initial) {
@@ -133,10 +201,11 @@ class Expander : public Rewriter<Expander> {
       apply(Opcode::kRevise, {shift, select(rescale, shift * factor, recentered), again});
     }
     apply(Opcode::kRevise, {scale, select(rescale, factor, scale), again});
-    return {d, scale, shift, remainder, 1 / sqrt(padded)};
+    return {d, scale, shift, remainder, variance, 1 / sqrt(padded)};
   }
 
   std::map<NodeId, Measured> measured_;
+  NodeId limit_;
   int guesses_ = 0;
 };
 

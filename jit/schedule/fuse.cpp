@@ -111,6 +111,7 @@ class Fuser : public Rewriter<Fuser> {
 }  // namespace
 
 ir::Program fuse(const ir::Program& program, UniformCode& uniforms) {
+  uniforms.start_program();
   return Fuser(program, uniforms).run();
 }
 

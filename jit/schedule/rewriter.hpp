@@ -23,6 +23,21 @@ class Rewriter {
 
   [[nodiscard]] bool reached(ir::NodeId id) const { return new_ids_[id] != ir::kNoNode; }
 
+  /// Rewrites the revisions of the guesses that have been, unless those became something else.
+  void get_revisions() {
+    for (bool grew = true; std::exchange(grew, false);) {
+      for (ir::NodeId id = 0; id < old_.size(); ++id) {
+        const ir::NodeId guess = old_[id].args[0];
+        if (old_[id].opcode != ir::Opcode::kRevise || reached(id) || !reached(guess) ||
+            builder_.program()[new_ids_[guess]].opcode != ir::Opcode::kGuess) {
+          continue;
+        }
+        get(id);
+        grew = true;
+      }
+    }
+  }
+
   /// The same node, on the new values of its arguments.
   ir::Value copy(ir::Node node) {
     for (ir::NodeId& argument : node.args) {

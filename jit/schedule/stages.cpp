@@ -3,6 +3,11 @@
 #include <algorithm>
 
 #include "ir/format.hpp"
+#include "ir/storage.hpp"
+#include "ir/text.hpp"
+#include "jit/schedule/expand.hpp"
+#include "jit/schedule/fuse.hpp"
+#include "jit/schedule/pieces.hpp"
 #include "jit/schedule/rewriter.hpp"
 #include "jit/schedule/unsupported.hpp"
 
@@ -36,7 +41,13 @@ void check_supported(const ir::Program& program, const Node& node) {
   if (node.opcode != Opcode::kLoad && node.opcode != Opcode::kStore) return;
   const ir::Operand& operand = program.operands[node.index];
   if (operand.dtype == DType::f64) unsupported(formatted("'{}', which is f64", operand.name));
-  if (operand.axes != rows && operand.axes != columns && operand.axes != (rows | columns)) {
+  const bool readable = !operand.output && operand.dtype == DType::boolean;
+  if ((operand.axes & columns) != 0 && !ir::is_float(operand.dtype) && !readable) {
+    unsupported(formatted("'{}', which has a {} for each column", operand.name,
+                          ir::name_of(operand.dtype)));
+  }
+  if (operand.axes != 0 && operand.axes != rows && operand.axes != columns &&
+      operand.axes != (rows | columns)) {
     unsupported(formatted("'{}', which is not per row, column or element", operand.name));
   }
 }
@@ -89,15 +100,9 @@ class Extractor : public Rewriter<Extractor> {
 
   /// Adds the stage to `stages`, unless it has nothing to do.
   void finish(std::vector<StageProgram>& stages) {
-    for (bool grew = true; grew;) {
-      grew = false;
-      for (NodeId id = 0; id < old_.size(); ++id) {
-        if (old_[id].opcode != Opcode::kRevise || reached(id) || !reached(old_[id].args[0]))
-          continue;
-        get(id);
-        grew = true;
-      }
-    }
+    get_revisions();
+    const NodeId limit = old_.find(Opcode::kLimit);
+    if (limit != ir::kNoNode && !across_rows_ && !sources_.empty()) get(limit);
     if (sources_.size() > kMaxStageOperands) {
       unsupported(formatted("a stage of more than {} operands", kMaxStageOperands));
     }
@@ -128,9 +133,7 @@ class Extractor : public Rewriter<Extractor> {
   bool across_rows_;
 };
 
-}  // namespace
-
-Staging cut_into_stages(const ir::Program& program) {
+Staging cut_at_column_sums(const ir::Program& program) {
   // The depth of a node counts the rounds of sums across rows that come before it.
   std::vector<int> depth(program.nodes.size());
   std::vector<CrossSum> sums;
@@ -178,6 +181,38 @@ Staging cut_into_stages(const ir::Program& program) {
   staging.partials = count;
   staging.temporaries = std::ranges::any_of(sums, &CrossSum::read_later) ? count : 0;
   return staging;
+}
+
+}  // namespace
+
+Staging cut_into_stages(const ir::Program& program, UniformCode& uniforms) {
+  const ir::Program expanded = expand(program);
+  Staging all;
+  std::vector<Piece> pieces = cut_into_pieces(expanded, all.handed);
+  if (pieces.empty()) return cut_at_column_sums(fuse(expanded, uniforms));
+  for (Piece& piece : pieces) {
+    if (piece.is_scalar) {
+      all.stages.push_back({{}, std::move(piece.sources), false, std::move(piece.stage)});
+      continue;
+    }
+    Staging own = cut_at_column_sums(fuse(piece.stage.program, uniforms));
+    all.partials = std::max(all.partials, own.partials);
+    all.temporaries = std::max(all.temporaries, own.temporaries);
+    for (StageProgram& stage : own.stages) {
+      for (Source& source : stage.sources) {
+        if (source.kind == Source::Kind::kOperand) source = piece.sources[source.index];
+      }
+      all.stages.push_back(std::move(stage));
+    }
+  }
+  return all;
+}
+
+std::string print(const ScalarStage& stage) {
+  std::string text;
+  for (NodeId id = 0; id < stage.program.size(); ++id)
+    text += "    " + ir::print(stage.program, id) + "\n";
+  return "row values, in f64\n" + text;
 }
 
 }  // namespace rowjit::jit

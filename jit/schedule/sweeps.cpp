@@ -17,6 +17,7 @@ using ir::Opcode;
 
 // A value this dear is kept between sweeps, and an opcode this dear makes its sweep deep.
 constexpr int kWorthKeeping = 10;
+constexpr int kConversionCost = 7;
 
 Strategy choose_strategy(const Task& task) {
   if (task.variant.layout == Layout::strided) return Strategy::kStrided;
@@ -33,6 +34,9 @@ int cost_of(Opcode opcode) {
     case Opcode::kDiv:
     case Opcode::kSqrt:
       return kWorthKeeping;
+    case Opcode::kRoundF16:
+    case Opcode::kRoundBf16:
+      return kConversionCost;
     default:
       return 1;
   }
@@ -49,6 +53,9 @@ class Cutter {
     place_effects();
     for (int sweep = 0; sweep < std::ssize(schedule_.sweeps); ++sweep) fill(sweep);
     find_carried();
+    if (const NodeId limit = program_.find(Opcode::kLimit); limit != ir::kNoNode)
+      schedule_.limit = program_[limit].args[0];
+    for (Sweep& sweep : schedule_.sweeps) find_steady(sweep);
     return std::move(schedule_);
   }
 
@@ -171,6 +178,8 @@ class Cutter {
       const bool dear =
           keeping_.loads_are_dear && node.opcode == Opcode::kLoad && node.varies == kBothAxes;
       int cost = dear ? kWorthKeeping : cost_of(node.opcode);
+      if (node.opcode == Opcode::kLoad && program_.operands[node.index].dtype == DType::boolean)
+        cost = std::max(cost, kConversionCost);
       for (const NodeId argument : node.arguments()) {
         visit(argument, number);
         if (!contains(sweep.recalls, argument)) cost += facts_[argument].cost;
@@ -197,6 +206,19 @@ class Cutter {
     kept.push_back({id, facts.first_computed, number});
     schedule_.sweeps[facts.first_computed].keeps.push_back(id);
     return true;
+  }
+
+  void find_steady(Sweep& sweep) const {
+    const auto is_steady = [&](NodeId id) { return !along_row(id) || contains(sweep.steady, id); };
+    for (const NodeId id : sweep.nodes) {
+      const Node& node = program_[id];
+      if (node.form() == Form::kPositional ||
+          (!sweep.steady.empty() && node.form() == Form::kElementwise &&
+           !contains(sweep.keeps, id) && !contains(sweep.recalls, id) &&
+           std::ranges::all_of(node.arguments(), is_steady))) {
+        sweep.steady.push_back(id);
+      }
+    }
   }
 
   void find_carried() {

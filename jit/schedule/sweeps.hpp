@@ -47,6 +47,8 @@ struct Sweep {
   std::vector<ir::NodeId> stores;   ///< Only the last sweep has any, so that calls work in place.
   std::vector<ir::NodeId> recalls;  ///< Those of `nodes` that are read back from scratch.
   std::vector<ir::NodeId> keeps;    ///< Those that are written to it.
+  /// Those that vary along the row only through comparisons of the column with a position.
+  std::vector<ir::NodeId> steady;
   Step after;
 };
 
@@ -72,6 +74,8 @@ struct Schedule {
   std::vector<Sweep> sweeps;
   std::vector<Lifetime> kept;     ///< Whole rows of values, dearer to recompute than to store.
   std::vector<Lifetime> carried;  ///< Row values, but for those that can simply be loaded again.
+  /// The load of the limit, if there is one. All that is reduced or stored is selected by it.
+  ir::NodeId limit = ir::kNoNode;
 
   [[nodiscard]] const Step& step(int sweep) const {
     return sweep == kPrologue ? prologue : sweeps[sweep].after;

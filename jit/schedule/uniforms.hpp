@@ -18,6 +18,8 @@ using Uniforms = std::array<float, kMaxUniforms>;
 
 class UniformCode {
  public:
+  /// The nodes added from now on are those of another Program.
+  void start_program() { std::ranges::fill(origins_, ir::kNoNode); }
   /// Takes on node `id` and all that it depends on. Gives its slot among the Uniforms.
   int add(const ir::Program& program, ir::NodeId id);
 

@@ -47,9 +47,16 @@ class Avx2 final : public Emitter {
     if (in.op == Op::kStream) return stream(in);
     if (in.op == Op::kBroadcast) return broadcast(in);
     if (in.op == Op::kFirstLanes) return first_lanes(in);
+    if (in.op == Op::kLaneNumbers)
+      return vcvtdq2ps(Ymm(in.result), ptr[in_constants(kLaneNumbers)]);
+    if (in.op == Op::kSplat) return splat(in);
     const Ymm a(in.sources[0]);
     if (in.op == Op::kMaskBits) return vmovmskps(int_register(in.result).cvt32(), a);
     const Ymm to(in.result);
+    if (in.op == Op::kRoundToHalf) {
+      vcvtps2ph(Xmm(in.result), a, 0);
+      return vcvtph2ps(to, Xmm(in.result));
+    }
     if (in.op == Op::kSwap) {
       return in.imm == 4 ? vperm2f128(to, a, a, 1) : vshufps(to, a, a, in.imm == 2 ? 0x4e : 0xb1);
     }
@@ -75,13 +82,17 @@ class Avx2 final : public Emitter {
     });
   }
 
+  void splat(const Instruction& in) {
+    vmovd(Xmm(in.result), int_register(in.sources[0]).cvt32());
+    vpbroadcastd(Ymm(in.result), Xmm(in.result));
+  }
+
   void first_lanes(const Instruction& in) {
     const Ymm to(in.result);
     if (in.sources[0] == kNoReg) {
       return vmovups(to, ptr[in_constants(kMaskWindow + 4 * (kWidth - static_cast<int>(in.imm)))]);
     }
-    vmovd(Xmm(in.result), int_register(in.sources[0]).cvt32());
-    vpbroadcastd(to, Xmm(in.result));
+    splat(in);
     vpcmpgtd(to, to, ptr[in_constants(kLaneNumbers)]);
   }
 
@@ -124,9 +135,10 @@ class Avx2 final : public Emitter {
     std::for_each(exits.begin(), exit, [&](std::size_t from) { land(from); });
   }
 
-  void widen(const Ymm& to, const Operand& halves, DType dtype) {
-    if (dtype == DType::f16) return vcvtph2ps(to, halves);
-    vpmovzxwd(to, halves);
+  void widen(const Ymm& to, const Operand& narrow, DType dtype) {
+    if (dtype == DType::f16) return vcvtph2ps(to, narrow);
+    if (dtype == DType::boolean) return vpmovzxbd(to, narrow), vcvtdq2ps(to, to);
+    vpmovzxwd(to, narrow);
     vpslld(to, to, 16);
   }
 
@@ -146,12 +158,14 @@ class Avx2 final : public Emitter {
     }
     if (in.imm == kWidth) return widen(to, memory(in.address), in.dtype);
     for_each_run(in, in.sources[1], [&](int lanes, int done) {
-      const Xbyak::Address from = memory(in.address, 2 * done);
-      if (lanes == kWidth) return vmovups(low, from);
-      if (lanes == 4) return vmovq(low, from);
-      if (lanes == 2) return done == 0 ? vmovd(low, from) : vpinsrd(low, low, from, done / 2);
+      const int size = static_cast<int>(size_of(in.dtype)), bytes = size * lanes,
+                offset = size * done;
+      const Xbyak::Address from = memory(in.address, offset);
+      if (bytes == 16) return vmovups(low, from);
+      if (bytes == 8) return vmovq(low, from);
+      if (bytes == 4) return done == 0 ? vmovd(low, from) : vpinsrd(low, low, from, offset / 4);
       if (done == 0) vpxor(low, low, low);
-      vpinsrw(low, low, from, done);
+      bytes == 2 ? vpinsrw(low, low, from, offset / 2) : vpinsrb(low, low, from, offset);
     });
     widen(to, low, in.dtype);
   }
@@ -159,6 +173,10 @@ class Avx2 final : public Emitter {
   void broadcast(const Instruction& in) {
     const Ymm to(in.result);
     if (in.dtype == DType::f32) return vbroadcastss(to, memory(in.address));
+    if (in.dtype == DType::boolean) {
+      vpbroadcastb(Xmm(in.result), memory(in.address));
+      return widen(to, Xmm(in.result), in.dtype);
+    }
     vpbroadcastw(to, memory(in.address));
     in.dtype == DType::f16 ? vcvtph2ps(to, Xmm(in.result)) : vpslld(to, to, 16);
   }

@@ -21,6 +21,8 @@ class Avx512 final : public Emitter {
  private:
   void emit_constants() override {
     for (const std::uint32_t bits : function().constants) dd(bits);
+    dq(0x0706050403020100);  // The numbers of the lanes.
+    dq(0x0f0e0d0c0b0a0908);
   }
 
   Xbyak::Address constant(int number) override { return ptr_b[in_constants(4 * number)]; }
@@ -36,6 +38,15 @@ class Avx512 final : public Emitter {
         return stream(in);
       case Op::kBroadcast:
         return broadcast(in);
+      case Op::kSplat:
+        return vpbroadcastd(Zmm(in.result), int_register(a).cvt32());
+      case Op::kLaneNumbers:
+        return widen(Zmm(in.result),
+                     ptr[in_constants(4 * static_cast<int>(function().constants.size()))],
+                     DType::boolean);
+      case Op::kRoundToHalf:
+        vcvtps2ph(Ymm(in.result), Zmm(a), 0);
+        return vcvtph2ps(Zmm(in.result), Ymm(in.result));
       case Op::kSwap:
       case Op::kFoldLow:
       case Op::kFoldHigh:
@@ -92,9 +103,10 @@ class Avx512 final : public Emitter {
     vshuff32x4(to, a, b, low ? 0x88 : 0xdd);
   }
 
-  void widen(const Zmm& to, const Operand& halves, DType dtype) {
-    if (dtype == DType::f16) return vcvtph2ps(to, halves);
-    vpmovzxwd(to, halves);
+  void widen(const Zmm& to, const Operand& narrow, DType dtype) {
+    if (dtype == DType::f16) return vcvtph2ps(to, narrow);
+    if (dtype == DType::boolean) return vpmovzxbd(to, narrow), vcvtdq2ps(to, to);
+    vpmovzxwd(to, narrow);
     vpslld(to, to, 16);
   }
 
@@ -105,6 +117,10 @@ class Avx512 final : public Emitter {
       return in.dtype == DType::f32 ? vmovups(to, from) : widen(to, from, in.dtype);
     }
     if (in.dtype == DType::f32) return vmovups(to | mask(in.sources[0]) | T_z, from);
+    if (in.dtype == DType::boolean) {
+      vmovdqu8(Xmm(in.result) | mask(in.sources[0]) | T_z, from);
+      return widen(to, Xmm(in.result), in.dtype);
+    }
     vmovdqu16(Ymm(in.result) | mask(in.sources[0]) | T_z, from);
     widen(to, Ymm(in.result), in.dtype);
   }
@@ -112,6 +128,10 @@ class Avx512 final : public Emitter {
   void broadcast(const Instruction& in) {
     const Zmm to(in.result);
     if (in.dtype == DType::f32) return vbroadcastss(to, memory(in.address));
+    if (in.dtype == DType::boolean) {
+      vpbroadcastb(Xmm(in.result), memory(in.address));
+      return widen(to, Xmm(in.result), in.dtype);
+    }
     vpbroadcastw(to, memory(in.address));
     in.dtype == DType::f16 ? vcvtph2ps(to, Ymm(in.result)) : vpslld(to, to, 16);
   }

@@ -66,6 +66,7 @@ class Builder {
   Int sub(Int a, Int b) { return arithmetic(Op::kIntSub, a, b); }
   Int mul(Int a, Int b) { return arithmetic(Op::kIntMul, a, b); }
   Int min(Int a, Int b) { return arithmetic(Op::kIntMin, a, b); }
+  Int max(Int a, Int b) { return sub(add(a, b), min(a, b)); }
   Int bit_and(Int a, Int b) { return arithmetic(Op::kIntAnd, a, b); }
   /// `divisor` is a power of two.
   Int divide(Int a, int divisor);
@@ -101,6 +102,11 @@ class Builder {
   /// `into` is a variable that takes the result, or kNoReg for a new register.
   Reg apply(Op op, Vector a, Vector b = {}, Vector c = {}, Reg into = kNoReg);
   Reg apply_immediate(Op op, std::int64_t imm, Reg a, Reg b = kNoReg);
+  /// The low 32 bits in every lane.
+  Reg splat(Int value) {
+    return value.known() ? constant_bits(static_cast<std::uint32_t>(value.value))
+                         : apply(Op::kSplat, value.reg);
+  }
   Reg compare(Predicate predicate, Vector a, Vector b);
   Reg in_register(Vector value);
   /// A register that `assign` may change; undefined until it does.

@@ -59,8 +59,16 @@ class Bundle {
     int uses = 0;
   };
 
+  /// How far the columns of a row's first vector lie beyond a position.
+  struct Beyond {
+    const RowValues* row;
+    NodeId position;
+    Reg lanes;
+  };
+
   Slot* slot_of(NodeId id) {
     if ((program_[id].varies & kColumnAxis) == 0) return nullptr;
+    if (options_.steady && contains(sweep_.steady, id)) return nullptr;
     return &slots_[std::ranges::find(sweep_.nodes, id) - sweep_.nodes.begin()];
   }
 
@@ -91,13 +99,19 @@ class Bundle {
     const Node& node = program_[id];
     Slot& slot = slots_[at];
     const bool recalled = contains(sweep_.recalls, id), kept = contains(sweep_.keeps, id);
-    if (node.form() == ir::Form::kElementwise && !recalled) {
+    if (options_.steady && contains(sweep_.steady, id)) return;
+    const bool passes = options_.steady && lowering_.is_limit_mask(id);
+    if (node.form() == ir::Form::kElementwise && !recalled && !passes) {
       elementwise(node, slot, first, count);
     } else {
       for (std::size_t piece = first; piece < first + count; ++piece) {
         Vector& result = slot.values[piece];
         if (recalled) {
           result = kept_address(id, piece);
+        } else if (passes) {
+          result = value(node.args[1], piece);
+        } else if (node.form() == ir::Form::kPositional) {
+          result = compare_column(node, piece);
         } else if (node.opcode == Opcode::kLoad) {
           result = node.varies == kColumnAxis && shares_column(piece) ? slot.values[piece - 1]
                                                                       : load(node, piece);
@@ -138,6 +152,24 @@ class Bundle {
     for (std::size_t piece = first, next = 0; piece < first + count; ++piece) {
       slot.values[piece] = is_repeat(piece) ? slot.values[piece - 1] : results[next++];
     }
+  }
+
+  Reg compare_column(const Node& node, std::size_t piece) {
+    RowValues* const row = pieces_[piece].row;
+    const Predicate predicate = node.opcode == Opcode::kAt ? Predicate::kEqual : Predicate::kLess;
+    if (options_.across_rows)
+      return b_.compare(predicate, b_.constant(0), row->distance(node.args[0], options_.column));
+    auto found = std::ranges::find_if(beyond_, [&](const Beyond& known) {
+      return known.row == row && known.position == node.args[0];
+    });
+    if (found == beyond_.end()) {
+      if (lane_numbers_ == kNoReg) lane_numbers_ = b_.apply(Op::kLaneNumbers, {});
+      const Reg lanes =
+          b_.apply(Op::kSub, lane_numbers_, row->distance(node.args[0], options_.column));
+      found = beyond_.insert(found, {row, node.args[0], lanes});
+    }
+    return b_.compare(predicate, found->lanes,
+                      b_.constant(static_cast<float>(-pieces_[piece].offset)));
   }
 
   Vector load(const Node& node, std::size_t piece) {
@@ -193,7 +225,9 @@ class Bundle {
   Reg rounded(std::size_t number, std::size_t piece) {
     if (!rounded_.empty()) return rounded_[number * pieces_.size() + piece];
     const Node& node = program_[sweep_.stores[number]];
-    return b_.round_for(lowering_.dtype(node.index), value(node.args[0], piece).reg);
+    const Reg result = value(node.args[0], piece).reg;
+    if (program_[node.args[0]].opcode == Opcode::kRoundBf16) return result;
+    return b_.round_for(lowering_.dtype(node.index), result);
   }
 
   /// Rounds ahead of the branches, which then share the result.
@@ -234,6 +268,8 @@ class Bundle {
   const BundleOptions& options_;
   std::vector<Slot> slots_;  // One for each of the sweep's nodes.
   std::vector<Reg> rounded_;
+  std::vector<Beyond> beyond_;
+  Reg lane_numbers_ = kNoReg;
 };
 
 }  // namespace

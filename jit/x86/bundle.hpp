@@ -29,6 +29,7 @@ struct BundleOptions {
   /// Lanes run across rows. The pointers then include the column, but for per-column operands.
   bool across_rows = false;
   bool chains_are_variables = false;
+  bool steady = false;      ///< See boundaries.hpp. The pieces' rows have the steady values.
   Int stream = 0;           ///< Arguments::stream, if the stores may obey it.
   int prefetch_stores = 0;  ///< If they do not stream, how many bytes ahead to fetch their lines.
 };

@@ -1,5 +1,6 @@
 #include "jit/x86/columns.hpp"
 
+#include "jit/x86/boundaries.hpp"
 #include "jit/x86/math.hpp"
 #include "jit/x86/reduction.hpp"
 
@@ -9,9 +10,12 @@ namespace {
 class ColumnLoop {
  public:
   ColumnLoop(Lowering& lowering, std::span<Job> jobs, const Extent& extent)
-      : lowering_(lowering), b_(lowering.b), jobs_(jobs), extent_(extent) {
+      : lowering_(lowering),
+        b_(lowering.b),
+        jobs_(jobs),
+        extent_(extent),
+        boundaries_(lowering, jobs, extent.begin) {
     for (Job& job : jobs) {
-      for (const ir::NodeId id : job.sweep->row_inputs) job.row.get(id);
       for (const ir::NodeId id : job.sweep->reductions) reductions_.emplace_back(lowering, id);
     }
     chains_.resize(reductions_.size());
@@ -28,6 +32,7 @@ class ColumnLoop {
       groups(extent_.begin, extent_.groups_end);
       rest();
     }
+    boundaries_.pad(extent_);
     auto next = block_.begin();
     for (Job& job : jobs_) {
       job.totals.assign(next, next + std::ssize(job.sweep->reductions));
@@ -66,29 +71,63 @@ class ColumnLoop {
           for (std::size_t i = 0; i < totals.size(); ++i)
             reductions_[i].add_block(totals[i], block_[i]);
           b_.set(first, next);
-          return Test{first, Condition::kLess, extent_.end};
+          return Test{first, Condition::kLess,
+                      extent_.block_results ? extent_.end : needed(extent_.end)};
         },
         2);
     for (std::size_t i = 0; i < totals.size(); ++i) block_[i] = reductions_[i].finish(totals[i]);
   }
 
+  Int needed(Int end) {
+    return boundaries_.is_limited() ? b_.min(end, boundaries_.needed_end()) : end;
+  }
+
+  void group(Int column, bool steady) {
+    std::ranges::fill(chains_, kNoReg);
+    vectors({.column = column,
+             .steady = steady,
+             .stream = extent_.stream,
+             .prefetch_stores = extent_.prefetch_stores},
+            kGroupVectors, b_.all_lanes(), true);
+  }
+
   void groups(Int begin, Int end) {
+    constexpr int kTurns = 16;
+    const int step = lowering_.order.group_columns();
+    end = needed(end);
     b_.when({begin, Condition::kLess, end}, [&] {
-      b_.count(
-          begin, end, lowering_.order.group_columns(),
-          [&](Int column) {
-            std::ranges::fill(chains_, kNoReg);
-            vectors({.column = column,
-                     .stream = extent_.stream,
-                     .prefetch_stores = extent_.prefetch_stores},
-                    kGroupVectors, b_.all_lanes(), true);
-          },
-          16);
+      if (!boundaries_.has_steady_groups())
+        return b_.count(begin, end, step, [&](Int column) { group(column, false); }, kTurns);
+      const Int column = b_.variable(begin);
+      const Test more = {column, Condition::kLess, end};
+      const auto one_run = [&] {
+        const Test is_steady = {column, Condition::kLess, b_.min(end, boundaries_.steady_end())};
+        const auto next_group = [&](bool steady) {
+          group(column, steady);
+          b_.advance(column, step);
+        };
+        b_.when(is_steady, [&] { b_.loop([&] { return next_group(true), is_steady; }, kTurns); });
+        b_.when(
+            more,
+            [&] {
+              next_group(false);
+              boundaries_.pass(column);
+            },
+            Op::kIfRarely);
+        return more;
+      };
+      b_.loop(one_run, 1);
     });
   }
 
   /// The last group, if it is not whole.
   void rest() {
+    if (!boundaries_.is_limited() || extent_.rest == 0) return whole_rest();
+    b_.when({extent_.groups_end, Condition::kLess, boundaries_.needed_end()},
+            [&] { whole_rest(); });
+  }
+
+  void whole_rest() {
     if (extent_.rest) {
       if (*extent_.rest == 0) return;
       std::ranges::fill(chains_, kNoReg);
@@ -132,7 +171,7 @@ class ColumnLoop {
       for (int vector = 0; vector < count; ++vector) {
         for (std::size_t j = first; j < end; ++j) {
           pieces.at(size++) = {
-              &jobs_[j].row, &jobs_[j].pointers,
+              options.steady ? &boundaries_.steady_row(j) : &jobs_[j].row, &jobs_[j].pointers,
               std::span(chains_).subspan(chain + (j - first) * reductions, reductions),
               vector * b_.width(), vector + 1 == count ? last_lanes : b_.all_lanes()};
         }
@@ -156,6 +195,7 @@ class ColumnLoop {
   Builder& b_;
   std::span<Job> jobs_;
   const Extent& extent_;
+  Boundaries boundaries_;
   // These three run in step, over the reductions of all jobs.
   std::vector<Reduction> reductions_;
   std::vector<Reg> chains_, block_;
@@ -192,7 +232,12 @@ Extent partial_extent(Lowering& lowering, Int begin, Int end) {
 }
 
 void sweep_columns(Lowering& lowering, std::span<Job> jobs, const Extent& extent) {
-  lowering.b.hoisting_constants([&] { ColumnLoop(lowering, jobs, extent).emit(); });
+  lowering.b.hoisting_constants([&] {
+    for (Job& job : jobs) {
+      for (const ir::NodeId id : job.sweep->row_inputs) job.row.get(id);
+    }
+    ColumnLoop(lowering, jobs, extent).emit();
+  });
 }
 
 void aim_at_row(Lowering& lowering, Job& job, Int row) {

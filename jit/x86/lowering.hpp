@@ -78,7 +78,17 @@ class Lowering {
     return b.at(scratch_, index, scale) + region.offset.fixed;
   }
 
-  [[nodiscard]] DType dtype(int operand) const { return program.operands[operand].dtype; }
+  /// Positions are moved as if they were floats.
+  [[nodiscard]] DType dtype(int operand) const {
+    const DType own = program.operands[operand].dtype;
+    return own == DType::i32 ? DType::f32 : own;
+  }
+  /// Whether a node selects by whether the column is before the limit.
+  [[nodiscard]] bool is_limit_mask(ir::NodeId id) const {
+    if (program[id].opcode != ir::Opcode::kSelect) return false;
+    const ir::Node& condition = program[program[id].args[0]];
+    return condition.opcode == ir::Opcode::kBefore && condition.args[0] == schedule.limit;
+  }
   [[nodiscard]] bool is_per_element(int operand) const {
     return program.operands[operand].axes == kBothAxes;
   }

@@ -136,6 +136,13 @@ Reg compute_one(Builder& b, Opcode opcode, const Arguments3& arguments, bool flu
       return b.apply(Op::kMaskOr, x, y);
     case Opcode::kNot:
       return b.apply(Op::kMaskNot, x);
+    case Opcode::kRoundF32:
+      return b.in_register(x);
+    case Opcode::kRoundF16:
+      return b.apply(Op::kRoundToHalf, x);
+    case Opcode::kRoundBf16:
+      return b.apply(Op::kAnd, b.round_for(DType::bf16, b.in_register(x)),
+                     b.constant_bits(0xffff0000));
     case Opcode::kSelect:
       return b.apply(Op::kSelect, x, y, z);
     default:

@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "jit/x86/boundaries.hpp"
 #include "jit/x86/columns.hpp"
 #include "jit/x86/strategies.hpp"
 
@@ -48,8 +49,10 @@ class Medium {
       }
       alone_ = b_.variable(1);
       if (count > 1) {
-        b_.when({turn_, Condition::kGreaterEqual, count - 1},
-                [&] { b_.when({turn_, Condition::kLess, lowering_.rows()}, [&] { together(); }); });
+        b_.when({turn_, Condition::kGreaterEqual, count - 1}, [&] {
+          b_.when({turn_, Condition::kLess, lowering_.rows()},
+                  [&] { b_.when(limits_are_close(), [&] { together(); }); });
+        });
       }
       for (int k = count - 1; k >= 0; --k) {
         const Int row = b_.sub(turn_, k);
@@ -116,8 +119,10 @@ class Medium {
 
   void run(std::span<Job> jobs) {
     Extent extent = whole_extent(lowering_, *jobs[0].sweep);
-    // A sweep runs alone for a row or two of each call, which matters only if rows are huge.
-    const bool often = jobs.size() == phases_.size() || lowering_.order.compensated;
+    // Without a limit a sweep runs alone for a row or two of each call, which matters only if rows
+    // are huge.
+    const bool often = jobs.size() == phases_.size() || lowering_.order.compensated ||
+                       schedule_.limit != ir::kNoNode;
     if (often && !jobs[0].sweep->stores.empty()) {
       extent.stream = lowering_.stream_alignment();
       extent.prefetch_stores = kPrefetchBytes;
@@ -127,6 +132,19 @@ class Medium {
 
   void take_totals(const Phase& phase, const Job& job) {
     for (std::size_t i = 0; i < job.totals.size(); ++i) b_.assign(phase.totals[i], job.totals[i]);
+  }
+
+  /// Rows that share a loop all go as far as the longest.
+  Test limits_are_close() {
+    const ir::NodeId limit = limit_of(lowering_, sweep_of(phases_[0]));
+    if (limit == ir::kNoNode) return {0, Condition::kEqual, 0};
+    Int least = RowValues(lowering_, turn_).position(limit), most = least;
+    for (int k = 1; k < std::ssize(phases_); ++k) {
+      const Int own = RowValues(lowering_, turn_, -k).position(limit);
+      least = b_.min(least, own);
+      most = b_.max(most, own);
+    }
+    return {b_.sub(most, least), Condition::kLess, lowering_.order.group_columns()};
   }
 
   void together() {

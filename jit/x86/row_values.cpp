@@ -24,7 +24,19 @@ Reg RowValues::get(NodeId id) {
   return values_[id];
 }
 
+Int RowValues::position(NodeId id) {
+  return lowering_->b.load_int(operand_address(lowering_->program[id].index), DType::i32);
+}
+
+Reg RowValues::distance(NodeId id, Int column) {
+  Builder& b = lowering_->b;
+  if (column.is(0)) return b.apply(Op::kToFloat, get(id));
+  return b.apply(Op::kToFloat, b.apply(Op::kSubLanes, get(id), b.splat(column)));
+}
+
 Address RowValues::operand_address(int operand) {
+  if (lowering_->program.operands[operand].axes == 0)
+    return lowering_->b.at(lowering_->data(operand));
   const std::int64_t size = size_of(lowering_->dtype(operand));
   return lowering_->b.at(lowering_->data(operand), row_, size) + offset_ * size;
 }
@@ -63,7 +75,7 @@ Reg RowValues::compute(NodeId id) {
     case Opcode::kLoad: {
       const Address from = operand_address(node.index);
       const DType dtype = lowering_->dtype(node.index);
-      return lanes_ ? b.load(from, dtype, *lanes_) : b.broadcast(from, dtype);
+      return lanes_ && node.varies != 0 ? b.load(from, dtype, *lanes_) : b.broadcast(from, dtype);
     }
     default: {
       std::array<Arguments3, 1> arguments;

@@ -29,6 +29,10 @@ class RowValues {
 
   Reg get(ir::NodeId id);
   void set(ir::NodeId id, Reg value) { values_[id] = value; }
+  /// The load of a position, as an integer. Not for several rows.
+  Int position(ir::NodeId id);
+  /// How far that lies beyond `column`, as floats: exact where it is near.
+  Reg distance(ir::NodeId id, Int column);
 
   /// Does the stores of the step after `sweep`, and computes and saves what it carries on.
   void finish_step(int sweep);

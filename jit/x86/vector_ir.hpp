@@ -61,6 +61,10 @@ enum class Op : std::uint8_t {
   kShiftRight,  // Arithmetic.
   kToFloat,
 
+  kSplat,        // An integer register, in every lane.
+  kLaneNumbers,  // 0, 1, 2... as floats.
+  kRoundToHalf,
+
   kSwap,  // Each lane trades with the one at distance `imm`.
   // The two halves of a step that reduces two vectors at once. Of the lanes at distance `imm`, the
   // first gathers the lower ones of both sources, and the second their partners.

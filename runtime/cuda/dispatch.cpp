@@ -79,7 +79,7 @@ class GpuCall {
       return executable;
     };
     const SharedGpuExecutable own = load(layout_, engine_.config().specialize != Specialize::never);
-    if (keyed_) fault_record(scope_);
+    if (keyed_ || own->plan().expects) fault_record(scope_);
     with_launch(own->plan(),
                 [&](const auto& launch) { static_cast<void>(given_workspace(launch)); });
     return {own, layout_ == for_any_strides() ? own : load(for_any_strides(), false)};
@@ -112,7 +112,7 @@ class GpuCall {
   template <class Use>
   void with_launch(const jit::cuda::Plan& plan, Use use) const {
     if (keyed_) return use(KeyedLaunch(plan, call_, checked_, scope_));
-    use(Launch(plan, geometry_, scope_.properties().multiprocessors));
+    use(Launch(plan, call_, checked_, geometry_, scope_));
   }
 
   /// The start of the caller's, which must be large enough. 0 if there is none.

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ir/format.hpp"
+#include "runtime/cuda/scalar_launch.hpp"
 #include "runtime/shapes.hpp"
 #include "runtime/share_out.hpp"
 
@@ -68,19 +69,26 @@ Layout arrange(const Call& call, const Checked& checked, Geometry& geometry) {
   return Layout::strided;
 }
 
-Launch::Launch(const jit::cuda::Plan& plan, const Geometry& geometry, int multiprocessors)
+Launch::Launch(const jit::cuda::Plan& plan, const Call& call, const Checked& checked,
+               const Geometry& geometry, const Scope& scope)
     : plan_(plan),
+      call_(call),
+      checked_(checked),
       geometry_(geometry),
-      multiprocessors_(multiprocessors),
+      scope_(scope),
+      handed_(plan.handed, call, checked),
+      multiprocessors_(scope.properties().multiprocessors),
       row_bytes_(jit::padded(geometry.cols * std::int64_t{sizeof(float)})) {
   for (const Stage& stage : plan.stages) {
-    if (stage.across_rows || geometry.rows == 0) continue;
+    if (stage.across_rows || stage.scalar || geometry.rows == 0) continue;
     // All of a stage's kernels have the same parts and teams.
     const Grid grid = grid_of(stage, stage.kernels.front());
     if (stage.accumulates) parts_ = grid.parts;
     mail_bytes_ = std::max(mail_bytes_, grid.mail_bytes);
   }
 }
+
+std::int64_t Launch::workspace_bytes() const { return state_offset() + scalar_state_bytes(plan_); }
 
 Launch::Grid Launch::grid_of(const Stage& stage, const Kernel& kernel) const {
   const jit::cuda::Tiling& tiling = stage.tiling;
@@ -145,6 +153,13 @@ Arguments::Operand Launch::operand_of(const Stage& stage, Source source,
     std::copy_n(operand.row_strides.begin(), geometry_.row_axes.rank, result.row_strides.begin());
     std::copy_n(operand.column_strides.begin(), geometry_.column_axes.rank,
                 result.column_strides.begin());
+  } else if (source.kind == Source::Kind::kHanded) {
+    result.data = workspace + handed_offset() + handed_.offset(source.index);
+    std::int64_t stride = plan_.handed[source.index].axes == 0 ? 0 : sizeof(float);
+    for (int axis = 0; axis < geometry_.row_axes.rank; ++axis) {
+      result.row_strides[axis] = stride;
+      stride *= geometry_.row_axes.extents[axis];
+    }
   } else {
     const bool partials = source.kind == Source::Kind::kPartials;
     result.data = workspace + (partials ? source.index * parts_ * row_bytes_
@@ -166,12 +181,22 @@ void Launch::run(const Module& module, std::span<const double> scalars, CUdevice
   Arguments arguments;
   plan_.uniforms.evaluate(scalars, geometry_.rows, geometry_.cols, arguments.uniforms);
   arguments.mail = workspace + mail_offset();
+  arguments.stopped = workspace + state_offset();
+  clear_scalar_state(plan_, geometry_.rows, geometry_.cols, arguments.stopped, stream);
   arguments.column_extents = geometry_.column_axes.extents;
   if (geometry_.rows == 0 && partials_bytes() > 0) {
     api.cuMemsetD32Async(workspace, 0, partials_bytes() / 4, stream);
   }
   for (std::size_t number = 0; number < plan_.stages.size(); ++number) {
     const Stage& stage = plan_.stages[number];
+    if (stage.scalar) {
+      const ir::Binding binding =
+          handed_.bind(stage.scalar->program, stage.sources, bind(call_, checked_), geometry_,
+                       reinterpret_cast<std::byte*>(workspace + handed_offset()));
+      launch_scalar_stage(plan_, number, module.functions[number][0], call_, binding,
+                          arguments.stopped, scope_);
+      continue;
+    }
     if (geometry_.rows == 0 && !stage.across_rows) continue;
     const bool aligned = stage.kernels.front().access == Access::kAligned && is_aligned(stage);
     const std::size_t choice = aligned ? 0 : stage.kernels.size() - 1;

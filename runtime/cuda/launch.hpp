@@ -7,6 +7,7 @@
 #include "jit/cuda/plan.hpp"
 #include "runtime/cuda/scope.hpp"
 #include "runtime/geometry.hpp"
+#include "runtime/handed.hpp"
 
 namespace rowjit::runtime::cuda {
 
@@ -15,10 +16,11 @@ jit::Layout arrange(const Call& call, const Checked& checked, Geometry& geometry
 
 class Launch {
  public:
-  Launch(const jit::cuda::Plan& plan, const Geometry& geometry, int multiprocessors);
+  Launch(const jit::cuda::Plan& plan, const Call& call, const Checked& checked,
+         const Geometry& geometry, const Scope& scope);
 
   /// For memory that starts on a cache line.
-  [[nodiscard]] std::int64_t workspace_bytes() const { return mail_offset() + mail_bytes_; }
+  [[nodiscard]] std::int64_t workspace_bytes() const;
   void run(const Module& module, std::span<const double> scalars, CUdeviceptr workspace,
            CUstream stream) const;
 
@@ -35,14 +37,23 @@ class Launch {
   [[nodiscard]] jit::cuda::Arguments::Operand operand_of(const jit::cuda::Stage& stage,
                                                          jit::Source source,
                                                          CUdeviceptr workspace) const;
-  // The workspace has the partial sums, then the temporaries, then the mail.
+  // The workspace has the partial sums, the temporaries, the mail, the handed values, and the state
+  // of scalar stages.
   [[nodiscard]] std::int64_t partials_bytes() const { return plan_.partials * parts_ * row_bytes_; }
   [[nodiscard]] std::int64_t mail_offset() const {
     return partials_bytes() + plan_.temporaries * row_bytes_;
   }
+  [[nodiscard]] std::int64_t handed_offset() const {
+    return mail_offset() + jit::padded(mail_bytes_);
+  }
+  [[nodiscard]] std::int64_t state_offset() const { return handed_offset() + handed_.bytes(); }
 
   const jit::cuda::Plan& plan_;
+  const Call& call_;
+  const Checked& checked_;
   const Geometry& geometry_;
+  const Scope& scope_;
+  HandedMemory handed_;
   int multiprocessors_;
   std::int64_t row_bytes_;  // Of f32.
   std::int64_t parts_ = 1;  // That have a row of partial sums each.

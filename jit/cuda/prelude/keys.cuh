@@ -14,11 +14,6 @@ struct KeyedState {
 };
 
 // In the host's memory. It stays as it is while `operand` is set.
-struct Fault {
-  u64 operand;
-  i64 position, limit, value;
-};
-
 struct KeyedOperand {
   char* data;
   i64 row_strides[8], column_stride;
@@ -70,12 +65,7 @@ struct KeyedCall {
   }
 
   DEVICE void report(int i, int position, i64 limit, i64 value) const {
-    if (fault->operand != 0) return;
-    fault->position = position;
-    fault->limit = limit;
-    fault->value = value;
-    __threadfence_system();
-    fault->operand = operands[i].name;
+    fault->report(operands[i].name, position, limit, value);
   }
 
   template <class T>

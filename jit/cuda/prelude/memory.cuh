@@ -57,6 +57,17 @@ struct bf16 {
   }
 };
 
+struct boolean {
+  static constexpr int kBytes = 1;
+  static DEVICE float widen(unsigned word, int quarter) { return word >> 8 * quarter & 0xff; }
+  static DEVICE unsigned round(float only, float) { return only != 0; }
+};
+
+template <class T>
+DEVICE float rounded_to(float value) {
+  return T::widen(T::round(value, 0), 0);
+}
+
 #define ONLY_IF(flag, instruction) "{.reg .pred p; setp.ne.b32 p, " flag ", 0; @p " instruction ";}"
 
 #define LOAD(space)                                                          \
@@ -70,6 +81,10 @@ struct bf16 {
                  : "l"(from), "r"(+wanted));                                 \
   } else if constexpr (kBytes == 4) {                                        \
     asm volatile(ONLY_IF("%2", "ld." space ".b32 %0, [%1]")                  \
+                 : "+r"(to[0])                                               \
+                 : "l"(from), "r"(+wanted));                                 \
+  } else if constexpr (kBytes == 1) {                                        \
+    asm volatile(ONLY_IF("%2", "ld." space ".u8 %0, [%1]")                   \
                  : "+r"(to[0])                                               \
                  : "l"(from), "r"(+wanted));                                 \
   } else {                                                                   \
@@ -98,6 +113,8 @@ DEVICE void store_if(bool wanted, char* to, const unsigned* from) {
                  "r"(from[0]), "r"(from[1]));
   } else if constexpr (kBytes == 4) {
     asm volatile(ONLY_IF("%1", "st.global.b32 [%0], %2")::"l"(to), "r"(+wanted), "r"(from[0]));
+  } else if constexpr (kBytes == 1) {
+    asm volatile(ONLY_IF("%1", "st.global.u8 [%0], %2")::"l"(to), "r"(+wanted), "r"(from[0]));
   } else {
     asm volatile(ONLY_IF("%1", "st.global.b16 [%0], %2")::"l"(to), "r"(+wanted),
                  "h"((unsigned short)from[0]));
@@ -108,6 +125,7 @@ DEVICE void store_if(bool wanted, char* to, const unsigned* from) {
 template <class T, int kCount>
 struct alignas(16) Chunk {
   static constexpr int kPerWord = 4 / T::kBytes, kWords = (kCount + kPerWord - 1) / kPerWord;
+  static constexpr int kBits = 8 * T::kBytes;
   static constexpr int kPiece = kCount * T::kBytes < 16 ? kCount * T::kBytes : 16;
   unsigned words[kWords] = {};
 
@@ -137,11 +155,11 @@ struct alignas(16) Chunk {
   DEVICE void load_element(int e, bool wanted, const char* from) {
     unsigned bits = 0;
     load_if<T::kBytes, kConstant>(wanted, from, &bits);
-    words[e / kPerWord] |= bits << 16 * (e % kPerWord);
+    words[e / kPerWord] |= bits << kBits * (e % kPerWord);
   }
 
   DEVICE void store_element(int e, bool wanted, char* to) const {
-    const unsigned bits = words[e / kPerWord] >> 16 * (e % kPerWord);
+    const unsigned bits = words[e / kPerWord] >> kBits * (e % kPerWord);
     store_if<T::kBytes>(wanted, to, &bits);
   }
 
@@ -149,7 +167,7 @@ struct alignas(16) Chunk {
   DEVICE void shift_in(unsigned bits) {
     EACH(w, kWords) {
       const unsigned next = w + 1 < kWords ? words[w + 1] : bits;
-      words[w] = kPerWord == 1 ? next : words[w] >> 16 | next << 16;
+      words[w] = kPerWord == 1 ? next : words[w] >> kBits % 32 | next << (32 - kBits);
     }
   }
 };

@@ -12,6 +12,7 @@ struct Call {
   i64 row_extents[8], column_extents[8];
   int row_rank, column_rank, team_blocks, teams;
   u64* mail;
+  const unsigned* stopped;
   float uniforms[16];
 };
 
@@ -55,6 +56,7 @@ struct Thread : Tiling {
   // Of the unit in hand.
   i64 unit;
   int rows;
+  int limit;  // If Tiling::kLimited, no chunk that starts there or later is read.
   char* at[kOperands];
 
   DEVICE Thread(const Arguments<kOperands>& arguments)
@@ -68,6 +70,8 @@ struct Thread : Tiling {
   DEVICE Column cols() const {
     return Tiling::kMinCols == Tiling::kMaxCols ? Tiling::kMinCols : (Column)call.cols;
   }
+  // Where the loop of a sweep that stores nothing may end.
+  DEVICE Column needed_cols() const { return Tiling::kLimited && limit < cols() ? limit : cols(); }
   DEVICE int slot_columns() const { return blocks() * kLanes * kColumns; }
   DEVICE Column column(Slot slot) const { return slot.start + lane * kColumns; }
   DEVICE bool has_row(int e) const { return rows > (kWholeChunks || !kStrided ? 0 : e); }
@@ -187,7 +191,7 @@ struct Thread : Tiling {
 
   template <class T>
   DEVICE Chunk<T, kWidth> load_elements(int i, Slot slot) const {
-    return read<T, false>(i, at[i], slot, rows);
+    return read<T, false>(i, at[i], slot, Tiling::kLimited && column(slot) >= limit ? 0 : rows);
   }
 
   template <class T>
@@ -213,6 +217,8 @@ struct Thread : Tiling {
     return chunk[0];
   }
 
+  DEVICE int load_position(int i, int e) const { return __float_as_int(load_row<f32>(i, e)); }
+
   template <class T>
   DEVICE void store_row(int i, int e, float value) const {
     const float values[] = {value};
@@ -230,7 +236,7 @@ struct Thread : Tiling {
   template <class T>
   DEVICE void prefetch(int i) const {
     const i64 ahead = call.parts * kUnits;
-    if (call.row_rank > 1 || unit + ahead >= call.units) return;
+    if (Tiling::kLimited || call.row_rank > 1 || unit + ahead >= call.units) return;
     EACH(k, kAccess == kGeneral ? 0 : kSlots) {
       const Slot next = slot(0, k);
       const char* const from = address<T>(i, at[i] + ahead * operands[i].row_strides[0], next);

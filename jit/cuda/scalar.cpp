@@ -1,0 +1,136 @@
+#include "jit/cuda/scalar.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "jit/cuda/expression.hpp"
+#include "jit/cuda/source_text.hpp"
+
+namespace rowjit::jit::cuda {
+namespace {
+
+using ir::Node;
+using ir::NodeId;
+using ir::Opcode;
+
+class Printer {
+ public:
+  Printer(const ScalarStage& stage, SourceText& out)
+      : program_(stage.program), out_(out), in_scope_(program_.nodes.size()) {}
+
+  void print_body() {
+    const auto each = [&](auto wanted, auto print) {
+      for (NodeId id = 0; id < program_.size(); ++id) {
+        if (wanted(program_[id])) print(id);
+      }
+    };
+    const auto is = [](Opcode opcode) {
+      return [opcode](const Node& node) { return node.opcode == opcode; };
+    };
+    std::vector<NodeId> reductions;
+    each([](const Node& node) { return node.form() == ir::Form::kReduction; },
+         [&](NodeId id) { reductions.push_back(id); });
+    if (!reductions.empty()) print_reductions(reductions);
+    out_.line("if (!thread.has_result()) return;");
+    each(is(Opcode::kExpect), [&](NodeId id) { print_expectation(program_[id]); });
+    out_.line("const auto place = thread.place(thread.result, 0);");
+    each(is(Opcode::kStore), [&](NodeId id) {
+      const Node& node = program_[id];
+      out_.line("store_scalar<{}>(place.at[{}], {});", type(node), node.index, value(node.args[0]));
+    });
+  }
+
+ private:
+  [[nodiscard]] std::string_view type(const Node& node) const {
+    return type_name(program_.operands[node.index].dtype);
+  }
+
+  void print_reductions(const std::vector<NodeId>& ids) {
+    std::string starts;
+    for (const NodeId id : ids)
+      starts += program_[id].opcode == Opcode::kSum ? "{false}, " : "{true}, ";
+    out_.line("Total totals[] = {{{}}};", starts);
+    out_.open("for (i64 term = thread.first_term(); term < thread.terms(); term += thread.step())");
+    out_.line("const auto place = thread.place(thread.result, term);");
+    for (std::size_t i = 0; i < ids.size(); ++i)
+      out_.line("totals[{}].add({});", i, value(program_[ids[i]].args[0]));
+    close_scope();
+    out_.line("thread.finish(totals);");
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      out_.line("const double v{} = totals[{}].value;", ids[i], i);
+      in_scope_[ids[i]] = true;
+    }
+  }
+
+  void print_expectation(const Node& node) {
+    out_.open(formatted("thread.template expect<{}>({}, [&](const auto& place, double& limit)",
+                        type(node), node.index));
+    out_.line("limit = {};", value(node.args[1]));
+    out_.line("return {};", value(node.args[0]));
+    close_scope(");");
+  }
+
+  void close_scope(std::string_view tail = "") {
+    out_.close(tail);
+    in_scope_.assign(in_scope_.size(), false);
+  }
+
+  /// Defines it first, unless it is in scope.
+  std::string value(NodeId id) {
+    const Node& node = program_[id];
+    if (node.opcode == Opcode::kConstant)
+      return std::isfinite(node.number) ? formatted("({:#})", node.number) : literal(node.number);
+    if (!in_scope_[id]) {
+      in_scope_[id] = true;
+      out_.line("const {} v{} = {};", node.type() == ir::Type::kBool ? "bool" : "double", id,
+                formula(node));
+    }
+    return formatted("v{}", id);
+  }
+
+  std::string formula(const Node& node) {
+    std::array<std::string, 3> arguments;
+    std::ranges::transform(node.arguments(), arguments.begin(),
+                           [&](NodeId id) { return value(id); });
+    switch (node.opcode) {
+      case Opcode::kScalar:
+        return formatted("thread.call.scalars[{}]", node.index);
+      case Opcode::kCount:
+        return formatted("thread.count({:#b})", node.axes);
+      case Opcode::kIndex:
+        return formatted("thread.index({:#b}, place)", node.axes);
+      case Opcode::kLoad:
+        return formatted("load_scalar<{}>(place.at[{}])", type(node), node.index);
+      case Opcode::kPick:
+        return formatted("thread.template pick<{}>({}, place, {})", type(node), node.index,
+                         arguments[0]);
+      default:
+        return expression(node.opcode, arguments);
+    }
+  }
+
+  const ir::Program& program_;
+  SourceText& out_;
+  std::vector<bool> in_scope_;
+};
+
+}  // namespace
+
+std::string print_scalar_stage(const Stage& stage, const ScalarStage& scalar) {
+  const std::size_t operands = stage.sources.size();
+  SourceText out;
+  out.line("extern \"C\" __global__ void __launch_bounds__({})", kScalarThreads);
+  out.open(formatted("{}(const __grid_constant__ ScalarArguments<{}> arguments)",
+                     stage.kernels[0].name, operands));
+  out.line("static_assert(sizeof arguments == {}, \"as on the host\");",
+           offsetof(ScalarArguments, operands) + operands * sizeof(ScalarArguments::Operand));
+  if (stage.may_be_stopped) out.line("if (is_stopped(arguments.call.stopped)) return;");
+  out.line("ScalarThread<{}, {:#b}, {:#b}, {:#b}> thread(arguments);", operands, scalar.kept,
+           scalar.reduced, scalar.program.column_axes());
+  Printer(scalar, out).print_body();
+  out.close();
+  out.blank();
+  return out.release();
+}
+
+}  // namespace rowjit::jit::cuda

@@ -1,0 +1,26 @@
+// Takes out of a Program the row values that vector code cannot or should not compute: those that
+// come from integers, indices, picks, operands over only some row axes, and reductions across rows.
+// They are few beside the elements, and are computed in f64, which holds counts and indices
+// exactly.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ir/program.hpp"
+#include "jit/plan.hpp"
+
+namespace rowjit::jit {
+
+struct Piece {
+  /// It has the axes of the whole. If it is for vector code, its positions are loads of i32.
+  ScalarStage stage;
+  bool is_scalar;
+  std::vector<Source> sources;  ///< One for each of its operands.
+};
+
+/// `program` is expanded. The pieces run in order, and only the last one for vector code stores
+/// elements. Gives none if all is for vector code.
+std::vector<Piece> cut_into_pieces(const ir::Program& program, std::vector<Handed>& handed);
+
+}  // namespace rowjit::jit
