@@ -7,6 +7,8 @@ add_library(
   parser.cpp
   printer.cpp
   program.cpp
+  select_interpreter.cpp
+  selection.cpp
   storage.cpp
   verifier.cpp
   ops/cross_entropy.cpp

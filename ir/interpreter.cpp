@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "ir/arithmetic.hpp"
+#include "ir/select_interpreter.hpp"
 #include "ir/storage.hpp"
 #include "ir/walk.hpp"
 
@@ -358,6 +359,10 @@ class Interpreter {
 
 std::optional<DataFault> interpret(const Program& program, const Binding& binding,
                                    std::span<std::byte> memory) {
+  if (const std::optional<Selection> selection = find_selection(program)) {
+    interpret(*selection, SelectionBinding(*selection, binding));
+    return std::nullopt;
+  }
   std::pmr::monotonic_buffer_resource arena(memory.data(), memory.size(),
                                             std::pmr::new_delete_resource());
   return Interpreter(program, binding, arena).run();

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/format.hpp"
+#include "ir/selection.hpp"
 #include "ir/storage.hpp"
 
 namespace rowjit::ir {
@@ -187,6 +188,7 @@ void verify(const Program& program) {
   }
   std::array<int, kMaxOperands> stores = {};
   const NodeId grouping = program.grouping(), limit = program.find(Opcode::kLimit);
+  const NodeId ranking = find_ranking(program);
   for (NodeId id = 0; id < program.size(); ++id) {
     const Node& node = program[id];
     std::string fault = find_fault(program, node, id);
@@ -197,6 +199,7 @@ void verify(const Program& program) {
       fault = grouping == kNoNode ? dense_fault(program, id, limit)
                                   : keyed_fault(program, id, grouping);
     }
+    if (fault.empty() && ranking != kNoNode) fault = selection_fault(program, id, ranking);
     if (!fault.empty()) fail(formatted("%{} ({}): {}", id, info(node.opcode).name, fault));
     if (info(node.opcode).attribute == Attribute::kOutput && node.opcode != Opcode::kClear &&
         node.opcode != Opcode::kPad) {

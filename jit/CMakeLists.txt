@@ -1,5 +1,5 @@
 # The part of every GPU kernel's source that is not generated.
-foreach(name memory fault thread reduce scalar grid keys rows)
+foreach(name memory fault thread reduce scalar grid keys rows select)
   file(READ cuda/prelude/${name}.cuh ${name})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cuda/prelude/${name}.cuh)
 endforeach()
@@ -13,6 +13,7 @@ add_library(
   cuda/keyed.cpp
   cuda/printer.cpp
   cuda/scalar.cpp
+  cuda/select.cpp
   cuda/tiling.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/prelude.cpp
   schedule/empty_rows.cpp
@@ -40,6 +41,7 @@ add_library(
   x86/narrow.cpp
   x86/row_stage.cpp
   x86/row_values.cpp
+  x86/select.cpp
   x86/strided.cpp)
 target_link_libraries(rowjit_jit PUBLIC rowjit_ir PRIVATE xbyak::xbyak)
 # Most of a compile is spent in these, and inlining makes it an eighth faster.

@@ -5,6 +5,7 @@
 #include "jit/schedule/sweeps.hpp"
 #include "jit/x86/generate.hpp"
 #include "jit/x86/keyed.hpp"
+#include "jit/x86/select.hpp"
 
 namespace rowjit::jit {
 namespace {
@@ -21,6 +22,12 @@ void compile_keyed(const ir::Program& program, Plan& plan, std::string* report) 
 Plan compile(const ir::Program& program, const Variant& variant, std::string* report) {
   Plan plan;
   plan.variant = variant;
+  plan.selection = ir::find_selection(program);
+  if (plan.selection) {
+    x86::generate_select_stage(plan);
+    if (report != nullptr) *report += print(*plan.selection, program);
+    return plan;
+  }
   if (program.grouping() != ir::kNoNode) {
     compile_keyed(program, plan, report);
     return plan;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ir/binding.hpp"
+#include "ir/selection.hpp"
 #include "jit/schedule/keyed.hpp"
 #include "jit/schedule/size_class.hpp"
 #include "jit/schedule/uniforms.hpp"
@@ -110,6 +111,7 @@ struct Plan {
   UniformCode uniforms;
   /// If the Program groups keys. Its stages are then those of x86/keyed.hpp.
   std::optional<KeyedSchedule> keyed;
+  std::optional<ir::Selection> selection;  ///< Likewise, for x86/select.hpp.
   std::vector<Stage> stages;
   int partials = 0;
   int temporaries = 0;

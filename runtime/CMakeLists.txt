@@ -21,6 +21,9 @@ add_library(
   overlap.cpp
   pack.cpp
   prepared_call.cpp
+  select/dispatch.cpp
+  select/launch.cpp
+  select/sifter.cpp
   settings.cpp
   shapes.cpp
   threads.cpp
@@ -41,6 +44,7 @@ if(ROWJIT_HAS_CUDA)
             cuda/nvrtc_search.cpp
             cuda/scalar_launch.cpp
             cuda/scope.cpp
+            cuda/select_launch.cpp
             cuda/tooling.cpp
             cuda/workspace.cpp)
   target_link_libraries(rowjit_runtime PRIVATE rowjit::cuda_headers)

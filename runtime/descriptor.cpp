@@ -157,6 +157,8 @@ Descriptor parse_descriptor(std::string_view text) {
     refuse(op, "layout",
            formatted("expected contiguous, strided, split or general, got '{}'", layout));
   }
+  if (op.reduces == ir::Reduces::kToRanks && found != kLayoutNames.begin())
+    refuse(op, "layout", "expected none, as one kernel takes any strides");
   descriptor.layout = static_cast<jit::Layout>(found - kLayoutNames.begin());
 
   for (const auto& [name, value] : fields) {

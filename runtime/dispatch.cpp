@@ -10,6 +10,7 @@
 #include "runtime/float_mode.hpp"
 #include "runtime/keyed/dispatch.hpp"
 #include "runtime/launch.hpp"
+#include "runtime/select/dispatch.hpp"
 #include "runtime/settings.hpp"
 #include "runtime/shapes.hpp"
 #include "runtime/workspace.hpp"
@@ -73,6 +74,7 @@ void run(detail::Engine& engine, const Call& call, const Exec& exec) {
   if (!exec.workspace.empty()) check_workspace(call, checked.spans, exec.workspace);
   if (call.on_gpu()) return cuda::run(engine, call, checked, exec);
   if (call.op->is_keyed()) return keyed::run(engine, call, checked, exec.workspace);
+  if (select::ranks(*call.op)) return select::run(engine, call, checked, exec.workspace);
   if (!is_for_kernels(engine, checked) || checked.rows == 0)
     return build_and_interpret(engine, call, checked);
   SharedExecutable executable;
@@ -98,6 +100,7 @@ std::size_t workspace_bytes(const Call& call, const Exec& exec) {
   const Checked checked = check(call);
   if (call.on_gpu()) return cuda::workspace_bytes(engine, call, checked, exec);
   if (call.op->is_keyed()) return keyed::workspace_bytes(engine, call, checked);
+  if (select::ranks(*call.op)) return select::workspace_bytes(engine, call, checked);
   if (!is_for_kernels(engine, checked) || checked.rows == 0) return 0;
   Geometry geometry;
   find_geometry(call, checked, geometry);

@@ -8,6 +8,7 @@
 #include "runtime/keyed/dispatch.hpp"
 #include "runtime/launch.hpp"
 #include "runtime/overlap.hpp"
+#include "runtime/select/dispatch.hpp"
 #include "runtime/workspace.hpp"
 
 namespace rowjit::detail {
@@ -44,6 +45,10 @@ PreparedCall::PreparedCall(const Call& call, const Exec& exec)
   }
   if (call.op->is_keyed()) {
     kernels_ = runtime::keyed::pin(*engine_, call_, checked_, workspace_);
+    return;
+  }
+  if (runtime::select::ranks(*call.op)) {
+    kernels_[0] = runtime::select::pin(*engine_, call_, checked_, workspace_);
     return;
   }
   program_ = build_program(*call.op, signature_of(call));
@@ -169,6 +174,8 @@ void PreparedCall::run_checked(const Call& call, const Checked& checked, const E
   }
   if (call.op->is_keyed())
     return runtime::keyed::run(*engine_, call, checked, workspace(exec), &kernels_);
+  if (runtime::select::ranks(*call.op))
+    return runtime::select::run(*engine_, call, checked, workspace(exec), kernels_[0].get());
   if (kernels_[0] && checked.rows > 0) {
     Geometry geometry;
     find_geometry(call, checked, geometry);

@@ -8,6 +8,7 @@
 #include "ir/text.hpp"
 #include "jit/compile.hpp"
 #include "jit/x86/keyed.hpp"
+#include "jit/x86/select.hpp"
 #include "runtime/cpu.hpp"
 #include "runtime/cuda/dispatch.hpp"
 #include "runtime/dispatch.hpp"
@@ -154,6 +155,8 @@ Listing compile_listing(std::string_view descriptor, Isa target) {
       if (plan.keyed) {
         part = formatted(
             "_{}", stage == 0 ? jit::x86::kKeyFunctionNames[i] : jit::x86::kRowFunctionNames[i]);
+      } else if (plan.selection) {
+        part = formatted("_{}", jit::x86::kSelectFunctionNames[i]);
       } else if (functions.size() > 1) {
         part = formatted("_{}{}", i % 2 == 0 ? "step" : "sweep", i / 2);
       }

@@ -59,6 +59,7 @@ struct Plan {
   UniformCode uniforms;
   /// If the Program groups keys. Its stages are then those of keyed.hpp.
   std::optional<KeyedSchedule> keyed;
+  std::optional<ir::Selection> selection;  ///< Likewise, for select.hpp.
   std::vector<Stage> stages;
   int partials = 0;
   int temporaries = 0;

@@ -5,7 +5,7 @@
 
 namespace rowjit::jit::cuda {
 
-extern const std::string_view kPrelude, kKeyedPrelude;
+extern const std::string_view kPrelude, kKeyedPrelude, kSelectPrelude;
 extern const std::string_view kScalarPrelude;  ///< It follows kPrelude.
 
 }  // namespace rowjit::jit::cuda

@@ -69,6 +69,7 @@ class Avx2 final : public Emitter {
           if (in.imm == 4) return vperm2f128(to, a, b, 0x21);
           return in.imm == 2 ? vunpckhps(to, a, b) : vshufps(to, a, b, 0xee);
         case Op::kCompare:
+          if (static_cast<Predicate>(in.imm) == Predicate::kGreaterLanes) return vpcmpgtd(to, a, b);
           return vcmpps(to, a, b, in.imm);
         case Op::kSelect:
           return vblendvps(to, Ymm(in.sources[2]), b, a);

@@ -55,6 +55,8 @@ class Avx512 final : public Emitter {
         return first_lanes(in);
       case Op::kCompare:
         return with_source(in, 1, [&](const Operand& x) {
+          if (static_cast<Predicate>(in.imm) == Predicate::kGreaterLanes)
+            return vpcmpgtd(mask(in.result), Zmm(in.sources[0]), x);
           vcmpps(mask(in.result), Zmm(in.sources[0]), x, in.imm);
         });
       case Op::kSelect:

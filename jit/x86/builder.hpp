@@ -62,6 +62,12 @@ class Builder {
   /// Both must come first, in order.
   Int parameter(int number);
   Int load_int(Address from, DType dtype = DType::i64);
+  void store_int(Address to, Int value) {
+    emit({.op = Op::kSpill,
+          .bank = Bank::kInt,
+          .sources = {in_register(value), kNoReg, kNoReg},
+          .address = to});
+  }
   Int add(Int a, Int b) { return arithmetic(Op::kIntAdd, a, b); }
   Int sub(Int a, Int b) { return arithmetic(Op::kIntSub, a, b); }
   Int mul(Int a, Int b) { return arithmetic(Op::kIntMul, a, b); }

@@ -241,6 +241,10 @@ void Emitter::emit_arithmetic(const Instruction& instruction) {
         return vandps(to, a, b);
       case Op::kXor:
         return vxorps(to, a, b);
+      case Op::kLargerLanes:
+        return vpmaxsd(to, a, b);
+      case Op::kSmallerLanes:
+        return vpminsd(to, a, b);
       case Op::kAddLanes:
         return vpaddd(to, a, b);
       default:

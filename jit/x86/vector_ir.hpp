@@ -57,6 +57,8 @@ enum class Op : std::uint8_t {
   kXor,
   kAddLanes,  // From here to kToFloat, lanes are 32-bit integers.
   kSubLanes,
+  kLargerLanes,
+  kSmallerLanes,
   kShiftLeft,
   kShiftRight,  // Arithmetic.
   kToFloat,
@@ -89,8 +91,14 @@ enum class Op : std::uint8_t {
 
 enum class Condition : std::uint8_t { kEqual, kNotEqual, kLess, kGreaterEqual, kUnsignedLess };
 
-/// Those of vcmpps; all are false for NaN.
-enum class Predicate : std::uint8_t { kEqual = 0x00, kLess = 0x11, kLessEqual = 0x12 };
+/// Those of vcmpps; all are false for NaN. The last is ours, and takes the lanes as integers.
+enum class Predicate : std::uint8_t {
+  kEqual = 0x00,
+  kOrdered = 0x07,
+  kLess = 0x11,
+  kLessEqual = 0x12,
+  kGreaterLanes = 0x20
+};
 
 struct Address {
   enum class Space : std::uint8_t { kData, kConstants, kFrame };
@@ -137,6 +145,8 @@ constexpr unsigned memory_sources(Op op) {
     case Op::kLarger:
     case Op::kSmaller:
     case Op::kSubLanes:
+    case Op::kLargerLanes:
+    case Op::kSmallerLanes:
     case Op::kCompare:
     case Op::kSelect:
       return 0b010;

@@ -9,9 +9,12 @@
 #include "runtime/cuda/faults.hpp"
 #include "runtime/cuda/keyed_launch.hpp"
 #include "runtime/cuda/launch.hpp"
+#include "runtime/cuda/select_launch.hpp"
 #include "runtime/cuda/workspace.hpp"
 #include "runtime/float_mode.hpp"
+#include "runtime/select/dispatch.hpp"
 #include "runtime/settings.hpp"
+#include "runtime/shapes.hpp"
 #include "runtime/workspace.hpp"
 
 namespace rowjit::runtime::cuda {
@@ -37,7 +40,8 @@ class GpuCall {
         exec_(exec),
         scope_(scope),
         keyed_(call.op->is_keyed()),
-        layout_(keyed_ ? Layout::contiguous : arrange(call, checked, geometry_)) {}
+        ranks_(select::ranks(*call.op)),
+        layout_(keyed_ || ranks_ ? Layout::contiguous : arrange(call, checked, geometry_)) {}
 
   void run(const Pinned* pinned) const {
     if (!keyed_ && !writes_anything(call_, checked_)) return;
@@ -86,8 +90,11 @@ class GpuCall {
   }
 
  private:
-  [[nodiscard]] Layout for_any_strides() const { return keyed_ ? layout_ : Layout::general; }
+  [[nodiscard]] Layout for_any_strides() const {
+    return keyed_ || ranks_ ? layout_ : Layout::general;
+  }
   [[nodiscard]] jit::SizeClass size_class(Layout layout) const {
+    if (ranks_) return {};
     return keyed_ ? jit::cuda::keyed_size_class(checked_.cols)
                   : jit::cuda::size_class(layout, checked_.cols);
   }
@@ -95,7 +102,7 @@ class GpuCall {
   [[nodiscard]] SharedGpuExecutable get(Layout layout, bool exact) const {
     const int arch = scope_.properties().arch;
     const jit::SizeClass cols =
-        exact ? jit::SizeClass{checked_.cols, checked_.cols} : size_class(layout);
+        exact && !ranks_ ? jit::SizeClass{checked_.cols, checked_.cols} : size_class(layout);
     // No architecture has the number of an Isa.
     const cache::Key key = key_of(call_, checked_, static_cast<std::uint32_t>(arch), layout, cols);
     cache::Lru::Value found = engine_.kernels().find(key);
@@ -112,6 +119,8 @@ class GpuCall {
   template <class Use>
   void with_launch(const jit::cuda::Plan& plan, Use use) const {
     if (keyed_) return use(KeyedLaunch(plan, call_, checked_, scope_));
+    if (ranks_)
+      return use(SelectLaunch(plan, bind(call_, checked_), scope_.properties().multiprocessors));
     use(Launch(plan, call_, checked_, geometry_, scope_));
   }
 
@@ -152,8 +161,8 @@ class GpuCall {
   const Checked& checked_;
   const Exec& exec_;
   const Scope& scope_;
-  bool keyed_;
-  Geometry geometry_;  // Unless it is keyed.
+  bool keyed_, ranks_;
+  Geometry geometry_;  // Unless it is one of those.
   Layout layout_;
 };
 
