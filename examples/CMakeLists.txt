@@ -8,3 +8,6 @@ target_link_libraries(rowjit_example_layer_norm PRIVATE rowjit::rowjit)
 
 add_executable(rowjit_example_train_embedding train_embedding.cpp)
 target_link_libraries(rowjit_example_train_embedding PRIVATE rowjit::rowjit)
+
+add_executable(rowjit_example_own_norm own_norm.cpp)
+target_link_libraries(rowjit_example_own_norm PRIVATE rowjit::rowjit)

@@ -4,6 +4,10 @@ add_library(
   format.cpp
   interpreter.cpp
   keyed_interpreter.cpp
+  own/definition.cpp
+  own/grad.cpp
+  own/op.cpp
+  own/shift.cpp
   parser.cpp
   printer.cpp
   program.cpp

@@ -1,8 +1,9 @@
-
 #include <algorithm>
+#include <limits>
 #include <map>
 
 #include "ir/format.hpp"
+#include "ir/own/definition.hpp"
 #include "ir/storage.hpp"
 #include "ir/text.hpp"
 #include "ir/verifier.hpp"
@@ -13,7 +14,12 @@ namespace {
 
 class Parser {
  public:
-  Program parse(std::string_view text) {
+  /// `own`: the text is a user's op.
+  explicit Parser(bool own) : own_(own) {}
+
+  Definition parse(std::string_view text) {
+    if (text.size() > kMaxTextBytes)
+      refuse_program("ir", formatted("more than {} bytes of text", kMaxTextBytes));
     constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
     if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
     bool started = false;
@@ -30,7 +36,9 @@ class Parser {
     }
     if (!started) fail("expected 'rowjit-ir', got no text");
     verify(program_);
-    return std::move(program_);
+    if (!own_) return std::move(definition_);
+    return finish(std::move(definition_),
+                  [&](NodeId id) { return formatted("line {}", lines_[id]); });
   }
 
  private:
@@ -38,7 +46,10 @@ class Parser {
     throw Error(ErrorCode::invalid_program, formatted("ir: line {}: {}", line_, fault));
   }
   [[noreturn]] void expected(std::string_view what, std::string_view got) const {
-    fail(formatted("expected {}, got '{}'", what, got));
+    fail(formatted("expected {}, got '{}'", what, got.substr(0, 2 * kMaxNameLength)));
+  }
+  void check_own(const std::string& fault) const {
+    if (own_ && !fault.empty()) fail(fault);
   }
 
   std::string_view take(std::string_view what) {
@@ -71,16 +82,39 @@ class Parser {
     } else if (word == "input" || word == "output") {
       const std::string name(take("a name"));
       const std::string_view type = take("a dtype");
-      const std::optional<DType> dtype = parse_dtype(type);
+      const std::optional<DType> dtype = type == "float" ? DType::f32 : parse_dtype(type);
       if (!dtype) expected("a dtype", type);
-      program_.operands.push_back({name, *dtype, axes(), word == "output"});
+      Operand operand = {name, *dtype, axes(), word == "output"};
+      check_own(operand_fault(program_, operand));
+      program_.operands.push_back(std::move(operand));
     } else if (word == "scalar") {
-      program_.scalars.emplace_back(take("a name"));
+      scalar();
+    } else if (word == "op") {
+      definition_.name = take("a name");
+      check_own(name_fault(definition_.name));
+    } else if (word == "one_axis") {
+      definition_.one_axis = true;
     } else if (word == "flush_subnormals") {
       program_.flush_subnormals = true;
     } else {
       expected("a declaration or a node", word);
     }
+  }
+
+  double number() {
+    const std::string_view word = take("a number");
+    const std::optional<double> value = parse_number<double>(word);
+    if (!value) expected("a number", word);
+    return *value;
+  }
+
+  void scalar() {
+    const std::string_view name = take("a name");
+    const bool has_default = next_ < words_.size();
+    const double usual = has_default ? number() : std::numeric_limits<double>::quiet_NaN();
+    check_own(scalar_fault(program_, name, usual));
+    program_.scalars.emplace_back(name);
+    definition_.defaults.push_back(usual);
   }
 
   AxisSet axes() {
@@ -97,13 +131,9 @@ class Parser {
 
   void attribute(Node& node) {
     switch (info(node.opcode).attribute) {
-      case Attribute::kNumber: {
-        const std::string_view word = take("a number");
-        const std::optional<double> number = parse_number<double>(word);
-        if (!number) expected("a number", word);
-        node.number = *number;
+      case Attribute::kNumber:
+        node.number = number();
         break;
-      }
       case Attribute::kScalar:
         node.index = find(program_.scalars, std::identity(), take("a scalar"), "a scalar");
         break;
@@ -124,10 +154,12 @@ class Parser {
   }
 
   void node(std::string_view label) {
-    if (program_.size() == kMaxNodes) fail(formatted("more than {} nodes", kMaxNodes));
+    const int most = own_ ? kMaxOwnNodes : kMaxNodes;
+    if (program_.size() == most) fail(formatted("more than {} nodes", most));
     if (const auto word = take("'='"); word != "=") expected("'='", word);
     const std::string_view name = take("an opcode");
     Node node = {.opcode = kOpcodes[find(kOpcodes, &OpcodeInfo::name, name, "an opcode")].opcode};
+    if (own_ && !is_public(node.opcode)) fail(formatted("{}: only built-in ops may use it", name));
     attribute(node);
     for (int i = 0; i < info(node.opcode).arity(); ++i) {
       const std::string_view word = take("a value");
@@ -142,9 +174,13 @@ class Parser {
     }
     node.varies = infer_varies(program_, node);
     program_.nodes.push_back(node);
+    lines_.push_back(line_);
   }
 
-  Program program_;
+  bool own_;
+  Definition definition_;
+  Program& program_ = definition_.program;
+  std::vector<int> lines_;  // Of the nodes.
   std::map<std::string_view, NodeId> labels_;
   std::vector<std::string_view> words_;
   std::size_t next_ = 0;
@@ -153,6 +189,7 @@ class Parser {
 
 }  // namespace
 
-Program parse(std::string_view text) { return Parser().parse(text); }
+Program parse(std::string_view text) { return Parser(false).parse(text).program; }
+Definition parse_definition(std::string_view text) { return Parser(true).parse(text); }
 
 }  // namespace rowjit::ir

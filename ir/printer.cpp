@@ -1,5 +1,7 @@
+#include <cmath>
 
 #include "ir/format.hpp"
+#include "ir/own/definition.hpp"
 #include "ir/storage.hpp"
 #include "ir/text.hpp"
 
@@ -12,6 +14,33 @@ std::string print_axes(const Program& program, AxisSet axes) {
     if ((axes >> axis & 1) != 0) text += (text.empty() ? "" : " ") + program.axes[axis].name;
   }
   return "[" + text + "]";
+}
+
+std::string print_text(const Program& program, const Definition* own) {
+  std::string text = formatted("rowjit-ir {}\n", kTextVersion);
+  if (own != nullptr) text += formatted("op {}\n{}", own->name, own->one_axis ? "one_axis\n" : "");
+  for (const Axis& axis : program.axes) {
+    text += formatted("{} {}\n", axis.column ? "column_axis" : "row_axis", axis.name);
+  }
+  for (const Operand& operand : program.operands) {
+    const bool any_float = own != nullptr && operand.dtype != DType::boolean;
+    text +=
+        formatted("{} {} {} {}\n", operand.output ? "output" : "input", operand.name,
+                  any_float ? "float" : name_of(operand.dtype), print_axes(program, operand.axes));
+  }
+  for (std::size_t i = 0; i < program.scalars.size(); ++i) {
+    text += "scalar " + program.scalars[i];
+    if (own != nullptr && !std::isnan(own->defaults[i])) text += formatted(" {}", own->defaults[i]);
+    text += '\n';
+  }
+  if (program.flush_subnormals) text += "flush_subnormals\n";
+  for (NodeId id = 0; id < program.size(); ++id) {
+    const std::string line = print(program, id);
+    const AxisSet varies = program[id].varies;
+    text += varies == 0 ? line : formatted("{:<32} # {}", line, print_axes(program, varies));
+    text += '\n';
+  }
+  return text;
 }
 
 }  // namespace
@@ -31,24 +60,9 @@ std::string print(const Program& program, NodeId id) {
   return text;
 }
 
-std::string print(const Program& program) {
-  std::string text = formatted("rowjit-ir {}\n", kTextVersion);
-  for (const Axis& axis : program.axes) {
-    text += formatted("{} {}\n", axis.column ? "column_axis" : "row_axis", axis.name);
-  }
-  for (const Operand& operand : program.operands) {
-    text += formatted("{} {} {} {}\n", operand.output ? "output" : "input", operand.name,
-                      name_of(operand.dtype), print_axes(program, operand.axes));
-  }
-  for (const std::string& scalar : program.scalars) text += formatted("scalar {}\n", scalar);
-  if (program.flush_subnormals) text += "flush_subnormals\n";
-  for (NodeId id = 0; id < program.size(); ++id) {
-    const std::string line = print(program, id);
-    const AxisSet varies = program[id].varies;
-    text += varies == 0 ? line : formatted("{:<32} # {}", line, print_axes(program, varies));
-    text += '\n';
-  }
-  return text;
+std::string print(const Program& program) { return print_text(program, nullptr); }
+std::string print(const Definition& definition) {
+  return print_text(definition.program, &definition);
 }
 
 }  // namespace rowjit::ir

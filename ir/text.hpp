@@ -1,4 +1,4 @@
-// The text form of a Program. docs/architecture.md has an example.
+// The text form of a Program. docs/own_ops.md has the grammar.
 #pragma once
 
 #include <string>
@@ -8,6 +8,8 @@
 
 namespace rowjit::ir {
 
+struct Definition;
+
 inline constexpr int kTextVersion = 1;
 
 std::string print(const Program& program);
@@ -16,5 +18,9 @@ std::string print(const Program& program, NodeId id);
 
 /// Gives a verified Program, or throws an Error that names the line.
 Program parse(std::string_view text);
+
+/// The same for a user's op, whose text may also hold its name and its defaults.
+std::string print(const Definition& definition);
+Definition parse_definition(std::string_view text);
 
 }  // namespace rowjit::ir

@@ -19,6 +19,8 @@ add_library(
   launch.cpp
   ops.cpp
   overlap.cpp
+  own/builder.cpp
+  own/program.cpp
   pack.cpp
   prepared_call.cpp
   select/dispatch.cpp

@@ -251,7 +251,8 @@ DType usual_dtype(const ir::Parameter& parameter, DType data) {
   if (parameter.precision == ir::Precision::kData) return data;
   if (parameter.precision >= ir::Precision::kKey)
     return ir::is_integer(data) && parameter.precision != ir::Precision::kIndex ? data : DType::i64;
-  return parameter.precision == ir::Precision::kWide ? wide_dtype(data) : data;
+  const bool is_statistic = parameter.use == ir::Use::kOutput && parameter.axes < ir::kPerElement;
+  return parameter.precision == ir::Precision::kWide || is_statistic ? wide_dtype(data) : data;
 }
 
 void check_dtype(const ir::Op& op, const ir::Parameter& parameter, DType dtype, DType data) {

@@ -7,6 +7,7 @@
 #include "ir/storage.hpp"
 #include "ir/words.hpp"
 #include "runtime/keyed/call.hpp"
+#include "runtime/own/program.hpp"
 
 namespace rowjit::runtime {
 namespace {
@@ -59,6 +60,7 @@ jit::SizeClass parse_cols(const ir::Op& op, std::string_view text) {
 }  // namespace
 
 const ir::Op& find_op(std::string_view name) {
+  if (name.starts_with('@')) return open_op(name.substr(1));
   std::string names;
   for (const ir::Op* op : ir::all_ops()) {
     if (op->name == name) return *op;
@@ -91,7 +93,8 @@ int find_word(const ir::Op& op, const ir::Parameter& choice, std::string_view wo
 std::string print(const Descriptor& descriptor) {
   const auto& [op, signature, layout, cols] = descriptor;
   const DType data = signature[op->data].value_or(DType::f32);
-  std::string text = formatted("{} dtype={}", op->name, ir::name_of(data));
+  std::string text = op->own != nullptr ? formatted("@{}.rjir", op->name) : std::string(op->name);
+  text += formatted(" dtype={}", ir::name_of(data));
   if (has_columns(*op)) text += formatted(" cols={}", cols.min);
   if (has_columns(*op) && !cols.exact())
     text += cols.max == jit::kAnyLength ? ".." : formatted("..{}", cols.max);
@@ -126,7 +129,9 @@ void widen_to_class(Descriptor& descriptor, jit::SizeClass size_class, std::stri
 Descriptor parse_descriptor(std::string_view text) {
   const std::string lower = ir::lower_case(text);
   const std::vector<std::string_view> words = ir::split_words(lower);
-  const ir::Op& op = find_op(words.empty() ? "" : words[0]);
+  const std::string_view first = words.empty() ? "" : words[0];
+  // A path keeps its case.
+  const ir::Op& op = find_op(first.starts_with('@') ? ir::split_words(text)[0] : first);
   std::map<std::string_view, std::optional<std::string_view>> fields;
   for (const std::string_view word : std::span(words).subspan(1)) {
     const std::size_t equals = word.find('=');

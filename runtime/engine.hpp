@@ -8,6 +8,7 @@
 
 #include "cache/heat.hpp"
 #include "cache/lru.hpp"
+#include "ir/own/op.hpp"
 #include "jit/plan.hpp"
 #include "runtime/call.hpp"
 #include "runtime/code_pages.hpp"
@@ -20,6 +21,7 @@ namespace rowjit::runtime {
 /// What the cache holds, for any target.
 struct Compiled {
   Descriptor descriptor;
+  std::shared_ptr<const void> op = hold(*descriptor.op);  ///< Its address is in the key.
 };
 
 template <class Kind>

@@ -1,8 +1,10 @@
 // The public ops: each argument struct, in the order of its op's parameters.
+#include <rowjit/ir.hpp>
 #include <rowjit/ops.hpp>
 #include <rowjit/prepared.hpp>
 
 #include "runtime/dispatch.hpp"
+#include "runtime/own/program.hpp"
 #include "runtime/prepared_call.hpp"
 
 namespace rowjit {
@@ -10,6 +12,7 @@ namespace {
 
 using runtime::by_value;
 using runtime::Call;
+using runtime::call_of;
 
 const Tensor* given(const std::optional<std::int64_t>& integer) {
   return by_value(integer.has_value());
@@ -236,5 +239,6 @@ ROWJIT_DEFINE_OP(dedup_sum, DedupSumArgs);
 ROWJIT_DEFINE_OP(sparse_sgd, SparseSgdArgs);
 ROWJIT_DEFINE_OP(sparse_adagrad, SparseAdagradArgs);
 ROWJIT_DEFINE_OP(sparse_adam, SparseAdamArgs);
+ROWJIT_DEFINE_OP(run, ProgramArgs);
 
 }  // namespace rowjit

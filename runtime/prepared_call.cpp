@@ -31,6 +31,7 @@ std::string kind_of(const ir::Parameter& parameter, const Tensor& tensor) {
 
 PreparedCall::PreparedCall(const Call& call, const Exec& exec)
     : engine_(ContextAccess::engine(exec)),
+      op_(hold(*call.op)),
       call_(call),
       checked_(check(call)),
       workspace_(exec.workspace),
@@ -86,6 +87,8 @@ void PreparedCall::run(const Exec& exec) const {
 }
 
 void PreparedCall::run(const Call& call, const Exec& exec) const {
+  if (call.op != call_.op)
+    runtime::refuse(*call_.op, "program", "expected the one that was prepared, got another");
   const Change change = direct_ ? compare(call) : Change::kForm;
   if (change == Change::kNone) return run(exec);
   if (change == Change::kForm || !try_direct_call(call, exec)) check_and_run(call, exec);

@@ -39,6 +39,7 @@ class PreparedCall {
   [[nodiscard]] const runtime::Executable* kernel_for(const runtime::Geometry& geometry) const;
 
   std::shared_ptr<Engine> engine_;
+  std::shared_ptr<const void> op_;
   std::array<Tensor, ir::kMaxOperands> tensors_;
   runtime::Call call_;  // Points into tensors_.
   runtime::Checked checked_;

@@ -90,29 +90,33 @@ std::string_view name_of(Isa isa) { return runtime::name_of(isa); }
 std::optional<DType> parse_dtype(std::string_view text) { return ir::parse_dtype(text); }
 std::optional<Isa> parse_isa(std::string_view text) { return runtime::parse_isa(text); }
 
+OpSummary summarize_op(std::string_view name) {
+  const ir::Op* const op = &runtime::find_op(name);
+  OpSummary summary;
+  summary.name = op->name;
+  for (const ir::Parameter& parameter : op->parameters) {
+    const ir::Precision precision = parameter.precision;
+    if (parameter.use == ir::Use::kFlag) summary.flags.push_back(parameter.name);
+    if (parameter.use == ir::Use::kInteger) summary.integers.push_back(parameter.name);
+    if (parameter.use == ir::Use::kChoice)
+      summary.choices.push_back({parameter.name, words_of(parameter)});
+    if (parameter.is_by_value()) continue;
+    summary.operands.push_back(
+        {parameter.name, parameter.use == ir::Use::kOutput, parameter.is_required(),
+         parameter.use == ir::Use::kUpdate, (parameter.axes & ir::kPerKey) != 0,
+         precision == ir::Precision::kBoolean,
+         precision >= ir::Precision::kKey && precision <= ir::Precision::kIndex});
+  }
+  for (const ir::Option& option : op->options)
+    (option.whole ? summary.integers : summary.options).push_back(option.name);
+  summary.keyed = op->is_keyed();
+  if (op->has_axis()) summary.options.emplace_back("axis");
+  return summary;
+}
+
 std::vector<OpSummary> list_ops() {
   std::vector<OpSummary> ops;
-  for (const ir::Op* op : ir::all_ops()) {
-    OpSummary& summary = ops.emplace_back();
-    summary.name = op->name;
-    for (const ir::Parameter& parameter : op->parameters) {
-      const ir::Precision precision = parameter.precision;
-      if (parameter.use == ir::Use::kFlag) summary.flags.push_back(parameter.name);
-      if (parameter.use == ir::Use::kInteger) summary.integers.push_back(parameter.name);
-      if (parameter.use == ir::Use::kChoice)
-        summary.choices.push_back({parameter.name, words_of(parameter)});
-      if (parameter.is_by_value()) continue;
-      summary.operands.push_back(
-          {parameter.name, parameter.use == ir::Use::kOutput, parameter.is_required(),
-           parameter.use == ir::Use::kUpdate, (parameter.axes & ir::kPerKey) != 0,
-           precision == ir::Precision::kBoolean,
-           precision >= ir::Precision::kKey && precision <= ir::Precision::kIndex});
-    }
-    for (const ir::Option& option : op->options)
-      (option.whole ? summary.integers : summary.options).push_back(option.name);
-    summary.keyed = op->is_keyed();
-    if (op->has_axis()) summary.options.emplace_back("axis");
-  }
+  for (const ir::Op* op : ir::all_ops()) ops.push_back(summarize_op(op->name));
   return ops;
 }
 

@@ -69,6 +69,7 @@ void keep_rows(Array& array, std::int64_t count) {
 }  // namespace
 
 OpSummary find_op(const std::string& name) {
+  if (name.starts_with('@')) return rowjit::detail::summarize_op(name);
   std::vector<std::string_view> names;
   for (const OpSummary& op : rowjit::detail::list_ops()) {
     if (op.name == name) return op;

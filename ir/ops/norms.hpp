@@ -18,11 +18,14 @@ inline Value summed_input(Formula& op) {
 inline Value saved_input(Formula& op) { return op.input(op.has("sum") ? "sum" : "x"); }
 
 /// x less its saved mean over `count` elements.
-inline Value centered_input(Formula& op, Value count) {
+inline Value centered_by(Value x, Value mean, Value rstd, Value count) {
   // In a row that spans the whole range of f32, x - mean can overflow. Zero is close enough there.
-  const Value rstd = op.input("rstd"), saved = op.input("mean"), reach = 2 * sqrt(count);
-  return saved_input(op) -
-         select((rstd < reach * 0x1p-128) & (abs(saved) * rstd < reach), 0, saved);
+  const Value reach = 2 * sqrt(count);
+  return x - select((rstd < reach * 0x1p-128) & (abs(mean) * rstd < reach), 0, mean);
+}
+
+inline Value centered_input(Formula& op, Value count) {
+  return centered_by(saved_input(op), op.input("mean"), op.input("rstd"), count);
 }
 
 inline constexpr Parameter kX = {"x", Use::kInput, kPerElement, Precision::kAny};

@@ -103,6 +103,7 @@ double round_to(DType dtype, double value) {
 double load(DType dtype, const std::byte* address) {
   if (dtype == DType::f64) return read<double>(address);
   if (dtype == DType::f32) return read<float>(address);
+  if (dtype == DType::boolean) return read<std::uint8_t>(address);
   return decode(read<std::uint16_t>(address), format_of(dtype));
 }
 
@@ -111,6 +112,8 @@ void store(DType dtype, std::byte* address, double value) {
     write(address, value);
   } else if (dtype == DType::f32) {
     write(address, static_cast<float>(value));
+  } else if (dtype == DType::boolean) {
+    write(address, static_cast<std::uint8_t>(value));
   } else {
     write(address, encode(value, format_of(dtype)));
   }

@@ -47,6 +47,8 @@ struct OpSummary {
 };
 
 std::vector<OpSummary> list_ops();
+/// `name` may be `@PATH`, a user's op in a file. So may that of a call or a descriptor.
+OpSummary summarize_op(std::string_view name);
 
 /// A call whose op and arguments are known only at run time.
 struct NamedCall {

@@ -1,0 +1,78 @@
+#include "ir/own/op.hpp"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "ir/text.hpp"
+
+namespace rowjit::ir {
+namespace {
+
+void replay(Formula& formula) {
+  const Program& program = formula.op().own->definition.program;
+  const std::vector<Operand>& given = formula.builder().program().operands;
+  std::vector<Value> values;
+  for (Node node : program.nodes) {
+    if (names_operand(info(node.opcode).attribute)) {
+      const auto found =
+          std::ranges::find(given, program.operands[node.index].name, &Operand::name);
+      node.index = found == given.end() ? -1 : static_cast<int>(found - given.begin());
+    }
+    values.push_back(node.index < 0 ? 0 : copy_node(formula.builder(), node, values));
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<const OwnOp> OwnOp::intern(Definition finished) {
+  struct Registry {
+    std::mutex mutex;
+    std::map<std::string, std::weak_ptr<const OwnOp>> ops;
+    std::size_t next_purge = 0;
+  };
+  static Registry& registry = *new Registry;  // It must outlast the destructors of other statics.
+
+  const std::string text = print(finished);
+  const std::lock_guard lock(registry.mutex);
+  if (registry.ops.size() >= registry.next_purge) {
+    std::erase_if(registry.ops, [](const auto& entry) { return entry.second.expired(); });
+    registry.next_purge = 2 * registry.ops.size();
+  }
+  std::weak_ptr<const OwnOp>& entry = registry.ops[text];
+  std::shared_ptr<const OwnOp> op = entry.lock();
+  if (!op) entry = op = std::make_shared<OwnOp>(std::move(finished), text);
+  return op;
+}
+
+OwnOp::OwnOp(Definition finished, std::string printed)
+    : definition(std::move(finished)), text(std::move(printed)) {
+  const Program& program = definition.program;
+  for (const Operand& operand : program.operands) {
+    parameters.push_back({operand.name, operand.output ? Use::kOutput : Use::kOptionalInput,
+                          operand.axes, Precision::kAny});
+    if (operand.dtype != DType::boolean) continue;
+    parameters.back().precision = Precision::kBoolean;
+    if (operand.axes == kPerElement) parameters.back().shape = Shape::kBroadcast;
+  }
+  for (std::size_t i = 0; i < program.scalars.size(); ++i)
+    options.push_back({program.scalars[i], definition.defaults[i], -kInfinity});
+  const int data = data_operand(program);
+  parameters[data].use = Use::kInput;
+  for (const Node& node : program.nodes) {
+    if (node.opcode == Opcode::kLoad) parameters[node.index].use = Use::kInput;
+    if (node.type() != Type::kMoments) continue;
+    if (const Node& eps = program[node.args[1]]; eps.opcode == Opcode::kScalar)
+      options[eps.index].min = 0;
+  }
+  op = {.name = definition.name,
+        .parameters = parameters,
+        .options = options,
+        .data = data,
+        .reduces = definition.one_axis ? Reduces::kOneAxis : Reduces::kTrailingAxes,
+        .formula = replay,
+        .flush_subnormals = program.flush_subnormals,
+        .own = this};
+}
+
+}  // namespace rowjit::ir

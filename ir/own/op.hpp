@@ -1,0 +1,34 @@
+// A user's Definition as an Op, which the runtime treats like any other.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/ops/op.hpp"
+#include "ir/own/definition.hpp"
+
+namespace rowjit::ir {
+
+struct OwnOp : std::enable_shared_from_this<OwnOp> {
+  /// The one OwnOp with the text of this finished Definition, for as long as anything holds it. So
+  /// its address can stand for the program in a kernel's key.
+  static std::shared_ptr<const OwnOp> intern(Definition finished);
+
+  OwnOp(Definition finished, std::string printed);
+  OwnOp(const OwnOp&) = delete;
+  OwnOp& operator=(const OwnOp&) = delete;
+
+  Definition definition;
+  std::string text;
+  std::vector<Parameter> parameters;  ///< One for each operand.
+  std::vector<Option> options;
+  Op op;  ///< It points into the fields above.
+};
+
+/// Keeps `op` alive, and thus its address from being used again. Empty for a built-in op.
+inline std::shared_ptr<const void> hold(const Op& op) {
+  return op.own != nullptr ? op.own->shared_from_this() : nullptr;
+}
+
+}  // namespace rowjit::ir

@@ -1,0 +1,108 @@
+#include "runtime/own/program.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <mutex>
+#include <set>
+
+#include "ir/format.hpp"
+#include "ir/own/grad.hpp"
+#include "ir/text.hpp"
+#include "jit/cuda/plan.hpp"
+#include "runtime/descriptor.hpp"
+#include "runtime/float_mode.hpp"
+#include "runtime/own/access.hpp"
+
+namespace rowjit {
+namespace {
+
+using detail::IrAccess;
+
+/// The passes that can refuse a program are the same for every target. A GPU adds limits of its
+/// own, and a kernel for rows without columns. Its source takes no NVRTC, and so is quick to make.
+std::optional<Error> refusal_of(const ir::Program& program) {
+  try {
+    for (const jit::SizeClass cols : {jit::SizeClass{1, 8}, jit::SizeClass{0, 0}})
+      jit::cuda::compile(program, {.cols = cols});
+  } catch (const Error& error) {
+    return error;
+  }
+  return std::nullopt;
+}
+
+void check_compiles(const ir::OwnOp& own) {
+  const std::optional<Error> refusal = refusal_of(own.definition.program);
+  if (!refusal) return;
+  // Blame the first output that is too much, together with those before it.
+  ir::Signature signature;
+  for (std::size_t index = 0; index < own.parameters.size(); ++index) {
+    const ir::Operand& operand = own.definition.program.operands[index];
+    signature[index] = operand.dtype;
+    if (operand.output && refusal_of(build_program(own.op, signature)))
+      runtime::refuse(own.op, operand.name, refusal->what(), refusal->code());
+  }
+}
+
+}  // namespace
+
+Program runtime::make_program(ir::Definition definition) {
+  std::shared_ptr<const ir::OwnOp> own = ir::OwnOp::intern(std::move(definition));
+  check_compiles(*own);
+  return IrAccess::program(std::move(own));
+}
+
+runtime::Call runtime::call_of(const ProgramArgs& args) {
+  const ir::Op& op = IrAccess::op(args.program).op;
+  Call call = {&op, {}, {}, args.axis};
+  call.tensors.fill(by_value(false));
+  for (const auto& [name, tensor] : args.tensors) call.tensors[find_parameter(op, name)] = &tensor;
+  std::ranges::transform(op.options, call.scalars.begin(), &ir::Option::usual);
+  for (const auto& [name, value] : args.options) {
+    const auto found = std::ranges::find(op.options, name, &ir::Option::name);
+    if (found == op.options.end()) refuse(op, name, "there is no such option");
+    call.scalars[found - op.options.begin()] = value;
+  }
+  return call;
+}
+
+const ir::Op& runtime::open_op(std::string_view path) {
+  static std::mutex mutex;
+  static auto& opened = *new std::set<std::shared_ptr<const void>>;
+
+  std::error_code ignored;
+  std::ifstream file;
+  if (std::filesystem::is_regular_file(path, ignored))
+    file.open(std::string(path), std::ios::binary);
+  if (!file.is_open()) {
+    throw Error(ErrorCode::invalid_argument,
+                formatted("@{}: expected a regular file of IR text that can be read", path));
+  }
+  std::string text(ir::kMaxTextBytes + 1, '\0');
+  text.resize(file.read(text.data(), std::ssize(text)).gcount());
+  try {
+    const Program program = Program::parse(text);
+    const ir::Op& op = IrAccess::op(program).op;
+    const std::lock_guard lock(mutex);
+    opened.insert(hold(op));
+    return op;
+  } catch (const Error& error) {
+    throw Error(error.code(), formatted("@{}: {}", path, error.what()));
+  }
+}
+
+Program Program::parse(std::string_view text) {
+  const runtime::FloatMode mode(false);
+  return runtime::make_program(ir::parse_definition(text));
+}
+
+std::string Program::name() const { return IrAccess::op(*this).definition.name; }
+std::string Program::text() const { return IrAccess::op(*this).text; }
+
+Program grad(const Program& forward, const GradArgs& args) {
+  const runtime::FloatMode mode(false);
+  return runtime::make_program(
+      ir::grad(IrAccess::op(forward).definition, args.of, args.wrt, args.saved));
+}
+
+}  // namespace rowjit

@@ -1,0 +1,24 @@
+// Ops whose formulas are drawn at random from all that the compiler takes.
+#pragma once
+
+#include <cstdint>
+
+#include "ir/ops/op.hpp"
+
+namespace rowjit::test {
+
+struct Recipe {
+  std::uint64_t seed = 0;
+  ir::Reduces reduces = ir::Reduces::kTrailingAxes;
+  bool limited = false;  ///< Its rows end early.
+  bool flushes = false;
+  bool takes_nan = false;  ///< It uses nothing whose value is unspecified beside a NaN.
+  int steps = 0;           ///< Each adds a few nodes.
+  int crowd = 0;           ///< So many values, masks and sums are alive at once.
+};
+
+/// The op is never freed, as its address is in the keys of kernels. Its inputs should be of about
+/// unit size, and `n` about a column's number. Any outputs may be left out.
+const ir::Op& random_op(const Recipe& recipe);
+
+}  // namespace rowjit::test

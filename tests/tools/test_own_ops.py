@@ -1,0 +1,59 @@
+"""`rowjit run` and `rowjit dump` on a user's op, as IR text."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from formulas import randn
+
+GOLDEN = Path(__file__).resolve().with_name("version1.rjir")
+
+
+@pytest.mark.parametrize("jit", ["on", "off"])
+def test_text_of_version_1_keeps_its_meaning(rowjit, jit):
+    x, gain, target = randn(4, 37, 3), randn(37), randn(4, 1, 3)
+    x[:, 0] = -1
+    x[0, 1] = gain[1] = 0
+    keep = np.arange(x.size).reshape(x.shape) % 111 % 5 != 4
+    inputs = {"x": x, "gain": gain, "target": target, "weight": np.float64(3)}
+    inputs = {name: array.astype(np.float32) for name, array in inputs.items()}
+    x, gain, target, weight = (array.astype(np.float64) for array in inputs.values())
+    gain = gain[:, None]
+
+    mean = x.mean(1, keepdims=True)
+    rstd = 1 / np.sqrt((x * x).mean(1, keepdims=True) + 1e-5)
+    normalized = (x - mean) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
+    e = np.where(keep & ((x <= 0.5) | (x < target)) & (x != gain), np.exp(normalized), 0)
+    y = np.maximum(e / e.sum(1, keepdims=True) * np.sqrt(abs(gain)), 0.001)
+    expected = {
+        "y": y,
+        "stats": (mean * rstd + x.max(1, keepdims=True))[:, 0] / 37,
+        "sums": y.sum((0, 2)),
+        "loss": y.sum() * weight / 12,
+    }
+    words = ["axis=1", "shift=-0.001"]
+    env = {"ROWJIT_JIT": jit}
+    actual = rowjit.run(f"@{GOLDEN}", expected, *words, env=env, keep=keep, **inputs)
+    for name, array in actual.items():
+        assert (array.dtype, array.shape) == (np.float32, expected[name].shape)
+        np.testing.assert_allclose(array, expected[name], rtol=3e-6)
+
+
+def test_dump_takes_a_file_and_its_ir_can_be_run(rowjit, x):
+    Path("My.rjir").write_text(rowjit.text("dump", "rms_norm cols=8", "--stage=ir"))
+    own = rowjit.run("@My.rjir", ["y"], "eps=1e-6", "x=x.npy")
+    assert np.array_equal(own["y"], rowjit.run("rms_norm", ["y"], "x=x.npy")["y"])
+
+    descriptor = f"@{GOLDEN} dtype=bf16 cols=768 gain=f32 loss"
+    plan = rowjit.text("dump", descriptor, "--stage=plan", "--target=avx2")
+    assert plan.startswith("@golden.rjir dtype=bf16 cols=768 gain=f32 loss for avx2\n")
+    assert "__global__" in rowjit.text("dump", descriptor, "--stage=cuda", "--target=sm_90")
+
+
+def test_a_bad_file_is_named(rowjit):
+    Path("bad.rjir").write_text("rowjit-ir 1\nrow_axis r\n%0 = lod x\n")
+    Path("new.rjir").write_text("rowjit-ir 2\n")
+    assert "@bad.rjir: ir: line 3: expected an opcode" in rowjit.fails("run", "@bad.rjir")
+    assert "expected version 1, got '2'" in rowjit.fails("dump", "@new.rjir cols=8")
+    for path in ["@missing.rjir", "@.", "@"]:
+        assert f"{path}: expected a regular file" in rowjit.fails("dump", f"{path} cols=8")
