@@ -5,6 +5,7 @@ option(ROWJIT_BUILD_TOOLS "Build the rowjit command and the examples" ${PROJECT_
 option(ROWJIT_BUILD_TESTS "Build the tests" OFF)
 option(ROWJIT_BUILD_BENCH "Build the benchmarks. The CPU's needs oneDNN and Abseil" OFF)
 option(ROWJIT_WERROR "Treat warnings as errors" OFF)
+option(ROWJIT_UNITY "Compile all but the library in large units, for a faster first build" OFF)
 set(ROWJIT_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if its headers are found")
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -19,6 +20,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 include(cmake/dependencies.cmake)
+include(cmake/unity.cmake)
 
 # No contraction: the interpreter must round alike on every compiler and processor.
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -ffp-contract=off

@@ -8,8 +8,8 @@ add_custom_target(rowjit_benchmarks)
 find_package(dnnl 3 QUIET CONFIG)
 find_package(absl QUIET CONFIG)
 if(dnnl_FOUND AND absl_FOUND)
-  add_executable(rowjit_bench cases.cpp costs.cpp kernels.cpp keyed.cpp keyed_cases.cpp
-                              keyed_peers.cpp main.cpp onednn.cpp report.cpp)
+  add_executable(rowjit_bench cases.cpp costs.cpp family.cpp family_cases.cpp kernels.cpp keyed.cpp
+                              keyed_cases.cpp keyed_peers.cpp main.cpp onednn.cpp report.cpp)
   target_link_libraries(rowjit_bench PRIVATE rowjit_workload DNNL::dnnl CLI11::CLI11
                                              absl::flat_hash_map ${CMAKE_DL_LIBS})
   set_source_files_properties(keyed_peers.cpp PROPERTIES COMPILE_OPTIONS
@@ -17,6 +17,7 @@ if(dnnl_FOUND AND absl_FOUND)
   # conda's oneDNN needs a newer libstdc++ than the compiler may have. That one lies beside it,
   # where the run path finds it first.
   target_link_options(rowjit_bench PRIVATE LINKER:--allow-shlib-undefined)
+  rowjit_unite(rowjit_bench)
   add_dependencies(rowjit_benchmarks rowjit_bench)
 else()
   message(STATUS "Leaving out the CPU's benchmark, which needs Abseil, and oneDNN 3 built with "

@@ -29,18 +29,10 @@ struct Job {
   std::function<void(const Effort&, Report&)> run;
 };
 
-Job kernel_job(const KernelCase& source) {
+template <class Source, class Result>
+Job case_job(const Source& source, Result (*measure)(const Source&, const Effort&)) {
   return {source.section + "/" + name_of(source.problem),
-          [source](const Effort& effort, Report& report) {
-            report.add(measure_kernel(source, effort));
-          }};
-}
-
-Job keyed_job(const KeyedCase& source) {
-  return {source.section + "/" + name_of(source.problem),
-          [source](const Effort& effort, Report& report) {
-            report.add(measure_keyed(source, effort));
-          }};
+          [=](const Effort& effort, Report& report) { report.add(measure(source, effort)); }};
 }
 
 Job cost_job(const char* label, std::vector<CostResult> (*measure)(const Effort&)) {
@@ -52,8 +44,13 @@ Job cost_job(const char* label, std::vector<CostResult> (*measure)(const Effort&
 std::vector<Job> select_jobs(const Options& options) {
   std::vector<Job> jobs;
   if (options.cases.empty() || !options.filters.empty()) {
-    for (const KernelCase& source : kernel_cases()) jobs.push_back(kernel_job(source));
-    for (const KeyedCase& source : keyed_cases(options.quick)) jobs.push_back(keyed_job(source));
+    const auto add = [&](const auto& sources, auto* measure) {
+      for (const auto& source : sources) jobs.push_back(case_job(source, measure));
+    };
+    add(kernel_cases(), measure_kernel);
+    add(family_cases(options.quick), measure_family);
+    jobs.push_back(cost_job("family/masks/growing", measure_growing_keys));
+    add(keyed_cases(options.quick), measure_keyed);
     jobs.push_back(cost_job("costs/compile", measure_compiles));
     jobs.push_back(cost_job("costs/call", measure_calls));
     jobs.push_back(cost_job("costs/stream", measure_stream));
@@ -61,8 +58,8 @@ std::vector<Job> select_jobs(const Options& options) {
   keep_matches(jobs, options.filters, &Job::label);
   if (!options.filters.empty()) require_a_match(jobs.size());
   for (const std::string& text : options.cases) {
-    jobs.push_back(kernel_job(
-        {.section = "case", .problem = workload::parse_case(text), .threads = options.threads}));
+    const KernelCase source = {"case", workload::parse_case(text), {}, options.threads};
+    jobs.push_back(case_job(source, measure_kernel));
   }
   return jobs;
 }
@@ -108,7 +105,7 @@ int main(int argc, char** argv) {
         ->type_name("SUBSTRING");
     app.add_option("--case", options.cases,
                    "Run 'op rows cols [inner] [f32|f16|bf16] "
-                   "[masked|underflowing|sorted|equal] [unaligned]'");
+                   "[masked|underflowing|sorted|descending|equal] [unaligned]'");
     app.add_option("--threads", options.threads, "Threads for --case")->check(CLI::Range(1, 1024));
     app.add_option("--json", options.json_path, "Also write the results here")->type_name("FILE");
     app.add_flag("--quick", options.quick, "Fewer rounds and a short warm-up");

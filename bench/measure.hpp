@@ -28,6 +28,7 @@ inline rowjit::Context make_context(int threads,
 }
 
 KernelResult measure_kernel(const KernelCase& source, const Effort& effort);
+FamilyResult measure_family(const FamilyCase& source, const Effort& effort);
 KeyedResult measure_keyed(const KeyedCase& source, const Effort& effort);
 
 /// The time to compile a kernel, over all ops and a spread of lengths.
@@ -35,6 +36,9 @@ std::vector<CostResult> measure_compiles(const Effort& effort);
 
 /// The time of a call that has next to no work to do.
 std::vector<CostResult> measure_calls(const Effort& effort);
+
+/// The attention softmax of a decoder, whose keys grow by one in each call, from an empty cache.
+std::vector<CostResult> measure_growing_keys(const Effort& effort);
 
 /// 5,000 softmax calls of random shapes, from an empty cache.
 std::vector<CostResult> measure_stream(const Effort& effort);

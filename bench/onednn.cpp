@@ -106,16 +106,20 @@ class Execution {
   std::vector<dnnl_exec_arg_t> arguments_;
 };
 
-void add_arguments(Execution& execution, const Case& problem, const workload::Workload& work) {
-  const Op op = problem.op;
-  const memory::desc data = data_of(problem);
+struct Layouts {
+  memory::desc data;
+  memory::desc per_col;
+  memory::desc per_row;
+};
+
+void add_arguments(Execution& execution, Op op, const workload::Workload& work,
+                   const Layouts& layouts) {
+  const auto& [data, per_col, per_row] = layouts;
   execution.add(is_backward(op) && !is_norm(op) ? DNNL_ARG_DST : DNNL_ARG_SRC, data, work.x);
   execution.add(is_backward(op) ? DNNL_ARG_DIFF_SRC : DNNL_ARG_DST, data, work.result);
   if (is_backward(op)) execution.add(DNNL_ARG_DIFF_DST, data, work.dy);
   if (!is_norm(op)) return;
 
-  const memory::desc per_col = vector_of(problem.cols);
-  const memory::desc per_row = vector_of(problem.rows);
   execution.add(DNNL_ARG_SCALE, per_col, work.weight);
   if (op == Op::layer_norm) execution.add(DNNL_ARG_SHIFT, per_col, work.bias);
   if (is_backward(op)) {
@@ -125,6 +129,22 @@ void add_arguments(Execution& execution, const Case& problem, const workload::Wo
   if (op == Op::layer_norm_backward) {
     execution.add(DNNL_ARG_MEAN, per_row, work.mean);
     execution.add(DNNL_ARG_DIFF_SHIFT, per_col, work.dbias);
+  }
+}
+
+template <class Describe>
+std::optional<Primitive> make_primitive(const Describe& describe, Op op,
+                                        const workload::Workload& work, const Layouts& layouts) {
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  try {
+    const dnnl::primitive_desc description = describe(attributes);
+    Execution execution(description);
+    add_arguments(execution, op, work, layouts);
+    return Primitive{std::move(execution), description.impl_info_str()};
+  } catch (const dnnl::error& error) {
+    if (error.status != dnnl_unimplemented) throw;
+    return std::nullopt;
   }
 }
 
@@ -151,19 +171,39 @@ void clear_cache() {
 }
 
 std::optional<Primitive> make(const Case& problem, const workload::Workload& work) {
-  dnnl::primitive_attr attributes;
-  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  try {
-    const dnnl::primitive_desc description = is_norm(problem.op)
-                                                 ? describe_norm(problem, attributes)
-                                                 : describe_softmax(problem, attributes);
-    Execution execution(description);
-    add_arguments(execution, problem, work);
-    return Primitive{std::move(execution), description.impl_info_str()};
-  } catch (const dnnl::error& error) {
-    if (error.status != dnnl_unimplemented) throw;
-    return std::nullopt;
-  }
+  const auto describe = [&](const dnnl::primitive_attr& attributes) {
+    return is_norm(problem.op) ? describe_norm(problem, attributes)
+                               : describe_softmax(problem, attributes);
+  };
+  return make_primitive(describe, problem.op, work,
+                        {data_of(problem), vector_of(problem.cols), vector_of(problem.rows)});
+}
+
+std::optional<Primitive> make([[maybe_unused]] const workload::FamilyWorkload& work) {
+#if DNNL_VERSION_MAJOR * 100 + DNNL_VERSION_MINOR >= 303
+  using Tag = memory::format_tag;
+  using workload::kGroups;
+  const workload::FamilyCase& problem = work.problem;
+  const Op op = work.plain->problem.op;
+  const memory::desc data({problem.rows, problem.k, problem.cols}, memory::data_type::f32,
+                          problem.with == workload::With::channels_last ? Tag::acb : Tag::abc);
+  const auto describe = [&](const dnnl::primitive_attr& attributes) -> dnnl::primitive_desc {
+    const auto flags = dnnl::normalization_flags::use_scale | dnnl::normalization_flags::use_shift;
+    const auto eps = static_cast<float>(workload::kEps);
+    const auto forward = [&](prop_kind kind) {
+      return dnnl::group_normalization_forward::primitive_desc(engine(), kind, data, data, kGroups,
+                                                               eps, flags, attributes);
+    };
+    if (!is_backward(op)) return forward(prop_kind::forward_inference);
+    return dnnl::group_normalization_backward::primitive_desc(
+        engine(), prop_kind::backward, data, data, data, kGroups, eps, flags,
+        forward(prop_kind::forward_training), attributes);
+  };
+  const memory::desc stats({problem.rows, kGroups}, memory::data_type::f32, Tag::ab);
+  return make_primitive(describe, op, *work.plain, {data, vector_of(problem.k), stats});
+#else
+  return std::nullopt;
+#endif
 }
 
 }  // namespace bench::onednn

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "workload/family_workload.hpp"
 #include "workload/workload.hpp"
 
 namespace bench::onednn {
@@ -23,5 +24,8 @@ void clear_cache();
 /// `problem` on the buffers of `work`, which are at least as large as it needs, with the outputs
 /// that rowjit computes. Empty where oneDNN has no implementation for this CPU.
 std::optional<Primitive> make(const workload::Case& problem, const workload::Workload& work);
+
+/// Likewise, for a group norm or its backward.
+std::optional<Primitive> make(const workload::FamilyWorkload& work);
 
 }  // namespace bench::onednn

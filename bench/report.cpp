@@ -12,11 +12,16 @@ namespace bench {
 namespace {
 
 constexpr char kKernelColumns[] = "{:<36}{:>8}{:>8}{:>8}{:>7}{:>8}{:>7} {:<6}{:>8}{:>8}  {}\n";
+constexpr char kFamilyColumns[] = "{:<48}{:>8}{:>8}{:>8}{:>7}{:>8}{:>9} {:<6}{:>7}  {}\n";
 constexpr char kKeyedColumns[] = "{:<48}{:>8}{:>9}{:>8}{:>7}{:>8}{:>9} {:<6}{:>7}{:>10}{}\n";
 
 const char* verdict(std::optional<bool> met) {
   if (!met) return "";
   return *met ? "met" : "MISSED";
+}
+
+std::string times(std::optional<double> ratio) {
+  return ratio ? fmt::format("{:.2f}x", *ratio) : "-";
 }
 
 std::string notes_on(const KernelResult& result) {
@@ -55,6 +60,16 @@ static std::string to_json(const KernelResult& result) {
       result.warmed, to_json(result.ratio()), to_json(result.source.target), to_json(result.met()));
 }
 
+static std::string to_json(const FamilyResult& result) {
+  return fmt::format(
+      R"({{"section": {}, "name": {}, "rowjit": {}, "class_kernel": {}, "other": {}, )"
+      R"("other_name": {}, "copy_ns_per_element": {}, "ratio": {}, "target": {}, "met": {}}})",
+      to_json(result.source.section), to_json(name_of(result.source.problem)),
+      to_json(result.rowjit), to_json(result.class_kernel), to_json(result.other),
+      to_json(result.other_name), to_json(result.copy_ns_per_element), to_json(result.ratio()),
+      to_json(result.source.target), to_json(result.met()));
+}
+
 static std::string to_json(const KeyedResult& result) {
   const KeyedCase& source = result.source;
   const workload::KeyedCase& problem = source.problem;
@@ -91,9 +106,6 @@ void Report::add(const KernelResult& result) {
   }
   const auto time = [](double ns) { return fmt::format("{:.3f}", ns); };
   const auto error = [](double value) { return fmt::format("{:.0e}", value); };
-  const auto times = [](std::optional<double> ratio) {
-    return ratio ? fmt::format("{:.2f}x", *ratio) : "-";
-  };
   fmt::print(kKernelColumns, name_of(source.problem), time(result.rowjit.ns_per_element),
              time(result.class_kernel.ns_per_element),
              result.onednn ? time(result.onednn->ns_per_element) : "-",
@@ -102,6 +114,28 @@ void Report::add(const KernelResult& result) {
              result.onednn ? error(result.onednn->error) : "-", notes_on(result));
   std::fflush(stdout);
   kernels_.push_back(result);
+}
+
+void Report::add(const FamilyResult& result) {
+  const FamilyCase& source = result.source;
+  if (family_.empty() || family_.back().source.section != source.section) {
+    fmt::print("\n{:<48}{:-^31}\n", "", " median ns per element ");
+    fmt::print(kFamilyColumns, source.section, "rowjit", "class", "other", "copy", "time", "target",
+               "", "error", "the other");
+  }
+  const auto time = [](double ns) { return fmt::format("{:.3f}", ns); };
+  std::string notes = result.other_name;
+  if (result.other && !result.other->right) notes += ", which is wrong";
+  if (!result.right()) notes += "; ROWJIT IS WRONG";
+  fmt::print(kFamilyColumns, name_of(source.problem), time(result.rowjit.ns_per_element),
+             time(result.class_kernel.ns_per_element),
+             result.other ? time(result.other->ns_per_element) : "-",
+             time(result.copy_ns_per_element), times(result.ratio()),
+             (source.target ? "<= " : "") + times(source.target), verdict(result.met()),
+             fmt::format("{:.0e}", std::max(result.rowjit.error, result.class_kernel.error)),
+             notes);
+  std::fflush(stdout);
+  family_.push_back(result);
 }
 
 void Report::add(const KeyedResult& result) {
@@ -154,6 +188,7 @@ void Report::print_summary() const {
     count(result.met());
     without_peer += result.source.target && !result.onednn;
   }
+  for (const FamilyResult& result : family_) count(result.met());
   for (const KeyedResult& result : keyed_) count(result.met());
   for (const CostResult& result : costs_) count(result.met());
   if (met + missed + without_peer == 0) return;
@@ -163,12 +198,15 @@ void Report::print_summary() const {
 
 std::string Report::json() const {
   return fmt::format(
-      "{{\n  \"setup\": {{{}}},\n  \"kernels\": [{}],\n  \"keys\": [{}],\n  \"costs\": [{}]\n}}\n",
-      to_json_lines(setup_), to_json_lines(kernels_), to_json_lines(keyed_), to_json_lines(costs_));
+      "{{\n  \"setup\": {{{}}},\n  \"kernels\": [{}],\n  \"family\": [{}],\n"
+      "  \"keys\": [{}],\n  \"costs\": [{}]\n}}\n",
+      to_json_lines(setup_), to_json_lines(kernels_), to_json_lines(family_), to_json_lines(keyed_),
+      to_json_lines(costs_));
 }
 
 bool Report::right() const {
   return std::ranges::all_of(kernels_, &KernelResult::right) &&
+         std::ranges::all_of(family_, &FamilyResult::right) &&
          std::ranges::all_of(keyed_, &KeyedResult::right);
 }
 

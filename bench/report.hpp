@@ -15,6 +15,7 @@ class Report {
   explicit Report(std::vector<std::pair<std::string, std::string>> setup);
 
   void add(const KernelResult& result);
+  void add(const FamilyResult& result);
   void add(const KeyedResult& result);
   void add(const CostResult& result);
 
@@ -26,6 +27,7 @@ class Report {
  private:
   std::vector<std::pair<std::string, std::string>> setup_;
   std::vector<KernelResult> kernels_;
+  std::vector<FamilyResult> family_;
   std::vector<KeyedResult> keyed_;
   std::vector<CostResult> costs_;
 };

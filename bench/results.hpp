@@ -7,6 +7,7 @@
 #include <string>
 
 #include "cases.hpp"
+#include "family_cases.hpp"
 #include "keyed_cases.hpp"
 
 namespace bench {
@@ -37,6 +38,28 @@ struct KernelResult {
   [[nodiscard]] std::optional<bool> met() const {
     if (!onednn || !source.target) return std::nullopt;
     return right() && ratio() >= source.target;
+  }
+};
+
+struct FamilyResult {
+  FamilyCase source;
+  Measurement rowjit = {};
+  Measurement class_kernel = {};
+  std::optional<Measurement> other = {};  ///< Empty if it is oneDNN, and that has no kernel.
+  std::string other_name = {};
+  double copy_ns_per_element = 0;
+
+  [[nodiscard]] bool right() const {
+    return rowjit.right && class_kernel.right && (source.beside_onednn() || other.value().right);
+  }
+  /// Our time over the other's.
+  [[nodiscard]] std::optional<double> ratio() const {
+    if (!other) return std::nullopt;
+    return rowjit.ns_per_element / other->ns_per_element;
+  }
+  [[nodiscard]] std::optional<bool> met() const {
+    if (!other || !source.target) return std::nullopt;
+    return right() && ratio() <= source.target;
   }
 };
 

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "workload/family_workload.hpp"
 #include "workload/keyed_workload.hpp"
 #include "workload/workload.hpp"
 
@@ -16,9 +17,12 @@ namespace {
 
 using rowjit::DType;
 using workload::Case;
+using workload::FamilyCase;
+using workload::FamilyOp;
 using workload::KeyedCase;
 using workload::KeyedOp;
 using workload::Op;
+using workload::With;
 
 std::vector<Case> cases() {
   std::vector<Case> list;
@@ -32,6 +36,20 @@ std::vector<Case> cases() {
                            {Op::softmax, 4, 50257}});
   return list;
 }
+
+constexpr FamilyCase kFamilyCases[] = {
+    {FamilyOp::add_layer_norm, 256, 768},
+    {FamilyOp::add_rms_norm, 256, 768},
+    {FamilyOp::group_norm, 2, 1024, With::nothing, 128},
+    {FamilyOp::l2_normalize, 256, 768},
+    {FamilyOp::softmax, 512, 512, With::mask},
+    {FamilyOp::softmax, 512, 512, With::causal},
+    {FamilyOp::cross_entropy, 4, 50257, With::metrics, 5},
+    {FamilyOp::top_k, 4, 50257, With::nothing, 50},
+    {FamilyOp::top_k, 16384, 8, With::nothing, 2},
+    {FamilyOp::argmax, 4, 50257},
+    {FamilyOp::in_top_k, 4, 50257, With::nothing, 5},
+};
 
 std::vector<KeyedCase> keyed_cases() {
   constexpr std::int64_t kKeys = 10'000, kEntries = 20'000;
@@ -89,6 +107,9 @@ bool run_demo() {
 
   bool right = true;
   for (const Case& problem : cases()) right &= show(workload::Workload(problem), context);
+  for (const FamilyCase& problem : kFamilyCases) {
+    right &= show(workload::FamilyWorkload(problem), context);
+  }
   fmt::print("\nkeys x width, of how many ids\n");
   for (const KeyedCase& problem : keyed_cases()) {
     right &= show(workload::KeyedWorkload(problem), context);

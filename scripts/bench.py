@@ -20,6 +20,8 @@ keys/targets/, keys/updates/
 keys/large-table/, keys/patterns/, keys/scaling/, keys/two-threads/
            give the 'time' of a call over that of a baseline: a table of 300,000 rows, uniform
            keys, a tenth of the keys, or one thread. --quick stops at a million keys.
+family/    gives the 'time' of each fused, masked, loss and top-k op over that of oneDNN or of a
+           simpler call of rowjit's. --quick has fewer rows.
 gpu-code/  shows what decides a GPU's speed, for each op and size class. It needs no GPU.
 gpu-time/  times rowjit beside a copy on the first GPU, if there is one.
 
@@ -38,7 +40,7 @@ def parse_options() -> argparse.Namespace:
             "--case",
             "CASE",
             "time 'op rows cols [inner] [f32|f16|bf16]\n"
-            "[masked|underflowing|sorted|equal] [unaligned]'",
+            "[masked|underflowing|sorted|descending|equal] [unaligned]'",
         ),
     ]:
         parser.add_argument(

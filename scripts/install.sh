@@ -4,6 +4,9 @@
 
 readonly venv=$PWD/build/venv
 readonly onednn=$PWD/build/onednn
+# Two commands may run at once, and take turns with each installer.
+readonly locks=$PWD/build/locks
+mkdir -p "$locks"
 
 say() { echo "dev: $*" >&2; }
 have() { command -v "$1" >/dev/null; }
@@ -30,9 +33,10 @@ apt_update_once() {
 find_candidate() {
   candidate=
   have apt-get || return 0
+  flock 9
   [[ -n $(apt-get indextargets) ]] || apt_update_once
   candidate=$(LC_ALL=C apt-cache policy "$1" | sed -n 's/^ *Candidate: \([0-9].*\)/\1/p')
-}
+} 9>"$locks/apt"
 
 need_packages() {
   if ! have apt-get; then
@@ -42,10 +46,11 @@ need_packages() {
   local package missing=()
   for package; do installed "$package" || missing+=("$package"); done
   ((${#missing[@]})) || return 0
+  flock 9
   say "installing ${missing[*]}"
   apt_update_once
   apt_get install -y --no-install-recommends "${missing[@]}" >&2
-}
+} 9>"$locks/apt"
 
 # Fails if this release of the system has no such package.
 try_package() {
@@ -57,6 +62,7 @@ try_package() {
 
 # Fails, and does not end the script, only if pip does.
 need_python_packages() {
+  flock 9
   if ! "$venv/bin/python" -c 'import pip' 2>/dev/null; then
     python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
     python3 -m venv --clear "$venv"
@@ -69,7 +75,7 @@ need_python_packages() {
   say "installing ${missing[*]} in build/venv"
   "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "${missing[@]}" || return
   printf '%s\n' "${missing[@]}" >>"$venv/installed.txt"
-}
+} 9>"$locks/pip"
 
 need_build_tools() {
   local packages=(libfmt-dev libtbb-dev libcli11-dev) library
@@ -132,6 +138,7 @@ need_llvm_tool() {
 # CMake finds oneDNN 3 after this, unless it fails.
 try_onednn() {
   local conda config=$onednn/lib/cmake/dnnl/dnnl-config.cmake
+  flock 9
   for conda in micromamba mamba conda; do
     if [[ ! -e $config ]] && have "$conda"; then
       say "installing oneDNN from conda-forge in build/onednn"
@@ -154,4 +161,4 @@ try_onednn() {
   say "the CPU's benchmark needs oneDNN 3, and apt has ${candidate:-none}. Install micromamba, mamba or" \
     "conda and run this again, or set dnnl_ROOT to a build of oneDNN 3 with OpenMP."
   return 1
-}
+} 9>"$locks/conda"

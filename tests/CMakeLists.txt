@@ -33,6 +33,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(rowjit_tests PRIVATE ${rom})
 endif()
 set_property(SOURCE support/bochs/emulator.cpp PROPERTY COMPILE_DEFINITIONS TEST_BOCHS_ROM="${rom}")
+rowjit_unite(rowjit_tests)
 
 # One entry for each of these tags, slowest first, and a last one for every test that has none.
 # A test with several runs under the first. The tests of an entry share their GPU kernels.

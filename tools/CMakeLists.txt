@@ -14,9 +14,11 @@ add_executable(
   request.cpp
   run.cpp
   selftest/backends.cpp
+  selftest/dense_problem.cpp
   selftest/keyed_problem.cpp
   selftest/problem.cpp
   selftest/selftest.cpp)
 set_target_properties(rowjit_command PROPERTIES OUTPUT_NAME rowjit)
 target_link_libraries(rowjit_command PRIVATE rowjit::rowjit fmt::fmt CLI11::CLI11 Zydis::Zydis
                                              Threads::Threads)
+rowjit_unite(rowjit_command)

@@ -8,6 +8,7 @@
 namespace tools {
 
 bool is_integer(rowjit::DType dtype);
+/// These two take booleans too.
 std::int64_t load_integer(rowjit::DType dtype, const std::byte* from);
 void store_integer(rowjit::DType dtype, std::int64_t value, std::byte* to);
 

@@ -19,9 +19,9 @@ namespace tools {
 namespace {
 
 constexpr char kRunHelp[] = R"(
-Inputs and outputs are .npy files of float16, float32 or float64, or for keys int32 or int64; '-'
-is standard input or output. Name at least one output: the others are not computed. If anything
-fails, no file changes.
+Inputs and outputs are .npy files of float16, float32 or float64; int32 or int64 for keys, targets
+and lengths; bool for masks. '-' is standard input or output. Name at least one output: the others
+are not computed. If anything fails, no file changes.
 
 Outputs for each distinct key are cut to their count, unless padded=1. segment_sum needs segments.
 The optimizers need lr, and sparse_adam step: each is a number, or a file that holds one.
@@ -30,6 +30,9 @@ Examples:
   rowjit run layer_norm x=x.npy weight=w.npy eps=1e-6 y=y.npy
   rowjit run softmax x=scores.npy axis=1 y=scores.npy
   rowjit run rms_norm x=x.npy y=y.npy --device cuda
+  rowjit run softmax x=scores.npy scale=0.125 mask=keep.npy causal=1 y=y.npy
+  rowjit run cross_entropy logits=z.npy target=t.npy top_k=5 loss=loss.npy topk_hits=hits.npy
+  rowjit run top_k x=x.npy k=5 largest=false values=values.npy indices=indices.npy
   rowjit run unique keys=ids.npy sorted=1 values=values.npy counts=counts.npy
   rowjit run sparse_adam table=t.npy m=m.npy v=v.npy keys=ids.npy grads=g.npy step=1 lr=0.01)";
 
@@ -37,6 +40,7 @@ constexpr char kDumpHelp[] = R"(Examples:
   rowjit dump layer_norm dtype=bf16 cols=768 weight bias --stage plan
   rowjit dump 'softmax cols=200 layout=strided' --stage asm --target avx512
   rowjit dump rms_norm dtype=f16 cols=4096 weight --stage cuda --target sm_90
+  rowjit dump cross_entropy cols=32768 reduction=sum grad --stage plan
   rowjit dump unique dtype=i32 key_bound inverse --stage plan
   rowjit dump sparse_adam cols=128 keys=i64 --stage ir)";
 
@@ -67,10 +71,11 @@ std::string check_device(const std::string& text) {
 }
 
 int run_command(int argc, char** argv) {
-  CLI::App app("Runs and inspects rowjit's normalization, softmax and dedup kernels.", "rowjit");
+  CLI::App app("Runs and inspects rowjit's normalization, softmax, loss, top-k and dedup kernels.",
+               "rowjit");
   app.set_version_flag("--version", fmt::format("rowjit {}", rowjit::detail::version()));
   app.require_subcommand(0, 1);
-  app.footer("Ops:\n" + describe_ops() + "\nSee also: rowjit SUBCOMMAND --help");
+  app.footer(describe_ops() + "\nSee also: rowjit SUBCOMMAND --help");
 
   CLI::App* const info = app.add_subcommand(
       "info", "Show the CPU's features, the back end chosen, the GPUs and the settings");
@@ -82,10 +87,10 @@ int run_command(int argc, char** argv) {
   std::vector<std::string> arguments;
   CLI::App* const run = app.add_subcommand("run", "Run an op on .npy files");
   run->add_option("OP", op, "One of the ops below")->required()->type_name("");
-  run->add_option("ARGUMENTS", arguments, "NAME=FILE.npy for a tensor, NAME=NUMBER for an option")
+  run->add_option("ARGUMENTS", arguments, "NAME=FILE.npy for a tensor, NAME=VALUE for an option")
       ->type_name("");
   run->add_option("--device", device, "Where to run it; the default is cpu")->check(is_device);
-  run->footer("Ops:\n" + describe_ops() + kRunHelp);
+  run->footer(describe_ops() + kRunHelp);
 
   DumpOptions options;
   CLI::App* const dumper = app.add_subcommand("dump", "Show what is generated for a kernel");

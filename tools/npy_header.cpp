@@ -97,22 +97,27 @@ class Cursor {
 
 [[noreturn]] void refuse_dtype(Contents contents, std::string_view got, std::string_view advice) {
   constexpr std::array kExpected = {"float16, float32 or float64", "int32 or int64",
-                                    "float16, float32, float64, int32 or int64"};
+                                    "int32 or int64", "float16, float32, float64, int32 or int64",
+                                    "bool"};
   fail("expected {}, got {}; {}", kExpected[static_cast<std::size_t>(contents)], got, advice);
 }
 
 [[noreturn]] void refuse_descr(Contents contents, std::string_view descr, std::string_view code) {
   const bool keys = contents == Contents::keys;
-  std::string advice = fmt::format("save array.astype(np.{}) instead", keys ? "int64" : "float32");
+  const bool whole = keys || contents == Contents::integers;
+  const bool boolean = contents == Contents::booleans;
+  std::string advice = fmt::format("save array.astype(np.{}) instead", whole ? "int64" : "float32");
+  if (boolean) advice = "save array.astype(bool) instead";
   std::string_view kind = "another type";
   switch (code.empty() ? '?' : code.front()) {
     case 'f':
-      if (!keys) break;
-      kind = "floats";
-      advice = "keys are integers only. If these are whole numbers, " + advice;
+      if (whole || boolean) kind = "floats";
+      if (keys) advice = "keys are integers only. If these are whole numbers, " + advice;
+      // An additive mask is 0 where it keeps, so converting it would turn it around.
+      if (boolean) advice = "save a comparison instead, or give what is to be added as bias";
       break;
     case 'i':
-      kind = contents == Contents::floats ? "integers" : "narrower integers";
+      kind = contents == Contents::floats || boolean ? "integers" : "narrower integers";
       break;
     case 'u':
       kind = "unsigned integers";
@@ -123,12 +128,13 @@ class Cursor {
       break;
     case 'c':
       kind = "complex numbers";
-      if (!keys) advice = "save array.real or abs(array) instead";
+      if (!whole && !boolean) advice = "save array.real or abs(array) instead";
       break;
     case 'O':
       kind = "pickled Python objects";
+      if (boolean) break;
       advice =
-          fmt::format("save one rectangular array of {} instead", keys ? "integers" : "floats");
+          fmt::format("save one rectangular array of {} instead", whole ? "integers" : "floats");
       break;
     case 'S':
     case 'U':
@@ -143,7 +149,14 @@ class Cursor {
   refuse_dtype(contents, fmt::format("{} ('{}')", kind, descr), advice);
 }
 
+bool may_hold(Contents contents, DType dtype) {
+  if (contents == Contents::booleans) return dtype == DType::boolean;
+  if (dtype == DType::boolean) return false;
+  return contents == Contents::numbers || is_integer(dtype) != (contents == Contents::floats);
+}
+
 std::string code_of(DType dtype) {
+  if (dtype == DType::boolean) return "b1";
   return fmt::format("{}{}", is_integer(dtype) ? 'i' : 'f', size_of(dtype));
 }
 
@@ -154,12 +167,10 @@ void parse_descr(Cursor& cursor, Contents contents, NpyHeader& header) {
   const std::string_view descr = cursor.string();
   const bool has_order = descr.find_first_of("<>=|") == 0;
   const std::string_view code = descr.substr(has_order ? 1 : 0);
-  constexpr std::array kDTypes = {DType::f16, DType::f32, DType::f64, DType::i32, DType::i64};
+  constexpr std::array kDTypes = {DType::f16, DType::f32, DType::f64,
+                                  DType::i32, DType::i64, DType::boolean};
   const auto* const dtype = std::ranges::find(kDTypes, code, code_of);
-  if (dtype == kDTypes.end() ||
-      contents == (is_integer(*dtype) ? Contents::floats : Contents::keys)) {
-    refuse_descr(contents, descr, code);
-  }
+  if (dtype == kDTypes.end() || !may_hold(contents, *dtype)) refuse_descr(contents, descr, code);
   header.dtype = *dtype;
   header.foreign_byte_order = descr.starts_with(kLittleEndian ? '>' : '<');
 }
@@ -200,12 +211,14 @@ NpyHeader parse_npy_header(std::string_view text, Contents contents) {
 
 std::string format_npy_header(const NpyHeader& header) {
   if (header.dtype == DType::bf16) fail("NumPy has no bfloat16");
+  const char order = kLittleEndian ? '<' : '>';
   return fmt::format("{{'descr': '{}{}', 'fortran_order': {}, 'shape': {}, }}",
-                     kLittleEndian ? '<' : '>', code_of(header.dtype),
+                     header.dtype == DType::boolean ? '|' : order, code_of(header.dtype),
                      header.fortran_order ? "True" : "False", format_shape(header.shape));
 }
 
 std::string describe(const NpyHeader& header) {
+  if (header.dtype == DType::boolean) return "bool " + format_shape(header.shape);
   return fmt::format("{}{} {}", is_integer(header.dtype) ? "int" : "float",
                      8 * size_of(header.dtype), format_shape(header.shape));
 }

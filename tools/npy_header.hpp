@@ -19,9 +19,11 @@ struct NpyHeader {
 
 /// The dtypes that a file may have.
 enum class Contents : std::uint8_t {
-  floats,   ///< f16, f32 and f64.
-  keys,     ///< i32 and i64.
-  numbers,  ///< Any of those.
+  floats,    ///< f16, f32 and f64.
+  keys,      ///< i32 and i64.
+  integers,  ///< Likewise, but not keys.
+  numbers,   ///< Any of those.
+  booleans,
 };
 
 /// Fails, saying what to do, for any other dtype, or a rank that rowjit does not take.

@@ -52,9 +52,12 @@ std::string list_outputs(const OpSummary& op) {
 }
 
 std::string list_options(const OpSummary& op) {
-  Names names;
+  std::vector<std::string> names;
   for (const Names& kind : {op.options, op.integers, flags_of(op)}) {
     names.insert(names.end(), kind.begin(), kind.end());
+  }
+  for (const auto& [name, words] : op.choices) {
+    names.push_back(fmt::format("{}={}", name, fmt::join(words, "|")));
   }
   return fmt::format("{}", fmt::join(names, " "));
 }
@@ -93,6 +96,11 @@ bool looks_like_a_file(const std::string& text) {
   return text == "-" || text.ends_with(".npy") || std::filesystem::exists(text, ignored);
 }
 
+Contents contents_of(const OpSummary& op, const OpSummary::Operand& operand) {
+  if (operand.integer) return op.keyed ? Contents::keys : Contents::integers;
+  return operand.boolean ? Contents::booleans : Contents::floats;
+}
+
 /// False if the op has no such argument.
 bool add_argument(const OpSummary& op, const std::string& name, const std::string& value,
                   Request& request) {
@@ -107,12 +115,14 @@ bool add_argument(const OpSummary& op, const std::string& name, const std::strin
       fail("expected a number such as -1, 0.5 or 1e-6{}", is_operand ? ", or a .npy file" : "");
     }
   } else if (is_operand) {
-    const Contents contents = holds_keys(name) ? Contents::keys : Contents::floats;
-    const FileArgument file = {name, value, contents, operand->updated, operand->per_key};
+    const FileArgument file = {name, value, contents_of(op, *operand), operand->updated,
+                               operand->per_key};
     if (!operand->output) request.inputs.push_back(file);
     if (operand->output || operand->updated) request.outputs.push_back(file);
   } else if (contains(op.integers, name)) {
     request.integers[name] = parse_integer(value);
+  } else if (std::ranges::count(op.choices, name, &OpSummary::Choice::name) > 0) {
+    request.choices[name] = value;
   } else if (!contains(flags_of(op), name)) {
     return false;
   } else if (name == kPadded) {
@@ -124,8 +134,6 @@ bool add_argument(const OpSummary& op, const std::string& name, const std::strin
 }
 
 }  // namespace
-
-bool holds_keys(std::string_view operand) { return operand == "keys" || operand == "ids"; }
 
 Request parse_request(const OpSummary& op, const std::vector<std::string>& arguments) {
   Request request;
@@ -156,18 +164,11 @@ Request parse_request(const OpSummary& op, const std::vector<std::string>& argum
 }
 
 std::string describe_ops() {
-  std::string text;
-  for (const bool keyed : {false, true}) {
-    const auto line = [&](std::string_view op, std::string_view inputs, std::string_view outputs,
-                          std::string_view options) {
-      text += keyed ? fmt::format("  {:<16}{:<12}{:<35}{}\n", op, inputs, outputs, options)
-                    : fmt::format("  {:<22}{:<26}{:<19}{}\n", op, inputs, outputs, options);
-    };
-    if (keyed) text += '\n';
-    line("OP", keyed ? "INPUTS" : "INPUTS [OPTIONAL]", "OUTPUTS", "OPTIONS");
-    for (const OpSummary& op : rowjit::detail::list_ops()) {
-      if (op.keyed == keyed) line(op.name, list_inputs(op), list_outputs(op), list_options(op));
-    }
+  std::string text =
+      "Ops, each with its INPUTS [OPTIONAL] -> OUTPUTS, and below them its options:\n";
+  for (const OpSummary& op : rowjit::detail::list_ops()) {
+    text += fmt::format("  {}: {} -> {}\n      {}\n", op.name, list_inputs(op), list_outputs(op),
+                        list_options(op));
   }
   return text;
 }

@@ -27,10 +27,9 @@ struct Request {
   std::vector<FileArgument> outputs;
   std::map<std::string, double> options;
   std::map<std::string, std::int64_t> integers;
+  std::map<std::string, std::string> choices;
   bool padded = false;  ///< Outputs for each distinct key keep the rows after `count`.
 };
-
-bool holds_keys(std::string_view operand);
 
 Request parse_request(const rowjit::detail::OpSummary& op,
                       const std::vector<std::string>& arguments);

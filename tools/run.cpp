@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <rowjit/detail/tooling.hpp>
 #include <string_view>
@@ -39,7 +40,7 @@ std::vector<OutputFile> locate_outputs(const std::vector<FileArgument>& outputs)
 }
 
 bool is_weight_or_statistic(std::string_view name) {
-  return name == "weight" || name == "bias" || name == "mean" || name == "rstd";
+  return name == "weight" || name == "bias" || name == "mean" || name == "rstd" || name == "dloss";
 }
 
 // np.ones and np.random give float64 whatever the data is. So weights and statistics are brought to
@@ -49,7 +50,9 @@ std::map<std::string, Array> read_inputs(const std::vector<FileArgument>& inputs
   for (const FileArgument& input : inputs) {
     arrays[input.name] = about(input.label(), [&] { return read_npy(input.path, input.contents); });
   }
-  const bool wide = arrays.contains("x") && arrays.at("x").header.dtype == DType::f64;
+  const bool wide = std::ranges::any_of(std::array{"x", "sum", "logits"}, [&](const char* data) {
+    return arrays.contains(data) && arrays.at(data).header.dtype == DType::f64;
+  });
   const DType arithmetic = wide ? DType::f64 : DType::f32;
   for (const FileArgument& input : inputs) {
     Array& array = arrays.at(input.name);
@@ -85,7 +88,8 @@ void run_op(const std::string& op_name, const std::vector<std::string>& argument
   std::vector<OutputFile> files = locate_outputs(request.outputs);
   std::map<std::string, Array> arrays = read_inputs(request.inputs);
 
-  rowjit::detail::NamedCall call = {op_name, {}, request.options, request.integers};
+  rowjit::detail::NamedCall call = {
+      op_name, {}, request.options, request.integers, request.choices};
   Storage read;
   for (auto& [name, array] : arrays) {
     call.tensors[name] = array.view();

@@ -16,4 +16,8 @@ add_dependencies(rowjit_gpu_code rowjit_stand_in)
 add_executable(rowjit_gpu_time keyed_timing.cpp timing.cpp timing_main.cpp)
 target_link_libraries(rowjit_gpu_time PRIVATE rowjit_device_workload CLI11::CLI11)
 
+# Neither times the host, and optimizing CLI11 takes long.
+set_property(SOURCE code_main.cpp timing_main.cpp PROPERTY COMPILE_OPTIONS -O0)
+rowjit_unite(rowjit_gpu_code)
+rowjit_unite(rowjit_gpu_time)
 add_dependencies(rowjit_benchmarks rowjit_gpu_code rowjit_gpu_time)

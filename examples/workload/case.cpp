@@ -19,8 +19,8 @@ constexpr std::array<std::string_view, kOps.size()> kOpNames = {
     "layer_norm", "layer_norm_backward", "rms_norm",    "rms_norm_backward",
     "softmax",    "softmax_backward",    "log_softmax", "log_softmax_backward",
 };
-constexpr std::array<std::string_view, 5> kDataNames = {"normal", "masked", "underflowing",
-                                                        "sorted", "equal"};
+constexpr std::array<std::string_view, 6> kDataNames = {"normal", "masked",     "underflowing",
+                                                        "sorted", "descending", "equal"};
 constexpr std::int64_t kMaxElements = std::int64_t{1} << 31;
 
 [[noreturn]] void refuse(const std::string& text, const std::string& why) {
@@ -38,15 +38,15 @@ bool is_backward(Op op) { return kOpNames[static_cast<std::size_t>(op)].ends_wit
 
 std::string name_of(Op op) { return std::string(kOpNames[static_cast<std::size_t>(op)]); }
 
+std::string name_of(Data data) { return std::string(kDataNames[static_cast<std::size_t>(data)]); }
+
 std::string name_of(const Case& problem) {
   std::string name = fmt::format("{} {}x{}", name_of(problem.op), problem.rows, problem.cols);
   if (problem.inner != 1) name += fmt::format("x{}", problem.inner);
   if (problem.dtype != rowjit::DType::f32) {
     name += fmt::format(" {}", rowjit::detail::name_of(problem.dtype));
   }
-  if (problem.data != Data::normal) {
-    name += fmt::format(" {}", kDataNames[static_cast<std::size_t>(problem.data)]);
-  }
+  if (problem.data != Data::normal) name += " " + name_of(problem.data);
   if (problem.unaligned) name += " unaligned";
   return name;
 }

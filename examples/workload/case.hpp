@@ -29,6 +29,7 @@ enum class Data {
   masked,        ///< The second half is -inf.
   underflowing,  ///< The second half is -100, whose exp is subnormal.
   sorted,
+  descending,
   equal,
 };
 
@@ -48,6 +49,7 @@ struct Case {
 bool is_norm(Op op);
 bool is_backward(Op op);
 std::string name_of(Op op);
+std::string name_of(Data data);
 
 /// Such as "softmax 16x100x100 bf16 masked". Defaults are left out.
 std::string name_of(const Case& problem);

@@ -79,6 +79,17 @@ Statistics statistics_of(Op norm, const Row& x) {
   return {.mean = mean, .variance = variance, .rstd = 1 / std::sqrt(variance + kEps)};
 }
 
+double largest_error(const Row& actual, const Row& expected, double scale) {
+  double largest = 0;
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    if (actual[i] == expected[i]) continue;
+    const double error = std::abs(actual[i] - expected[i]) / std::max(std::abs(expected[i]), scale);
+    if (std::isnan(error)) return HUGE_VAL;
+    largest = std::max(largest, error);
+  }
+  return largest;
+}
+
 void Reference::compute(Op op) {
   switch (op) {
     case Op::layer_norm:

@@ -20,6 +20,9 @@ struct Statistics {
 
 Statistics statistics_of(Op norm, const Row& x);
 
+/// Relative to each expected value, or to `scale` if that is larger. Infinite for a NaN.
+double largest_error(const Row& actual, const Row& expected, double scale);
+
 /// Fill in the inputs and call `compute`, once for each row.
 struct Reference {
   explicit Reference(std::size_t cols)

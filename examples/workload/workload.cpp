@@ -43,23 +43,13 @@ void shape_row(Data data, Row& row) {
   if (data == Data::masked) std::fill(second_half, row.end(), -kInfinity);
   if (data == Data::underflowing) std::fill(second_half, row.end(), -100);
   if (data == Data::sorted) std::ranges::sort(row);
+  if (data == Data::descending) std::ranges::sort(row, std::greater());
   if (data == Data::equal) std::fill(row.begin() + 1, row.end(), row.front());
 }
 
 /// Where the row numbered `row` starts; its elements lie `inner` apart.
 std::int64_t start_of(const Case& problem, std::int64_t row) {
   return row / problem.inner * problem.cols * problem.inner + row % problem.inner;
-}
-
-double largest_error(const Row& actual, const Row& expected, double scale) {
-  double largest = 0;
-  for (std::size_t i = 0; i < actual.size(); ++i) {
-    if (actual[i] == expected[i]) continue;
-    const double error = std::abs(actual[i] - expected[i]) / std::max(std::abs(expected[i]), scale);
-    if (std::isnan(error)) return kInfinity;
-    largest = std::max(largest, error);
-  }
-  return largest;
 }
 
 }  // namespace

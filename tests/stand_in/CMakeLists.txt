@@ -6,6 +6,7 @@ target_link_libraries(stand_in_tests PRIVATE rowjit_stand_in rowjit rowjit_inter
 target_compile_options(stand_in_tests PRIVATE -O0)
 # Unlike a RUNPATH, an RPATH comes before an LD_LIBRARY_PATH that holds a real driver.
 target_link_options(stand_in_tests PRIVATE LINKER:--disable-new-dtags)
+rowjit_unite(stand_in_tests)
 
 add_test(NAME stand-in COMMAND stand_in_tests)
 set_tests_properties(stand-in PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION "Skipping CUDA")

@@ -5,7 +5,8 @@ foreach(name IN ITEMS hide_library skewed_exp)
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/shims)
 endforeach()
 
-set(names check_layers cpus environment inspect kit run run_errors run_keys run_outputs selftest)
+set(names check_layers cpus environment inspect kit run run_errors run_family run_keys
+          run_outputs selftest)
 if(ROWJIT_HAS_CUDA)
   list(APPEND names cuda)
   if(ROWJIT_BUILD_BENCH)

@@ -8,6 +8,11 @@ OPS = [
     for name in ["layer_norm", "rms_norm", "softmax", "log_softmax"]
     for suffix in ["", "_backward"]
 ]
+FAMILY_OPS = [
+    name + suffix
+    for name in ["add_layer_norm", "add_rms_norm", "group_norm", "l2_normalize", "cross_entropy"]
+    for suffix in ["", "_backward"]
+] + ["top_k", "argmax", "in_top_k"]
 
 
 def randn(*shape, dtype=np.float32, seed=1):

@@ -12,7 +12,8 @@ def test_version(rowjit):
 
 @pytest.mark.parametrize("words", ["--help", "run --help"])
 def test_help_lists_each_op_with_its_arguments(rowjit, words):
-    rows = [re.findall(r"\w+", line) for line in rowjit.text(*words.split()).splitlines()]
+    entries = re.findall(r"^  \w+: .*\n.*", rowjit.text(*words.split()), re.MULTILINE)
+    rows = [re.findall(r"\w+", entry) for entry in entries]
     for op in OPS:
         inputs, outputs = example(op, 1, 2)
         [row] = [row for row in rows if row[:1] == [op]]

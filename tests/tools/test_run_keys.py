@@ -269,7 +269,7 @@ def test_bad_arguments(rowjit, adam, words, parts):
 
 @pytest.mark.parametrize("op", KEYED_OPS)
 def test_help_and_dump(rowjit, op):
-    assert f"\n  {op} " in rowjit.text("run", "--help")
+    assert f"\n  {op}: " in rowjit.text("run", "--help")
     descriptor = "unique inverse" if op == "unique" else f"{op} cols=32"
     assert " = group " in rowjit.text("dump", descriptor, "--stage=ir")
     for target in ["avx2", "avx512"]:

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from formulas import KEYED_OPS, OPS
+from formulas import FAMILY_OPS, KEYED_OPS, OPS
 
 
 def verdicts(text):
@@ -27,7 +27,8 @@ def skewed(rowjit):
 
 def test_every_op_passes_on_the_cpu(rowjit, tiers):
     text = rowjit.text("selftest", "--device", "cpu")
-    assert verdicts(text) == {(op, tier): "ok" for op in OPS + KEYED_OPS for tier in tiers}
+    ops = OPS + FAMILY_OPS + KEYED_OPS
+    assert verdicts(text) == {(op, tier): "ok" for op in ops for tier in tiers}
     assert ("left out: avx512: this CPU" in text) == ("avx512" not in tiers)
 
 

@@ -6,7 +6,7 @@
 #include <rowjit/detail/tooling.hpp>
 #include <utility>
 
-#include "problem.hpp"
+#include "dense_problem.hpp"
 
 namespace tools::selftest {
 namespace {
@@ -42,7 +42,7 @@ void add_cpu(Isa isa, Config config, Backends& backends) {
 /// Why no op can run there, such as that NVRTC is missing. Other faults are for the checks to show.
 std::optional<std::string> obstacle(const Backend& backend) {
   try {
-    Problem(rowjit::detail::list_ops().front(), rowjit::DType::f32, {1, 5})
+    make_dense_problem(rowjit::detail::list_ops().front(), rowjit::DType::f32, {1, 5}, false)
         .check(backend.device, backend.classes);
   } catch (const rowjit::Error& error) {
     if (error.code() == rowjit::ErrorCode::unsupported) return error.what();

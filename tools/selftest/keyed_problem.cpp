@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "../elements.hpp"
-#include "../request.hpp"
 
 namespace tools::selftest {
 namespace {
@@ -70,7 +69,7 @@ Problem make_keyed_problem(const OpSummary& op, DType dtype, const KeyedShape& s
   Buffers outputs;
   for (const OpSummary::Operand& operand : op.operands) {
     const std::string name(operand.name);
-    if (holds_keys(name)) {
+    if (operand.integer && !operand.output) {
       const DType key_dtype = dtype == DType::f16 ? DType::i32 : DType::i64;
       inputs[name] = random_keys(key_dtype, shape, bounded, generator);
     } else if (operand.updated) {

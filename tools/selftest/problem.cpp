@@ -4,8 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <random>
-#include <string_view>
 
 #include "../elements.hpp"
 
@@ -14,9 +12,6 @@ namespace {
 
 using rowjit::DType;
 using rowjit::detail::NamedCall;
-using rowjit::detail::OpSummary;
-
-constexpr std::string_view kBackward = "_backward";
 
 // Kernels compute in f32, so an output is off by some roundings of the terms that made it. Those
 // are about as large as the output or, after cancellation, as its tensor's root mean square.
@@ -27,68 +22,11 @@ const rowjit::Context& interpreter() {
   return kContext;
 }
 
-// Not centred on 0, so that a mean which is left out shows.
-Buffer random_buffer(DType dtype, const rowjit::Dims& dims, const Shape& data,
-                     std::minstd_rand& generator) {
-  Buffer buffer = make_buffer(dtype, dims, data);
-  std::uniform_real_distribution<float> uniform(-2, 3);
-  for (std::size_t at = 0; at < buffer.bytes.size(); at += size_of(dtype)) {
-    store_truncated(dtype, uniform(generator), &buffer.bytes[at]);
-  }
-  return buffer;
-}
-
 void run(NamedCall call, Buffers& inputs, Buffers& outputs, rowjit::Device device,
          const rowjit::Context& context) {
   const Storage read = add_tensors(call, inputs);
   const Storage written = add_tensors(call, outputs);
   run_on(device, call, read, written, {.context = &context});
-}
-
-struct Operands {
-  Buffers inputs;
-  Buffers outputs;
-};
-
-/// Inputs come from `saved` where it has them. Other required ones have the shape of the data.
-Operands make_operands(const OpSummary& op, DType dtype, const Shape& shape, Buffers saved,
-                       std::minstd_rand& generator) {
-  Operands operands;
-  for (const OpSummary::Operand& operand : op.operands) {
-    const std::string name(operand.name);
-    if (operand.output) continue;
-    if (saved.contains(name)) {
-      operands.inputs.insert(saved.extract(name));
-    } else if (operand.required) {
-      operands.inputs[name] = random_buffer(dtype, {shape.rows, shape.cols}, shape, generator);
-    }
-  }
-  NamedCall call = {std::string(op.name), {}, {}};
-  add_tensors(call, operands.inputs);
-  for (const OpSummary::Operand& operand : op.operands) {
-    const std::string name(operand.name);
-    if (operands.inputs.contains(name)) continue;
-    const rowjit::detail::OutputType type = rowjit::detail::infer_output(call, name);
-    if (operand.output) {
-      operands.outputs[name] = make_buffer(type.dtype, type.shape, shape);
-    } else {
-      operands.inputs[name] = random_buffer(type.dtype, type.shape, shape, generator);
-    }
-  }
-  return operands;
-}
-
-/// The inputs and outputs of the op whose backward `op` is, if there is one.
-Buffers run_forward(const OpSummary& op, DType dtype, const Shape& shape,
-                    std::minstd_rand& generator) {
-  for (const OpSummary& forward : rowjit::detail::list_ops()) {
-    if (fmt::format("{}{}", forward.name, kBackward) != op.name) continue;
-    auto [inputs, outputs] = make_operands(forward, dtype, shape, {}, generator);
-    run({std::string(forward.name), {}, {}}, inputs, outputs, {}, interpreter());
-    inputs.merge(outputs);
-    return inputs;
-  }
-  return {};
 }
 
 /// The step between values of a 16-bit dtype. Two results that differ at all may round that far
@@ -126,7 +64,7 @@ Deviation compare_integers(const std::string& name, const Buffer& actual, const 
 Deviation compare(const std::string& name, const Buffer& actual, const Buffer& expected,
                   std::optional<double> given_typical) {
   const DType dtype = expected.dtype;
-  if (is_integer(dtype)) return compare_integers(name, actual, expected);
+  if (is_integer(dtype) || dtype == DType::boolean) return compare_integers(name, actual, expected);
   const std::size_t size = size_of(dtype);
   const double typical = given_typical ? *given_typical : root_mean_square(expected);
   Deviation worst;
@@ -154,6 +92,9 @@ Buffer make_buffer(DType dtype, const rowjit::Dims& dims, const Shape& data) {
   if (dims == rowjit::Dims{data.rows, data.cols}) {
     if (data.layout == Layout::transposed) buffer.strides = {1, data.rows};
     if (data.layout == Layout::gapped) buffer.strides = {2 * data.cols + 3, 2};
+  } else if (dims.size() == 3) {
+    if (data.layout == Layout::transposed) buffer.strides = {dims[1] * dims[2], 1, dims[1]};
+    if (data.layout == Layout::gapped) buffer.strides = {2 * dims[1] * dims[2] + 3, 2 * dims[2], 2};
   }
   std::int64_t elements = 1;
   for (int axis = 0; axis < dims.size(); ++axis)
@@ -171,24 +112,19 @@ Storage add_tensors(NamedCall& call, Buffers& buffers) {
   return storage;
 }
 
-Problem::Problem(const OpSummary& op, DType dtype, const Shape& shape)
-    : call_{std::string(op.name), {}, {}} {
-  std::minstd_rand generator(shape.cols);
-  Operands operands =
-      make_operands(op, dtype, shape, run_forward(op, dtype, shape, generator), generator);
-  inputs_ = std::move(operands.inputs);
-  blank_outputs_ = std::move(operands.outputs);
-  expected_ = blank_outputs_;
-  run(call_, inputs_, expected_, {}, interpreter());
-}
-
-Problem::Problem(NamedCall call, Buffers inputs, Buffers outputs, double typical)
+Problem::Problem(NamedCall call, Buffers inputs, Buffers outputs, std::optional<double> typical)
     : call_(std::move(call)),
       typical_(typical),
       inputs_(std::move(inputs)),
       blank_outputs_(std::move(outputs)),
       expected_(blank_outputs_) {
   run(call_, inputs_, expected_, {}, interpreter());
+}
+
+Buffers Problem::operands() const {
+  Buffers all = expected_;
+  all.insert(inputs_.begin(), inputs_.end());
+  return all;
 }
 
 Deviation Problem::check(rowjit::Device device, const rowjit::Context& context) {

@@ -35,7 +35,8 @@ struct Buffer {
 
 using Buffers = std::map<std::string, Buffer>;
 
-/// The layout applies to tensors of the data's shape. The others are dense.
+/// The layout applies to tensors of the data's shape, and to those of [N, C, positions], which
+/// transposed makes channels-last. The others are dense.
 Buffer make_buffer(rowjit::DType dtype, const rowjit::Dims& dims, const Shape& data);
 
 /// Gives the memory of the tensors that it adds.
@@ -46,13 +47,15 @@ struct Deviation {
   std::string description;  ///< Of that element, if it is wrong.
 };
 
-/// Every input of the op is given, and every output asked for.
 class Problem {
  public:
-  Problem(const rowjit::detail::OpSummary& op, rowjit::DType dtype, const Shape& shape);
   /// `call` has no tensors. Those updated in place are among `outputs`. The error of an element
-  /// smaller than `typical` is measured against that, and not its tensor's root mean square.
-  Problem(rowjit::detail::NamedCall call, Buffers inputs, Buffers outputs, double typical);
+  /// smaller than `typical`, or else its tensor's root mean square, is measured against that.
+  Problem(rowjit::detail::NamedCall call, Buffers inputs, Buffers outputs,
+          std::optional<double> typical = {});
+
+  /// The inputs, and the interpreter's outputs.
+  [[nodiscard]] Buffers operands() const;
 
   /// Runs the op, and compares its outputs, and the gaps in them, with the interpreter's.
   Deviation check(rowjit::Device device, const rowjit::Context& context);

@@ -14,6 +14,7 @@
 #include "../failure.hpp"
 #include "../run.hpp"
 #include "backends.hpp"
+#include "dense_problem.hpp"
 #include "keyed_problem.hpp"
 #include "problem.hpp"
 
@@ -73,21 +74,31 @@ constexpr Case kKeyedCases[] = {
 struct Trial {
   Case source;
   DType dtype;
+  bool with_options = false;
 };
 
 /// For each back end, nothing if the trial was left out.
 using Outcomes = std::vector<std::optional<Deviation>>;
 
+/// The others are built of the same loads, stores and sweeps, and meet each shape in one dtype.
+bool runs_in_every_dtype(const OpSummary& op) {
+  constexpr std::array kPlain = {"layer_norm", "rms_norm", "softmax", "log_softmax"};
+  return op.keyed ||
+         std::ranges::any_of(kPlain, [&](const char* name) { return op.name.starts_with(name); });
+}
+
 std::vector<Trial> list_trials(const OpSummary& op, bool quick) {
   std::vector<Trial> trials;
+  std::size_t turn = 0;
   for (const Case& source : op.keyed ? std::span<const Case>(kKeyedCases) : kCases) {
-    if (quick) {
-      if (source.quick) trials.push_back({source, kDTypes[trials.size() % kDTypes.size()]});
-    } else if (source.large) {
-      trials.push_back({source, DType::f32});
+    if (quick && !source.quick) continue;
+    const DType in_turn = source.large ? DType::f32 : kDTypes[turn % kDTypes.size()];
+    if (quick || source.large || !runs_in_every_dtype(op)) {
+      trials.push_back({source, in_turn, turn % 2 == 1 && !source.large});
     } else {
-      for (const DType dtype : kDTypes) trials.push_back({source, dtype});
+      for (const DType dtype : kDTypes) trials.push_back({source, dtype, dtype == in_turn});
     }
+    ++turn;
   }
   return trials;
 }
@@ -101,7 +112,7 @@ std::string name_of(const Trial& trial) {
 
 Problem make_problem(const OpSummary& op, const Trial& trial) {
   const Case& source = trial.source;
-  if (!op.keyed) return {op, trial.dtype, source.shape};
+  if (!op.keyed) return make_dense_problem(op, trial.dtype, source.shape, trial.with_options);
   return make_keyed_problem(op, trial.dtype,
                             {source.shape, source.entries, source.bounded, source.frequent});
 }
@@ -161,7 +172,7 @@ bool report(const OpSummary& op, const std::vector<Trial>& trials,
           ? fmt::format("ok      {} cases, within {:.0f}% of the tolerance", count,
                         std::ceil(100 * worst))
           : fmt::format("FAILED  {} of {} cases; {}", faults.size(), count, faults.front());
-  fmt::print("{:<22}{:<8}{}{}\n", op.name, backend.name, verdict,
+  fmt::print("{:<25}{:<8}{}{}\n", op.name, backend.name, verdict,
              backend.simulated ? " (simulated)" : "");
   std::fflush(stdout);
   return faults.empty();

@@ -27,3 +27,4 @@ target_compile_options(
                           $<$<BOOL:${STAND_IN_HAS_MARCH_NATIVE}>:-march=native>
                           $<$<BOOL:${STAND_IN_HAS_VECTOR_WIDTH}>:-mprefer-vector-width=512>)
 set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O3)
+rowjit_unite(rowjit_stand_in)
