@@ -4,13 +4,15 @@ if(NOT TARGET rowjit_workload)
   add_subdirectory(${PROJECT_SOURCE_DIR}/examples/workload workload)
 endif()
 add_custom_target(rowjit_benchmarks)
+add_library(rowjit_family_cases STATIC family_cases.cpp)
+target_link_libraries(rowjit_family_cases PUBLIC rowjit_workload)
 
 find_package(dnnl 3 QUIET CONFIG)
 find_package(absl QUIET CONFIG)
 if(dnnl_FOUND AND absl_FOUND)
-  add_executable(rowjit_bench cases.cpp costs.cpp family.cpp family_cases.cpp kernels.cpp keyed.cpp
+  add_executable(rowjit_bench cases.cpp costs.cpp family.cpp kernels.cpp keyed.cpp
                               keyed_cases.cpp keyed_peers.cpp main.cpp onednn.cpp report.cpp)
-  target_link_libraries(rowjit_bench PRIVATE rowjit_workload DNNL::dnnl CLI11::CLI11
+  target_link_libraries(rowjit_bench PRIVATE rowjit_family_cases DNNL::dnnl CLI11::CLI11
                                              absl::flat_hash_map ${CMAKE_DL_LIBS})
   set_source_files_properties(keyed_peers.cpp PROPERTIES COMPILE_OPTIONS
                               "-O3;-fopenmp-simd;-fno-math-errno")

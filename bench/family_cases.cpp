@@ -22,9 +22,10 @@ void add_norms(std::vector<FamilyCase>& cases) {
   add({FamilyOp::add_rms_norm_backward, 4096, 1024}, 4.0 / 3);
   add({FamilyOp::l2_normalize, 4096, 1024});
   add({FamilyOp::l2_normalize_backward, 4096, 1024});
-  add({FamilyOp::derived_layer_norm_backward, 64, 768}, 1.3);
-  add({FamilyOp::derived_layer_norm_backward, 1600, 100}, 1.3);
-  add({FamilyOp::derived_layer_norm_backward, 4096, 1024}, 1.3);
+  for (const With statistics : {With::saved, With::nothing}) {
+    for (const auto& [rows, cols] : {std::pair{64, 768}, {1600, 100}, {4096, 1024}})
+      add({FamilyOp::derived_layer_norm_backward, rows, cols, statistics}, 1.3);
+  }
   for (const FamilyOp op : {FamilyOp::group_norm, FamilyOp::group_norm_backward}) {
     for (const With layout : {With::nothing, With::channels_last}) {
       add({op, 2, 64 * 64, layout, 320});  // Of a diffusion model.

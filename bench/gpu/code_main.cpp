@@ -32,6 +32,7 @@ static std::string to_json(const CodeRow& row) {
           code.shared_bytes, code.resident_threads, code.bytes_in_flight(),
           code.accesses.wide_loads, code.accesses.wide_stores, code.accesses.narrow));
     }
+    if (row.traffic.empty()) continue;
     const Traffic& moved = row.traffic[type];
     traffic.push_back(
         fmt::format(R"("{}": {{"total": {}, "tensors": {}, "workspace": {}, "sectors": {}}})",
@@ -50,7 +51,8 @@ namespace {
 
 constexpr char kLegend[] =
     R"(What decides a GPU's speed, from the compiler and a simulated sm_90. Nothing here is timed.
-Each figure is the worse of f32 and bf16, with every optional tensor given.
+Each figure is the worse of f32 and bf16, with every optional tensor given. A softmax has its bias,
+mask and lengths only if it is called masked. top_k and argmax load an element at a time.
   reg      registers of a thread, in the aligned kernel
   loc      bytes of spills or local memory, in any kernel of the Plan. Target: 0
   128      128-bit instructions among the aligned kernel's global accesses, in %. Target: enough of
@@ -58,7 +60,8 @@ Each figure is the worse of f32 and bf16, with every optional tensor given.
   thr, KB  threads on a multiprocessor, and their loads in flight. Target: 32 KB, twice what Little's
            law gives for an H100; 16 KB for rows of up to 64
   traffic  over one read or write of each tensor, workspace included, for 2^27 elements on 132
-           multiprocessors. Target: 1.05 for contiguous rows of up to 32,768
+           multiprocessors, for the plain norms and softmaxes. Target: 1.05 for contiguous rows of up
+           to 32,768
 )";
 
 constexpr char kArchColumns[] = " |{:>4}{:>4}{:>4}{:>5}{:>4}";
@@ -73,9 +76,9 @@ struct Options {
 std::string label_of(const SizeClass& source) { return "gpu-code/" + source.name(); }
 
 void print_heading() {
-  fmt::print("{}\n{:<38}", kLegend, "");
+  fmt::print("{}\n{:<42}", kLegend, "");
   for (const int arch : kArchitectures) fmt::print(" | {:-^20}", fmt::format(" sm_{} ", arch));
-  fmt::print(" |\n{:<38}", "gpu-code");
+  fmt::print(" |\n{:<42}", "gpu-code");
   for (std::size_t arch = 0; arch < kArchitectures.size(); ++arch) {
     fmt::print(kArchColumns, "reg", "loc", "128", "thr", "KB");
   }
@@ -83,7 +86,7 @@ void print_heading() {
 }
 
 void print(const CodeRow& row) {
-  fmt::print("{:<38}", row.source.name());
+  fmt::print("{:<42}", row.source.name());
   for (const auto& dtypes : row.code) {
     int registers = 0, local = 0, wide_share = 100, threads = INT_MAX, in_flight = INT_MAX;
     for (const MachineCode& code : dtypes) {
@@ -97,7 +100,11 @@ void print(const CodeRow& row) {
     fmt::print(kArchColumns, registers, local, wide_share, threads, in_flight >> 10);
   }
   const std::vector<std::string> misses = row.misses();
-  fmt::print(" | {:>7.3f}{}{}\n", std::ranges::max(row.traffic, {}, &Traffic::total).total(),
+  const std::string traffic =
+      row.traffic.empty()
+          ? "-"
+          : fmt::format("{:.3f}", std::ranges::max(row.traffic, {}, &Traffic::total).total());
+  fmt::print(" | {:>7}{}{}\n", traffic,
              misses.empty() ? "" : "  MISSED: ", fmt::join(misses, ", "));
   std::fflush(stdout);
 }

@@ -23,7 +23,15 @@ constexpr std::int64_t kLongestRowReadOnce = 32768;
 
 constexpr std::int64_t kStridedRows = 64;
 
-workload::Op op_named(const std::string& name) { return workload::parse_case(name + " 1 1").op; }
+std::optional<workload::Op> plain_op(const std::string& name) {
+  for (const workload::Op op : workload::kOps) {
+    if (name_of(op) == name) return op;
+  }
+  return std::nullopt;
+}
+
+bool is_softmax(std::string_view op) { return op.find("softmax") != std::string_view::npos; }
+bool ranks(std::string_view op) { return op == "top_k" || op == "argmax"; }
 
 void add_layout(const std::string& op, bool strided, std::vector<SizeClass>& classes) {
   std::int64_t min = 1;
@@ -50,21 +58,26 @@ std::string columns_of(const SizeClass& size_class) {
 }  // namespace
 
 std::string SizeClass::name() const {
-  return fmt::format("{} {}{}", op, columns_of(*this), strided ? " strided" : "");
+  return fmt::format("{}{} {}{}", fused ? "masked " : "", op, columns_of(*this),
+                     strided ? " strided" : "");
 }
 
 std::string SizeClass::descriptor(rowjit::DType dtype) const {
   std::string text = fmt::format("{} dtype={} cols={}{}", op, rowjit::detail::name_of(dtype),
                                  columns_of(*this), strided ? " layout=strided" : "");
-  const std::vector<OpSummary> ops = rowjit::detail::list_ops();
-  for (const OpSummary::Operand& operand : std::ranges::find(ops, op, &OpSummary::name)->operands) {
+  if (is_softmax(op) && !fused) return text;
+  const OpSummary summary = rowjit::detail::summarize_op(op);
+  for (const OpSummary::Operand& operand : summary.operands) {
     // Weights in f32 take the most registers.
-    if (!operand.required) text += fmt::format(" {}{}", operand.name, operand.output ? "" : "=f32");
+    const bool widest = !operand.output && (operand.name == "weight" || operand.name == "bias");
+    if (!operand.required) text += fmt::format(" {}{}", operand.name, widest ? "=f32" : "");
   }
+  if (op == "cross_entropy") text += " top_k label_smoothing";
   return text;
 }
 
 int SizeClass::in_flight_target() const {
+  if (ranks(op)) return 0;
   return kBytesToFillTheBus * (min_cols > kLongestShortRow ? 2 : 1);
 }
 
@@ -80,8 +93,15 @@ std::vector<SizeClass> list_size_classes(bool quick) {
     if (ops[number].keyed) continue;  // See keyed_code.hpp.
     const std::string op(ops[number].name);
     std::vector<SizeClass> classes;
+    if (ranks(op)) {
+      all.push_back({op});  // One Plan takes any length and strides.
+      continue;
+    }
     add_layout(op, false, classes);
-    if (!is_norm(op_named(op))) add_layout(op, true, classes);
+    for (std::size_t i = 0, plain = is_softmax(op) ? classes.size() : 0; i < plain; ++i)
+      classes.emplace_back(SizeClass(classes[i])).fused = true;
+    if (is_softmax(op) || op.starts_with("group_norm") || op.starts_with("cross_entropy"))
+      add_layout(op, true, classes);
     for (const SizeClass& size_class : classes) {
       if (!quick || is_in_quick_slice(size_class, number)) all.push_back(size_class);
     }
@@ -98,7 +118,7 @@ bool CodeRow::spills() const {
 bool CodeRow::lacks_wide_accesses() const {
   return std::ranges::any_of(code | std::views::join, [&](const MachineCode& each) {
     return 16 * each.accesses.wide_loads < each.batch_bytes ||
-           each.accesses.wide_stores < each.slots;
+           (source.op != "in_top_k" && each.accesses.wide_stores < each.slots);
   });
 }
 
@@ -129,10 +149,13 @@ CodeRow measure_code(const SizeClass& source) {
     for (std::size_t arch = 0; arch < kArchitectures.size(); ++arch) {
       row.code[arch][type] = inspect(source.descriptor(kTableDTypes[type]), kArchitectures[arch]);
     }
-    row.traffic[type] = count_traffic({.op = op_named(source.op),
-                                       .cols = source.max_cols.value_or(2 * (source.min_cols - 1)),
-                                       .inner = source.strided ? kStridedRows : 1,
-                                       .dtype = kTableDTypes[type]});
+    const std::optional<workload::Op> op = plain_op(source.op);
+    if (!op || source.fused) continue;
+    row.traffic.push_back(
+        count_traffic({.op = *op,
+                       .cols = source.max_cols.value_or(2 * (source.min_cols - 1)),
+                       .inner = source.strided ? kStridedRows : 1,
+                       .dtype = kTableDTypes[type]}));
   }
   return row;
 }

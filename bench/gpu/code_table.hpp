@@ -20,10 +20,11 @@ struct SizeClass {
   bool strided = false;
   std::int64_t min_cols = 1;
   std::optional<std::int64_t> max_cols = {};
+  bool fused = false;  ///< It is a softmax with its bias, mask and lengths.
 
   /// Such as "softmax 129..256 strided".
   [[nodiscard]] std::string name() const;
-  /// With every optional tensor.
+  /// With every optional tensor, but for a softmax that is not `fused`.
   [[nodiscard]] std::string descriptor(rowjit::DType dtype) const;
   [[nodiscard]] int in_flight_target() const;
   [[nodiscard]] std::optional<double> traffic_target() const;
@@ -35,7 +36,7 @@ std::vector<SizeClass> list_size_classes(bool quick);
 struct CodeRow {
   SizeClass source;
   std::array<std::array<MachineCode, kTableDTypes.size()>, kArchitectures.size()> code = {};
-  std::array<Traffic, kTableDTypes.size()> traffic = {};
+  std::vector<Traffic> traffic = {};  ///< For each dtype, if the op is among workload::kOps.
 
   [[nodiscard]] bool spills() const;
   /// Whether the 128-bit loads and stores are too few to move a thread's whole batch.

@@ -1,7 +1,6 @@
 // The time of an op on keys on a GPU, beside that of a copy of its rows.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "timing.hpp"
@@ -11,11 +10,8 @@ namespace bench {
 
 std::vector<workload::KeyedCase> timed_keyed_cases();
 
-struct TimedKeyedResult {
+struct TimedKeyedResult : BesideCopy {
   workload::KeyedCase problem;
-  std::optional<Times> times = {};  ///< A simulated GPU has none.
-  double error = 0;
-  bool right = false;
 };
 
 /// A simulated GPU runs only a few keys, and only the exact kernel.

@@ -138,7 +138,7 @@ MachineCode inspect(const std::string& descriptor, int arch) {
     if (kernel.name.ends_with("_unaligned")) {
       code.unaligned_accesses = count_accesses(instructions, kernel.name);
     }
-    if (!kernel.aligned || kernel.across_rows) continue;
+    if (!kernel.aligned || kernel.across_rows) continue;  // Of several, the last one stores.
     code.registers = resources.registers;
     code.shared_bytes = resources.shared_bytes + kernel.dynamic_shared_bytes;
     code.resident_threads = resident_threads(arch, kernel, resources);
@@ -146,7 +146,7 @@ MachineCode inspect(const std::string& descriptor, int arch) {
     code.slots = kernel.slots;
     code.accesses = count_accesses(instructions, kernel.name);
   }
-  if (code.registers == 0 && listing.kernels.size() > 1)
+  if (code.registers == 0 && code.unaligned_accesses.narrow > 0)
     throw std::runtime_error(descriptor + " has no aligned kernel");
   return code;
 }

@@ -29,6 +29,14 @@ struct Times {
   double copy = 0;
 };
 
+/// For an op that has no target of bandwidth.
+struct BesideCopy {
+  std::string name;
+  std::optional<Times> times = {};  ///< A simulated GPU has none.
+  double error = 0;
+  bool right = false;
+};
+
 struct TimedResult {
   TimedCase source;
   std::size_t bytes = 0;  ///< Of one read or write of each tensor.

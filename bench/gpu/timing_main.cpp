@@ -8,6 +8,7 @@
 
 #include "../filter.hpp"
 #include "../json.hpp"
+#include "family_timing.hpp"
 #include "keyed_timing.hpp"
 #include "timing.hpp"
 
@@ -30,6 +31,12 @@ static std::string to_json(const TimedResult& result) {
       to_json(result.error), result.right);
 }
 
+static std::string to_json(const BesideCopy& result) {
+  return fmt::format(R"({{"name": {}, "seconds": {}, "error": {}, "right": {}}})",
+                     to_json(result.name), to_json(result.times), to_json(result.error),
+                     result.right);
+}
+
 static std::string to_json(const TimedKeyedResult& result) {
   const workload::KeyedCase& problem = result.problem;
   return fmt::format(R"({{"name": {}, "op": {}, "keys": {}, "width": {}, "bound": {}, )"
@@ -41,7 +48,7 @@ static std::string to_json(const TimedKeyedResult& result) {
 
 namespace {
 
-constexpr char kKeyedColumns[] = "{:<46}{:>9}{:>9}{:>9}{:>8}{:>7}  {}\n";
+constexpr char kBesideColumns[] = "{:<46}{:>9}{:>9}{:>9}{:>8}{:>7}  {}\n";
 constexpr char kColumns[] = "{:<42}{:>9}{:>9}{:>9}{:>8}{:>9}{:>7}  {}\n";
 
 struct Options {
@@ -54,16 +61,25 @@ struct Options {
 
 std::string label_of(const TimedCase& source) { return "gpu-time/" + name_of(source.problem); }
 
-std::string keyed_label_of(const workload::KeyedCase& problem) {
-  return "gpu-time/keys/" + name_of(problem);
-}
+/// The cases that are timed only beside a copy, under one heading.
+template <class Case>
+struct Section {
+  Section(std::string name, std::vector<Case> all, const Options& options)
+      : title(std::move(name)), cases(std::move(all)) {
+    if (!options.cases.empty() && options.filters.empty()) cases.clear();
+    keep_matches(cases, options.filters, [&](const Case& problem) { return label_of(problem); });
+  }
 
-std::vector<workload::KeyedCase> select_keyed_cases(const Options& options) {
-  if (!options.cases.empty() && options.filters.empty()) return {};
-  std::vector<workload::KeyedCase> cases = timed_keyed_cases();
-  keep_matches(cases, options.filters, keyed_label_of);
-  return cases;
-}
+  [[nodiscard]] std::string label_of(const Case& problem) const {
+    return title + "/" + name_of(problem);
+  }
+  void list() const {
+    for (const Case& problem : cases) fmt::print("{}\n", label_of(problem));
+  }
+
+  std::string title;
+  std::vector<Case> cases;
+};
 
 std::vector<TimedCase> select_cases(const Options& options) {
   std::vector<TimedCase> cases;
@@ -90,39 +106,42 @@ void print(const TimedResult& result) {
   std::fflush(stdout);
 }
 
-void print(const TimedKeyedResult& result) {
-  const std::string name = name_of(result.problem);
+void print(const BesideCopy& result) {
+  const std::string& name = result.name;
   const std::string error = fmt::format("{:.0e}", result.error);
   const char* verdict = result.times ? "" : "simulated";
   if (!result.right) verdict = "ROWJIT IS WRONG";
   if (const std::optional<Times> times = result.times) {
     const auto micro = [](double seconds) { return fmt::format("{:.1f}", seconds * 1e6); };
-    fmt::print(kKeyedColumns, name, micro(times->exact_kernel), micro(times->class_kernel),
+    fmt::print(kBesideColumns, name, micro(times->exact_kernel), micro(times->class_kernel),
                micro(times->copy), fmt::format("{:.1f}x", times->exact_kernel / times->copy), error,
                verdict);
   } else {
-    fmt::print(kKeyedColumns, name, "-", "-", "-", "-", error, verdict);
+    fmt::print(kBesideColumns, name, "-", "-", "-", "-", error, verdict);
   }
   std::fflush(stdout);
 }
 
-std::vector<TimedKeyedResult> show(const GpuTimer& timer,
-                                   const std::vector<workload::KeyedCase>& cases) {
-  if (cases.empty()) return {};
+template <class Case, class Result>
+std::vector<Result> show(const GpuTimer& timer, const Section<Case>& section,
+                         Result (*measure)(const GpuTimer&, Case)) {
+  if (section.cases.empty()) return {};
   fmt::print("\n{:<46}{:-^27}\n", "", " median us for a call ");
-  fmt::print(kKeyedColumns, "gpu-time/keys", "rowjit", "class", "copy", "vs copy", "error", "");
-  std::vector<TimedKeyedResult> results;
-  for (const auto& problem : cases) print(results.emplace_back(measure_keyed(timer, problem)));
+  fmt::print(kBesideColumns, section.title, "rowjit", "class", "copy", "vs copy", "error", "");
+  std::vector<Result> results;
+  for (const Case& problem : section.cases) print(results.emplace_back(measure(timer, problem)));
   return results;
 }
 
 bool run(const Options& options) {
   const std::vector<TimedCase> cases = select_cases(options);
-  const std::vector<workload::KeyedCase> keyed_cases = select_keyed_cases(options);
-  require_a_match(cases.size() + keyed_cases.size());
+  const Section family_cases("gpu-time/family", timed_family_cases(), options);
+  const Section keyed_cases("gpu-time/keys", timed_keyed_cases(), options);
+  require_a_match(cases.size() + family_cases.cases.size() + keyed_cases.cases.size());
   if (options.list) {
     for (const TimedCase& source : cases) fmt::print("{}\n", label_of(source));
-    for (const auto& problem : keyed_cases) fmt::print("{}\n", keyed_label_of(problem));
+    family_cases.list();
+    keyed_cases.list();
     return true;
   }
   JsonFile json(options.json_path);
@@ -153,15 +172,18 @@ bool run(const Options& options) {
     fmt::print("\nTargets: {} met, {} missed, of {:.0f}% of a copy's bandwidth beyond the cache\n",
                count(true), count(false), 100 * kBandwidthTarget);
   }
-  const std::vector<TimedKeyedResult> keyed = show(timer, keyed_cases);
+  const std::vector<TimedKeyedResult> keyed = show(timer, keyed_cases, measure_keyed);
+  const std::vector<BesideCopy> family = show(timer, family_cases, measure_family);
   json.write(fmt::format(R"({{"gpu_time": {{"gpu": {}, "arch": {}, "simulated": {}, "target": {}, )"
-                         R"("calls_in_graph": {}, "replays": {}, "cases": [{}], "keys": [{}]}}}})"
+                         R"("calls_in_graph": {}, "replays": {}, "cases": [{}], "keys": [{}], )"
+                         R"("family": [{}]}}}})"
                          "\n",
                          to_json(gpu.name), gpu.arch, simulated, kBandwidthTarget,
                          timer.calls_in_graph(), timer.replays(), to_json_lines(results),
-                         to_json_lines(keyed)));
+                         to_json_lines(keyed), to_json_lines(family)));
   return std::ranges::all_of(results, &TimedResult::right) &&
-         std::ranges::all_of(keyed, &TimedKeyedResult::right);
+         std::ranges::all_of(keyed, &TimedKeyedResult::right) &&
+         std::ranges::all_of(family, &BesideCopy::right);
 }
 
 }  // namespace

@@ -41,7 +41,7 @@ double rows_error(const FamilyWorkload& work) {
   const Op op = plain.problem.op;
   const std::int64_t cols = plain.problem.cols;
   const bool grouped = problem.is_group_norm();
-  const bool adds = work.addend.bytes() > 0;
+  const bool adds = problem.has_addend();
   const bool l2 =
       problem.op == FamilyOp::l2_normalize || problem.op == FamilyOp::l2_normalize_backward;
   Row dweight(grouped ? problem.k : cols), dbias = dweight;

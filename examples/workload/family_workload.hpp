@@ -2,10 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 
-#include "workload/workload.hpp"
+#include "workload/arguments.hpp"
 
 namespace workload {
 
@@ -39,6 +40,7 @@ enum class With {
   lengths,      ///< Every row keeps its first quarter.
   grad,
   metrics,  ///< And the gradient.
+  saved,    ///< The statistics of the forward op are not computed again.
 };
 
 inline constexpr std::int64_t kGroups = 32;
@@ -54,6 +56,9 @@ struct FamilyCase {
   [[nodiscard]] bool is_group_norm() const {
     return op == FamilyOp::group_norm || op == FamilyOp::group_norm_backward;
   }
+  [[nodiscard]] bool has_addend() const {
+    return op <= FamilyOp::add_rms_norm_backward || with == With::bias;
+  }
   /// The norm or softmax that is nearest to it, with as many elements.
   [[nodiscard]] Case plain() const;
   [[nodiscard]] std::int64_t elements() const { return plain().elements(); }
@@ -62,11 +67,18 @@ struct FamilyCase {
 /// Such as "top_k 64x50257 k=50 sorted".
 std::string name_of(const FamilyCase& problem);
 
+/// An op with its arguments.
+struct BoundOp {
+  std::function<void(const rowjit::Exec&)> run;
+  std::function<std::size_t(const rowjit::Exec&)> workspace_bytes;
+};
+
 /// Its functions are as those of Workload.
 struct FamilyWorkload {
   /// `shared`, if given, is of the same plain case.
   explicit FamilyWorkload(const FamilyCase& case_to_fill, std::shared_ptr<Workload> shared = {});
 
+  [[nodiscard]] BoundOp bind(const Placement& placement) const;
   [[nodiscard]] Work call(const rowjit::Context& context) const;
   [[nodiscard]] Work copy() const { return plain->copy(); }
   double error_of(const Work& work);
@@ -79,7 +91,7 @@ struct FamilyWorkload {
 
   FamilyCase problem;
   std::shared_ptr<Workload> plain;
-  Array addend;   ///< The residual, `dsum` or the bias of a softmax.
+  Array addend;   ///< The residual, `dsum`, the bias of a softmax, or a `dloss` of 1.
   Array mask;     ///< Boolean.
   Array per_row;  ///< i64: lengths or targets.
   // Outputs, beside those of `plain`.

@@ -216,7 +216,8 @@ class Divider {
       } else if (measures) {
         own.level |= 1;
       } else if (node.opcode == Opcode::kRevise) {
-        moved = std::exchange(facts(node.args[0]).level, own.level |= 1) != own.level || moved;
+        own.level |= 1;
+        moved = std::exchange(facts(node.args[0]).level, own.level) != own.level || moved;
       } else {
         own.scalar = follows_scalar && !along_row && own.level % 2 == 0;
       }

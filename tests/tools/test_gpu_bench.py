@@ -57,6 +57,16 @@ def test_simulated_gpu_checks_an_op_on_keys(rowjit):
     assert case["seconds"] is None
 
 
+@pytest.mark.usefixtures("stand_in")
+def test_simulated_gpu_checks_a_fused_op(rowjit):
+    timer = Command(rowjit.path.with_name("rowjit_gpu_time"))
+    timer("--json=results.json", "--filter=family/cross_entropy 1024x32768 grad hits")
+    [case] = read("gpu_time")["family"]
+    assert case["right"]
+    assert 0 < case["error"] < 1e-5
+    assert case["seconds"] is None
+
+
 def test_no_gpu_is_no_failure(rowjit, hide):
     timer = Command(rowjit.path.with_name("rowjit_gpu_time"))
     assert "left out" in timer.text("--json=results.json", env=hide("libcuda."))
