@@ -259,11 +259,11 @@ TEST_CASE("A derived program does no needless work") {
 }
 
 TEST_CASE("Gradients at ties, at kinks, and on the side of a select that is not taken") {
-  struct Edge {
+  struct Kink {
     Value (*formula)(Inputs&);
     Values x, dx;
   };
-  const Edge edges[] = {
+  const Kink edges[] = {
       {[](Inputs& i) { return max(i.x) + 0 * i.x; }, {2, 1, 2, 0}, {2, 0, 2, 0}},
       {[](Inputs& i) { return maximum(i.x, 0); }, {-1, 0, 1, kNan}, {0, 0.5, 1, 1}},
       {[](Inputs& i) { return abs(i.x); }, {-2, 0, -0.0, 2}, {-1, 0, 0, 1}},
@@ -271,7 +271,7 @@ TEST_CASE("Gradients at ties, at kinks, and on the side of a select that is not 
       {[](Inputs& i) { return i.x / maximum(sqrt(sum(i.x * i.x)), i.k); }, Values(4), Values(4, 4)},
       {[](Inputs& i) { return softmax_of(i.x); }, Values(4, -kInfinity), Values(4)}};
   FOR_EACH_CPU_BACKEND(backend) {
-    for (const Edge& edge : edges) {
+    for (const Kink& edge : edges) {
       const Program backward = grad(build(edge.formula), {.wrt = {"x"}});
       const Matrix matrix = {1, 4, DType::f32};
       const Named inputs =
@@ -284,19 +284,19 @@ TEST_CASE("Gradients at ties, at kinks, and on the side of a select that is not 
 
 TEST_CASE("What grad cannot do is an error") {
   const Program f = build([](Inputs& i) { return select(i.keep, i.x, 0); });
-  CHECK(error_of([&] { grad(f, {.wrt = {"keep"}}); }) ==
+  CHECK(refusal_of([&] { grad(f, {.wrt = {"keep"}}); }) ==
         "grad of f: wrt: expected one of the float inputs x, w, r, s, got 'keep'");
-  CHECK(error_of([&] { grad(f, {.of = {"x"}}); }) ==
+  CHECK(refusal_of([&] { grad(f, {.of = {"x"}}); }) ==
         "grad of f: of: expected one of the outputs y, got 'x'");
-  CHECK(error_of([] { grad(own_norm(false), {.saved = {"z"}}); }) ==
+  CHECK(refusal_of([] { grad(own_norm(false), {.saved = {"z"}}); }) ==
         "grad of norm: saved: expected one of the outputs y, mean, rstd, got 'z'");
 
   Builder op("g");
   const Value x = op.input("x");
   op.output("y", x * op.input("dx"));
   op.output("total", sum(x), Per::element);
-  CHECK(error_of([&] { grad(op.build()); }) == "grad of g: 'dx' is declared twice");
-  CHECK(error_of([&] { grad(op.build(), {.saved = {"total"}}); }) ==
+  CHECK(refusal_of([&] { grad(op.build()); }) == "grad of g: 'dx' is declared twice");
+  CHECK(refusal_of([&] { grad(op.build(), {.saved = {"total"}}); }) ==
         "grad of g: saved: expected an output that is not broadcast, got 'total'");
 }
 

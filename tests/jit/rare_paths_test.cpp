@@ -51,7 +51,7 @@ class Norm {
     runtime::Geometry geometry;
     find_geometry(call_, checked_, geometry);
     run_kernels(engine(), *engine().get(call_, checked_, jit::Layout::split, exact), call_,
-                geometry, {});
+                checked_, geometry, {});
     return read(y_.tensor());
   }
 

@@ -117,6 +117,27 @@ TEST_CASE("fused ops are right in each strategy and layout of a GPU", "[family]"
   }
 }
 
+TEST_CASE("a GPU reads the rows of a fused norm or a loss once", "[family]") {
+  ON_THE_STAND_IN(backend) FOR_EACH_FORM_IN(kForms) {
+    const Context context = backend.context();
+    for (const auto& [cols, dtype, order] : form.gpu_cases) {
+      if (order != dense || cols < 1000 || cols > 65536 || form.op.ends_with("softmax")) continue;
+      const FamilyProblem problem = form.make({4, (cols + 7) / 8 * 8}, dtype);
+      INFO(problem.describe());
+      const FamilyOperands operands(problem);
+      const std::uint64_t bytes = problem.data().values.size() * size_of(dtype);
+      const void* const data = operands.call.tensors.at(problem.data().name).data();
+      stand_in_control()->watch_traffic(reinterpret_cast<std::uint64_t>(data), bytes);
+      run(operands.call, {.context = &context});
+      check();
+      stand_in::Traffic traffic;
+      stand_in_control()->get_traffic(&traffic);
+      CHECK(traffic.load_bytes > 0);
+      CHECK(traffic.load_bytes <= bytes + bytes / 100);
+    }
+  }
+}
+
 TEST_CASE("fused ops stay inside their buffers at every short length", "[family]") {
   FOR_EACH_NATIVE_JIT_BACKEND(backend) FOR_EACH_FORM_IN(kForms) {
     const Context context = backend.context();

@@ -17,12 +17,12 @@ constexpr std::string_view kHead =
     "output y float [row col]\n%x = load x\n";
 
 std::string fault_of_text(const std::string& body) {
-  return error_of([&] { Program::parse(std::string(kHead) + body); });
+  return refusal_of([&] { Program::parse(std::string(kHead) + body); });
 }
 
 template <class Formula>
 std::string fault_of(Formula formula) {
-  return error_of([&] {
+  return refusal_of([&] {
     Builder op("f");
     op.output("y", formula(op, op.input("x")));
     return op.build();
@@ -82,10 +82,10 @@ TEST_CASE("A user's op gets the bits of the built-in op with its formula, along 
         y(DType::f32, {3, 20, 17});
     write(x.tensor(), with_random_inputs(norm.build(), {60, 17}).at("x"));
     const std::map<std::string, Tensor> tensors = {{"x", x.tensor()}, {"y", own.tensor()}};
-    run({norm.build(), tensors, {{"eps", 0.5}}, 1}, {&context});
+    rowjit::run({norm.build(), tensors, {{"eps", 0.5}}, 1}, {&context});
     layer_norm({.x = x.tensor(), .y = y.tensor(), .eps = 0.5, .axis = 1}, {&context});
     CHECK(compare_bits(read(own.tensor()), read(y.tensor())) == "");
-    run({soft.build(), tensors, {}, 1}, {&context});
+    rowjit::run({soft.build(), tensors, {}, 1}, {&context});
     softmax({.x = x.tensor(), .y = y.tensor(), .axis = 1}, {&context});
     CHECK(compare_bits(read(own.tensor()), read(y.tensor())) == "");
   }
@@ -105,7 +105,7 @@ TEST_CASE("A call of a user's op is checked") {
   const auto fault_after = [&](auto change) {
     ProgramArgs args = good;
     change(args);
-    return error_of([&] { run(args); });
+    return refusal_of([&] { rowjit::run(args); });
   };
   using A = ProgramArgs;
   CHECK(fault_after([](A&) {}) == "no error");
@@ -137,7 +137,7 @@ TEST_CASE("A prepared user's op outlives its Program, and allocates nothing") {
     };
     std::vector<std::byte> workspace(workspace_bytes(args_with(2), {&context}));
     const auto prepared = prepare(args_with(2), {&context, nullptr, workspace});
-    CHECK(error_of([&] { prepared(args_with(3)); }) ==
+    CHECK(refusal_of([&] { prepared(args_with(3)); }) ==
           "column_sums: program: expected the one that was prepared, got another");
     prepared();
     CHECK(read(y.tensor()) == Values{8, 12});
@@ -217,7 +217,7 @@ TEST_CASE("A fault in a formula names its node, its line or its output") {
   CHECK(contains(fault_of([](Builder& op, V) { return op.input("Weight"); }), "got 'Weight'"));
   CHECK(contains(fault_of([](Builder& op, V) { return op.input("cols"); }), "another name"));
   CHECK(contains(fault_of([](Builder& op, V) { return op.option("k", 1e60); }), "f32 can hold"));
-  CHECK(contains(error_of([] { return Builder("f").build(); }), "f: expected a float input"));
+  CHECK(contains(refusal_of([] { return Builder("f").build(); }), "f: expected a float input"));
   CHECK(fault_of([](Builder& op, V x) {
           op.output("fine", x);
           return sum_across_rows(x) * sum(op.input("w", Per::column));

@@ -67,7 +67,7 @@ inline Named evaluate(const Program& program, const Matrix& matrix, const Named&
 
 /// The message of the Error that `action` throws.
 template <class Action>
-std::string error_of(Action action) {
+std::string refusal_of(Action action) {
   try {
     action();
   } catch (const Error& error) {

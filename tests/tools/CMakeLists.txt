@@ -5,8 +5,8 @@ foreach(name IN ITEMS hide_library skewed_exp)
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/shims)
 endforeach()
 
-set(names check_layers cpus environment inspect kit run run_errors run_family run_keys
-          run_outputs selftest)
+set(names check_layers cpus environment inspect kit own_ops run run_errors run_family
+          run_keys run_outputs selftest)
 if(ROWJIT_HAS_CUDA)
   list(APPEND names cuda)
   if(ROWJIT_BUILD_BENCH)
@@ -28,3 +28,7 @@ add_test(NAME examples.layer_norm COMMAND rowjit_example_layer_norm)
 set(row "-1\\.3416 -0\\.4472 0\\.8944 2\\.6833 ")
 set_tests_properties(examples.layer_norm PROPERTIES PASS_REGULAR_EXPRESSION "^${row}${row}\n$")
 add_test(NAME examples.train_embedding COMMAND rowjit_example_train_embedding)
+# The values are from central differences in f64.
+add_test(NAME examples.own_norm COMMAND rowjit_example_own_norm)
+set(dx "0\\.208 -0\\.125 -0\\.125 0\\.042 0\\.111 0\\.111 -0\\.444 0\\.222")
+set_tests_properties(examples.own_norm PROPERTIES PASS_REGULAR_EXPRESSION "3\\.333\ndx: ${dx}\n")
