@@ -55,12 +55,13 @@ OwnOp::OwnOp(Definition finished, std::string printed)
     parameters.back().precision = Precision::kBoolean;
     if (operand.axes == kPerElement) parameters.back().shape = Shape::kBroadcast;
   }
-  for (std::size_t i = 0; i < program.scalars.size(); ++i)
-    options.push_back({program.scalars[i], definition.defaults[i], -kInfinity});
+  // What the formula does not read may be left out.
+  for (const std::string& name : program.scalars) options.push_back({name, 0, -kInfinity});
   const int data = data_operand(program);
   parameters[data].use = Use::kInput;
   for (const Node& node : program.nodes) {
     if (node.opcode == Opcode::kLoad) parameters[node.index].use = Use::kInput;
+    if (node.opcode == Opcode::kScalar) options[node.index].usual = definition.defaults[node.index];
     if (node.type() != Type::kMoments) continue;
     if (const Node& eps = program[node.args[1]]; eps.opcode == Opcode::kScalar)
       options[eps.index].min = 0;

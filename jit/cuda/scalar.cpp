@@ -63,8 +63,9 @@ class Printer {
   }
 
   void print_expectation(const Node& node) {
-    out_.open(formatted("thread.template expect<{}>({}, [&](const auto& place, double& limit)",
-                        type(node), node.index));
+    out_.open(
+        formatted("thread.expect<{}>({}, [&](const decltype(thread)::Place& place, double& limit)",
+                  type(node), node.index));
     out_.line("limit = {};", value(node.args[1]));
     out_.line("return {};", value(node.args[0]));
     close_scope(");");

@@ -35,6 +35,8 @@ TEST_CASE("The text of every op parses back to the same program") {
                               precision == ir::Precision::kLikeKeys ||
                               precision == ir::Precision::kIndex;
       signature[i] = is_integer ? DType::i64 : DType::bf16;
+      if (precision == ir::Precision::kBoolean) signature[i] = DType::boolean;
+      if (op->parameters[i].use == ir::Use::kChoice) signature[i] = ir::dtype_of_choice(1);
     }
     const ir::Program program = build_program(*op, signature);
     const ir::Program parsed = ir::parse(print(program));

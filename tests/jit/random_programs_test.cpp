@@ -279,10 +279,18 @@ void run_trials(const std::vector<Backend>& backends, std::uint64_t usual_count)
   const std::uint64_t first = setting("TEST_RANDOM_SEED", 0);
   const std::uint64_t count = setting("TEST_RANDOM_PROGRAMS", usual_count);
   Coverage coverage;
+  std::uint64_t refused = 0;
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     INFO("seed " << seed);
-    CHECK_NOTHROW(run_trial(seed, backends, coverage));
+    try {
+      run_trial(seed, backends, coverage);
+    } catch (const Error& error) {
+      // A few are past a stated limit of the compiler.
+      if (!contains(error.what(), "a stage of more than")) FAIL_CHECK(error.what());
+      ++refused;
+    }
   }
+  CHECK(refused <= 1 + count / 20);
   if (count >= 50) CHECK(coverage.tight > 0.9 * static_cast<double>(coverage.outputs));
 }
 

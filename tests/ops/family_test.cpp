@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <rowjit/detail/gpu.hpp>
+#include <rowjit/detail/tooling.hpp>
 #include <thread>
 #include <utility>
 
@@ -184,7 +185,7 @@ TEST_CASE("threads do not change the bits of a fused op", "[family]") {
                     {.order = narrow ? transposed : dense, .in_place = 1});
     if (!narrow || shared.is("group")) continue;
 
-    const FamilyProblem split = form.make({2, 131072 + 4099}, f16);
+    const FamilyProblem split = form.make({1, 262144 + 4099}, f16);
     const Context logging =
         backend.context({.specialize = Specialize::never, .num_threads = 4, .verbose = 1});
     FamilyResults pieces;
@@ -215,7 +216,8 @@ TEST_CASE("each operand of a fused op has a dtype, strides and alignment of its 
         INFO("the odd one is " << operand.name);
         const bool is_full = operand.span == Span::element;
         if (operand.span != Span::call) {
-          const Dims strides = is_full ? (cols == 21 ? Dims{1, rows} : Dims{-cols - 1, 1}) : -3;
+          const Dims across = cols == 21 ? Dims{1, rows} : Dims{-cols - 1, 1};
+          const Dims strides = is_full ? across : operand.shape.size() == 2 ? Dims{-3, 1} : -3;
           check_same_bits(problem, results, context, {.strides = {{operand.name, strides}}});
         }
         FamilyProblem other = problem;
@@ -393,8 +395,9 @@ TEST_CASE("a fused op refuses a wrong shape, dtype or overlap by name", "[family
       const bool is_float = operand.dtype <= f64;
       FamilyProblem spoiled = problem;
       if (!operand.is_output) spoiled.set(name, {1});
-      check_refused(FamilyProblem(spoiled).retype(name, is_float ? i32 : f32), backend,
-                    {name, is_float ? "i32" : "f32"});
+      const DType wrong = name == "grad_scale" ? boolean : is_float ? i32 : f32;
+      check_refused(FamilyProblem(spoiled).retype(name, wrong), backend,
+                    {name, std::string(detail::name_of(wrong))});
       if (name == problem.data().name) continue;
       Dims shape = operand.shape.size() == 0 ? Dims{2} : operand.shape;
       ++shape[0];

@@ -36,11 +36,11 @@ TEST_CASE("A wrong descriptor is told what was expected") {
            {"softmax cols=9..3", "got '9..3'"},
            {"softmax cols=8 cols=9", "softmax: cols: expected it once"},
            {"softmax cols=8 dtype=i8",
-            "softmax: dtype: expected f32, f16, bf16, f64, i32 or i64, got 'i8'"},
+            "softmax: dtype: expected f32, f16, bf16, f64, i32, i64 or bool, got 'i8'"},
            {"softmax cols=8 layout=tiled",
             "softmax: layout: expected contiguous, strided, split or general"},
            {"softmax cols=8 weight",
-            "softmax: weight: there is no such tensor; expected one of x, y"},
+            "softmax: weight: there is no such tensor; expected one of x, scale, bias,"},
            {"rms_norm cols=8 eps=0", "rms_norm: eps: expected no option in a descriptor"},
            {"layer_norm cols=8 mean=f16", "layer_norm: mean: expected dtype f32"}}) {
     const std::string message = reprinted(text);

@@ -220,7 +220,7 @@ TEST_CASE("A fault in a formula names its node, its line or its output") {
   CHECK(contains(refusal_of([] { return Builder("f").build(); }), "f: expected a float input"));
   CHECK(fault_of([](Builder& op, V x) {
           op.output("fine", x);
-          return sum_across_rows(x) * sum(op.input("w", Per::column));
+          return sum_across_rows(x) * sum(sum_across_rows(x));
         }) ==
         "f: y: jit: cannot compile a result for each column that needs a reduction along rows");
 

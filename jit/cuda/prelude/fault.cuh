@@ -3,7 +3,7 @@ struct Fault {
   u64 operand;
   i64 position, limit, value;
 
-  DEVICE void report(u64 name, i64 where, i64 bound, i64 found) {
+  DEVICE void report(u64 name, i64 where, i64 bound, i64 found) volatile {
     if (operand != 0) return;
     position = where;
     limit = bound;

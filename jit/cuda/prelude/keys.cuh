@@ -13,7 +13,6 @@ struct KeyedState {
   int firsts_in_block[kMostGridBlocks];
 };
 
-// In the host's memory. It stays as it is while `operand` is set.
 struct KeyedOperand {
   char* data;
   i64 row_strides[8], column_stride;
@@ -40,7 +39,7 @@ struct KeyedCall {
   float* partials;
   unsigned* chain_arrivals;
   volatile Fault* fault;
-  KeyedOperand operands[12];
+  KeyedOperand operands[16];
 
   DEVICE char* at_position(int i, int position) const {
     char* place = operands[i].data;

@@ -8,7 +8,7 @@ struct ScalarCall {
   double scalars[8];
   unsigned *stopped, *arrivals;
   double* partials;
-  Fault* fault;
+  volatile Fault* fault;
   int axes[9], rank, lanes, warps;
 };
 
