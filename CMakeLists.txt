@@ -5,7 +5,8 @@ option(ROWJIT_BUILD_TOOLS "Build the rowjit command and the examples" ${PROJECT_
 option(ROWJIT_BUILD_TESTS "Build the tests" OFF)
 option(ROWJIT_BUILD_BENCH "Build the benchmarks. The CPU's needs oneDNN and Abseil" OFF)
 option(ROWJIT_WERROR "Treat warnings as errors" OFF)
-option(ROWJIT_UNITY "Compile all but the library in large units, for a faster first build" OFF)
+option(ROWJIT_UNITY "Compile tests and tools in large units, for a faster first build" OFF)
+set(ROWJIT_SANITIZE "" CACHE STRING "What to give -fsanitize=, such as address,undefined")
 set(ROWJIT_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if its headers are found")
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -28,6 +29,11 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -ffp-contract=off
 
 # The hot loops are generated, so for most files -O3 would only make the build slower.
 add_compile_options($<$<CONFIG:Release>:-O2>)
+
+if(ROWJIT_SANITIZE)
+  add_compile_options(-fsanitize=${ROWJIT_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_link_options(-fsanitize=${ROWJIT_SANITIZE})
+endif()
 
 add_library(rowjit_headers INTERFACE)
 target_include_directories(rowjit_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)

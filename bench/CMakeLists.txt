@@ -11,7 +11,8 @@ find_package(dnnl 3 QUIET CONFIG)
 find_package(absl QUIET CONFIG)
 if(dnnl_FOUND AND absl_FOUND)
   add_executable(rowjit_bench cases.cpp costs.cpp family.cpp kernels.cpp keyed.cpp
-                              keyed_cases.cpp keyed_peers.cpp main.cpp onednn.cpp report.cpp)
+                              keyed_cases.cpp keyed_peers.cpp main.cpp onednn.cpp report.cpp
+                              varying.cpp)
   target_link_libraries(rowjit_bench PRIVATE rowjit_family_cases DNNL::dnnl CLI11::CLI11
                                              absl::flat_hash_map ${CMAKE_DL_LIBS})
   set_source_files_properties(keyed_peers.cpp PROPERTIES COMPILE_OPTIONS

@@ -3,10 +3,8 @@
 #include <map>
 #include <random>
 #include <rowjit/rowjit.hpp>
-#include <stdexcept>
 
 #include "measure.hpp"
-#include "onednn.hpp"
 #include "workload/reference.hpp"
 #include "workload/workload.hpp"
 
@@ -25,15 +23,6 @@ using workload::Workload;
 constexpr double kCompileTargetUs = 100;
 constexpr double kCachedCallTargetNs = 150;
 constexpr double kPreparedCallTargetNs = 40;
-constexpr double kStreamTargetRatio = 30;
-constexpr int kStreamCalls = 5000;
-constexpr int kStreamMaxSize = 128;
-
-void require_right(Workload& work, const Work& call, const std::string& contender) {
-  if (work.error_of(call) > work.tolerance()) {
-    throw std::runtime_error(contender + " gave a wrong result for " + name_of(work.problem));
-  }
-}
 
 /// `make_args` runs inside the cached call, as it would in a user's loop.
 template <auto kOp, class MakeArgs>
@@ -52,17 +41,6 @@ void time_calls(Workload& work, const MakeArgs& make_args, const Effort& effort,
   add("cached", seconds[0], kCachedCallTargetNs);
   add("prepared", seconds[1], kPreparedCallTargetNs);
   add("prepared, with arguments", seconds[2], kPreparedCallTargetNs);
-}
-
-void rowjit_softmax(const Case& shape, const Workload& work, const rowjit::Context& context) {
-  rowjit::softmax({.x = Tensor(work.x.data(), DType::f32, {shape.rows, shape.cols}),
-                   .y = Tensor(work.result.data(), DType::f32, {shape.rows, shape.cols})},
-                  {.context = &context});
-}
-
-// A primitive is for one shape, so here making it is part of the call.
-void onednn_softmax(const Case& shape, const Workload& work) {
-  onednn::make(shape, work).value().call();
 }
 
 }  // namespace
@@ -126,47 +104,6 @@ std::vector<CostResult> measure_calls(const Effort& effort) {
     }
   }
   return results;
-}
-
-std::vector<CostResult> measure_stream(const Effort& effort) {
-  std::mt19937 generator(1);
-  const auto size = [&] { return static_cast<std::int64_t>(1 + generator() % kStreamMaxSize); };
-  std::vector<Case> shapes(kStreamCalls);
-  std::ranges::generate(shapes, [&] { return Case{Op::softmax, size(), size()}; });
-  const Workload work({Op::softmax, kStreamMaxSize, kStreamMaxSize});
-  const auto milliseconds = [&](const auto& call) {
-    const workload::Stopwatch watch;
-    for (const Case& shape : shapes) call(shape);
-    return watch.seconds() * 1e3;
-  };
-
-  onednn::set_threads(1);
-  std::vector<double> cold;
-  std::vector<double> again;
-  std::vector<double> peer;
-  std::uint64_t compiles = 0;
-  for (int run = 0; run < effort.cold_runs; ++run) {
-    const rowjit::Context context = make_context(1);
-    const auto call = [&](const Case& shape) { rowjit_softmax(shape, work, context); };
-    cold.push_back(milliseconds(call));
-    compiles = context.stats().compiles;
-    again.push_back(milliseconds(call));
-    onednn::clear_cache();
-    peer.push_back(milliseconds([&](const Case& shape) { onednn_softmax(shape, work); }));
-  }
-
-  const rowjit::Context context = make_context(1);
-  for (std::size_t i = 0; i < shapes.size(); i += 50) {
-    Workload sample(shapes[i]);
-    require_right(sample, [&] { rowjit_softmax(shapes[i], sample, context); }, "rowjit");
-    require_right(sample, [&] { onednn_softmax(shapes[i], sample); }, "oneDNN");
-  }
-
-  return {{"stream", "5,000 softmax shapes, cold cache", median(cold), "ms"},
-          {"stream", "kernels compiled", static_cast<double>(compiles), ""},
-          {"stream", "the same again", median(again), "ms"},
-          {"stream", "oneDNN, cold cache", median(peer), "ms"},
-          {"stream", "oneDNN over rowjit", median(peer) / median(cold), "x", kStreamTargetRatio}};
 }
 
 }  // namespace bench

@@ -53,7 +53,9 @@ std::vector<Job> select_jobs(const Options& options) {
     add(keyed_cases(options.quick), measure_keyed);
     jobs.push_back(cost_job("costs/compile", measure_compiles));
     jobs.push_back(cost_job("costs/call", measure_calls));
-    jobs.push_back(cost_job("costs/stream", measure_stream));
+    jobs.push_back(cost_job("costs/stream", measure_streams));
+    jobs.push_back(cost_job("costs/scan", measure_scan));
+    jobs.push_back(cost_job("costs/threads", measure_shared_cache));
   }
   keep_matches(jobs, options.filters, &Job::label);
   if (!options.filters.empty()) require_a_match(jobs.size());

@@ -166,7 +166,10 @@ void Report::add(const CostResult& result) {
   if (costs_.empty() || costs_.back().section != result.section) {
     fmt::print("\n{}\n", result.section);
   }
-  fmt::print("{:<44}{:>8.{}f} {:<2}", result.name, result.value, result.unit.empty() ? 0 : 1,
+  fmt::print("{:<44}{:>8.{}f} {:<2}", result.name, result.value,
+             result.unit.empty() ? 0
+             : result.value < 10 ? 2
+                                 : 1,
              result.unit);
   if (result.target) {
     fmt::print("  target {} {} {}  {}", result.is_ratio() ? ">=" : "<=", *result.target,

@@ -26,3 +26,4 @@ add_library(
 target_link_libraries(rowjit_ir PUBLIC rowjit_internal)
 # It also runs the scalar stages of compiled Plans.
 set_property(SOURCE interpreter.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+rowjit_unite_if_sanitized(rowjit_ir)

@@ -10,11 +10,47 @@
 namespace rowjit::jit {
 namespace {
 
-void compile_keyed(const ir::Program& program, Plan& plan, std::string* report) {
-  const KeyedSchedule& schedule = plan.keyed.emplace(schedule_keyed(program, plan.uniforms));
-  x86::generate_key_stage(plan);
-  if (schedule.has_rows()) x86::generate_row_stage(plan);
-  if (report != nullptr) *report += print(plan.uniforms, program) + print(schedule);
+/// All of the Plan but what code generation adds. Gives the Programs of its stages, if it has such.
+std::vector<StageProgram> outline(const ir::Program& program, Plan& plan) {
+  plan.selection = ir::find_selection(program);
+  if (plan.selection) return {};
+  if (program.grouping() != ir::kNoNode) {
+    plan.keyed = schedule_keyed(program, plan.uniforms);
+    return {};
+  }
+  Staging staging = cut_into_stages(program, plan.uniforms);
+  plan.handed = std::move(staging.handed);
+  plan.partials = staging.partials;
+  plan.temporaries = staging.temporaries;
+  for (StageProgram& part : staging.stages) {
+    Stage& stage = plan.stages.emplace_back();
+    stage.across_rows = part.across_rows;
+    stage.sources = std::move(part.sources);
+    stage.scalar = std::move(part.scalar);
+  }
+  return std::move(staging.stages);
+}
+
+void generate_stage(const ir::Program& program, Stage& stage, Plan& plan, std::string* report) {
+  const Variant& variant = plan.variant;
+  // No other layout has to agree with a sum of partials, so it needs only one lane.
+  const Task task = stage.across_rows ? Task{{variant.isa, Layout::strided, SizeClass()}, Order()}
+                                      : Task{variant, order_of(variant.isa, variant.cols)};
+  const Schedule schedule = cut_into_sweeps(program, task);
+  stage.block_columns = task.order.block_columns();
+  x86::generate(program, schedule, task, stage, plan.code);
+  if (report == nullptr) return;
+  *report += formatted("{}, scratch of {} bytes",
+                       stage.across_rows ? "sums across rows" : name_of(schedule.strategy),
+                       stage.scratch.fixed);
+  if (stage.scratch.per_block > 0)
+    *report +=
+        formatted(" and {} for every {} columns", stage.scratch.per_block, stage.block_columns);
+  *report += "\n" + print(schedule, program);
+}
+
+[[noreturn]] void refuse_code() {
+  throw Error(ErrorCode::io_error, "its code does not fit its descriptor");
 }
 
 }  // namespace
@@ -22,47 +58,68 @@ void compile_keyed(const ir::Program& program, Plan& plan, std::string* report) 
 Plan compile(const ir::Program& program, const Variant& variant, std::string* report) {
   Plan plan;
   plan.variant = variant;
-  plan.selection = ir::find_selection(program);
+  const std::vector<StageProgram> parts = outline(program, plan);
+  if (report != nullptr) *report += print(plan.uniforms, program);
   if (plan.selection) {
     x86::generate_select_stage(plan);
     if (report != nullptr) *report += print(*plan.selection, program);
-    return plan;
+  } else if (plan.keyed) {
+    x86::generate_key_stage(plan);
+    if (plan.keyed->has_rows()) x86::generate_row_stage(plan);
+    if (report != nullptr) *report += print(*plan.keyed);
   }
-  if (program.grouping() != ir::kNoNode) {
-    compile_keyed(program, plan, report);
-    return plan;
+  for (std::size_t number = 0; number < parts.size(); ++number) {
+    Stage& stage = plan.stages[number];
+    if (report != nullptr)
+      *report += formatted("stage {}: {}", number, stage.scalar ? print(*stage.scalar) : "");
+    if (!stage.scalar) generate_stage(parts[number].program, stage, plan, report);
   }
-  Staging staging = cut_into_stages(program, plan.uniforms);
-  plan.handed = std::move(staging.handed);
-  plan.partials = staging.partials;
-  plan.temporaries = staging.temporaries;
-  if (report != nullptr) *report += print(plan.uniforms, program);
-  for (StageProgram& part : staging.stages) {
-    Stage& stage = plan.stages.emplace_back();
-    stage.across_rows = part.across_rows;
-    stage.sources = std::move(part.sources);
-    stage.scalar = std::move(part.scalar);
-    if (stage.scalar) {
-      if (report != nullptr)
-        *report += formatted("stage {}: {}", plan.stages.size() - 1, print(*stage.scalar));
-      continue;
+  return plan;
+}
+
+std::string save_code(const Plan& plan) {
+  std::string saved;
+  const auto put = [&](std::uint64_t number) {
+    saved.append(reinterpret_cast<const char*>(&number), sizeof number);
+  };
+  put(plan.stages.size());
+  for (const Stage& stage : plan.stages) {
+    put(stage.scratch.fixed), put(stage.scratch.per_block), put(stage.block_columns);
+    put(stage.functions.size());
+    for (const auto [start, entry, end] : stage.functions) put(start), put(entry), put(end);
+  }
+  return saved.append(plan.code.begin(), plan.code.end());
+}
+
+Plan restore(const ir::Program& program, const Variant& variant, std::string_view saved) {
+  const auto take = [&](std::uint64_t most) {
+    std::uint64_t number = 0;
+    if (saved.copy(reinterpret_cast<char*>(&number), sizeof number) < sizeof number ||
+        number > most)
+      refuse_code();
+    saved.remove_prefix(sizeof number);
+    return number;
+  };
+  constexpr std::uint64_t kMostBytes = std::uint64_t{1} << 40, kMostColumns = 1 << 20;
+  Plan plan;
+  plan.variant = variant;
+  outline(program, plan);
+  if (plan.selection || plan.keyed)
+    plan.stages.resize(plan.keyed && plan.keyed->has_rows() ? 2 : 1);
+  if (take(plan.stages.size()) != plan.stages.size()) refuse_code();
+  std::size_t code_bytes = 0;
+  for (Stage& stage : plan.stages) {
+    stage.scratch.fixed = static_cast<std::int64_t>(take(kMostBytes));
+    stage.scratch.per_block = static_cast<std::int64_t>(take(kMostBytes));
+    stage.block_columns = static_cast<int>(take(kMostColumns));
+    stage.functions.resize(take(saved.size()));
+    if (stage.functions.empty() != stage.scalar.has_value()) refuse_code();
+    for (auto& [start, entry, end] : stage.functions) {
+      start = take(kMostBytes), entry = take(kMostBytes), code_bytes = end = take(kMostBytes);
     }
-    // No other layout has to agree with a sum of partials, so it needs only one lane.
-    const Task task = part.across_rows ? Task{{variant.isa, Layout::strided, SizeClass()}, Order()}
-                                       : Task{variant, order_of(variant.isa, variant.cols)};
-    const Schedule schedule = cut_into_sweeps(part.program, task);
-    stage.block_columns = task.order.block_columns();
-    x86::generate(part.program, schedule, task, stage, plan.code);
-    if (report == nullptr) continue;
-    *report += formatted("stage {}: {}, scratch of {} bytes", plan.stages.size() - 1,
-                         part.across_rows ? "sums across rows" : name_of(schedule.strategy),
-                         stage.scratch.fixed);
-    if (stage.scratch.per_block > 0) {
-      *report +=
-          formatted(" and {} for every {} columns", stage.scratch.per_block, stage.block_columns);
-    }
-    *report += "\n" + print(schedule, part.program);
   }
+  if (code_bytes != saved.size()) refuse_code();
+  plan.code.assign(saved.begin(), saved.end());
   return plan;
 }
 

@@ -11,4 +11,9 @@ namespace rowjit::jit {
 /// and their schedules is added to it.
 Plan compile(const ir::Program& program, const Variant& variant, std::string* report = nullptr);
 
+/// What code generation has put in a Plan, as bytes that only this build can read.
+std::string save_code(const Plan& plan);
+/// The Plan again, with no code generated. Throws if the bytes do not fit it.
+Plan restore(const ir::Program& program, const Variant& variant, std::string_view saved);
+
 }  // namespace rowjit::jit

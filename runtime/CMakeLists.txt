@@ -1,5 +1,20 @@
+# Stored code is taken only from the very same build.
+set(patterns)
+foreach(folder cache include ir jit runtime)
+  list(APPEND patterns ${PROJECT_SOURCE_DIR}/${folder}/*.[ch]pp ${PROJECT_SOURCE_DIR}/${folder}/*.cuh)
+endforeach()
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+add_custom_command(
+  OUTPUT build_id.cpp
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=build_id.cpp "-DSOURCES=${sources}" -DVERSION=${PROJECT_VERSION}
+          -DCOMPILER=${CMAKE_CXX_COMPILER_ID}-${CMAKE_CXX_COMPILER_VERSION}-${CMAKE_SYSTEM_PROCESSOR}
+          -P ${PROJECT_SOURCE_DIR}/cmake/build_id.cmake
+  DEPENDS ${sources} ${PROJECT_SOURCE_DIR}/cmake/build_id.cmake
+  VERBATIM)
+
 add_library(
   rowjit_runtime OBJECT
+  ${CMAKE_CURRENT_BINARY_DIR}/build_id.cpp
   check.cpp
   code_pages.cpp
   context.cpp
@@ -8,6 +23,8 @@ add_library(
   descriptor.cpp
   dispatch.cpp
   engine.cpp
+  executable.cpp
+  explain.cpp
   geometry.cpp
   handed.cpp
   keyed/call.cpp
@@ -28,8 +45,17 @@ add_library(
   select/sifter.cpp
   settings.cpp
   shapes.cpp
+  spelling.cpp
+  store/kernels.cpp
+  store/manifest.cpp
+  store/recorder.cpp
+  store/upkeep.cpp
+  store/warm.cpp
+  supplier.cpp
+  target.cpp
   threads.cpp
   tooling.cpp
+  verify.cpp
   workspace.cpp)
 target_link_libraries(rowjit_runtime PUBLIC rowjit_jit rowjit_cache PRIVATE TBB::tbb xbyak::xbyak)
 if(ROWJIT_HAS_CUDA)
@@ -63,3 +89,4 @@ target_link_libraries(rowjit PUBLIC rowjit_headers PRIVATE TBB::tbb Threads::Thr
 # These are on the path of every call.
 set_property(SOURCE check.cpp dispatch.cpp engine.cpp keyed/rows.cpp prepared_call.cpp
              PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+rowjit_unite_if_sanitized(rowjit_runtime)

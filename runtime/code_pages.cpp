@@ -11,10 +11,7 @@
 namespace rowjit::runtime {
 namespace {
 
-std::size_t page_bytes() {
-  static const auto bytes = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  return bytes;
-}
+std::size_t page_bytes() { return static_cast<std::size_t>(getpagesize()); }
 
 /// Writable pages, mapped many at a time, which saves 10 us on a compile. There is no lock for a
 /// fork to catch held: the spare pages are one word, their address plus their number.

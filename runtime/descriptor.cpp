@@ -8,6 +8,7 @@
 #include "ir/words.hpp"
 #include "runtime/keyed/call.hpp"
 #include "runtime/own/program.hpp"
+#include "runtime/spelling.hpp"
 
 namespace rowjit::runtime {
 namespace {
@@ -25,12 +26,6 @@ bool is_given_by_default(const ir::Op& op, std::size_t index) {
                                       (op.is_keyed() && (parameter.axes & ir::kPerColumn) != 0)));
 }
 
-bool has_columns(const ir::Op& op) {
-  return std::ranges::any_of(op.parameters, [](const ir::Parameter& parameter) {
-    return (parameter.axes & ir::kPerColumn) != 0;
-  });
-}
-
 /// The dtype that decides those that a parameter may have.
 DType deciding_dtype(const ir::Op& op, const ir::Signature& signature,
                      const ir::Parameter& parameter) {
@@ -40,16 +35,25 @@ DType deciding_dtype(const ir::Op& op, const ir::Signature& signature,
 
 DType dtype_named(const ir::Op& op, std::string_view argument, std::string_view text) {
   if (const std::optional<DType> dtype = ir::parse_dtype(text)) return *dtype;
-  refuse(op, argument, formatted("expected f32, f16, bf16, f64, i32, i64 or bool, got '{}'", text));
+  constexpr std::array<std::string_view, 8> kNames = {"f32",     "f16",      "bf16",  "float32",
+                                                      "float16", "bfloat16", "int32", "int64"};
+  refuse(op, argument,
+         formatted("expected f32, f16, bf16, f64, i32, i64 or bool, got '{}'{}", text,
+                   suggestion(text, kNames)));
 }
 
-jit::SizeClass parse_cols(const ir::Op& op, std::string_view text) {
+jit::SizeClass parse_cols(const ir::Op& op, std::string_view text, std::int64_t least) {
   const std::size_t dots = text.find("..");
   const std::string_view last = dots == std::string_view::npos ? text : text.substr(dots + 2);
-  const std::int64_t min = ir::parse_number<std::int64_t>(text.substr(0, dots)).value_or(0);
-  const std::int64_t max =
-      last.empty() ? jit::kAnyLength : ir::parse_number<std::int64_t>(last).value_or(0);
-  if (min < 1 || min > kMaxCols || max < min) {
+  const auto length = [](std::string_view digits) {
+    // In cols=1,024 that would be a length of 24.
+    if (digits.size() > 1 && digits[0] == '0') return std::int64_t{-1};
+    const std::int64_t number = ir::parse_number<std::int64_t>(digits).value_or(-1);
+    return number <= kMaxCols ? number : -1;
+  };
+  const std::int64_t min = length(text.substr(0, dots));
+  const std::int64_t max = last.empty() ? jit::kAnyLength : length(last);
+  if (min < least || max < min) {
     refuse(
         op, "cols",
         formatted("expected a length from 1 to 2^52, or a range such as 129..512, got '{}'", text));
@@ -57,37 +61,94 @@ jit::SizeClass parse_cols(const ir::Op& op, std::string_view text) {
   return {min, max};
 }
 
+/// `others` are further words that may have been meant.
+[[noreturn]] void refuse_name(const ir::Op& op, std::string_view name,
+                              std::vector<std::string_view> others) {
+  std::vector<std::string_view> names(op.parameters.size());
+  std::ranges::transform(op.parameters, names.begin(), &ir::Parameter::name);
+  others.insert(others.end(), names.begin(), names.end());
+  std::string hint = suggestion(name, others);
+  if (ir::parse_dtype(name)) hint = formatted("; did you mean 'dtype={}'?", name);
+  if (ir::parse_number<int>(name)) hint = formatted("; did you mean 'cols={}'?", name);
+  refuse(op, name, "there is no such tensor; expected one of " + listed(names) + hint);
+}
+
+using Fields = std::map<std::string_view, std::optional<std::string_view>>;
+
+Fields read_fields(const ir::Op& op, std::string_view text) {
+  const std::vector<std::string_view> own_words = {"dtype", "cols", "layout"};
+  Fields fields;
+  for (const std::string_view word : ir::split_words(text)) {
+    const std::size_t equals = word.find('=');
+    const std::string_view name = word.substr(0, equals);
+    const auto value =
+        equals == std::string_view::npos ? std::nullopt : std::optional(word.substr(equals + 1));
+    if (!fields.emplace(name, value).second) refuse(op, name, "expected it once, got it twice");
+    if (std::ranges::count(own_words, name) > 0) continue;
+
+    const auto parameter = std::ranges::find(op.parameters, name, &ir::Parameter::name);
+    const bool is_option =
+        name == "axis" || std::ranges::count(op.options, name, &ir::Option::name) > 0;
+    // An option's name alone, or with a dtype, says that it comes in a tensor.
+    if (is_option &&
+        (parameter == op.parameters.end() || (value && ir::parse_number<double>(*value)))) {
+      refuse(
+          op, name,
+          formatted("expected no option in a descriptor, as one kernel serves all their values{}",
+                    parameter != op.parameters.end() && parameter->is_by_value()
+                        ? formatted("; did you mean '{}' alone?", name)
+                        : ""));
+    }
+    if (parameter == op.parameters.end()) refuse_name(op, name, own_words);
+    if (parameter->is_by_value() && parameter->use != ir::Use::kChoice && value && value != "none")
+      refuse(op, name, "expected its name alone, as a kernel depends only on whether it is given");
+  }
+  return fields;
+}
+
 }  // namespace
+
+bool has_columns(const ir::Op& op) {
+  return std::ranges::any_of(op.parameters, [](const ir::Parameter& parameter) {
+    return (parameter.axes & ir::kPerColumn) != 0;
+  });
+}
+
+bool is_for_the_interpreter(const Descriptor& descriptor, bool on_gpu) {
+  const ir::Op& op = *descriptor.op;
+  for (std::size_t i = 0; i < op.parameters.size(); ++i) {
+    const bool counts = op.parameters[i].axes != 0 || !(on_gpu || op.is_keyed());
+    if (counts && descriptor.signature[i] == DType::f64) return true;
+  }
+  return false;
+}
 
 const ir::Op& find_op(std::string_view name) {
   if (name.starts_with('@')) return open_op(name.substr(1));
-  std::string names;
+  std::vector<std::string_view> names;
   for (const ir::Op* op : ir::all_ops()) {
     if (op->name == name) return *op;
-    names += (names.empty() ? "" : ", ") + std::string(op->name);
+    names.push_back(op->name);
   }
-  throw Error(ErrorCode::invalid_argument,
-              formatted("op: expected one of {}, got '{}'", names, name));
+  throw Error(ErrorCode::invalid_argument, formatted("op: expected one of {}, got '{}'{}",
+                                                     listed(names), name, suggestion(name, names)));
 }
 
 int find_parameter(const ir::Op& op, std::string_view name) {
-  std::string names;
   for (int index = 0; index < std::ssize(op.parameters); ++index) {
     if (op.parameters[index].name == name) return index;
-    names += (names.empty() ? "" : ", ") + std::string(op.parameters[index].name);
   }
-  refuse(op, name, "there is no such tensor; expected one of " + names);
+  refuse_name(op, name, {});
 }
 
 int find_word(const ir::Op& op, const ir::Parameter& choice, std::string_view word) {
   const std::string wanted = word == "1" ? "true" : word == "0" ? "false" : ir::lower_case(word);
   const std::vector<std::string_view> words = words_of(choice);
-  std::string names;
-  for (int number = 0; number < std::ssize(words); ++number) {
-    if (words[number] == wanted) return number;
-    names += (names.empty() ? "" : ", ") + std::string(words[number]);
-  }
-  refuse(op, choice.name, formatted("expected one of {}, got '{}'", names, word));
+  const auto found = std::ranges::find(words, wanted);
+  if (found != words.end()) return static_cast<int>(found - words.begin());
+  refuse(
+      op, choice.name,
+      formatted("expected one of {}, got '{}'{}", listed(words), word, suggestion(wanted, words)));
 }
 
 std::string print(const Descriptor& descriptor) {
@@ -127,20 +188,17 @@ void widen_to_class(Descriptor& descriptor, jit::SizeClass size_class, std::stri
 }
 
 Descriptor parse_descriptor(std::string_view text) {
-  const std::string lower = ir::lower_case(text);
-  const std::vector<std::string_view> words = ir::split_words(lower);
-  const std::string_view first = words.empty() ? "" : words[0];
+  const std::vector<std::string_view> words = ir::split_words(text);
+  const std::string_view first = words.empty() ? text.substr(0, 0) : words[0];
   // A path keeps its case.
-  const ir::Op& op = find_op(first.starts_with('@') ? ir::split_words(text)[0] : first);
-  std::map<std::string_view, std::optional<std::string_view>> fields;
-  for (const std::string_view word : std::span(words).subspan(1)) {
-    const std::size_t equals = word.find('=');
-    const auto value =
-        equals == std::string_view::npos ? std::nullopt : std::optional(word.substr(equals + 1));
-    if (!fields.emplace(word.substr(0, equals), value).second) {
-      refuse(op, word.substr(0, equals), "expected it once, got it twice");
-    }
-  }
+  return parse_descriptor(
+      find_op(first.starts_with('@') ? std::string(first) : ir::lower_case(first)),
+      text.substr(first.end() - text.begin()), 1);
+}
+
+Descriptor parse_descriptor(const ir::Op& op, std::string_view text, std::int64_t least_cols) {
+  const std::string lower = ir::lower_case(text);
+  Fields fields = read_fields(op, lower);
   const auto take = [&](std::string_view name, std::string_view usual) {
     const auto field = fields.extract(name);
     return field ? field.mapped().value_or("") : usual;
@@ -155,30 +213,18 @@ Descriptor parse_descriptor(std::string_view text) {
            has_columns(op) ? "expected the row length, such as cols=768, got none"
                            : "expected none, as this op has no rows");
   }
-  descriptor.cols = parse_cols(op, take("cols", "1"));
+  descriptor.cols = parse_cols(op, take("cols", "1"), least_cols);
   const std::string_view layout = take("layout", kLayoutNames[0]);
   const auto* const found = std::ranges::find(kLayoutNames, layout);
   if (found == kLayoutNames.end()) {
     refuse(op, "layout",
-           formatted("expected contiguous, strided, split or general, got '{}'", layout));
+           formatted("expected contiguous, strided, split or general, got '{}'{}", layout,
+                     suggestion(layout, kLayoutNames)));
   }
   if (op.reduces == ir::Reduces::kToRanks && found != kLayoutNames.begin())
     refuse(op, "layout", "expected none, as one kernel takes any strides");
   descriptor.layout = static_cast<jit::Layout>(found - kLayoutNames.begin());
 
-  for (const auto& [name, value] : fields) {
-    const bool is_option =
-        name == "axis" || std::ranges::count(op.options, name, &ir::Option::name) > 0;
-    // An option's name alone, or with a dtype, says that it comes in a tensor.
-    if (is_option && (std::ranges::count(op.parameters, name, &ir::Parameter::name) == 0 ||
-                      (value && ir::parse_number<double>(*value)))) {
-      refuse(op, name, "expected no option in a descriptor, as one kernel serves all their values");
-    }
-    const ir::Parameter& parameter = op.parameters[find_parameter(op, name)];
-    if (parameter.is_by_value() && parameter.use != ir::Use::kChoice && value && value != "none") {
-      refuse(op, name, "expected its name alone, as a kernel depends only on whether it is given");
-    }
-  }
   for (int index = 0; index < std::ssize(op.parameters); ++index) {
     const ir::Parameter& parameter = op.parameters[index];
     const auto field = fields.find(parameter.name);

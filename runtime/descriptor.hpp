@@ -18,6 +18,16 @@ struct Descriptor {
 
 std::string print(const Descriptor& descriptor);
 Descriptor parse_descriptor(std::string_view text);
+/// From the words after the op's name.
+Descriptor parse_descriptor(const ir::Op& op, std::string_view text, std::int64_t least_cols);
+
+inline ir::Program program_of(const Descriptor& descriptor) {
+  return build_program(*descriptor.op, descriptor.signature);
+}
+/// If not, its descriptors have no `cols`.
+bool has_columns(const ir::Op& op);
+/// Whether it has an f64 that no kernel takes.
+bool is_for_the_interpreter(const Descriptor& descriptor, bool on_gpu);
 /// Turns a range of lengths into `size_class`, that of its first. It must not go beyond that.
 void widen_to_class(Descriptor& descriptor, jit::SizeClass size_class, std::string_view target);
 

@@ -15,9 +15,10 @@ inline bool is_small_and_dense(const Call& call, const Checked& checked) {
          checked.rows * checked.cols < 2 * kElementsPerWorker;
 }
 
-/// Whether such a call can skip the Launch, which also does the logging.
+/// Whether such a call can skip the Launch, whose path also logs and verifies.
 inline bool can_call_directly(const detail::Engine& engine, const Executable& executable) {
-  return executable.is_one_function && executable.runnable() && engine.config().verbose < 2;
+  return executable.is_one_function && executable.runnable() && engine.config().verbose < 2 &&
+         !engine.config().verify;
 }
 
 /// The floating-point mode must be set.

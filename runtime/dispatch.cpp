@@ -13,6 +13,7 @@
 #include "runtime/select/dispatch.hpp"
 #include "runtime/settings.hpp"
 #include "runtime/shapes.hpp"
+#include "runtime/verify.hpp"
 #include "runtime/workspace.hpp"
 
 namespace rowjit::runtime {
@@ -40,6 +41,14 @@ bool is_for_kernels(const detail::Engine& engine, const Checked& checked) {
 
 void run_kernels(detail::Engine& engine, const Executable& executable, const Call& call,
                  const Checked& checked, const Geometry& geometry, std::span<std::byte> workspace) {
+  if (needs_verifying(engine, executable)) {
+    verify(engine, executable, call, checked, [&](const Call& copy, const Checked& of_copy) {
+      Geometry own;
+      find_geometry(copy, of_copy, own);
+      const Launch trial(engine, executable, copy, of_copy, own);
+      trial.run(Workspace(*call.op, {}, trial.workspace_bytes()).start());
+    });
+  }
   const Launch launch(engine, executable, call, checked, geometry);
   const Workspace memory(*call.op, workspace, launch.workspace_bytes());
   if (engine.config().verbose >= 2) log_call(engine, executable, geometry, launch);
@@ -50,7 +59,7 @@ void run_interpreter(detail::Engine& engine, const ir::Program& program, const C
                      const Checked& checked) {
   // A call without elements has only statistics of empty rows and sums of no rows to write.
   const bool empty = checked.rows == 0 || checked.cols == 0;
-  if (!empty) engine.count_interpreted_call();
+  if (!empty) engine.count_interpreted_call(*call.op);
   const bool is_fallback = !empty && checked.has_f64() && engine.isa() != Isa::portable;
   if (engine.config().verbose >= (is_fallback ? 1 : 2)) {
     log(formatted(

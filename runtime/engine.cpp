@@ -1,126 +1,128 @@
 #include "runtime/engine.hpp"
 
-#include <chrono>
-#include <system_error>
+#include <new>
 
 #include "ir/format.hpp"
-#include "jit/compile.hpp"
-#include "runtime/float_mode.hpp"
+#include "runtime/cpu.hpp"
 #include "runtime/settings.hpp"
 
-namespace rowjit::runtime {
-
-Executable::Executable(const Descriptor& name, jit::Plan compiled)
-    : Compiled{name},
-      plan(std::move(compiled)),
-      pages(plan.code),
-      is_one_function(plan.stages.size() == 1 && !plan.stages[0].across_rows &&
-                      plan.stages[0].functions.size() == 1) {
-  plan.code = std::vector<std::uint8_t>();
-  if (!is_one_function) return;
-  std::array<int, ir::kMaxOperands> given = {};
-  for (int index = 0, count = 0; index < ir::kMaxOperands; ++index) {
-    if (name.signature[index]) given[count++] = index;
-  }
-  parameters.reserve(plan.stages[0].sources.size());
-  for (const jit::Source& source : plan.stages[0].sources)
-    parameters.push_back(given[source.index]);
-}
-
-}  // namespace rowjit::runtime
-
 namespace rowjit::detail {
-namespace {
 
+using cache::Heat;
+using cache::Lru;
 using runtime::Call;
 using runtime::Checked;
-using runtime::Executable;
-using runtime::log;
-using runtime::SharedExecutable;
+using runtime::Target;
+using runtime::Want;
 
-// An exact kernel saves a nanosecond or two on each row, so this many rows repay its compile.
-constexpr std::uint64_t kRowsToSpecialize = 50'000;
-
-SharedExecutable as_executable(cache::Lru::Value value) {
-  return runtime::from_cache<Executable>(std::move(value));
-}
-
-}  // namespace
-
-Engine::Engine(const Config& config, Isa isa, runtime::KernelCaller caller)
-    : config_(config),
+Engine::Engine(Config config, Isa isa, runtime::KernelCaller caller)
+    : kernels_(config.cache_capacity, config.cache_bytes,
+               [this](const Lru::Value& value) {
+                 if (config_.verbose < 1) return;
+                 runtime::log("evicted " +
+                              print(runtime::from_cache<runtime::Compiled>(value)->descriptor));
+               }),
+      config_(std::move(config)),
       isa_(isa),
       caller_(caller),
-      kernels_(
-          config.cache_capacity, config.cache_bytes,
-          [this](const cache::Lru::Value& value) {
-            if (config_.verbose >= 1)
-              log("evicted " + print(runtime::from_cache<runtime::Compiled>(value)->descriptor));
-          }),
-      heat_(kRowsToSpecialize),
-      threads_(config.num_threads > 0 ? config.num_threads : runtime::allowed_cpus()) {}
+      supplier_(config_),
+      threads_(config_.num_threads > 0 ? config_.num_threads : runtime::allowed_cpus()),
+      heat_(runtime::kRowsToSpecialize) {}
 
 Stats Engine::stats() const {
-  const cache::Lru::Counts counts = kernels_.counts();
-  return {.hits = counts.hits,
-          .misses = counts.misses,
-          .compiles = compiles_.load(),
-          .evictions = counts.evictions,
-          .entries = counts.entries,
-          .bytes = counts.bytes,
-          .compile_seconds = 1e-9 * static_cast<double>(compile_nanoseconds_.load()),
-          .interpreted_calls = interpreted_calls_.load()};
+  const Lru::Counts counts = kernels_.counts();
+  Stats stats = {.hits = counts.hits,
+                 .misses = counts.misses,
+                 .evictions = counts.evictions,
+                 .entries = counts.entries,
+                 .bytes = counts.bytes,
+                 .interpreted_calls = interpreted_calls_.load()};
+  supplier_.add_counts(stats);
+  return stats;
 }
 
-SharedExecutable Engine::select(const Call& call, const Checked& checked, jit::Layout layout) {
-  if (config_.specialize != Specialize::automatic || config_.cache_capacity == 0) {
-    return get(call, checked, layout, config_.specialize == Specialize::always);
+void Engine::count_interpreted_call(const ir::Op& op) {
+  if (config_.jit == Jit::cache_only) {
+    throw Error(
+        ErrorCode::missing_kernel,
+        formatted("{}: ROWJIT_JIT is cache-only, and only the interpreter could run this: {}",
+                  op.name,
+                  isa_ == Isa::portable ? "the back end is " + describe_back_end(*this)
+                                        : "f64 has no kernels"));
   }
+  interpreted_calls_.fetch_add(1, std::memory_order_relaxed);
+}
+
+std::optional<Want> Engine::fixed_want(const ir::Op& op, Target target) const {
+  if (config_.specialize == Specialize::never) return Want::kClass;
+  if (config_.specialize == Specialize::always) return Want::kExact;
+  if (target.is_gpu()) {
+    // Row lengths vary, but a model has only a few widths of embedding.
+    if (op.is_keyed()) return Want::kExact;
+    if (!config_.cache_dir && !config_.record) return Want::kClass;
+  }
+  return config_.cache_capacity == 0 ? std::optional(Want::kClass) : std::nullopt;
+}
+
+Lru::Value Engine::choose(const Call& call, const Checked& checked, Target target,
+                          jit::Layout layout) {
+  if (const std::optional<Want> want = fixed_want(*call.op, target))
+    return find(call, checked, target, layout, *want);
   const cache::Key exact =
-      key_of(call, checked, static_cast<std::uint32_t>(isa_), layout, {checked.cols, checked.cols});
-  const cache::Heat::State heat = heat_.add(exact, checked.rows);
-  if (heat == cache::Heat::State::kHot) {
-    if (cache::Lru::Value found = kernels_.find(exact)) return as_executable(std::move(found));
+      key_of(*call.op, checked.dtypes, target, layout, {checked.cols, checked.cols});
+  const Heat::State heat = heat_.add(exact, checked.rows);
+  if (heat == Heat::State::kHot) {
+    if (Lru::Value found = kernels_.find(exact)) return found;
     heat_.forget(exact);  // It was evicted, and has to earn its place again.
   }
-  return get(call, checked, layout, heat == cache::Heat::State::kJustHot);
+  if (heat != Heat::State::kJustHot) return find(call, checked, target, layout, Want::kClass);
+  // An exact kernel would seldom repay NVRTC's time.
+  return find(call, checked, target, layout, target.is_gpu() ? Want::kExactIfStored : Want::kExact);
 }
 
-SharedExecutable Engine::select_best(const Call& call, const Checked& checked, jit::Layout layout) {
-  return get(call, checked, layout, config_.specialize != Specialize::never);
-}
-
-SharedExecutable Engine::get(const Call& call, const Checked& checked, jit::Layout layout,
-                             bool exact) {
-  const jit::SizeClass cols = exact ? jit::SizeClass{checked.cols, checked.cols}
-                                    : jit::size_class(isa_, layout, checked.cols);
-  const cache::Key key = key_of(call, checked, static_cast<std::uint32_t>(isa_), layout, cols);
-  if (cache::Lru::Value found = kernels_.find(key)) return as_executable(std::move(found));
-  return as_executable(kernels_.find_or_make(
-      key, [&] { return compile({call.op, signature_of(call), layout, cols}); }));
-}
-
-cache::Lru::Made Engine::compile(const runtime::Descriptor& descriptor) {
-  const runtime::FloatMode mode(false);  // Constants are folded and rounded.
-  const auto start = std::chrono::steady_clock::now();
-  const auto executable = std::make_shared<const Executable>(
-      descriptor, jit::compile(build_program(*descriptor.op, descriptor.signature),
-                               {isa_, descriptor.layout, descriptor.cols}));
-  count_compile(descriptor, runtime::name_of(isa_), start);
-  if (!executable->runnable() && (!warned_of_refusal_.exchange(true) || config_.verbose >= 1)) {
-    log(formatted("warning: executable memory was refused ({}), so the interpreter runs {}",
-                  std::generic_category().message(executable->pages.error()), print(descriptor)));
+Lru::Value Engine::find(const Call& call, const Checked& checked, Target target, jit::Layout layout,
+                        Want want) {
+  if (want >= Want::kExact && has_exact_kernels(*call.op, target)) {
+    const jit::SizeClass cols = {checked.cols, checked.cols};
+    if (want == Want::kExact && config_.jit != Jit::cache_only)
+      return find_or_supply(call, checked, target, layout, cols, true);
+    const cache::Key key = key_of(*call.op, checked.dtypes, target, layout, cols);
+    if (heat_.state(key) != Heat::State::kHopeless) {
+      if (Lru::Value found = find_or_supply(call, checked, target, layout, cols, false))
+        return found;
+      heat_.give_up(key);
+    }
   }
-  return {std::shared_ptr<const runtime::Compiled>(executable), executable->pages.bytes()};
+  return find_or_supply(call, checked, target, layout,
+                        class_of(*call.op, target, layout, checked.cols),
+                        want != Want::kClassIfStored);
 }
 
-void Engine::count_compile(const runtime::Descriptor& descriptor, std::string_view target,
-                           std::chrono::steady_clock::time_point start) {
-  const std::chrono::nanoseconds time = std::chrono::steady_clock::now() - start;
-  compiles_.fetch_add(1, std::memory_order_relaxed);
-  compile_nanoseconds_.fetch_add(time.count(), std::memory_order_relaxed);
-  if (config_.verbose < 1) return;
-  log(formatted("compiled {} for {} in {} us", print(descriptor), target, time.count() / 1000));
+Lru::Value Engine::find_or_supply(const Call& call, const Checked& checked, Target target,
+                                  jit::Layout layout, jit::SizeClass cols, bool needed) {
+  const cache::Key key = key_of(*call.op, checked.dtypes, target, layout, cols);
+  try {
+    Lru::Value found = kernels_.find(key);
+    // This goes round again if it has waited for a thread that did not need the kernel.
+    for (bool first = true; !found && (first || needed); first = false) {
+      found = kernels_.find_or_make(key, [&] {
+        return supplier_.supply({call.op, signature_of(call), layout, cols}, target, needed);
+      });
+    }
+    return found;
+  } catch (const std::bad_alloc&) {
+    runtime::refuse(*call.op, "kernel", "could not allocate the memory to make it",
+                    ErrorCode::out_of_memory);
+  }
+}
+
+std::string describe_back_end(const Engine& engine) {
+  const runtime::Cpu& cpu = runtime::host_cpu();
+  std::string why =
+      cpu.lacking.empty() ? "the best there is" : "this CPU or its system lacks " + cpu.lacking;
+  if (engine.isa() < cpu.best) why = "the best that ROWJIT_MAX_ISA allows";
+  if (engine.config().jit == Jit::off) why = "ROWJIT_JIT is off";
+  return formatted("{} ({})", runtime::name_of(engine.isa()), why);
 }
 
 }  // namespace rowjit::detail

@@ -1,55 +1,37 @@
-// What stands behind a Context: it finds or compiles the kernel for a call.
+// What stands behind a Context: it chooses the kernel for a call, and keeps it.
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <memory>
 #include <rowjit/context.hpp>
 
 #include "cache/heat.hpp"
 #include "cache/lru.hpp"
-#include "ir/own/op.hpp"
-#include "jit/plan.hpp"
 #include "runtime/call.hpp"
-#include "runtime/code_pages.hpp"
-#include "runtime/descriptor.hpp"
 #include "runtime/emulation.hpp"
+#include "runtime/executable.hpp"
+#include "runtime/supplier.hpp"
 #include "runtime/threads.hpp"
 
 namespace rowjit::runtime {
 
-/// What the cache holds, for any target.
-struct Compiled {
-  Descriptor descriptor;
-  std::shared_ptr<const void> op = hold(*descriptor.op);  ///< Its address is in the key.
-};
+/// An exact kernel saves a nanosecond or two on each row, so this many rows repay its compile.
+inline constexpr std::uint64_t kRowsToSpecialize = 50'000;
 
-template <class Kind>
-std::shared_ptr<const Kind> from_cache(cache::Lru::Value value) {
-  return std::static_pointer_cast<const Kind>(
-      std::static_pointer_cast<const Compiled>(std::move(value)));
+/// `dtypes` is as in Checked.
+inline cache::Key key_of(const ir::Op& op, std::uint64_t dtypes, Target target, jit::Layout layout,
+                         jit::SizeClass cols) {
+  return {reinterpret_cast<std::uintptr_t>(&op), dtypes,         cols.min, cols.max,
+          static_cast<std::uint32_t>(layout),    target.number()};
 }
 
-inline cache::Key key_of(const Call& call, const Checked& checked, std::uint32_t target,
-                         jit::Layout layout, jit::SizeClass cols) {
-  return {reinterpret_cast<std::uintptr_t>(call.op), checked.dtypes, cols.min, cols.max,
-          static_cast<std::uint32_t>(layout),        target};
-}
-
-/// An x86 Plan in executable memory.
-struct Executable : Compiled {
-  Executable(const Descriptor& name, jit::Plan compiled);
-
-  /// If not, the system refused the memory, and the interpreter must do.
-  [[nodiscard]] bool runnable() const { return pages.start() != nullptr; }
-
-  jit::Plan plan;
-  CodePages pages;
-  bool is_one_function;         ///< Along the rows.
-  std::vector<int> parameters;  ///< If so, those of the op that are behind its operands.
+/// Which kernel is asked for. The class kernel stands in for an exact one that cannot be had.
+enum class Want : std::uint8_t {
+  kClass,
+  kClassIfStored,  ///< Or else null.
+  kExact,
+  kExactIfStored,
 };
-
-using SharedExecutable = std::shared_ptr<const Executable>;
 
 }  // namespace rowjit::runtime
 
@@ -57,27 +39,43 @@ namespace rowjit::detail {
 
 class Engine {
  public:
-  Engine(const Config& config, Isa isa, runtime::KernelCaller caller);
+  Engine(Config config, Isa isa, runtime::KernelCaller caller);
 
   [[nodiscard]] const Config& config() const { return config_; }
   [[nodiscard]] Isa isa() const { return isa_; }
   [[nodiscard]] Stats stats() const;
   runtime::Threads& threads() { return threads_; }
-  cache::Lru& kernels() { return kernels_; }
+  runtime::Supplier& supplier() { return supplier_; }
+  [[nodiscard]] const cache::Lru& kernels() const { return kernels_; }
+  cache::Heat& heat() { return heat_; }
 
-  /// The class kernel, or the exact one if it is wanted or has been earned.
+  /// What an ordinary call asks for. Nothing if that goes by the work done at its length.
+  [[nodiscard]] std::optional<runtime::Want> fixed_want(const ir::Op& op,
+                                                        runtime::Target target) const;
+  /// For an ordinary call: the class kernel, or the exact one if it is wanted or has been earned.
+  cache::Lru::Value choose(const runtime::Call& call, const runtime::Checked& checked,
+                           runtime::Target target, jit::Layout layout);
+  cache::Lru::Value find(const runtime::Call& call, const runtime::Checked& checked,
+                         runtime::Target target, jit::Layout layout, runtime::Want want);
+
+  // The same for the CPU.
   runtime::SharedExecutable select(const runtime::Call& call, const runtime::Checked& checked,
-                                   jit::Layout layout);
+                                   jit::Layout layout) {
+    return runtime::from_cache<runtime::Executable>(choose(call, checked, {isa_}, layout));
+  }
   /// The exact kernel, unless those are turned off.
   runtime::SharedExecutable select_best(const runtime::Call& call, const runtime::Checked& checked,
-                                        jit::Layout layout);
-  /// The class kernel, or the exact one.
+                                        jit::Layout layout) {
+    return get(call, checked, layout, config_.specialize != Specialize::never);
+  }
   runtime::SharedExecutable get(const runtime::Call& call, const runtime::Checked& checked,
-                                jit::Layout layout, bool exact);
+                                jit::Layout layout, bool exact) {
+    return runtime::from_cache<runtime::Executable>(
+        find(call, checked, {isa_}, layout, exact ? runtime::Want::kExact : runtime::Want::kClass));
+  }
 
-  void count_compile(const runtime::Descriptor& descriptor, std::string_view target,
-                     std::chrono::steady_clock::time_point start);
-  void count_interpreted_call() { interpreted_calls_.fetch_add(1, std::memory_order_relaxed); }
+  /// Throws if the settings forbid it.
+  void count_interpreted_call(const ir::Op& op);
 
   void invoke(const runtime::Executable& executable, const jit::Stage::Function& function,
               const jit::Arguments& arguments, std::byte* scratch) const {
@@ -89,20 +87,30 @@ class Engine {
     if (caller_ != nullptr) [[unlikely]] {
       return caller_(entry, arguments, scratch);
     }
-    reinterpret_cast<jit::Kernel>(reinterpret_cast<std::uintptr_t>(entry))(arguments, scratch);
+    call_generated(entry, arguments, scratch);
   }
 
  private:
-  cache::Lru::Made compile(const runtime::Descriptor& descriptor);
+  // UBSan would look for a signature ahead of the code.
+#ifdef __clang__
+  [[clang::no_sanitize("function")]]
+#endif
+  static void call_generated(const std::byte* entry, const void* arguments, void* scratch) {
+    reinterpret_cast<jit::Kernel>(reinterpret_cast<std::uintptr_t>(entry))(arguments, scratch);
+  }
 
+  cache::Lru::Value find_or_supply(const runtime::Call& call, const runtime::Checked& checked,
+                                   runtime::Target target, jit::Layout layout, jit::SizeClass cols,
+                                   bool needed);
+
+  cache::Lru kernels_;
   Config config_;
   Isa isa_;
   runtime::KernelCaller caller_;
-  cache::Lru kernels_;
-  cache::Heat heat_;
+  runtime::Supplier supplier_;
   runtime::Threads threads_;
-  std::atomic<std::uint64_t> compiles_ = 0, compile_nanoseconds_ = 0, interpreted_calls_ = 0;
-  std::atomic<bool> warned_of_refusal_ = false;
+  cache::Heat heat_;
+  std::atomic<std::uint64_t> interpreted_calls_ = 0;
 };
 
 struct ContextAccess {
@@ -114,5 +122,8 @@ struct ContextAccess {
     context.engine_ = std::move(engine);
   }
 };
+
+/// Such as "avx2 (the best there is)".
+std::string describe_back_end(const Engine& engine);
 
 }  // namespace rowjit::detail

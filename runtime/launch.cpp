@@ -17,7 +17,7 @@ using jit::padded;
 using Kind = jit::Source::Kind;
 
 // A part of a split row has at least this many columns.
-constexpr std::int64_t kColumnsPerPart = 64 << 10;
+constexpr std::int64_t kColumnsPerPart = kLeastSplitColumns / 2;
 constexpr std::int64_t kColumnsToHideStall = 4096;
 // Packed rows should stay in L2.
 constexpr std::int64_t kBatchElements = 32 << 10, kMaxBatchRows = 256;
@@ -27,7 +27,7 @@ constexpr std::int64_t kRowGrain = jit::kRowsPerPartial;
 }  // namespace
 
 bool may_split(const Geometry& geometry, int threads) {
-  return threads > 1 && geometry.cols >= 2 * kColumnsPerPart;
+  return threads > 1 && geometry.cols >= kLeastSplitColumns;
 }
 
 Layout choose_layout(const Geometry& geometry, int threads) {

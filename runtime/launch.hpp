@@ -15,6 +15,9 @@ namespace rowjit::runtime {
 /// Stores past the cache win from outputs of this size, and lose below half of it.
 inline constexpr std::int64_t kStreamBytes = 16 << 20;
 
+/// Shorter rows are never shared among threads.
+inline constexpr std::int64_t kLeastSplitColumns = 128 << 10;
+
 /// Whether threads could ever share one of these rows.
 bool may_split(const Geometry& geometry, int threads);
 /// The geometry's own layout, or the split one if there are too few rows to go round.

@@ -1,21 +1,25 @@
 #include "runtime/settings.hpp"
 
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <cstdlib>
 #include <limits>
 #include <rowjit/error.hpp>
 
 #include "ir/format.hpp"
 #include "ir/words.hpp"
+#include "runtime/spelling.hpp"
 
 namespace rowjit::runtime {
 namespace {
 
 constexpr int kMaxThreads = 4096;
 constexpr std::array<std::string_view, 3> kIsaNames = {"portable", "avx2", "avx512"};
+constexpr std::array<std::string_view, 3> kJitNames = {"on", "off", "cache-only"};
 constexpr std::array<std::string_view, 3> kSpecializeNames = {"auto", "always", "never"};
 
 std::optional<bool> parse_switch(std::string_view text) {
@@ -61,23 +65,49 @@ bool take(T& field, const std::optional<T>& value) {
   return value.has_value();
 }
 
+/// None without a home folder.
+std::optional<std::string> users_store() {
+  for (const auto& [name, rest] : {std::pair{"XDG_CACHE_HOME", ""}, {"HOME", "/.cache"}}) {
+    const char* const folder = secure_getenv(name);
+    if (folder != nullptr && folder[0] == '/') return formatted("{}{}/rowjit", folder, rest);
+  }
+  return std::nullopt;
+}
+
+/// A path or `off`. A setuid program takes no path from its caller.
+bool take_path(std::optional<std::string>& field, std::string_view text) {
+  const std::optional<bool> on = parse_switch(ir::lower_case(text));
+  if (on == true || (!on && getauxval(AT_SECURE) != 0)) return false;
+  field = on ? std::nullopt : std::optional<std::string>(text);
+  return true;
+}
+
+std::string show_switch(bool on) { return on ? "on" : "off"; }
+
+constexpr std::string_view kSize = "a size, such as 65536, 512K, 64M or 1G";
+
+enum class Kind : std::uint8_t { kPlain, kPath, kMustBeRight };
+
 struct Variable {
   std::string_view name;
   std::string_view allowed;
-  bool (*read)(std::string_view lower_case, Config& config);  // False if the value is bad.
+  // False if the value is bad. It comes in lower case, unless it is a path.
+  bool (*read)(std::string_view text, Config& config);
   std::string (*show)(const Config& config);
-  bool must_be_right = false;
+  Kind kind = Kind::kPlain;
 };
 
 constexpr auto kVariables = std::to_array<Variable>({
     // A slip here could compile in a process where that is forbidden, so it is an error.
-    {"ROWJIT_JIT", "on or off",
+    {"ROWJIT_JIT", "on, off or cache-only",
      [](std::string_view text, Config& config) {
        const std::optional<bool> on = parse_switch(text);
-       if (on) config.jit = *on ? Jit::on : Jit::off;
-       return on.has_value();
+       return take(config.jit, on ? (*on ? Jit::on : Jit::off) : parse_name<Jit>(kJitNames, text));
      },
-     [](const Config& config) { return std::string(config.jit == Jit::on ? "on" : "off"); }, true},
+     [](const Config& config) {
+       return std::string(kJitNames[static_cast<std::size_t>(config.jit)]);
+     },
+     Kind::kMustBeRight},
     {"ROWJIT_MAX_ISA", "avx512, avx2 or portable",
      [](std::string_view text, Config& config) { return take(config.max_isa, parse_isa(text)); },
      [](const Config& config) { return std::string(name_of(config.max_isa)); }},
@@ -93,11 +123,22 @@ constexpr auto kVariables = std::to_array<Variable>({
        return take(config.cache_capacity, ir::parse_number<std::size_t>(text));
      },
      [](const Config& config) { return std::to_string(config.cache_capacity); }},
-    {"ROWJIT_CACHE_BYTES", "a size, such as 65536, 512K, 64M or 1G",
+    {"ROWJIT_CACHE_BYTES", kSize,
      [](std::string_view text, Config& config) {
        return take(config.cache_bytes, parse_bytes(text));
      },
      [](const Config& config) { return std::to_string(config.cache_bytes); }},
+    {"ROWJIT_CACHE_DIR", "a folder or off",
+     [](std::string_view text, Config& config) { return take_path(config.cache_dir, text); },
+     [](const Config& config) { return config.cache_dir.value_or("off"); }, Kind::kPath},
+    {"ROWJIT_DISK_BYTES", kSize,
+     [](std::string_view text, Config& config) {
+       return take(config.disk_bytes, parse_bytes(text));
+     },
+     [](const Config& config) { return std::to_string(config.disk_bytes); }},
+    {"ROWJIT_RECORD", "a file or off",
+     [](std::string_view text, Config& config) { return take_path(config.record, text); },
+     [](const Config& config) { return config.record.value_or("off"); }, Kind::kPath},
     {"ROWJIT_NUM_THREADS", "1 to 4096, or 0 for all CPUs",
      [](std::string_view text, Config& config) {
        return take(config.num_threads, parse_up_to(text, kMaxThreads));
@@ -109,22 +150,32 @@ constexpr auto kVariables = std::to_array<Variable>({
        return take(config.verbose, on ? std::optional<int>(*on) : parse_up_to(text, 2));
      },
      [](const Config& config) { return std::to_string(config.verbose); }},
+    {"ROWJIT_VERIFY", "on or off",
+     [](std::string_view text, Config& config) { return take(config.verify, parse_switch(text)); },
+     [](const Config& config) { return show_switch(config.verify); }},
+    {"ROWJIT_PERF_MAP", "on or off",
+     [](std::string_view text, Config& config) {
+       return take(config.perf_map, parse_switch(text));
+     },
+     [](const Config& config) { return show_switch(config.perf_map); }},
 });
 
 void read_variable(std::string_view name, std::string_view value, Config& config) {
   const auto* const variable = std::ranges::find(kVariables, name, &Variable::name);
   if (variable == kVariables.end()) {
-    std::string names;
-    for (const Variable& known : kVariables)
-      names += (names.empty() ? "" : ", ") + std::string(known.name);
-    return log(formatted("warning: ignoring {}: expected one of {}", name, names));
+    std::array<std::string_view, kVariables.size()> names;
+    std::ranges::transform(kVariables, names.begin(), &Variable::name);
+    return log(formatted("warning: ignoring {}: expected one of {}{}", name, listed(names),
+                         suggestion(name, names)));
   }
   const std::size_t start = value.find_first_not_of(" \t\r\n");
   if (start == std::string_view::npos) return;  // Empty is the same as unset.
   const std::string_view text = value.substr(start, value.find_last_not_of(" \t\r\n") + 1 - start);
-  if (variable->read(ir::lower_case(text), config)) return;
+  if (variable->read(variable->kind == Kind::kPath ? std::string(text) : ir::lower_case(text),
+                     config))
+    return;
   const std::string fault = formatted("{}: expected {}, got '{}'", name, variable->allowed, text);
-  if (variable->must_be_right) throw Error(ErrorCode::invalid_setting, fault);
+  if (variable->kind == Kind::kMustBeRight) throw Error(ErrorCode::invalid_setting, fault);
   log("warning: ignoring " + fault);
 }
 
@@ -151,11 +202,15 @@ void check(const Config& config) {
                 formatted("Config: {}: expected 0 to {}, got {}", field, static_cast<int>(max),
                           static_cast<int>(value)));
   };
-  require("jit", config.jit, Jit::off);
+  require("jit", config.jit, Jit::cache_only);
   require("max_isa", config.max_isa, Isa::avx512);
   require("specialize", config.specialize, Specialize::never);
   require("num_threads", config.num_threads, kMaxThreads);
   require("verbose", config.verbose, 2);
+  if (config.cache_dir != "" && config.record != "") return;
+  throw Error(ErrorCode::invalid_setting,
+              formatted("Config: {}: expected a path or std::nullopt, got an empty string",
+                        config.record == "" ? "record" : "cache_dir"));
 }
 
 void log(const std::string& line) { std::fputs(("rowjit: " + line + "\n").c_str(), stderr); }
@@ -165,7 +220,7 @@ void log(const std::string& line) { std::fputs(("rowjit: " + line + "\n").c_str(
 namespace rowjit {
 
 Config Config::from_environment() {
-  Config config;
+  Config config = {.cache_dir = runtime::users_store()};
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
     const std::size_t equals = text.find('=');

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <atomic>
 #include <thread>
+#include <vector>
 
 namespace rowjit::runtime {
 namespace {
@@ -46,6 +47,12 @@ void Threads::run(int tasks, const void* task, void (*call)(const void*, int)) {
     for (int i = 0; i < tasks; ++i) call(task, i);
     return;
   }
+#ifdef __SANITIZE_THREAD__
+  // It cannot see how oneTBB's library orders its tasks.
+  std::vector<std::jthread> threads;
+  for (int i = 0; i < tasks; ++i) threads.emplace_back(call, task, i);
+  return;
+#endif
   // Asked for more threads than it will give, oneTBB prints a warning.
   std::call_once(started_, [&] {
     arena_ = std::make_unique<Arena>(std::min(count_, tbb::info::default_concurrency()));

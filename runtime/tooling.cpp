@@ -14,6 +14,7 @@
 #include "runtime/dispatch.hpp"
 #include "runtime/keyed/call.hpp"
 #include "runtime/settings.hpp"
+#include "runtime/store/kernels.hpp"
 
 namespace rowjit::detail {
 namespace {
@@ -73,13 +74,6 @@ runtime::Call resolve(const NamedCall& named) {
     call.tensors[index] = runtime::chosen(op, runtime::find_word(op, op.parameters[index], word));
   }
   return call;
-}
-
-std::string why_this_back_end(const Context& context) {
-  const runtime::Cpu& cpu = runtime::host_cpu();
-  if (context.config().jit == Jit::off) return "ROWJIT_JIT is off";
-  if (context.isa() < cpu.best) return "the best that ROWJIT_MAX_ISA allows";
-  return cpu.lacking.empty() ? "the best there is" : "this CPU or its system lacks " + cpu.lacking;
 }
 
 }  // namespace
@@ -176,8 +170,10 @@ std::vector<std::pair<std::string, std::string>> describe(const Context& context
   const std::string& features = runtime::host_cpu().features;
   std::vector<std::pair<std::string, std::string>> lines = {
       {"cpu features", features.empty() ? "none that rowjit uses" : features},
-      {"back end", formatted("{} ({})", name_of(context.isa()), why_this_back_end(context))}};
-  std::ranges::move(runtime::cuda::describe(), std::back_inserter(lines));
+      {"back end", describe_back_end(*ContextAccess::engine(context))},
+      {"build", runtime::build_id()}};
+  std::ranges::move(runtime::cuda::describe(context.config().jit != Jit::cache_only),
+                    std::back_inserter(lines));
   Config config = context.config();
   config.num_threads = ContextAccess::engine(context)->threads().count();
   std::ranges::move(runtime::variables_of(config), std::back_inserter(lines));

@@ -27,6 +27,8 @@ RUNTIME_HEADERS = {
     "include/rowjit/rowjit.hpp",
     "include/rowjit/ir.hpp",
     "include/rowjit/prepared.hpp",
+    "include/rowjit/warm.hpp",
+    "include/rowjit/detail/store.hpp",
     "include/rowjit/detail/tooling.hpp",
     "include/rowjit/detail/gpu.hpp",
 }
@@ -34,6 +36,7 @@ RUNTIME_HEADERS = {
 # The folders that may use each library, by the start of its headers' names.
 LIBRARY_USERS = {
     "xbyak/": {"jit", "runtime"},
+    "xxhash.h": {"cache"},
     "tbb/": {"runtime"},
     "oneapi/tbb": {"runtime"},
     "CLI/": {"tools", "bench"},

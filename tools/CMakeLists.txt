@@ -17,7 +17,8 @@ add_executable(
   selftest/dense_problem.cpp
   selftest/keyed_problem.cpp
   selftest/problem.cpp
-  selftest/selftest.cpp)
+  selftest/selftest.cpp
+  store.cpp)
 set_target_properties(rowjit_command PROPERTIES OUTPUT_NAME rowjit)
 target_link_libraries(rowjit_command PRIVATE rowjit::rowjit fmt::fmt CLI11::CLI11 Zydis::Zydis
                                              Threads::Threads)

@@ -14,6 +14,7 @@
 #include "request.hpp"
 #include "run.hpp"
 #include "selftest/selftest.hpp"
+#include "store.hpp"
 
 namespace tools {
 namespace {
@@ -48,6 +49,21 @@ constexpr char kSelftestHelp[] = R"(
 Each op runs in f32, f16 and bf16, on shapes and strides that reach each kind of kernel, with AVX2,
 AVX-512 and every GPU. Integers must be exact. It exits with 1 if a result is wrong, or if there is
 nothing to check.)";
+
+constexpr char kWarmHelp[] = R"(
+A manifest has a descriptor on each line, such as those that ROWJIT_RECORD=FILE writes:
+  layer_norm dtype=bf16 cols=768 weight bias
+  softmax dtype=f32,f16 cols=1..512    # lists and ranges
+  @my_norm.rjir cols=any               # every length, in every layout
+
+Given a store, it compiles that store's kernels again for this build: in place, unless --dir or
+ROWJIT_CACHE_DIR names another.)";
+
+constexpr char kCacheHelp[] = R"(
+list    shows each kernel
+verify  fails if the store or one of its kernels cannot be used
+prune   removes damaged files, and then the oldest beyond ROWJIT_DISK_BYTES
+clear   removes every kernel, and no other file)";
 
 void show_info() {
   const auto lines = rowjit::detail::describe(rowjit::default_context());
@@ -105,6 +121,36 @@ int run_command(int argc, char** argv) {
       ->transform(CLI::Validator(check_target, "{avx2,avx512,sm_NN}"));
   dumper->footer(kDumpHelp);
 
+  CLI::App* const explainer = app.add_subcommand("explain", "Say which kernel would run, and why");
+  explainer->add_option("DESCRIPTOR", options.descriptor, "An op and its key, in one or more words")
+      ->required()
+      ->type_name("");
+  explainer->add_option("--device", device, "The default is cpu")->check(is_device);
+  explainer->footer("");
+
+  rowjit::WarmArgs warming;
+  CLI::App* const warmer = app.add_subcommand("warm", "Compile kernels ahead, into the disk store");
+  warmer->add_option("MANIFEST", warming.manifest, "A file, '-' or a store")
+      ->required()
+      ->type_name("");
+  warmer->add_option("--target", warming.targets, "May be repeated; the default is this machine's")
+      ->allow_extra_args(false)
+      ->delimiter(',')
+      ->transform(CLI::Validator(check_target, "{avx2,avx512,sm_NN}"));
+  warmer->add_option("--dir", warming.dir, "The store; the default is ROWJIT_CACHE_DIR");
+  warmer->add_flag("--any-cols", warming.any_cols, "Also every other length and layout");
+  warmer->add_flag("--check", warming.check, "Compile nothing, and fail if any is missing");
+  warmer->footer(kWarmHelp);
+
+  CacheOptions upkeep;
+  CLI::App* const keeper = app.add_subcommand("cache", "Look after the disk store");
+  keeper->add_option("ACTION", upkeep.action)
+      ->required()
+      ->transform(one_of({"list", "verify", "prune", "clear"}));
+  keeper->add_option("--dir", upkeep.dir, "The store; the default is ROWJIT_CACHE_DIR");
+  keeper->add_flag("--other-builds", upkeep.other_builds, "Prune also the kernels of other builds");
+  keeper->footer(kCacheHelp);
+
   selftest::Options checks;
   CLI::App* const tester = app.add_subcommand(
       "selftest", "Check every op on this machine's hardware against the interpreter");
@@ -125,6 +171,12 @@ int run_command(int argc, char** argv) {
   if (*info) show_info();
   if (*run) run_op(op, arguments, parse_device(device).value_or(rowjit::Device{}));
   if (*dumper) dump(options);
+  if (*explainer) {
+    fmt::print("{}", rowjit::explain(fmt::format("{}", fmt::join(options.descriptor, " ")),
+                                     parse_device(device).value_or(rowjit::Device{})));
+  }
+  if (*warmer) tools::warm(warming);
+  if (*keeper) look_after_store(upkeep);
   if (*tester) {
     checks.device = parse_device(device);
     selftest::run(checks);

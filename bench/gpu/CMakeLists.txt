@@ -13,7 +13,8 @@ target_link_libraries(rowjit_gpu_code PRIVATE rowjit_device_workload rowjit::cud
                                               CLI11::CLI11 ${CMAKE_DL_LIBS})
 add_dependencies(rowjit_gpu_code rowjit_stand_in)
 
-add_executable(rowjit_gpu_time family_timing.cpp keyed_timing.cpp timing.cpp timing_main.cpp)
+add_executable(rowjit_gpu_time family_timing.cpp keyed_timing.cpp store_timing.cpp timing.cpp
+                               timing_main.cpp)
 target_link_libraries(rowjit_gpu_time PRIVATE rowjit_device_workload rowjit_family_cases CLI11::CLI11)
 
 # Neither times the host, and optimizing CLI11 takes long.

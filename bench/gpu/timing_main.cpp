@@ -10,6 +10,7 @@
 #include "../json.hpp"
 #include "family_timing.hpp"
 #include "keyed_timing.hpp"
+#include "store_timing.hpp"
 #include "timing.hpp"
 
 namespace bench {
@@ -137,11 +138,16 @@ bool run(const Options& options) {
   const std::vector<TimedCase> cases = select_cases(options);
   const Section family_cases("gpu-time/family", timed_family_cases(), options);
   const Section keyed_cases("gpu-time/keys", timed_keyed_cases(), options);
-  require_a_match(cases.size() + family_cases.cases.size() + keyed_cases.cases.size());
+  std::vector<std::string> store;
+  if (options.cases.empty() || !options.filters.empty()) store = {"gpu-time/store"};
+  keep_matches(store, options.filters, std::identity());
+  require_a_match(cases.size() + family_cases.cases.size() + keyed_cases.cases.size() +
+                  store.size());
   if (options.list) {
     for (const TimedCase& source : cases) fmt::print("{}\n", label_of(source));
     family_cases.list();
     keyed_cases.list();
+    for (const std::string& label : store) fmt::print("{}\n", label);
     return true;
   }
   JsonFile json(options.json_path);
@@ -174,13 +180,14 @@ bool run(const Options& options) {
   }
   const std::vector<TimedKeyedResult> keyed = show(timer, keyed_cases, measure_keyed);
   const std::vector<BesideCopy> family = show(timer, family_cases, measure_family);
+  const std::string store_times = store.empty() ? "null" : show_store_times(simulated);
   json.write(fmt::format(R"({{"gpu_time": {{"gpu": {}, "arch": {}, "simulated": {}, "target": {}, )"
                          R"("calls_in_graph": {}, "replays": {}, "cases": [{}], "keys": [{}], )"
-                         R"("family": [{}]}}}})"
+                         R"("family": [{}], "store": {}}}}})"
                          "\n",
                          to_json(gpu.name), gpu.arch, simulated, kBandwidthTarget,
                          timer.calls_in_graph(), timer.replays(), to_json_lines(results),
-                         to_json_lines(keyed), to_json_lines(family)));
+                         to_json_lines(keyed), to_json_lines(family), store_times));
   return std::ranges::all_of(results, &TimedResult::right) &&
          std::ranges::all_of(keyed, &TimedKeyedResult::right) &&
          std::ranges::all_of(family, &BesideCopy::right);

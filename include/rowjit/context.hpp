@@ -3,7 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
 
 namespace rowjit {
 
@@ -15,7 +17,8 @@ class Engine;
 /// The CPU back ends, slowest first. `portable` is the interpreter.
 enum class Isa : std::uint8_t { portable, avx2, avx512 };
 
-enum class Jit : std::uint8_t { on, off };
+/// `off` runs the interpreter. `cache_only` runs only kernels from the disk store.
+enum class Jit : std::uint8_t { on, off, cache_only };
 
 /// When a row length gets a kernel of its own, in place of the one for its size class.
 enum class Specialize : std::uint8_t { automatic, always, never };
@@ -29,8 +32,13 @@ struct Config {
   std::size_t cache_bytes = std::size_t{64} << 20;
   int num_threads = 0;  ///< 0: as many as the CPUs this process may use.
   int verbose = 0;      ///< 1: compiles, evictions and fallbacks. 2: every call.
+  std::optional<std::string> cache_dir = {};  ///< The disk store, if there is to be one.
+  std::size_t disk_bytes = std::size_t{1} << 30;
+  std::optional<std::string> record = {};  ///< A manifest that each kernel used is added to.
+  bool verify = false;    ///< Check each kernel against the interpreter at its first call.
+  bool perf_map = false;  ///< Name kernels for `perf`.
 
-  /// The defaults, changed by the ROWJIT_ variables.
+  /// The defaults and the user's own store, changed by the ROWJIT_ variables.
   static Config from_environment();
 };
 
@@ -38,7 +46,7 @@ struct Stats {
   std::uint64_t hits = 0;
   std::uint64_t misses = 0;
   std::uint64_t compiles = 0;
-  std::uint64_t disk_hits = 0;  ///< Zero while a context has no disk store.
+  std::uint64_t disk_hits = 0;  ///< Kernels loaded from the store.
   std::uint64_t evictions = 0;
   std::uint64_t entries = 0;
   std::uint64_t bytes = 0;

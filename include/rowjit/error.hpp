@@ -15,6 +15,9 @@ enum class ErrorCode {
   /// A key, a target or a length is out of range. Inputs, tables and optimizer state are as they
   /// were.
   invalid_data = 7,
+  io_error = 8,        ///< A manifest or a store cannot be read or written.
+  missing_kernel = 9,  ///< Under Jit::cache_only, the store does not have what a call needs.
+  wrong_kernel = 10,   ///< Under Config::verify, a kernel disagreed with the interpreter.
 };
 
 /// Every failure. The message names the op, the argument, what was expected and what was given.

@@ -6,3 +6,4 @@
 #include <rowjit/ops.hpp>
 #include <rowjit/prepared.hpp>
 #include <rowjit/tensor.hpp>
+#include <rowjit/warm.hpp>

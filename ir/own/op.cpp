@@ -1,10 +1,6 @@
 #include "ir/own/op.hpp"
 
 #include <algorithm>
-#include <map>
-#include <mutex>
-
-#include "ir/text.hpp"
 
 namespace rowjit::ir {
 namespace {
@@ -24,26 +20,6 @@ void replay(Formula& formula) {
 }
 
 }  // namespace
-
-std::shared_ptr<const OwnOp> OwnOp::intern(Definition finished) {
-  struct Registry {
-    std::mutex mutex;
-    std::map<std::string, std::weak_ptr<const OwnOp>> ops;
-    std::size_t next_purge = 0;
-  };
-  static Registry& registry = *new Registry;  // It must outlast the destructors of other statics.
-
-  const std::string text = print(finished);
-  const std::lock_guard lock(registry.mutex);
-  if (registry.ops.size() >= registry.next_purge) {
-    std::erase_if(registry.ops, [](const auto& entry) { return entry.second.expired(); });
-    registry.next_purge = 2 * registry.ops.size();
-  }
-  std::weak_ptr<const OwnOp>& entry = registry.ops[text];
-  std::shared_ptr<const OwnOp> op = entry.lock();
-  if (!op) entry = op = std::make_shared<OwnOp>(std::move(finished), text);
-  return op;
-}
 
 OwnOp::OwnOp(Definition finished, std::string printed)
     : definition(std::move(finished)), text(std::move(printed)) {

@@ -11,10 +11,6 @@
 namespace rowjit::ir {
 
 struct OwnOp : std::enable_shared_from_this<OwnOp> {
-  /// The one OwnOp with the text of this finished Definition, for as long as anything holds it. So
-  /// its address can stand for the program in a kernel's key.
-  static std::shared_ptr<const OwnOp> intern(Definition finished);
-
   OwnOp(Definition finished, std::string printed);
   OwnOp(const OwnOp&) = delete;
   OwnOp& operator=(const OwnOp&) = delete;

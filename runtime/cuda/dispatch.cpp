@@ -1,6 +1,5 @@
 #include "runtime/cuda/dispatch.hpp"
 
-#include <chrono>
 #include <optional>
 
 #include "ir/format.hpp"
@@ -15,6 +14,8 @@
 #include "runtime/select/dispatch.hpp"
 #include "runtime/settings.hpp"
 #include "runtime/shapes.hpp"
+#include "runtime/store/kernels.hpp"
+#include "runtime/verify.hpp"
 #include "runtime/workspace.hpp"
 
 namespace rowjit::runtime::cuda {
@@ -22,7 +23,8 @@ namespace rowjit::runtime::cuda {
 using SharedGpuExecutable = std::shared_ptr<const GpuExecutable>;
 
 struct Pinned {
-  SharedGpuExecutable as_prepared, for_any_strides;
+  SharedGpuExecutable as_prepared;
+  SharedGpuExecutable for_any_strides;  ///< Null if only the store may give it, and did not.
 };
 
 namespace {
@@ -47,15 +49,13 @@ class GpuCall {
     if (!keyed_ && !writes_anything(call_, checked_)) return;
     check_memory(scope_, call_, checked_, exec_.workspace);
     SharedGpuExecutable executable;
-    if (pinned == nullptr) {
-      // Row lengths vary, but a model has only a few widths of embedding.
-      const Specialize specialize = engine_.config().specialize;
-      executable =
-          get(layout_, keyed_ ? specialize != Specialize::never : specialize == Specialize::always);
-    } else {
+    if (pinned != nullptr) {
       const bool fits = pinned->as_prepared->descriptor.layout == layout_;
       executable = fits ? pinned->as_prepared : pinned->for_any_strides;
     }
+    if (!executable)
+      executable = from_cache<GpuExecutable>(engine_.choose(call_, checked_, target(), layout_));
+    if (needs_verifying(engine_, *executable) && !scope_.capturing()) verify_here(*executable);
     if (engine_.config().verbose >= 2) {
       log(formatted("call {} x {}: {} on cuda:{}", checked_.rows, checked_.cols,
                     print(executable->descriptor), call_.data().device().index));
@@ -69,7 +69,8 @@ class GpuCall {
     std::int64_t most = 0;
     for (const Layout layout : {layout_, for_any_strides()}) {
       with_launch(
-          jit::cuda::compile(program, {scope_.properties().arch, layout, size_class(layout)}),
+          jit::cuda::compile(program, {target().arch, layout,
+                                       class_of(*call_.op, target(), layout, checked_.cols)}),
           [&](const auto& launch) { most = std::max(most, launch.workspace_bytes()); });
     }
     return most;
@@ -77,43 +78,51 @@ class GpuCall {
 
   [[nodiscard]] Pinned pin() const {
     check_workspace_memory(scope_, call_, exec_.workspace);
-    const auto load = [&](Layout layout, bool exact) {
-      SharedGpuExecutable executable = get(layout, exact);
-      static_cast<void>(executable->module(scope_));
+    const auto load = [&](Layout layout, Want want) {
+      auto executable =
+          from_cache<GpuExecutable>(engine_.find(call_, checked_, target(), layout, want));
+      if (executable) static_cast<void>(executable->module(scope_));
       return executable;
     };
-    const SharedGpuExecutable own = load(layout_, engine_.config().specialize != Specialize::never);
+    const Config& config = engine_.config();
+    const SharedGpuExecutable own =
+        load(layout_, config.specialize == Specialize::never ? Want::kClass : Want::kExact);
     if (keyed_ || own->plan().expects) fault_record(scope_);
     with_launch(own->plan(),
                 [&](const auto& launch) { static_cast<void>(given_workspace(launch)); });
-    return {own, layout_ == for_any_strides() ? own : load(for_any_strides(), false)};
+    if (layout_ == for_any_strides()) return {own, own};
+    return {own, load(for_any_strides(),
+                      config.jit == Jit::cache_only ? Want::kClassIfStored : Want::kClass)};
   }
 
  private:
   [[nodiscard]] Layout for_any_strides() const {
     return keyed_ || ranks_ ? layout_ : Layout::general;
   }
-  [[nodiscard]] jit::SizeClass size_class(Layout layout) const {
-    if (ranks_) return {};
-    return keyed_ ? jit::cuda::keyed_size_class(checked_.cols)
-                  : jit::cuda::size_class(layout, checked_.cols);
-  }
+  [[nodiscard]] Target target() const { return {.arch = scope_.properties().arch}; }
 
-  [[nodiscard]] SharedGpuExecutable get(Layout layout, bool exact) const {
-    const int arch = scope_.properties().arch;
-    const jit::SizeClass cols =
-        exact && !ranks_ ? jit::SizeClass{checked_.cols, checked_.cols} : size_class(layout);
-    // No architecture has the number of an Isa.
-    const cache::Key key = key_of(call_, checked_, static_cast<std::uint32_t>(arch), layout, cols);
-    cache::Lru::Value found = engine_.kernels().find(key);
-    if (found) return from_cache<GpuExecutable>(std::move(found));
-    return from_cache<GpuExecutable>(engine_.kernels().find_or_make(key, [&] {
-      const auto start = std::chrono::steady_clock::now();
-      const auto made = std::make_shared<const GpuExecutable>(
-          Descriptor{call_.op, signature_of(call_), layout, cols}, arch);
-      engine_.count_compile(made->descriptor, formatted("sm_{}", arch), start);
-      return cache::Lru::Made{std::shared_ptr<const Compiled>(made), made->bytes()};
-    }));
+  void verify_here(const GpuExecutable& executable) const {
+    const auto fetch = [&](void* host, const void* device, std::size_t bytes) {
+      driver().cuStreamSynchronize(scope_.stream());
+      driver().cuMemcpyDtoH(host, reinterpret_cast<CUdeviceptr>(device), bytes);
+    };
+    const auto place = [&](const void* host, std::size_t bytes) {
+      CUdeviceptr start = 0;
+      driver().cuMemAlloc(&start, bytes);
+      std::shared_ptr<void> memory(reinterpret_cast<void*>(start),
+                                   [start](void*) { driver().cuMemFree.or_warn(start); });
+      driver().cuMemcpyHtoD(start, host, bytes);
+      driver().cuStreamSynchronize(nullptr);
+      return memory;
+    };
+    const DeviceMemory memory = {fetch, place};
+    const auto run_kernel = [&](const Call& copy, const Checked& of_copy) {
+      const Exec exec = {.stream = exec_.stream};
+      const GpuCall trial(engine_, copy, of_copy, exec, scope_);
+      trial.with_launch(executable.plan(),
+                        [&](const auto& launch) { trial.enqueue(executable, launch); });
+    };
+    verify(engine_, executable, call_, checked_, run_kernel, &memory);
   }
 
   template <class Use>
@@ -183,6 +192,21 @@ void within_scope(detail::Engine& engine, const Call& call, const Checked& check
 }
 
 }  // namespace
+
+cache::Lru::Made make_kernel(const Descriptor& descriptor, int arch, std::string_view code,
+                             bool stored) {
+  Binary binary = restore_binary(code);
+  // Machine code runs on any driver of its major version, and PTX on none that is older.
+  const int unit = binary.cubin.empty() ? 1 : 1000;
+  if (stored && binary.nvrtc_version / unit > driver().version / unit) {
+    throw Error(ErrorCode::unsupported,
+                formatted("its kernel is from NVRTC {}, and the driver is for CUDA {}",
+                          version_text(binary.nvrtc_version), version_text(driver().version)));
+  }
+  const auto made = std::make_shared<const GpuExecutable>(descriptor, gpu_plan_of(descriptor, arch),
+                                                          std::move(binary));
+  return {std::shared_ptr<const Compiled>(made), made->bytes()};
+}
 
 void run(detail::Engine& engine, const Call& call, const Checked& checked, const Exec& exec,
          const Pinned* pinned) {

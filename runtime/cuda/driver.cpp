@@ -7,6 +7,7 @@
 #include <cstdio>
 
 #include "ir/format.hpp"
+#include "runtime/cuda/dispatch.hpp"
 
 namespace rowjit::runtime::cuda {
 namespace {
@@ -68,6 +69,15 @@ Driver load() {
 const Driver& driver() {
   static const Driver api = load();  // Tried again if it throws.
   return api;
+}
+
+int installed_driver_version() {
+  void* const library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) return 0;
+  const auto get =
+      reinterpret_cast<PFN_cuDriverGetVersion_v2020>(dlsym(library, "cuDriverGetVersion"));
+  int version = 0;
+  return get != nullptr && get(&version) == CUDA_SUCCESS ? version : 0;
 }
 
 const Driver& open_driver() {

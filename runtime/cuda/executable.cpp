@@ -46,11 +46,8 @@ SharedModule make_module(Residence& residence) {
 
 }  // namespace
 
-GpuExecutable::GpuExecutable(const Descriptor& name, int arch)
-    : Compiled{name},
-      plan_(jit::cuda::compile(build_program(*name.op, name.signature),
-                               {arch, name.layout, name.cols})),
-      binary_(compile_binary(plan_, driver().version, false)) {
+GpuExecutable::GpuExecutable(const Descriptor& name, jit::cuda::Plan plan, Binary binary)
+    : Compiled{name}, plan_(std::move(plan)), binary_(std::move(binary)) {
   plan_.source = std::string();
 }
 

@@ -8,7 +8,7 @@
 
 #include "runtime/cuda/nvrtc.hpp"
 #include "runtime/cuda/scope.hpp"
-#include "runtime/engine.hpp"
+#include "runtime/executable.hpp"
 
 namespace rowjit::runtime::cuda {
 
@@ -18,7 +18,7 @@ using SharedModule = std::shared_ptr<Module>;
 
 class GpuExecutable : public Compiled {
  public:
-  GpuExecutable(const Descriptor& name, int arch);
+  GpuExecutable(const Descriptor& name, jit::cuda::Plan plan, Binary binary);
 
   [[nodiscard]] const jit::cuda::Plan& plan() const { return plan_; }
   [[nodiscard]] std::size_t bytes() const { return binary_.cubin.size() + binary_.ptx.size(); }

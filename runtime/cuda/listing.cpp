@@ -6,7 +6,7 @@
 #include "runtime/call.hpp"
 #include "runtime/cuda/nvrtc.hpp"
 #include "runtime/descriptor.hpp"
-#include "runtime/select/dispatch.hpp"
+#include "runtime/target.hpp"
 
 namespace rowjit::detail {
 
@@ -23,14 +23,10 @@ GpuListing compile_gpu_listing(std::string_view descriptor, int arch, GpuStage s
         *name.op, "layout",
         formatted("expected none for {}, where the rows of keys may have any strides", target));
   }
-  if (runtime::select::ranks(*name.op)) {
-    name.cols = {};
-  } else {
-    runtime::widen_to_class(name,
-                            keyed ? jit::cuda::keyed_size_class(name.cols.min)
-                                  : jit::cuda::size_class(name.layout, name.cols.min),
-                            target);
-  }
+  const jit::SizeClass size_class =
+      runtime::class_of(*name.op, {.arch = arch}, name.layout, name.cols.min);
+  runtime::widen_to_class(name, size_class, target);
+  if (!runtime::has_exact_kernels(*name.op, {.arch = arch})) name.cols = size_class;
   const ir::Program program = build_program(*name.op, name.signature);
   GpuListing listing;
   listing.ir = ir::print(program);

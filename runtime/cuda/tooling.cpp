@@ -125,7 +125,7 @@ std::vector<double> gpu_time(int device, int replays, const std::function<void(v
 
 namespace rowjit::runtime::cuda {
 
-std::vector<std::pair<std::string, std::string>> describe() {
+std::vector<std::pair<std::string, std::string>> describe(bool may_load_nvrtc) {
   std::vector<std::pair<std::string, std::string>> lines;
   int driver_version = 0;
   try {
@@ -140,7 +140,8 @@ std::vector<std::pair<std::string, std::string>> describe() {
     lines.emplace_back("cuda", error.what());
   }
   try {
-    lines.emplace_back("nvrtc", version_text(nvrtc_version(driver_version)));
+    lines.emplace_back("nvrtc", may_load_nvrtc ? version_text(nvrtc_version(driver_version))
+                                               : "not loaded, as ROWJIT_JIT is cache-only");
   } catch (const Error& error) {
     lines.emplace_back("nvrtc", error.what());
   }

@@ -6,6 +6,7 @@
 #include "runtime/keyed/call.hpp"
 #include "runtime/keyed/launch.hpp"
 #include "runtime/settings.hpp"
+#include "runtime/verify.hpp"
 #include "runtime/workspace.hpp"
 
 namespace rowjit::runtime::keyed {
@@ -28,7 +29,7 @@ Layout layout_of(const ir::KeyedBinding& binding) {
 std::optional<ir::DataFault> interpret(detail::Engine& engine, const Call& call,
                                        const ir::KeyedBinding& binding) {
   const bool empty = binding.positions == 0 || binding.cols == 0;
-  if (!empty) engine.count_interpreted_call();
+  if (!empty) engine.count_interpreted_call(*call.op);
   const bool is_fallback = !empty && engine.isa() != Isa::portable;
   if (engine.config().verbose >= (is_fallback ? 1 : 2)) {
     log(formatted(
@@ -75,6 +76,13 @@ void run(detail::Engine& engine, const Call& call, const Checked& checked,
   }
   std::optional<ir::DataFault> fault;
   if (executable && executable->runnable()) {
+    if (needs_verifying(engine, *executable)) {
+      verify(engine, *executable, call, checked, [&](const Call& copy, const Checked& of_copy) {
+        const ir::KeyedBinding own = keyed::bind(copy, of_copy);
+        const Launch trial(engine, *executable, own);
+        static_cast<void>(trial.run(Workspace(*call.op, {}, trial.workspace_bytes()).start()));
+      });
+    }
     const Launch launch(engine, *executable, binding);
     const Workspace memory(*call.op, workspace, launch.workspace_bytes());
     if (engine.config().verbose >= 2) {

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
-#include <mutex>
+#include <map>
 #include <set>
 
+#include "cache/locks.hpp"
 #include "ir/format.hpp"
 #include "ir/own/grad.hpp"
 #include "ir/text.hpp"
@@ -18,6 +19,24 @@ namespace rowjit {
 namespace {
 
 using detail::IrAccess;
+
+/// The one OwnOp with the text of this finished Definition, for as long as anything holds it. So
+/// its address can stand for the program in a kernel's key.
+std::shared_ptr<const ir::OwnOp> intern(ir::Definition finished) {
+  const std::string text = print(finished);
+  const std::lock_guard lock(cache::process_mutex);
+  // It must outlast the destructors of other statics.
+  static auto& ops = *new std::map<std::string, std::weak_ptr<const ir::OwnOp>>;
+  static std::size_t next_purge = 0;
+  if (ops.size() >= next_purge) {
+    std::erase_if(ops, [](const auto& entry) { return entry.second.expired(); });
+    next_purge = 2 * ops.size();
+  }
+  std::weak_ptr<const ir::OwnOp>& entry = ops[text];
+  std::shared_ptr<const ir::OwnOp> op = entry.lock();
+  if (!op) entry = op = std::make_shared<ir::OwnOp>(std::move(finished), text);
+  return op;
+}
 
 /// The passes that can refuse a program are the same for every target. A GPU adds limits of its
 /// own, and a kernel for rows without columns. Its source takes no NVRTC, and so is quick to make.
@@ -47,7 +66,7 @@ void check_compiles(const ir::OwnOp& own) {
 }  // namespace
 
 Program runtime::make_program(ir::Definition definition) {
-  std::shared_ptr<const ir::OwnOp> own = ir::OwnOp::intern(std::move(definition));
+  std::shared_ptr<const ir::OwnOp> own = intern(std::move(definition));
   check_compiles(*own);
   return IrAccess::program(std::move(own));
 }
@@ -66,10 +85,7 @@ runtime::Call runtime::call_of(const ProgramArgs& args) {
   return call;
 }
 
-const ir::Op& runtime::open_op(std::string_view path) {
-  static std::mutex mutex;
-  static auto& opened = *new std::set<std::shared_ptr<const void>>;
-
+Program runtime::read_program(std::string_view path) {
   std::error_code ignored;
   std::ifstream file;
   if (std::filesystem::is_regular_file(path, ignored))
@@ -81,14 +97,19 @@ const ir::Op& runtime::open_op(std::string_view path) {
   std::string text(ir::kMaxTextBytes + 1, '\0');
   text.resize(file.read(text.data(), std::ssize(text)).gcount());
   try {
-    const Program program = Program::parse(text);
-    const ir::Op& op = IrAccess::op(program).op;
-    const std::lock_guard lock(mutex);
-    opened.insert(hold(op));
-    return op;
+    return Program::parse(text);
   } catch (const Error& error) {
     throw Error(error.code(), formatted("@{}: {}", path, error.what()));
   }
+}
+
+const ir::Op& runtime::open_op(std::string_view path) {
+  const Program program = read_program(path);
+  const ir::Op& op = IrAccess::op(program).op;
+  const std::lock_guard lock(cache::process_mutex);
+  static auto& opened = *new std::set<std::shared_ptr<const void>>;
+  opened.insert(hold(op));
+  return op;
 }
 
 Program Program::parse(std::string_view text) {

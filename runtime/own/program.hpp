@@ -19,7 +19,9 @@ Program make_program(ir::Definition definition);
 /// The result points into `args`.
 Call call_of(const ProgramArgs& args);
 
-/// The op whose text is in a file. It lives as long as the process.
+/// The one whose text is in a file.
+Program read_program(std::string_view path);
+/// The same, as an op that lives as long as the process.
 const ir::Op& open_op(std::string_view path);
 
 }  // namespace rowjit::runtime

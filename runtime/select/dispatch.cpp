@@ -5,6 +5,7 @@
 #include "runtime/select/launch.hpp"
 #include "runtime/settings.hpp"
 #include "runtime/shapes.hpp"
+#include "runtime/verify.hpp"
 #include "runtime/workspace.hpp"
 
 namespace rowjit::runtime::select {
@@ -39,6 +40,12 @@ void run(detail::Engine& engine, const Call& call, const Checked& checked,
   if (!compiles || !executable->runnable()) {
     if (!writes_anything(call, checked)) return;
     return run_interpreter(engine, build_program(*call.op, signature_of(call)), call, checked);
+  }
+  if (needs_verifying(engine, *executable)) {
+    verify(engine, *executable, call, checked, [&](const Call& copy, const Checked& of_copy) {
+      const Launch trial(engine, *executable, bind(copy, of_copy));
+      trial.run(Workspace(*call.op, {}, trial.workspace_bytes()).start());
+    });
   }
   const Launch launch(engine, *executable, bind(call, checked));
   const Workspace memory(*call.op, workspace, launch.workspace_bytes());

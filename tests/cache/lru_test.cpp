@@ -64,7 +64,7 @@ TEST_CASE("A value that fails to be made can be tried again") {
   CHECK(number_of(put(lru, 1)) == 1);
 }
 
-TEST_CASE("A value in the making is shared, and blocks no other key") {
+TEST_CASE("Threads share a value in the making, which blocks no other key") {
   Lru lru(100, 100);
   std::latch started(1), may_finish(1);
   std::thread maker([&] {
@@ -95,6 +95,23 @@ TEST_CASE("Eight threads on an LRU of two get their own values") {
           return true;
         }) == 0);
   CHECK(lru.counts().hits + lru.counts().misses == 16000);
+}
+
+TEST_CASE("A use by any thread keeps an entry, and eviction takes it from all") {
+  Lru lru(2, 100);
+  put(lru, 1);
+  put(lru, 2);
+  std::weak_ptr<const void> watch;
+  std::thread([&] {
+    for (int i = 0; i < 5; ++i) watch = lru.find(key(1));
+  }).join();
+  put(lru, 3);
+  CHECK(lru.peek(key(2)) == nullptr);
+  CHECK_FALSE(watch.expired());
+  // However busy that thread was, what came since is newer.
+  put(lru, 4);
+  CHECK(watch.expired());
+  CHECK(lru.peek(key(3)) != nullptr);
 }
 
 TEST_CASE("A key gets hot from repeated work, and never at first sight") {

@@ -4,6 +4,7 @@
 
 #include "ir/ops/op.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/compare.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -45,7 +46,7 @@ TEST_CASE("The text of every op parses back to the same program") {
     CHECK(parsed.flush_subnormals == op->flush_subnormals);
     REQUIRE(parsed.size() == program.size());
     for (ir::NodeId id = 0; id < program.size(); ++id) {
-      CHECK((parsed[id].args == program[id].args && parsed[id].number == program[id].number));
+      CHECK((parsed[id].args == program[id].args && same_bits(parsed[id].number, program[id].number)));
       CHECK((parsed[id].opcode == program[id].opcode && parsed[id].varies == program[id].varies));
     }
   }

@@ -200,6 +200,23 @@ TEST_CASE("the cache stays within its bytes", "[runtime][context]") {
   }
 }
 
+TEST_CASE("a scan of lengths does not push out the hot kernels", "[runtime][context]") {
+  FOR_EACH_NATIVE_JIT_BACKEND(backend) {
+    const Context context = backend.context({.cache_capacity = 64, .num_threads = 1});
+    const auto use_hot = [&] {
+      for (const std::int64_t cols : {5, 11, 23, 50}) REQUIRE(run_softmax(context, 30'000, cols));
+    };
+    for (int round = 0; round < 3; ++round) use_hot();
+    for (std::int64_t cols = 1; cols <= 10'000; ++cols) run_softmax(context, 1, cols);
+    const Stats scanned = context.stats();
+    use_hot();
+    CHECK(scanned.evictions == 0);
+    CHECK(context.stats().compiles == scanned.compiles);
+    CHECK(contains(explain("softmax cols=23", {}, {&context}),
+                   "kernel    softmax dtype=f32 cols=23\n"));
+  }
+}
+
 TEST_CASE("threads that miss on one kernel share one compile", "[runtime][context]") {
   FOR_EACH_NATIVE_JIT_BACKEND(backend) {
     for (int round = 0; round < 20; ++round) {

@@ -11,10 +11,11 @@
 #include <cstdlib>
 #include <cstring>
 #include <new>
+#include <utility>
 
 namespace {
 
-thread_local std::uint64_t count = 0;
+thread_local std::uint64_t count = 0, failing = 0;
 thread_local bool driver_is_exempt = false;
 
 constexpr std::align_val_t kPlain{alignof(std::max_align_t)};
@@ -30,6 +31,7 @@ bool called_by_driver() {
 
 void* try_allocate(std::size_t size, std::align_val_t alignment) noexcept {
   if (!driver_is_exempt || !called_by_driver()) ++count;
+  if (failing > 0 && --failing == 0) return nullptr;
   void* memory = nullptr;
   const auto boundary = static_cast<std::size_t>(std::max(alignment, kPlain));
   return posix_memalign(&memory, boundary, std::max<std::size_t>(size, 1)) == 0 ? memory : nullptr;
@@ -44,6 +46,8 @@ void* allocate(std::size_t size, std::align_val_t alignment) {
 }  // namespace
 
 std::uint64_t rowjit::test::allocation_count() { return count; }
+
+bool rowjit::test::fail_allocation(std::uint64_t nth) { return std::exchange(failing, nth) > 0; }
 
 std::uint64_t rowjit::test::allocations_outside_driver(const std::function<void()>& action) {
   const std::uint64_t before = count;

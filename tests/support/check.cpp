@@ -38,7 +38,7 @@ Results solve_and_compare(const Problem& problem, const Context& context,
     const bool interprets =
         !is_gpu(current_device()) && (context.isa() == Isa::portable || has_f64_operand(problem));
     REQUIRE(stats.interpreted_calls - interpreted_before == (interprets ? 1 : 0));
-    if (!interprets) REQUIRE(stats.compiles > 0);
+    if (!interprets) REQUIRE(stats.compiles + stats.disk_hits > 0);
     if (launches_before) REQUIRE(*gpu_launches() > *launches_before);
   }
   REQUIRE_NO_DIFFERENCE(operands.damage(problem));

@@ -6,7 +6,7 @@
 namespace rowjit::test {
 namespace {
 
-Dims strides_of(const FamilyOperand& operand, const Placement& placement) {
+Dims strides_of(const FamilyOperand& operand, const FamilyPlacement& placement) {
   if (placement.strides.contains(operand.name)) return placement.strides.at(operand.name);
   const Order order = placement.order;
   const int rank = operand.shape.size();
@@ -31,7 +31,7 @@ Values read_any(const Tensor& tensor) {
 }
 
 std::string describe(const FamilyProblem& problem, const Context& context,
-                     const Placement& placement) {
+                     const FamilyPlacement& placement) {
   const std::array orders = {"dense", "gapped", "transposed", "channels last", "scattered"};
   return problem.describe() + "\n" + orders.at(static_cast<std::size_t>(placement.order)) +
          ", in place " + std::to_string(placement.in_place) + ", shift " +
@@ -52,7 +52,7 @@ void check_words(const FamilyProblem& problem, const std::string& message,
 
 }  // namespace
 
-FamilyOperands::FamilyOperands(const FamilyProblem& problem, const Placement& placement)
+FamilyOperands::FamilyOperands(const FamilyProblem& problem, const FamilyPlacement& placement)
     : call{.op = problem.op, .options = problem.options} {
   std::vector<const FamilyOperand*> replaceable;
   for (const FamilyOperand& operand : problem.operands) {
@@ -123,7 +123,7 @@ bool FamilyOperands::unwritten() const {
 }
 
 FamilyResults solve(const FamilyProblem& problem, const Context& context,
-                    const Placement& placement) {
+                    const FamilyPlacement& placement) {
   const FamilyOperands operands(problem, placement);
   INFO(describe(problem, context, placement));
   const bool on_gpu = is_gpu(current_device());
@@ -139,7 +139,7 @@ FamilyResults solve(const FamilyProblem& problem, const Context& context,
 }
 
 FamilyResults solve_and_check(const FamilyProblem& problem, const Context& context,
-                              const Placement& placement) {
+                              const FamilyPlacement& placement) {
   FamilyResults results = solve(problem, context, placement);
   INFO(describe(problem, context, placement));
   REQUIRE_NO_DIFFERENCE(compare_with_formula(problem, results));
@@ -147,7 +147,7 @@ FamilyResults solve_and_check(const FamilyProblem& problem, const Context& conte
 }
 
 void check_same_bits(const FamilyProblem& problem, const FamilyResults& expected,
-                     const Context& context, const Placement& placement) {
+                     const Context& context, const FamilyPlacement& placement) {
   const FamilyResults results = solve(problem, context, placement);
   INFO(describe(problem, context, placement));
   REQUIRE_NO_DIFFERENCE(compare_bits(results, expected));
@@ -189,7 +189,7 @@ void check_refused(const FamilyProblem& problem, const Backend& backend,
 
 void check_bad_data(const FamilyProblem& problem, const Context& context,
                     const std::vector<std::string>& words, Order order) {
-  const Placement placement = {.order = order, .in_place = 1};
+  const FamilyPlacement placement = {.order = order, .in_place = 1};
   INFO(describe(problem, context, placement));
   const FamilyOperands operands(problem, placement);
   const auto call = [&] { run(operands.call, {.context = &context}); };

@@ -15,7 +15,7 @@ enum class Order : std::uint8_t {
 };
 
 /// Where the operands of a FamilyProblem lie in memory.
-struct Placement {
+struct FamilyPlacement {
   Order order = Order::dense;
   /// If not 0, the outputs of the data's shape replace such inputs, starting with this one.
   int in_place = 0;
@@ -27,7 +27,7 @@ struct Placement {
 /// A FamilyProblem in guarded memory on the current device: inputs written, outputs poisoned.
 class FamilyOperands {
  public:
-  explicit FamilyOperands(const FamilyProblem& problem, const Placement& placement = {});
+  explicit FamilyOperands(const FamilyProblem& problem, const FamilyPlacement& placement = {});
 
   /// Writes the inputs of a problem with the same shapes.
   void load(const FamilyProblem& problem) const;
@@ -50,12 +50,12 @@ class FamilyOperands {
 /// Runs `problem` in guarded memory. Requires that nothing but the outputs is written, and that
 /// generated code did the work if the context and the dtype allow it.
 FamilyResults solve(const FamilyProblem& problem, const Context& context,
-                    const Placement& placement = {});
+                    const FamilyPlacement& placement = {});
 /// The same, and requires that the results agree with the reference formulas.
 FamilyResults solve_and_check(const FamilyProblem& problem, const Context& context,
-                              const Placement& placement = {});
+                              const FamilyPlacement& placement = {});
 void check_same_bits(const FamilyProblem& problem, const FamilyResults& expected,
-                     const Context& context, const Placement& placement = {});
+                     const Context& context, const FamilyPlacement& placement = {});
 
 /// Checks a problem against the formulas, then requires the same bits in place and misaligned. On
 /// the CPU, where that is cheap, it also requires them of an exact kernel and of every order.

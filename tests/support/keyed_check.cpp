@@ -23,7 +23,7 @@ KeyedResults solve_and_compare(const KeyedProblem& problem, const Context& conte
   if (!problem.keys.empty() && problem.width > 0) {
     const Stats stats = context.stats();
     REQUIRE(stats.interpreted_calls - interpreted_before == (interprets(problem, context) ? 1 : 0));
-    if (!interprets(problem, context)) REQUIRE(stats.compiles > 0);
+    if (!interprets(problem, context)) REQUIRE(stats.compiles + stats.disk_hits > 0);
   }
   REQUIRE_NO_DIFFERENCE(operands.damage(problem));
   KeyedResults results = operands.results();

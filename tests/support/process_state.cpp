@@ -5,6 +5,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <stdexcept>
 #include <string_view>
 
@@ -57,6 +58,16 @@ class StandardErrorCapture {
 ScopedSettings::ScopedSettings(const Variables& variables) : saved_(exchange_settings(variables)) {}
 
 ScopedSettings::~ScopedSettings() { exchange_settings(saved_); }
+
+TemporaryFolder::TemporaryFolder()
+    : path_((std::filesystem::temp_directory_path() / "rowjit-test-XXXXXX").string()) {
+  if (mkdtemp(path_.data()) == nullptr) throw std::runtime_error("cannot make " + path_);
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
 
 std::string standard_error_of(const std::function<void()>& action) {
   const StandardErrorCapture capture;

@@ -21,6 +21,20 @@ class ScopedSettings {
   Variables saved_;
 };
 
+/// An empty folder, which is removed with all that is in it.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  [[nodiscard]] std::string operator/(const std::string& name) const { return path_ + "/" + name; }
+
+ private:
+  std::string path_;
+};
+
 /// What `action` writes to standard error.
 std::string standard_error_of(const std::function<void()>& action);
 

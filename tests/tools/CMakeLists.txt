@@ -6,7 +6,7 @@ foreach(name IN ITEMS hide_library skewed_exp)
 endforeach()
 
 set(names check_layers cpus environment inspect kit own_ops run run_errors run_family
-          run_keys run_outputs selftest)
+          run_keys run_outputs selftest store warm)
 if(ROWJIT_HAS_CUDA)
   list(APPEND names cuda)
   if(ROWJIT_BUILD_BENCH)

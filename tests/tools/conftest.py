@@ -77,13 +77,30 @@ def snapshot():
 
 
 @pytest.fixture
-def rowjit(request, tmp_path, monkeypatch):
-    """The command, in an empty folder and with no ROWJIT_ variable set."""
+def rowjit(request, tmp_path, tmp_path_factory, monkeypatch):
+    """The command, in an empty folder, with no ROWJIT_ variable set and a store of its own."""
     path = request.config.invocation_params.dir / request.config.getoption("--rowjit")
     monkeypatch.chdir(tmp_path)
     for name in [name for name in os.environ if name.startswith("ROWJIT_")]:
         monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
     return Command(path)
+
+
+@pytest.fixture
+def jit(rowjit):
+    """The name of the CPU's back end, which must generate code."""
+    name = rowjit.info()["back end"].split()[0]
+    if name == "portable":
+        pytest.skip("this CPU runs no generated code")
+    return name
+
+
+@pytest.fixture
+def unprivileged():
+    """A command prefix under which file permissions hold for root too."""
+    drop = ("setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override")
+    return drop if os.geteuid() == 0 else ()
 
 
 @pytest.fixture

@@ -3,16 +3,11 @@
 import os
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 from formulas import assert_close, randn, softmax
-
-
-@pytest.fixture
-def jit(rowjit):
-    if rowjit.info()["back end"].startswith("portable"):
-        pytest.skip("this CPU runs no generated code")
 
 
 def run(rowjit, shape=(3, 100), **settings):
@@ -71,6 +66,61 @@ def test_cache_capacity_bounds_the_kernels_kept(rowjit):
 
 
 @pytest.mark.usefixtures("jit")
+def test_cache_bytes_bounds_their_size(rowjit):
+    demo = rowjit.path.with_name("rowjit_demo")
+    env = os.environ | {"ROWJIT_CACHE_BYTES": "32K"}
+    report = subprocess.check_output([demo], env=env, text=True)
+    sizes = re.findall(r" [1-9]\d* evictions; \d+ kernels in (\d+) KiB", report)
+    assert [0 < int(size) <= 32 for size in sizes] == [True, True]
+
+
+@pytest.mark.usefixtures("jit")
+def test_verify_checks_the_kernel(rowjit):
+    run(rowjit, VERBOSE="1", VERIFY="TRUE")
+    assert len(rowjit.logged("verified softmax")) == 1
+
+
+@pytest.mark.usefixtures("jit", "x")
+def test_perf_map_names_the_kernel(rowjit):
+    for value in ["off", "on"]:
+        env = {"ROWJIT_PERF_MAP": value, "ROWJIT_SPECIALIZE": "always"}
+        with rowjit.start("run", "softmax", "x=x.npy", "y=y.npy", env=env) as process:
+            assert process.wait() == 0
+        path = Path(f"/tmp/perf-{process.pid}.map")
+        assert path.exists() == (value == "on")
+    text = path.read_text()
+    path.unlink()
+    assert re.fullmatch(r"[0-9a-f]+000 [0-9a-f]+000 rowjit softmax dtype=f32 cols=37\n", text)
+
+
+def test_store_is_in_the_users_cache(rowjit, monkeypatch):
+    def store(**env):
+        return rowjit.info(env=env)["ROWJIT_CACHE_DIR"]
+
+    assert store(XDG_CACHE_HOME="/x", HOME="/h") == "/x/rowjit"
+    assert store(XDG_CACHE_HOME="", HOME="/h") == "/h/.cache/rowjit"
+    assert store(ROWJIT_CACHE_DIR="Here") == str(Path("Here").resolve())
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.delenv("HOME", raising=False)
+    assert store() == "off"
+    run(rowjit)
+    assert not rowjit.log
+    assert "ROWJIT_CACHE_DIR" in rowjit.fails("warm", "-", feed=b"softmax cols=8")
+
+
+@pytest.mark.usefixtures("jit")
+def test_explain(rowjit):
+    def explain(**env):
+        lines = rowjit.text("explain", "softmax", "cols=100", env=env).splitlines()
+        return dict(re.split("  +", line, maxsplit=1) for line in lines)
+
+    assert re.fullmatch(r"softmax dtype=f32 cols=97\.\.1\d\d", explain()["kernel"])
+    assert explain(ROWJIT_SPECIALIZE="always")["kernel"] == "softmax dtype=f32 cols=100"
+    assert "an error" in explain(ROWJIT_JIT="cache-only")["from"]
+    assert "interpreter" in explain(ROWJIT_JIT="off")["kernel"]
+
+
+@pytest.mark.usefixtures("jit")
 def test_num_threads_changes_the_workers_and_not_the_bits(rowjit):
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("needs two CPUs")
@@ -90,6 +140,13 @@ def test_num_threads_changes_the_workers_and_not_the_bits(rowjit):
         ("ROWJIT_SPECIALIZE", "never"),
         ("ROWJIT_CACHE_CAPACITY", "7"),
         ("ROWJIT_CACHE_BYTES", "12345"),
+        ("ROWJIT_JIT", "cache-only"),
+        ("ROWJIT_CACHE_DIR", "/Some/Store"),
+        ("ROWJIT_CACHE_DIR", "off"),
+        ("ROWJIT_DISK_BYTES", "54321"),
+        ("ROWJIT_RECORD", "/Some/File"),
+        ("ROWJIT_VERIFY", "on"),
+        ("ROWJIT_PERF_MAP", "on"),
         ("ROWJIT_NUM_THREADS", "37"),
         ("ROWJIT_VERBOSE", "2"),
     ],
@@ -107,6 +164,10 @@ def test_info_shows_the_setting_in_force(rowjit, name, value):
         ("CACHE_CAPACITY", "-1", "number"),
         ("NUM_THREADS", "2.5", "CPUs"),
         ("VERBOSE", "loud", "0, 1 or 2"),
+        ("RECORD", "1", "a file"),
+        ("DISK_BYTES", "lots", "64M"),
+        ("VERIFY", "maybe", "on or off"),
+        ("CACHE_DIRS", "x", "did you mean 'ROWJIT_CACHE_DIR'?"),
         ("THREADS", "2", "ROWJIT_NUM_THREADS"),
     ],
 )

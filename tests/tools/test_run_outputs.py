@@ -16,13 +16,6 @@ NORM = ("run", "layer_norm", "x=x.npy")
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 
 
-@pytest.fixture
-def unprivileged():
-    """A command prefix under which file permissions hold for root too."""
-    drop = ("setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override")
-    return drop if os.geteuid() == 0 else ()
-
-
 def default_signals():
     """A test run under nohup or in the background would pass some on as ignored."""
     for number in SIGNALS:

@@ -1,0 +1,29 @@
+// What `rowjit cache` needs. Like all of rowjit::detail this is not part of the API, and may change
+// in any release.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace rowjit::detail {
+
+struct StoredFile {
+  enum class State : std::uint8_t { usable, other_build, damaged, unfinished };
+
+  std::string name;
+  std::uint64_t bytes = 0;
+  State state = State::usable;
+  std::string target = {};
+  std::string text = {};  ///< Its descriptor, or why it has none.
+};
+
+/// With `as_a_call_would`, a store or an entry that would be refused counts as damaged.
+std::vector<StoredFile> list_store(const std::string& dir, bool as_a_call_would);
+
+/// Removes damaged and abandoned files, those of other builds if asked, and then the oldest until
+/// at most so many bytes are left.
+void prune_store(const std::string& dir, std::uint64_t max_bytes, bool other_builds);
+void clear_store(const std::string& dir);
+
+}  // namespace rowjit::detail

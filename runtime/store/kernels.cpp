@@ -1,0 +1,45 @@
+#include "runtime/store/kernels.hpp"
+
+#include "ir/format.hpp"
+#include "ir/own/op.hpp"
+#include "ir/words.hpp"
+#include "jit/compile.hpp"
+#include "runtime/cuda/dispatch.hpp"
+#include "runtime/float_mode.hpp"
+
+namespace rowjit::runtime {
+
+cache::Entry entry_for(const Descriptor& descriptor, Target target) {
+  const ir::OwnOp* const own = descriptor.op->own;
+  return {build_id(), target.name(), print(descriptor), own != nullptr ? own->text : "", {}};
+}
+
+// A GPU's code is a line such as "cubin 13000", with NVRTC's version, and then the image.
+std::string compile_for_store(const Descriptor& descriptor, Target target) {
+  const FloatMode mode(false);
+  if (!target.is_gpu())
+    return save_code(jit::compile(program_of(descriptor), variant_of(descriptor, target)));
+  const cuda::Binary binary = cuda::compile_binary(gpu_plan_of(descriptor, target.arch),
+                                                   cuda::installed_driver_version(), false);
+  std::string code =
+      formatted("{} {}\n", binary.cubin.empty() ? "ptx" : "cubin", binary.nvrtc_version);
+  return code.append(binary.cubin.begin(), binary.cubin.end()).append(binary.ptx);
+}
+
+cuda::Binary restore_binary(std::string_view code) {
+  const std::size_t end = code.find('\n');
+  const std::vector<std::string_view> words = ir::split_words(code.substr(0, end));
+  cuda::Binary binary;
+  binary.nvrtc_version = words.size() == 2 ? ir::parse_number<int>(words[1]).value_or(0) : 0;
+  if (end == std::string_view::npos || binary.nvrtc_version <= 0)
+    throw Error(ErrorCode::io_error, "its code is not for a GPU");
+  code.remove_prefix(end + 1);
+  if (words[0] == "ptx") {
+    binary.ptx = code;
+  } else {
+    binary.cubin.assign(code.begin(), code.end());
+  }
+  return binary;
+}
+
+}  // namespace rowjit::runtime

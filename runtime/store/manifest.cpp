@@ -1,0 +1,243 @@
+#include "runtime/store/manifest.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+
+#include "ir/format.hpp"
+#include "ir/words.hpp"
+#include "runtime/call.hpp"
+#include "runtime/launch.hpp"
+#include "runtime/own/access.hpp"
+#include "runtime/own/program.hpp"
+
+namespace rowjit::runtime {
+namespace {
+
+using jit::Layout;
+
+[[noreturn]] void refuse_line(const std::string& fault) {
+  throw Error(ErrorCode::invalid_argument, fault);
+}
+
+std::string_view next_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+  text.remove_prefix(line.size());
+  text.remove_prefix(std::min<std::size_t>(text.size(), text.starts_with("\r\n") ? 2 : 1));
+  return line;
+}
+
+/// Up to a comment. Blanks beside `=`, `,` and `..` part no words. Files that were joined have a
+/// byte order mark on any line, and text from a web page has no-break spaces.
+std::vector<std::string> words_of_line(std::string_view line) {
+  std::string text(line.substr(0, line.find('#')));
+  for (const std::string_view blank : {"\xef\xbb\xbf", "\xc2\xa0"}) {
+    for (std::size_t at = text.find(blank); at != std::string::npos; at = text.find(blank, at))
+      text.replace(at, blank.size(), blank.size(), ' ');
+  }
+  std::vector<std::string> words;
+  for (const std::string_view word : ir::split_words(text)) {
+    const bool joins =
+        words.size() > 1 && (word[0] == '=' || word[0] == ',' || word.starts_with("..") ||
+                             words.back().ends_with('=') || words.back().ends_with(',') ||
+                             (words.back().ends_with("..") && word[0] >= '0' && word[0] <= '9'));
+    (joins ? words.back() : words.emplace_back()) += word;
+  }
+  return words;
+}
+
+/// "a=x" and "a=y" for "a=x,y".
+std::vector<std::string> alternatives_of(const std::string& word) {
+  const std::size_t values = word.find('=') + 1;
+  if (values == 0) return {word};
+  std::vector<std::string> words;
+  for (std::size_t start = values; start != 0; start = word.find(',', start) + 1)
+    words.push_back(word.substr(0, values) + word.substr(start, word.find(',', start) - start));
+  return words;
+}
+
+Wanted wanted_of(const ir::Op& op, const std::vector<std::string_view>& words) {
+  std::string text;
+  bool any = false, has_layout = false;
+  for (const std::string_view word : words) {
+    has_layout = has_layout || word.starts_with("layout=");
+    any = any || word == "cols=any";
+    (text += word != "cols=any" ? word : has_columns(op) ? "cols=0.." : "") += ' ';
+  }
+  const Descriptor descriptor = parse_descriptor(op, text, 0);
+  if (is_for_the_interpreter(descriptor, true))
+    refuse(op, "dtype", "expected f32, f16 or bf16, as f64 has no kernels");
+  if (std::ranges::none_of(program_of(descriptor).operands, &ir::Operand::output))
+    refuse_no_output(op);
+  return {descriptor, hold(op), any && !has_layout};
+}
+
+class Parser {
+ public:
+  Parser(std::string_view text, std::string folder) : rest_(text), folder_(std::move(folder)) {}
+
+  std::vector<Wanted> run(std::string_view name) {
+    try {
+      if (rest_.find('\0') != std::string_view::npos) {
+        line_ = 1;
+        refuse_line("expected text in UTF-8, got UTF-16 or a binary file");
+      }
+      for (; !rest_.empty(); line_ += lines_taken_) read_line();
+    } catch (const Error& error) {
+      throw Error(error.code(), formatted("{}:{}: {}", name, line_, error.what()));
+    }
+    return std::move(wanted_);
+  }
+
+ private:
+  void read_line() {
+    lines_taken_ = 1;
+    const std::vector<std::string> words = words_of_line(next_line(rest_));
+    if (words.empty()) return;
+    const std::string first = ir::lower_case(words[0]), second = words.size() == 2 ? words[1] : "";
+    if (first == "rowjit-manifest") {
+      if (first + " " + second == kManifestHeader) return;
+      refuse_line(
+          formatted("expected '{}'; a later version needs a later release", kManifestHeader));
+    }
+    if (first == "define") return define(second);
+    add(first.starts_with('@') ? own_op(words[0]) : find_op(first), std::span(words).subspan(1));
+  }
+
+  void define(const std::string& name) {
+    if (!name.starts_with('@')) refuse_line("expected a line such as 'define @my_norm'");
+    // Blank lines ahead make an error give the manifest's line.
+    std::string text(std::min<std::size_t>(line_, ir::kMaxTextBytes / 2), '\n');
+    for (; !rest_.empty(); ++lines_taken_) {
+      const std::string_view line = next_line(rest_);
+      const std::vector<std::string> words = words_of_line(line);
+      if (words.size() == 1 && ir::lower_case(words[0]) == "end") {
+        ++lines_taken_;
+        programs_.insert_or_assign(name, Program::parse(text));
+        return;
+      }
+      (text += line) += '\n';
+    }
+    refuse_line(formatted("expected a line 'end' after the text of {}", name));
+  }
+
+  const ir::Op& own_op(const std::string& name) {
+    auto found = programs_.find(name);
+    if (found == programs_.end()) {
+      const std::filesystem::path path = std::filesystem::path(folder_) / name.substr(1);
+      found = programs_.emplace(name, read_program(path.string())).first;
+    }
+    return detail::IrAccess::op(found->second).op;
+  }
+
+  void add(const ir::Op& op, std::span<const std::string> words) {
+    if (words.size() > 2 * ir::kMaxOperands) refuse_line("expected one descriptor on a line");
+    std::vector<std::vector<std::string>> lists;
+    std::size_t count = 1;
+    for (const std::string& word : words) {
+      if (word.find('=') > ir::kMaxNameLength && word.size() > ir::kMaxNameLength)
+        refuse_line(formatted("expected a short word, got '{}...'", word.substr(0, 20)));
+      count *= lists.emplace_back(alternatives_of(ir::lower_case(word))).size();
+      if (count + wanted_.size() > kMaxWarmed) {
+        refuse_line(
+            formatted("expected at most {} descriptors once lists are multiplied out, got "
+                      "more; a range such as cols=1..4096 counts as one",
+                      kMaxWarmed));
+      }
+    }
+    std::vector<std::string_view> chosen(lists.size());
+    for (std::size_t number = 0; number < count; ++number) {
+      for (std::size_t i = 0, rest = number; i < lists.size(); rest /= lists[i++].size())
+        chosen[i] = lists[i][rest % lists[i].size()];
+      wanted_.push_back(wanted_of(op, chosen));
+    }
+  }
+
+  std::string_view rest_;
+  std::string folder_;
+  std::size_t line_ = 1, lines_taken_ = 1;
+  std::map<std::string, Program> programs_;
+  std::vector<Wanted> wanted_;
+};
+
+bool sums_rows(const Descriptor& descriptor) {
+  for (std::size_t i = 0; i < descriptor.op->parameters.size(); ++i) {
+    const ir::Parameter& parameter = descriptor.op->parameters[i];
+    if (descriptor.signature[i] && parameter.is_written() && parameter.axes == ir::kPerColumn)
+      return true;
+  }
+  return false;
+}
+
+/// A layout that was recorded on one kind of device stands for the nearest of the other.
+std::vector<Layout> layouts_for(const Wanted& wanted, Target target) {
+  const auto& [op, signature, layout, cols] = wanted.descriptor;
+  if (op->reduces == ir::Reduces::kToRanks || !has_columns(*op)) return {Layout::contiguous};
+  if (op->is_keyed() && target.is_gpu()) return {Layout::contiguous};
+  if (op->is_keyed()) return {Layout::contiguous, Layout::general};
+  const bool strided =
+      (wanted.any_layout || layout == Layout::strided) && !sums_rows(wanted.descriptor);
+  std::vector<Layout> layouts;
+  if (strided) layouts.push_back(Layout::strided);
+  if (!target.is_gpu()) {
+    layouts.insert(layouts.end(), {Layout::contiguous, Layout::split});
+  } else if (wanted.any_layout) {
+    layouts.insert(layouts.end(), {Layout::contiguous, Layout::general});
+  } else if (!strided) {
+    const bool dense = layout == Layout::contiguous || layout == Layout::split;
+    layouts.push_back(dense ? Layout::contiguous : Layout::general);
+  }
+  return layouts;
+}
+
+}  // namespace
+
+std::vector<Wanted> parse_manifest(std::string_view text, std::string_view name,
+                                   const std::string& folder) {
+  return Parser(text, folder).run(name);
+}
+
+Wanted wanted_by(const cache::Entry& entry) {
+  std::vector<std::string_view> words = ir::split_words(entry.descriptor);
+  if (words.empty() || words[0].starts_with('@') == entry.program.empty())
+    refuse_line("its descriptor is not whole");
+  const std::optional<Program> own =
+      entry.program.empty() ? std::nullopt : std::optional(Program::parse(entry.program));
+  const ir::Op& op = own ? detail::IrAccess::op(*own).op : find_op(words[0]);
+  words.erase(words.begin());
+  Wanted wanted = wanted_of(op, words);
+  wanted.target = parse_target(entry.target);
+  return wanted;
+}
+
+Wanted at_any_length(Wanted wanted) {
+  if (has_columns(*wanted.descriptor.op)) wanted.descriptor.cols = {0, jit::kAnyLength};
+  wanted.any_layout = true;
+  return wanted;
+}
+
+std::vector<Descriptor> kernels_for(const Wanted& wanted, Target target) {
+  const auto& [op, signature, given_layout, cols] = wanted.descriptor;
+  std::vector<Descriptor> kernels;
+  if (is_for_the_interpreter(wanted.descriptor, target.is_gpu())) return kernels;
+  const auto add = [&](Layout layout, jit::SizeClass lengths) {
+    kernels.push_back({wanted.descriptor.op, wanted.descriptor.signature, layout, lengths});
+  };
+  const bool is_dense = !op->is_keyed() && op->reduces != ir::Reduces::kToRanks;
+  if (cols.min == 0 && target.is_gpu() && has_exact_kernels(*op, target))
+    add(is_dense ? Layout::general : Layout::contiguous, {0, 0});
+  for (const Layout layout : layouts_for(wanted, target)) {
+    std::int64_t next =
+        std::max<std::int64_t>(cols.min, layout == Layout::split ? kLeastSplitColumns : 1);
+    if (next > cols.max) continue;
+    if (cols.exact() && has_exact_kernels(*op, target)) add(layout, cols);
+    for (jit::SizeClass last = {0, 0}; last.max < cols.max; next = last.max + (last.max < cols.max))
+      add(layout, last = class_of(*op, target, layout, next));
+  }
+  // A prepared call on a GPU also holds the kernel for any strides.
+  if (target.is_gpu() && is_dense && cols.exact())
+    add(Layout::general, class_of(*op, target, Layout::general, cols.max));
+  return kernels;
+}
+
+}  // namespace rowjit::runtime

@@ -1,0 +1,52 @@
+#include "runtime/store/recorder.hpp"
+
+#include <fcntl.h>
+
+#include "cache/file.hpp"
+#include "cache/locks.hpp"
+#include "ir/format.hpp"
+#include "ir/own/op.hpp"
+#include "runtime/store/manifest.hpp"
+
+namespace rowjit::runtime {
+
+// The text of a user's op goes in too, so that a recording is one file. Its name there has a hash
+// of the text, as two ops may have one name.
+void Recorder::add(const Descriptor& descriptor) {
+  std::string line = print(descriptor), definition;
+  const ir::OwnOp* const own = descriptor.op->own;
+  if (own != nullptr) {
+    const std::string name =
+        formatted("@{}-{}", descriptor.op->name, cache::digest(own->text).substr(0, 12));
+    line.replace(0, line.find(' '), name);
+    definition = "define " + name;
+  }
+
+  const std::lock_guard lock(cache::process_mutex);
+  if (lines_.contains(line)) return;
+  const cache::File file(path_, O_RDWR | O_APPEND | O_CREAT | O_NONBLOCK);
+  if (!file.is_open()) cache::fail_with_errno(path_);
+  try {
+    std::string text;
+    if (!has_read_) {
+      const std::string old = S_ISREG(file.status().st_mode) ? file.read(kMaxManifestBytes) : "";
+      for (std::size_t start = 0, end = 0; start < old.size(); start = end + 1) {
+        end = std::min(old.find_first_of("\r\n", start), old.size());
+        lines_.insert(old.substr(start, end - start));
+      }
+      if (lines_.contains(line)) return;
+      if (old.empty()) text = kManifestHeader;
+      if (!old.ends_with('\n')) text += '\n';
+    }
+    if (own != nullptr && !lines_.contains(definition))
+      text += definition + "\n" + own->text + "end\n";
+    // In one piece, so that no other process's lines come between.
+    file.write(text + line + "\n");
+  } catch (const Error& error) {
+    throw Error(error.code(), path_ + ": " + error.what());
+  }
+  has_read_ = true;
+  lines_.insert({line, definition});
+}
+
+}  // namespace rowjit::runtime

@@ -1,0 +1,200 @@
+#include <fcntl.h>
+
+#include <filesystem>
+#include <map>
+#include <mutex>
+#include <rowjit/detail/gpu.hpp>
+#include <rowjit/warm.hpp>
+
+#include "cache/file.hpp"
+#include "ir/format.hpp"
+#include "runtime/engine.hpp"
+#include "runtime/float_mode.hpp"
+#include "runtime/settings.hpp"
+#include "runtime/store/kernels.hpp"
+#include "runtime/store/manifest.hpp"
+
+namespace rowjit {
+namespace {
+
+using runtime::Descriptor;
+using runtime::Target;
+using runtime::Wanted;
+
+[[noreturn]] void refuse_warm(const std::string& fault,
+                              ErrorCode code = ErrorCode::invalid_argument) {
+  throw Error(code, "warm: " + fault);
+}
+
+std::vector<Wanted> read_old_store(const cache::Store& store) {
+  std::vector<Wanted> wanted;
+  for (const cache::Store::Item& item : store.list()) {
+    try {
+      if (!item.unfinished) wanted.push_back(runtime::wanted_by(store.read(item.name)));
+    } catch (const Error& error) {
+      runtime::log(formatted("warning: leaving out an entry: {}", error.what()));
+    }
+  }
+  if (wanted.empty())
+    refuse_warm(store.path() + ": expected a store, got a folder with no kernels");
+  return wanted;
+}
+
+std::vector<Wanted> read_wanted(const WarmArgs& args) {
+  if (args.manifest.empty() == args.text.empty())
+    refuse_warm("expected either a manifest's path or its text");
+  if (args.manifest.empty()) return runtime::parse_manifest(args.text, "text", "");
+  const cache::File file(args.manifest, O_RDONLY);
+  if (!file.is_open()) cache::fail_with_errno(args.manifest);
+  const mode_t mode = file.status().st_mode;
+  if (S_ISDIR(mode)) return read_old_store(cache::Store(args.manifest));
+  std::string text;
+  try {
+    text = file.read(runtime::kMaxManifestBytes);
+  } catch (const Error& error) {
+    throw Error(error.code(), args.manifest + ": " + error.what());
+  }
+  const bool has_folder = S_ISREG(mode) && !args.manifest.starts_with("/dev/");
+  std::vector<Wanted> wanted = runtime::parse_manifest(
+      text, args.manifest, has_folder ? std::filesystem::path(args.manifest).parent_path() : "");
+  // Or a check of the wrong file would pass.
+  if (wanted.empty()) refuse_warm(args.manifest + ": expected at least one descriptor, got none");
+  return wanted;
+}
+
+std::vector<Target> targets_here(const detail::Engine& engine) {
+  std::vector<Target> targets;
+  if (engine.isa() != Isa::portable) targets.push_back({engine.isa()});
+  try {
+    for (const detail::GpuSummary& gpu : detail::list_gpus()) targets.push_back({.arch = gpu.arch});
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unsupported) throw;
+  }
+  if (targets.empty()) refuse_warm("expected a target, as this machine runs no generated code");
+  return targets;
+}
+
+struct Job {
+  Descriptor descriptor;
+  Target target;
+};
+
+std::vector<Job> list_jobs(const detail::Engine& engine, const WarmArgs& args,
+                           const std::vector<Wanted>& all) {
+  std::vector<Target> given;
+  given.reserve(args.targets.size());
+  for (const std::string& name : args.targets) given.push_back(runtime::parse_target(name));
+  if (given.empty() && !all.empty() && !all[0].target) given = targets_here(engine);
+  std::vector<Job> jobs;
+  std::set<std::string> names;
+  for (const Wanted& wanted : all) {
+    for (const Target target : given.empty() ? std::vector{*wanted.target} : given) {
+      std::vector<Descriptor> kernels = kernels_for(wanted, target);
+      if (args.any_cols)
+        std::ranges::copy(kernels_for(at_any_length(wanted), target), back_inserter(kernels));
+      for (const Descriptor& kernel : kernels) {
+        if (names.insert(entry_for(kernel, target).file_name()).second)
+          jobs.push_back({kernel, target});
+      }
+      if (jobs.size() > runtime::kMaxWarmed)
+        refuse_warm(formatted("expected at most {} kernels, got more", runtime::kMaxWarmed));
+    }
+  }
+  return jobs;
+}
+
+class Warmer {
+ public:
+  Warmer(detail::Engine& engine, const WarmArgs& args, std::string dir, std::vector<Job> jobs)
+      : engine_(engine), args_(args), store_(std::move(dir)), jobs_(std::move(jobs)) {}
+
+  Warmed run() {
+    static_cast<void>(store_.check());
+    std::atomic<std::size_t> next = 0;
+    const int threads =
+        static_cast<int>(std::clamp<std::size_t>(jobs_.size(), 1, engine_.threads().count()));
+    engine_.threads().run(threads, [&](int) {
+      try {
+        for (std::size_t i = next++; i < jobs_.size(); i = next++) run_job(jobs_[i]);
+      } catch (...) {
+        next = jobs_.size();
+        const std::lock_guard lock(mutex_);
+        if (!failure_) failure_ = std::current_exception();
+      }
+    });
+    if (result_.compiled > 0) store_.trim(engine_.config().disk_bytes, names_);
+    if (failure_) std::rethrow_exception(failure_);
+    std::ranges::sort(result_.missing);
+    result_.dir = store_.path();
+    return std::move(result_);
+  }
+
+ private:
+  [[nodiscard]] bool is_stored(const cache::Entry& entry) const {
+    try {
+      return store_.find(entry).has_value();
+    } catch (const Error&) {
+      return false;  // It is written again.
+    }
+  }
+
+  void run_job(const Job& job) {
+    cache::Entry entry = entry_for(job.descriptor, job.target);
+    const std::string name = entry.file_name();
+    const bool present = is_stored(entry);
+    if (!args_.check) {
+      if (!present) {
+        engine_.supplier().count_compile(job.descriptor, job.target, [&] {
+          entry.code = compile_for_store(job.descriptor, job.target);
+        });
+      }
+      const std::uint64_t limit = engine_.config().disk_bytes;
+      if ((bytes_ += present ? store_.touch(name) : encode(entry).size()) > limit) {
+        refuse_warm(
+            formatted("these kernels need more than the store's {} bytes; raise ROWJIT_DISK_BYTES",
+                      limit),
+            ErrorCode::io_error);
+      }
+      if (!present) store_.write(entry);
+    }
+    const std::lock_guard lock(mutex_);
+    names_.insert(name);
+    if (present) {
+      ++result_.present;
+    } else if (args_.check) {
+      result_.missing.push_back(entry.descriptor + "  # " + entry.target);
+    } else {
+      ++result_.compiled;
+    }
+    if (args_.progress) args_.progress(names_.size(), jobs_.size());
+  }
+
+  detail::Engine& engine_;
+  const WarmArgs& args_;
+  cache::Store store_;
+  std::vector<Job> jobs_;
+  std::atomic<std::uint64_t> bytes_ = 0;
+
+  std::mutex mutex_;
+  std::set<std::string> names_;  // Of the jobs that are done.
+  Warmed result_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace
+
+Warmed warm(const WarmArgs& args, const Exec& exec) {
+  const runtime::FloatMode mode(false);
+  detail::Engine& engine = *detail::ContextAccess::engine(exec);
+  const Config& config = engine.config();
+  if (config.jit != Jit::on && !args.check)
+    refuse_warm("it compiles, so ROWJIT_JIT must be on", ErrorCode::invalid_setting);
+  if (args.dir.empty() && !config.cache_dir)
+    refuse_warm("there is no store; name a folder, or set ROWJIT_CACHE_DIR");
+  const std::vector<Wanted> wanted = read_wanted(args);
+  return Warmer(engine, args, args.dir.empty() ? *config.cache_dir : args.dir,
+                list_jobs(engine, args, wanted))
+      .run();
+}
+
+}  // namespace rowjit

@@ -1,0 +1,16 @@
+add_library(rowjit_plugin MODULE plugin.cpp)
+target_link_libraries(rowjit_plugin PRIVATE rowjit::rowjit)
+# Or these would keep it loaded, whatever the library does.
+target_link_options(rowjit_plugin PRIVATE LINKER:--exclude-libs,ALL)
+target_compile_options(rowjit_plugin PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
+
+add_executable(rowjit_host host.cpp)
+target_link_libraries(rowjit_host PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+foreach(way dlclose exit)
+  add_test(NAME host.${way}
+           COMMAND sh -c "for i in 1 2 3 4 5 6 7 8 9 10; do \"$@\" || exit; done" sh
+                   $<TARGET_FILE:rowjit_host> ${way} $<TARGET_FILE:rowjit_plugin>)
+  set_tests_properties(host.${way} PROPERTIES TIMEOUT 120 ENVIRONMENT
+                       "ROWJIT_NUM_THREADS=2;ROWJIT_SPECIALIZE=always;ROWJIT_CACHE_CAPACITY=2;ROWJIT_CACHE_DIR=off")
+endforeach()
