@@ -24,6 +24,7 @@ add_library(
   ops/softmax.cpp
   ops/top_k.cpp)
 target_link_libraries(rowjit_ir PUBLIC rowjit_internal)
-# It also runs the scalar stages of compiled Plans.
-set_property(SOURCE interpreter.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+# These also run the scalar stages of compiled Plans.
+set_property(SOURCE interpreter.cpp storage.cpp
+             PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> -fno-math-errno -fno-trapping-math)
 rowjit_unite_if_sanitized(rowjit_ir)

@@ -134,11 +134,26 @@ void load_elements(DType dtype, const std::byte* from, std::span<const std::int6
   });
 }
 
-void store_elements(DType dtype, std::byte* to, std::span<const std::int64_t> offsets,
-                    const double* values) {
+void load_run(DType dtype, const std::byte* from, std::int64_t step, std::span<double> values) {
+  with_conversions(dtype, [&](auto widen, auto narrow) {
+    using Bits = decltype(narrow(0.0));
+    const auto load = [&](std::int64_t bytes) {
+      for (std::int64_t i = 0; i < std::ssize(values); ++i)
+        values[i] = widen(read<Bits>(from + i * bytes));
+    };
+    if (step == 0) return std::ranges::fill(values, widen(read<Bits>(from))), void();
+    step == 1 ? load(sizeof(Bits)) : load(step * std::int64_t{sizeof(Bits)});
+  });
+}
+
+void store_run(DType dtype, std::byte* to, std::int64_t step, std::span<const double> values) {
   with_conversions(dtype, [&](auto, auto narrow) {
-    for (const std::int64_t at : offsets)
-      write(to + at * std::int64_t{sizeof narrow(0.0)}, narrow(*values++));
+    constexpr std::int64_t kSize = sizeof narrow(0.0);
+    const auto store = [to, values, narrow](std::int64_t bytes) {
+      for (std::int64_t i = 0; i < std::ssize(values); ++i)
+        write(to + i * bytes, narrow(values[i]));
+    };
+    step == 1 ? store(kSize) : store(step * kSize);
   });
 }
 

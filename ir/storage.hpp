@@ -19,8 +19,9 @@ void store_element(DType dtype, std::byte* to, double value);
 /// The same for many, at offsets that count elements.
 void load_elements(DType dtype, const std::byte* from, std::span<const std::int64_t> offsets,
                    double* values);
-void store_elements(DType dtype, std::byte* to, std::span<const std::int64_t> offsets,
-                    const double* values);
+/// The same for some that lie `step` elements apart.
+void load_run(DType dtype, const std::byte* from, std::int64_t step, std::span<double> values);
+void store_run(DType dtype, std::byte* to, std::int64_t step, std::span<const double> values);
 double round_to(DType dtype, double value);
 /// Cuts toward zero and clamps. NaN gives 0.
 std::int64_t to_integer(double value);

@@ -37,24 +37,41 @@ class Walk {
     return size_ > 0;
   }
 
-  [[nodiscard]] Offsets offsets(const Binding::PerDimension& strides) const {
-    Offsets offsets;
+  /// Part of a block, in which an operand's offsets are evenly spaced.
+  struct Run {
+    int first, count;
+    std::int64_t offset, step;
+  };
+
+  template <class Visit>
+  void for_each_run(const Binding::PerDimension& strides, Visit visit) const {
     Binding::PerDimension position = position_;
     const auto stride = [&](int i) { return strides[dimensions_[i]]; };
     const std::int64_t step = stride(0);
-    std::int64_t start = 0;  // Of the run along the innermost dimension.
-    for (int i = 1; i < rank_; ++i) start += position[i] * stride(i);
-    for (std::int64_t filled = 0, from = position[0];; from = 0) {
-      const std::int64_t run = std::min(size_ - filled, extents_[0] - from);
-      for (std::int64_t i = 0, offset = start + from * step; i < run; ++i, offset += step)
-        offsets[filled + i] = offset;
-      filled += run;
-      if (filled == size_) return offsets;
-      int i = 1;
+    // A run goes on through the dimensions that continue it.
+    std::int64_t length = extents_[0], from = position[0], start = 0;
+    int outer = 1;
+    for (; outer < rank_ && stride(outer) == step * length; length *= extents_[outer++])
+      from += position[outer] * length;
+    for (int i = outer; i < rank_; ++i) start += position[i] * stride(i);
+    for (int filled = 0;; from = 0) {
+      const int count = static_cast<int>(std::min<std::int64_t>(size_ - filled, length - from));
+      visit(Run{filled, count, start + from * step, step});
+      filled += count;
+      if (filled == size_) return;
+      int i = outer;
       for (; ++position[i] == extents_[i]; position[i++] = 0)
         start -= (extents_[i] - 1) * stride(i);
       start += stride(i);
     }
+  }
+
+  [[nodiscard]] Offsets offsets(const Binding::PerDimension& strides) const {
+    Offsets offsets;
+    for_each_run(strides, [&](const Run& run) {
+      for (int i = 0; i < run.count; ++i) offsets[run.first + i] = run.offset + i * run.step;
+    });
+    return offsets;
   }
 
  private:

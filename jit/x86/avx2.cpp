@@ -73,6 +73,8 @@ class Avx2 final : public Emitter {
           return vcmpps(to, a, b, in.imm);
         case Op::kSelect:
           return vblendvps(to, Ymm(in.sources[2]), b, a);
+        case Op::kAndNot:
+          return vandnps(to, a, b);
         case Op::kMaskAnd:
           return vandps(to, a, b);
         case Op::kMaskOr:
@@ -138,7 +140,7 @@ class Avx2 final : public Emitter {
 
   void widen(const Ymm& to, const Operand& narrow, DType dtype) {
     if (dtype == DType::f16) return vcvtph2ps(to, narrow);
-    if (dtype == DType::boolean) return vpmovzxbd(to, narrow), vcvtdq2ps(to, to);
+    if (dtype == DType::boolean) return vpmovzxbd(to, narrow);
     vpmovzxwd(to, narrow);
     vpslld(to, to, 16);
   }

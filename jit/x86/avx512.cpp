@@ -107,7 +107,7 @@ class Avx512 final : public Emitter {
 
   void widen(const Zmm& to, const Operand& narrow, DType dtype) {
     if (dtype == DType::f16) return vcvtph2ps(to, narrow);
-    if (dtype == DType::boolean) return vpmovzxbd(to, narrow), vcvtdq2ps(to, to);
+    if (dtype == DType::boolean) return vpmovzxbd(to, narrow);
     vpmovzxwd(to, narrow);
     vpslld(to, to, 16);
   }

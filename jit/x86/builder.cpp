@@ -160,10 +160,18 @@ bool Builder::is_one(const Vector& value) const {
   return !value.in_memory() && is_constant(value.reg) && constant_value(value.reg) == 1;
 }
 
+bool Builder::is_zero(const Vector& value) const {
+  return !value.in_memory() && is_constant(value.reg) &&
+         function_.constants[function_.registers[value.reg].constant] == 0;
+}
+
 Reg Builder::apply(Op op, Vector a, Vector b, Vector c, Reg into) {
   // A guess that is still 1 leaves these behind. Dropping them changes no bit.
   if (op == Op::kFma && is_one(b)) return apply(Op::kAdd, a, c, {}, into);
   if ((op == Op::kMul || op == Op::kDiv) && into == kNoReg && is_one(b)) return in_register(a);
+  // A blend competes with the multiplications, and these do not.
+  if (op == Op::kSelect && isa() == Isa::avx2 && (is_zero(b) || is_zero(c)))
+    return is_zero(c) ? apply(Op::kAnd, a, b, {}, into) : apply(Op::kAndNot, a, c, {}, into);
 
   const Vector* from_memory = nullptr;
   const auto source = [&](const Vector& value, int i) {

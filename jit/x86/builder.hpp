@@ -190,6 +190,7 @@ class Builder {
   int constant_number(std::uint32_t bits);
   [[nodiscard]] Instruction define_constant(Reg reg) const;
   [[nodiscard]] bool is_one(const Vector& value) const;
+  [[nodiscard]] bool is_zero(const Vector& value) const;  // Not -0.
   void insert_hoisted(std::size_t position);
 
   Function function_;

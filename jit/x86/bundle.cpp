@@ -74,7 +74,22 @@ class Bundle {
 
   Vector value(NodeId id, std::size_t piece) {
     const Slot* const slot = slot_of(id);
-    return slot != nullptr ? slot->values[piece] : pieces_[piece].row->get(id);
+    if (slot == nullptr) return pieces_[piece].row->get(id);
+    return loads_bytes(id) ? b_.apply(Op::kToFloat, slot->values[piece]) : slot->values[piece];
+  }
+
+  /// Its slot then has integers.
+  [[nodiscard]] bool loads_bytes(NodeId id) const {
+    const Node& node = program_[id];
+    return node.opcode == Opcode::kLoad && lowering_.dtype(node.index) == DType::boolean;
+  }
+
+  /// Whether it makes a mask of such a load.
+  bool tests_bytes(const Node& node) {
+    if (node.opcode != Opcode::kLess || !loads_bytes(node.args[1])) return false;
+    const Node& bound = program_[node.args[0]];
+    return bound.opcode == Opcode::kConstant && bound.number == 0 &&
+           slot_of(node.args[1]) != nullptr;
   }
 
   [[nodiscard]] bool shares_column(std::size_t piece) const {
@@ -101,7 +116,7 @@ class Bundle {
     const bool recalled = contains(sweep_.recalls, id), kept = contains(sweep_.keeps, id);
     if (options_.steady && contains(sweep_.steady, id)) return;
     const bool passes = options_.steady && lowering_.is_limit_mask(id);
-    if (node.form() == ir::Form::kElementwise && !recalled && !passes) {
+    if (node.form() == ir::Form::kElementwise && !recalled && !passes && !tests_bytes(node)) {
       elementwise(node, slot, first, count);
     } else {
       for (std::size_t piece = first; piece < first + count; ++piece) {
@@ -110,6 +125,9 @@ class Bundle {
           result = kept_address(id, piece);
         } else if (passes) {
           result = value(node.args[1], piece);
+        } else if (tests_bytes(node)) {
+          result = b_.compare(Predicate::kGreaterLanes, slot_of(node.args[1])->values[piece],
+                              b_.constant(0));
         } else if (node.form() == ir::Form::kPositional) {
           result = compare_column(node, piece);
         } else if (node.opcode == Opcode::kLoad) {

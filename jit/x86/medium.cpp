@@ -162,8 +162,12 @@ class Medium {
             (std::exchange(fetched, fetched | 1U << operand) >> operand & 1) != 0) {
           return;
         }
+        // What follows a limit is not wanted, but the next row is.
+        const bool next_row = schedule_.limit != ir::kNoNode && !lowering_.order.compensated;
+        const Address own = job->pointers.operands[operand];
         job->prefetches.push_back(
-            {job->pointers.operands[operand], size_of(lowering_.dtype(operand)), kPrefetchBytes});
+            {next_row ? b_.at(b_.pointer(b_.at(own, lowering_.stride(operand)))) : own,
+             size_of(lowering_.dtype(operand)), next_row ? 0 : kPrefetchBytes});
       });
     }
     run(jobs);

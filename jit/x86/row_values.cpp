@@ -75,7 +75,9 @@ Reg RowValues::compute(NodeId id) {
     case Opcode::kLoad: {
       const Address from = operand_address(node.index);
       const DType dtype = lowering_->dtype(node.index);
-      return lanes_ && node.varies != 0 ? b.load(from, dtype, *lanes_) : b.broadcast(from, dtype);
+      const Reg value =
+          lanes_ && node.varies != 0 ? b.load(from, dtype, *lanes_) : b.broadcast(from, dtype);
+      return dtype == DType::boolean ? b.apply(Op::kToFloat, value) : value;
     }
     default: {
       std::array<Arguments3, 1> arguments;

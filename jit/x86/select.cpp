@@ -10,6 +10,8 @@ namespace {
 constexpr std::uint32_t kNanKey = 0x7f800001;
 // The scan prefetches this far ahead, over the end of a row too.
 constexpr int kAheadBytes = 4096;
+// A long one reads at several distant places in turn, which keeps more lines in flight.
+constexpr int kStreams = 4, kLeastStreamBytes = 16 << 10, kStreamAheadBytes = 512;
 
 class SelectLowering {
  public:
@@ -84,30 +86,49 @@ class SelectLowering {
 
   // In floats, which takes no conversion. Their maximum loses a NaN, so a mask keeps track of
   // those: of whether none is NaN, or for the least of whether any is not.
-  void cell_keys() {
+  Reg keys_of_cells(Address chunk, int ahead) {
     const int step = width_ * bytes_;
-    b_.count(0, count(), 1, [&](Int) {
-      Reg best = b_.constant(selection_.least ? kInfinity : -kInfinity), is_number = kNoReg;
-      const auto note = [&](Op op, Reg x, Reg y) {
-        const Reg mask = b_.compare(Predicate::kOrdered, x, y);
-        is_number = is_number == kNoReg ? mask : b_.apply(op, is_number, mask);
-      };
-      for (int at = 0; at < kChunkVectors * step; at += 2 * step) {
-        for (int line = padded(at); line < at + 2 * step; line += kLineBytes)
-          b_.prefetch(b_.at(from_) + line + kAheadBytes);
-        const Reg x = load_x(b_.at(from_) + at), y = load_x(b_.at(from_) + at + step);
-        if (selection_.least) {
-          best = b_.apply(Op::kSmaller, x, b_.apply(Op::kSmaller, y, best));
-          note(Op::kMaskOr, x, x);
-          note(Op::kMaskOr, y, y);
-        } else {
-          best = b_.apply(Op::kLarger, best, b_.apply(Op::kLarger, x, y));
-          note(Op::kMaskAnd, x, y);
-        }
+    Reg best = b_.constant(selection_.least ? kInfinity : -kInfinity), is_number = kNoReg;
+    const auto note = [&](Op op, Reg x, Reg y) {
+      const Reg mask = b_.compare(Predicate::kOrdered, x, y);
+      is_number = is_number == kNoReg ? mask : b_.apply(op, is_number, mask);
+    };
+    for (int at = 0; at < kChunkVectors * step; at += 2 * step) {
+      for (int line = padded(at); line < at + 2 * step; line += kLineBytes)
+        b_.prefetch(chunk + line + ahead);
+      const Reg x = load_x(chunk + at), y = load_x(chunk + at + step);
+      if (selection_.least) {
+        best = b_.apply(Op::kSmaller, x, b_.apply(Op::kSmaller, y, best));
+        note(Op::kMaskOr, x, x);
+        note(Op::kMaskOr, y, y);
+      } else {
+        best = b_.apply(Op::kLarger, best, b_.apply(Op::kLarger, x, y));
+        note(Op::kMaskAnd, x, y);
       }
-      append(key_of(best, is_number));
-      b_.advance(from_, kChunkVectors * step);
+    }
+    return key_of(best, is_number);
+  }
+
+  void cell_keys() {
+    const int chunk_bytes = kChunkVectors * width_ * bytes_;
+    const Int chunks = count(), done = b_.variable(0), each = b_.divide(chunks, kStreams);
+    const auto scan = [&](Int chunk, int ahead) {
+      b_.store(b_.at(out_, b_.mul(chunk, b_.vector_bytes())),
+               keys_of_cells(b_.at(b_.add(from_, b_.mul(chunk, chunk_bytes))), ahead));
+    };
+    b_.when({each, Condition::kGreaterEqual, kLeastStreamBytes / chunk_bytes}, [&] {
+      b_.set(done, b_.mul(each, kStreams));
+      b_.count(0, each, 1, [&](Int first) {
+        const Int chunk = b_.variable(first);
+        b_.loop([&] {
+          scan(chunk, kStreamAheadBytes);
+          b_.advance(chunk, each);
+          return Test{chunk, Condition::kLess, done};
+        });
+      });
     });
+    b_.when({done, Condition::kLess, chunks},
+            [&] { b_.count(done, chunks, 1, [&](Int chunk) { scan(chunk, kAheadBytes); }); });
   }
 
   void chunk_keys() {

@@ -34,7 +34,8 @@ enum class Op : std::uint8_t {
   kIntMin,
   kIntShiftRight,
 
-  // These convert from and to `dtype`, except that bf16 is only cut short. They touch the first
+  // These convert from and to `dtype`, except that bf16 is only cut short and a boolean
+  // becomes an integer. They touch the first
   // `imm` lanes; if that is 0, as many as the count source says. A target takes only the sources
   // that it needs.
   kLoad,    // (mask, count). The other lanes become 0.
@@ -54,6 +55,7 @@ enum class Op : std::uint8_t {
   kFma,
   kScale,  // a * 2^b; AVX-512 only.
   kAnd,
+  kAndNot,  // ~a & b; AVX2 only.
   kXor,
   kAddLanes,  // From here to kToFloat, lanes are 32-bit integers.
   kSubLanes,
@@ -140,6 +142,7 @@ constexpr unsigned memory_sources(Op op) {
     case Op::kXor:
     case Op::kAddLanes:
       return 0b011;
+    case Op::kAndNot:
     case Op::kSub:
     case Op::kDiv:
     case Op::kLarger:
