@@ -3,6 +3,7 @@ project(rowjit VERSION 0.1.0 LANGUAGES CXX)
 
 option(ROWJIT_BUILD_TOOLS "Build the rowjit command and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(ROWJIT_BUILD_TESTS "Build the tests" OFF)
+option(ROWJIT_SANITIZED_TESTS "Also link the tests to the library built with sanitizers" OFF)
 option(ROWJIT_BUILD_BENCH "Build the benchmarks. The CPU's needs oneDNN and Abseil" OFF)
 option(ROWJIT_WERROR "Treat warnings as errors" OFF)
 option(ROWJIT_UNITY "Compile tests and tools in large units, for a faster first build" OFF)

@@ -15,9 +15,9 @@ namespace {
 }
 
 std::string_view name_of(Type type) {
-  constexpr std::array<std::string_view, 8> kNames = {
+  constexpr std::array<std::string_view, 8> kTypeNames = {
       "no value", "a float", "a bool", "moments", "an exp_sum", "an integer", "groups", "ranks"};
-  return kNames[static_cast<std::size_t>(type)];
+  return kTypeNames[static_cast<std::size_t>(type)];
 }
 
 bool within(const Program& program, AxisSet axes) { return axes >> program.axes.size() == 0; }

@@ -3,6 +3,7 @@
 #include "ir/format.hpp"
 #include "jit/schedule/stages.hpp"
 #include "jit/schedule/sweeps.hpp"
+#include "jit/schedule/unsupported.hpp"
 #include "jit/x86/generate.hpp"
 #include "jit/x86/keyed.hpp"
 #include "jit/x86/select.hpp"
@@ -19,6 +20,8 @@ std::vector<StageProgram> outline(const ir::Program& program, Plan& plan) {
     return {};
   }
   Staging staging = cut_into_stages(program, plan.uniforms);
+  if (staging.partials > 0 && plan.variant.layout == Layout::strided)
+    unsupported("sums for each column in the strided layout");
   plan.handed = std::move(staging.handed);
   plan.partials = staging.partials;
   plan.temporaries = staging.temporaries;

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <cstring>
 
 namespace rowjit::runtime {
 namespace {
@@ -35,7 +34,7 @@ void* take_pages(std::size_t bytes) {
 void* map_anonymous(std::span<const std::uint8_t> code, std::size_t bytes) {
   void* const start = take_pages(bytes);
   if (start == nullptr) return nullptr;
-  std::memcpy(start, code.data(), code.size());
+  std::ranges::copy(code, static_cast<std::uint8_t*>(start));
   if (mprotect(start, bytes, PROT_READ | PROT_EXEC) == 0) return start;
   munmap(start, bytes);
   return nullptr;

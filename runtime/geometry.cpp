@@ -26,6 +26,7 @@ void find_simple_geometry(const Call& call, const Checked& checked, Geometry& ge
   geometry.layout = jit::Layout::contiguous;
   Geometry::Operand* operand = geometry.operands.data();
   geometry.reordered = 0;
+  geometry.sums_rows = call.op->sums_rows;
   for (int index = 0; index < call.size(); ++index) {
     const Tensor& tensor = *call.tensors[index];
     if (!tensor.defined()) continue;
@@ -35,6 +36,7 @@ void find_simple_geometry(const Call& call, const Checked& checked, Geometry& ge
     operand->element_bytes = size;
     operand->axes = axes;
     operand->output = call.op->parameters[index].use == ir::Use::kOutput;
+    if (operand->output && axes == ir::kPerColumn) geometry.sums_rows = true;
     operand->dense_columns = true;
     operand->column_strides[0] = (axes & ir::kPerColumn) != 0 ? size : 0;
     operand->row_strides[0] = axes == ir::kPerElement ? size * cols
@@ -109,7 +111,7 @@ bool has_dense_columns(const Geometry& geometry, const Geometry::Operand& operan
   // Rows may be taken in any order, unless they are summed. The strided layout wants the axis with
   // the least stride innermost.
   const bool try_strided =
-      !dense && checked.rows > 1 && !geometry.sums_rows() && geometry.column_axes.rank == 1;
+      !dense && checked.rows > 1 && !geometry.sums_rows && geometry.column_axes.rank == 1;
   const Tensor& data = call.data();
   std::array<int, kMaxRank>& order = geometry.row_order;
   int count = 0;

@@ -1,7 +1,6 @@
 // A call's memory as rows by columns, with the axes that are contiguous merged.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -36,15 +35,9 @@ struct Geometry {
   /// If the rows are not taken in row-major order: the data's row axes, the innermost first.
   int reordered;
   std::array<int, kMaxRank> row_order;
+  bool sums_rows;  ///< For each column, and in order.
   int size;
   std::array<Operand, ir::kMaxOperands> operands;  ///< Those that are given, as in the Program.
-
-  /// Whether there is an output for each column, which the rows are summed into in order.
-  [[nodiscard]] bool sums_rows() const {
-    return std::any_of(operands.begin(), operands.begin() + size, [](const Operand& operand) {
-      return operand.output && operand.axes == ir::kPerColumn;
-    });
-  }
 
   /// Whether a kernel of that layout needs the operand copied to or from a dense buffer.
   [[nodiscard]] bool needs_packing(const Operand& operand, jit::Layout kernel) const {

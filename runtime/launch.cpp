@@ -34,7 +34,7 @@ Layout choose_layout(const Geometry& geometry, int threads) {
   if (geometry.layout != Layout::contiguous || !may_split(geometry, threads))
     return geometry.layout;
   const std::int64_t shares =
-      geometry.sums_rows() ? divide_up(geometry.rows, jit::kRowsPerPartial) : geometry.rows;
+      geometry.sums_rows ? divide_up(geometry.rows, jit::kRowsPerPartial) : geometry.rows;
   const int workers = workers_for(geometry.rows * geometry.cols, threads);
   const std::int64_t parts = std::min<std::int64_t>(workers, geometry.cols / kColumnsPerPart);
   // Split if that beats whole rows by a quarter, which pays for its lack of overlap.

@@ -1,6 +1,7 @@
 """Sorts C++ files into units that compile as one, and prints each on a line, joined by commas.
 
-The files of a unit are of one folder, define no macro, and give no private name two meanings.
+The files of a unit are of one folder, and none changes what another means: by a macro, a `using`,
+an `operator new` or a private name.
 """
 
 import re
@@ -14,6 +15,15 @@ DEFINITION = re.compile(
     r"(?:template <.*?> )?[\w\[].*?\b(\w+)(?: final)?(?:[(\[{;]| [:={]).*",
     re.MULTILINE,
 )
+LEAKS = re.compile(r"^(#define|using namespace|void\* operator new)", re.MULTILINE)
+
+
+def hides(one: str, other: str) -> bool:
+    """Whether a using-declaration of one source would change what a name means in the other."""
+    return any(
+        match[0] not in other and re.search(rf"(?<!::)\b{match[1]}\b", other)
+        for match in re.finditer(r"^using \w+::(\w+);$", one, re.MULTILINE)
+    )
 
 
 def private_names(file: Path) -> dict[str, str]:
@@ -27,10 +37,13 @@ def private_names(file: Path) -> dict[str, str]:
 
 def form_units(files: list[Path]) -> list[list[Path]]:
     names = {file: private_names(file) for file in files}
-    alone = {file for file in files if re.search("^#define", file.read_text(), re.MULTILINE)}
+    texts = {file: file.read_text() for file in files}
+    alone = {file for file in files if LEAKS.search(texts[file])}
 
     def agree(one: Path, other: Path) -> bool:
         if one.parent != other.parent or alone & {one, other}:
+            return False
+        if hides(texts[one], texts[other]) or hides(texts[other], texts[one]):
             return False
         return all(names[other].get(name, sense) == sense for name, sense in names[one].items())
 

@@ -10,11 +10,13 @@ if(NOT ROWJIT_HAS_CUDA)
   list(FILTER sources EXCLUDE REGEX "/tests/cuda/[^/]*$")
 endif()
 
-add_executable(rowjit_tests ${sources})
-target_link_libraries(rowjit_tests PRIVATE rowjit rowjit_internal Catch2::Catch2 Threads::Threads
-                                           ${CMAKE_DL_LIBS})
+add_library(rowjit_test_cases OBJECT ${sources})
+target_link_libraries(rowjit_test_cases PUBLIC rowjit_internal Catch2::Catch2 Threads::Threads
+                                               ${CMAKE_DL_LIBS})
+add_executable(rowjit_tests)
+target_link_libraries(rowjit_tests PRIVATE rowjit_test_cases rowjit)
 # The time of a run goes into support/, and the time of a build into Catch2's macros.
-target_compile_options(rowjit_tests PRIVATE -O0)
+target_compile_options(rowjit_test_cases PRIVATE -O0)
 file(GLOB_RECURSE hot_sources CONFIGURE_DEPENDS support/*.cpp ops/accuracy_test.cpp)
 list(FILTER hot_sources EXCLUDE REGEX "/main\\.cpp$")
 set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O1)
@@ -30,10 +32,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     COMMAND ${CMAKE_OBJCOPY} -O binary -j .text firmware.o ${rom}
     DEPENDS ${firmware} support/bochs/protocol.h
     VERBATIM)
-  target_sources(rowjit_tests PRIVATE ${rom})
+  target_sources(rowjit_test_cases PRIVATE ${rom})
 endif()
 set_property(SOURCE support/bochs/emulator.cpp PROPERTY COMPILE_DEFINITIONS TEST_BOCHS_ROM="${rom}")
-rowjit_unite(rowjit_tests)
+rowjit_unite(rowjit_test_cases)
 
 # One entry for each of these tags, slowest first, and a last one for every test that has none.
 # A test with several runs under the first. The tests of an entry share their GPU kernels.
@@ -57,10 +59,13 @@ set_tests_properties(${gpu_tags} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipping CU
 if(ROWJIT_HAS_CUDA)
   add_subdirectory(support/stand_in)
   add_subdirectory(stand_in)
-  target_link_libraries(rowjit_tests PRIVATE rowjit::cuda_headers)
+  target_link_libraries(rowjit_test_cases PRIVATE rowjit::cuda_headers)
   add_dependencies(rowjit_tests rowjit_stand_in)
 endif()
 add_subdirectory(host)
+if(ROWJIT_SANITIZED_TESTS)
+  add_subdirectory(sanitized)
+endif()
 if(ROWJIT_BUILD_TOOLS)
   add_subdirectory(fuzz)
   add_subdirectory(tools)

@@ -114,6 +114,12 @@ Program build_program(const Op& op, const Signature& signature) {
   return program;
 }
 
+bool sums_rows(const Program& program) {
+  return std::ranges::any_of(program.nodes, [&](const Node& node) {
+    return node.form() == Form::kReduction && (node.varies & program.column_axes()) != 0;
+  });
+}
+
 std::span<const Op* const> all_ops() {
   static constexpr std::array kOps = {&kLayerNorm,    &kLayerNormBackward,
                                       &kRmsNorm,      &kRmsNormBackward,

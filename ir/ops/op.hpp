@@ -100,6 +100,7 @@ struct Op {
   Reduces reduces;
   void (*formula)(Formula&);
   bool flush_subnormals = false;
+  bool sums_rows = false;      ///< For each column, even if no output is per column.
   const OwnOp* own = nullptr;  ///< If a user defined it: then that stands in for the formula.
 
   [[nodiscard]] bool is_keyed() const { return reduces == Reduces::kByKey; }
@@ -107,6 +108,9 @@ struct Op {
   /// Those of a parameter, with Shape::kReduced settled.
   [[nodiscard]] AxisSet axes_of(int parameter, const Signature& signature) const;
 };
+
+/// Whether it sums across the rows for each column.
+bool sums_rows(const Program& program);
 
 /// What a formula is written against.
 class Formula {

@@ -49,6 +49,7 @@ OwnOp::OwnOp(Definition finished, std::string printed)
         .reduces = definition.one_axis ? Reduces::kOneAxis : Reduces::kTrailingAxes,
         .formula = replay,
         .flush_subnormals = program.flush_subnormals,
+        .sums_rows = sums_rows(program),
         .own = this};
 }
 

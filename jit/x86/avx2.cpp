@@ -73,8 +73,6 @@ class Avx2 final : public Emitter {
           return vcmpps(to, a, b, in.imm);
         case Op::kSelect:
           return vblendvps(to, Ymm(in.sources[2]), b, a);
-        case Op::kAndNot:
-          return vandnps(to, a, b);
         case Op::kMaskAnd:
           return vandps(to, a, b);
         case Op::kMaskOr:

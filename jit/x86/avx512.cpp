@@ -41,9 +41,9 @@ class Avx512 final : public Emitter {
       case Op::kSplat:
         return vpbroadcastd(Zmm(in.result), int_register(a).cvt32());
       case Op::kLaneNumbers:
-        return widen(Zmm(in.result),
-                     ptr[in_constants(4 * static_cast<int>(function().constants.size()))],
-                     DType::boolean);
+        vpmovzxbd(Zmm(in.result),
+                  ptr[in_constants(4 * static_cast<int>(function().constants.size()))]);
+        return vcvtdq2ps(Zmm(in.result), Zmm(in.result));
       case Op::kRoundToHalf:
         vcvtps2ph(Ymm(in.result), Zmm(a), 0);
         return vcvtph2ps(Zmm(in.result), Ymm(in.result));

@@ -1,6 +1,7 @@
 #include "jit/x86/emitter.hpp"
 
 #include <array>
+#include <stdexcept>
 
 namespace rowjit::jit::x86 {
 namespace {
@@ -239,6 +240,8 @@ void Emitter::emit_arithmetic(const Instruction& instruction) {
         return vscalefps(to, a, b);
       case Op::kAnd:
         return vandps(to, a, b);
+      case Op::kAndNot:
+        return vandnps(to, a, b);
       case Op::kXor:
         return vxorps(to, a, b);
       case Op::kLargerLanes:
@@ -247,8 +250,10 @@ void Emitter::emit_arithmetic(const Instruction& instruction) {
         return vpminsd(to, a, b);
       case Op::kAddLanes:
         return vpaddd(to, a, b);
-      default:
+      case Op::kSubLanes:
         return vpsubd(to, a, b);
+      default:
+        throw std::logic_error("an arithmetic instruction has no encoding");
     }
   });
 }

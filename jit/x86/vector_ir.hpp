@@ -34,10 +34,9 @@ enum class Op : std::uint8_t {
   kIntMin,
   kIntShiftRight,
 
-  // These convert from and to `dtype`, except that bf16 is only cut short and a boolean
-  // becomes an integer. They touch the first
-  // `imm` lanes; if that is 0, as many as the count source says. A target takes only the sources
-  // that it needs.
+  // These convert from and to `dtype`, except that bf16 is only cut short and a boolean becomes
+  // an integer. They touch the first `imm` lanes; if that is 0, as many as the count source says.
+  // A target takes only the sources that it needs.
   kLoad,    // (mask, count). The other lanes become 0.
   kStore,   // (value, mask, count)
   kStream,  // Past the cache, in aligned pieces of at most `imm` bytes.
@@ -55,7 +54,7 @@ enum class Op : std::uint8_t {
   kFma,
   kScale,  // a * 2^b; AVX-512 only.
   kAnd,
-  kAndNot,  // ~a & b; AVX2 only.
+  kAndNot,  // ~a & b
   kXor,
   kAddLanes,  // From here to kToFloat, lanes are 32-bit integers.
   kSubLanes,

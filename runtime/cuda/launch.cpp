@@ -57,7 +57,7 @@ Layout arrange(const Call& call, const Checked& checked, Geometry& geometry) {
     if (!operand.output) dense_inputs = false;
   }
   if (dense_elements) return dense_inputs ? Layout::contiguous : Layout::general;
-  if (geometry.sums_rows() || geometry.column_axes.rank > 1 ||
+  if (geometry.sums_rows || geometry.column_axes.rank > 1 ||
       !is_one_row_of_strided(call, checked)) {
     return Layout::general;
   }

@@ -166,7 +166,7 @@ bool sums_rows(const Descriptor& descriptor) {
     if (descriptor.signature[i] && parameter.is_written() && parameter.axes == ir::kPerColumn)
       return true;
   }
-  return false;
+  return descriptor.op->sums_rows;
 }
 
 /// A layout that was recorded on one kind of device stands for the nearest of the other.

@@ -136,6 +136,7 @@ TEST_CASE("threads that evict each other's kernels get right results", "[cuda]")
 /// Holds up the compile of `kGatedOp`.
 struct Gate {
   std::promise<void> reached, opened;
+  std::atomic<bool> armed = true;
   bool timed_out = false;
 };
 Gate* gate = nullptr;
@@ -146,10 +147,11 @@ constexpr auto kGatedParameters = std::to_array<ir::Parameter>({
     {"y", ir::Use::kOutput, ir::kPerElement, ir::Precision::kAny},
 });
 
-// A second compile would set the promise again, and throw.
 void gated_formula(ir::Formula& op) {
-  gate->reached.set_value();
-  gate->timed_out = gate->opened.get_future().wait_for(kPatience) != std::future_status::ready;
+  if (gate->armed.exchange(false)) {
+    gate->reached.set_value();
+    gate->timed_out = gate->opened.get_future().wait_for(kPatience) != std::future_status::ready;
+  }
   op.output("y", op.input("x") + 1);
 }
 

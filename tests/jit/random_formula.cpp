@@ -276,8 +276,18 @@ const Op& random_op(const Recipe& recipe) {
                                                     ? std::span<const Parameter>(kGroupedParameters)
                                                     : kParameters;
   const auto formula = [](Formula& op) { Generator(op).generate(); };
-  return ops.emplace_back(
+  Op& op = ops.emplace_back(
       Op{"random", parameters, kOptions, 0, recipe.reduces, formula, recipe.flushes}, recipe);
+  Signature signature;
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const Precision precision = parameters[i].precision;
+    if (parameters[i].name == "by_column") continue;
+    signature[i] = precision == Precision::kBoolean ? DType::boolean
+                   : precision == Precision::kKey   ? DType::i64
+                                                    : DType::f32;
+  }
+  op.sums_rows = sums_rows(build_program(op, signature));
+  return op;
 }
 
 }  // namespace rowjit::test

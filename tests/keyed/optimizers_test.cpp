@@ -135,7 +135,7 @@ TEST_CASE("100 steps of Adam follow the formula", "[keyed]") {
       expected = expectation_of(problem, number == 1 ? nullptr : &expected);
     }
     REQUIRE_NO_DIFFERENCE(compare(problem, operands.results(), expected));
-    for (const Estimate& weight : expected.floats[table]) REQUIRE(weight.error < 1e-4);
+    for (const Approximation& weight : expected.floats[table]) REQUIRE(weight.error < 1e-4);
   }
 }
 

@@ -152,6 +152,19 @@ TEST_CASE("A prepared user's op outlives its Program, and allocates nothing") {
   }
 }
 
+TEST_CASE("A user's op may read its own column sums, on any strides", "[formulas]") {
+  Builder op("centered");
+  const Value input = op.input("x");
+  op.output("y", input - sum_across_rows(input) / op.row_count());
+  FOR_EACH_BACKEND(backend) {
+    const Array x(DType::f32, {4, 2}, {1, 4}), y(DType::f32, {4, 2}, {1, 4});
+    write(x.tensor(), Values{1, 10, 2, 20, 3, 30, 6, 60});
+    const Context context = backend.context();
+    rowjit::run({op.build(), {{"x", x.tensor()}, {"y", y.tensor()}}}, {&context});
+    CHECK(read(y.tensor()) == Values{-2, -20, -1, -10, 0, 0, 3, 30});
+  }
+}
+
 TEST_CASE("Equal programs share a kernel, and no other program ever gets it") {
   FOR_EACH_NATIVE_JIT_BACKEND(backend) {
     const auto scales = [](const Context& context, int factor) {

@@ -1,5 +1,9 @@
 #include "tests/support/backend.hpp"
 
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <iterator>
 #include <map>
 
 #include "runtime/emulation.hpp"
@@ -7,6 +11,9 @@
 
 namespace rowjit::test {
 namespace {
+
+/// No sanitizer sees into generated code, so under one the tests of ops keep to this CPU.
+bool is_sanitized() { return dlsym(RTLD_DEFAULT, "__sanitizer_print_stack_trace") != nullptr; }
 
 /// Asks the compiler's runtime, so that a fault in the library's own detection fails a test.
 bool cpu_runs([[maybe_unused]] Isa isa) {
@@ -52,7 +59,11 @@ Context Backend::context(Specialize specialize, int threads) const {
 
 std::vector<Backend> all_backends() { return with_gpu(cpu_backends()); }
 std::vector<Backend> jit_backends() { return with_gpu(cpu_jit_backends()); }
-std::vector<Backend> gpu_backends() { return with_gpu({}); }
+
+std::vector<Backend> gpu_backends() {
+  if (!gpu_available()) return {};
+  return {{.device = gpu(), .simulated = stand_in_control() != nullptr}};
+}
 
 std::vector<Backend> simulated_backends() {
   std::vector<Backend> backends = gpu_backends();
@@ -61,8 +72,7 @@ std::vector<Backend> simulated_backends() {
 }
 
 std::vector<Backend> with_gpu(std::vector<Backend> backends) {
-  if (gpu_available())
-    backends.push_back({.device = gpu(), .simulated = stand_in_control() != nullptr});
+  if (!is_sanitized()) std::ranges::copy(gpu_backends(), std::back_inserter(backends));
   return backends;
 }
 
@@ -75,7 +85,8 @@ std::vector<Backend> cpu_backends() {
 std::vector<Backend> cpu_jit_backends() {
   std::vector<Backend> backends;
   for (const Isa isa : {Isa::avx2, Isa::avx512}) {
-    if (cpu_runs(isa) || emulator_available()) backends.push_back({isa, !cpu_runs(isa)});
+    if (cpu_runs(isa) || (!is_sanitized() && emulator_available()))
+      backends.push_back({isa, !cpu_runs(isa)});
   }
   return backends;
 }

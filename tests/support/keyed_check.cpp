@@ -81,7 +81,7 @@ std::string data_error_of(const KeyedProblem& problem, const Context& context,
   if (is_gpu(current_device()) && problem.has(Part::count)) {
     REQUIRE(after.integers[Part::count] == Integers{0});
   }
-  REQUIRE_NO_DIFFERENCE(compare_bits({after.floats, {}}, {before.floats, {}}));
+  REQUIRE_NO_DIFFERENCE(compare_bits(KeyedResults{after.floats, {}}, {before.floats, {}}));
   return message;
 }
 

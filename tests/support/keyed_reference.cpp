@@ -53,22 +53,22 @@ class Arithmetic {
   // In f64 the reference rounds as much as the library does.
   explicit Arithmetic(bool in_f64) : unit_(in_f64 ? 0x1p-52 : 0x1p-24) {}
 
-  [[nodiscard]] Estimate rounded(double value, double error = 0) const {
+  [[nodiscard]] Approximation rounded(double value, double error = 0) const {
     return {value, error + (unit_ * (std::abs(value) + error)) + 0x1p-150};
   }
-  [[nodiscard]] Estimate add(Estimate a, Estimate b) const {
+  [[nodiscard]] Approximation add(Approximation a, Approximation b) const {
     return rounded(a.value + b.value, a.error + b.error);
   }
-  [[nodiscard]] Estimate multiply(Estimate a, Estimate b) const {
+  [[nodiscard]] Approximation multiply(Approximation a, Approximation b) const {
     return rounded(a.value * b.value,
                    (std::abs(a.value) * b.error) + ((std::abs(b.value) + b.error) * a.error));
   }
-  [[nodiscard]] Estimate divide(Estimate a, Estimate b) const {
+  [[nodiscard]] Approximation divide(Approximation a, Approximation b) const {
     const double quotient = a.value / b.value;
     return rounded(quotient, (a.error + (std::abs(quotient) * b.error)) /
                                  std::max(std::abs(b.value) - b.error, 0.0));
   }
-  [[nodiscard]] Estimate root(Estimate a) const {
+  [[nodiscard]] Approximation root(Approximation a) const {
     const double value = std::sqrt(a.value);
     return rounded(value, std::max(value - std::sqrt(std::max(a.value - a.error, 0.0)),
                                    std::sqrt(a.value + a.error) - value));
@@ -76,8 +76,8 @@ class Arithmetic {
 
   /// A term is rounded at most once for each other term of its chain, and for each other child of
   /// each node above it, in a tree with 32 children to a node.
-  [[nodiscard]] Estimate sum(const KeyedProblem& problem, const Group& group,
-                             std::int64_t column) const {
+  [[nodiscard]] Approximation sum(const KeyedProblem& problem, const Group& group,
+                                  std::int64_t column) const {
     long double total = -0.0L;
     double magnitudes = 0;
     for (const std::int64_t position : group.positions) {
@@ -98,7 +98,7 @@ class Arithmetic {
 
   /// lr * sqrt(1 - beta2^step) / (1 - beta1^step). It is worked out in f64, where a power is off by
   /// a few roundings of 1, and then rounded once.
-  [[nodiscard]] Estimate step_size(const KeyedProblem& problem) const {
+  [[nodiscard]] Approximation step_size(const KeyedProblem& problem) const {
     const auto [beta1, beta2] = problem.options.betas;
     const double first = 1 - std::pow(beta1, problem.scalar(Part::step));
     const double second = 1 - std::pow(beta2, problem.scalar(Part::step));
@@ -110,35 +110,35 @@ class Arithmetic {
   double unit_;
 };
 
-void update(const KeyedProblem& problem, const Arithmetic& math, Estimate g, std::int64_t index,
-            ByPart<std::vector<Estimate>>& floats) {
-  const auto scaled = [&](double factor, Estimate x) {
+void update(const KeyedProblem& problem, const Arithmetic& math, Approximation g,
+            std::int64_t index, ByPart<std::vector<Approximation>>& floats) {
+  const auto scaled = [&](double factor, Approximation x) {
     return math.multiply(math.rounded(factor), x);
   };
-  const auto over_root = [&](Estimate x, Estimate squares) {
+  const auto over_root = [&](Approximation x, Approximation squares) {
     return math.divide(x, math.add(math.root(squares), math.rounded(problem.options.eps)));
   };
-  Estimate change;
+  Approximation change;
   if (problem.op == KeyedOp::sgd) {
     change = scaled(problem.scalar(Part::lr), g);
   } else if (problem.op == KeyedOp::adagrad) {
-    Estimate& state = floats[Part::v][index];
+    Approximation& state = floats[Part::v][index];
     state = math.add(state, math.multiply(g, g));
     change = scaled(problem.scalar(Part::lr), over_root(g, state));
   } else {
     const auto [beta1, beta2] = problem.options.betas;
-    Estimate& m = floats[Part::m][index];
-    Estimate& v = floats[Part::v][index];
+    Approximation& m = floats[Part::m][index];
+    Approximation& v = floats[Part::v][index];
     m = math.add(scaled(beta1, m), scaled(1 - beta1, g));
     v = math.add(scaled(beta2, v), math.multiply(scaled(1 - beta2, g), g));
     change = math.multiply(math.step_size(problem), over_root(m, v));
   }
-  Estimate& weight = floats[Part::table][index];
+  Approximation& weight = floats[Part::table][index];
   weight = math.add(weight, {-change.value, change.error});
 }
 
 /// Rounding keeps order, so the rounded ends bound the rounded result.
-bool allows(Estimate expected, DType dtype, double found) {
+bool allows(Approximation expected, DType dtype, double found) {
   if (expected.error == 0 || !std::isfinite(expected.value)) {
     return same_bits(found, round_to(dtype, expected.value));
   }
@@ -147,7 +147,7 @@ bool allows(Estimate expected, DType dtype, double found) {
          found <= round_to(dtype, expected.value + expected.error);
 }
 
-std::ostream& operator<<(std::ostream& text, Estimate estimate) {
+std::ostream& operator<<(std::ostream& text, Approximation estimate) {
   return text << estimate.value << " within " << estimate.error;
 }
 
@@ -184,7 +184,7 @@ KeyedExpectation expectation_of(const KeyedProblem& problem, const KeyedExpectat
   for (std::int64_t number = 0; number < std::ssize(groups); ++number) {
     const std::int64_t row = problem.op == KeyedOp::dedup_sum ? number : groups[number].key;
     for (std::int64_t column = 0; column < problem.width; ++column) {
-      const Estimate sum = math.sum(problem, groups[number], column);
+      const Approximation sum = math.sum(problem, groups[number], column);
       const std::int64_t index = (row * problem.width) + column;
       if (target == Part::sums) {
         expected.floats[target].at(index) = sum;
@@ -202,7 +202,9 @@ std::string compare(const KeyedProblem& problem, const KeyedResults& results,
   for (const Part part : kParts) {
     const std::optional<DType> dtype = problem.dtypes[part];
     if (!dtype || is_input(part)) continue;
-    const auto agree = [&](double found, Estimate wanted) { return allows(wanted, *dtype, found); };
+    const auto agree = [&](double found, Approximation wanted) {
+      return allows(wanted, *dtype, found);
+    };
     text +=
         first_difference(part, results.integers[part], expected.integers[part], std::equal_to());
     text += first_difference(part, results.floats[part], expected.floats[part], agree);

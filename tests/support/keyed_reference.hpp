@@ -9,13 +9,13 @@
 namespace rowjit::test {
 
 /// A value, and how far the roundings of a correct kernel can have taken its own from it.
-struct Estimate {
+struct Approximation {
   double value = 0;
   double error = 0;
 };
 
 struct KeyedExpectation {
-  ByPart<std::vector<Estimate>> floats;  ///< NaN where nothing is to be written.
+  ByPart<std::vector<Approximation>> floats;  ///< NaN where nothing is to be written.
   ByPart<Integers> integers;
 };
 

@@ -20,7 +20,7 @@ def read(part):
 
 
 def test_table_counts_partial_sums_and_rows_that_are_read_again(table):
-    table("--json=results.json", "--filter", "rms_norm_backward 513..", "rms_norm 131073..")
+    table("--json=results.json", "--filter", "/rms_norm_backward 513..", "/rms_norm 131073..")
     streamed, backward = (row["traffic"]["f32"] for row in read("gpu_code")["classes"])
     assert streamed["tensors"] == pytest.approx(1.5, abs=0.01)  # Two reads and a write.
     assert backward["tensors"] == pytest.approx(1, abs=0.01)

@@ -1,0 +1,47 @@
+# The same test objects, linked to the library as built with each sanitizer.
+set(sources)
+foreach(layer ir jit cache runtime)
+  get_target_property(own rowjit_${layer} SOURCES)
+  list(TRANSFORM own PREPEND ${PROJECT_SOURCE_DIR}/${layer}/ REGEX "^[^/]")
+  list(APPEND sources ${own})
+endforeach()
+set_property(SOURCE ${PROJECT_SOURCE_DIR}/ir/interpreter.cpp ${PROJECT_SOURCE_DIR}/ir/storage.cpp
+             PROPERTY COMPILE_OPTIONS -O1)
+
+function(add_sanitized_tests name checks)
+  set(target rowjit_tests_${name})
+  # The library's objects come first, so that their copies of inline functions are the ones kept.
+  add_executable(${target} ${sources})
+  target_link_libraries(
+    ${target} PRIVATE $<TARGET_OBJECTS:rowjit_test_cases> rowjit_internal Catch2::Catch2 TBB::tbb
+                      Threads::Threads xbyak::xbyak xxhash::headers ${CMAKE_DL_LIBS}
+                      $<TARGET_NAME_IF_EXISTS:rowjit::cuda_headers>)
+  target_compile_definitions(${target} PRIVATE ROWJIT_VERSION="${PROJECT_VERSION}")
+  target_compile_options(${target} PRIVATE -O0 -g1 -fsanitize=${checks} -fno-sanitize-recover=all)
+  target_link_options(${target} PRIVATE -fsanitize=${checks})
+  add_dependencies(${target} rowjit_tests)
+  rowjit_unite(${target})
+endfunction()
+
+add_sanitized_tests(address address,undefined)
+add_sanitized_tests(thread thread)
+
+# No sanitizer sees into generated code, so these leave out what only tries more of that.
+set(others "~[emulator]")
+foreach(dtype f32 f16 bf16)
+  string(APPEND others "~[lengths-${dtype}]~[gpu-lengths-${dtype}]")
+endforeach()
+
+# ThreadSanitizer does not support a new thread in a child that was forked from several.
+add_test(NAME thread COMMAND rowjit_tests_thread "${others}~[fork]*hread*")
+
+foreach(tag cuda large family keyed)
+  add_test(NAME address.${tag} COMMAND rowjit_tests_address "[${tag}]${others}")
+  string(APPEND others "~[${tag}]")
+endforeach()
+add_test(NAME address.others COMMAND rowjit_tests_address "${others}")
+
+# NVRTC allocates so often that a full trace for each allocation would double its time.
+get_directory_property(entries TESTS)
+set_tests_properties(${entries} PROPERTIES TIMEOUT 1200 FAIL_REGULAR_EXPRESSION "No tests? (ran|cases)"
+                                           ENVIRONMENT ASAN_OPTIONS=malloc_context_size=2)
