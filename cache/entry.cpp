@@ -12,7 +12,7 @@ namespace {
 constexpr std::string_view kMagic = "rowjit-kernel ";
 
 [[noreturn]] void refuse_entry(const std::string& fault) {
-  throw Error(ErrorCode::io_error, fault);
+  throw Error(ErrorCode::invalid_data, fault);
 }
 
 std::string identity_of(const Entry& entry) {

@@ -25,7 +25,7 @@ std::string digest(std::string_view bytes);
 
 std::string encode(const Entry& entry);
 /// Throws an Error that says what is wrong with the bytes. Its code is `unsupported` for another
-/// version of the format.
+/// version of the format, and otherwise `invalid_data`.
 Entry decode(std::string_view bytes);
 
 }  // namespace rowjit::cache

@@ -51,9 +51,10 @@ bool check_opened(const File& file) {
 }
 
 Entry read_entry(const File& file, const std::string& name) {
-  if (!S_ISREG(file.status().st_mode)) throw Error(ErrorCode::io_error, "it is not a regular file");
+  if (!S_ISREG(file.status().st_mode))
+    throw Error(ErrorCode::invalid_data, "it is not a regular file");
   Entry entry = decode(file.read(kMaxEntryBytes));
-  if (entry.file_name() != name) throw Error(ErrorCode::io_error, "it holds another kernel");
+  if (entry.file_name() != name) throw Error(ErrorCode::invalid_data, "it holds another kernel");
   return entry;
 }
 

@@ -32,7 +32,7 @@ class Store {
   /// The code of the entry that is like `wanted` in all else; nothing if there is no such file.
   /// Since the code will run, this throws if a user but the caller and root could have written it.
   [[nodiscard]] std::optional<std::string> find(const Entry& wanted) const;
-  /// For looking at an entry, and not for running it.
+  /// For looking at an entry, and not for running it. Damage has the code `invalid_data`.
   [[nodiscard]] Entry read(const std::string& name) const;
   /// Whether the folder exists. Throws if it is not to be trusted.
   [[nodiscard]] bool check() const;

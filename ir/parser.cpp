@@ -124,7 +124,12 @@ class Parser {
     for (AxisSet set = 0;; word = take("']'")) {
       const bool last = word.ends_with(']');
       if (last) word.remove_suffix(1);
-      if (!word.empty()) set |= 1U << find(program_.axes, &Axis::name, word, "an axis");
+      if (!word.empty()) {
+        const unsigned bit = 1U << find(program_.axes, &Axis::name, word, "an axis");
+        // Or [col row] would look like a transpose.
+        if (set >= bit) expected("each axis once, in the order of their declarations", word);
+        set |= bit;
+      }
       if (last) return set;
     }
   }

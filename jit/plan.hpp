@@ -58,7 +58,8 @@ struct Source {
 };
 
 /// A value that one stage hands to later ones. It has a place for each row, in the order in which
-/// the rows are run, or just one if `axes` is 0. Along other row axes only position 0 counts.
+/// the rows are run, or for each column, or just one if `axes` is 0. Along other row axes only
+/// position 0 counts.
 struct Handed {
   DType dtype;
   ir::AxisSet axes;

@@ -70,6 +70,7 @@ if(ROWJIT_HAS_CUDA)
             cuda/launch.cpp
             cuda/nvrtc.cpp
             cuda/nvrtc_search.cpp
+            cuda/nvrtc_use.cpp
             cuda/scalar_launch.cpp
             cuda/scope.cpp
             cuda/select_launch.cpp

@@ -70,6 +70,8 @@ jit::SizeClass parse_cols(const ir::Op& op, std::string_view text, std::int64_t 
   std::string hint = suggestion(name, others);
   if (ir::parse_dtype(name)) hint = formatted("; did you mean 'dtype={}'?", name);
   if (ir::parse_number<int>(name)) hint = formatted("; did you mean 'cols={}'?", name);
+  if (name == "rows") hint = "; one kernel serves any number of rows";
+  if (name.find(',') != std::string_view::npos) hint = "; blanks part the names, not commas";
   refuse(op, name, "there is no such tensor; expected one of " + listed(names) + hint);
 }
 

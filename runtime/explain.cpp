@@ -39,9 +39,10 @@ Origin origin_of(const detail::Engine& engine, const Descriptor& descriptor, Tar
   std::string why = "there is no store";
   try {
     if (config.cache_dir) {
-      if (cache::Store(*config.cache_dir).find(entry_for(descriptor, target)))
-        return {true, "the store " + *config.cache_dir};
-      why = *config.cache_dir + " has none that this build warmed";
+      const cache::Store store(*config.cache_dir);
+      if (runtime::find_code(store, entry_for(descriptor, target)))
+        return {true, "the store " + store.path()};
+      why = runtime::why_absent(store);
     }
   } catch (const Error& error) {
     why = error.what();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "ir/format.hpp"
 #include "runtime/shapes.hpp"
@@ -32,7 +33,7 @@ std::int64_t number_rows(const ir::Binding& whole, std::span<const int> order, i
 
 HandedMemory::HandedMemory(std::span<const jit::Handed> values, const Call& call,
                            const Checked& checked)
-    : values_(values), places_(checked.rows), data_rank_(call.data().rank()) {
+    : values_(values), places_(checked.rows), cols_(checked.cols), data_rank_(call.data().rank()) {
   if (values.empty()) return;
   if (checked.rows == 0) {
     ir::Binding::PerDimension strides;
@@ -49,7 +50,9 @@ HandedMemory::HandedMemory(std::span<const jit::Handed> values, const Call& call
 std::int64_t HandedMemory::offset(std::size_t value) const {
   std::int64_t bytes = 0;
   for (const auto [dtype, axes] : values_.first(value))
-    bytes += jit::padded(size_of(dtype) * (axes == 0 ? 1 : places_));
+    bytes += jit::padded(size_of(dtype) * (axes == 0                ? 1
+                                           : axes == ir::kPerColumn ? cols_
+                                                                    : places_));
   return bytes;
 }
 
@@ -58,6 +61,11 @@ ir::Binding HandedMemory::bind(const ir::Program& stage, std::span<const jit::So
                                std::byte* start) const {
   ir::Binding::PerDimension numbers = {};
   number_rows(whole, std::span(geometry.row_order).first(geometry.reordered), data_rank_, numbers);
+  std::int64_t columns = 1;
+  for (int d = whole.rank - 1; d >= 0; --d) {
+    if (whole.has(ir::kPerColumn, d))
+      numbers[d] = std::exchange(columns, columns * whole.extents[d]);
+  }
   ir::Binding binding = whole;
   for (std::size_t i = 0; i < sources.size(); ++i) {
     ir::Binding::View& view = binding.operands[i];

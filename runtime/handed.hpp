@@ -26,7 +26,7 @@ class HandedMemory {
 
  private:
   std::span<const jit::Handed> values_;
-  std::int64_t places_;
+  std::int64_t places_, cols_;
   int data_rank_;
 };
 

@@ -219,7 +219,7 @@ void Launch::run_rows(const jit::Stage& stage, const jit::Arguments& origin, std
         data = origin.operands[i].data + row / jit::kRowsPerPartial * sum_bytes_;
         if (row % jit::kRowsPerPartial == 0) std::memset(data, 0, sum_bytes_);
       }
-      if (kind == Kind::kHanded && plan_.handed[index].axes != 0)
+      if (kind == Kind::kHanded && (plan_.handed[index].axes & ir::kPerRow) != 0)
         data = origin.operands[i].data + 4 * row;
       if (kind != Kind::kOperand || geometry_.operands[index].axes == ir::kPerColumn) continue;
       const Geometry::Operand& operand = geometry_.operands[index];
@@ -273,7 +273,7 @@ void Launch::run_across_rows(const jit::Stage& stage, const jit::Arguments& orig
               arguments.rows = end - begin;
               for (std::size_t i = 0; i < stage.sources.size(); ++i) {
                 const auto [kind, index] = stage.sources[i];
-                if (kind == Kind::kHanded) continue;
+                if (kind == Kind::kHanded && plan_.handed[index].axes != ir::kPerColumn) continue;
                 arguments.operands[i].data +=
                     begin * (kind == Kind::kOperand ? geometry_.operands[index].element_bytes : 4);
               }

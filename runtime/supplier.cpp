@@ -67,12 +67,12 @@ Lru::Made Supplier::load(const Descriptor& descriptor, Target target, std::strin
   const cache::Entry entry = entry_for(descriptor, target);
   Lru::Made made;
   try {
-    const std::optional<std::string> code = store_->find(entry);
+    const std::optional<std::string> code = find_code(*store_, entry);
     if (!code) {
-      why_not = store_->path() + " has none that this build warmed";
+      if (config_.jit == Jit::cache_only) why_not = why_absent(*store_);
       return {};
     }
-    made = target.is_gpu() ? cuda::make_kernel(descriptor, target.arch, *code, true)
+    made = target.is_gpu() ? cuda::make_kernel(descriptor, target.arch, *code)
                            : place(descriptor, jit::restore(program_of(descriptor),
                                                             variant_of(descriptor, target), *code));
   } catch (const Error& error) {
@@ -97,7 +97,7 @@ Lru::Made Supplier::compile(const Descriptor& descriptor, Target target) {
   count_compile(descriptor, target, [&] {
     if (target.is_gpu()) {
       code = compile_for_store(descriptor, target);
-      made = cuda::make_kernel(descriptor, target.arch, code, false);
+      made = cuda::make_kernel(descriptor, target.arch, code);
     } else {
       made =
           place(descriptor, jit::compile(program_of(descriptor), variant_of(descriptor, target)));

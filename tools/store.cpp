@@ -49,7 +49,7 @@ std::string size_text(const std::vector<StoredFile>& files) {
 }
 
 void print_file(const StoredFile& file) {
-  constexpr std::array kStates = {"ok", "other-build", "damaged", "unfinished"};
+  constexpr std::array kStates = {"ok", "other-build", "damaged", "refused", "unfinished"};
   fmt::print("{:<12}{:<8}{:>9}  {}\n", kStates[static_cast<std::size_t>(file.state)],
              file.target.empty() ? "-" : file.target, file.bytes,
              file.text.empty() ? file.name : file.text);
@@ -72,7 +72,8 @@ void warm(rowjit::WarmArgs args) {
       args.progress = [&](std::size_t done, std::size_t total) { bar.show(done, total); };
     warmed = rowjit::warm(args);
   }
-  for (const std::string& line : warmed.missing) fmt::print("{}\n", line);
+  for (const auto& [descriptor, target, fault] : warmed.missing)
+    fmt::print("{}  # {}{}{}\n", descriptor, target, fault.empty() ? "" : ": ", fault);
   std::fflush(stdout);
   if (!warmed.missing.empty()) {
     fail("{} lacks {} of {}", warmed.dir, warmed.missing.size(),
@@ -106,7 +107,7 @@ void look_after_store(const CacheOptions& options) {
     return std::tie(file.state, file.target, file.text);
   });
   for (const StoredFile& file : files) {
-    if (!verifies || file.state == State::damaged) print_file(file);
+    if (!verifies || file.state == State::damaged || file.state == State::refused) print_file(file);
   }
   const auto count = [&](State state) {
     return std::ranges::count(files, state, &StoredFile::state);
@@ -114,8 +115,11 @@ void look_after_store(const CacheOptions& options) {
   fmt::print("{}: {} of this build, {} of others, {} in all\n", dir, kernels(count(State::usable)),
              count(State::other_build), size_text(files));
   std::fflush(stdout);
-  if (verifies && count(State::damaged) > 0)
-    fail("{}: {} cannot be used", dir, kernels(count(State::damaged)));
+  if (!verifies) return;
+  if (const std::size_t bad = count(State::damaged) + count(State::refused); bad > 0)
+    fail("{}: {} cannot be used", dir, kernels(bad));
+  if (count(State::usable) == 0 && count(State::other_build) > 0)
+    fail("{0}: no kernel is of this build; run rowjit warm {0}", dir);
 }
 
 }  // namespace tools

@@ -19,19 +19,25 @@ struct WarmArgs {
   std::string dir = {};   ///< The store to fill. Empty: the context's.
   bool any_cols = false;  ///< As if each line were there with `cols=any` too.
   bool check = false;     ///< Compile and write nothing, and list what is missing.
-  /// Called after each kernel, on any thread, but on one at a time.
+  /// Called after each kernel, on any thread, but on one at a time. It may throw to cancel.
   std::function<void(std::size_t done, std::size_t total)> progress = {};
+};
+
+struct MissingKernel {
+  std::string descriptor;
+  std::string target;
+  std::string fault;  ///< Why the store's entry cannot be used. Empty if there is none.
 };
 
 struct Warmed {
   std::string dir;
   std::size_t compiled = 0;
-  std::size_t present = 0;           ///< Those that the store had already.
-  std::vector<std::string> missing;  ///< With `check`: each as "DESCRIPTOR  # TARGET".
+  std::size_t present = 0;             ///< Those that the store had already.
+  std::vector<MissingKernel> missing;  ///< Only with `check`.
 };
 
 /// Puts kernels in a disk store, on the context's threads. This machine need not be able to run
-/// them. A wrong manifest throws before anything is compiled.
+/// them. A wrong manifest throws before anything is compiled. Of `exec`, only the context counts.
 Warmed warm(const WarmArgs& args, const Exec& exec = {});
 
 /// Which kernel a call of this descriptor would run now, why, and where it would come from. It

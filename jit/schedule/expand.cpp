@@ -24,6 +24,8 @@ constexpr double kTinyPivot = 0x1p-20;
 // A pivot that is a deviation off doubles the error of the variance. One a little further is
 // redone.
 constexpr double kTrustedPivot = 0.8;
+// The reciprocal of anything between this and its own is normal.
+constexpr double kLeastReach = 0x1p-100;
 
 /// Statistics of d = x * scale + shift, where -shift is close to the mean, so squares do not
 /// cancel.
@@ -138,7 +140,8 @@ class Expander : public Rewriter<Expander> {
     if (!measured_.contains(id)) {
       Node along_row = old_[id];
       along_row.axes &= ~outer_axes(along_row);
-      measured_.emplace(id, measure(along_row));
+      const bool by_row = (old_[along_row.args[0]].varies & old_.row_axes()) != 0;
+      measured_.emplace(id, by_row ? measure(along_row) : measure_in_passes(along_row));
     }
     const Measured& m = measured_.at(id);
     if (outer_axes(old_[id]) != 0) return part_of_merged_moments(part, m);
@@ -202,6 +205,23 @@ class Expander : public Rewriter<Expander> {
     }
     apply(Opcode::kRevise, {scale, select(rescale, factor, scale), again});
     return {d, scale, shift, remainder, variance, 1 / sqrt(padded)};
+  }
+
+  // For what is the same in every row. A guess is a row's own, and would make the results vary.
+  Measured measure_in_passes(const Node& node) {
+    const bool centered = node.opcode == Opcode::kMoments;
+    const Value x = get(node.args[0]), eps = get(node.args[1]);
+    const Value share = 1 / builder_.count(node.axes);
+    const Value pivot = centered ? sum(x * share, node.axes) : 0;
+    const Value peak = apply(Opcode::kFastMax, {abs(x - pivot)}, node.axes);
+    const Value reach = peak + sqrt(abs(eps)) + kLeastReach;
+    const Value scale = select(reach < 1 / kLeastReach, 1 / reach, kLeastReach);
+    const Value d = (x - pivot) * scale;
+    const Value remainder = centered ? sum(d, node.axes) * share : 0;
+    const Value square = sum(d * d, node.axes) * share;
+    const Value variance = centered ? square - remainder * remainder : square;
+    const Value shift = centered ? -pivot * scale : 0;
+    return {d, scale, shift, remainder, variance, 1 / sqrt(variance + eps * scale * scale)};
   }
 
   std::map<NodeId, Measured> measured_;

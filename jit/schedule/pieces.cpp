@@ -48,6 +48,7 @@ struct Facts {
   int level = 0;
   bool scalar = false;
   bool needs_column_sums = false;  // Those stay within a piece.
+  bool after_columns = false;      // It follows a scalar stage's reduction along the columns.
   int stage = -1;                  // Among those of its level, the first that can have it.
 };
 
@@ -88,7 +89,7 @@ class Copier : public Rewriter<Copier> {
   Value rewrite(NodeId id) {
     Node node = old_[id];
     const Facts& facts = division_.facts[id];
-    const AxisSet rows = old_.row_axes(), whole = node.varies == 0 ? 0 : rows;
+    const AxisSet rows = old_.row_axes(), whole = (node.varies & rows) == 0 ? node.varies : rows;
     if (division_.is_measured(id) && facts.level < level_) {
       return load({id, {DType::f32, rows}, facts.level}, is_scalar() ? node.varies : whole);
     }
@@ -202,11 +203,12 @@ class Divider {
       const Node& node = program_[id];
       Facts& own = facts(id);
       const bool along_row = (node.varies & program_.column_axes()) != 0;
-      bool follows_scalar = false, on_column_sums = false;
+      bool follows_scalar = false, on_column_sums = false, after_columns = false;
       for (const NodeId argument : node.arguments()) {
         own.level = std::max(own.level, facts(argument).level);
         follows_scalar = follows_scalar || facts(argument).scalar;
         on_column_sums = on_column_sums || facts(argument).needs_column_sums;
+        after_columns = after_columns || facts(argument).after_columns;
       }
       const bool measures = node.form() == Form::kReduction || node.form() == Form::kGuess;
       own.needs_column_sums = along_row && (on_column_sums || measures);
@@ -219,8 +221,15 @@ class Divider {
         own.level |= 1;
         moved = std::exchange(facts(node.args[0]).level, own.level) != own.level || moved;
       } else {
-        own.scalar = follows_scalar && !along_row && own.level % 2 == 0;
+        // In f32, a value for each column might not equal the maximum that was found among them.
+        const bool with_its_reduction = after_columns && !on_column_sums &&
+                                        node.varies == program_.column_axes() &&
+                                        node.form() == Form::kElementwise;
+        own.scalar = follows_scalar && (!along_row || with_its_reduction) && own.level % 2 == 0;
       }
+      const bool along_columns = node.form() == Form::kReduction && !along_row &&
+                                 (node.axes & program_.column_axes()) != 0;
+      own.after_columns = own.scalar && (after_columns || along_columns);
     }
     return moved;
   }

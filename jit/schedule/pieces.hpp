@@ -1,7 +1,8 @@
 // Takes out of a Program the row values that vector code cannot or should not compute: those that
 // come from integers, indices, picks, operands over only some row axes, and reductions across rows.
-// They are few beside the elements, and are computed in f64, which holds counts and indices
-// exactly.
+// So are the reductions of what is the same in every row, and the values for each column that
+// follow from them. They are few beside the elements, and are computed in f64, which holds counts
+// and indices exactly.
 #pragma once
 
 #include <optional>

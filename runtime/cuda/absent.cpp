@@ -31,7 +31,7 @@ std::shared_ptr<const Pinned> pin(detail::Engine&, const Call& call, const Check
   refuse_call(call);
 }
 std::vector<std::pair<std::string, std::string>> describe(bool) { return {{"cuda", kAbsent}}; }
-cache::Lru::Made make_kernel(const Descriptor&, int, std::string_view, bool) { refuse_tool(); }
+cache::Lru::Made make_kernel(const Descriptor&, int, std::string_view) { refuse_tool(); }
 int installed_driver_version() { return 0; }
 void check_stream(void*) {}
 Binary compile_binary(const jit::cuda::Plan&, int, bool) { refuse_tool(); }

@@ -193,18 +193,9 @@ void within_scope(detail::Engine& engine, const Call& call, const Checked& check
 
 }  // namespace
 
-cache::Lru::Made make_kernel(const Descriptor& descriptor, int arch, std::string_view code,
-                             bool stored) {
-  Binary binary = restore_binary(code);
-  // Machine code runs on any driver of its major version, and PTX on none that is older.
-  const int unit = binary.cubin.empty() ? 1 : 1000;
-  if (stored && binary.nvrtc_version / unit > driver().version / unit) {
-    throw Error(ErrorCode::unsupported,
-                formatted("its kernel is from NVRTC {}, and the driver is for CUDA {}",
-                          version_text(binary.nvrtc_version), version_text(driver().version)));
-  }
+cache::Lru::Made make_kernel(const Descriptor& descriptor, int arch, std::string_view code) {
   const auto made = std::make_shared<const GpuExecutable>(descriptor, gpu_plan_of(descriptor, arch),
-                                                          std::move(binary));
+                                                          restore_binary(code));
   return {std::shared_ptr<const Compiled>(made), made->bytes()};
 }
 

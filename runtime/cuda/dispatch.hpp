@@ -23,9 +23,8 @@ std::size_t workspace_bytes(detail::Engine& engine, const Call& call, const Chec
 std::shared_ptr<const Pinned> pin(detail::Engine& engine, const Call& call, const Checked& checked,
                                   const Exec& exec);
 
-/// From what `compile_for_store` gave. Throws if it was `stored` and is too new for the driver.
-cache::Lru::Made make_kernel(const Descriptor& descriptor, int arch, std::string_view code,
-                             bool stored);
+/// From what `compile_for_store` gave.
+cache::Lru::Made make_kernel(const Descriptor& descriptor, int arch, std::string_view code);
 /// Such as 13000, or 0 if there is no driver. It does not start CUDA.
 int installed_driver_version();
 

@@ -103,8 +103,4 @@ void warn(const char* function, CUresult result) noexcept {
   std::fprintf(stderr, "rowjit: warning: %s failed with error %d\n", function, result);
 }
 
-std::string version_text(int version) {
-  return formatted("{}.{}", version / 1000, version % 1000 / 10);
-}
-
 }  // namespace rowjit::runtime::cuda

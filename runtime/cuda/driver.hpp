@@ -6,6 +6,7 @@
 #include <string>
 
 #include "runtime/cuda/failure.hpp"
+#include "runtime/cuda/version.hpp"
 
 // Each function with the version of its ABI: later ones take other arguments under the same name.
 #define ROWJIT_DRIVER_FUNCTIONS(X)            \
@@ -109,8 +110,5 @@ void launch_cooperatively(unsigned size, Launch launch) {
   while (result == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE && size > 1) result = launch(size /= 2);
   driver().cuLaunchCooperativeKernel.check(result);
 }
-
-/// Such as "12.4".
-std::string version_text(int version);
 
 }  // namespace rowjit::runtime::cuda

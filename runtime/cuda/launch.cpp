@@ -39,6 +39,14 @@ bool is_one_row_of_strided(const Call& call, const Checked& checked) {
   return false;
 }
 
+void make_dense(const Axes& axes, PerAxis& strides) {
+  std::int64_t stride = sizeof(float);
+  for (int axis = 0; axis < axes.rank; ++axis) {
+    strides[axis] = stride;
+    stride *= axes.extents[axis];
+  }
+}
+
 void prepend(PerAxis& values, int count, std::int64_t value) {
   std::shift_right(values.begin(), values.begin() + count + 1, 1);
   values[0] = value;
@@ -155,21 +163,15 @@ Arguments::Operand Launch::operand_of(const Stage& stage, Source source,
                 result.column_strides.begin());
   } else if (source.kind == Source::Kind::kHanded) {
     result.data = workspace + handed_offset() + handed_.offset(source.index);
-    std::int64_t stride = plan_.handed[source.index].axes == 0 ? 0 : sizeof(float);
-    for (int axis = 0; axis < geometry_.row_axes.rank; ++axis) {
-      result.row_strides[axis] = stride;
-      stride *= geometry_.row_axes.extents[axis];
-    }
+    const ir::AxisSet axes = plan_.handed[source.index].axes;
+    if ((axes & ir::kPerRow) != 0) make_dense(geometry_.row_axes, result.row_strides);
+    if (axes == ir::kPerColumn) make_dense(geometry_.column_axes, result.column_strides);
   } else {
     const bool partials = source.kind == Source::Kind::kPartials;
     result.data = workspace + (partials ? source.index * parts_ * row_bytes_
                                         : partials_bytes() + source.index * row_bytes_);
     result.row_strides[0] = partials ? row_bytes_ : 0;
-    std::int64_t stride = sizeof(float);
-    for (int axis = 0; axis < geometry_.column_axes.rank; ++axis) {
-      result.column_strides[axis] = stride;
-      stride *= geometry_.column_axes.extents[axis];
-    }
+    make_dense(geometry_.column_axes, result.column_strides);
   }
   if (stage.across_rows) std::swap(result.row_strides, result.column_strides);
   return result;

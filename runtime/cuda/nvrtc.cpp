@@ -7,8 +7,10 @@
 #include <memory>
 
 #include "ir/format.hpp"
-#include "runtime/cuda/driver.hpp"
+#include "runtime/cuda/failure.hpp"
 #include "runtime/cuda/nvrtc_search.hpp"
+#include "runtime/cuda/nvrtc_use.hpp"
+#include "runtime/cuda/version.hpp"
 
 namespace rowjit::runtime::cuda {
 namespace {
@@ -77,16 +79,19 @@ class Nvrtc {
 };
 
 const Nvrtc& open_nvrtc(int driver_version) {
-  // Never destroyed: other threads may still be compiling when the process exits.
   static const Nvrtc* const nvrtc = new Nvrtc(driver_version);
   return *nvrtc;
 }
 
 }  // namespace
 
-int nvrtc_version(int driver_version) { return open_nvrtc(driver_version).version(); }
+int nvrtc_version(int driver_version) {
+  const NvrtcUse use;
+  return open_nvrtc(driver_version).version();
+}
 
 Binary compile_binary(const jit::cuda::Plan& plan, int driver_version, bool listing) {
+  const NvrtcUse use;
   const Nvrtc& nvrtc = open_nvrtc(driver_version);
   // Machine code wherever possible: a driver refuses the PTX of a toolkit newer than itself.
   const int arch = nvrtc.nearest_arch(plan.variant.arch);

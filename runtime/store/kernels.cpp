@@ -5,6 +5,7 @@
 #include "ir/words.hpp"
 #include "jit/compile.hpp"
 #include "runtime/cuda/dispatch.hpp"
+#include "runtime/cuda/version.hpp"
 #include "runtime/float_mode.hpp"
 
 namespace rowjit::runtime {
@@ -24,6 +25,24 @@ std::string compile_for_store(const Descriptor& descriptor, Target target) {
   std::string code =
       formatted("{} {}\n", binary.cubin.empty() ? "ptx" : "cubin", binary.nvrtc_version);
   return code.append(binary.cubin.begin(), binary.cubin.end()).append(binary.ptx);
+}
+
+std::optional<std::string> find_code(const cache::Store& store, const cache::Entry& entry) {
+  std::optional<std::string> code = store.find(entry);
+  if (!code || !parse_target(entry.target).is_gpu()) return code;
+  const cuda::Binary binary = restore_binary(*code);
+  const int driver = cuda::installed_driver_version();
+  // Machine code runs on any driver of its major version, and PTX on none that is older.
+  const int unit = binary.cubin.empty() ? 1 : 1000;
+  if (driver == 0 || binary.nvrtc_version / unit <= driver / unit) return code;
+  throw Error(ErrorCode::io_error,
+              formatted("{}/{}: it is from NVRTC {}, and the driver is for CUDA {}", store.path(),
+                        entry.file_name(), cuda::version_text(binary.nvrtc_version),
+                        cuda::version_text(driver)));
+}
+
+std::string why_absent(const cache::Store& store) {
+  return store.path() + (store.check() ? " has none that this build warmed" : " does not exist");
 }
 
 cuda::Binary restore_binary(std::string_view code) {

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "cache/entry.hpp"
+#include "cache/store.hpp"
 #include "jit/cuda/plan.hpp"
 #include "runtime/cuda/nvrtc.hpp"
 #include "runtime/descriptor.hpp"
@@ -26,6 +26,10 @@ inline jit::cuda::Plan gpu_plan_of(const Descriptor& descriptor, int arch) {
 cache::Entry entry_for(const Descriptor& descriptor, Target target);
 /// That code, on any machine.
 std::string compile_for_store(const Descriptor& descriptor, Target target);
+/// That code if the store has it. Throws if it may not run, or this machine's driver is too old.
+std::optional<std::string> find_code(const cache::Store& store, const cache::Entry& entry);
+/// Why `find_code` has found nothing.
+std::string why_absent(const cache::Store& store);
 /// From the code of a GPU's entry.
 cuda::Binary restore_binary(std::string_view code);
 

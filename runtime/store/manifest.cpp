@@ -1,6 +1,7 @@
 #include "runtime/store/manifest.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <map>
 
@@ -10,6 +11,7 @@
 #include "runtime/launch.hpp"
 #include "runtime/own/access.hpp"
 #include "runtime/own/program.hpp"
+#include "runtime/store/kernels.hpp"
 
 namespace rowjit::runtime {
 namespace {
@@ -56,7 +58,7 @@ std::vector<std::string> alternatives_of(const std::string& word) {
   return words;
 }
 
-Wanted wanted_of(const ir::Op& op, const std::vector<std::string_view>& words) {
+Wanted wanted_of(const ir::Op& op, std::span<const std::string_view> words) {
   std::string text;
   bool any = false, has_layout = false;
   for (const std::string_view word : words) {
@@ -78,8 +80,8 @@ class Parser {
 
   std::vector<Wanted> run(std::string_view name) {
     try {
-      if (rest_.find('\0') != std::string_view::npos) {
-        line_ = 1;
+      if (const std::size_t zero = rest_.find('\0'); zero != std::string_view::npos) {
+        line_ += std::ranges::count(rest_.substr(0, zero), '\n');
         refuse_line("expected text in UTF-8, got UTF-16 or a binary file");
       }
       for (; !rest_.empty(); line_ += lines_taken_) read_line();
@@ -121,11 +123,18 @@ class Parser {
     refuse_line(formatted("expected a line 'end' after the text of {}", name));
   }
 
+  /// Logs and errors call an op @NAME.rjir, so that also stands for one that is defined above.
   const ir::Op& own_op(const std::string& name) {
     auto found = programs_.find(name);
     if (found == programs_.end()) {
       const std::filesystem::path path = std::filesystem::path(folder_) / name.substr(1);
-      found = programs_.emplace(name, read_program(path.string())).first;
+      const auto is_so_called = [&](const auto& known) {
+        return "@" + known.second.name() + ".rjir" == name;
+      };
+      std::error_code ignored;
+      found = !exists(path, ignored) && std::ranges::count_if(programs_, is_so_called) == 1
+                  ? std::ranges::find_if(programs_, is_so_called)
+                  : programs_.emplace(name, read_program(path.string())).first;
     }
     return detail::IrAccess::op(found->second).op;
   }
@@ -197,27 +206,40 @@ std::vector<Wanted> parse_manifest(std::string_view text, std::string_view name,
   return Parser(text, folder).run(name);
 }
 
+bool starts_as_manifest(std::string_view text) {
+  if (text.find('\0') != std::string_view::npos) return false;
+  std::vector<std::string> words;
+  while (words.empty() && !text.empty()) words = words_of_line(next_line(text));
+  if (words.empty()) return true;
+  const std::string first = ir::lower_case(words[0]);
+  return first == "rowjit-manifest" || first == "define" || first.starts_with('@') ||
+         std::ranges::count(ir::all_ops(), first, &ir::Op::name) > 0;
+}
+
 Wanted wanted_by(const cache::Entry& entry) {
-  std::vector<std::string_view> words = ir::split_words(entry.descriptor);
+  const std::vector<std::string_view> words = ir::split_words(entry.descriptor);
   if (words.empty() || words[0].starts_with('@') == entry.program.empty())
     refuse_line("its descriptor is not whole");
-  const std::optional<Program> own =
-      entry.program.empty() ? std::nullopt : std::optional(Program::parse(entry.program));
-  const ir::Op& op = own ? detail::IrAccess::op(*own).op : find_op(words[0]);
-  words.erase(words.begin());
-  Wanted wanted = wanted_of(op, words);
+  const std::span fields = std::span(words).subspan(1);
+  Wanted wanted = entry.program.empty()
+                      ? wanted_of(find_op(words[0]), fields)
+                      : wanted_of(detail::IrAccess::op(Program::parse(entry.program)).op, fields);
   wanted.target = parse_target(entry.target);
+  wanted.of_this_build = entry.build == build_id();
   return wanted;
 }
 
 Wanted at_any_length(Wanted wanted) {
   if (has_columns(*wanted.descriptor.op)) wanted.descriptor.cols = {0, jit::kAnyLength};
   wanted.any_layout = true;
+  wanted.of_this_build = false;
   return wanted;
 }
 
 std::vector<Descriptor> kernels_for(const Wanted& wanted, Target target) {
   const auto& [op, signature, given_layout, cols] = wanted.descriptor;
+  if (wanted.of_this_build && wanted.target->number() == target.number())
+    return {wanted.descriptor};
   std::vector<Descriptor> kernels;
   if (is_for_the_interpreter(wanted.descriptor, target.is_gpu())) return kernels;
   const auto add = [&](Layout layout, jit::SizeClass lengths) {
@@ -237,6 +259,16 @@ std::vector<Descriptor> kernels_for(const Wanted& wanted, Target target) {
   // A prepared call on a GPU also holds the kernel for any strides.
   if (target.is_gpu() && is_dense && cols.exact())
     add(Layout::general, class_of(*op, target, Layout::general, cols.max));
+  // A scale that was recorded may pass through 1, which has kernels of its own.
+  for (std::size_t i = 0; i < op->parameters.size(); ++i) {
+    if (!signature[i] || op->parameters[i].use != ir::Use::kOption) continue;
+    if (std::isnan(
+            std::ranges::find(op->options, op->parameters[i].name, &ir::Option::name)->usual))
+      continue;
+    Wanted usual = wanted;
+    usual.descriptor.signature[i].reset();
+    std::ranges::copy(kernels_for(usual, target), back_inserter(kernels));
+  }
   return kernels;
 }
 

@@ -24,11 +24,14 @@ struct Wanted {
   std::shared_ptr<const void> op;  ///< Keeps a user's op alive.
   bool any_layout = false;
   std::optional<Target> target = {};  ///< If it comes from a store.
+  bool of_this_build = false;         ///< Then for that target it is one kernel as it stands.
 };
 
 /// Errors start with `name` and the line. The paths of users' ops start from `folder`.
 std::vector<Wanted> parse_manifest(std::string_view text, std::string_view name,
                                    const std::string& folder);
+/// Judges by the first line that is no comment.
+bool starts_as_manifest(std::string_view text);
 Wanted wanted_by(const cache::Entry& entry);
 
 /// The same, as `cols=any` would have it.

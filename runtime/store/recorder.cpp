@@ -1,6 +1,9 @@
 #include "runtime/store/recorder.hpp"
 
 #include <fcntl.h>
+#include <unistd.h>
+
+#include <tuple>
 
 #include "cache/file.hpp"
 #include "cache/locks.hpp"
@@ -9,6 +12,21 @@
 #include "runtime/store/manifest.hpp"
 
 namespace rowjit::runtime {
+namespace {
+
+/// In one piece, so that no other process's lines come between, and a full disk leaves no part.
+void append_whole(const cache::File& file, std::string_view text) {
+  const off_t before = file.status().st_size;
+  try {
+    file.write(text);
+  } catch (const Error&) {
+    if (file.status().st_size < before + std::ssize(text))
+      std::ignore = ftruncate(file.descriptor(), before);
+    throw;
+  }
+}
+
+}  // namespace
 
 // The text of a user's op goes in too, so that a recording is one file. Its name there has a hash
 // of the text, as two ops may have one name.
@@ -30,6 +48,8 @@ void Recorder::add(const Descriptor& descriptor) {
     std::string text;
     if (!has_read_) {
       const std::string old = S_ISREG(file.status().st_mode) ? file.read(kMaxManifestBytes) : "";
+      if (!starts_as_manifest(old))
+        throw Error(ErrorCode::io_error, "it is not a manifest, and is left as it is");
       for (std::size_t start = 0, end = 0; start < old.size(); start = end + 1) {
         end = std::min(old.find_first_of("\r\n", start), old.size());
         lines_.insert(old.substr(start, end - start));
@@ -40,8 +60,7 @@ void Recorder::add(const Descriptor& descriptor) {
     }
     if (own != nullptr && !lines_.contains(definition))
       text += definition + "\n" + own->text + "end\n";
-    // In one piece, so that no other process's lines come between.
-    file.write(text + line + "\n");
+    append_whole(file, text + line + "\n");
   } catch (const Error& error) {
     throw Error(error.code(), path_ + ": " + error.what());
   }

@@ -17,12 +17,14 @@ std::vector<StoredFile> list_store(const std::string& dir, bool as_a_call_would)
     if (item.unfinished) continue;
     try {
       const cache::Entry entry = store.read(item.name);
-      if (as_a_call_would) static_cast<void>(store.find(entry));
       file.state = entry.build == runtime::build_id() ? State::usable : State::other_build;
+      if (as_a_call_would && file.state == State::usable) runtime::find_code(store, entry);
       file.target = entry.target;
       file.text = entry.descriptor;
     } catch (const Error& error) {
-      file.state = error.code() == ErrorCode::unsupported ? State::other_build : State::damaged;
+      file.state = error.code() == ErrorCode::unsupported    ? State::other_build
+                   : error.code() == ErrorCode::invalid_data ? State::damaged
+                                                             : State::refused;
       file.text = error.what();
     }
   }

@@ -10,7 +10,6 @@
 #include "ir/format.hpp"
 #include "runtime/engine.hpp"
 #include "runtime/float_mode.hpp"
-#include "runtime/settings.hpp"
 #include "runtime/store/kernels.hpp"
 #include "runtime/store/manifest.hpp"
 
@@ -26,24 +25,46 @@ using runtime::Wanted;
   throw Error(code, "warm: " + fault);
 }
 
-std::vector<Wanted> read_old_store(const cache::Store& store) {
+struct Source {
   std::vector<Wanted> wanted;
+  std::vector<std::string> unread = {};  ///< The names of a store's entries that gave nothing.
+};
+
+Source read_old_store(const cache::Store& store) {
+  Source source;
   for (const cache::Store::Item& item : store.list()) {
     try {
-      if (!item.unfinished) wanted.push_back(runtime::wanted_by(store.read(item.name)));
-    } catch (const Error& error) {
-      runtime::log(formatted("warning: leaving out an entry: {}", error.what()));
+      if (!item.unfinished) source.wanted.push_back(runtime::wanted_by(store.read(item.name)));
+    } catch (const Error&) {
+      source.unread.push_back(item.name);
     }
   }
-  if (wanted.empty())
+  if (source.wanted.empty() && source.unread.empty())
     refuse_warm(store.path() + ": expected a store, got a folder with no kernels");
-  return wanted;
+  return source;
 }
 
-std::vector<Wanted> read_wanted(const WarmArgs& args) {
+/// Afterwards, so that the other entries are rebuilt, and may have replaced these.
+void refuse_unread(const cache::Store& store, const std::vector<std::string>& names) {
+  std::vector<std::string> faults;
+  for (const std::string& name : names) {
+    try {
+      runtime::wanted_by(store.read(name));
+    } catch (const Error& error) {
+      faults.emplace_back(error.what());
+    }
+  }
+  if (faults.empty()) return;
+  refuse_warm(formatted("left out {} of the entries, such as {}; warm from the manifest, or run "
+                        "rowjit cache prune",
+                        faults.size(), faults[0]),
+              ErrorCode::io_error);
+}
+
+Source read_source(const WarmArgs& args) {
   if (args.manifest.empty() == args.text.empty())
     refuse_warm("expected either a manifest's path or its text");
-  if (args.manifest.empty()) return runtime::parse_manifest(args.text, "text", "");
+  if (args.manifest.empty()) return {runtime::parse_manifest(args.text, "text", "")};
   const cache::File file(args.manifest, O_RDONLY);
   if (!file.is_open()) cache::fail_with_errno(args.manifest);
   const mode_t mode = file.status().st_mode;
@@ -59,7 +80,7 @@ std::vector<Wanted> read_wanted(const WarmArgs& args) {
       text, args.manifest, has_folder ? std::filesystem::path(args.manifest).parent_path() : "");
   // Or a check of the wrong file would pass.
   if (wanted.empty()) refuse_warm(args.manifest + ": expected at least one descriptor, got none");
-  return wanted;
+  return {std::move(wanted)};
 }
 
 std::vector<Target> targets_here(const detail::Engine& engine) {
@@ -110,6 +131,8 @@ class Warmer {
 
   Warmed run() {
     static_cast<void>(store_.check());
+    std::set<std::string> found_there;
+    for (const cache::Store::Item& item : store_.list()) found_there.insert(item.name);
     std::atomic<std::size_t> next = 0;
     const int threads =
         static_cast<int>(std::clamp<std::size_t>(jobs_.size(), 1, engine_.threads().count()));
@@ -122,18 +145,23 @@ class Warmer {
         if (!failure_) failure_ = std::current_exception();
       }
     });
-    if (result_.compiled > 0) store_.trim(engine_.config().disk_bytes, names_);
+    // A warm-up that fails costs the store nothing that it had.
+    if (result_.compiled > 0)
+      store_.trim(engine_.config().disk_bytes, failure_ ? found_there : names_);
     if (failure_) std::rethrow_exception(failure_);
-    std::ranges::sort(result_.missing);
+    std::ranges::sort(result_.missing, {}, [](const MissingKernel& kernel) {
+      return std::tie(kernel.descriptor, kernel.target);
+    });
     result_.dir = store_.path();
     return std::move(result_);
   }
 
  private:
-  [[nodiscard]] bool is_stored(const cache::Entry& entry) const {
+  [[nodiscard]] bool is_stored(const cache::Entry& entry, std::string& fault) const {
     try {
-      return store_.find(entry).has_value();
-    } catch (const Error&) {
+      return runtime::find_code(store_, entry).has_value();
+    } catch (const Error& error) {
+      fault = error.what();
       return false;  // It is written again.
     }
   }
@@ -141,7 +169,8 @@ class Warmer {
   void run_job(const Job& job) {
     cache::Entry entry = entry_for(job.descriptor, job.target);
     const std::string name = entry.file_name();
-    const bool present = is_stored(entry);
+    std::string fault;
+    const bool present = is_stored(entry, fault);
     if (!args_.check) {
       if (!present) {
         engine_.supplier().count_compile(job.descriptor, job.target, [&] {
@@ -162,7 +191,7 @@ class Warmer {
     if (present) {
       ++result_.present;
     } else if (args_.check) {
-      result_.missing.push_back(entry.descriptor + "  # " + entry.target);
+      result_.missing.push_back({entry.descriptor, entry.target, fault});
     } else {
       ++result_.compiled;
     }
@@ -191,10 +220,12 @@ Warmed warm(const WarmArgs& args, const Exec& exec) {
     refuse_warm("it compiles, so ROWJIT_JIT must be on", ErrorCode::invalid_setting);
   if (args.dir.empty() && !config.cache_dir)
     refuse_warm("there is no store; name a folder, or set ROWJIT_CACHE_DIR");
-  const std::vector<Wanted> wanted = read_wanted(args);
-  return Warmer(engine, args, args.dir.empty() ? *config.cache_dir : args.dir,
-                list_jobs(engine, args, wanted))
-      .run();
+  const Source source = read_source(args);
+  Warmed warmed = Warmer(engine, args, args.dir.empty() ? *config.cache_dir : args.dir,
+                         list_jobs(engine, args, source.wanted))
+                      .run();
+  refuse_unread(cache::Store(args.manifest), source.unread);
+  return warmed;
 }
 
 }  // namespace rowjit

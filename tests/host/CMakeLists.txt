@@ -14,3 +14,9 @@ foreach(way dlclose exit)
   set_tests_properties(host.${way} PROPERTIES TIMEOUT 120 ENVIRONMENT
                        "ROWJIT_NUM_THREADS=2;ROWJIT_SPECIALIZE=always;ROWJIT_CACHE_CAPACITY=2;ROWJIT_CACHE_DIR=off")
 endforeach()
+
+if(ROWJIT_HAS_CUDA)
+  add_test(NAME host.exit-in-nvrtc COMMAND rowjit_host exit-in-nvrtc $<TARGET_FILE:rowjit_plugin>)
+  set_tests_properties(host.exit-in-nvrtc PROPERTIES TIMEOUT 120 SKIP_REGULAR_EXPRESSION
+                                                     "NVRTC was not found")
+endif()

@@ -1,7 +1,10 @@
-// A program that does not link the library. Usage: host dlclose|exit PLUGIN
+// A program that does not link the library. Usage: host dlclose|exit|exit-in-nvrtc PLUGIN
 #include <dlfcn.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -26,10 +29,33 @@ void call(void* plugin, std::int64_t rows, std::int64_t cols) {
   ++calls;
 }
 
+/// A child exits after each of these times: within the first compile, or a later one.
+int exit_in_nvrtc(const char* path) {
+  for (const int milliseconds : {20, 60, 120, 250, 500}) {
+    if (fork() == 0) {
+      // This runs after NVRTC's destructors, and leaves the other thread time to meet their work.
+      std::atexit([] { std::this_thread::sleep_for(std::chrono::milliseconds(200)); });
+      const auto compiles =
+          reinterpret_cast<bool (*)()>(dlsym(open_plugin(path), "compiles_for_a_gpu"));
+      std::thread([=] {
+        while (compiles()) ++calls;
+        std::fflush(stdout);
+        _exit(EXIT_FAILURE);
+      }).detach();
+      std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+      return EXIT_SUCCESS;
+    }
+    int status = 0;
+    if (wait(&status) < 0 || status != 0) return EXIT_FAILURE;
+  }
+  return EXIT_SUCCESS;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   if (argc != 3) return EXIT_FAILURE;
+  if (std::string_view(argv[1]) == "exit-in-nvrtc") return exit_in_nvrtc(argv[2]);
   if (std::string_view(argv[1]) == "dlclose") {
     for (int round = 0; round < 20; ++round) {
       // oneTBB's workers are still awake when the plugin is closed.

@@ -1,4 +1,6 @@
 // A host's plugin that has the library in it.
+#include <cstdio>
+#include <rowjit/detail/gpu.hpp>
 #include <rowjit/rowjit.hpp>
 #include <vector>
 
@@ -8,4 +10,14 @@ extern "C" bool softmax_is_right(std::int64_t rows, std::int64_t cols) {
   const rowjit::Tensor tensor(data.data(), {rows, cols});
   rowjit::softmax({.x = tensor, .y = tensor});
   return data.back() == 1 / static_cast<float>(cols);
+}
+
+extern "C" bool compiles_for_a_gpu() {
+  try {
+    rowjit::detail::compile_gpu_listing("softmax cols=3", 90, rowjit::detail::GpuStage::binary);
+  } catch (const rowjit::Error& error) {
+    std::puts(error.what());
+    return false;
+  }
+  return true;
 }

@@ -58,6 +58,11 @@ constexpr auto kCases = std::to_array<Case>({
      [](Inputs& i) { return exp(i.x - exp_sum(i.x).top) / sqrt(exp_sum(i.x).total); }},
     {"reductions of a weight",
      [](Inputs& i) { return i.x * softmax_of(i.w) + moments(i.w, i.k).normalized * max(i.w); }},
+    {"the maximum of a computed weight", [](Inputs& i) { return i.x / max(exp(i.w * i.s) + i.k); }},
+    {"a penalty on a weight",
+     [](Inputs& i) { return sum_across_rows(sum(i.x)) * raw_moments(i.w, i.k).rstd; }},
+    {"moments of column sums",
+     [](Inputs& i) { return i.x * moments(sum_across_rows(i.x), i.k).normalized; }},
     {"batch statistics",
      [](Inputs& i) {
        const Value centered = i.x - sum_across_rows(i.x) / i.op.row_count();

@@ -63,6 +63,8 @@ class Generator {
     if (recipe_.limited) op_.limit(position());
     for (const char* name : {"x", "z", "w", "r", "s"}) values_.push_back(op_.input(name));
     unused_ = {values_[0]};
+    weight_ = !grouped_ && one_in(3) ? reduced_weight() : values_[2];
+    if (weight_.id != values_[2].id) unused_.push_back(weight_);
     const int crowded_step = static_cast<int>(random_.below(recipe_.steps));
     for (int step = 0; step < recipe_.steps; ++step) {
       const Value a = take();
@@ -215,6 +217,21 @@ class Generator {
     }
   }
 
+  /// A value for each column that needs a reduction along them.
+  Value reduced_weight() {
+    const Value a = values_[2] * 0.7 + values_[4];
+    switch (random_.below(4)) {
+      case 0:
+        return moments(a, op_.option("k")).normalized;
+      case 1:
+        return raw_moments(a, op_.option("k")).normalized;
+      case 2:
+        return exponentials(a);
+      default:
+        return a - max(a);
+    }
+  }
+
   Value exponentials(Value x) {
     const auto [top, total] = exp_sum(x);
     if (!recipe_.takes_nan && one_in(3)) values_.push_back(top);
@@ -255,7 +272,7 @@ class Generator {
       op_.output("by_channel", sum(sum(by_column), kPerRow) * values_[2]);
     } else {
       op_.output("by_row", by_row);
-      if (op_.has("by_column")) op_.output("by_column", sum(by_column, rows_) + values_[2]);
+      if (op_.has("by_column")) op_.output("by_column", sum(by_column, rows_) + weight_);
     }
   }
 
@@ -266,6 +283,7 @@ class Generator {
   Random random_;
   std::vector<Value> values_;  // The first are x, z, w, r and s.
   std::vector<Value> unused_;
+  Value weight_ = 0;
 };
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <rowjit/detail/gpu.hpp>
 #include <rowjit/ir.hpp>
 #include <thread>
 
@@ -83,6 +84,31 @@ TEST_CASE("a child forked while other threads compile and run can do both", "[ru
     }
     CHECK(right);
   }
+}
+
+TEST_CASE("a child forked while another thread is in NVRTC is refused, and does not hang",
+          "[runtime][fork]") {
+  if (!nvrtc_available()) return;
+  const auto compile = [] {
+    detail::compile_gpu_listing("softmax cols=3", 90, detail::GpuStage::binary);
+  };
+  const auto child_is_refused = [&] {
+    return succeeds_in_child([&] {
+      try {
+        compile();
+      } catch (const Error& error) {
+        return contains(error.what(), "forked while its parent compiled");
+      }
+      return false;
+    });
+  };
+  CHECK_FALSE(child_is_refused());
+  const std::jthread thread([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) compile();
+  });
+  bool refused = false;
+  for (int round = 0; round < 20 && !refused; ++round) refused = child_is_refused();
+  CHECK(refused);
 }
 
 /// From here on, a call of `number` that asks for executable memory fails. Only for a child.

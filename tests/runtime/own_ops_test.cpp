@@ -165,6 +165,32 @@ TEST_CASE("A user's op may read its own column sums, on any strides", "[formulas
   }
 }
 
+TEST_CASE("A user's op may reduce what is the same in every row", "[formulas]") {
+  Builder op("of_a_weight");
+  const Value x = op.input("x"), w = op.input("w", Per::column), a = exp(w * 0.01) + 0.1;
+  const Moments all = moments(w, 0);
+  op.output("y", x * all.normalized);
+  op.output("by_column", all.normalized + all.mean + sum_across_rows(sum(x)));
+  op.output("peaks", select(a == max(a), 1, 0));
+  op.output("rstd", all.rstd);
+  const Program program = op.build();
+  FOR_EACH_BACKEND(backend) {
+    for (const Matrix matrix : {Matrix{0, 5, DType::f32}, Matrix{3, 70, DType::f32}}) {
+      Named inputs = with_random_inputs(program, matrix);
+      for (double& value : inputs["w"]) value = round_to(DType::f32, value + 1000);
+      const Named exact = [&] {
+        const ScopedDevice on_the_cpu({});
+        return evaluate(program, {matrix.rows, matrix.cols}, inputs);
+      }();
+      CHECK(std::ranges::count(exact.at("peaks"), 1) == 1);
+      for (const auto& [name, values] : evaluate(program, matrix, inputs, backend.context())) {
+        CAPTURE(matrix.rows, name);
+        CHECK(compare_near(values, exact.at(name), 5e-7) == "");
+      }
+    }
+  }
+}
+
 TEST_CASE("Equal programs share a kernel, and no other program ever gets it") {
   FOR_EACH_NATIVE_JIT_BACKEND(backend) {
     const auto scales = [](const Context& context, int factor) {
@@ -206,7 +232,7 @@ TEST_CASE("A program's text is normal, and parses back to it") {
   CHECK(program.text().starts_with(text));
   const Program typed = Program::parse(
       "rowjit-ir 1\nop f\none_axis\nrow_axis r\ncolumn_axis c\noutput y f16 [r c]\n"
-      "input x bf16 [c r]\ninput keep bool [c]\nscalar k 1e-1\nscalar gain\n%one = constant 1\n"
+      "input x bf16 [r c]\ninput keep bool [c]\nscalar k 1e-1\nscalar gain\n%one = constant 1\n"
       "%two = constant 2\n%three = add %one %two\n%k = scalar k\n%x = load x\n%kx = mul %x %k\n"
       "%b = load keep\n%0 = constant 0\n%keep = less %0 %b\n%y = select %keep %kx %three\n%_ = "
       "store y %y\n");
@@ -240,6 +266,7 @@ TEST_CASE("A fault in a formula names its node, its line or its output") {
   CHECK(fault_of_text("%1 = larger %x %x") == "ir: line 7: larger: only built-in ops may use it");
   CHECK(fault_of_text("%1 = integer 1") == "ir: line 7: integer: only built-in ops may use it");
   CHECK(fault_of_text("input n i64 []") == "ir: line 7: 'n': expected floats or bools, got i64");
+  CHECK(contains(fault_of_text("input u float [col row]"), "in the order of their declarations"));
   CHECK(fault_of_text("scalar k one") == "ir: line 7: expected a number, got 'one'");
   CHECK(fault_of_text("%1 = max [row] %x\n%2 = store y %1") ==
         "own_op: line 7: max: expected the column axis alone");

@@ -11,19 +11,18 @@ struct Signature {
   std::vector<Arg> outputs;
 };
 
-const Signature& signature_of(Op op) {
-  static const std::array<Signature, kOps.size()> kSignatures = {{
-      {"layer_norm", {x, weight, bias}, {y, mean, rstd}},
-      {"layer_norm_backward", {dy, x, mean, rstd, weight}, {dx, dweight, dbias}},
-      {"rms_norm", {x, weight}, {y, rstd}},
-      {"rms_norm_backward", {dy, x, rstd, weight}, {dx, dweight}},
-      {"softmax", {x}, {y}},
-      {"softmax_backward", {dy, y}, {dx}},
-      {"log_softmax", {x}, {y}},
-      {"log_softmax_backward", {dy, y}, {dx}},
-  }};
-  return kSignatures[static_cast<std::size_t>(op)];
-}
+const std::array<Signature, kOps.size()> kSignatures = {{
+    {"layer_norm", {x, weight, bias}, {y, mean, rstd}},
+    {"layer_norm_backward", {dy, x, mean, rstd, weight}, {dx, dweight, dbias}},
+    {"rms_norm", {x, weight}, {y, rstd}},
+    {"rms_norm_backward", {dy, x, rstd, weight}, {dx, dweight}},
+    {"softmax", {x}, {y}},
+    {"softmax_backward", {dy, y}, {dx}},
+    {"log_softmax", {x}, {y}},
+    {"log_softmax_backward", {dy, y}, {dx}},
+}};
+
+const Signature& signature_of(Op op) { return kSignatures[static_cast<std::size_t>(op)]; }
 
 /// Copies into `Args` the fields that it has.
 template <class Args>

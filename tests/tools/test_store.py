@@ -68,6 +68,7 @@ def test_bad_entry_is_a_miss_that_warming_mends(rowjit, warm, x, hint):
     assert hint in rowjit(*RUN, env=ONLY, status=1).stderr
     if hint != "a later release":
         assert hint in rowjit.text("cache", "verify", status=1)
+    assert hint in rowjit.text(*warm, "--check", status=1)
     assert "1 kernel compiled" in rowjit.text(*warm)
     assert not run(rowjit, x, env=ONLY)
     rowjit("cache", "verify")
@@ -75,7 +76,7 @@ def test_bad_entry_is_a_miss_that_warming_mends(rowjit, warm, x, hint):
 
 def test_missing_store_is_not_made_by_a_call(rowjit, warm, x):
     assert not run(rowjit, x)
-    assert "has none" in rowjit.fails(*RUN, env=ONLY)
+    assert "store does not exist" in rowjit.fails(*RUN, env=ONLY)
     assert not Path("store").exists()
     Path("store").write_text("a file")
     assert "Not a directory" in run(rowjit, x)[0]
@@ -155,6 +156,32 @@ def test_store_stays_within_its_size(rowjit, warm, x):
     assert "log_softmax" in rowjit.text("cache", "list")
     rowjit("cache", "clear")
     assert os.listdir("store") == ["notes.txt"]
+
+
+def test_warm_up_that_does_not_fit_removes_nothing(rowjit, warm):
+    rowjit(*warm)
+    [entry] = entries()
+    rowjit("warm", "-", feed=b"rms_norm cols=any", env={"ROWJIT_DISK_BYTES": "20K"}, status=1)
+    assert entry.exists()
+
+
+def test_unreadable_entry_is_not_pruned_as_damage(rowjit, warm, unprivileged):
+    rowjit(*warm)
+    [entry] = entries()
+    entry.chmod(0)
+    prefix = unprivileged and tuple(
+        word.replace("=-dac_override", "=-dac_override,-dac_read_search") for word in unprivileged
+    )
+    assert rowjit.text("cache", "list", prefix=prefix).startswith("refused")
+    assert "removed 0 of 1" in rowjit.text("cache", "prune", prefix=prefix)
+
+
+def test_rebuilding_fails_if_a_descriptor_is_lost(rowjit, warm):
+    rowjit(*warm)
+    flip(*entries())
+    rowjit("warm", "-", feed=b"softmax cols=2")
+    assert "left out 1 of the entries" in rowjit("warm", "store", "--dir=new", status=1).stderr
+    assert len(os.listdir("new")) == 1
 
 
 def test_list_and_prune_tell_damage_apart(rowjit, warm, jit):

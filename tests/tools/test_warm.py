@@ -88,6 +88,7 @@ def test_journey_on_a_gpu(rowjit, hide):
     if not rowjit.info()["nvrtc"].startswith("12."):
         old = env | {"STAND_IN_DRIVER_VERSION": "12040"}
         assert "the driver is for CUDA 12.4" in rowjit.fails(*words, env=old)
+        assert "the driver is for CUDA 12.4" in rowjit.text("cache", "verify", env=old, status=1)
 
 
 def test_lists_and_ranges(rowjit):
@@ -102,6 +103,10 @@ def test_lists_and_ranges(rowjit):
     every = kernels_of(rowjit, "softmax cols=any")
     assert every == kernels_of(rowjit, "softmax cols=17..24", "--any-cols")
     assert {"softmax dtype=f32 cols=1", "softmax dtype=f32 cols=1048577.. layout=split"} < {*every}
+    assert kernels_of(rowjit, "softmax cols=2 scale") == [
+        "softmax dtype=f32 cols=2",
+        "softmax dtype=f32 cols=2 scale",
+    ]
     assert kernels_of(rowjit, "unique cols=any") == ["unique dtype=i64"]
 
 
@@ -130,6 +135,9 @@ def test_manifests_as_people_type_them(rowjit, text):
         ("layernorm cols=8", "did you mean 'layer_norm'?"),
         ("layer_norm cols=8 wieght", "did you mean 'weight'?"),
         ("softmax col=8", "did you mean 'cols'?"),
+        ("softmax cols=8 rows=64", "any number of rows"),
+        ("layer_norm cols=8 weight,bias", "not commas"),
+        ("softmax cols=8\0", "a binary file"),
         ("softmax 768", "did you mean 'cols=768'?"),
         ("softmax cols=8 bf16", "did you mean 'dtype=bf16'?"),
         ("softmax cols=8 dtype=f32,fp17", "got 'fp17'"),
@@ -176,6 +184,11 @@ def test_own_op_is_found_beside_the_manifest(rowjit):
     assert "1 kernel compiled" in rowjit.text("warm", "--target", "avx2", "Model/m.txt")
 
 
+def test_defined_op_may_be_called_as_errors_call_it(rowjit):
+    text = f"define @f\n{DOUBLE}end\n@double.rjir cols=2\n"
+    assert kernels_of(rowjit, text) == ["@double.rjir dtype=f32 cols=2"]
+
+
 def test_check_passes_once_all_is_there(rowjit):
     count = len(kernels_of(rowjit, PLAIN)) + len(kernels_of(rowjit, PLAIN, target="avx512"))
     words = ["warm", "m.txt", "--dir=a/b", "--target=avx2,AVX512"]
@@ -212,6 +225,15 @@ def test_recording_keeps_what_the_file_had(rowjit, x):
     assert "no/run.txt: No such file" in warning
 
 
+@pytest.mark.usefixtures("jit")
+def test_recording_leaves_other_files_alone(rowjit, x):
+    Path("notes.txt").write_text("Dear diary\n")
+    rowjit.run("softmax", ["y"], x=x, env={"ROWJIT_RECORD": "notes.txt"})
+    [warning] = rowjit.log
+    assert "not a manifest" in warning
+    assert Path("notes.txt").read_text() == "Dear diary\n"
+
+
 def test_manifest_of_version_1_keeps_its_meaning(rowjit):
     kernels = kernels_of(rowjit, (HERE / "version1.manifest").read_bytes())
     assert {
@@ -234,6 +256,7 @@ def test_store_of_version_1_is_rebuilt(rowjit, jit, x):
     env = {"ROWJIT_JIT": "cache-only", "ROWJIT_CACHE_DIR": "store"}
     assert "this build" in rowjit.fails("run", "softmax", "x=x.npy", "y=y.npy", env=env)
     assert "0 kernels of this build, 4 of others" in rowjit.text("cache", "list", env=env)
+    assert "run rowjit warm store" in rowjit("cache", "verify", env=env, status=1).stderr
 
     rowjit("warm", "store", "--dir=other")
     rowjit("warm", "store")

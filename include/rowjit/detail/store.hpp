@@ -9,7 +9,7 @@
 namespace rowjit::detail {
 
 struct StoredFile {
-  enum class State : std::uint8_t { usable, other_build, damaged, unfinished };
+  enum class State : std::uint8_t { usable, other_build, damaged, refused, unfinished };
 
   std::string name;
   std::uint64_t bytes = 0;
@@ -18,7 +18,7 @@ struct StoredFile {
   std::string text = {};  ///< Its descriptor, or why it has none.
 };
 
-/// With `as_a_call_would`, a store or an entry that would be refused counts as damaged.
+/// A file that cannot be read is `refused`. With `as_a_call_would`, so is one that may not run.
 std::vector<StoredFile> list_store(const std::string& dir, bool as_a_call_would);
 
 /// Removes damaged and abandoned files, those of other builds if asked, and then the oldest until
