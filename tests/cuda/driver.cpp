@@ -41,7 +41,7 @@ CUdeviceptr address_of(const Tensor& tensor) {
 }  // namespace
 
 void* find_in_driver(const char* name, int version) {
-  static const auto get_address = reinterpret_cast<PFN_cuGetProcAddress_v12000>(
+  const auto get_address = reinterpret_cast<PFN_cuGetProcAddress_v12000>(
       dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuGetProcAddress_v2"));
   void* function = nullptr;
   if (get_address == nullptr ||

@@ -39,7 +39,7 @@ TEST_CASE("a descriptor of an op with keys prints as it parses", "[keyed]") {
 std::string program_text(const std::string& outputs, const std::string& body) {
   std::string text =
       "rowjit-ir 1;row_axis row;column_axis col;row_axis key;row_axis entry;input keys i64 [row];"
-      "input other i64 [row];input x f32 [row col];input w f32 [entry col];input s f32 [];" +
+      "input other i64 [row];input x f32 [row col];input w f32 [col entry];input s f32 [];" +
       outputs + ";%keys = load_int keys;%x = load x;%zero = integer 0;" +
       "%keep = int_less %zero %keys;" + body;
   if (const std::size_t at = text.find("GROUP"); at != std::string::npos) {
@@ -56,8 +56,8 @@ struct Faulty {
   const char* fault;
 };
 
-constexpr const char* kSums = "output y f32 [key col]";
-constexpr const char* kTable = "output y f32 [entry col]";
+constexpr const char* kSums = "output y f32 [col key]";
+constexpr const char* kTable = "output y f32 [col entry]";
 constexpr const char* kIndices = "output y i64 [key]";
 
 TEST_CASE("the verifier names what is wrong around a group", "[keyed]") {
@@ -103,7 +103,7 @@ TEST_CASE("the compiler refuses by name what it cannot do with a group", "[keyed
             "a table that is not read"},
            {"output y i32 [key]", "GROUP;%0 = members %g;%1 = store_int y %0 %zero",
             "not the one store of a part of the group"},
-           {"output y f64 [key col]", "GROUP;%0 = store y %sum", "'y', which is f64"},
+           {"output y f64 [col key]", "GROUP;%0 = store y %sum", "'y', which is f64"},
            {kSums,
             "%0 = load_int other;%1 = int_less %0 %keys;%2 = require keys %1 %zero;GROUP;"
             "%3 = store y %sum",

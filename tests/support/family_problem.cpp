@@ -13,6 +13,8 @@
 namespace rowjit::test {
 namespace {
 
+const Values kNone;
+
 struct Signature {
   std::string_view op;
   /// Words. The first input is the data.
@@ -282,7 +284,6 @@ const FamilyOperand& FamilyProblem::at(std::string_view name) const {
 }
 
 const Values& FamilyProblem::input(std::string_view name) const {
-  static const Values kNone;
   return has(name) ? at(name).values : kNone;
 }
 
