@@ -6,7 +6,7 @@ option(ROWJIT_BUILD_TESTS "Build the tests" OFF)
 option(ROWJIT_SANITIZED_TESTS "Also link the tests to the library built with sanitizers" OFF)
 option(ROWJIT_BUILD_BENCH "Build the benchmarks. The CPU's needs oneDNN and Abseil" OFF)
 option(ROWJIT_WERROR "Treat warnings as errors" OFF)
-option(ROWJIT_UNITY "Compile tests and tools in large units, for a faster first build" OFF)
+option(ROWJIT_UNITY "Compile in large units, for a faster first build" OFF)
 set(ROWJIT_SANITIZE "" CACHE STRING "What to give -fsanitize=, such as address,undefined")
 set(ROWJIT_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if its headers are found")
 

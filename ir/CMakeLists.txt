@@ -27,3 +27,4 @@ target_link_libraries(rowjit_ir PUBLIC rowjit_internal)
 # These also run the scalar stages of compiled Plans.
 set_property(SOURCE interpreter.cpp storage.cpp
              PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> -fno-math-errno -fno-trapping-math)
+rowjit_unite(rowjit_ir)

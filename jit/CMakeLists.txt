@@ -47,3 +47,4 @@ target_link_libraries(rowjit_jit PUBLIC rowjit_ir PRIVATE xbyak::xbyak)
 # Most of a compile is spent in these, and inlining makes it an eighth faster.
 set_property(SOURCE x86/allocator.cpp x86/avx2.cpp x86/avx512.cpp x86/builder.cpp x86/emitter.cpp
                     x86/liveness.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+rowjit_unite(rowjit_jit)

@@ -90,3 +90,4 @@ target_link_libraries(rowjit PUBLIC rowjit_headers PRIVATE TBB::tbb Threads::Thr
 # These are on the path of every call.
 set_property(SOURCE check.cpp dispatch.cpp engine.cpp keyed/rows.cpp prepared_call.cpp
              PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+rowjit_unite(rowjit_runtime)

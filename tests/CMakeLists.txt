@@ -5,16 +5,20 @@ foreach(folder support ops keyed runtime ir jit cache cuda)
   list(APPEND patterns ${folder}/*.cpp)
 endforeach()
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
-list(FILTER sources EXCLUDE REGEX "/support/stand_in/")
+list(FILTER sources EXCLUDE REGEX "/support/(stand_in/|main\\.cpp$)")
 if(NOT ROWJIT_HAS_CUDA)
   list(FILTER sources EXCLUDE REGEX "/tests/cuda/[^/]*$")
 endif()
+
+add_library(rowjit_test_main OBJECT support/main.cpp)
+target_link_libraries(rowjit_test_main PUBLIC rowjit_internal Catch2::Catch2)
+target_compile_options(rowjit_test_main PRIVATE -O0)
 
 add_library(rowjit_test_cases OBJECT ${sources})
 target_link_libraries(rowjit_test_cases PUBLIC rowjit_internal Catch2::Catch2 Threads::Threads
                                                ${CMAKE_DL_LIBS})
 add_executable(rowjit_tests)
-target_link_libraries(rowjit_tests PRIVATE rowjit_test_cases rowjit)
+target_link_libraries(rowjit_tests PRIVATE rowjit_test_main rowjit_test_cases rowjit)
 # The time of a run goes into support/, and the time of a build into Catch2's macros.
 target_compile_options(rowjit_test_cases PRIVATE -O0)
 file(GLOB_RECURSE hot_sources CONFIGURE_DEPENDS support/*.cpp ops/accuracy_test.cpp)

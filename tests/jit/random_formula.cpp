@@ -220,15 +220,15 @@ class Generator {
   /// A value for each column that needs a reduction along them.
   Value reduced_weight() {
     const Value a = values_[2] * 0.7 + values_[4];
-    switch (random_.below(4)) {
+    switch (random_.below(recipe_.limited ? 2 : 4)) {
       case 0:
-        return moments(a, op_.option("k")).normalized;
-      case 1:
-        return raw_moments(a, op_.option("k")).normalized;
-      case 2:
         return exponentials(a);
-      default:
+      case 1:
         return a - max(a);
+      case 2:
+        return moments(a, op_.option("k")).normalized;
+      default:
+        return raw_moments(a, op_.option("k")).normalized;
     }
   }
 

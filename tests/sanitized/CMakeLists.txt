@@ -2,6 +2,7 @@
 set(sources)
 foreach(layer ir jit cache runtime)
   get_target_property(own rowjit_${layer} SOURCES)
+  list(FILTER own EXCLUDE REGEX "/${layer}/units/")
   list(TRANSFORM own PREPEND ${PROJECT_SOURCE_DIR}/${layer}/ REGEX "^[^/]")
   list(APPEND sources ${own})
 endforeach()
@@ -13,7 +14,7 @@ function(add_sanitized_tests name checks)
   # The library's objects come first, so that their copies of inline functions are the ones kept.
   add_executable(${target} ${sources})
   target_link_libraries(
-    ${target} PRIVATE $<TARGET_OBJECTS:rowjit_test_cases> rowjit_internal Catch2::Catch2 TBB::tbb
+    ${target} PRIVATE $<TARGET_OBJECTS:rowjit_test_cases> rowjit_test_main TBB::tbb
                       Threads::Threads xbyak::xbyak xxhash::headers ${CMAKE_DL_LIBS}
                       $<TARGET_NAME_IF_EXISTS:rowjit::cuda_headers>)
   target_compile_definitions(${target} PRIVATE ROWJIT_VERSION="${PROJECT_VERSION}")

@@ -1,8 +1,8 @@
 # Tests of the stand-in itself. They link to it, and use the library only to find NVRTC.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(stand_in_tests ${sources} ../support/main.cpp)
-target_link_libraries(stand_in_tests PRIVATE rowjit_stand_in rowjit rowjit_internal rowjit::cuda_headers
-                                             Catch2::Catch2 Threads::Threads ${CMAKE_DL_LIBS})
+add_executable(stand_in_tests ${sources})
+target_link_libraries(stand_in_tests PRIVATE rowjit_test_main rowjit_stand_in rowjit
+                                             rowjit::cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(stand_in_tests PRIVATE -O0)
 # Unlike a RUNPATH, an RPATH comes before an LD_LIBRARY_PATH that holds a real driver.
 target_link_options(stand_in_tests PRIVATE LINKER:--disable-new-dtags)
