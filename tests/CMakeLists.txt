@@ -42,7 +42,8 @@ set_property(SOURCE support/bochs/emulator.cpp PROPERTY COMPILE_DEFINITIONS TEST
 rowjit_unite(rowjit_test_cases)
 
 # One entry for each of these tags, slowest first, and a last one for every test that has none.
-# A test with several runs under the first. The tests of an entry share their GPU kernels.
+# A test with several runs under the first. The entries share their GPU kernels through a store.
+set(gpu_store TEST_GPU_STORE=${CMAKE_CURRENT_BINARY_DIR}/gpu_store)
 set(others "")
 set(gpu_tags gpu-lengths-f32 gpu-lengths-f16 gpu-lengths-bf16 formulas)
 if(ROWJIT_HAS_CUDA)
@@ -51,11 +52,11 @@ endif()
 foreach(tag family keyed top-k large cases ${gpu_tags} random lengths-f32 lengths-f16 lengths-bf16
             store runtime emulator)
   add_test(NAME ${tag} COMMAND rowjit_tests "[${tag}]${others}")
-  set_tests_properties(${tag} PROPERTIES TIMEOUT 1200)
+  set_tests_properties(${tag} PROPERTIES TIMEOUT 1200 ENVIRONMENT ${gpu_store})
   string(APPEND others "~[${tag}]")
 endforeach()
 add_test(NAME others COMMAND rowjit_tests "${others}")
-set_tests_properties(others PROPERTIES TIMEOUT 1200 COST 1000)
+set_tests_properties(others PROPERTIES TIMEOUT 1200 COST 1000 ENVIRONMENT ${gpu_store})
 # Only these entries: the rest still have failures to report from the back ends that did run.
 set_tests_properties(emulator PROPERTIES SKIP_REGULAR_EXPRESSION "Skipping emulated code")
 set_tests_properties(${gpu_tags} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipping CUDA")

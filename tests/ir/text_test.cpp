@@ -46,7 +46,8 @@ TEST_CASE("The text of every op parses back to the same program") {
     CHECK(parsed.flush_subnormals == op->flush_subnormals);
     REQUIRE(parsed.size() == program.size());
     for (ir::NodeId id = 0; id < program.size(); ++id) {
-      CHECK((parsed[id].args == program[id].args && same_bits(parsed[id].number, program[id].number)));
+      CHECK((parsed[id].args == program[id].args &&
+             same_bits(parsed[id].number, program[id].number)));
       CHECK((parsed[id].opcode == program[id].opcode && parsed[id].varies == program[id].varies));
     }
   }

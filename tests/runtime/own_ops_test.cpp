@@ -300,7 +300,7 @@ TEST_CASE("A program past a limit is refused") {
   CHECK(fault_of_text(nodes) == "ir: line 1030: more than 1024 nodes");
 }
 
-TEST_CASE("The deepest program compiles on a thread with a stack of 256 KB") {
+TEST_CASE("The deepest program compiles on a thread with a stack of 256 KB", "[stack]") {
   FOR_EACH_NATIVE_JIT_BACKEND(backend) {
     struct Work {
       Context context;

@@ -14,8 +14,9 @@ function(add_sanitized_tests name checks)
   # The library's objects come first, so that their copies of inline functions are the ones kept.
   add_executable(${target} ${sources})
   target_link_libraries(
-    ${target} PRIVATE $<TARGET_OBJECTS:rowjit_test_cases> rowjit_test_main TBB::tbb
-                      Threads::Threads xbyak::xbyak xxhash::headers ${CMAKE_DL_LIBS}
+    ${target} PRIVATE $<TARGET_OBJECTS:rowjit_test_cases> $<TARGET_OBJECTS:rowjit_test_main>
+                      rowjit_internal Catch2::Catch2 TBB::tbb Threads::Threads xbyak::xbyak
+                      xxhash::headers ${CMAKE_DL_LIBS}
                       $<TARGET_NAME_IF_EXISTS:rowjit::cuda_headers>)
   target_compile_definitions(${target} PRIVATE ROWJIT_VERSION="${PROJECT_VERSION}")
   target_compile_options(${target} PRIVATE -O0 -g1 -fsanitize=${checks} -fno-sanitize-recover=all)
@@ -27,22 +28,27 @@ endfunction()
 add_sanitized_tests(address address,undefined)
 add_sanitized_tests(thread thread)
 
-# No sanitizer sees into generated code, so these leave out what only tries more of that.
-set(others "~[emulator]")
+# No sanitizer sees into generated code, so these leave out what only tries more of that. A sanitizer
+# also needs more stack, and its allocator can be locked in a child that was forked from threads.
+set(others "~[emulator]~[large]~[stack]~[fork]")
 foreach(dtype f32 f16 bf16)
   string(APPEND others "~[lengths-${dtype}]~[gpu-lengths-${dtype}]")
 endforeach()
+set(large_but_quick "threads share rows whose axes do not merge,New formulas * threads share a row")
 
-# ThreadSanitizer does not support a new thread in a child that was forked from several.
-add_test(NAME thread COMMAND rowjit_tests_thread "${others}~[fork]*hread*")
-
-foreach(tag cuda large family keyed)
-  add_test(NAME address.${tag} COMMAND rowjit_tests_address "[${tag}]${others}")
-  string(APPEND others "~[${tag}]")
-endforeach()
-add_test(NAME address.others COMMAND rowjit_tests_address "${others}")
+add_test(NAME thread COMMAND rowjit_tests_thread "${others}*hread*,${large_but_quick}")
+add_test(NAME address.large COMMAND rowjit_tests_address
+                                    "${large_but_quick},a split row*,a GPU's blocks share rows*")
+add_test(NAME address.cuda COMMAND rowjit_tests_address "[cuda]${others}~\"*spill*\"~\"*other GPUs\"")
+string(APPEND others "~[cuda]")
+# The slowest to compile. The other tests on a GPU take the same paths through the library.
+set(not_slow "~\"group norm is right on a GPU\"~\"New formulas * of a GPU\"")
+add_test(NAME address.family COMMAND rowjit_tests_address "[family]${others}${not_slow}")
+add_test(NAME address.keyed COMMAND rowjit_tests_address "[keyed]${others}~[family]")
+add_test(NAME address.others COMMAND rowjit_tests_address "${others}~[family]~[keyed]${not_slow}")
 
 # NVRTC allocates so often that a full trace for each allocation would double its time.
 get_directory_property(entries TESTS)
-set_tests_properties(${entries} PROPERTIES TIMEOUT 1200 FAIL_REGULAR_EXPRESSION "No tests? (ran|cases)"
-                                           ENVIRONMENT ASAN_OPTIONS=malloc_context_size=2)
+set_tests_properties(
+  ${entries} PROPERTIES TIMEOUT 1200 FAIL_REGULAR_EXPRESSION "No tests? (ran|cases)"
+                        ENVIRONMENT "ASAN_OPTIONS=malloc_context_size=2;${gpu_store}")

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <iterator>
 #include <map>
 
@@ -53,7 +54,8 @@ Context Backend::context(Config config) const {
 Context Backend::context(Specialize specialize, int threads) const {
   if (!on_gpu()) return context({.specialize = specialize, .num_threads = threads});
   static std::map<Specialize, Context> shared;
-  const Config config = {.specialize = specialize, .cache_bytes = std::size_t{1} << 30};
+  Config config = {.specialize = specialize, .cache_bytes = std::size_t{1} << 30};
+  if (const char* store = std::getenv("TEST_GPU_STORE")) config.cache_dir = store;
   return shared.try_emplace(specialize, config).first->second;
 }
 

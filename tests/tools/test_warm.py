@@ -256,7 +256,8 @@ def test_store_of_version_1_is_rebuilt(rowjit, jit, x):
     env = {"ROWJIT_JIT": "cache-only", "ROWJIT_CACHE_DIR": "store"}
     assert "this build" in rowjit.fails("run", "softmax", "x=x.npy", "y=y.npy", env=env)
     assert "0 kernels of this build, 4 of others" in rowjit.text("cache", "list", env=env)
-    assert "run rowjit warm store" in rowjit("cache", "verify", env=env, status=1).stderr
+    advice = f"run rowjit warm {Path('store').resolve()}"
+    assert advice in rowjit("cache", "verify", env=env, status=1).stderr
 
     rowjit("warm", "store", "--dir=other")
     rowjit("warm", "store")
