@@ -78,7 +78,7 @@ if(ROWJIT_HAS_CUDA)
             cuda/workspace.cpp)
   target_link_libraries(rowjit_runtime PRIVATE rowjit::cuda_headers)
 else()
-  target_sources(rowjit_runtime PRIVATE cuda/absent.cpp)
+  target_sources(rowjit_runtime PRIVATE without_cuda.cpp)
 endif()
 set_source_files_properties(tooling.cpp PROPERTIES COMPILE_DEFINITIONS
                                                    ROWJIT_VERSION="${PROJECT_VERSION}")

@@ -16,6 +16,7 @@ from pathlib import Path
 from units import form_units
 
 CONFIG = Path(__file__).parents[1] / ".clang-tidy"
+GCC_ONLY = {"-fno-gnu-unique"}
 # A macro makes readability-duplicate-include forget what the file before has included.
 SEPARATOR = "\n#undef NEXT_FILE\n"
 
@@ -24,7 +25,9 @@ def read_flags(build: Path) -> dict[Path, tuple[str, ...]]:
     flags = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
-        flags[Path(entry["file"]).resolve()] = tuple(words[1 : words.index("-o")])
+        flags[Path(entry["file"]).resolve()] = tuple(
+            word for word in words[1 : words.index("-o")] if word not in GCC_ONLY
+        )
     return flags
 
 

@@ -58,6 +58,7 @@ Program in_normal_order(const Program& old) {
   interface.axes = {{"row", false}, {"col", true}};
   std::ranges::stable_partition(interface.operands, std::not_fn(&Operand::output));
   std::vector<int> moved;
+  moved.reserve(old.operands.size());
   for (const Operand& operand : old.operands) {
     moved.push_back(std::ranges::find(interface.operands, operand.name, &Operand::name) -
                     interface.operands.begin());

@@ -271,7 +271,8 @@ class Divider {
     for (const Request& request : division_.requests)
       live[request.id] = live[request.id] || request.level == level;
     for (NodeId id = program_.size() - 1; id >= 0; --id) {
-      if (facts(id).level != level || !(live[id] = live[id] || is_output(id, level))) continue;
+      if (facts(id).level != level || !(live[id] || is_output(id, level))) continue;
+      live[id] = true;
       for (const NodeId argument : program_[id].arguments()) live[argument] = true;
     }
     stages_.clear();

@@ -178,7 +178,8 @@ class Warmer {
         });
       }
       const std::uint64_t limit = engine_.config().disk_bytes;
-      if ((bytes_ += present ? store_.touch(name) : encode(entry).size()) > limit) {
+      const std::uint64_t total = bytes_ += present ? store_.touch(name) : encode(entry).size();
+      if (total > limit) {
         refuse_warm(
             formatted("these kernels need more than the store's {} bytes; raise ROWJIT_DISK_BYTES",
                       limit),

@@ -213,7 +213,8 @@ TEST_CASE("Derived gradients agree with the built-in backward ops") {
     Named inputs = with_random_inputs(soft, matrix, with_random_inputs(grad(layer), matrix));
     write(dy.tensor(), inputs["dy"]);
     write(w.tensor(), inputs["weight"]);
-    const auto check = [&](const Program& backward, std::map<std::string, const Array*> built_in) {
+    const auto check = [&](const Program& backward,
+                           const std::map<std::string, const Array*>& built_in) {
       const Named derived = evaluate(backward, matrix, inputs, context);
       for (const auto& [name, array] : built_in) {
         CAPTURE(backward.text(), name);

@@ -135,7 +135,7 @@ class Sample {
     std::int64_t column;
   };
   static bool is_above(const Entry& a, const Entry& b) {
-    return a.value != a.value ? b.value == b.value : a.value > b.value;
+    return std::isnan(a.value) ? !std::isnan(b.value) : a.value > b.value;
   }
   static bool is_below(const Entry& a, const Entry& b) { return is_above(b, a); }
 

@@ -26,8 +26,8 @@ class FamilyProblem {
  public:
   /// Every operand is given, with no broadcasting, and the inputs are random. Lengths and targets
   /// gather about the multiples of powers of two, where kernels change from one loop to the next.
-  FamilyProblem(std::string_view op, const Dims& shape, DType dtype = DType::f32,
-                const FamilyOptions& options = {}, std::uint64_t seed = 0);
+  FamilyProblem(std::string_view name, const Dims& shape, DType dtype = DType::f32,
+                const FamilyOptions& given = {}, std::uint64_t seed = 0);
 
   /// Sets an input, rounded to its dtype; shorter `values` are repeated. Setting the data of a
   /// backward norm also sets its statistics.
