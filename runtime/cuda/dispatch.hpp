@@ -1,5 +1,5 @@
 // Calls whose tensors are on a GPU. This header needs none of CUDA's; a build without them links
-// absent.cpp.
+// runtime/without_cuda.cpp.
 #pragma once
 
 #include <cstddef>
