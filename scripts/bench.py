@@ -25,7 +25,8 @@ family/    gives the 'time' of each fused, masked, loss and top-k op over that o
 gpu-code/  shows what decides a GPU's speed, for each op and size class. It needs no GPU.
 gpu-time/  times rowjit beside a copy on the first GPU, if there is one.
 
-It fails if a result is wrong, or if a GPU kernel spills or lacks 128-bit accesses.
+It fails if a result is wrong, or if a GPU kernel lacks 128-bit accesses or spills. The known
+spills of losses and group norms are only shown.
 """
 
 

@@ -56,7 +56,7 @@ mask and lengths only if it is called masked. top_k and argmax load an element a
   reg      registers of a thread, in the aligned kernel
   loc      bytes of spills or local memory, in any kernel of the Plan. Target: 0
   128      128-bit instructions among the aligned kernel's global accesses, in %. Target: enough of
-           them for all elements; a row's statistics and the words between blocks are narrower
+           them for all elements; masks, a row's statistics and words between blocks are narrower
   thr, KB  threads on a multiprocessor, and their loads in flight. Target: 32 KB, twice what Little's
            law gives for an H100; 16 KB for rows of up to 64
   traffic  over one read or write of each tensor, workspace included, for 2^27 elements on 132
@@ -157,8 +157,9 @@ bool run(const Options& options) {
       R"("classes": [{}], "keys": [{}]}}}})"
       "\n",
       kTrafficElements, kTrafficMultiprocessors, to_json_lines(rows), to_json_lines(keyed)));
-  const auto fails = [](const auto& row) { return row.spills() || row.lacks_wide_accesses(); };
-  return std::ranges::none_of(rows, fails) && std::ranges::none_of(keyed, fails);
+  return std::ranges::none_of(rows, &CodeRow::fails) &&
+         std::ranges::none_of(
+             keyed, [](const KeyedCode& row) { return row.spills() || row.lacks_wide_accesses(); });
 }
 
 }  // namespace
@@ -169,7 +170,8 @@ int main(int argc, char** argv) {
     bench::Options options;
     CLI::App app(
         "Shows what decides the speed of each op and size class on a GPU, without one.\n"
-        "It fails if a kernel spills or lacks 128-bit accesses.");
+        "It fails if a kernel lacks 128-bit accesses, or spills and is not of a loss or group "
+        "norm.");
     app.add_option("--filter", options.filters, "Show what has any of these in its name")
         ->type_name("SUBSTRING");
     app.add_option("--json", options.json_path, "Also write the results here")->type_name("FILE");

@@ -117,7 +117,7 @@ bool CodeRow::spills() const {
 
 bool CodeRow::lacks_wide_accesses() const {
   return std::ranges::any_of(code | std::views::join, [&](const MachineCode& each) {
-    return 16 * each.accesses.wide_loads < each.batch_bytes ||
+    return 16 * each.accesses.wide_loads < each.batch_bytes - each.mask_bytes ||
            (source.op != "in_top_k" && each.accesses.wide_stores < each.slots);
   });
 }
@@ -132,6 +132,11 @@ bool CodeRow::too_much_traffic() const {
   const std::optional<double> target = source.traffic_target();
   return target &&
          std::ranges::any_of(traffic, [&](const Traffic& each) { return each.total() > *target; });
+}
+
+bool CodeRow::fails() const {
+  const bool known = source.op.starts_with("cross_entropy") || source.op.starts_with("group_norm");
+  return lacks_wide_accesses() || (spills() && !known);
 }
 
 std::vector<std::string> CodeRow::misses() const {

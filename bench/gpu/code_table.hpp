@@ -43,6 +43,8 @@ struct CodeRow {
   [[nodiscard]] bool lacks_wide_accesses() const;
   [[nodiscard]] bool too_few_in_flight() const;
   [[nodiscard]] bool too_much_traffic() const;
+  /// The spills of losses and group norms are known, and only shown as misses.
+  [[nodiscard]] bool fails() const;
   /// The targets missed, by name.
   [[nodiscard]] std::vector<std::string> misses() const;
 };

@@ -143,6 +143,7 @@ MachineCode inspect(const std::string& descriptor, int arch) {
     code.shared_bytes = resources.shared_bytes + kernel.dynamic_shared_bytes;
     code.resident_threads = resident_threads(arch, kernel, resources);
     code.batch_bytes = kernel.batch_bytes;
+    code.mask_bytes = kernel.mask_bytes;
     code.slots = kernel.slots;
     code.accesses = count_accesses(instructions, kernel.name);
   }

@@ -25,6 +25,7 @@ struct MachineCode {
   int shared_bytes = 0;
   int resident_threads = 0;  ///< On one multiprocessor.
   int batch_bytes = 0;       ///< What a thread loads before it uses any of it.
+  int mask_bytes = 0;        ///< Those of them that are of masks, whose chunks are shorter.
   int slots = 0;             ///< The 16-byte chunks that it stores in one turn of a sweep.
   Accesses accesses;
   Accesses unaligned_accesses;  ///< Of its unaligned twin.

@@ -13,15 +13,26 @@
 namespace rowjit::jit::cuda {
 namespace {
 
+int count_row_values(const ir::Program& program) {
+  const auto reductions = std::ranges::count(program.nodes, ir::Form::kReduction, &ir::Node::form);
+  if (reductions == 0) return 0;
+  return reductions + std::ranges::count(program.operands, kRowAxis, &ir::Operand::axes);
+}
+
 /// The threads that must fit on a multiprocessor, and so share its 65,536 registers. Given a limit,
 /// the compiler uses all of it, and may spill. Left alone, it takes fewer registers.
 int resident_threads(const Stage& stage, Access access) {
   if (stage.accumulates) return kAccumulatingThreads;
   const Tiling& tiling = stage.tiling;
   if (tiling.blocks != 1) return 512;
-  if (access == Access::kAligned) return tiling.strided ? 512 : 0;
-  // Element by element, the addresses and masks of a strided batch need more.
-  return tiling.strided ? std::max(tiling.threads, 256) : 512;
+  const bool aligned = access == Access::kAligned;
+  if (tiling.strided) {
+    // The values of a chunk's rows may need more, and so do addresses and masks for each element.
+    const bool fits = aligned && stage.row_values * tiling.width < 48;
+    return fits ? 512 : std::max(tiling.threads, 256);
+  }
+  if (aligned) return 0;
+  return stage.row_values < 10 ? 512 : std::max(tiling.threads, 384);
 }
 
 std::vector<Kernel> list_kernels(const Stage& stage, Layout layout, std::size_t number) {
@@ -49,12 +60,15 @@ Stage plan_stage(const ir::Program& whole, const StageProgram& part, const Varia
   stage.across_rows = part.across_rows;
   stage.accumulates =
       std::ranges::count(part.program.nodes, ir::Opcode::kAccumulate, &ir::Node::opcode) > 0;
+  stage.row_values = count_row_values(part.program);
   stage.sources = part.sources;
   stage.tiling = part.across_rows ? tile_partials() : tile_rows(whole, variant, stage.accumulates);
   for (const ir::Operand& operand : part.program.operands) {
     if (operand.output || operand.axes != kBothAxes) continue;
     const int slots = stage.tiling.storage == Storage::kShared ? kFillSlots : stage.tiling.slots;
-    stage.batch_bytes += slots * stage.tiling.width * static_cast<int>(size_of(operand.dtype));
+    const int bytes = slots * stage.tiling.width * static_cast<int>(size_of(operand.dtype));
+    stage.batch_bytes += bytes;
+    if (operand.dtype == DType::boolean) stage.mask_bytes += bytes;
   }
   return stage;
 }

@@ -50,6 +50,8 @@ struct Stage {
   std::vector<Source> sources;
   Tiling tiling;
   int batch_bytes = 0;  ///< What a thread loads before it uses any of it.
+  int mask_bytes = 0;   ///< Those of them that are of masks, whose chunks are shorter.
+  int row_values = 0;   ///< Of each row, that a thread holds across a reduction.
   /// They give the same bits. The last takes whatever the layout allows.
   std::vector<Kernel> kernels;
 };

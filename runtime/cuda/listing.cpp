@@ -39,7 +39,7 @@ GpuListing compile_gpu_listing(std::string_view descriptor, int arch, GpuStage s
       listing.kernels.push_back({kernel.name, part.across_rows,
                                  kernel.access == jit::cuda::Access::kAligned, part.tiling.threads,
                                  part.tiling.blocks, part.tiling.shared_row_bytes, part.batch_bytes,
-                                 part.tiling.slots});
+                                 part.tiling.slots, part.mask_bytes});
     }
   }
   if (stage == GpuStage::source) return listing;

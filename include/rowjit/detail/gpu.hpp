@@ -46,6 +46,7 @@ struct GpuListing {
     int dynamic_shared_bytes = 0;
     int batch_bytes = 0;  ///< What a thread loads of the longest row before it uses any of it.
     int slots = 0;        ///< The 16-byte chunks of an input that one turn of a sweep covers.
+    int mask_bytes = 0;   ///< Those of `batch_bytes` that are of masks, whose chunks are shorter.
   };
   std::string ir, plan, source;
   std::vector<Kernel> kernels;
