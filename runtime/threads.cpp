@@ -8,19 +8,48 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
+#include <cstdlib>
 #include <thread>
 #include <vector>
 
 namespace rowjit::runtime {
 namespace {
 
-/// A child that was forked after oneTBB started has none of its threads, and may hang in it.
-bool may_enter_tbb() {
-  static std::atomic<pid_t> owner = 0;
-  const pid_t self = getpid();
-  pid_t first = 0;
-  return owner.compare_exchange_strong(first, self) || first == self;
-}
+constinit std::atomic<pid_t> tbb_owner = 0;
+constinit std::atomic<int> tbb_users = 0;
+constinit std::atomic<bool> exiting = false;
+
+/// Held around every use of oneTBB, and false where there must be none: in a child that was forked
+/// after it started, which has none of its threads, and once its destructors are about to run.
+class TbbUse {
+ public:
+  TbbUse() {
+    ++tbb_users;
+    const pid_t self = getpid();
+    pid_t first = 0;
+    allowed_ = !exiting && (tbb_owner.compare_exchange_strong(first, self) || first == self);
+    if (!allowed_) --tbb_users;
+  }
+  TbbUse(const TbbUse&) = delete;
+  TbbUse& operator=(const TbbUse&) = delete;
+  ~TbbUse() {
+    if (allowed_) --tbb_users;
+  }
+
+  explicit operator bool() const { return allowed_; }
+
+ private:
+  bool allowed_;
+};
+
+// oneTBB is loaded first, so this runs ahead of its destructors. The wait has an end, since a
+// signal handler may exit from within a call.
+const int kExitHandler = std::atexit([] {
+  exiting = true;
+  for (int waited = 0; waited < 1000 && tbb_users > 0 && tbb_owner == getpid(); ++waited)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+});
 
 }  // namespace
 
@@ -37,13 +66,17 @@ struct Threads::Arena : tbb::task_arena {
 Threads::Threads(int count) : count_(count) {}
 
 Threads::~Threads() {
-  if (arena_ && !may_enter_tbb()) {
+  if (!arena_) return;
+  if (const TbbUse use; use) {
+    arena_.reset();
+  } else {
     [[maybe_unused]] const Arena* const abandoned = arena_.release();
   }
 }
 
 void Threads::run(int tasks, const void* task, void (*call)(const void*, int)) {
-  if (!may_enter_tbb()) {
+  const TbbUse use;
+  if (!use) {
     for (int i = 0; i < tasks; ++i) call(task, i);
     return;
   }

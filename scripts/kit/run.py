@@ -26,6 +26,10 @@ KIT = Path(__file__).resolve().parent
 TOTAL = 465
 LIMITS = {"unpack": 40, "look": 15, "gpu": 120, "torch": 80, "cpu": 100}
 
+# Only a sample of family/, as its references in f64 would take up the limit.
+TIMED_ON_GPU = [f"gpu-time/{name}" for name in ["layer", "rms", "softmax", "log", "keys", "store"]]
+TIMED_ON_GPU += ["cross_entropy 1024x32768 grad", "top_k 64x50257 k=50"]
+
 SANITIZER_TOOLS = ["memcheck", "racecheck", "initcheck", "synccheck"]
 # Between them, the quick shapes of these reach every strategy and both kernels of a backward,
 # and the sort and the tree of sums of the ops on keys.
@@ -111,8 +115,9 @@ class Run:
         if self.no_gpu:
             self.report.skip("GPU benchmark", self.no_gpu)
             return self.report.skip("PyTorch", self.no_gpu)
-        few = ["--filter=1600x100", "--filter=sparse_adam 70681"] if self.simulated else []
-        job = self.runner("gpu").run(self.ours("rowjit_gpu_time", f"--json={results}", *few))
+        names = ["1600x100", "sparse_adam 70681"] if self.simulated else TIMED_ON_GPU
+        words = [f"--filter={name}" for name in names]
+        job = self.runner("gpu").run(self.ours("rowjit_gpu_time", f"--json={results}", *words))
         self.add_benchmark("GPU benchmark", job)
         if importlib.util.find_spec("torch") is None:
             self.report.skip("PyTorch", f"it is not installed for {sys.executable}")

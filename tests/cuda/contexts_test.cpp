@@ -40,14 +40,14 @@ TEST_CASE("a second device shares the compile, and the caller's context stays cu
     const std::vector<detail::GpuSummary> gpus = detail::list_gpus();
     for (const Problem& problem : sample_problems()) {
       const Results results = solve_and_check(problem, context);
-      const std::uint64_t compiles = context.stats().compiles;
+      const std::uint64_t compiles = kernels_made(context);
       for (const int device : {0, 1}) {
         const ScopedDevice tensors(gpu(device));
         const ScopedContext other(1 - device);
         solve_and_check(problem, context);
         CHECK(current_context() == other.get());
       }
-      if (gpus[0].arch == gpus[1].arch) CHECK(context.stats().compiles == compiles);
+      if (gpus[0].arch == gpus[1].arch) CHECK(kernels_made(context) == compiles);
       check_same_bits(problem, results, context);
     }
   }
@@ -58,7 +58,7 @@ TEST_CASE("a kernel runs in the caller's own context, also when that is made ane
     const Context context = backend.context();
     for (const Problem& problem : {summing_problem(), team_problem()}) {
       const Results expected = solve_and_check(problem, context);
-      const std::uint64_t compiles = context.stats().compiles;
+      const std::uint64_t compiles = kernels_made(context);
       for (int round = 0; round < 3; ++round) {
         const ScopedContext own(0, kOwn);
         const OwnOperands operands(problem);
@@ -67,7 +67,7 @@ TEST_CASE("a kernel runs in the caller's own context, also when that is made ane
         REQUIRE_NO_DIFFERENCE(compare_bits(problem.op(), operands.results(), expected));
       }
       check_same_bits(problem, expected, context);
-      CHECK(context.stats().compiles == compiles);
+      CHECK(kernels_made(context) == compiles);
     }
   }
 }
@@ -109,7 +109,7 @@ TEST_CASE("a prepared call survives a reset of the primary context", "[cuda]") {
       CALL_DRIVER(cuDevicePrimaryCtxReset, 11000, 0);
     }
     // Its own kernel, and the one for any strides.
-    CHECK(context.stats().compiles == 2);
+    CHECK(kernels_made(context) == 2);
   }
 }
 

@@ -43,7 +43,7 @@ TEST_CASE("a call prepared for a GPU takes other pointers, scalars, rows and str
         }
       }
       const Stats after = context.stats();
-      CHECK(after.compiles == before.compiles);
+      CHECK(after.compiles + after.disk_hits == before.compiles + before.disk_hits);
       CHECK(after.hits + after.misses == before.hits + before.misses);
       CHECK(after.interpreted_calls == 0);
     }

@@ -103,10 +103,10 @@ TEST_CASE("each width of keyed rows gets a kernel of its own, unless that is off
   for (const Specialize specialize : {Specialize::automatic, Specialize::never}) {
     const Context context = backend.context(specialize);
     solve_and_check(KeyedProblem(KeyedOp::segment_sum, {1, 0, 1}, 2, 6), context);
-    const std::uint64_t compiles = context.stats().compiles;
+    const std::uint64_t compiles = kernels_made(context);
     solve_and_check(KeyedProblem(KeyedOp::segment_sum, {1, 0, 1}, 2, 7), context);
     solve_and_check(KeyedProblem(KeyedOp::segment_sum, {4, 4}, 5, 7), context);
-    CHECK(context.stats().compiles - compiles == (specialize == Specialize::never ? 0 : 1));
+    CHECK(kernels_made(context) - compiles == (specialize == Specialize::never ? 0 : 1));
   }
 }
 

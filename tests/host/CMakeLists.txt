@@ -7,7 +7,7 @@ target_compile_options(rowjit_plugin PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-u
 add_executable(rowjit_host host.cpp)
 target_link_libraries(rowjit_host PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
-foreach(way dlclose exit)
+foreach(way dlclose exit first-call-in-exit)
   add_test(NAME host.${way}
            COMMAND sh -c "for i in 1 2 3 4 5 6 7 8 9 10; do \"$@\" || exit; done" sh
                    $<TARGET_FILE:rowjit_host> ${way} $<TARGET_FILE:rowjit_plugin>)

@@ -1,4 +1,4 @@
-// A program that does not link the library. Usage: host dlclose|exit|exit-in-nvrtc PLUGIN
+// A program that does not link the library. Usage: host WAY PLUGIN, with a way of main().
 #include <dlfcn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -51,11 +51,20 @@ int exit_in_nvrtc(const char* path) {
   return EXIT_SUCCESS;
 }
 
+/// oneTBB is loaded with the plugin, so its destructors run before this handler.
+int first_call_in_exit(const char* path) {
+  static void* plugin = nullptr;
+  std::atexit([] { std::thread([] { call(plugin, 1000, 512); }).join(); });
+  plugin = open_plugin(path);
+  return EXIT_SUCCESS;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   if (argc != 3) return EXIT_FAILURE;
   if (std::string_view(argv[1]) == "exit-in-nvrtc") return exit_in_nvrtc(argv[2]);
+  if (std::string_view(argv[1]) == "first-call-in-exit") return first_call_in_exit(argv[2]);
   if (std::string_view(argv[1]) == "dlclose") {
     for (int round = 0; round < 20; ++round) {
       // oneTBB's workers are still awake when the plugin is closed.

@@ -51,8 +51,8 @@ TEST_CASE("neither the number of keys nor any other number causes a compile", "[
         problem.options.step = problem.options.lr = static_cast<double>(size);
         if (!backend.on_gpu()) problem.set_bound().options.padding_idx = size;
         solve_and_check(problem, context);
-        if (size == 10) compiles = context.stats().compiles;
-        CHECK(context.stats().compiles == compiles);
+        if (size == 10) compiles = kernels_made(context);
+        CHECK(kernels_made(context) == compiles);
       }
     }
   }

@@ -285,7 +285,7 @@ TEST_CASE("a key length that grows by one each call causes no stream of compiles
       write_integers(operands.call.tensors.at("lengths"), Integers(8, length));
       run(operands.call, {.context = &context});
     }
-    CHECK(context.stats().compiles == 1);
+    CHECK(kernels_made(context) == 1);
     for (std::int64_t cols = 1; cols <= kLongest; ++cols) {
       FamilyCall call = operands.call;
       call.tensors.erase("lengths");
@@ -297,7 +297,7 @@ TEST_CASE("a key length that grows by one each call causes no stream of compiles
       run(call, {.context = &context});
     }
     // One for each size class at most.
-    CHECK(context.stats().compiles <= 1 + 24);
+    CHECK(kernels_made(context) <= 1 + 24);
     REQUIRE_NO_DIFFERENCE(compare_with_formula(problem.drop({"lengths"}), operands.results()));
   }
 }

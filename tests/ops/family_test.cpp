@@ -333,7 +333,7 @@ TEST_CASE("a prepared fused op with a workspace neither allocates nor compiles",
       CHECK(first.unwritten());
       const FamilyProblem fewer = problem.slice(5, 9);
       const FamilyOperands second(fewer, {.order = order, .in_place = 1});
-      const std::uint64_t compiles = context.stats().compiles;
+      const std::uint64_t compiles = kernels_made(context);
       std::uint64_t allocations = 0;
       std::string failure;
       // A new thread has no scratch memory left from earlier calls.
@@ -349,7 +349,7 @@ TEST_CASE("a prepared fused op with a workspace neither allocates nor compiles",
       }).join();
       REQUIRE_NO_DIFFERENCE(failure);
       CHECK(allocations == 0);
-      CHECK(context.stats().compiles == compiles);
+      CHECK(kernels_made(context) == compiles);
       CHECK(workspace.surroundings_intact());
       REQUIRE_NO_DIFFERENCE(compare_with_formula(problem, first.results()));
       REQUIRE_NO_DIFFERENCE(compare_with_formula(fewer, second.results()));
@@ -377,7 +377,7 @@ TEST_CASE("a prepared call follows an option to and from its default", "[family]
           const FamilyOperands operands(problem);
           prepared(&operands.call, {});
           REQUIRE_NO_DIFFERENCE(compare_with_formula(problem, operands.results()));
-          compiles.push_back(context.stats().compiles);
+          compiles.push_back(kernels_made(context));
         }
         CHECK(compiles[3] == compiles[1]);
       }

@@ -106,7 +106,7 @@ TEST_CASE("f64 goes to the interpreter in any context", "[ops]") {
     solve_and_check(problem, context);
     solve_and_check(problem.retype(outputs_of(op).front(), DType::f32), context);
     solve_and_check(Problem(op, {5, 33}).retype(outputs_of(op).front(), DType::f64), context);
-    CHECK(context.stats().compiles == 0);
+    CHECK(kernels_made(context) == 0);
   }
 }
 

@@ -383,7 +383,7 @@ TEST_CASE("a prepared top_k takes other k, rows and strides, and allocates nothi
         }
       }
       CHECK(memory.gaps_intact());
-      CHECK(context.stats().compiles == before.compiles);
+      CHECK(kernels_made(context) == before.compiles + before.disk_hits);
       CHECK(context.stats().interpreted_calls == 0);
       if (bytes == 0) continue;
       const Exec cramped = {.context = &context, .workspace = workspace.first(8)};

@@ -34,7 +34,7 @@ set(others "~[emulator]~[large]~[stack]~[fork]")
 foreach(dtype f32 f16 bf16)
   string(APPEND others "~[lengths-${dtype}]~[gpu-lengths-${dtype}]")
 endforeach()
-set(large_but_quick "threads share rows whose axes do not merge,New formulas * threads share a row")
+set(large_but_quick "threads share rows whose axes do not merge,*when threads share a row")
 
 add_test(NAME thread COMMAND rowjit_tests_thread "${others}*hread*,${large_but_quick}")
 add_test(NAME address.large COMMAND rowjit_tests_address
@@ -42,7 +42,7 @@ add_test(NAME address.large COMMAND rowjit_tests_address
 add_test(NAME address.cuda COMMAND rowjit_tests_address "[cuda]${others}~\"*spill*\"~\"*other GPUs\"")
 string(APPEND others "~[cuda]")
 # The slowest to compile. The other tests on a GPU take the same paths through the library.
-set(not_slow "~\"group norm is right on a GPU\"~\"New formulas * of a GPU\"")
+set(not_slow "~\"group norm is right on a GPU\"~\"*every strategy of a GPU\"")
 add_test(NAME address.family COMMAND rowjit_tests_address "[family]${others}${not_slow}")
 add_test(NAME address.keyed COMMAND rowjit_tests_address "[keyed]${others}~[family]")
 add_test(NAME address.others COMMAND rowjit_tests_address "${others}~[family]~[keyed]${not_slow}")

@@ -59,6 +59,11 @@ Context Backend::context(Specialize specialize, int threads) const {
   return shared.try_emplace(specialize, config).first->second;
 }
 
+std::uint64_t kernels_made(const Context& context) {
+  const Stats stats = context.stats();
+  return stats.compiles + stats.disk_hits;
+}
+
 std::vector<Backend> all_backends() { return with_gpu(cpu_backends()); }
 std::vector<Backend> jit_backends() { return with_gpu(cpu_jit_backends()); }
 

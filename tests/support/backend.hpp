@@ -29,6 +29,9 @@ struct Backend {
   [[nodiscard]] Context context(Specialize specialize = Specialize::never, int threads = 1) const;
 };
 
+/// Compiled or loaded. A GPU's shared contexts may have a store.
+std::uint64_t kernels_made(const Context& context);
+
 /// The interpreter, AVX2, AVX-512 and CUDA, less those that need a tool which is missing.
 std::vector<Backend> all_backends();
 /// Those of them that generate code.
