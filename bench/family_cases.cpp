@@ -17,6 +17,7 @@ void add_norms(std::vector<FamilyCase>& cases) {
   };
   add({FamilyOp::add_layer_norm, 64, 768}, 4.0 / 2);
   add({FamilyOp::add_layer_norm, 4096, 1024}, 4.0 / 2);
+  add({FamilyOp::add_layer_norm, 32768, 1024}, 4.0 / 2);  // No cache helps the plain op.
   add({FamilyOp::add_layer_norm_backward, 4096, 1024}, 4.0 / 3);
   add({FamilyOp::add_rms_norm, 4096, 1024}, 4.0 / 2);
   add({FamilyOp::add_rms_norm_backward, 4096, 1024}, 4.0 / 3);
@@ -39,6 +40,7 @@ void add_masks(std::vector<FamilyCase>& cases) {
     cases.push_back({"family/masks", {op, 4096, 1024, with}, target});
   };
   add(FamilyOp::softmax, With::bias, 12.0 / 8);
+  cases.push_back({"family/masks", {FamilyOp::softmax, 32768, 1024, With::bias}, 12.0 / 8});
   add(FamilyOp::softmax, With::mask, 9.0 / 8);
   add(FamilyOp::softmax, With::shared_mask, 1);
   add(FamilyOp::log_softmax, With::mask, 9.0 / 8);

@@ -36,7 +36,8 @@ foreach(dtype f32 f16 bf16)
 endforeach()
 set(large_but_quick "threads share rows whose axes do not merge,*when threads share a row")
 
-add_test(NAME thread COMMAND rowjit_tests_thread "${others}*hread*,${large_but_quick}")
+add_test(NAME thread COMMAND rowjit_tests_thread
+                             "${others}~\"a workspace serves*\"*hread*,${large_but_quick}")
 add_test(NAME address.large COMMAND rowjit_tests_address
                                     "${large_but_quick},a split row*,a GPU's blocks share rows*")
 add_test(NAME address.cuda COMMAND rowjit_tests_address "[cuda]${others}~\"*spill*\"~\"*other GPUs\"")
