@@ -49,6 +49,7 @@ add_subdirectory(ir)
 add_subdirectory(jit)
 add_subdirectory(cache)
 add_subdirectory(runtime)
+include(cmake/libraries.cmake)
 
 if(ROWJIT_BUILD_TOOLS)
   add_subdirectory(tools)

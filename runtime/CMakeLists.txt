@@ -83,10 +83,6 @@ endif()
 set_source_files_properties(tooling.cpp PROPERTIES COMPILE_DEFINITIONS
                                                    ROWJIT_VERSION="${PROJECT_VERSION}")
 
-add_library(rowjit STATIC $<TARGET_OBJECTS:rowjit_ir> $<TARGET_OBJECTS:rowjit_jit>
-                          $<TARGET_OBJECTS:rowjit_cache> $<TARGET_OBJECTS:rowjit_runtime>)
-add_library(rowjit::rowjit ALIAS rowjit)
-target_link_libraries(rowjit PUBLIC rowjit_headers PRIVATE TBB::tbb Threads::Threads ${CMAKE_DL_LIBS})
 # These are on the path of every call.
 set_property(SOURCE check.cpp dispatch.cpp engine.cpp keyed/rows.cpp prepared_call.cpp
              PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

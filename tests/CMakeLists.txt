@@ -18,7 +18,7 @@ add_library(rowjit_test_cases OBJECT ${sources})
 target_link_libraries(rowjit_test_cases PUBLIC rowjit_internal Catch2::Catch2 Threads::Threads
                                                ${CMAKE_DL_LIBS})
 add_executable(rowjit_tests)
-target_link_libraries(rowjit_tests PRIVATE rowjit_test_main rowjit_test_cases rowjit)
+target_link_libraries(rowjit_tests PRIVATE rowjit_test_main rowjit_test_cases rowjit_static)
 # The time of a run goes into support/, and the time of a build into Catch2's macros.
 target_compile_options(rowjit_test_cases PRIVATE -O0)
 file(GLOB_RECURSE hot_sources CONFIGURE_DEPENDS support/*.cpp ops/accuracy_test.cpp)

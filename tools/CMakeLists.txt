@@ -20,6 +20,6 @@ add_executable(
   selftest/selftest.cpp
   store.cpp)
 set_target_properties(rowjit_command PROPERTIES OUTPUT_NAME rowjit)
-target_link_libraries(rowjit_command PRIVATE rowjit::rowjit fmt::fmt CLI11::CLI11 Zydis::Zydis
+target_link_libraries(rowjit_command PRIVATE rowjit_static fmt::fmt CLI11::CLI11 Zydis::Zydis
                                              Threads::Threads)
 rowjit_unite(rowjit_command)
