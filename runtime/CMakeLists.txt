@@ -22,6 +22,7 @@ add_library(
   cuda/listing.cpp
   descriptor.cpp
   dispatch.cpp
+  dynamic_call.cpp
   engine.cpp
   executable.cpp
   explain.cpp

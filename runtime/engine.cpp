@@ -26,7 +26,8 @@ Engine::Engine(Config config, Isa isa, runtime::KernelCaller caller)
       isa_(isa),
       caller_(caller),
       supplier_(config_),
-      threads_(config_.num_threads > 0 ? config_.num_threads : runtime::allowed_cpus()),
+      threads_(config_.num_threads > 0 ? config_.num_threads : runtime::allowed_cpus(),
+               config_.executor),
       heat_(runtime::kRowsToSpecialize) {}
 
 Stats Engine::stats() const {

@@ -10,7 +10,10 @@
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
+#include <exception>
+#include <rowjit/detail/lent_threads.hpp>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace rowjit::runtime {
@@ -51,6 +54,28 @@ const int kExitHandler = std::atexit([] {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
 });
 
+thread_local const detail::LentThreads* lent = nullptr;
+
+/// No exception crosses the host's pool: the first is thrown again on this side of it.
+void run_on(const Executor& executor, int tasks, const void* task, void (*call)(const void*, int)) {
+  struct Shared {
+    const void* task;
+    void (*call)(const void*, int);
+    std::atomic<bool> failed = false;
+    std::exception_ptr failure = {};
+  } shared = {task, call};
+  const auto run_one = [](void* state, int index) noexcept {
+    Shared& own = *static_cast<Shared*>(state);
+    try {
+      own.call(own.task, index);
+    } catch (...) {
+      if (!own.failed.exchange(true)) own.failure = std::current_exception();
+    }
+  };
+  executor(tasks, {run_one, &shared});
+  if (shared.failure) std::rethrow_exception(shared.failure);
+}
+
 }  // namespace
 
 int allowed_cpus() {
@@ -63,7 +88,9 @@ struct Threads::Arena : tbb::task_arena {
   using task_arena::task_arena;
 };
 
-Threads::Threads(int count) : count_(count) {}
+Threads::Threads(int count, Executor executor) : count_(count), executor_(std::move(executor)) {}
+
+int Threads::count() const { return lent != nullptr ? lent->count : count_; }
 
 Threads::~Threads() {
   if (!arena_) return;
@@ -75,6 +102,8 @@ Threads::~Threads() {
 }
 
 void Threads::run(int tasks, const void* task, void (*call)(const void*, int)) {
+  if (lent != nullptr) return run_on(*lent->executor, tasks, task, call);
+  if (executor_) return run_on(executor_, tasks, task, call);
   const TbbUse use;
   if (!use) {
     for (int i = 0; i < tasks; ++i) call(task, i);
@@ -98,3 +127,12 @@ void Threads::run(int tasks, const void* task, void (*call)(const void*, int)) {
 }
 
 }  // namespace rowjit::runtime
+
+namespace rowjit::detail {
+
+LentThreads::LentThreads(const Executor& pool, int threads)
+    : executor(&pool), count(threads), outer_(std::exchange(runtime::lent, this)) {}
+
+LentThreads::~LentThreads() { runtime::lent = outer_; }
+
+}  // namespace rowjit::detail

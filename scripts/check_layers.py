@@ -28,6 +28,8 @@ RUNTIME_HEADERS = {
     "include/rowjit/ir.hpp",
     "include/rowjit/prepared.hpp",
     "include/rowjit/warm.hpp",
+    "include/rowjit/detail/dynamic_call.hpp",
+    "include/rowjit/detail/lent_threads.hpp",
     "include/rowjit/detail/store.hpp",
     "include/rowjit/detail/tooling.hpp",
     "include/rowjit/detail/gpu.hpp",

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -23,7 +24,19 @@ enum class Jit : std::uint8_t { on, off, cache_only };
 /// When a row length gets a kernel of its own, in place of the one for its size class.
 enum class Specialize : std::uint8_t { automatic, always, never };
 
-/// The settings of a Context. Each has an environment variable: see docs/settings.md.
+/// A piece of a call's work. It may be copied, and run on any thread.
+struct Task {
+  void (*function)(void* state, int index) noexcept;
+  void* state;
+
+  void operator()(int index) const noexcept { function(state, index); }
+};
+
+/// The host's thread pool. It calls task(i) once for each i below `count`, and returns when all are
+/// done. They do not wait for each other, so any number may run at once, on the calling thread too.
+using Executor = std::function<void(int count, Task task)>;
+
+/// The settings of a Context. All but the last have an environment variable: see docs/settings.md.
 struct Config {
   Jit jit = Jit::on;
   Isa max_isa = Isa::avx512;
@@ -37,6 +50,8 @@ struct Config {
   std::optional<std::string> record = {};  ///< A manifest that each kernel used is added to.
   bool verify = false;    ///< Check each kernel against the interpreter at its first call.
   bool perf_map = false;  ///< Name kernels for `perf`.
+  /// If there is one, rowjit starts no thread, and gives it at most `num_threads` tasks at a time.
+  Executor executor = {};
 
   /// The defaults and the user's own store, changed by the ROWJIT_ variables.
   static Config from_environment();

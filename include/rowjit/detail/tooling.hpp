@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 #include <rowjit/context.hpp>
+#include <rowjit/detail/dynamic_call.hpp>
 #include <rowjit/tensor.hpp>
 #include <string>
 #include <string_view>
@@ -22,46 +23,17 @@ std::string_view name_of(Isa isa);
 std::optional<DType> parse_dtype(std::string_view text);
 std::optional<Isa> parse_isa(std::string_view text);
 
-struct OpSummary {
-  struct Operand {
-    std::string_view name;
-    bool output = false;
-    bool required = false;
-    bool updated = false;  ///< It is read, and written in place. It is not `output`.
-    bool per_key = false;  ///< Only its first `count` rows are valid.
-    bool boolean = false;  ///< It holds booleans.
-    bool integer = false;  ///< It holds integers.
-  };
-  struct Choice {
-    std::string_view name;
-    std::vector<std::string_view> words;  ///< The first is the default.
-  };
-  std::string_view name;
-  std::vector<Operand> operands;
-  /// Numbers, `axis` among them. One that shares its name with an operand may be given as either.
-  std::vector<std::string_view> options;
-  std::vector<std::string_view> integers;  ///< Options that are whole numbers.
-  std::vector<std::string_view> flags;     ///< Given among the integers, as 0 or 1.
-  bool keyed = false;                      ///< It groups keys, and has no `axis`.
-  std::vector<Choice> choices;
-};
-
 std::vector<OpSummary> list_ops();
 /// `name` may be `@PATH`, a user's op in a file. So may that of a call or a descriptor.
 OpSummary summarize_op(std::string_view name);
 
-/// A call whose op and arguments are known only at run time.
+/// The arguments of a DynamicCall, as a value.
 struct NamedCall {
   std::string op;
   std::map<std::string, Tensor> tensors;
   std::map<std::string, double> options;
   std::map<std::string, std::int64_t> integers = {};
   std::map<std::string, std::string> choices = {};
-};
-
-struct OutputType {
-  DType dtype;
-  Dims shape;
 };
 
 /// Checks the inputs and options of `call`, and gives the usual type of the output so named.

@@ -1,0 +1,161 @@
+#include <algorithm>
+#include <cmath>
+#include <new>
+#include <rowjit/detail/dynamic_call.hpp>
+
+#include "ir/format.hpp"
+#include "runtime/descriptor.hpp"
+#include "runtime/dispatch.hpp"
+#include "runtime/keyed/call.hpp"
+#include "runtime/own/access.hpp"
+
+namespace rowjit::detail {
+namespace {
+
+/// -1 if there is none.
+template <class Named>
+int position_of(std::span<const Named> all, std::string_view name) {
+  const auto found = std::ranges::find(all, name, &Named::name);
+  return found == all.end() ? -1 : static_cast<int>(found - all.begin());
+}
+
+}  // namespace
+
+AnyOp::AnyOp(std::string_view name) : op_(&runtime::find_op(name)) {}
+AnyOp::AnyOp(const Program& program) : op_(&IrAccess::op(program).op), owner_(hold(*op_)) {}
+
+OpSummary AnyOp::summary() const {
+  OpSummary summary;
+  summary.name = op_->name;
+  for (const ir::Parameter& parameter : op_->parameters) {
+    const ir::Precision precision = parameter.precision;
+    if (parameter.use == ir::Use::kFlag) summary.flags.push_back(parameter.name);
+    if (parameter.use == ir::Use::kInteger) summary.integers.push_back(parameter.name);
+    if (parameter.use == ir::Use::kChoice)
+      summary.choices.push_back({parameter.name, words_of(parameter)});
+    if (parameter.is_by_value()) continue;
+    if (&parameter == &op_->parameters[op_->data])
+      summary.data = static_cast<int>(summary.operands.size());
+    summary.operands.push_back(
+        {.name = parameter.name,
+         .output = parameter.use == ir::Use::kOutput,
+         .required = parameter.is_required(),
+         .updated = parameter.use == ir::Use::kUpdate,
+         .per_key = (parameter.axes & ir::kPerKey) != 0,
+         .boolean = precision == ir::Precision::kBoolean,
+         .integer = precision >= ir::Precision::kKey && precision <= ir::Precision::kIndex,
+         .per_row = (parameter.axes & ir::kPerRow) != 0,
+         .per_column = (parameter.axes & ir::kPerColumn) != 0});
+  }
+  for (const ir::Option& option : op_->options)
+    (option.whole ? summary.integers : summary.options).push_back(option.name);
+  summary.keyed = op_->is_keyed();
+  summary.one_axis = op_->has_axis() && op_->reduces != ir::Reduces::kTrailingAxes;
+  if (op_->has_axis()) summary.options.emplace_back("axis");
+  return summary;
+}
+
+struct DynamicCall::State {
+  runtime::Call call;
+  unsigned options_given = 0;
+  /// Of the inputs and options as they are now.
+  std::optional<runtime::Checked> checked = {};
+};
+
+DynamicCall::State& DynamicCall::state() {
+  static_assert(sizeof(State) <= sizeof state_ && std::is_trivially_destructible_v<State>);
+  return *std::launder(reinterpret_cast<State*>(state_));
+}
+
+DynamicCall::DynamicCall(const AnyOp& op) {
+  runtime::Call& call = (new (state_) State{{&op.op(), {}, {}, -1}})->call;
+  call.tensors.fill(runtime::by_value(false));
+  std::ranges::transform(call.op->options, call.scalars.begin(), &ir::Option::usual);
+}
+
+void DynamicCall::set_tensor(std::string_view name, const Tensor& tensor) {
+  auto& [call, options_given, checked] = state();
+  const int index = runtime::find_parameter(*call.op, name);
+  const ir::Parameter& parameter = call.op->parameters[index];
+  if (parameter.is_by_value()) runtime::refuse(*call.op, name, "expected a number, got a tensor");
+  call.tensors[index] = &tensor;
+  if (parameter.use == ir::Use::kOutput) return;
+  checked.reset();
+  const int option = position_of(call.op->options, name);
+  if (option >= 0 && (options_given >> option & 1U) == 0) call.scalars[option] = ir::kNoDefault;
+}
+
+void DynamicCall::set_number(std::string_view name, double value) {
+  auto& [call, options_given, checked] = state();
+  const ir::Op& op = *call.op;
+  checked.reset();
+  const int option = position_of(op.options, name), index = position_of(op.parameters, name);
+  const bool by_value = index >= 0 && op.parameters[index].is_by_value();
+  const bool whole = value == std::trunc(value);
+  if (option >= 0 && (whole || !op.options[option].whole)) {
+    call.scalars[option] = value;
+    options_given |= 1U << option;
+    if (by_value) call.tensors[index] = runtime::by_value(value != op.options[option].usual);
+  } else if (option >= 0 || by_value) {
+    if (!whole || std::abs(value) >= 0x1p63)
+      runtime::refuse(op, name, formatted("expected a whole number, got {}", value));
+    set_integer(name, static_cast<std::int64_t>(value));
+  } else if (name != "axis" || !op.has_axis()) {
+    runtime::refuse(op, name,
+                    index < 0 ? "there is no such option" : "expected a tensor, got a number");
+  } else if (!whole || std::abs(value) > 1e9) {
+    runtime::refuse(op, name, formatted("expected the number of an axis, got {}", value));
+  } else {
+    call.axis = static_cast<int>(value);
+  }
+}
+
+void DynamicCall::set_integer(std::string_view name, std::int64_t value) {
+  runtime::Call& call = state().call;
+  const ir::Op& op = *call.op;
+  const int index = position_of(op.parameters, name);
+  const ir::Use use = index < 0 ? ir::Use::kOption : op.parameters[index].use;
+  state().checked.reset();
+  if (use == ir::Use::kChoice) {
+    set_word(name, std::to_string(value));
+  } else if (use == ir::Use::kFlag) {
+    if (value != 0 && value != 1)
+      runtime::refuse(op, name, formatted("expected 0 or 1, got {}", value));
+    call.tensors[index] = runtime::by_value(value == 1);
+  } else if (use == ir::Use::kInteger) {
+    call.tensors[index] = runtime::by_value(true);
+    call.integers[std::ranges::count(op.parameters.first(index), use, &ir::Parameter::use)] = value;
+  } else {
+    set_number(name, static_cast<double>(value));
+  }
+}
+
+void DynamicCall::set_word(std::string_view name, std::string_view word) {
+  runtime::Call& call = state().call;
+  const ir::Op& op = *call.op;
+  const int index = position_of(op.parameters, name);
+  if (index < 0 || op.parameters[index].use != ir::Use::kChoice)
+    runtime::refuse(op, name,
+                    formatted("there is no such option that takes a word, as '{}'", word));
+  state().checked.reset();
+  call.tensors[index] = runtime::chosen(op, runtime::find_word(op, op.parameters[index], word));
+}
+
+OutputType DynamicCall::infer_output(std::string_view name) {
+  auto& [call, options_given, checked] = state();
+  if (!checked) checked = check(call, runtime::Outputs::kOptional);
+  const int index = runtime::find_parameter(*call.op, name);
+  const ir::Parameter& parameter = call.op->parameters[index];
+  const bool like_keys = parameter.precision == ir::Precision::kLikeKeys;
+  const Tensor& deciding =
+      like_keys ? *call.tensors[runtime::keyed::keys_of(*call.op)] : call.data();
+  return {runtime::usual_dtype(parameter, deciding.dtype()), expected_shape(call, *checked, index)};
+}
+
+std::size_t DynamicCall::workspace_bytes(const Exec& exec) {
+  return runtime::workspace_bytes(state().call, exec);
+}
+
+void DynamicCall::run(const Exec& exec) { runtime::run(state().call, exec); }
+
+}  // namespace rowjit::detail
