@@ -1,0 +1,115 @@
+"""Unique, segment sums and sparse optimizers. docs/dedup.md has the rules."""
+
+from typing import Any, NamedTuple
+
+from ._dlpack import counted
+from ._error import Error
+from ._types import A, Array, bind
+
+_unique = bind("unique", "keys key_bound sorted values inverse counts first count")
+_segment_sum = bind("segment_sum", "rows ids segments sums")
+_dedup_sum = bind("dedup_sum", "keys rows key_bound padding_idx unique_keys sums count")
+_sgd = bind("sparse_sgd", "table keys grads lr padding_idx")
+_adagrad = bind("sparse_adagrad", "table state keys grads lr eps padding_idx")
+_adam = bind("sparse_adam", "table m v keys grads step lr beta1 beta2 eps padding_idx")
+
+
+class Unique(NamedTuple):
+    values: Any
+    inverse: Any
+    """Of the keys' shape: values[inverse] == keys."""
+    counts: Any
+    first: Any
+    """The first position of each value, in row-major order."""
+    count: Any  # type: ignore[assignment]
+    """The number of values, as an array of no axes."""
+
+
+class DedupSum(NamedTuple):
+    keys: Any
+    sums: Any
+    count: Any  # type: ignore[assignment]
+    """The number of keys, as an array of no axes."""
+
+
+def unique(
+    keys: Array, *, key_bound: int | None = None, sorted: bool = False, padded: bool = False
+) -> Unique:
+    """The distinct keys, in the order in which they first appear, or `sorted`.
+
+    `key_bound` promises that all are below it. With `padded`, results have a row for each key, and
+    the first `count` are valid, so that a call on a GPU need not wait.
+    """
+    values, inverse, counts, first, count = _unique(keys, key_bound, sorted, *[None] * 5)
+    if padded:
+        return Unique(values, inverse, counts, first, count)
+    end = counted(count)
+    return Unique(values[:end], inverse, counts[:end], first[:end], count)
+
+
+def segment_sum(rows: A, ids: Array, segments: int) -> A:
+    """sums[s] is the sum of the rows whose id is s. A negative id is padding."""
+    sums: A = _segment_sum(rows, ids, segments, None)[0]
+    return sums
+
+
+def dedup_sum(
+    keys: Array,
+    rows: Array,
+    *,
+    key_bound: int | None = None,
+    padding_idx: int | None = None,
+    padded: bool = False,
+) -> DedupSum:
+    """The distinct keys, as from `unique`, and the sum of the rows of each.
+
+    A negative key is padding. With `padded`, the keys after the first `count` are -1, and their
+    sums are not written.
+    """
+    distinct, sums, count = _dedup_sum(keys, rows, key_bound, padding_idx, None, None, None)
+    if padded:
+        return DedupSum(distinct, sums, count)
+    end = counted(count)
+    return DedupSum(distinct[:end], sums[:end, ...], count)
+
+
+def sparse_sgd(
+    table: Array, keys: Array, grads: Array, *, lr: float | Array, padding_idx: int | None = None
+) -> None:
+    """Sums the gradients of each key, and updates its row of `table` in place."""
+    _sgd(table, keys, grads, lr, padding_idx)
+
+
+def sparse_adagrad(
+    table: Array,
+    state: Array,
+    keys: Array,
+    grads: Array,
+    *,
+    lr: float | Array,
+    eps: float = 1e-10,
+    padding_idx: int | None = None,
+) -> None:
+    """Sums the gradients of each key, and updates its rows of `table` and `state` in place."""
+    _adagrad(table, state, keys, grads, lr, eps, padding_idx)
+
+
+def sparse_adam(
+    table: Array,
+    m: Array,
+    v: Array,
+    keys: Array,
+    grads: Array,
+    *,
+    step: int | Array,
+    lr: float | Array,
+    betas: tuple[float, float] = (0.9, 0.999),
+    eps: float = 1e-8,
+    padding_idx: int | None = None,
+) -> None:
+    """A step of `torch.optim.SparseAdam`, in place, on the rows named. `step` counts from 1."""
+    try:
+        beta1, beta2 = betas
+    except (TypeError, ValueError):
+        raise Error(f"sparse_adam: betas: expected two numbers, got {betas!r}") from None
+    _adam(table, m, v, keys, grads, step, lr, beta1, beta2, eps, padding_idx)

@@ -1,0 +1,98 @@
+"""Cross-entropy, top-k and argmax. docs/ops.md has the edge cases."""
+
+from typing import Any, Literal, NamedTuple
+
+from ._types import A, Array, bind
+
+Reduction = Literal["mean", "sum", "none"]
+
+_OPTIONS = "weight axis ignore_index label_smoothing reduction"
+_loss = bind(
+    "cross_entropy",
+    f"logits target {_OPTIONS} top_k grad_scale "
+    "loss loss_sum weight_sum count top1_hits topk_hits grad",
+)
+_loss_backward = bind("cross_entropy_backward", f"logits dloss target {_OPTIONS} dlogits")
+_top_k = bind("top_k", "x k axis largest values indices")
+_argmax = bind("argmax", "x axis indices")
+_in_top_k = bind("in_top_k", "x target k axis hits")
+# Quicker than a named tuple's own constructor.
+_named = tuple.__new__
+
+
+class CrossEntropy(NamedTuple):
+    """Arrays. The totals are over the rows that are not ignored."""
+
+    loss: Any
+    loss_sum: Any
+    weight_sum: Any
+    count: Any  # type: ignore[assignment]
+    top1_hits: Any
+    """None without `top_k`; likewise `topk_hits`."""
+    topk_hits: Any
+    grad: Any
+    """None without `return_grad`."""
+
+
+class TopK(NamedTuple):
+    values: Any
+    indices: Any
+
+
+def cross_entropy(
+    logits: Array,
+    target: Array,
+    *,
+    axis: int = -1,
+    weight: Array | None = None,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    reduction: Reduction = "mean",
+    top_k: int | None = None,
+    return_grad: bool = False,
+    grad_scale: float | Array = 1.0,
+) -> CrossEntropy:
+    """PyTorch's loss for class indices, with its gradient and accuracy, from one read of the logits.
+
+    `grad` is that of the loss, or with no reduction of its sum, times `grad_scale`.
+    """
+    hits = top_k is not None
+    results = _loss(
+        logits, target, weight, axis, ignore_index, label_smoothing, reduction, top_k, grad_scale,
+        True, True, True, True, hits, hits, bool(return_grad),
+    )  # fmt: skip
+    return _named(CrossEntropy, results)
+
+
+def cross_entropy_backward(
+    dloss: Array,
+    logits: A,
+    target: Array,
+    *,
+    axis: int = -1,
+    weight: Array | None = None,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    reduction: Reduction = "mean",
+    out: A | None = None,
+) -> A:
+    """The gradient of the logits. `dloss` has the shape of the loss."""
+    dlogits: A = _loss_backward(
+        logits, dloss, target, weight, axis, ignore_index, label_smoothing, reduction, out
+    )[0]
+    return dlogits
+
+
+def top_k(x: Array, k: int, *, axis: int = -1, largest: bool = True) -> TopK:
+    """The k largest or smallest along `axis`, sorted. Ties go to the lower index; NaN is largest."""
+    return _named(TopK, _top_k(x, k, axis, largest, None, None))
+
+
+def argmax(x: Array, *, axis: int = -1) -> Any:
+    """The first index of `top_k`, for each row."""
+    return _argmax(x, axis, None)[0]
+
+
+def in_top_k(x: Array, target: Array, k: int, *, axis: int = -1) -> Any:
+    """Whether `top_k` would return each row's target. It counts, and never sorts."""
+    return _in_top_k(x, target, k, axis, None)[0]

@@ -1,0 +1,409 @@
+"""Layer, RMS, group and L2 norms. docs/ops.md has the formulas and the edge cases."""
+
+from typing import Any, Literal, overload
+
+from ._types import A, Array, bind
+
+_layer = bind("layer_norm", "x weight bias eps axis y mean rstd")
+_layer_backward = bind("layer_norm_backward", "dy x mean rstd weight axis dx dweight dbias")
+_rms = bind("rms_norm", "x weight eps axis weight_offset round_before_weight y rstd")
+_rms_backward = bind("rms_norm_backward", "dy x rstd weight axis weight_offset dx dweight")
+_add_layer = bind("add_layer_norm", "x residual weight bias eps axis y sum mean rstd")
+_add_layer_backward = bind(
+    "add_layer_norm_backward", "dy dsum sum mean rstd weight axis dx dweight dbias"
+)
+_add_rms = bind(
+    "add_rms_norm", "x residual weight eps axis weight_offset round_before_weight y sum rstd"
+)
+_add_rms_backward = bind(
+    "add_rms_norm_backward", "dy dsum sum rstd weight axis weight_offset dx dweight"
+)
+_group = bind("group_norm", "x groups weight bias eps y mean rstd")
+_group_backward = bind("group_norm_backward", "dy x mean rstd groups weight dx dweight dbias")
+_l2 = bind("l2_normalize", "x axis eps y")
+_l2_backward = bind("l2_normalize_backward", "dy x axis eps dx")
+
+
+@overload
+def layer_norm(
+    x: A,
+    weight: Array | None = ...,
+    bias: Array | None = ...,
+    *,
+    eps: float = ...,
+    axis: int = ...,
+    return_stats: Literal[False] = ...,
+    out: A | None = ...,
+) -> A: ...
+@overload
+def layer_norm(
+    x: A,
+    weight: Array | None = ...,
+    bias: Array | None = ...,
+    *,
+    eps: float = ...,
+    axis: int = ...,
+    return_stats: Literal[True],
+    out: A | None = ...,
+) -> tuple[A, A, A]: ...
+@overload
+def layer_norm(
+    x: A,
+    weight: Array | None = ...,
+    bias: Array | None = ...,
+    *,
+    eps: float = ...,
+    axis: int = ...,
+    return_stats: bool,
+    out: A | None = ...,
+) -> Any: ...
+def layer_norm(
+    x: A,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    *,
+    eps: float = 1e-5,
+    axis: int = -1,
+    return_stats: bool = False,
+    out: A | None = None,
+) -> Any:
+    """(x - mean) * rstd * weight + bias, over the axes from `axis` to the last.
+
+    With `return_stats` it gives y, mean and rstd.
+    """
+    stats = bool(return_stats)
+    results = _layer(x, weight, bias, eps, axis, out, stats, stats)
+    return results if stats else results[0]
+
+
+def layer_norm_backward(
+    dy: A,
+    x: Array,
+    mean: Array,
+    rstd: Array,
+    weight: Array | None = None,
+    *,
+    axis: int = -1,
+    out: A | None = None,
+) -> tuple[A, A | None, A | None]:
+    """dx, dweight and dbias. The last two are None without a weight."""
+    sums = weight is not None
+    results: tuple[A, A | None, A | None] = _layer_backward(
+        dy, x, mean, rstd, weight, axis, out, sums, sums
+    )
+    return results
+
+
+@overload
+def rms_norm(
+    x: A,
+    weight: Array | None = ...,
+    *,
+    eps: float = ...,
+    axis: int = ...,
+    weight_offset: float = ...,
+    round_before_weight: bool = ...,
+    return_stats: Literal[False] = ...,
+    out: A | None = ...,
+) -> A: ...
+@overload
+def rms_norm(
+    x: A,
+    weight: Array | None = ...,
+    *,
+    eps: float = ...,
+    axis: int = ...,
+    weight_offset: float = ...,
+    round_before_weight: bool = ...,
+    return_stats: Literal[True],
+    out: A | None = ...,
+) -> tuple[A, A]: ...
+@overload
+def rms_norm(
+    x: A,
+    weight: Array | None = ...,
+    *,
+    eps: float = ...,
+    axis: int = ...,
+    weight_offset: float = ...,
+    round_before_weight: bool = ...,
+    return_stats: bool,
+    out: A | None = ...,
+) -> Any: ...
+def rms_norm(
+    x: A,
+    weight: Array | None = None,
+    *,
+    eps: float = 1e-6,
+    axis: int = -1,
+    weight_offset: float = 0.0,
+    round_before_weight: bool = False,
+    return_stats: bool = False,
+    out: A | None = None,
+) -> Any:
+    """x * rstd * (weight + weight_offset), over the axes from `axis` to the last.
+
+    Gemma's has `weight_offset=1`, and Llama's `round_before_weight`. With `return_stats` it gives y
+    and rstd.
+    """
+    stats = bool(return_stats)
+    results = _rms(x, weight, eps, axis, weight_offset, round_before_weight, out, stats)
+    return results if stats else results[0]
+
+
+def rms_norm_backward(
+    dy: A,
+    x: Array,
+    rstd: Array,
+    weight: Array | None = None,
+    *,
+    axis: int = -1,
+    weight_offset: float = 0.0,
+    out: A | None = None,
+) -> tuple[A, A | None]:
+    """dx and dweight, which is None without a weight."""
+    sums = weight is not None
+    results: tuple[A, A | None] = _rms_backward(dy, x, rstd, weight, axis, weight_offset, out, sums)
+    return results
+
+
+@overload
+def add_layer_norm(
+    x: A,
+    residual: Array,
+    weight: Array | None = ...,
+    bias: Array | None = ...,
+    *,
+    eps: float = ...,
+    axis: int = ...,
+    return_stats: Literal[False] = ...,
+    out: A | None = ...,
+    sum_out: A | None = ...,
+) -> tuple[A, A]: ...
+@overload
+def add_layer_norm(
+    x: A,
+    residual: Array,
+    weight: Array | None = ...,
+    bias: Array | None = ...,
+    *,
+    eps: float = ...,
+    axis: int = ...,
+    return_stats: Literal[True],
+    out: A | None = ...,
+    sum_out: A | None = ...,
+) -> tuple[A, A, A, A]: ...
+@overload
+def add_layer_norm(
+    x: A,
+    residual: Array,
+    weight: Array | None = ...,
+    bias: Array | None = ...,
+    *,
+    eps: float = ...,
+    axis: int = ...,
+    return_stats: bool,
+    out: A | None = ...,
+    sum_out: A | None = ...,
+) -> Any: ...
+def add_layer_norm(
+    x: A,
+    residual: Array,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    *,
+    eps: float = 1e-5,
+    axis: int = -1,
+    return_stats: bool = False,
+    out: A | None = None,
+    sum_out: A | None = None,
+) -> Any:
+    """layer_norm of the rounded x + residual, and that sum; then mean and rstd if asked."""
+    stats = bool(return_stats)
+    results = _add_layer(x, residual, weight, bias, eps, axis, out, sum_out, stats, stats)
+    return results if stats else results[:2]
+
+
+def add_layer_norm_backward(
+    dy: A,
+    dsum: Array | None,
+    sum: Array,
+    mean: Array,
+    rstd: Array,
+    weight: Array | None = None,
+    *,
+    axis: int = -1,
+    out: A | None = None,
+) -> tuple[A, A | None, A | None]:
+    """As layer_norm_backward, with `dsum` added to dx, which is the gradient of both inputs."""
+    sums = weight is not None
+    results: tuple[A, A | None, A | None] = _add_layer_backward(
+        dy, dsum, sum, mean, rstd, weight, axis, out, sums, sums
+    )
+    return results
+
+
+@overload
+def add_rms_norm(
+    x: A,
+    residual: Array,
+    weight: Array | None = ...,
+    *,
+    eps: float = ...,
+    axis: int = ...,
+    weight_offset: float = ...,
+    round_before_weight: bool = ...,
+    return_stats: Literal[False] = ...,
+    out: A | None = ...,
+    sum_out: A | None = ...,
+) -> tuple[A, A]: ...
+@overload
+def add_rms_norm(
+    x: A,
+    residual: Array,
+    weight: Array | None = ...,
+    *,
+    eps: float = ...,
+    axis: int = ...,
+    weight_offset: float = ...,
+    round_before_weight: bool = ...,
+    return_stats: Literal[True],
+    out: A | None = ...,
+    sum_out: A | None = ...,
+) -> tuple[A, A, A]: ...
+@overload
+def add_rms_norm(
+    x: A,
+    residual: Array,
+    weight: Array | None = ...,
+    *,
+    eps: float = ...,
+    axis: int = ...,
+    weight_offset: float = ...,
+    round_before_weight: bool = ...,
+    return_stats: bool,
+    out: A | None = ...,
+    sum_out: A | None = ...,
+) -> Any: ...
+def add_rms_norm(
+    x: A,
+    residual: Array,
+    weight: Array | None = None,
+    *,
+    eps: float = 1e-6,
+    axis: int = -1,
+    weight_offset: float = 0.0,
+    round_before_weight: bool = False,
+    return_stats: bool = False,
+    out: A | None = None,
+    sum_out: A | None = None,
+) -> Any:
+    """rms_norm of the rounded x + residual, and that sum; then rstd if asked."""
+    stats = bool(return_stats)
+    results = _add_rms(
+        x, residual, weight, eps, axis, weight_offset, round_before_weight, out, sum_out, stats
+    )
+    return results if stats else results[:2]
+
+
+def add_rms_norm_backward(
+    dy: A,
+    dsum: Array | None,
+    sum: Array,
+    rstd: Array,
+    weight: Array | None = None,
+    *,
+    axis: int = -1,
+    weight_offset: float = 0.0,
+    out: A | None = None,
+) -> tuple[A, A | None]:
+    """As rms_norm_backward, with `dsum` added to dx, which is the gradient of both inputs."""
+    sums = weight is not None
+    results: tuple[A, A | None] = _add_rms_backward(
+        dy, dsum, sum, rstd, weight, axis, weight_offset, out, sums
+    )
+    return results
+
+
+@overload
+def group_norm(
+    x: A,
+    groups: int,
+    weight: Array | None = ...,
+    bias: Array | None = ...,
+    *,
+    eps: float = ...,
+    return_stats: Literal[False] = ...,
+    out: A | None = ...,
+) -> A: ...
+@overload
+def group_norm(
+    x: A,
+    groups: int,
+    weight: Array | None = ...,
+    bias: Array | None = ...,
+    *,
+    eps: float = ...,
+    return_stats: Literal[True],
+    out: A | None = ...,
+) -> tuple[A, A, A]: ...
+@overload
+def group_norm(
+    x: A,
+    groups: int,
+    weight: Array | None = ...,
+    bias: Array | None = ...,
+    *,
+    eps: float = ...,
+    return_stats: bool,
+    out: A | None = ...,
+) -> Any: ...
+def group_norm(
+    x: A,
+    groups: int,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    *,
+    eps: float = 1e-5,
+    return_stats: bool = False,
+    out: A | None = None,
+) -> Any:
+    """Layer norm of each group of channels of x, which is [N, C, ...] whatever its strides.
+
+    With `return_stats` it gives y, and a mean and rstd of [N, groups].
+    """
+    stats = bool(return_stats)
+    results = _group(x, groups, weight, bias, eps, out, stats, stats)
+    return results if stats else results[0]
+
+
+def group_norm_backward(
+    dy: A,
+    x: Array,
+    mean: Array,
+    rstd: Array,
+    groups: int,
+    weight: Array | None = None,
+    *,
+    out: A | None = None,
+) -> tuple[A, A | None, A | None]:
+    """dx, dweight and dbias. The last two are None without a weight."""
+    sums = weight is not None
+    results: tuple[A, A | None, A | None] = _group_backward(
+        dy, x, mean, rstd, groups, weight, out, sums, sums
+    )
+    return results
+
+
+def l2_normalize(x: A, *, axis: int = -1, eps: float = 1e-12, out: A | None = None) -> A:
+    """x / max(norm, eps), along `axis`."""
+    y: A = _l2(x, axis, eps, out)[0]
+    return y
+
+
+def l2_normalize_backward(
+    dy: A, x: Array, *, axis: int = -1, eps: float = 1e-12, out: A | None = None
+) -> A:
+    """The gradient of x."""
+    dx: A = _l2_backward(dy, x, axis, eps, out)[0]
+    return dx

@@ -1,0 +1,76 @@
+"""Softmax and log-softmax. docs/ops.md has the edge cases."""
+
+from ._types import A, Array, bind
+
+_softmax = bind("softmax", "x axis scale bias mask lengths causal y")
+_softmax_backward = bind("softmax_backward", "dy y axis scale mask lengths causal dx")
+_log_softmax = bind("log_softmax", "x axis scale bias mask lengths causal y")
+_log_softmax_backward = bind("log_softmax_backward", "dy y axis scale mask lengths causal dx")
+
+
+def softmax(
+    x: A,
+    *,
+    axis: int = -1,
+    scale: float = 1.0,
+    bias: Array | None = None,
+    mask: Array | None = None,
+    lengths: Array | None = None,
+    causal: bool = False,
+    out: A | None = None,
+) -> A:
+    """Softmax of scale * x + bias along `axis`, among the columns that are kept. The others get 0.
+
+    `mask` keeps where it is true, and `lengths` the first so many of each row. These two and `bias`
+    broadcast. `causal` keeps column j of query i, along axis -2, when j <= i + length - queries.
+    """
+    y: A = _softmax(x, axis, scale, bias, mask, lengths, causal, out)[0]
+    return y
+
+
+def softmax_backward(
+    dy: A,
+    y: Array,
+    *,
+    axis: int = -1,
+    scale: float = 1.0,
+    mask: Array | None = None,
+    lengths: Array | None = None,
+    causal: bool = False,
+    out: A | None = None,
+) -> A:
+    """The gradient of x, from the result of `softmax` and its options."""
+    dx: A = _softmax_backward(dy, y, axis, scale, mask, lengths, causal, out)[0]
+    return dx
+
+
+def log_softmax(
+    x: A,
+    *,
+    axis: int = -1,
+    scale: float = 1.0,
+    bias: Array | None = None,
+    mask: Array | None = None,
+    lengths: Array | None = None,
+    causal: bool = False,
+    out: A | None = None,
+) -> A:
+    """The logarithm of `softmax`, with the same options. Columns that are not kept get -inf."""
+    y: A = _log_softmax(x, axis, scale, bias, mask, lengths, causal, out)[0]
+    return y
+
+
+def log_softmax_backward(
+    dy: A,
+    y: Array,
+    *,
+    axis: int = -1,
+    scale: float = 1.0,
+    mask: Array | None = None,
+    lengths: Array | None = None,
+    causal: bool = False,
+    out: A | None = None,
+) -> A:
+    """The gradient of x, from the result of `log_softmax` and its options."""
+    dx: A = _log_softmax_backward(dy, y, axis, scale, mask, lengths, causal, out)[0]
+    return dx

@@ -1,0 +1,22 @@
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+from . import _core
+
+
+class Array(Protocol):
+    """A NumPy array, a PyTorch tensor, or any other array that speaks DLPack."""
+
+    def __dlpack__(self) -> Any: ...
+
+
+A = TypeVar("A", bound=Array)
+
+
+def bind(op: str, names: str) -> Callable[..., Any]:
+    """The op as a function of these inputs, options and outputs, in this order.
+
+    None leaves an input or an option out. An output is an array to write, False to leave it out, or
+    None or True to have it allocated. The function gives a tuple of the outputs.
+    """
+    return _core.Function(op, names.split()).__call__

@@ -1,0 +1,87 @@
+// Python's arrays as Tensors, and new arrays of the same kinds.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <cstdint>
+#include <rowjit/detail/dynamic_call.hpp>
+#include <rowjit/tensor.hpp>
+#include <string>
+#include <string_view>
+
+namespace rowjit::python {
+
+namespace nb = nanobind;
+
+/// What an error is blamed on.
+struct Argument {
+  std::string_view op, name;
+
+  [[noreturn]] void refuse(const std::string& fault,
+                           ErrorCode code = ErrorCode::invalid_argument) const {
+    throw Error(code, std::string(op) + ": " + std::string(name) + ": " + fault);
+  }
+  [[noreturn]] void refuse_dtype(const std::string& given) const {
+    refuse("expected float32, float16, bfloat16, float64, int32, int64 or bool, got " + given);
+  }
+  void check_rank(int rank) const {
+    if (rank > kMaxRank) refuse("expected a rank of at most 8, got " + std::to_string(rank));
+  }
+};
+
+enum class Kind : std::uint8_t { numpy, torch, dlpack };
+
+struct Array {
+  Kind kind = Kind::numpy;
+  Tensor tensor;
+  nb::object object;
+  nb::object lease;  ///< What must live for as long as `tensor` is used, if `object` is not enough.
+};
+
+/// Throws what Python has raised if `result` is null.
+inline nb::object owned(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+inline Tensor make_tensor(void* data, bool writable, DType dtype, const Dims& shape,
+                          const Dims& strides, Device device = {}) {
+  return writable ? Tensor(data, dtype, shape, strides, device)
+                  : Tensor(static_cast<const void*>(data), dtype, shape, strides, device);
+}
+
+/// For a new array of this shape. If that is the data's, its axes lie in the same order.
+/// Empty for row-major.
+Dims strides_for(const Dims& shape, const Tensor& data);
+
+// In each of these, `view` fills `array.tensor` from `array.object`, and `allocate` fills both.
+
+namespace numpy {
+void initialize();
+bool is_array(nb::handle object);
+bool is_scalar(nb::handle object);
+void view(Array& array, const Argument& argument);
+void allocate(Array& array, const detail::OutputType& type, const Tensor& data,
+              const Argument& argument);
+}  // namespace numpy
+
+namespace dlpack {
+/// The stream that the array's library would use, or None if it is not on a GPU.
+nb::object stream_of(nb::handle object);
+void view(Array& array, const Argument& argument, nb::handle stream);
+void allocate(Array& array, const detail::OutputType& type, const Tensor& data);
+/// Hands what `allocate` made, once it is written, to the library of `like`.
+nb::object hand_over(nb::handle made, nb::handle like);
+}  // namespace dlpack
+
+namespace torch {
+bool is_tensor(nb::handle object);
+void view(Array& array, const Argument& argument);
+void allocate(Array& array, const detail::OutputType& type, const Array& like,
+              const Argument& argument);
+/// Tells autograd.
+void mark_written(nb::handle tensor);
+void* current_stream(int device);
+}  // namespace torch
+
+}  // namespace rowjit::python

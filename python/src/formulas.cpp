@@ -1,0 +1,104 @@
+#include "formulas.hpp"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <map>
+#include <rowjit/ir.hpp>
+
+#include "array.hpp"
+
+namespace rowjit::python {
+namespace {
+
+using Values = std::vector<Value>;
+using Names = std::vector<std::string>;
+
+Values apply(std::string_view name, const Values& of) {
+  static const std::map<std::string_view, Value (*)(const Value&)> kUnary = {
+      {"neg", operator- },
+       {"not", operator!},
+        {"abs", abs},
+        {"sqrt", sqrt},
+        {"exp", exp},
+        {"log", log},
+        {"sum", sum},
+        {"mean", mean},
+        {"max", max},
+        {"sum_across_rows", sum_across_rows}};
+  static const std::map<std::string_view, Value (*)(const Value&, const Value&)> kBinary = {
+      {"+", operator+ },
+       {"-", operator- },
+        {"*", operator* },
+         {"/", operator/ },
+          {"<", operator<},
+           {"<=", operator<= },
+            {"==", operator== },
+             {"&", operator& }, {"|", operator| }, {"maximum", maximum}, {"minimum", minimum}};
+  if (name == "exp_sum") {
+    const auto [top, total] = exp_sum(of.at(0));
+    return {top, total};
+  }
+  if (name.ends_with("moments")) {
+    const Moments found = (name == "moments" ? moments : raw_moments)(of.at(0), of.at(1));
+    return {found.normalized, found.mean, found.rstd};
+  }
+  if (of.size() == 3) return {(name == "fma" ? fma : select)(of[0], of[1], of[2])};
+  return {of.size() == 2 ? kBinary.at(name)(of[0], of[1]) : kUnary.at(name)(of.at(0))};
+}
+
+Per per_of(bool row, bool column) {
+  if (row) return column ? Per::element : Per::row;
+  return column ? Per::column : Per::call;
+}
+
+nb::list operands_of(const Program& program) {
+  nb::list operands;
+  for (const auto& operand : detail::AnyOp(program).summary().operands) {
+    operands.append(nb::make_tuple(operand.name, operand.output, operand.boolean,
+                                   per_of(operand.per_row, operand.per_column)));
+  }
+  return operands;
+}
+
+}  // namespace
+
+void bind_formulas(nb::module_& module) {
+  nb::enum_<Per>(module, "Per")
+      .value("element", Per::element)
+      .value("row", Per::row)
+      .value("column", Per::column)
+      .value("call", Per::call);
+  nb::class_<Value>(module, "Value").def(nb::init<double>());
+  module.def("apply", apply);
+
+  nb::class_<Program>(module, "Program")
+      .def_static("parse", Program::parse)
+      .def_prop_ro("name", &Program::name)
+      .def_prop_ro("text", &Program::text)
+      .def_prop_ro("operands", operands_of)
+      .def_prop_ro("options",
+                   [](const Program& self) { return detail::AnyOp(self).summary().options; })
+      .def_prop_ro("one_axis",
+                   [](const Program& self) { return detail::AnyOp(self).summary().one_axis; })
+      .def("grad", [](const Program& self, const Names& of, const Names& wrt, const Names& saved) {
+        return grad(self, {of, wrt, saved});
+      });
+
+  nb::class_<Builder>(module, "Builder")
+      .def("__init__",
+           [](Builder* self, std::string_view name, bool one_axis, bool flush_subnormals) {
+             new (self) Builder(name, {one_axis, flush_subnormals});
+           })
+      .def("input", &Builder::input)
+      .def("mask", &Builder::mask)
+      .def("option", nb::overload_cast<std::string_view>(&Builder::option))
+      .def("option", nb::overload_cast<std::string_view, double>(&Builder::option))
+      .def("row_length", &Builder::row_length)
+      .def("row_count", &Builder::row_count)
+      .def("output", nb::overload_cast<std::string_view, const Value&>(&Builder::output))
+      .def("build", &Builder::build);
+}
+
+}  // namespace rowjit::python

@@ -1,0 +1,97 @@
+#include <numpy/arrayobject.h>
+
+#include <algorithm>
+#include <array>
+
+#include "array.hpp"
+
+namespace rowjit::python::numpy {
+namespace {
+
+/// NumPy has no bfloat16 of its own. This is the one last seen, such as that of ml_dtypes.
+PyArray_Descr* bfloat16 = nullptr;
+
+PyArrayObject* as_array(nb::handle object) {
+  return reinterpret_cast<PyArrayObject*>(object.ptr());
+}
+
+DType element_type(PyArrayObject* array, const Argument& argument) {
+  PyArray_Descr* const type = PyArray_DESCR(array);
+  const nb::handle dtype = reinterpret_cast<PyObject*>(type);
+  if (PyArray_ISBYTESWAPPED(array)) {
+    argument.refuse(std::string("expected this machine's byte order, got dtype ") +
+                    nb::str(dtype).c_str());
+  }
+  if (type->type_num == NPY_FLOAT) return DType::f32;
+  if (type->type_num == NPY_DOUBLE) return DType::f64;
+  if (type->type_num == NPY_HALF) return DType::f16;
+  if (type->type_num == NPY_BOOL) return DType::boolean;
+  if (PyArray_ISSIGNED(array) && PyArray_ITEMSIZE(array) == 4) return DType::i32;
+  if (PyArray_ISSIGNED(array) && PyArray_ITEMSIZE(array) == 8) return DType::i64;
+  if (type != bfloat16) {
+    const std::string name = nb::str(dtype).c_str();
+    if (name != "bfloat16") argument.refuse_dtype(name);
+    dtype.inc_ref();
+    Py_XDECREF(std::exchange(bfloat16, type));
+  }
+  return DType::bf16;
+}
+
+PyArray_Descr* new_descr(DType dtype, const Argument& argument) {
+  constexpr std::array kTypes = {NPY_FLOAT, NPY_HALF,  NPY_NOTYPE, NPY_DOUBLE,
+                                 NPY_INT32, NPY_INT64, NPY_BOOL};
+  if (dtype != DType::bf16) return PyArray_DescrFromType(kTypes[static_cast<int>(dtype)]);
+  if (bfloat16 == nullptr) argument.refuse("NumPy has no bfloat16 for this result; give out=");
+  Py_INCREF(bfloat16);
+  return bfloat16;
+}
+
+}  // namespace
+
+void initialize() {
+  if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
+}
+
+bool is_array(nb::handle object) { return PyArray_Check(object.ptr()); }
+bool is_scalar(nb::handle object) { return PyArray_IsScalar(object.ptr(), Generic); }
+
+void view(Array& array, const Argument& argument) {
+  if (!PyArray_CheckExact(array.object.ptr())) {
+    if (nb::hasattr(array.object, "_mask"))
+      argument.refuse("expected a plain array, got a masked one, whose mask would be ignored");
+    if (!is_array(array.object))
+      array.object = owned(PyArray_FromScalar(array.object.ptr(), nullptr));
+  }
+  PyArrayObject* const source = as_array(array.object);
+  const DType dtype = element_type(source, argument);
+  const std::int64_t size = size_of(dtype);
+  argument.check_rank(PyArray_NDIM(source));
+  Dims shape, strides;
+  for (int axis = 0; axis < PyArray_NDIM(source); ++axis) {
+    shape.push_back(PyArray_DIM(source, axis));
+    if (PyArray_IS_C_CONTIGUOUS(source)) continue;
+    const std::int64_t bytes = PyArray_STRIDE(source, axis);
+    if (bytes % size != 0 && shape[axis] > 1) {
+      argument.refuse("expected strides of whole elements, got one of " + std::to_string(bytes) +
+                      " bytes for elements of " + std::to_string(size));
+    }
+    strides.push_back(bytes / size);
+  }
+  array.tensor =
+      make_tensor(PyArray_DATA(source), PyArray_ISWRITEABLE(source), dtype, shape, strides);
+}
+
+void allocate(Array& array, const detail::OutputType& type, const Tensor& data,
+              const Argument& argument) {
+  const Dims strides = strides_for(type.shape, data);
+  std::array<npy_intp, kMaxRank> extents = {}, bytes = {};
+  std::ranges::copy(type.shape, extents.begin());
+  for (int axis = 0; axis < strides.size(); ++axis)
+    bytes[axis] = strides[axis] * size_of(type.dtype);
+  array.object = owned(PyArray_NewFromDescr(
+      &PyArray_Type, new_descr(type.dtype, argument), type.shape.size(), extents.data(),
+      strides.size() == 0 ? nullptr : bytes.data(), nullptr, 0, nullptr));
+  array.tensor = Tensor(PyArray_DATA(as_array(array.object)), type.dtype, type.shape, strides);
+}
+
+}  // namespace rowjit::python::numpy

@@ -1,0 +1,57 @@
+#include "torch_threads.hpp"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+
+namespace rowjit::python::torch {
+namespace {
+
+/// Found among the dependencies of PyTorch's library, so it is the OpenMP that PyTorch uses.
+/// Those of GCC, LLVM and Intel all have this entry.
+struct OpenMp {
+  void (*parallel)(void (*body)(void*), void* state, unsigned threads, unsigned flags) = nullptr;
+  int (*threads)() = nullptr;
+
+  OpenMp() {
+    void* const handle = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+    if (handle == nullptr) return;
+    parallel = reinterpret_cast<decltype(parallel)>(dlsym(handle, "GOMP_parallel"));
+    threads = reinterpret_cast<decltype(threads)>(dlsym(handle, "_ZN2at15get_num_threadsEv"));
+  }
+};
+
+const OpenMp& open_mp() {
+  static const OpenMp found;
+  return found;
+}
+
+void run_on_team(int count, Task task) {
+  struct Work {
+    Task task;
+    int count;
+    std::atomic<int> next = 0;
+  } work = {task, count};
+  const auto body = [](void* state) {
+    Work& own = *static_cast<Work*>(state);
+    for (int index = own.next++; index < own.count; index = own.next++) own.task(index);
+  };
+  // A forked child would wait for ever for the threads of its parent's team.
+  static const pid_t kOwner = getpid();
+  if (getpid() != kOwner) return body(&work);
+  // The whole team, even for fewer tasks: GCC's OpenMP ends the threads that a team leaves out.
+  open_mp().parallel(body, &work, 0, 0);
+}
+
+}  // namespace
+
+void borrow_threads(std::optional<detail::LentThreads>& lent) {
+  static const Executor& team = *new Executor(run_on_team);
+  if (open_mp().parallel == nullptr || open_mp().threads == nullptr) return;
+  const int threads = open_mp().threads(), most = default_context().config().num_threads;
+  lent.emplace(team, most > 0 ? std::min(threads, most) : threads);
+}
+
+}  // namespace rowjit::python::torch
