@@ -8,6 +8,7 @@
 #include "runtime/dispatch.hpp"
 #include "runtime/keyed/call.hpp"
 #include "runtime/own/access.hpp"
+#include "runtime/shapes.hpp"
 
 namespace rowjit::detail {
 namespace {
@@ -19,10 +20,39 @@ int position_of(std::span<const Named> all, std::string_view name) {
   return found == all.end() ? -1 : static_cast<int>(found - all.begin());
 }
 
+int option_of(const ir::Op& op, const ArgumentName& name) {
+  return name.option != ArgumentName::kUnknown ? name.option : position_of(op.options, name.text);
+}
+
+int parameter_of(const ir::Op& op, const ArgumentName& name) {
+  return name.parameter != ArgumentName::kUnknown ? name.parameter
+                                                  : position_of(op.parameters, name.text);
+}
+
+/// Throws if there is none.
+int operand_of(const ir::Op& op, const ArgumentName& name) {
+  return name.parameter >= 0 ? name.parameter : runtime::find_parameter(op, name.text);
+}
+
+OutputType usual_type(const runtime::Call& call, const runtime::Checked& checked, int index) {
+  const ir::Parameter& parameter = call.op->parameters[index];
+  const bool like_keys = parameter.precision == ir::Precision::kLikeKeys;
+  const Tensor& deciding =
+      like_keys ? *call.tensors[runtime::keyed::keys_of(*call.op)] : call.data();
+  return {runtime::usual_dtype(parameter, deciding.dtype()), expected_shape(call, checked, index)};
+}
+
 }  // namespace
 
 AnyOp::AnyOp(std::string_view name) : op_(&runtime::find_op(name)) {}
 AnyOp::AnyOp(const Program& program) : op_(&IrAccess::op(program).op), owner_(hold(*op_)) {}
+
+ArgumentName AnyOp::look_up(std::string_view name) const {
+  ArgumentName found = name;
+  found.parameter = parameter_of(*op_, found);
+  found.option = option_of(*op_, found);
+  return found;
+}
 
 OpSummary AnyOp::summary() const {
   OpSummary summary;
@@ -59,7 +89,7 @@ struct DynamicCall::State {
   runtime::Call call;
   unsigned options_given = 0;
   /// Of the inputs and options as they are now.
-  std::optional<runtime::Checked> checked = {};
+  std::optional<runtime::Checked> checked = std::nullopt;
 };
 
 DynamicCall::State& DynamicCall::state() {
@@ -73,23 +103,24 @@ DynamicCall::DynamicCall(const AnyOp& op) {
   std::ranges::transform(call.op->options, call.scalars.begin(), &ir::Option::usual);
 }
 
-void DynamicCall::set_tensor(std::string_view name, const Tensor& tensor) {
+void DynamicCall::set_tensor(const ArgumentName& name, const Tensor& tensor) {
   auto& [call, options_given, checked] = state();
-  const int index = runtime::find_parameter(*call.op, name);
+  const int index = operand_of(*call.op, name);
   const ir::Parameter& parameter = call.op->parameters[index];
-  if (parameter.is_by_value()) runtime::refuse(*call.op, name, "expected a number, got a tensor");
+  if (parameter.is_by_value())
+    runtime::refuse(*call.op, name.text, "expected a number, got a tensor");
   call.tensors[index] = &tensor;
   if (parameter.use == ir::Use::kOutput) return;
   checked.reset();
-  const int option = position_of(call.op->options, name);
+  const int option = option_of(*call.op, name);
   if (option >= 0 && (options_given >> option & 1U) == 0) call.scalars[option] = ir::kNoDefault;
 }
 
-void DynamicCall::set_number(std::string_view name, double value) {
+void DynamicCall::set_number(const ArgumentName& name, double value) {
   auto& [call, options_given, checked] = state();
   const ir::Op& op = *call.op;
   checked.reset();
-  const int option = position_of(op.options, name), index = position_of(op.parameters, name);
+  const int option = option_of(op, name), index = parameter_of(op, name);
   const bool by_value = index >= 0 && op.parameters[index].is_by_value();
   const bool whole = value == std::trunc(value);
   if (option >= 0 && (whole || !op.options[option].whole)) {
@@ -98,29 +129,29 @@ void DynamicCall::set_number(std::string_view name, double value) {
     if (by_value) call.tensors[index] = runtime::by_value(value != op.options[option].usual);
   } else if (option >= 0 || by_value) {
     if (!whole || std::abs(value) >= 0x1p63)
-      runtime::refuse(op, name, formatted("expected a whole number, got {}", value));
+      runtime::refuse(op, name.text, formatted("expected a whole number, got {}", value));
     set_integer(name, static_cast<std::int64_t>(value));
-  } else if (name != "axis" || !op.has_axis()) {
-    runtime::refuse(op, name,
+  } else if (name.text != "axis" || !op.has_axis()) {
+    runtime::refuse(op, name.text,
                     index < 0 ? "there is no such option" : "expected a tensor, got a number");
   } else if (!whole || std::abs(value) > 1e9) {
-    runtime::refuse(op, name, formatted("expected the number of an axis, got {}", value));
+    runtime::refuse(op, name.text, formatted("expected the number of an axis, got {}", value));
   } else {
     call.axis = static_cast<int>(value);
   }
 }
 
-void DynamicCall::set_integer(std::string_view name, std::int64_t value) {
+void DynamicCall::set_integer(const ArgumentName& name, std::int64_t value) {
   runtime::Call& call = state().call;
   const ir::Op& op = *call.op;
-  const int index = position_of(op.parameters, name);
+  const int index = parameter_of(op, name);
   const ir::Use use = index < 0 ? ir::Use::kOption : op.parameters[index].use;
   state().checked.reset();
   if (use == ir::Use::kChoice) {
-    set_word(name, std::to_string(value));
+    set_word(name, value == 1 ? "true" : std::to_string(value));
   } else if (use == ir::Use::kFlag) {
     if (value != 0 && value != 1)
-      runtime::refuse(op, name, formatted("expected 0 or 1, got {}", value));
+      runtime::refuse(op, name.text, formatted("expected 0 or 1, got {}", value));
     call.tensors[index] = runtime::by_value(value == 1);
   } else if (use == ir::Use::kInteger) {
     call.tensors[index] = runtime::by_value(true);
@@ -130,26 +161,31 @@ void DynamicCall::set_integer(std::string_view name, std::int64_t value) {
   }
 }
 
-void DynamicCall::set_word(std::string_view name, std::string_view word) {
+void DynamicCall::set_word(const ArgumentName& name, std::string_view word) {
   runtime::Call& call = state().call;
   const ir::Op& op = *call.op;
-  const int index = position_of(op.parameters, name);
+  const int index = parameter_of(op, name);
   if (index < 0 || op.parameters[index].use != ir::Use::kChoice)
-    runtime::refuse(op, name,
+    runtime::refuse(op, name.text,
                     formatted("there is no such option that takes a word, as '{}'", word));
   state().checked.reset();
-  call.tensors[index] = runtime::chosen(op, runtime::find_word(op, op.parameters[index], word));
+  const ir::Parameter& choice = op.parameters[index];
+  const bool is_usual = word == word_of(choice, std::nullopt);
+  call.tensors[index] = runtime::chosen(op, is_usual ? 0 : runtime::find_word(op, choice, word));
 }
 
-OutputType DynamicCall::infer_output(std::string_view name) {
+OutputType DynamicCall::infer_output(const ArgumentName& name) {
   auto& [call, options_given, checked] = state();
   if (!checked) checked = check(call, runtime::Outputs::kOptional);
-  const int index = runtime::find_parameter(*call.op, name);
-  const ir::Parameter& parameter = call.op->parameters[index];
-  const bool like_keys = parameter.precision == ir::Precision::kLikeKeys;
-  const Tensor& deciding =
-      like_keys ? *call.tensors[runtime::keyed::keys_of(*call.op)] : call.data();
-  return {runtime::usual_dtype(parameter, deciding.dtype()), expected_shape(call, *checked, index)};
+  return usual_type(call, *checked, operand_of(*call.op, name));
+}
+
+OutputType DynamicCall::guess_output(const ArgumentName& name) {
+  const runtime::Call& call = state().call;
+  if (call.op->is_keyed()) return infer_output(name);
+  runtime::Checked space;
+  find_space(call, space);
+  return usual_type(call, space, operand_of(*call.op, name));
 }
 
 std::size_t DynamicCall::workspace_bytes(const Exec& exec) {

@@ -34,7 +34,7 @@ class Op:
         self.per: Mapping[str, str] = MappingProxyType({one[0]: one[3].name for one in operands})
         self.one_axis = program.one_axis
         self._names = (*self.inputs, *self.options)
-        self._function = _core.Function(program, [*self._names, "axis", *self.outputs]).__call__
+        self._function = _core.function(program, [*self._names, "axis", *self.outputs])
 
     @staticmethod
     def parse(text: str) -> Op:

@@ -19,4 +19,4 @@ def bind(op: str, names: str) -> Callable[..., Any]:
     None leaves an input or an option out. An output is an array to write, False to leave it out, or
     None or True to have it allocated. The function gives a tuple of the outputs.
     """
-    return _core.Function(op, names.split()).__call__
+    return _core.function(op, names.split())

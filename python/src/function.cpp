@@ -1,9 +1,11 @@
 #include "function.hpp"
 
 #include <algorithm>
-#include <array>
+#include <memory>
 #include <optional>
+#include <span>
 
+#include "errors.hpp"
 #include "gil.hpp"
 #include "torch_threads.hpp"
 
@@ -28,35 +30,45 @@ std::optional<Kind> kind_of(nb::handle object) {
   return std::nullopt;
 }
 
-void set_option(detail::DynamicCall& call, const Argument& argument, nb::handle value) {
+struct Slot {
+  Argument argument;
+  detail::ArgumentName name;
+  bool takes_array = false;
+  bool takes_option = false;
+  bool is_data = false;  ///< It sets the shape of a call.
+  bool written = false;
+};
+
+void set_option(detail::DynamicCall& call, const Slot& slot, nb::handle value) {
   PyObject* const object = value.ptr();
-  if (PyFloat_CheckExact(object)) return call.set_number(argument.name, PyFloat_AS_DOUBLE(object));
-  if (PyUnicode_Check(object)) return call.set_word(argument.name, nb::str(value).c_str());
+  if (PyFloat_CheckExact(object)) return call.set_number(slot.name, PyFloat_AS_DOUBLE(object));
+  if (PyUnicode_Check(object)) return call.set_word(slot.name, nb::str(value).c_str());
   if (PyIndex_Check(object) != 0) {
     int overflow = 0;
     const std::int64_t integer = PyLong_AsLongLongAndOverflow(object, &overflow);
     if (overflow == 0 && (integer != -1 || PyErr_Occurred() == nullptr))
-      return call.set_integer(argument.name, integer);
+      return call.set_integer(slot.name, integer);
     PyErr_Clear();
   }
   const double number = PyFloat_AsDouble(object);
-  if (PyErr_Occurred() == nullptr) return call.set_number(argument.name, number);
+  if (PyErr_Occurred() == nullptr) return call.set_number(slot.name, number);
   PyErr_Clear();
-  refuse_type(argument, "a number", value);
+  refuse_type(slot.argument, "a number", value);
 }
 
-}  // namespace
-
 /// The state of one call.
-class Function::Call {
+class Call {
  public:
-  explicit Call(const Function& function) : function_(function), call_(function.op_) {}
+  explicit Call(const detail::AnyOp& op) : call_(op) {}
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() { std::destroy_n(arrays_, count_); }
 
   void take(const Slot& slot, nb::handle value) {
-    const Argument argument = {function_.name_, slot.name};
+    const Argument& argument = slot.argument;
     const std::optional<Kind> kind = slot.takes_array ? kind_of(value) : std::nullopt;
     if (slot.takes_option && (!kind || numpy::is_scalar(value)))
-      return set_option(call_, argument, value);
+      return set_option(call_, slot, value);
     if (!kind) refuse_type(argument, "a NumPy array, a PyTorch tensor or a DLPack array", value);
     Array& array = next_array(*kind);
     array.object = nb::borrow(value);
@@ -72,13 +84,13 @@ class Function::Call {
         argument.refuse("expected a writable array, got a read-only one");
       if (*kind == Kind::torch) written_ |= 1U << (count_ - 1);
     }
-    if (slot.name == function_.data_) data_ = &array;
+    if (slot.is_data) data_ = &array;
     call_.set_tensor(slot.name, array.tensor);
   }
 
   nb::handle allocate(const Slot& slot) {
-    const Argument argument = {function_.name_, slot.name};
-    const detail::OutputType type = call_.infer_output(slot.name);
+    const Argument& argument = slot.argument;
+    const detail::OutputType type = call_.guess_output(slot.name);
     Array& array = next_array(first().kind);
     if (array.kind == Kind::numpy) {
       numpy::allocate(array, type, data_->tensor, argument);
@@ -95,25 +107,25 @@ class Function::Call {
     const bool on_gpu = first().tensor.device().kind == Device::Kind::cuda;
     const Exec exec = {.stream = on_gpu ? stream() : nullptr};
     for (int index = 0; written_ >> index != 0; ++index) {
-      if ((written_ >> index & 1U) != 0) torch::mark_written(arrays_[index]->object);
+      if ((written_ >> index & 1U) != 0) torch::mark_written(arrays_[index].object);
     }
     if (!on_gpu && !is_long()) return call_.run(exec);
     std::optional<detail::LentThreads> lent;
     if (first().kind == Kind::torch && !on_gpu) torch::borrow_threads(lent);
     // DLPack has no way to tell a library when its memory is free again, or a result is ready.
-    const bool waits =
-        on_gpu && std::any_of(arrays_.begin(), arrays_.begin() + count_,
-                              [](auto& array) { return array->kind == Kind::dlpack; });
+    const bool waits = on_gpu && std::any_of(arrays_, arrays_ + count_, [](auto& array) {
+                         return array.kind == Kind::dlpack;
+                       });
     const WithoutGil released;
     call_.run(exec);
     if (waits) check(exec.stream);
   }
 
-  [[nodiscard]] const Array& first() const { return *arrays_[0]; }
+  [[nodiscard]] const Array& first() const { return arrays_[0]; }
 
  private:
   Array& next_array(Kind kind) {
-    Array& array = arrays_.at(count_++).emplace();
+    Array& array = *new (&arrays_[count_++]) Array;
     array.kind = kind;
     return array;
   }
@@ -136,65 +148,100 @@ class Function::Call {
   [[nodiscard]] bool is_long() const {
     for (int index = 0; index < count_; ++index) {
       std::uint64_t elements = 1;
-      for (const std::int64_t extent : arrays_[index]->tensor.shape()) elements *= extent;
+      for (const std::int64_t extent : arrays_[index].tensor.shape()) elements *= extent;
       if (elements >= kElementsToRelease) return true;
     }
     return false;
   }
 
-  const Function& function_;
   detail::DynamicCall call_;
-  std::array<std::optional<Array>, kMaxArrays> arrays_;
+  // Only those in use are made: all of them would be a large part of a small call.
+  union {
+    Array arrays_[kMaxArrays];
+  };
   int count_ = 0;
   unsigned written_ = 0;  ///< A bit for each of `arrays_` that is a tensor of the caller's.
   const Array* data_ = nullptr;
   nb::object dlpack_stream_;
 };
 
-Function::Function(detail::AnyOp op, const std::vector<std::string>& names) : op_(std::move(op)) {
-  const detail::OpSummary summary = op_.summary();
-  name_ = summary.name;
-  data_ = summary.operands[summary.data].name;
-  for (const std::string& name : names) {
-    Slot& slot = slots_.emplace_back(Slot{name});
-    const auto operand =
-        std::ranges::find(summary.operands, name, &detail::OpSummary::Operand::name);
-    slot.takes_array = operand != summary.operands.end();
-    slot.takes_option = !slot.takes_array || std::ranges::count(summary.options, name) > 0 ||
-                        std::ranges::count(summary.integers, name) > 0;
-    slot.output = slot.takes_array && operand->output;
-    slot.written = slot.output || (slot.takes_array && operand->updated);
-    if (!slot.output) first_output_ = static_cast<int>(slots_.size());
+class Function {
+ public:
+  Function(detail::AnyOp op, std::vector<std::string> names)
+      : op_(std::move(op)), names_(std::move(names)) {
+    const detail::OpSummary summary = op_.summary();
+    for (const std::string& name : names_) {
+      Slot& slot = slots_.emplace_back(Slot{{summary.name, name}, op_.look_up(name)});
+      const auto operand =
+          std::ranges::find(summary.operands, name, &detail::OpSummary::Operand::name);
+      slot.takes_array = operand != summary.operands.end();
+      slot.takes_option = !slot.takes_array || slot.name.option >= 0;
+      slot.is_data = operand - summary.operands.begin() == summary.data;
+      slot.written = slot.takes_array && (operand->output || operand->updated);
+      if (!slot.takes_array || !operand->output) first_output_ = slots_.size();
+    }
   }
+
+  nb::object operator()(std::span<PyObject* const> given) const {
+    if (given.size() != slots_.size()) slots_[0].argument.refuse("wrong number of arguments");
+    Call call(op_);
+    for (std::size_t index = 0; index < given.size(); ++index) {
+      PyObject* const value = given[index];
+      const bool absent = value == Py_None || (index >= first_output_ && PyBool_Check(value));
+      if (!absent || index == 0) call.take(slots_[index], value);
+    }
+    const std::span outputs = given.subspan(first_output_);
+    const auto is_new = [&](int index) {
+      return outputs[index] == Py_None || outputs[index] == Py_True;
+    };
+    nb::object results = owned(PyTuple_New(std::ssize(outputs)));
+    for (int index = 0; index < std::ssize(outputs); ++index) {
+      const nb::handle own = outputs[index] == Py_False ? Py_None : outputs[index];
+      const nb::handle result = is_new(index) ? call.allocate(slots_[first_output_ + index]) : own;
+      PyTuple_SET_ITEM(results.ptr(), index, result.inc_ref().ptr());
+    }
+    call.run();
+    for (int index = 0; index < std::ssize(outputs) && call.first().kind == Kind::dlpack; ++index) {
+      if (!is_new(index)) continue;
+      nb::object array = dlpack::hand_over(results[index], call.first().object);
+      PyTuple_SetItem(results.ptr(), index, array.release().ptr());
+    }
+    return results;
+  }
+
+ private:
+  detail::AnyOp op_;
+  std::vector<std::string> names_;
+  std::vector<Slot> slots_;
+  std::size_t first_output_ = 0;
+};
+
+// nanobind's route for any number of arguments would add a sixth to a small call.
+PyObject* call_function(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
+  try {
+    const Function& function = *static_cast<const Function*>(nb::borrow<nb::capsule>(self).data());
+    return function({arguments, static_cast<std::size_t>(count)}).release().ptr();
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const Error& error) {
+    raise_in_python(error);
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
 }
 
-nb::object Function::operator()(const nb::args& arguments) const {
-  const int size = static_cast<int>(slots_.size());
-  if (arguments.size() != slots_.size()) throw nb::type_error("wrong number of arguments");
-  const auto given = [&](int index) {
-    return nb::handle(PyTuple_GET_ITEM(arguments.ptr(), index));
-  };
-  Call call(*this);
-  for (int index = 0; index < size; ++index) {
-    const nb::handle value = given(index);
-    const bool absent = value.is_none() || (slots_[index].output && PyBool_Check(value.ptr()));
-    if (!absent || index == 0) call.take(slots_[index], value);
-  }
-  nb::object results = owned(PyTuple_New(size - first_output_));
-  const auto set_result = [&](int index, nb::handle result) {
-    PyTuple_SetItem(results.ptr(), index - first_output_, result.inc_ref().ptr());
-  };
-  const auto is_new = [&](int index) { return given(index).is_none() || given(index).is(Py_True); };
-  for (int index = first_output_; index < size; ++index) {
-    const nb::handle own = given(index).is(Py_False) ? nb::handle(Py_None) : given(index);
-    set_result(index, is_new(index) ? call.allocate(slots_[index]) : own);
-  }
-  call.run();
-  for (int index = first_output_; index < size && call.first().kind == Kind::dlpack; ++index) {
-    const nb::handle made = PyTuple_GET_ITEM(results.ptr(), index - first_output_);
-    if (is_new(index)) set_result(index, dlpack::hand_over(made, call.first().object));
-  }
-  return results;
+}  // namespace
+
+nb::object make_function(const detail::AnyOp& op, const std::vector<std::string>& names) {
+  static PyMethodDef method = {
+      "op", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_function)),
+      METH_FASTCALL, nullptr};
+  const nb::capsule self(new Function(op, names),
+                         [](void* function) noexcept { delete static_cast<Function*>(function); });
+  return owned(PyCFunction_New(&method, self.ptr()));
 }
 
 }  // namespace rowjit::python

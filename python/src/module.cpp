@@ -3,11 +3,11 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <array>
 #include <rowjit/detail/tooling.hpp>
 #include <rowjit/ir.hpp>
 #include <rowjit/rowjit.hpp>
 
+#include "errors.hpp"
 #include "formulas.hpp"
 #include "function.hpp"
 #include "gil.hpp"
@@ -15,19 +15,11 @@
 namespace rowjit::python {
 namespace {
 
-void raise_in_python(const std::exception_ptr& thrown, void* type) {
-  constexpr std::array kCodes = {
-      "invalid_argument", "invalid_setting", "invalid_program", "unsupported",    "out_of_memory",
-      "device_error",     "invalid_data",    "io_error",        "missing_kernel", "wrong_kernel"};
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    // A message may quote a file that is not UTF-8.
-    const std::string_view text = error.what();
-    const nb::object message =
-        owned(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
-    const nb::handle make = static_cast<PyObject*>(type);
-    PyErr_SetObject(make.ptr(), make(message, kCodes.at(static_cast<int>(error.code()) - 1)).ptr());
+    raise_in_python(error);
   }
 }
 
@@ -73,21 +65,15 @@ void bind(nb::module_& module) {
   // Daemon threads and reference cycles may hold our objects at exit.
   nb::set_leak_warnings(false);
   numpy::initialize();
-  nb::register_exception_translator(
-      raise_in_python, nb::getattr(nb::module_::import_("rowjit._error"), "Error").release().ptr());
+  nb::register_exception_translator(translate);
   bind_formulas(module);
 
-  nb::class_<Function>(module, "Function")
-      .def("__init__",
-           [](Function* self, std::string_view op, const std::vector<std::string>& names) {
-             new (self) Function(detail::AnyOp(op), names);
-           })
-      .def("__init__",
-           [](Function* self, const Program& op, const std::vector<std::string>& names) {
-             new (self) Function(detail::AnyOp(op), names);
-           })
-      .def("__call__", &Function::operator());
-
+  module.def("function", [](std::string_view op, const std::vector<std::string>& names) {
+    return make_function(detail::AnyOp(op), names);
+  });
+  module.def("function", [](const Program& op, const std::vector<std::string>& names) {
+    return make_function(detail::AnyOp(op), names);
+  });
   module.def("version", detail::version);
   module.def("verbose", [] { return default_context().config().verbose; });
   module.def("stats", stats_by_name);

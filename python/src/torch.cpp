@@ -1,18 +1,64 @@
-// PyTorch is reached only through Python and DLPack, so one build serves all of its versions.
+// PyTorch is reached through Python, DLPack and its stable C ABI, so one build serves all versions.
 #include <array>
 
 #include "dlpack.hpp"
+#include "torch_symbols.hpp"
 
 namespace rowjit::python::torch {
 namespace {
 
 nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
 
+constexpr std::array kDtypeNames = {"float32", "float16", "bfloat16", "float64",
+                                    "int32",   "int64",   "bool"};
+
+/// Makes a tensor on the CPU in a third of the time of `empty_like`, if this PyTorch has all the
+/// functions. They give 0 unless they fail.
+class QuickAllocator {
+ public:
+  QuickAllocator() {
+    usable_ = find(empty_, "aoti_torch_empty_strided") && find(wrap_, "torch_tensor_to_pyobject") &&
+              find(release_, "aoti_torch_delete_tensor_object") &&
+              read(cpu_, "aoti_torch_device_type_cpu");
+    for (std::size_t dtype = 0; dtype < dtypes_.size(); ++dtype)
+      usable_ =
+          usable_ && read(dtypes_[dtype], std::string("aoti_torch_dtype_") + kDtypeNames[dtype]);
+  }
+
+  /// Empty if it cannot.
+  [[nodiscard]] nb::object allocate(DType dtype, const Dims& shape, const Dims& strides) const {
+    void *handle = nullptr, *object = nullptr;
+    if (!usable_ || empty_(shape.size(), shape.begin(), strides.begin(),
+                           dtypes_[static_cast<int>(dtype)], cpu_, 0, &handle) != 0)
+      return {};
+    if (wrap_(handle, nullptr, &object) != 0) object = nullptr;
+    release_(handle);
+    return nb::steal(static_cast<PyObject*>(object));
+  }
+
+ private:
+  static bool read(std::int32_t& code, const std::string& name) {
+    std::int32_t (*get)() = nullptr;
+    if (find(get, name.c_str())) code = get();
+    return get != nullptr;
+  }
+
+  bool usable_;
+  std::int32_t (*empty_)(std::int64_t rank, const std::int64_t* shape, const std::int64_t* strides,
+                         std::int32_t dtype, std::int32_t device_type, std::int32_t device,
+                         void** handle) = nullptr;
+  std::int32_t (*wrap_)(void* handle, void* type, void** object) = nullptr;
+  std::int32_t (*release_)(void* handle) = nullptr;
+  std::int32_t cpu_ = 0;
+  std::array<std::int32_t, kDtypeNames.size()> dtypes_ = {};
+};
+
 /// What is looked up once. None of it is ever released.
 struct Library {
   nb::handle tensor, parameter, empty_like, is_grad_enabled, increment_version;
   std::array<nb::handle, 7> dtypes;  ///< By DType.
   const dlpack::Exchange* exchange = nullptr;
+  QuickAllocator quick;
   nb::handle requires_grad = interned("requires_grad"), is_neg = interned("is_neg"),
              new_empty = interned("new_empty"), dtype_keyword = nb::make_tuple("dtype").release();
 
@@ -26,8 +72,7 @@ struct Library {
     is_grad_enabled = keep(module, "is_grad_enabled");
     increment_version = keep(module.attr("autograd").attr("graph"), "increment_version");
     auto* dtype = dtypes.begin();
-    for (const char* name : {"float32", "float16", "bfloat16", "float64", "int32", "int64", "bool"})
-      *dtype++ = keep(module, name);
+    for (const char* name : kDtypeNames) *dtype++ = keep(module, name);
     const nb::object capsule = nb::getattr(tensor, "__dlpack_c_exchange_api__", nb::none());
     if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return;
     exchange = static_cast<const dlpack::Exchange*>(
@@ -40,6 +85,10 @@ const Library* library = nullptr;
 
 nb::object imported_torch() {
   return nb::borrow(PyDict_GetItemString(PyImport_GetModuleDict(), "torch"));
+}
+
+bool is_plain(nb::handle tensor) {
+  return tensor.type().is(library->tensor) || tensor.type().is(library->parameter);
 }
 
 void describe(Array& array, const Argument& argument) {
@@ -77,7 +126,7 @@ bool is_tensor(nb::handle object) {
 
 void view(Array& array, const Argument& argument) {
   const nb::handle tensor = array.object, type = tensor.type();
-  if (!type.is(library->tensor) && !type.is(library->parameter) &&
+  if (!is_plain(tensor) &&
       !type.attr("__torch_dispatch__").is(library->tensor.attr("__torch_dispatch__"))) {
     argument.refuse(std::string("expected a tensor that holds its own elements, got a ") +
                         nb::type_name(type).c_str(),
@@ -96,10 +145,18 @@ void view(Array& array, const Argument& argument) {
 
 void allocate(Array& array, const detail::OutputType& type, const Array& like,
               const Argument& argument) {
+  const bool same_shape = type.shape == like.tensor.shape();
+  if (like.tensor.device().kind == Device::Kind::cpu && is_plain(like.object) &&
+      (!same_shape || like.tensor.contiguous())) {
+    const Dims strides =
+        same_shape ? like.tensor.strides() : Tensor(nullptr, type.dtype, type.shape).strides();
+    array.object = library->quick.allocate(type.dtype, type.shape, strides);
+    if (array.object.is_valid()) return describe(array, argument);
+  }
   const bool same_dtype = type.dtype == like.tensor.dtype();
   PyObject* const keywords = same_dtype ? nullptr : library->dtype_keyword.ptr();
   PyObject* const dtype = library->dtypes[static_cast<int>(type.dtype)].ptr();
-  if (type.shape == like.tensor.shape()) {
+  if (same_shape) {
     const std::array arguments = {like.object.ptr(), dtype};
     array.object =
         owned(PyObject_Vectorcall(library->empty_like.ptr(), arguments.data(), 1, keywords));
@@ -112,7 +169,7 @@ void allocate(Array& array, const detail::OutputType& type, const Array& like,
         owned(PyObject_VectorcallMethod(library->new_empty.ptr(), arguments.data(), 2, keywords));
   }
   // Under a mode such as FakeTensorMode, it may be anything.
-  array.object.type().is(library->tensor) ? describe(array, argument) : view(array, argument);
+  view(array, argument);
 }
 
 void mark_written(nb::handle tensor) { library->increment_version(tensor); }

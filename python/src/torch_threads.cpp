@@ -1,10 +1,11 @@
 #include "torch_threads.hpp"
 
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
+
+#include "torch_symbols.hpp"
 
 namespace rowjit::python::torch {
 namespace {
@@ -16,10 +17,8 @@ struct OpenMp {
   int (*threads)() = nullptr;
 
   OpenMp() {
-    void* const handle = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
-    if (handle == nullptr) return;
-    parallel = reinterpret_cast<decltype(parallel)>(dlsym(handle, "GOMP_parallel"));
-    threads = reinterpret_cast<decltype(threads)>(dlsym(handle, "_ZN2at15get_num_threadsEv"));
+    find(parallel, "GOMP_parallel");
+    find(threads, "_ZN2at15get_num_threadsEv");
   }
 };
 

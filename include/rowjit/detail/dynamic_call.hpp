@@ -2,6 +2,7 @@
 // Like all of rowjit::detail this is not part of the API, and may change in any release.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -48,6 +49,17 @@ struct OpSummary {
   std::vector<Choice> choices;
 };
 
+/// The name of an argument. A caller that uses it often has the op look it up once.
+struct ArgumentName {
+  static constexpr int kNone = -1, kUnknown = -2;
+
+  template <std::convertible_to<std::string_view> Text>
+  ArgumentName(const Text& name) : text(name) {}
+
+  std::string_view text;
+  int parameter = kUnknown, option = kUnknown;
+};
+
 /// A built-in op, or a user's, which it keeps alive.
 class AnyOp {
  public:
@@ -57,6 +69,7 @@ class AnyOp {
 
   [[nodiscard]] const ir::Op& op() const { return *op_; }
   [[nodiscard]] OpSummary summary() const;
+  [[nodiscard]] ArgumentName look_up(std::string_view name) const;
 
  private:
   const ir::Op* op_;
@@ -76,15 +89,17 @@ class DynamicCall {
   DynamicCall& operator=(const DynamicCall&) = delete;
   ~DynamicCall() = default;
 
-  void set_tensor(std::string_view name, const Tensor& tensor);
+  void set_tensor(const ArgumentName& name, const Tensor& tensor);
   /// These two take any option that is a number, if the value suits it. A flag, or a choice of
   /// true and false, is 0 or 1.
-  void set_number(std::string_view name, double value);
-  void set_integer(std::string_view name, std::int64_t value);
-  void set_word(std::string_view name, std::string_view word);
+  void set_number(const ArgumentName& name, double value);
+  void set_integer(const ArgumentName& name, std::int64_t value);
+  void set_word(const ArgumentName& name, std::string_view word);
 
   /// Checks the arguments so far, and gives the usual type of an output.
-  OutputType infer_output(std::string_view name);
+  OutputType infer_output(const ArgumentName& name);
+  /// The same, but it may leave all tensors but the data to `run` to check.
+  OutputType guess_output(const ArgumentName& name);
   [[nodiscard]] std::size_t workspace_bytes(const Exec& exec = {});
   void run(const Exec& exec = {});
 

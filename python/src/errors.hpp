@@ -1,0 +1,27 @@
+#pragma once
+
+#include <array>
+#include <rowjit/error.hpp>
+
+#include "array.hpp"
+
+namespace rowjit::python {
+
+/// Sets Python's error to a `rowjit.Error`, or to whatever keeps one from being made.
+inline void raise_in_python(const Error& error) {
+  constexpr std::array kCodes = {
+      "invalid_argument", "invalid_setting", "invalid_program", "unsupported",    "out_of_memory",
+      "device_error",     "invalid_data",    "io_error",        "missing_kernel", "wrong_kernel"};
+  try {
+    // A message may quote a file that is not UTF-8.
+    const std::string_view text = error.what();
+    const nb::object message =
+        owned(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+    const nb::object type = nb::module_::import_("rowjit._error").attr("Error");
+    PyErr_SetObject(type.ptr(), type(message, kCodes.at(static_cast<int>(error.code()) - 1)).ptr());
+  } catch (nb::python_error& other) {
+    other.restore();
+  }
+}
+
+}  // namespace rowjit::python
