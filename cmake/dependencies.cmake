@@ -11,7 +11,12 @@ function(rowjit_fetch name repository tag)
   get_directory_property(options COMPILE_OPTIONS)
   set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
   set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+  # oneTBB must be shared, so it installs itself. The others become part of what links them.
+  string(COMPARE EQUAL ${name} tbb BUILD_SHARED_LIBS)
   FetchContent_MakeAvailable(${name})
+  if(NOT BUILD_SHARED_LIBS AND EXISTS ${${name}_BINARY_DIR}/CMakeFiles)
+    set_property(DIRECTORY ${${name}_BINARY_DIR} PROPERTY EXCLUDE_FROM_ALL ON)
+  endif()
   set_directory_properties(PROPERTIES COMPILE_OPTIONS "${options}")
 endfunction()
 
