@@ -15,6 +15,11 @@ add_custom_command(
 add_library(
   rowjit_runtime OBJECT
   ${CMAKE_CURRENT_BINARY_DIR}/build_id.cpp
+  c_api/arguments.cpp
+  c_api/functions.cpp
+  c_api/last_error.cpp
+  c_api/promise.cpp
+  c_api/tensor.cpp
   check.cpp
   code_pages.cpp
   context.cpp

@@ -194,4 +194,6 @@ std::size_t DynamicCall::workspace_bytes(const Exec& exec) {
 
 void DynamicCall::run(const Exec& exec) { runtime::run(state().call, exec); }
 
+const runtime::Call& DynamicCall::resolved() { return state().call; }
+
 }  // namespace rowjit::detail

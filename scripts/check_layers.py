@@ -24,6 +24,7 @@ MAY_INCLUDE: dict[str, set[str]] = {
 
 # The runtime implements these, so the layers below it get only the other public headers: the types.
 RUNTIME_HEADERS = {
+    "include/rowjit/rowjit.h",
     "include/rowjit/rowjit.hpp",
     "include/rowjit/ir.hpp",
     "include/rowjit/prepared.hpp",

@@ -90,7 +90,7 @@ need_build_tools() {
 }
 
 need_test_tools() {
-  need_packages catch2 bochs bochs-term qemu-user
+  need_packages catch2 bochs bochs-term qemu-user git pkg-config libdlpack-dev
   need_python_packages numpy pytest
 }
 

@@ -58,7 +58,7 @@ def main() -> int:
         together = ""
         if len(unit) > 1:
             # Joined, not included, since some checks look only at the main file.
-            joined = options.build / f"unit_{number}.cpp"
+            joined = options.build / f"unit_{number}{unit[0].suffix}"
             joined.write_text(SEPARATOR.join(file.read_text() for file in unit))
             together = findings(joined, unit)
             if not together:

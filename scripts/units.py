@@ -1,7 +1,7 @@
 """Sorts C++ files into units that compile as one, and prints each on a line, joined by commas.
 
-The files of a unit are of one folder, and none changes what another means: by a macro, a `using`,
-an `operator new` or a private name.
+The files of a unit are of one folder and language, and none changes what another means: by a macro,
+a `using`, an `operator new` or a private name.
 """
 
 import re
@@ -41,7 +41,7 @@ def form_units(files: list[Path]) -> list[list[Path]]:
     alone = {file for file in files if LEAKS.search(texts[file])}
 
     def agree(one: Path, other: Path) -> bool:
-        if one.parent != other.parent or alone & {one, other}:
+        if (one.parent, one.suffix) != (other.parent, other.suffix) or alone & {one, other}:
             return False
         if hides(texts[one], texts[other]) or hides(texts[other], texts[one]):
             return False

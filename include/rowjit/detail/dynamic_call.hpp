@@ -16,6 +16,9 @@ class Program;
 namespace ir {
 struct Op;
 }
+namespace runtime {
+struct Call;
+}
 }  // namespace rowjit
 
 namespace rowjit::detail {
@@ -102,6 +105,8 @@ class DynamicCall {
   OutputType guess_output(const ArgumentName& name);
   [[nodiscard]] std::size_t workspace_bytes(const Exec& exec = {});
   void run(const Exec& exec = {});
+  /// For the runtime itself.
+  const runtime::Call& resolved();
 
  private:
   struct State;

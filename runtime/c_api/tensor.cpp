@@ -1,0 +1,79 @@
+#include "runtime/c_api/tensor.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "ir/format.hpp"
+#include "runtime/call.hpp"
+
+namespace rowjit::runtime::c_api {
+namespace {
+
+static_assert(ROWJIT_MAX_RANK == kMaxRank);
+
+struct DtypeCode {
+  DType dtype;
+  std::uint8_t code;
+};
+constexpr std::array<DtypeCode, 7> kDtypeCodes = {{{DType::f32, ROWJIT_FLOAT},
+                                                   {DType::f16, ROWJIT_FLOAT},
+                                                   {DType::bf16, ROWJIT_BFLOAT},
+                                                   {DType::f64, ROWJIT_FLOAT},
+                                                   {DType::i32, ROWJIT_INT},
+                                                   {DType::i64, ROWJIT_INT},
+                                                   {DType::boolean, ROWJIT_BOOL}}};
+
+DType import_dtype(const ir::Op& op, std::string_view name, rowjit_dtype given) {
+  for (const auto [dtype, code] : kDtypeCodes) {
+    if (given.code == code && given.bits == 8 * size_of(dtype) && given.lanes == 1) return dtype;
+  }
+  refuse(op, name,
+         formatted("expected f32, f16, bf16, f64, i32, i64 or bool, in one lane, "
+                   "got the dtype {{code {}, bits {}, lanes {}}}",
+                   given.code, given.bits, given.lanes));
+}
+
+Device import_device(const ir::Op& op, std::string_view name, rowjit_device given) {
+  if (given.device_type == ROWJIT_CPU || given.device_type == ROWJIT_CUDA_HOST) return {};
+  if (given.device_type == ROWJIT_CUDA || given.device_type == ROWJIT_CUDA_MANAGED)
+    return {Device::Kind::cuda, given.device_id};
+  refuse(op, name,
+         formatted("expected a device of the CPU or of CUDA, got the device type {}",
+                   given.device_type));
+}
+
+}  // namespace
+
+Tensor import_tensor(const ir::Op& op, std::string_view name, const rowjit_tensor* given) {
+  rowjit_tensor tensor;
+  std::memcpy(&tensor, given, sizeof tensor);  // It may be a DLTensor.
+  if (tensor.ndim < 0 || tensor.ndim > kMaxRank)
+    refuse(op, name, formatted("expected a rank from 0 to {}, got {}", kMaxRank, tensor.ndim));
+  if (tensor.ndim > 0 && tensor.shape == nullptr)
+    refuse(op, name, formatted("expected a shape of rank {}, got null", tensor.ndim));
+
+  auto address = reinterpret_cast<std::intptr_t>(tensor.data);
+  if (address != 0 && __builtin_add_overflow(address, tensor.byte_offset, &address)) {
+    refuse(
+        op, name,
+        formatted("expected a byte_offset within the address space, got {}", tensor.byte_offset));
+  }
+  return {reinterpret_cast<void*>(address), import_dtype(op, name, tensor.dtype),
+          std::span(tensor.shape, tensor.ndim),
+          std::span(tensor.strides, tensor.strides == nullptr ? 0 : tensor.ndim),
+          import_device(op, name, tensor.device)};
+}
+
+rowjit_tensor export_tensor(DType dtype, const Dims& dims, Device device, std::int64_t* shape) {
+  std::ranges::copy(dims, shape);
+  return {.data = nullptr,
+          .device = {device.kind == Device::Kind::cpu ? ROWJIT_CPU : ROWJIT_CUDA, device.index},
+          .ndim = dims.size(),
+          .dtype = {std::ranges::find(kDtypeCodes, dtype, &DtypeCode::dtype)->code,
+                    static_cast<std::uint8_t>(8 * size_of(dtype)), 1},
+          .shape = shape,
+          .strides = nullptr,
+          .byte_offset = 0};
+}
+
+}  // namespace rowjit::runtime::c_api
