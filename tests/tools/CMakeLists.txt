@@ -26,7 +26,9 @@ endforeach()
 add_test(NAME examples.demo COMMAND rowjit_demo)
 add_test(NAME examples.layer_norm COMMAND rowjit_example_layer_norm)
 set(row "-1\\.3416 -0\\.4472 0\\.8944 2\\.6833 ")
-set_tests_properties(examples.layer_norm PROPERTIES PASS_REGULAR_EXPRESSION "^${row}${row}\n$")
+add_test(NAME examples.c_api COMMAND rowjit_example_c_api)
+set_tests_properties(examples.layer_norm examples.c_api
+                     PROPERTIES PASS_REGULAR_EXPRESSION "^${row}${row}\n$")
 add_test(NAME examples.train_embedding COMMAND rowjit_example_train_embedding)
 # The values are from central differences in f64.
 add_test(NAME examples.own_norm COMMAND rowjit_example_own_norm)

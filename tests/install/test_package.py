@@ -1,0 +1,65 @@
+"""What `cmake --install` makes of the build at hand, which is static unless asked otherwise."""
+
+import re
+
+import pytest
+from consumer import (
+    PRINTS,
+    ROOT,
+    blocks,
+    files_in,
+    install,
+    run,
+    through_find_package,
+    through_pkg_config,
+    write_project,
+)
+
+
+@pytest.fixture(scope="module")
+def prefix(build, tmp_path_factory):
+    return install(build, tmp_path_factory.mktemp("prefix"))
+
+
+@pytest.mark.parametrize("language", ["C", "CXX"])
+def test_find_package(prefix, tmp_path, language):
+    assert through_find_package(prefix, tmp_path, language) == PRINTS[language]
+
+
+def test_pkg_config(prefix, tmp_path):
+    assert through_pkg_config(prefix, tmp_path) == PRINTS["C"]
+
+
+def test_a_later_version_is_not_found(prefix, tmp_path):
+    write_project(tmp_path, "C", "find_package(rowjit 0.999 REQUIRED)")
+    options = ["-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}"]
+    assert "considered but not accepted" in run("cmake", *options, succeeds=False)
+
+
+def test_the_command_runs(prefix):
+    assert "back end" in run(prefix / "bin/rowjit", "info")
+
+
+def test_the_headers_are_the_public_ones(prefix):
+    public = {path.name for path in (ROOT / "include/rowjit").glob("*.h*")}
+    assert files_in(prefix / "include/rowjit") == public
+    for name in public:
+        assert "rowjit/detail" not in (prefix / "include/rowjit" / name).read_text()
+
+
+def test_no_package_file_names_the_checkout_or_the_build(prefix, build):
+    for path in [*prefix.rglob("rowjit*.cmake"), *prefix.rglob("rowjit.pc")]:
+        assert f"{ROOT}/" not in path.read_text()
+        assert f"{build}/" not in path.read_text()
+
+
+def test_a_component_installs_alone(build, tmp_path):
+    assert files_in(install(build, tmp_path, "--component", "rowjit_command")) == {"bin/rowjit"}
+
+
+@pytest.mark.parametrize(("language", "example"), [("c", "c_api.c"), ("cpp", "decode_step.cpp")])
+def test_the_manual_quotes_the_examples(language, example):
+    source = re.sub(r"\s+", " ", (ROOT / "examples" / example).read_text())
+    assert blocks(language)
+    for paragraph in "\n".join(blocks(language)).split("\n\n"):
+        assert " ".join(paragraph.split()) in source
