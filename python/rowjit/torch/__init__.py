@@ -1,0 +1,35 @@
+"""PyTorch's norms, softmax, cross-entropy and SparseAdam, on rowjit's kernels.
+
+Each has the signature of its namesake in PyTorch, which runs whatever rowjit does not cover.
+docs/pytorch.md lists the differences.
+"""
+
+from rowjit.torch._cross_entropy import cross_entropy
+from rowjit.torch._group_norm import group_norm
+from rowjit.torch._layer_norm import layer_norm
+from rowjit.torch._modules import CrossEntropyLoss, GroupNorm, LayerNorm, RMSNorm
+from rowjit.torch._patch import patch
+from rowjit.torch._rms_norm import rms_norm
+from rowjit.torch._softmax import log_softmax, softmax
+from rowjit.torch._sparse_adam import SparseAdam
+from rowjit.torch._wrap import wrap
+
+__all__ = [
+    "CrossEntropyLoss",
+    "GroupNorm",
+    "LayerNorm",
+    "RMSNorm",
+    "SparseAdam",
+    "cross_entropy",
+    "group_norm",
+    "layer_norm",
+    "log_softmax",
+    "patch",
+    "rms_norm",
+    "softmax",
+    "wrap",
+]
+
+# Pickles name a class by its module, and only this one is public.
+for _class in (CrossEntropyLoss, GroupNorm, LayerNorm, RMSNorm, SparseAdam):
+    _class.__module__ = __name__

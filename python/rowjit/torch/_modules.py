@@ -1,0 +1,53 @@
+"""PyTorch's modules with another `forward`.
+
+They add no attribute, so `patch` can make one of PyTorch's by changing its class.
+"""
+
+from torch import Tensor, nn
+
+from rowjit.torch._cross_entropy import cross_entropy
+from rowjit.torch._group_norm import group_norm
+from rowjit.torch._layer_norm import layer_norm
+from rowjit.torch._rms_norm import rms_norm
+
+
+class Marked:
+    """Shows in `print(model)` which modules are rowjit's."""
+
+    def _get_name(self) -> str:
+        return f"rowjit.{type(self).__name__}"
+
+
+class LayerNorm(Marked, nn.LayerNorm):
+    """As torch.nn.LayerNorm."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+
+class RMSNorm(Marked, nn.RMSNorm):
+    """As torch.nn.RMSNorm."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return rms_norm(x, self.normalized_shape, self.weight, self.eps)
+
+
+class GroupNorm(Marked, nn.GroupNorm):
+    """As torch.nn.GroupNorm."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+
+class CrossEntropyLoss(Marked, nn.CrossEntropyLoss):
+    """As torch.nn.CrossEntropyLoss, but a mean over no targets is 0."""
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return cross_entropy(
+            input,
+            target,
+            weight=self.weight,
+            ignore_index=self.ignore_index,
+            reduction=self.reduction,
+            label_smoothing=self.label_smoothing,
+        )

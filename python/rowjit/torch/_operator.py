@@ -1,0 +1,143 @@
+"""One definition of an op, for both of the routes in _routes.py."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _any_requires_grad, is_grad_enabled
+
+from rowjit import Error
+from rowjit.torch._routes import Route, choose, is_refusal, log_fallback, widened
+
+Context = Any  # Autograd's, which takes any attribute.
+Results = Sequence[Tensor]
+
+
+def _define(
+    name: str, arguments: str, compute: Callable[..., Results], fake: Callable[..., Results]
+) -> Any:
+    """Registers rowjit::`name`. Its results after the first are contiguous."""
+
+    def kernel(*inputs: Any) -> list[Tensor]:
+        first, *others = compute(*inputs)
+        return [first, *(other.contiguous() for other in others)]
+
+    schema = f"({arguments}) -> Tensor[]"
+    op = torch.library.custom_op(f"rowjit::{name}", kernel, mutates_args=(), schema=schema)
+    op.register_fake(fake)
+    return op
+
+
+class Forward:
+    """An op whose first result has a gradient, and whose others are kept for its backward.
+
+    Each callback takes the op's `arguments`. `infer` gives the first result alone, and `why_not`
+    what rowjit would refuse. `save` and `backward` are as for torch.library.register_autograd.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        arguments: str,
+        *,
+        infer: Callable[..., Tensor],
+        compute: Callable[..., Results],
+        fake: Callable[..., Results],
+        why_not: Callable[..., str | None],
+        save: Callable[[Context, tuple[Any, ...], Results], None],
+        backward: Callable[[Context, Tensor], tuple[Tensor | None, ...]],
+    ) -> None:
+        def setup_context(ctx: Context, inputs: tuple[Any, ...], output: Results) -> None:
+            ctx.mark_non_differentiable(*output[1:])
+            save(ctx, inputs, output)
+
+        def forward(ctx: Context, *inputs: Any) -> Tensor:
+            results = compute(*inputs)
+            save(ctx, inputs, results)
+            return results[0]
+
+        _define(name, arguments, compute, fake).register_autograd(
+            lambda ctx, grads: backward(ctx, grads[0]), setup_context=setup_context
+        )
+        function: Any = type(
+            "Rowjit" + name.title().replace("_", ""),
+            (torch.autograd.Function,),
+            {"forward": staticmethod(forward), "backward": staticmethod(backward)},
+        )
+        self.name = name
+        self._infer = infer
+        self._why_not = why_not
+        self._apply: Callable[..., Tensor] = function.apply
+        self._op: Callable[..., Results] = getattr(torch.ops.rowjit, name).default
+
+    def run(self, route: Route, *inputs: Any) -> Tensor | None:
+        """The first result, or None if the call is left to PyTorch."""
+        if route == "direct":
+            try:
+                if is_grad_enabled() and _any_requires_grad(*inputs):
+                    return self._apply(*inputs)
+                return self._infer(*inputs)
+            except Error as error:
+                if not is_refusal(error):
+                    raise
+                log_fallback(self.name, str(error).removeprefix(f"{self.name}: "))
+                return None
+        if why := self._why_not(*inputs):
+            log_fallback(self.name, why)
+            return None
+        return self._op(*inputs)[0]
+
+
+class Backward:
+    """An op that gives gradients, and has none of its own."""
+
+    def __init__(
+        self,
+        name: str,
+        arguments: str,
+        *,
+        compute: Callable[..., Results],
+        fake: Callable[..., Results],
+    ) -> None:
+        _define(name, arguments, compute, fake)
+        self.name = name
+        self._compute = compute
+        self._op: Callable[..., Results] = getattr(torch.ops.rowjit, name).default
+
+    def run(self, dy: Tensor, *inputs: Any) -> Results | None:
+        """The gradients, or None if they are left to PyTorch."""
+        if is_grad_enabled():
+            log_fallback(self.name, "create_graph=True")
+            return None
+        route = choose(self.name, dy)
+        if route == "direct":
+            try:
+                return self._compute(dy, *inputs)
+            except Error as error:
+                # The dispatcher gives elements to a dy that is only marked as zero or negated.
+                if not is_refusal(error):
+                    raise
+        return self._op(dy, *inputs) if route else None
+
+
+def derive(
+    formula: Callable[..., Tensor], ctx: Context, dy: Tensor, *inputs: Tensor | None
+) -> list[Tensor | None]:
+    """The gradients of an op's first `inputs`, by PyTorch's autograd on its `formula`."""
+    create_graph = is_grad_enabled()
+    needed = ctx.needs_input_grad[: len(inputs)]
+    with torch.enable_grad():
+        # Through views, so that a weight which was computed from x adds nothing to dx.
+        views = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
+        y = formula(*map(widened, views)).to(dy.dtype)
+        wanted = [
+            view for view, need in zip(views, needed, strict=True) if need and view is not None
+        ]
+        grads = iter(torch.autograd.grad(y, wanted, dy, create_graph=create_graph))
+    return [next(grads) if need else None for need in needed]
+
+
+def output_like(x: Tensor, dtype: torch.dtype | None) -> Tensor | None:
+    """What to pass as `out=` for a result of `dtype`; None is that of `x`."""
+    return None if dtype is None else torch.empty_like(x, dtype=dtype)

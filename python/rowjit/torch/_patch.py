@@ -1,0 +1,120 @@
+"""patch(model).
+
+A module is not replaced, but given another class. So whatever refers to it or its parameters
+still does, and its hooks and mode stay as they are.
+"""
+
+import functools
+from collections.abc import Hashable
+from typing import Any, SupportsIndex, TypeVar
+
+from torch import nn
+from torch.nn.utils.parametrize import is_parametrized
+
+from rowjit.torch._modules import GroupNorm, LayerNorm, Marked, RMSNorm
+from rowjit.torch._rms_styles import STYLES, eps_name_of, style_of, styled_rms_norm
+from rowjit.torch._routes import log
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+
+_OURS: dict[type[nn.Module], type[nn.Module]] = {
+    nn.LayerNorm: LayerNorm,
+    nn.RMSNorm: RMSNorm,
+    nn.GroupNorm: GroupNorm,
+}
+
+
+def patch(model: ModuleT) -> ModuleT:
+    """Makes the norms of `model` run on rowjit, in place, and returns it.
+
+    Those are PyTorch's LayerNorm, RMSNorm and GroupNorm, and RMS norms of the model's own that
+    compute what Llama's, T5's, Gemma's or Olmo's does. ROWJIT_VERBOSE names any that it leaves.
+    """
+    styles: dict[Hashable, str | None] = {}
+    for name, module in model.named_modules():
+        if isinstance(module, Marked) or not _may_be_a_norm(module):
+            continue
+        found = _class_for(module, styles)
+        if isinstance(found, str):
+            log(f"patch: left {name or 'the model'} ({type(module).__name__}) alone: {found}")
+        else:
+            module.__class__ = found
+    return model
+
+
+def _may_be_a_norm(module: nn.Module) -> bool:
+    if isinstance(module, tuple(_OURS)):
+        return True
+    return "norm" in type(module).__name__.lower() and not module._modules
+
+
+def _class_for(module: nn.Module, styles: dict[Hashable, str | None]) -> type[nn.Module] | str:
+    """The module's new class, or why it gets none."""
+    base: Any = type(module)
+    if base in _OURS and "forward" not in vars(module):
+        return _OURS[base]
+    if "forward" in vars(module):
+        return "its forward has been replaced"
+    if is_parametrized(module):
+        return "it is parametrized"
+    for theirs in _OURS:
+        if isinstance(module, theirs):
+            return (
+                _subclass(base, None)
+                if base.forward is theirs.forward
+                else "it has its own forward"
+            )
+    eps_name = eps_name_of(module)
+    if eps_name is None:
+        return "it is of no kind that rowjit has"
+    key = _behaviour(module)
+    if key not in styles:
+        styles[key] = style_of(module, getattr(module, eps_name))
+    style = styles[key]
+    return (
+        _subclass(base, (style, eps_name)) if style else "it computes no RMS norm that rowjit has"
+    )
+
+
+def _behaviour(module: nn.Module) -> Hashable:
+    """Equal for modules that differ only in their weights, so that one trial serves them all."""
+    settings = [
+        (name, repr(value) if isinstance(value, int | float | str | tuple | None) else id(value))
+        for name, value in vars(module).items()
+        if name not in _BOOKKEEPING
+    ]
+    return type(module), module.get_parameter("weight").shape, *settings
+
+
+_BOOKKEEPING = frozenset(vars(nn.Module()))
+
+
+@functools.cache
+def _subclass(base: Any, rms: tuple[str, str] | None) -> type[nn.Module]:
+    """A class of the same name, which the model's own `isinstance` still finds.
+
+    `rms` has a style and the name of eps. Without it, `base` has the forward of PyTorch's norm.
+    """
+
+    def reduce(self: nn.Module, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return (_new_module, (base, rms), *base.__reduce_ex__(self, 2)[2:])
+
+    members: dict[str, Any] = {"__module__": "rowjit.torch", "__reduce_ex__": reduce}
+    if rms is None:
+        ours = next(ours for theirs, ours in _OURS.items() if issubclass(base, theirs))
+        return type(base.__name__, (base, ours), {**members, "forward": ours.forward})
+    style, eps_name = STYLES[rms[0]], rms[1]
+
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and not kwargs:
+            y = styled_rms_norm(style, args[0], self.weight, getattr(self, eps_name))
+            if y is not None:
+                return y
+        return base.forward(self, *args, **kwargs)
+
+    return type(base.__name__, (Marked, base), {**members, "forward": forward})
+
+
+def _new_module(base: Any, rms: tuple[str, str] | None) -> nn.Module:
+    """Pickles of patched models name this function."""
+    return object.__new__(_subclass(base, rms))

@@ -1,0 +1,145 @@
+"""Which way a call goes.
+
+direct    Plain eager mode: straight to rowjit, which checks the arguments itself. The dispatcher
+          would cost more than a small kernel does.
+library   Something is watching, such as torch.compile or a dispatch mode: through
+          torch.ops.rowjit. There may be no data yet, so the arguments are checked in Python.
+neither   PyTorch's own op, which also raises PyTorch's own errors.
+
+torch.compile traces the code here, so it must stay within what Dynamo understands.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Final, Literal
+
+import torch
+from torch import Tensor
+from torch._C import (
+    _are_functorch_transforms_active,
+    _get_function_stack_at,
+    _has_storage,
+    _is_torch_function_mode_enabled,
+    _len_torch_dispatch_stack,
+    _len_torch_function_stack,
+)
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.utils._device import DeviceContext
+
+from rowjit import Error, _core
+
+Route = Literal["direct", "library"]
+
+HALVES: Final = (torch.float16, torch.bfloat16)
+_PLAIN: Final = frozenset((Tensor, torch.nn.Parameter, type(None)))
+_TRACEABLE: Final = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
+_MAX_RANK: Final = 8
+# Of torch.jit.trace, which PyTorch is removing.
+_is_jit_tracing: Callable[[], object] = getattr(torch._C, "_get_tracing_state", lambda: None)
+
+
+def is_direct(x: Tensor, a: Tensor | None = None, b: Tensor | None = None) -> bool:
+    return (
+        not is_dynamo_compiling()
+        and type(x) in _PLAIN
+        and type(a) in _PLAIN
+        and type(b) in _PLAIN
+        and x is not None
+        and not _len_torch_dispatch_stack()
+        and (not _is_torch_function_mode_enabled() or _only_sets_a_device())
+        and not _are_functorch_transforms_active()
+        and forward_ad._current_level < 0
+        and not _is_jit_tracing()
+        and _has_storage(x)
+        and not x.is_nested
+    )
+
+
+def choose(name: str, x: Tensor, a: Tensor | None = None, b: Tensor | None = None) -> Route | None:
+    """The route for data `x` and up to two more tensors, or None for PyTorch's own op."""
+    if is_direct(x, a, b):
+        return "direct"
+    # What is exported must run where there is no Python.
+    if is_exporting() or (not is_dynamo_compiling() and _is_jit_tracing()):
+        log_fallback(name, "the model is being exported")
+        return None
+    if why := why_not(x, *[tensor for tensor in (a, b) if tensor is not None]):
+        log_fallback(name, why)
+        return None
+    return "library"
+
+
+def _only_sets_a_device() -> bool:
+    """Whether the one mode in force is that of `torch.set_default_device`."""
+    return _len_torch_function_stack() == 1 and type(_get_function_stack_at(0)) is DeviceContext
+
+
+def why_not(x: Tensor, *others: Tensor) -> str | None:
+    """What keeps these tensors from any op of torch.ops.rowjit. The first is the data."""
+    if _are_functorch_transforms_active():
+        return "a transform of torch.func"
+    if forward_ad._current_level >= 0:
+        return "forward-mode AD"
+    for tensor in (x, *others):
+        if type(tensor) not in _TRACEABLE:
+            return "a tensor subclass"
+        if tensor.is_nested or tensor.layout != torch.strided:
+            return "a nested or sparse tensor"
+        if not is_dynamo_compiling() and not _has_storage(tensor):
+            return "a batched tensor"
+        if tensor.device != x.device:
+            return "tensors on several devices"
+        if tensor.dim() > _MAX_RANK:
+            return "a rank above 8"
+    if not x.is_cpu and not (x.is_cuda and torch.version.hip is None):
+        return "a device other than the CPU or CUDA"
+    if x.dtype not in (torch.float32, *HALVES) and not (x.dtype == torch.float64 and x.is_cpu):
+        return "data of this dtype"
+    return None
+
+
+def why_not_weights(x: Tensor, shape: tuple[int, ...], *weights: Tensor | None) -> str | None:
+    for weight in weights:
+        if weight is None:
+            continue
+        if weight.shape != shape:
+            return "a weight of this shape"
+        if weight.dtype != x.dtype and not (weight.dtype == torch.float32 and x.dtype in HALVES):
+            return "a weight of this dtype"
+    return None
+
+
+def is_refusal(error: Error) -> bool:
+    """Whether rowjit has only declined the arguments, and written nothing."""
+    return error.code in ("invalid_argument", "unsupported")
+
+
+def log(line: str) -> None:
+    if _core.verbose() > 0:
+        sys.stderr.write(f"rowjit: {line}\n")
+
+
+# Dynamo calls it while tracing, and leaves it out of the graph. This is all that
+# torch.compiler.assume_constant_result does, but for importing Dynamo, which takes seconds.
+log._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def log_fallback(name: str, why: str) -> None:
+    log(f"{name}: left to PyTorch: {why}")
+
+
+def autocasts_to_f32(x: Tensor) -> bool:
+    """Whether autocast would run a norm or a softmax of `x` in f32. That of the CPU does not."""
+    return x.is_cuda and torch.is_autocast_enabled("cuda") and x.dtype != torch.float64
+
+
+def widened(tensor: Tensor | None) -> Tensor | None:
+    return tensor.float() if tensor is not None and tensor.dtype in HALVES else tensor
+
+
+def wide_dtype(x: Tensor) -> torch.dtype:
+    """That of the statistics, losses and weights' gradients that go with `x`."""
+    return torch.float64 if x.dtype == torch.float64 else torch.float32
