@@ -1,0 +1,199 @@
+"""patch, on modules made for the purpose."""
+
+import copy
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+import rowjit.torch as R
+import torch
+from torch import Tensor, nn
+from torch_support import on_pytorch, on_rowjit, with_gradients
+
+Logged = Callable[[], str]
+
+
+class OwnRMSNorm(nn.Module):
+    """As Llama's."""
+
+    def __init__(self, width: int = 16) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(width))
+        self.variance_epsilon = 1e-3
+
+    def normalized(self, x: Tensor) -> Tensor:
+        return x.float() * (x.float().pow(2).mean(-1, keepdim=True) + self.variance_epsilon) ** -0.5
+
+    def forward(self, x: Tensor, gate: Tensor | None = None) -> Tensor:
+        y = self.weight * self.normalized(x).to(x.dtype)
+        return y if gate is None else y * gate
+
+
+class NamedLayerNorm(nn.LayerNorm):
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        nn.init.normal_(self.weight)
+
+
+def every_kind() -> nn.Sequential:
+    return nn.Sequential(
+        nn.LayerNorm(16),
+        nn.Sequential(nn.RMSNorm(16), nn.GroupNorm(2, 16)),
+        OwnRMSNorm(),
+        NamedLayerNorm(16),
+    )
+
+
+def test_results_stay_the_same(device: str, logged: Logged) -> None:
+    model, x = every_kind().to(device), torch.randn(5, 16, device=device)
+
+    def step() -> Any:
+        y = model(x)
+        return y, torch.autograd.grad(y.sin().sum(), list(model.parameters()))
+
+    with on_pytorch():
+        wanted = step()
+    assert R.patch(model) is model
+    with on_rowjit(10):
+        torch.testing.assert_close(step(), wanted, rtol=1e-4, atol=1e-5)
+    assert [type(one) for one in (model[0], *model[1].children())] == [
+        R.LayerNorm,
+        R.RMSNorm,
+        R.GroupNorm,
+    ]
+    assert repr(model).count("rowjit.") == 5
+    assert logged() == ""
+
+
+def test_all_but_the_class_is_kept() -> None:
+    model = every_kind()
+    model.append(model[2])
+    model[0].weight = model[2].weight
+    model[2].eval().requires_grad_(False)
+    calls: list[nn.Module] = []
+    hook = model[2].register_forward_hook(lambda module, *_: calls.append(module))
+    modules = [(module, type(module), module.training) for module in model.modules()]
+    state, random_state = model.state_dict(keep_vars=True), torch.get_rng_state()
+
+    R.patch(model)
+    assert torch.equal(torch.get_rng_state(), random_state)
+    for now, (module, base, training) in zip(model.modules(), modules, strict=True):
+        assert now is module
+        assert isinstance(now, base)
+        assert (type(now).__name__, now.training) == (base.__name__, training)
+    assert [(name, id(p)) for name, p in model.state_dict(keep_vars=True).items()] == [
+        (name, id(p)) for name, p in state.items()
+    ]
+    model(torch.randn(2, 16))
+    hook.remove()
+    model(torch.randn(2, 16))
+    assert calls == [model[2], model[2]]
+
+
+def test_a_second_patch_changes_nothing() -> None:
+    model = R.patch(every_kind())
+    classes = [type(module) for module in model.modules()]
+    assert [type(module) for module in R.patch(model).modules()] == classes
+
+
+def test_the_model_may_be_a_norm_and_have_no_weights_yet() -> None:
+    with torch.device("meta"), torch.inference_mode(), torch.autocast("cpu"):
+        assert repr(R.patch(OwnRMSNorm())).startswith("rowjit.")
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))]
+)
+def test_copies_stay_patched(duplicate: Callable[[nn.Module], nn.Module]) -> None:
+    model, x = R.patch(every_kind()), torch.randn(2, 16)
+    other = duplicate(model)
+    with on_rowjit(5):
+        y = other(x)
+    assert torch.equal(y, model(x))
+    assert not set(other.parameters()) & set(model.parameters())
+
+
+def test_a_patched_model_compiles_whole() -> None:
+    model, x = R.patch(every_kind()), torch.randn(2, 16)
+    with on_rowjit(10):
+        got = with_gradients(torch.compile(model, backend="aot_eager", fullgraph=True), x)
+    torch.testing.assert_close(got, with_gradients(model, x), rtol=0, atol=0)
+
+
+def test_a_models_own_code_runs_what_rowjit_does_not() -> None:
+    plain, x = OwnRMSNorm(), torch.randn(2, 16)
+    patched = R.patch(copy.deepcopy(plain))
+    with on_pytorch():
+        for arguments in [(x, x), (x.double(),), (x[:, :1],)]:
+            assert torch.equal(patched(*arguments), plain(*arguments))
+        assert torch.equal(patched.half()(x), plain.half()(x))
+
+
+def test_a_later_change_of_eps_counts() -> None:
+    plain, x = OwnRMSNorm(), torch.randn(2, 16)
+    patched = R.patch(copy.deepcopy(plain))
+    plain.variance_epsilon = patched.variance_epsilon = 2.0
+    torch.testing.assert_close(patched(x), plain(x))
+
+
+def note_input(self: Any, x: Tensor) -> Tensor:
+    self.last_input = x
+    return OwnRMSNorm.forward(self, x)
+
+
+def rms(x: Tensor) -> Tensor:
+    return x.float().square().mean(-1, keepdim=True).sqrt()
+
+
+IMPOSTORS: dict[str, Callable[[Any, Tensor], Any]] = {
+    "centers": lambda self, x: OwnRMSNorm.forward(self, x - x.mean(-1, keepdim=True)),
+    "eps outside": lambda self, x: self.weight * (x / (rms(x) + self.variance_epsilon)).to(x.dtype),
+    "other offset": lambda self, x: (self.weight + 0.5) * self.normalized(x).to(x.dtype),
+    "clamps": lambda self, x: OwnRMSNorm.forward(self, x.clamp(-100, 100)),
+    "drops out": lambda self, x: nn.functional.dropout(
+        OwnRMSNorm.forward(self, x), 0.1, self.training
+    ),
+    "images": lambda self, x: OwnRMSNorm.forward(self, x.flip(1) if x.dim() == 4 else x),
+    "always f32": lambda self, x: self.weight * self.normalized(x),
+    "gives a pair": lambda self, x: (OwnRMSNorm.forward(self, x), x),
+    "in place": lambda self, x: x.copy_(OwnRMSNorm.forward(self, x)),
+    "fails": lambda self, x: self.missing,
+    "keeps notes": note_input,
+}
+
+
+@pytest.mark.parametrize("name", IMPOSTORS)
+def test_a_name_is_not_trusted(name: str, logged: Logged) -> None:
+    impostor = type("LlamaRMSNorm", (OwnRMSNorm,), {"forward": IMPOSTORS[name]})
+    model = R.patch(nn.ModuleDict({"norm": impostor().eval()}))
+    assert type(model["norm"]) is impostor
+    assert "patch: left norm (LlamaRMSNorm) alone" in logged()
+
+
+def test_each_setting_of_a_class_is_tried() -> None:
+    class ScaledRMSNorm(OwnRMSNorm):
+        def __init__(self, scale: int) -> None:
+            super().__init__()
+            self.scale = scale
+
+        def forward(self, x: Tensor, gate: Tensor | None = None) -> Tensor:
+            return super().forward(x) * self.scale
+
+    model = R.patch(nn.Sequential(ScaledRMSNorm(1), ScaledRMSNorm(2), ScaledRMSNorm(1)))
+    assert [type(module) is ScaledRMSNorm for module in model] == [False, True, False]
+
+
+def test_norms_of_pytorch_that_compute_something_else_are_left(logged: Logged) -> None:
+    class ChannelsFirst(nn.LayerNorm):
+        def forward(self, input: Tensor) -> Tensor:
+            return super().forward(input.mT).mT
+
+    replaced: Any = nn.LayerNorm(4)
+    replaced.forward = torch.relu
+    parametrized = nn.LayerNorm(4)
+    nn.utils.parametrize.register_parametrization(parametrized, "weight", nn.Softplus())
+    model = nn.Sequential(ChannelsFirst(4), replaced, parametrized, nn.BatchNorm1d(4))
+    classes = [type(module) for module in model]
+    assert [type(module) for module in R.patch(model)] == classes
+    assert logged().count("alone") == 4

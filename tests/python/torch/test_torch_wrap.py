@@ -1,0 +1,127 @@
+"""wrap, on users' ops with each kind of input and output."""
+
+from typing import Any
+
+import pytest
+import rowjit
+import rowjit.torch as R
+import torch
+from rowjit import ir
+from torch import Tensor
+from torch_support import assert_rounded, on_rowjit, with_gradients
+
+
+@rowjit.op
+def my_norm(x: ir.Element, weight: ir.Column, *, eps: float = 1e-6) -> ir.Value:
+    """Scales each row."""
+    return x * weight / ir.sqrt(ir.mean(x * x) + eps)
+
+
+def my_norm_formula(x: Tensor, weight: Tensor, eps: float = 1e-6) -> Tensor:
+    return x * weight / ((x * x).mean(tuple(range(-weight.dim(), 0)), keepdim=True) + eps).sqrt()
+
+
+@rowjit.op(one_axis=True)
+def everything(
+    keep: ir.Mask, gain: ir.Scalar, x: ir.Element, shift: ir.Row, other: ir.Element
+) -> dict[str, ir.Value]:
+    y = ir.select(keep, x * gain + shift, other)
+    total = ir.sum(y * y)
+    return {
+        "y": y,
+        "total": total,
+        "columns": ir.sum_across_rows(y * x),
+        "whole": ir.sum_across_rows(total),
+    }
+
+
+def inputs_of_everything(dtype: torch.dtype, device: str = "cpu") -> list[Tensor]:
+    shapes = [(), (2, 4, 3), (2, 3), (2, 4, 3)]
+    floats = [
+        torch.randn(shape, dtype=dtype, device=device, requires_grad=True) for shape in shapes
+    ]
+    return [torch.rand(4, 3, device=device) < 0.7, *floats]
+
+
+norm, wrapped = R.wrap(my_norm), R.wrap(everything)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_results_and_gradients_are_the_formulas(dtype: torch.dtype, device: str) -> None:
+    x, weight = torch.randn(3, 2, 5).to(device, dtype), torch.randn(2, 5, device=device)
+    with on_rowjit(2):
+        got = with_gradients(lambda x, w: norm(x, weight=w, eps=0.5, axis=1), x, weight)
+    exact = with_gradients(lambda x, w: my_norm_formula(x, w, 0.5), x.double(), weight.double())
+    assert [one.dtype for one in got] == [dtype, dtype, torch.float32]
+    for ours, wanted in zip(got, exact, strict=True):
+        assert_rounded(ours, wanted)
+    assert (norm.__name__, norm.__doc__) == ("my_norm", "Scales each row.")
+
+
+def test_it_gives_what_the_op_does(device: str) -> None:
+    inputs = inputs_of_everything(torch.bfloat16, device)
+    with torch.no_grad():
+        wanted = everything(*inputs, axis=1)
+        torch.testing.assert_close(wrapped(*inputs, axis=1), wanted, rtol=0, atol=0)
+    torch.testing.assert_close(wrapped(*inputs, axis=1), wanted, rtol=0, atol=0)
+
+
+def test_gradcheck_of_every_output_and_of_the_gradients() -> None:
+    inputs = inputs_of_everything(torch.float64)
+    assert torch.autograd.gradcheck(lambda *xs: wrapped(*xs, axis=-2), inputs)
+    x, weight = (torch.randn(s, dtype=torch.float64, requires_grad=True) for s in [(3, 4), (4,)])
+    assert torch.autograd.gradgradcheck(norm, (x, weight))
+    assert torch.autograd.gradcheck(norm, (x.detach(), weight))
+
+
+def test_a_wider_input_gets_a_gradient_that_was_not_rounded() -> None:
+    product = R.wrap(rowjit.op(lambda a, b: a * b * b, name="product"))
+    a, b = torch.randn(4, 8).bfloat16(), torch.randn(4, 8)
+    exact = with_gradients(lambda a, b: a * b * b, a.double(), b.double())
+    assert_rounded(with_gradients(product, a, b)[2], exact[2])
+
+
+def test_opcheck(device: str) -> None:
+    keep, gain, x, shift, other = inputs_of_everything(torch.float32, device)
+    arguments = (
+        everything.text,
+        "x other keep gain shift",
+        [x, other, keep, gain, shift],
+        [],
+        1,
+        False,
+    )
+    torch.library.opcheck(torch.ops.rowjit.run.default, arguments)
+
+
+def test_ops_of_one_name_compile_apart(device: str) -> None:
+    twin = R.wrap(rowjit.op(lambda x: x * x, name="my_norm"))
+
+    def function(x: Tensor, weight: Tensor) -> Any:
+        y, total, _, _ = wrapped(x > 0, weight[0], norm(x, weight, eps=0.5), x[:, 0], other=twin(x))
+        return y * total[:, None]
+
+    x, weight = torch.randn(3, 5, device=device), torch.randn(5, device=device)
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(
+        with_gradients(compiled, x, weight), with_gradients(function, x, weight)
+    )
+
+
+def test_errors() -> None:
+    x, weight = torch.randn(3, 5), torch.randn(5)
+    calls: list[tuple[str, Any]] = [
+        ("expected a rowjit.Op", lambda: R.wrap(my_norm_formula)),
+        ("expected the inputs", lambda: norm(x, weight, x)),
+        ("x: it is given twice", lambda: norm(x, weight, x=x)),
+        ("out: .* no such argument", lambda: norm(x, weight, out=x)),
+        ("eps: expected a number", lambda: norm(x, weight, eps=weight[0])),
+        ("my_norm: x", norm),
+        ("my_norm: weight", lambda: norm(x)),
+        ("weight: expected shape", lambda: norm(x, weight[:2])),
+        ("my_norm: axis", lambda: norm(x, weight, axis=2)),
+        ("torch.func", lambda: torch.func.jvp(norm, (x, weight), (x, weight))),
+    ]
+    for message, call in calls:
+        with pytest.raises(rowjit.Error, match=message):
+            call()
