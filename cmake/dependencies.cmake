@@ -63,7 +63,7 @@ if(ROWJIT_CUDA)
     ROWJIT_CUDA_INCLUDE_DIR nvrtc.h
     HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH ENV CONDA_PREFIX
     PATHS /usr/local/cuda /opt/cuda
-    PATH_SUFFIXES include targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include)
+    PATH_SUFFIXES include targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include nvidia/cu13/include)
   if(EXISTS ${ROWJIT_CUDA_INCLUDE_DIR}/cuda.h)
     file(STRINGS ${ROWJIT_CUDA_INCLUDE_DIR}/cuda.h ROWJIT_HAS_CUDA
          REGEX "^#define CUDA_VERSION (1[2-9]|[2-9][0-9])[0-9][0-9][0-9]")

@@ -7,7 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 get_directory_property(options COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 nanobind_add_module(
-  rowjit_python NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMAIN rowjit
+  rowjit_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN rowjit
   src/array.cpp
   src/dlpack.cpp
   src/formulas.cpp

@@ -3,6 +3,8 @@
 # under build/. Sourced from the root of the repository.
 
 readonly venv=$PWD/build/venv
+# PyTorch has an environment of its own, as it pins other versions of NVIDIA's packages.
+readonly torch_venv=$PWD/build/torch-venv
 readonly onednn=$PWD/build/onednn
 # Two commands may run at once, and take turns with each installer.
 readonly locks=$PWD/build/locks
@@ -93,6 +95,29 @@ need_test_tools() {
   need_packages catch2 bochs bochs-term qemu-user git pkg-config libdlpack-dev
   need_python_packages numpy pytest
 }
+
+# What builds the Python extension.
+need_python_build_tools() {
+  need_python_packages numpy 'nanobind>=2.9,<4'
+  local headers
+  headers=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
+  [[ -e $headers/Python.h ]] || need_packages python3-dev
+}
+
+# What the Python package is tested with and compared with: about 6 GB.
+need_torch() {
+  local python=$torch_venv/bin/python stamp=$torch_venv/installed.txt
+  local packages=('torch<=2.16.0' 'transformers<=5.27.1' numpy pytest ml_dtypes array-api-strict)
+  flock 8
+  [[ -x $python && $(cat "$stamp" 2>/dev/null) == "${packages[*]}" ]] && return
+  need_python_packages uv
+  say "installing ${packages[*]} in build/torch-venv"
+  [[ -x $python ]] || "$venv/bin/python" -m venv --without-pip "$torch_venv"
+  # uv takes a fifth of the time, but does not read pip's settings.
+  UV_SYSTEM_CERTS=1 "$venv/bin/uv" pip install --quiet --python "$python" "${packages[@]}" ||
+    "$venv/bin/python" -m pip --python "$python" install --quiet "${packages[@]}"
+  echo "${packages[*]}" >"$stamp"
+} 8>"$locks/torch"
 
 # Sets `wheels` to where NVIDIA's packages from PyPI lie. It is laid out as a toolkit is.
 find_wheels() {

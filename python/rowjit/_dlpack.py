@@ -61,8 +61,6 @@ def check(stream: Any = None) -> None:
 
 def counted(count: Any) -> int:
     """Reads how many keys a call found, which on a GPU waits for it."""
-    torch = sys.modules.get("torch")
-    if torch and isinstance(count, torch.Tensor) and count.is_cuda:
-        with torch.cuda.device(count.device):
-            check()
+    if getattr(count, "is_cuda", False):
+        check(sys.modules["torch"].cuda.current_stream(count.device))
     return int(count)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from ._dlpack import counted
 from ._error import Error
-from ._types import A, Array, bind
+from ._types import A, Array, bind, named
 
 _unique = bind("unique", "keys key_bound sorted values inverse counts first count")
 _segment_sum = bind("segment_sum", "rows ids segments sums")
@@ -40,11 +40,13 @@ def unique(
     `key_bound` promises that all are below it. With `padded`, results have a row for each key, and
     the first `count` are valid, so that a call on a GPU need not wait.
     """
-    values, inverse, counts, first, count = _unique(keys, key_bound, sorted, *[None] * 5)
-    if padded:
-        return Unique(values, inverse, counts, first, count)
-    end = counted(count)
-    return Unique(values[:end], inverse, counts[:end], first[:end], count)
+    values, inverse, counts, first, count = _unique(
+        keys, key_bound, sorted, None, None, None, None, None
+    )
+    if not padded:
+        end = counted(count)
+        values, counts, first = values[:end], counts[:end], first[:end]
+    return named(Unique, (values, inverse, counts, first, count))
 
 
 def segment_sum(rows: A, ids: Array, segments: int) -> A:
@@ -67,10 +69,10 @@ def dedup_sum(
     sums are not written.
     """
     distinct, sums, count = _dedup_sum(keys, rows, key_bound, padding_idx, None, None, None)
-    if padded:
-        return DedupSum(distinct, sums, count)
-    end = counted(count)
-    return DedupSum(distinct[:end], sums[:end, ...], count)
+    if not padded:
+        end = counted(count)
+        distinct, sums = distinct[:end], sums[:end, ...]
+    return named(DedupSum, (distinct, sums, count))
 
 
 def sparse_sgd(

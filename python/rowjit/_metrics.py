@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple
 
-from ._types import A, Array, bind
+from ._types import A, Array, bind, named
 
 Reduction = Literal["mean", "sum", "none"]
 
@@ -16,8 +16,6 @@ _loss_backward = bind("cross_entropy_backward", f"logits dloss target {_OPTIONS}
 _top_k = bind("top_k", "x k axis largest values indices")
 _argmax = bind("argmax", "x axis indices")
 _in_top_k = bind("in_top_k", "x target k axis hits")
-# Quicker than a named tuple's own constructor.
-_named = tuple.__new__
 
 
 class CrossEntropy(NamedTuple):
@@ -52,7 +50,7 @@ def cross_entropy(
     return_grad: bool = False,
     grad_scale: float | Array = 1.0,
 ) -> CrossEntropy:
-    """PyTorch's loss for class indices, with its gradient and accuracy, from one read of the logits.
+    """PyTorch's loss for class indices, its gradient and accuracy, from one read of the logits.
 
     `grad` is that of the loss, or with no reduction of its sum, times `grad_scale`.
     """
@@ -61,7 +59,7 @@ def cross_entropy(
         logits, target, weight, axis, ignore_index, label_smoothing, reduction, top_k, grad_scale,
         True, True, True, True, hits, hits, bool(return_grad),
     )  # fmt: skip
-    return _named(CrossEntropy, results)
+    return named(CrossEntropy, results)
 
 
 def cross_entropy_backward(
@@ -84,8 +82,8 @@ def cross_entropy_backward(
 
 
 def top_k(x: Array, k: int, *, axis: int = -1, largest: bool = True) -> TopK:
-    """The k largest or smallest along `axis`, sorted. Ties go to the lower index; NaN is largest."""
-    return _named(TopK, _top_k(x, k, axis, largest, None, None))
+    """The k largest or smallest along `axis`, sorted. Ties go by index, and NaN is largest."""
+    return named(TopK, _top_k(x, k, axis, largest, None, None))
 
 
 def argmax(x: Array, *, axis: int = -1) -> Any:

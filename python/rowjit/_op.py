@@ -143,10 +143,10 @@ def op(
 ) -> Op | Callable[[Formula], Op]:
     """Traces a function, written with `rowjit.ir`, into an Op.
 
-    A parameter is an option if it is keyword-only, has a default or is annotated `float`. The others
-    are inputs, annotated with what they have a value for, such as `ir.Column`. The function returns
-    its output `y`, or a dict of outputs. Rows run from `axis` to the last axis, or with `one_axis`
-    along `axis` alone.
+    A parameter is an option if it is keyword-only, has a default or is annotated `float`. The
+    others are inputs, annotated with what they have a value for, such as `ir.Column`. The function
+    returns its output `y`, or a dict of outputs. Rows run from `axis` to the last axis, or with
+    `one_axis` along `axis` alone.
     """
 
     def trace(function: Formula) -> Op:

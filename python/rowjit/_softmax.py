@@ -22,7 +22,8 @@ def softmax(
     """Softmax of scale * x + bias along `axis`, among the columns that are kept. The others get 0.
 
     `mask` keeps where it is true, and `lengths` the first so many of each row. These two and `bias`
-    broadcast. `causal` keeps column j of query i, along axis -2, when j <= i + length - queries.
+    broadcast. `causal` keeps column j of query i, along axis -2, when j <= i + length - queries,
+    where the length is the row's own if `lengths` is given.
     """
     y: A = _softmax(x, axis, scale, bias, mask, lengths, causal, out)[0]
     return y

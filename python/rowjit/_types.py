@@ -11,6 +11,8 @@ class Array(Protocol):
 
 
 A = TypeVar("A", bound=Array)
+# Makes a named tuple, more quickly than its own constructor.
+named = tuple.__new__
 
 
 def bind(op: str, names: str) -> Callable[..., Any]:

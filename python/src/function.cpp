@@ -37,6 +37,7 @@ struct Slot {
   bool takes_option = false;
   bool is_data = false;  ///< It sets the shape of a call.
   bool written = false;
+  bool needed = false;  ///< None is an error, and does not leave it out.
 };
 
 void set_option(detail::DynamicCall& call, const Slot& slot, nb::handle value) {
@@ -177,6 +178,7 @@ class Function {
       slot.takes_array = operand != summary.operands.end();
       slot.takes_option = !slot.takes_array || slot.name.option >= 0;
       slot.is_data = operand - summary.operands.begin() == summary.data;
+      slot.needed = slots_.size() == 1 || name == "axis";
       slot.written = slot.takes_array && (operand->output || operand->updated);
       if (!slot.takes_array || !operand->output) first_output_ = slots_.size();
     }
@@ -188,7 +190,7 @@ class Function {
     for (std::size_t index = 0; index < given.size(); ++index) {
       PyObject* const value = given[index];
       const bool absent = value == Py_None || (index >= first_output_ && PyBool_Check(value));
-      if (!absent || index == 0) call.take(slots_[index], value);
+      if (!absent || slots_[index].needed) call.take(slots_[index], value);
     }
     const std::span outputs = given.subspan(first_output_);
     const auto is_new = [&](int index) {

@@ -2,56 +2,12 @@
 #include <array>
 
 #include "dlpack.hpp"
-#include "torch_symbols.hpp"
+#include "torch_allocator.hpp"
 
 namespace rowjit::python::torch {
 namespace {
 
 nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
-
-constexpr std::array kDtypeNames = {"float32", "float16", "bfloat16", "float64",
-                                    "int32",   "int64",   "bool"};
-
-/// Makes a tensor on the CPU in a third of the time of `empty_like`, if this PyTorch has all the
-/// functions. They give 0 unless they fail.
-class QuickAllocator {
- public:
-  QuickAllocator() {
-    usable_ = find(empty_, "aoti_torch_empty_strided") && find(wrap_, "torch_tensor_to_pyobject") &&
-              find(release_, "aoti_torch_delete_tensor_object") &&
-              read(cpu_, "aoti_torch_device_type_cpu");
-    for (std::size_t dtype = 0; dtype < dtypes_.size(); ++dtype)
-      usable_ =
-          usable_ && read(dtypes_[dtype], std::string("aoti_torch_dtype_") + kDtypeNames[dtype]);
-  }
-
-  /// Empty if it cannot.
-  [[nodiscard]] nb::object allocate(DType dtype, const Dims& shape, const Dims& strides) const {
-    void *handle = nullptr, *object = nullptr;
-    if (!usable_ || empty_(shape.size(), shape.begin(), strides.begin(),
-                           dtypes_[static_cast<int>(dtype)], cpu_, 0, &handle) != 0)
-      return {};
-    if (wrap_(handle, nullptr, &object) != 0) object = nullptr;
-    release_(handle);
-    return nb::steal(static_cast<PyObject*>(object));
-  }
-
- private:
-  static bool read(std::int32_t& code, const std::string& name) {
-    std::int32_t (*get)() = nullptr;
-    if (find(get, name.c_str())) code = get();
-    return get != nullptr;
-  }
-
-  bool usable_;
-  std::int32_t (*empty_)(std::int64_t rank, const std::int64_t* shape, const std::int64_t* strides,
-                         std::int32_t dtype, std::int32_t device_type, std::int32_t device,
-                         void** handle) = nullptr;
-  std::int32_t (*wrap_)(void* handle, void* type, void** object) = nullptr;
-  std::int32_t (*release_)(void* handle) = nullptr;
-  std::int32_t cpu_ = 0;
-  std::array<std::int32_t, kDtypeNames.size()> dtypes_ = {};
-};
 
 /// What is looked up once. None of it is ever released.
 struct Library {
@@ -150,8 +106,7 @@ void allocate(Array& array, const detail::OutputType& type, const Array& like,
       (!same_shape || like.tensor.contiguous())) {
     const Dims strides =
         same_shape ? like.tensor.strides() : Tensor(nullptr, type.dtype, type.shape).strides();
-    array.object = library->quick.allocate(type.dtype, type.shape, strides);
-    if (array.object.is_valid()) return describe(array, argument);
+    if (library->quick.allocate(array, type, strides)) return;
   }
   const bool same_dtype = type.dtype == like.tensor.dtype();
   PyObject* const keywords = same_dtype ? nullptr : library->dtype_keyword.ptr();
