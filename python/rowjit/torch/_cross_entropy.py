@@ -1,12 +1,13 @@
 """cross_entropy and its backward. Only the logits are kept between the two."""
 
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-import rowjit
+from rowjit._types import bind
 from rowjit.torch._operator import Backward, Context, Forward, Results, derive
 from rowjit.torch._routes import (
     HALVES,
@@ -18,7 +19,9 @@ from rowjit.torch._routes import (
     widened,
 )
 
-Reduction = Literal["mean", "sum", "none"]
+_NAMES = "logits target weight ignore_index label_smoothing reduction axis"
+_kernel: Callable[..., Results] = bind("cross_entropy", f"{_NAMES} loss")
+_backward_kernel: Callable[..., Results] = bind("cross_entropy_backward", f"{_NAMES} dloss dlogits")
 
 
 def cross_entropy(
@@ -58,13 +61,14 @@ def _run(
     if weight is not None and weight.requires_grad and torch.is_grad_enabled():
         log_fallback("cross_entropy", "a weight that requires grad")
         return None
-    autocasts = torch.is_autocast_enabled("cpu" if logits.is_cpu else "cuda")
-    if autocasts:
-        weight = widened(weight)
+    # Autocast, on either device, takes the loss in f32.
+    dtype = logits.dtype if logits.dtype in HALVES else None
+    if (dtype is not None or weight is not None) and torch.is_autocast_enabled(
+        "cpu" if logits.is_cpu else "cuda"
+    ):
+        dtype, weight = None, widened(weight)
     loss = _FORWARD.run(route, logits, target, weight, ignore_index, smoothing, reduction)
-    if loss is not None and logits.dtype in HALVES and not autocasts:
-        return loss.to(logits.dtype)
-    return loss
+    return loss if loss is None or dtype is None else loss.to(dtype)
 
 
 def _class_axis(logits: Tensor) -> int:
@@ -75,24 +79,8 @@ def _row_shape(logits: Tensor) -> tuple[int, ...]:
     return (logits.shape[0], *logits.shape[2:]) if logits.dim() > 1 else ()
 
 
-def _infer(
-    logits: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    ignore_index: int,
-    smoothing: float,
-    reduction: Reduction,
-) -> Tensor:
-    loss: Tensor = rowjit.cross_entropy(
-        logits,
-        target,
-        axis=_class_axis(logits),
-        weight=weight,
-        ignore_index=ignore_index,
-        label_smoothing=smoothing,
-        reduction=reduction,
-    ).loss
-    return loss
+def _compute(logits: Tensor, *others: object) -> Results:
+    return _kernel(logits, *others, _class_axis(logits), True)
 
 
 def _fake(
@@ -101,7 +89,7 @@ def _fake(
     weight: Tensor | None,
     ignore_index: int,
     smoothing: float,
-    reduction: Reduction,
+    reduction: str,
 ) -> Results:
     shape = _row_shape(logits) if reduction == "none" else ()
     return [logits.new_empty(shape, dtype=wide_dtype(logits))]
@@ -142,27 +130,8 @@ def _backward(ctx: Context, dloss: Tensor) -> tuple[Tensor | None, ...]:
     return (*derive(formula, ctx, dloss, logits), None, None, None, None, None)
 
 
-def _gradient(
-    dloss: Tensor,
-    logits: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    ignore_index: int,
-    smoothing: float,
-    reduction: Reduction,
-) -> Results:
-    dlogits = rowjit.cross_entropy_backward(
-        dloss,
-        logits,
-        target,
-        axis=_class_axis(logits),
-        weight=weight,
-        ignore_index=ignore_index,
-        label_smoothing=smoothing,
-        reduction=reduction,
-        out=torch.empty_like(logits),
-    )
-    return [dlogits]
+def _gradient(dloss: Tensor, logits: Tensor, *others: object) -> Results:
+    return _backward_kernel(logits, *others, _class_axis(logits), dloss, True)
 
 
 _ARGUMENTS = (
@@ -172,8 +141,8 @@ _ARGUMENTS = (
 _FORWARD = Forward(
     "cross_entropy",
     _ARGUMENTS,
-    infer=_infer,
-    compute=lambda *inputs: [_infer(*inputs)],
+    infer=lambda *inputs: _compute(*inputs)[0],
+    compute=_compute,
     fake=_fake,
     why_not=_why_not,
     save=_save,

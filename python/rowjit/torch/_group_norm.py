@@ -6,10 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-import rowjit
+from rowjit._types import bind
 from rowjit.torch import _norms
 from rowjit.torch._operator import Backward, Context, Forward, Results, derive, output_like
 from rowjit.torch._routes import autocasts_to_f32, choose, why_not_weights, wide_dtype, widened
+
+_kernel = bind("group_norm", "x weight bias groups eps y mean rstd")
+_backward_kernel = bind("group_norm_backward", "dy x mean rstd weight groups dx dweight dbias")
 
 
 def group_norm(
@@ -38,7 +41,8 @@ def _infer(
     eps: float,
     dtype: torch.dtype | None,
 ) -> Tensor:
-    return rowjit.group_norm(x, groups, weight, bias, eps=eps, out=output_like(x, dtype))
+    y: Tensor = _kernel(x, weight, bias, groups, eps, output_like(x, dtype), False, False)[0]
+    return y
 
 
 def _compute(
@@ -49,8 +53,8 @@ def _compute(
     eps: float,
     dtype: torch.dtype | None,
 ) -> Results:
-    out = output_like(x, dtype)
-    return rowjit.group_norm(x, groups, weight, bias, eps=eps, return_stats=True, out=out)
+    results: Results = _kernel(x, weight, bias, groups, eps, output_like(x, dtype), True, True)
+    return results
 
 
 def _fake(
@@ -85,23 +89,39 @@ def _save(ctx: Context, inputs: tuple[Any, ...], results: Results) -> None:
 
 def _backward(ctx: Context, dy: Tensor) -> tuple[Tensor | None, ...]:
     x, weight, bias, mean, rstd = ctx.saved_tensors
-    found = _BACKWARD.run(dy, x, mean, rstd, _norms.weight_for_backward(weight, bias), ctx.groups)
+    wanted = ctx.needs_input_grad[1:3]
+    found = _BACKWARD.run(dy, x, mean, rstd, weight, ctx.groups, *wanted)
     if found is not None:
-        return (*_norms.affine_gradients(found, weight, bias), None, None, None)
+        return (*_norms.in_places(found, *wanted), None, None, None)
 
     def formula(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-        return torch.group_norm(
-            x, ctx.groups, _norms.weight_for_backward(weight, bias), bias, ctx.eps
-        )
+        return torch.group_norm(x, ctx.groups, _norms.weight_beside(bias, weight), bias, ctx.eps)
 
     return (*derive(formula, ctx, dy, x, weight, bias), None, None, None)
 
 
 def _gradients(
-    dy: Tensor, x: Tensor, mean: Tensor, rstd: Tensor, weight: Tensor | None, groups: int
+    dy: Tensor,
+    x: Tensor,
+    mean: Tensor,
+    rstd: Tensor,
+    weight: Tensor | None,
+    groups: int,
+    *wanted: bool,
 ) -> Results:
-    dx = torch.empty_like(x)
-    return _norms.present(*rowjit.group_norm_backward(dy, x, mean, rstd, groups, weight, out=dx))
+    return _norms.present(_backward_kernel(dy, x, mean, rstd, weight, groups, True, *wanted))
+
+
+def _fake_gradients(
+    dy: Tensor,
+    x: Tensor,
+    mean: Tensor,
+    rstd: Tensor,
+    weight: Tensor | None,
+    groups: int,
+    *wanted: bool,
+) -> Results:
+    return _norms.fake_gradients(x, x.shape[1:2], *wanted)
 
 
 _FORWARD = Forward(
@@ -116,7 +136,8 @@ _FORWARD = Forward(
 )
 _BACKWARD = Backward(
     "group_norm_backward",
-    "Tensor dy, Tensor x, Tensor mean, Tensor rstd, Tensor? weight, SymInt groups",
+    "Tensor dy, Tensor x, Tensor mean, Tensor rstd, Tensor? weight, SymInt groups, "
+    "bool dweight, bool dbias",
     compute=_gradients,
-    fake=lambda dy, x, mean, rstd, weight, groups: _norms.fake_gradients(x, weight, 2),
+    fake=_fake_gradients,
 )

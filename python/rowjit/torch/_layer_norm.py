@@ -7,10 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-import rowjit
+from rowjit._types import bind
 from rowjit.torch import _norms
 from rowjit.torch._operator import Backward, Context, Forward, Results, derive, output_like
 from rowjit.torch._routes import autocasts_to_f32, choose, why_not_weights, widened
+
+_kernel = bind("layer_norm", "x weight bias axis eps y mean rstd")
+_backward_kernel = bind("layer_norm_backward", "dy x mean rstd weight axis dx dweight dbias")
 
 
 def layer_norm(
@@ -40,7 +43,8 @@ def _infer(
     eps: float,
     dtype: torch.dtype | None,
 ) -> Tensor:
-    return rowjit.layer_norm(x, weight, bias, eps=eps, axis=axis, out=output_like(x, dtype))
+    y: Tensor = _kernel(x, weight, bias, axis, eps, output_like(x, dtype), False, False)[0]
+    return y
 
 
 def _compute(
@@ -51,8 +55,8 @@ def _compute(
     eps: float,
     dtype: torch.dtype | None,
 ) -> Results:
-    out = output_like(x, dtype)
-    return rowjit.layer_norm(x, weight, bias, eps=eps, axis=axis, return_stats=True, out=out)
+    results: Results = _kernel(x, weight, bias, axis, eps, output_like(x, dtype), True, True)
+    return results
 
 
 def _fake(
@@ -85,22 +89,40 @@ def _save(ctx: Context, inputs: tuple[Any, ...], results: Results) -> None:
 
 def _backward(ctx: Context, dy: Tensor) -> tuple[Tensor | None, ...]:
     x, weight, bias, mean, rstd = ctx.saved_tensors
-    found = _BACKWARD.run(dy, x, mean, rstd, _norms.weight_for_backward(weight, bias), ctx.axis)
+    wanted = ctx.needs_input_grad[1:3]
+    found = _BACKWARD.run(dy, x, mean, rstd, weight, ctx.axis, *wanted)
     if found is not None:
-        return (*_norms.affine_gradients(found, weight, bias), None, None, None)
+        return (*_norms.in_places(found, *wanted), None, None, None)
 
     def formula(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-        weight = _norms.weight_for_backward(weight, bias)
+        weight = _norms.weight_beside(bias, weight)
         return F.layer_norm(x, x.shape[ctx.axis :], weight, bias, ctx.eps)
 
     return (*derive(formula, ctx, dy, x, weight, bias), None, None, None)
 
 
 def _gradients(
-    dy: Tensor, x: Tensor, mean: Tensor, rstd: Tensor, weight: Tensor | None, axis: int
+    dy: Tensor,
+    x: Tensor,
+    mean: Tensor,
+    rstd: Tensor,
+    weight: Tensor | None,
+    axis: int,
+    *wanted: bool,
 ) -> Results:
-    dx = torch.empty_like(x)
-    return _norms.present(*rowjit.layer_norm_backward(dy, x, mean, rstd, weight, axis=axis, out=dx))
+    return _norms.present(_backward_kernel(dy, x, mean, rstd, weight, axis, True, *wanted))
+
+
+def _fake_gradients(
+    dy: Tensor,
+    x: Tensor,
+    mean: Tensor,
+    rstd: Tensor,
+    weight: Tensor | None,
+    axis: int,
+    *wanted: bool,
+) -> Results:
+    return _norms.fake_gradients(x, x.shape[axis:], *wanted)
 
 
 _FORWARD = Forward(
@@ -115,7 +137,8 @@ _FORWARD = Forward(
 )
 _BACKWARD = Backward(
     "layer_norm_backward",
-    "Tensor dy, Tensor x, Tensor mean, Tensor rstd, Tensor? weight, int axis",
+    "Tensor dy, Tensor x, Tensor mean, Tensor rstd, Tensor? weight, int axis, "
+    "bool dweight, bool dbias",
     compute=_gradients,
-    fake=lambda dy, x, mean, rstd, weight, axis: _norms.fake_gradients(x, weight, 2),
+    fake=_fake_gradients,
 )

@@ -14,8 +14,10 @@ _LEAST_EPS, _MOST_EPS = _F32.tiny, _F32.max
 
 def first_axis(x: Tensor, normalized_shape: Sequence[int]) -> int:
     """Where `normalized_shape` starts, from the end. It is 0 if PyTorch would raise an error."""
-    axis = -len(normalized_shape)
-    return axis if x.shape[axis:] == tuple(normalized_shape) else 0
+    shape, axis = x.shape, -len(normalized_shape)
+    if axis == -1 and shape:  # Slices take longer.
+        return -1 if shape[-1] == normalized_shape[0] else 0
+    return axis if shape[axis:] == tuple(normalized_shape) else 0
 
 
 def why_not_eps(eps: float) -> str | None:
@@ -29,31 +31,24 @@ def fake_statistic(x: Tensor, axis: int) -> Tensor:
     return x.new_empty((*kept, *[1] * (x.dim() - len(kept))), dtype=wide_dtype(x))
 
 
-def fake_gradients(x: Tensor, weight: Tensor | None, count: int) -> Results:
-    """dx, and with a weight `count` gradients of its shape."""
-    if weight is None:
-        return [torch.empty_like(x)]
-    more = [x.new_empty(weight.shape, dtype=wide_dtype(x)) for _ in range(count)]
-    return [torch.empty_like(x), *more]
+def fake_gradients(x: Tensor, shape: Sequence[int], *wanted: bool) -> Results:
+    """dx, then those of dweight and dbias that are wanted."""
+    sums = [x.new_empty(shape, dtype=wide_dtype(x)) for want in wanted if want]
+    return [torch.empty_like(x), *sums]
 
 
-def present(*gradients: Tensor | None) -> Results:
+def present(gradients: Sequence[Tensor | None]) -> Results:
     return [gradient for gradient in gradients if gradient is not None]
 
 
-def weight_for_backward(weight: Tensor | None, bias: Tensor | None) -> Tensor | None:
-    """Without a weight rowjit gives no dbias, and PyTorch's own derivatives fail."""
+def in_places(gradients: Results, dweight: bool, dbias: bool) -> tuple[Tensor | None, ...]:
+    """Undoes `present`."""
+    return gradients[0], gradients[1] if dweight else None, gradients[-1] if dbias else None
+
+
+def weight_beside(bias: Tensor | None, weight: Tensor | None) -> Tensor | None:
+    """Some of PyTorch's derivatives fail for a bias without a weight."""
     return torch.ones_like(bias) if weight is None and bias is not None else weight
-
-
-def affine_gradients(
-    gradients: Results, weight: Tensor | None, bias: Tensor | None
-) -> list[Tensor | None]:
-    return [
-        gradients[0],
-        None if weight is None else gradients[1],
-        None if bias is None else gradients[2],
-    ]
 
 
 def contiguous_or_channels_last(y: Tensor) -> Tensor:

@@ -14,19 +14,33 @@ Context = Any  # Autograd's, which takes any attribute.
 Results = Sequence[Tensor]
 
 
-def _define(
+# A result is laid out as the data is, so a compiler must keep the strides that it traced.
+_STRIDES_TAG = getattr(torch.Tag, "needs_exact_strides", None) or torch.Tag.needs_fixed_stride_order
+
+
+def define(
     name: str, arguments: str, compute: Callable[..., Results], fake: Callable[..., Results]
-) -> Any:
-    """Registers rowjit::`name`. Its results after the first are contiguous."""
+) -> Callable[..., Results]:
+    """Registers rowjit::`name`, which gives a list of tensors.
 
-    def kernel(*inputs: Any) -> list[Tensor]:
-        first, *others = compute(*inputs)
-        return [first, *(other.contiguous() for other in others)]
-
-    schema = f"({arguments}) -> Tensor[]"
-    op = torch.library.custom_op(f"rowjit::{name}", kernel, mutates_args=(), schema=schema)
-    op.register_fake(fake)
+    torch.library.custom_op would do, but it checks every call for aliases, which takes longer.
+    """
+    tags = (torch.Tag.pt2_compliant_tag, _STRIDES_TAG)
+    torch.library.define(f"rowjit::{name}", f"({arguments}) -> Tensor[]", tags=tags)
+    torch.library.impl(f"rowjit::{name}", ("cpu", "cuda"), compute)
+    torch.library.register_fake(f"rowjit::{name}", fake)
+    op: Callable[..., Results] = getattr(torch.ops.rowjit, name).default
     return op
+
+
+def _with_plain_extras(compute: Callable[..., Results]) -> Callable[..., Results]:
+    """rowjit gives a statistic or dweight the strides of the data, if it has its shape."""
+
+    def kernel(*inputs: Any) -> Results:
+        first, *others = compute(*inputs)
+        return [first, *[other.contiguous() for other in others]]
+
+    return kernel
 
 
 class Forward:
@@ -57,8 +71,11 @@ class Forward:
             save(ctx, inputs, results)
             return results[0]
 
-        _define(name, arguments, compute, fake).register_autograd(
-            lambda ctx, grads: backward(ctx, grads[0]), setup_context=setup_context
+        self._op = define(name, arguments, _with_plain_extras(compute), fake)
+        torch.library.register_autograd(
+            f"rowjit::{name}",
+            lambda ctx, grads: backward(ctx, grads[0]),
+            setup_context=setup_context,
         )
         function: Any = type(
             "Rowjit" + name.title().replace("_", ""),
@@ -69,7 +86,6 @@ class Forward:
         self._infer = infer
         self._why_not = why_not
         self._apply: Callable[..., Tensor] = function.apply
-        self._op: Callable[..., Results] = getattr(torch.ops.rowjit, name).default
 
     def run(self, route: Route, *inputs: Any) -> Tensor | None:
         """The first result, or None if the call is left to PyTorch."""
@@ -100,10 +116,9 @@ class Backward:
         compute: Callable[..., Results],
         fake: Callable[..., Results],
     ) -> None:
-        _define(name, arguments, compute, fake)
+        self._op = define(name, arguments, _with_plain_extras(compute), fake)
         self.name = name
         self._compute = compute
-        self._op: Callable[..., Results] = getattr(torch.ops.rowjit, name).default
 
     def run(self, dy: Tensor, *inputs: Any) -> Results | None:
         """The gradients, or None if they are left to PyTorch."""

@@ -7,11 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-import rowjit
+from rowjit._types import bind
 from rowjit.torch import _norms
 from rowjit.torch._operator import Backward, Context, Forward, Results, derive, output_like
 from rowjit.torch._routes import autocasts_to_f32, choose, why_not_weights, widened
 
+_kernel = bind("rms_norm", "x weight axis eps weight_offset round_before_weight y rstd")
+_backward_kernel = bind("rms_norm_backward", "dy x rstd weight axis weight_offset dx dweight")
 _F32_EPS, _F64_EPS = torch.finfo(torch.float32).eps, torch.finfo(torch.float64).eps
 # Only in recent versions of PyTorch.
 _HAS_AUTOCAST = torch._C._dispatch_has_kernel_for_dispatch_key("aten::rms_norm", "AutocastCUDA")
@@ -46,10 +48,8 @@ def _infer(
     rounds: bool,
     dtype: torch.dtype | None,
 ) -> Tensor:
-    out = output_like(x, dtype)
-    return rowjit.rms_norm(
-        x, weight, eps=eps, axis=axis, weight_offset=offset, round_before_weight=rounds, out=out
-    )
+    y: Tensor = _kernel(x, weight, axis, eps, offset, rounds, output_like(x, dtype), False)[0]
+    return y
 
 
 def _compute(
@@ -61,16 +61,8 @@ def _compute(
     rounds: bool,
     dtype: torch.dtype | None,
 ) -> Results:
-    return rowjit.rms_norm(
-        x,
-        weight,
-        eps=eps,
-        axis=axis,
-        weight_offset=offset,
-        round_before_weight=rounds,
-        return_stats=True,
-        out=output_like(x, dtype),
-    )
+    results: Results = _kernel(x, weight, axis, eps, offset, rounds, output_like(x, dtype), True)
+    return results
 
 
 def _fake(
@@ -98,9 +90,10 @@ def _save(ctx: Context, inputs: tuple[Any, ...], results: Results) -> None:
 
 def _backward(ctx: Context, dy: Tensor) -> tuple[Tensor | None, ...]:
     x, weight, rstd = ctx.saved_tensors
-    found = _BACKWARD.run(dy, x, rstd, weight, ctx.axis, ctx.offset)
+    dweight = ctx.needs_input_grad[1]
+    found = _BACKWARD.run(dy, x, rstd, weight, ctx.axis, ctx.offset, dweight)
     if found is not None:
-        return (found[0], None if weight is None else found[1], None, None, None, None, None)
+        return (found[0], found[1] if dweight else None, None, None, None, None, None)
 
     def formula(x: Tensor, weight: Tensor | None) -> Tensor:
         scale = None if weight is None else weight + ctx.offset
@@ -110,12 +103,27 @@ def _backward(ctx: Context, dy: Tensor) -> tuple[Tensor | None, ...]:
 
 
 def _gradients(
-    dy: Tensor, x: Tensor, rstd: Tensor, weight: Tensor | None, axis: int, offset: float
+    dy: Tensor,
+    x: Tensor,
+    rstd: Tensor,
+    weight: Tensor | None,
+    axis: int,
+    offset: float,
+    dweight: bool,
 ) -> Results:
-    dx = torch.empty_like(x)
-    return _norms.present(
-        *rowjit.rms_norm_backward(dy, x, rstd, weight, axis=axis, weight_offset=offset, out=dx)
-    )
+    return _norms.present(_backward_kernel(dy, x, rstd, weight, axis, offset, True, dweight))
+
+
+def _fake_gradients(
+    dy: Tensor,
+    x: Tensor,
+    rstd: Tensor,
+    weight: Tensor | None,
+    axis: int,
+    offset: float,
+    dweight: bool,
+) -> Results:
+    return _norms.fake_gradients(x, x.shape[axis:], dweight)
 
 
 FORWARD = Forward(
@@ -131,7 +139,7 @@ FORWARD = Forward(
 )
 _BACKWARD = Backward(
     "rms_norm_backward",
-    "Tensor dy, Tensor x, Tensor rstd, Tensor? weight, int axis, float weight_offset",
+    "Tensor dy, Tensor x, Tensor rstd, Tensor? weight, int axis, float weight_offset, bool dweight",
     compute=_gradients,
-    fake=lambda dy, x, rstd, weight, axis, offset: _norms.fake_gradients(x, weight, 1),
+    fake=_fake_gradients,
 )

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-import rowjit
+from rowjit._types import bind
 from rowjit.torch._operator import Backward, Context, Forward, Results, output_like
 from rowjit.torch._routes import HALVES, autocasts_to_f32, choose, log_fallback
 
@@ -47,12 +47,13 @@ def _run(op: Forward, x: Tensor, axis: int | None, dtype: torch.dtype | None) ->
 
 def _define(
     name: str,
-    forward: Callable[..., Tensor],
-    backward: Callable[..., Tensor],
     backward_of_pytorch: Callable[[Tensor, Tensor, int, torch.dtype], Tensor],
 ) -> Forward:
+    kernel: Callable[..., Results] = bind(name, "x axis y")
+    backward_kernel: Callable[..., Results] = bind(f"{name}_backward", "dy y axis dx")
+
     def infer(x: Tensor, axis: int, dtype: torch.dtype | None) -> Tensor:
-        return forward(x, axis=axis, out=output_like(x, dtype))
+        return kernel(x, axis, output_like(x, dtype))[0]
 
     def why_not(x: Tensor, axis: int, dtype: torch.dtype | None) -> str | None:
         return None if -x.dim() <= axis < x.dim() else "a dim beyond the rank"
@@ -62,7 +63,7 @@ def _define(
         ctx.save_for_backward(results[0])
 
     def gradient(dy: Tensor, y: Tensor, axis: int, dtype: torch.dtype) -> Results:
-        return [backward(dy, y, axis=axis, out=torch.empty_like(y, dtype=dtype))]
+        return backward_kernel(dy, y, axis, output_like(y, None if dtype == y.dtype else dtype))
 
     backward_op = Backward(
         f"{name}_backward",
@@ -89,7 +90,5 @@ def _define(
     )
 
 
-_SOFTMAX = _define("softmax", rowjit.softmax, rowjit.softmax_backward, torch._softmax_backward_data)
-_LOG_SOFTMAX = _define(
-    "log_softmax", rowjit.log_softmax, rowjit.log_softmax_backward, torch._log_softmax_backward_data
-)
+_SOFTMAX = _define("softmax", torch._softmax_backward_data)
+_LOG_SOFTMAX = _define("log_softmax", torch._log_softmax_backward_data)

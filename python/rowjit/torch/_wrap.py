@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from rowjit import Error, Op
-from rowjit.torch._operator import Context
+from rowjit.torch._operator import Context, define
 from rowjit.torch._routes import is_direct, why_not
 
 _parse = functools.lru_cache(256)(Op.parse)
@@ -26,6 +26,8 @@ def wrap(op: Op) -> Callable[..., Any]:
     data_first = _data_first(op)
 
     def wrapped(*args: Tensor, axis: int = -1, **named: Any) -> Any:
+        if len(args) == len(inputs) and _is_inference(args, named):
+            return op(*args, axis=axis, **named)
         if len(args) > len(inputs):
             raise Error(f"{name}: expected the inputs {inputs}, got {len(args)}")
         given: dict[str, Any] = dict(zip(inputs, args, strict=False))
@@ -43,6 +45,14 @@ def wrap(op: Op) -> Callable[..., Any]:
     wrapped.__name__ = wrapped.__qualname__ = name
     wrapped.__doc__ = op.__doc__
     return wrapped
+
+
+def _is_inference(inputs: Sequence[Tensor], options: dict[str, Any]) -> bool:
+    """Whether the op can simply be called."""
+    for tensor in inputs:
+        if not is_direct(tensor) or (tensor.requires_grad and torch.is_grad_enabled()):
+            return False
+    return not options or all(type(value) is float for value in options.values())
 
 
 def _data_first(op: Op) -> list[str]:
@@ -69,10 +79,7 @@ def _call(
         return _compute(text, names, inputs, options, axis, wide)
     if why := why_not(*inputs):
         raise Error(f"{name}: a wrapped op does not support {why}", "unsupported")
-    results: Sequence[Tensor] = torch.ops.rowjit.run.default(
-        text, names, inputs, options, axis, wide
-    )
-    return results
+    return _run(text, names, inputs, options, axis, wide)
 
 
 def _allocate(
@@ -99,14 +106,25 @@ def _allocate(
 
 
 def _compute(
-    text: str, names: str, inputs: Sequence[Tensor], options: Sequence[float], axis: int, wide: bool
-) -> list[Tensor]:
-    op = _parse(text)
+    text: str,
+    names: str,
+    inputs: Sequence[Tensor],
+    options: Sequence[float],
+    axis: int,
+    wide: bool,
+    out: Sequence[Tensor] = (),
+) -> Sequence[Tensor]:
+    if wide and not out:
+        out = _allocate(text, names, inputs, options, axis, wide)
     named = dict(zip(names.split(), [*inputs, *options], strict=True))
-    # Without inputs, rowjit says which one it lacks.
-    outputs = _allocate(text, names, inputs, options, axis, wide) if inputs else []
-    op(**named, axis=axis, out=tuple(outputs) or None)
-    return outputs
+    results = _parse(text)(**named, axis=axis, out=tuple(out) or None)
+    return results if isinstance(results, tuple) else (results,)
+
+
+def _kernel(*arguments: Any) -> Sequence[Tensor]:
+    """Its results have just the strides of the fake ones."""
+    with_outputs: Any = (*arguments, _allocate(*arguments))
+    return _compute(*with_outputs)
 
 
 def _save(ctx: Context, inputs: tuple[Any, ...], output: object = None) -> None:
@@ -161,12 +179,10 @@ def _backward(ctx: Context, grads: Sequence[Tensor | None]) -> tuple[Any, ...]:
 
 
 _apply: Callable[..., Sequence[Tensor]] = RowjitRun.apply
-_run = torch.library.custom_op(
-    "rowjit::run",
-    _compute,
-    mutates_args=(),
-    schema="(str text, str names, Tensor[] inputs, float[] options, int axis, bool wide)"
-    " -> Tensor[]",
+_run = define(
+    "run",
+    "str text, str names, Tensor[] inputs, float[] options, int axis, bool wide",
+    _kernel,
+    _allocate,
 )
-_run.register_fake(_allocate)
-_run.register_autograd(_backward, setup_context=_save)
+torch.library.register_autograd("rowjit::run", _backward, setup_context=_save)

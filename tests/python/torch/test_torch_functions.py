@@ -1,5 +1,6 @@
 """The functions in eager mode, against f64 formulas and against PyTorch."""
 
+import contextlib
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 from torch_support import (
     BASIC,
     CASES,
@@ -94,6 +96,22 @@ def test_f32_weights_beside_16_bit_data(case: Case, device: str) -> None:
     for ours, wanted, like in zip(got, exact, [inputs[0], *inputs], strict=True):
         assert ours.dtype == like.dtype
         assert_rounded(ours, wanted)
+
+
+@each(BASIC[:3])
+@pytest.mark.parametrize(
+    "mode",
+    [contextlib.nullcontext, lambda: FlopCounterMode(display=False)],
+    ids=["direct", "library"],
+)
+def test_any_inputs_may_be_frozen(case: Case, mode: Callable[[], Any]) -> None:
+    inputs = case.inputs()
+    y, *gradients = with_gradients(case.by(F), *inputs)
+    for index, wanted in enumerate(gradients):
+        leaves = [x.detach().requires_grad_(place == index) for place, x in enumerate(inputs)]
+        with mode(), on_rowjit(2):
+            (got,) = torch.autograd.grad(case.by(R)(*leaves), leaves[index], upstream(y))
+        torch.testing.assert_close(got, wanted)
 
 
 def test_a_group_norm_with_only_a_bias() -> None:
