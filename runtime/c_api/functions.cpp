@@ -32,9 +32,9 @@ void require(const char* function, const char* name, const void* pointer) {
 
 template <class Make>
 rowjit_op* op_or_null(const Make& make) noexcept {
-  rowjit_op* op = nullptr;
-  guarded([&] { op = new rowjit_op(make()); });
-  return op;
+  std::unique_ptr<rowjit_op> op;
+  guarded([&] { op = std::make_unique<rowjit_op>(make()); });
+  return op.release();
 }
 
 /// A file's op lasts only as long as its users, unlike one that `find_op` opens.

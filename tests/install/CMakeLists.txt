@@ -7,3 +7,7 @@ foreach(name IN ITEMS package subproject)
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endforeach()
 set_tests_properties(install.package install.subproject PROPERTIES TIMEOUT 1200)
+
+# The tests build it themselves. This gives clang-tidy its flags.
+add_library(rowjit_engine OBJECT EXCLUDE_FROM_ALL engine.cpp)
+target_link_libraries(rowjit_engine PRIVATE rowjit::rowjit)
