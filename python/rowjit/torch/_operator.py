@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch._C import _any_requires_grad, is_grad_enabled
+from torch import Tensor, is_grad_enabled
 
 from rowjit import Error
 from rowjit.torch._routes import Route, choose, is_refusal, log_fallback, widened
@@ -46,8 +45,9 @@ def _with_plain_extras(compute: Callable[..., Results]) -> Callable[..., Results
 class Forward:
     """An op whose first result has a gradient, and whose others are kept for its backward.
 
-    Each callback takes the op's `arguments`. `infer` gives the first result alone, and `why_not`
-    what rowjit would refuse. `save` and `backward` are as for torch.library.register_autograd.
+    Only its first three `arguments` may be tensors, and each callback takes them all. `infer` gives
+    the first result alone, and `why_not` what rowjit would refuse. `save` and `backward` are as for
+    torch.library.register_autograd.
     """
 
     def __init__(
@@ -91,8 +91,10 @@ class Forward:
         """The first result, or None if the call is left to PyTorch."""
         if route == "direct":
             try:
-                if is_grad_enabled() and _any_requires_grad(*inputs):
-                    return self._apply(*inputs)
+                if is_grad_enabled():
+                    for tensor in inputs[:3]:
+                        if getattr(tensor, "requires_grad", False):
+                            return self._apply(*inputs)
                 return self._infer(*inputs)
             except Error as error:
                 if not is_refusal(error):

@@ -11,7 +11,7 @@ torch.compile traces the code here, so it must stay within what Dynamo understan
 
 import sys
 from collections.abc import Callable
-from typing import Final, Literal
+from typing import Any, Final, Literal, TypeVar
 
 import torch
 from torch import Tensor
@@ -26,12 +26,13 @@ from torch._C import (
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
-from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.compiler import is_dynamo_compiling
 from torch.utils._device import DeviceContext
 
 from rowjit import Error, _core
 
 Route = Literal["direct", "library"]
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 HALVES: Final = (torch.float16, torch.bfloat16)
 _PLAIN: Final = frozenset((Tensor, torch.nn.Parameter, type(None)))
@@ -39,6 +40,15 @@ _TRACEABLE: Final = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 _MAX_RANK: Final = 8
 # Of torch.jit.trace, which PyTorch is removing.
 _is_jit_tracing: Callable[[], object] = getattr(torch._C, "_get_tracing_state", lambda: None)
+
+
+def _outside_the_graph(function: FunctionT) -> FunctionT:
+    """Dynamo calls such a function as it traces, and keeps the result.
+
+    It is torch.compiler.assume_constant_result, but for the import of Dynamo, which takes seconds.
+    """
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
 
 
 def is_direct(x: Tensor, a: Tensor | None = None, b: Tensor | None = None) -> bool:
@@ -63,13 +73,18 @@ def choose(name: str, x: Tensor, a: Tensor | None = None, b: Tensor | None = Non
     if is_direct(x, a, b):
         return "direct"
     # What is exported must run where there is no Python.
-    if is_exporting() or (not is_dynamo_compiling() and _is_jit_tracing()):
+    if _is_exporting():
         log_fallback(name, "the model is being exported")
         return None
     if why := why_not(x, *[tensor for tensor in (a, b) if tensor is not None]):
         log_fallback(name, why)
         return None
     return "library"
+
+
+@_outside_the_graph  # Where some versions of Dynamo take torch.compile for an export too.
+def _is_exporting() -> bool:
+    return torch.compiler.is_exporting() or bool(_is_jit_tracing())
 
 
 def _only_sets_a_device() -> bool:
@@ -117,14 +132,10 @@ def is_refusal(error: Error) -> bool:
     return error.code in ("invalid_argument", "unsupported")
 
 
+@_outside_the_graph
 def log(line: str) -> None:
     if _core.verbose() > 0:
         sys.stderr.write(f"rowjit: {line}\n")
-
-
-# Dynamo calls it while tracing, and leaves it out of the graph. This is all that
-# torch.compiler.assume_constant_result does, but for importing Dynamo, which takes seconds.
-log._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def log_fallback(name: str, why: str) -> None:

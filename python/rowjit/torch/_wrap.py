@@ -30,7 +30,7 @@ def wrap(op: Op) -> Callable[..., Any]:
             return op(*args, axis=axis, **named)
         if len(args) > len(inputs):
             raise Error(f"{name}: expected the inputs {inputs}, got {len(args)}")
-        given: dict[str, Any] = dict(zip(inputs, args, strict=False))
+        given: dict[str, Any] = dict(zip(inputs[: len(args)], args, strict=True))
         for key, value in named.items():
             if key in given or key not in (*inputs, *options):
                 raise Error(f"{name}: {key}: it is given twice, or there is no such argument")
