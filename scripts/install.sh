@@ -98,7 +98,7 @@ need_test_tools() {
 
 # What builds the Python extension.
 need_python_build_tools() {
-  need_python_packages numpy 'nanobind>=2.9,<4'
+  need_python_packages numpy 'nanobind>=2.9,<4' 'pip>=22.3'
   local headers
   headers=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
   [[ -e $headers/Python.h ]] || need_packages python3-dev

@@ -15,7 +15,8 @@ finished=$build/${path#*/rowjit-build/}
 case $object in
   # So that some of the library is compiled as a subproject. This one looks for NaNs.
   *rowjit_runtime.dir/check.cpp.o | */units/runtime/check.cpp.o) ;;
-  *rowjit_ir.dir/* | *rowjit_jit.dir/* | *rowjit_cache.dir/* | *rowjit_runtime.dir/*)
+  *rowjit_ir.dir/* | *rowjit_jit.dir/* | *rowjit_cache.dir/* | *rowjit_runtime.dir/* | \
+    *rowjit_command.dir/*)
     [ ! -f "$finished" ] || exec cp "$finished" "$object"
     ;;
 esac

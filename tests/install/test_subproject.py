@@ -1,6 +1,6 @@
 """rowjit through FetchContent, as a shared library. The tests share one build.
 
-That takes most of its objects from the build at hand. With TEST_COMPILE_ALL=1 it compiles them all,
+That takes most of its objects from the build at hand. With TEST_THOROUGH=1 it compiles them all,
 which takes minutes.
 """
 
@@ -66,7 +66,7 @@ def project(url, build, cache, tmp_path_factory):
         f"-DROWJIT_URL={url}",
         "-DBUILD_SHARED_LIBS=ON",
         "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON",
-        f"-DCMAKE_CXX_COMPILER_LAUNCHER={'' if os.getenv('TEST_COMPILE_ALL') else launcher}",
+        f"-DCMAKE_CXX_COMPILER_LAUNCHER={'' if os.getenv('TEST_THOROUGH') else launcher}",
         f"-DPython3_EXECUTABLE={sys.executable}",
         *(f"-D{name}={value}" for name, value in cache.items() if SHARED_OPTIONS.fullmatch(name)),
         *(f"-DFETCHCONTENT_SOURCE_DIR_{x.name[:-4].upper()}={x}" for x in fetched.glob("*-src")),

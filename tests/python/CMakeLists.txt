@@ -13,6 +13,5 @@ function(add_python_test name)
     "PYTHONPATH=${PROJECT_BINARY_DIR}/python;ROWJIT_CACHE_DIR=off;${cache}")
 endfunction()
 
-add_python_test(package --ignore=torch --ignore=test_wheel.py)
+add_python_test(package --ignore=torch)
 add_python_test(torch torch)
-add_python_test(wheel test_wheel.py)

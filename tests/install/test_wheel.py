@@ -1,18 +1,17 @@
-"""Installs the package in clean environments, from a copy of the checkout."""
+"""Installs the Python package in clean environments, from a copy of the checkout.
+
+The build takes the library's objects from the build at hand. With TEST_THOROUGH=1 it compiles them,
+and two more ways are tried, each of which is a part of the first.
+"""
 
 import os
 import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from consumer import ROOT, run
 
-ROOT = Path(__file__).parents[2]
-# Each of the others is a part of what the first does, and builds the library again.
-thorough = pytest.mark.skipif(
-    not os.environ.get("TEST_THOROUGH"), reason="TEST_THOROUGH is not set"
-)
+THOROUGH = bool(os.getenv("TEST_THOROUGH"))
 
 USE = """
 import importlib.metadata, pathlib, sys, numpy, rowjit
@@ -23,13 +22,6 @@ assert numpy.allclose(rowjit.softmax(numpy.ones((1000, 1000), "f")), 0.001)
 loaded = {line.split()[-1] for line in open("/proc/self/maps") if "libtbb.so" in line}
 assert [pathlib.Path(path).parent for path in loaded] == [package / "lib"], loaded
 """
-
-
-def run(*command, cwd, **variables):
-    env = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "ROWJIT_", "GIT_"))}
-    result = subprocess.run(command, cwd=cwd, env=env | variables, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
 
 
 @pytest.fixture
@@ -45,17 +37,20 @@ def source(tmp_path):
     return copy
 
 
-@pytest.mark.parametrize(
-    "way", ["git", pytest.param("folder", marks=thorough), pytest.param("wheel", marks=thorough)]
-)
-def test_install(way, source, tmp_path):
+@pytest.mark.parametrize("way", ["git", "folder", "wheel"] if THOROUGH else ["git"])
+def test_install(way, source, build, cache, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    if not THOROUGH and cache["ROWJIT_CUDA"] == "ON":
+        launcher = f"sh;{ROOT}/tests/install/reuse_objects.sh;{build}"
+        monkeypatch.setenv("CMAKE_CXX_COMPILER_LAUNCHER", launcher)
+        monkeypatch.setenv("SKBUILD_BUILD_DIR", str(tmp_path / "rowjit-build"))
+        monkeypatch.setenv("SKBUILD_CMAKE_BUILD_TYPE", "None")
+        monkeypatch.setenv("SKBUILD_CMAKE_DEFINE", f"ROWJIT_UNITY={cache['ROWJIT_UNITY']}")
     programs = tmp_path / "env/bin"
-    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
 
     def pip(*words):
-        # Unoptimized, which builds in half the time.
-        quick = {"SKBUILD_CMAKE_BUILD_TYPE": "None"} if way == "git" else {}
-        return run(programs / "pip", *words, cwd=source, **quick)
+        return run(sys.executable, "-m", "pip", "--python", programs / "python", *words, cwd=source)
 
     if way == "wheel":
         pip("wheel", "--no-deps", "--wheel-dir", tmp_path, ".")
@@ -67,6 +62,7 @@ def test_install(way, source, tmp_path):
         "rowjit",
     ]
     shutil.rmtree(source)
+    shutil.rmtree(tmp_path / "rowjit-build", ignore_errors=True)
 
     run(programs / "python", "-c", USE, cwd=tmp_path)
     assert "no CUDA back end" not in run(programs / "rowjit", "info", cwd=tmp_path)
