@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstring>
 #include <string>
+#include <utility>
 
 #include "tests/support/bochs/process.hpp"
 #include "tests/support/bochs/protocol.h"
@@ -54,8 +55,9 @@ void Emulator::call(const void* function, const Arguments& arguments) {
   }
   post(MAIL_ADDRESS, std::bit_cast<std::uint64_t>(function));
   post(MAIL_MXCSR, read_mxcsr());
-  fetched_.clear();
-  resume(COMMAND_CALL);
+  const bool keeps = std::exchange(returned_, false) && keep_pages();
+  if (!keeps) fetched_.clear();
+  resume(keeps ? COMMAND_CALL_WITH_PAGES : COMMAND_CALL);
   while (mail(MAIL_STATUS) != STATUS_RETURNED) {
     const bool absent =
         mail(MAIL_STATUS) == kPageFault && (mail(MAIL_ERROR_CODE) & kPagePresent) == 0;
@@ -64,6 +66,7 @@ void Emulator::call(const void* function, const Arguments& arguments) {
     resume(command);
   }
   write_back();
+  returned_ = true;
 }
 
 std::uint64_t Emulator::mail(std::size_t offset) const {
@@ -81,26 +84,53 @@ void Emulator::resume(std::uint64_t command) {
   bochs_->resume(patience_);
 }
 
+/// False if the page is not readable.
+bool Emulator::copy_to_disk(std::uint64_t page, std::size_t index) const {
+  const std::size_t offset = (index + 1) * kPageBytes;
+  // The raw system call answers EFAULT for a guard page, and sanitizers do not object to it.
+  if (syscall(SYS_pwrite64, bochs_->disk_file(), page, kPageBytes, offset) == long{kPageBytes})
+    return true;
+  if (errno != EFAULT) throw std::runtime_error("Bochs: cannot write the disk image");
+  return false;
+}
+
+/// Brings the pages of the last call up to date, which pays where a kernel is called for row after
+/// row. False if one has other rights now, or if so many have changed that most will be of no use.
+bool Emulator::keep_pages() {
+  constexpr std::size_t kMostKept = 64;  // The bits of MAIL_STALE.
+  constexpr int kMostStale = 8;
+  if (fetched_.size() > kMostKept) return false;
+  std::uint64_t stale = 0;
+  for (std::size_t i = 0; i < fetched_.size(); ++i) {
+    auto& [address, writable, before] = fetched_[i];
+    const auto page = std::bit_cast<std::uint64_t>(address);
+    const std::byte* const on_disk = &bochs_->disk()[(i + 1) * kPageBytes];
+    std::memcpy(before.data(), on_disk, kPageBytes);
+    if (!copy_to_disk(page, i) || is_writable(page) != writable) return false;
+    if (std::memcmp(before.data(), on_disk, kPageBytes) == 0) continue;
+    std::memcpy(before.data(), on_disk, kPageBytes);
+    stale |= std::uint64_t{1} << i;
+  }
+  post(MAIL_STALE, stale);
+  return std::popcount(stale) <= kMostStale;
+}
+
 /// Copies the page of `address` to the disk, and gives the command that maps it, if it is readable.
 std::uint64_t Emulator::fetch(std::uint64_t address) {
   if (fetched_.size() == kMaxPages) throw GuestFault("the emulated code touched too much memory");
   const std::uint64_t page = address - (address % kPageBytes);
-  const std::size_t offset = (fetched_.size() + 1) * kPageBytes;
-  // The raw system call answers EFAULT for a guard page, and sanitizers do not object to it.
-  if (syscall(SYS_pwrite64, bochs_->disk_file(), page, kPageBytes, offset) != long{kPageBytes}) {
-    if (errno != EFAULT) throw std::runtime_error("Bochs: cannot write the disk image");
-    return kNoCommand;
-  }
+  if (!copy_to_disk(page, fetched_.size())) return kNoCommand;
   FetchedPage& fetched = fetched_.emplace_back();
   fetched.address = std::bit_cast<std::byte*>(page);
-  std::memcpy(fetched.before.data(), &bochs_->disk()[offset], kPageBytes);
-  return is_writable(page) ? COMMAND_MAP_WRITABLE : COMMAND_MAP_READ_ONLY;
+  fetched.writable = is_writable(page);
+  std::memcpy(fetched.before.data(), &bochs_->disk()[fetched_.size() * kPageBytes], kPageBytes);
+  return fetched.writable ? COMMAND_MAP_WRITABLE : COMMAND_MAP_READ_ONLY;
 }
 
 /// Only bytes that the guest changed go back: the rest of a page may be live heap or stack.
 void Emulator::write_back() const {
   const std::byte* after = bochs_->disk().data();
-  for (const auto& [address, before] : fetched_) {
+  for (const auto& [address, writable, before] : fetched_) {
     after += kPageBytes;
     if (std::memcmp(after, before.data(), kPageBytes) == 0) continue;
     for (std::size_t i = 0; i < kPageBytes; ++i) {

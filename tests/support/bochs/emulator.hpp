@@ -2,7 +2,8 @@
 //
 // Memory is mirrored a page at a time, on demand and at the same addresses, so pointers need no
 // translation and guard pages fault as they would natively. The code may not make system calls or
-// use thread-local storage. A call costs about 0.5 ms and each page touched 0.3 ms.
+// use thread-local storage. A call costs about 0.5 ms and each page touched 0.3 ms, unless the call
+// before has left it in the guest.
 //
 // Where Bochs 2.7 differs from hardware:
 // - vcvtps2ph rounds ties away from zero;
@@ -51,12 +52,15 @@ class Emulator {
 
   struct FetchedPage {
     std::byte* address;
+    bool writable;
     std::array<std::byte, kPageBytes> before;
   };
 
   [[nodiscard]] std::uint64_t mail(std::size_t offset) const;
   void post(std::size_t offset, std::uint64_t word);
   void resume(std::uint64_t command);
+  [[nodiscard]] bool copy_to_disk(std::uint64_t page, std::size_t index) const;
+  [[nodiscard]] bool keep_pages();
   [[nodiscard]] std::uint64_t fetch(std::uint64_t address);
   void write_back() const;
   [[noreturn]] void report_fault(const void* function) const;
@@ -64,6 +68,7 @@ class Emulator {
   std::chrono::milliseconds patience_;
   std::unique_ptr<BochsProcess> bochs_;
   std::vector<FetchedPage> fetched_;
+  bool returned_ = false;  ///< The last call did, so the disk has what the guest has.
 };
 
 }  // namespace rowjit::test

@@ -3,6 +3,8 @@
 
 #include "tests/support/bochs/emulator.hpp"
 
+#include <sys/mman.h>
+
 #include <cstddef>
 #include <string>
 
@@ -110,6 +112,25 @@ TEST_CASE("the emulator reports a fault, writes nothing and carries on", "[emula
 
   run(planted_nothing, x, out);
   CHECK(read(y.tensor()) == Values(5, 9));
+}
+
+TEST_CASE("the emulator sees what the host has changed between two calls", "[emulator]") {
+  if (!emulator_available()) return;
+  const Array x(DType::f32, {5});
+  const Array y(DType::f32, {5}, {}, Edge::start);
+  void* const out = y.tensor().data();
+  for (const double value : {2, 2, 3}) {
+    write(x.tensor(), Values(5, value));
+    write(y.tensor(), Values(5, 0));
+    run(planted_nothing, x, out);
+    CHECK(read(y.tensor()) == Values(5, value * value));
+  }
+  for (const int rights : {PROT_READ, PROT_NONE}) {
+    REQUIRE(mprotect(out, 1, rights) == 0);
+    check_fault(planted_nothing, x, out, "forbidden write");
+    REQUIRE(mprotect(out, 1, PROT_READ | PROT_WRITE) == 0);
+    run(planted_nothing, x, out);
+  }
 }
 
 TEST_CASE("the emulator gives up on an endless loop", "[emulator]") {

@@ -86,16 +86,30 @@ high_half:
 next_call:
     call exchange
     cmp qword ptr [rbp + MAIL + MAIL_COMMAND], COMMAND_CALL
+    je start_call
+    cmp qword ptr [rbp + MAIL + MAIL_COMMAND], COMMAND_CALL_WITH_PAGES
     jne next_call
+1:  bsf r8, [rbp + MAIL + MAIL_STALE]
+    jz run_call
+    btr [rbp + MAIL + MAIL_STALE], r8
+    mov rdi, [rbp + PAGE_LIST + r8 * 8]
+    mov rdi, [rbp + rdi]
+    and rdi, -4096
+    add rdi, rbp
+    lea ebx, [r8 * 8 + 8]
+    mov r9d, 8
+    call disk_read
+    jmp 1b
 start_call:
     lea rdi, [rbp + PML4]
     mov ecx, 256
     xor eax, eax
     rep stosq                                // forget every user-space mapping
-    mov eax, PML4
-    mov cr3, rax
     mov qword ptr [rbp + NEXT_FRAME], FRAMES
     mov qword ptr [rbp + PAGE_COUNT], 0
+run_call:
+    mov eax, PML4
+    mov cr3, rax
     lea rsp, [rbp + CALL_STACK]
     lea rbx, [rbp + MAIL]
     ldmxcsr [rbx + MAIL_MXCSR]
@@ -112,9 +126,9 @@ start_call:
     je next_call
     mov rsi, [rbp + PAGE_LIST + r8 * 8]
     inc r8
+    btr qword ptr [rbp + rsi], 6             // dirty bit
+    jnc 1b
     mov rsi, [rbp + rsi]
-    test sil, 0x40                           // dirty bit
-    jz 1b
     and rsi, -4096
     add rsi, rbp
     lea ebx, [r8 * 8]
