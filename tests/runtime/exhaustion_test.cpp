@@ -1,4 +1,6 @@
 // Running out of memory, and not running out of it.
+#include <malloc.h>
+
 #include <fstream>
 #include <iterator>
 
@@ -16,6 +18,7 @@ std::int64_t count_mappings() {
 }
 
 std::int64_t resident_pages() {
+  malloc_trim(0);  // Or a leak could hide in what earlier tests have freed.
   std::int64_t size = 0, resident = 0;
   std::ifstream("/proc/self/statm") >> size >> resident;
   return resident;

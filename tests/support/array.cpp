@@ -17,9 +17,12 @@ void for_each_offset(const Tensor& tensor, Visit visit) {
   Dims index = shape;
   for (int axis = 0; axis < shape.size(); ++axis) index[axis] = 0;
   std::int64_t offset = 0;
-  for (std::int64_t left = element_count(shape); left > 0; --left) {
-    visit(offset * element_size);
-    for (int axis = shape.size() - 1; axis >= 0; --axis) {
+  const int last = shape.size() - 1;
+  const std::int64_t length = last < 0 ? 1 : shape[last];
+  const std::int64_t step = last < 0 ? 0 : strides[last];
+  for (std::int64_t left = element_count(shape); left > 0; left -= length) {
+    for (std::int64_t i = 0; i < length; ++i) visit((offset + (i * step)) * element_size);
+    for (int axis = last - 1; axis >= 0; --axis) {
       offset += strides[axis];
       if (++index[axis] < shape[axis]) break;
       offset -= strides[axis] * shape[axis];
@@ -86,7 +89,7 @@ std::string to_string(const Dims& dims) {
   return text + "]";
 }
 
-Values read(const Tensor& tensor) {
+[[gnu::flatten]] Values read(const Tensor& tensor) {
   const HostView view(tensor);
   Values values(static_cast<std::size_t>(element_count(tensor.shape())));
   auto next = values.begin();
@@ -95,7 +98,7 @@ Values read(const Tensor& tensor) {
   return values;
 }
 
-void write(const Tensor& tensor, std::span<const double> values) {
+[[gnu::flatten]] void write(const Tensor& tensor, std::span<const double> values) {
   if (std::ssize(values) != element_count(tensor.shape())) {
     throw std::logic_error(std::to_string(values.size()) + " values for a tensor of shape " +
                            to_string(tensor.shape()));

@@ -30,7 +30,7 @@ int exponent_of(double magnitude, const Format& format) {
   return std::max(exponent, format.min_exponent);
 }
 
-double round_magnitude(double magnitude, const Format& format) {
+[[gnu::always_inline]] inline double round_magnitude(double magnitude, const Format& format) {
   const double limit = power_of_two(format.max_exponent + 1);
   if (magnitude >= limit) return kInfinity;
   // The last place of the sum is the last place of the format, so the addition does the rounding.
@@ -56,7 +56,7 @@ std::uint16_t encode(double value, const Format& format) {
   return static_cast<std::uint16_t>(std::signbit(value) ? bits | kSign16 : bits);
 }
 
-double decode(std::uint16_t word, const Format& format) {
+[[gnu::always_inline]] inline double decode(std::uint16_t word, const Format& format) {
   const int bits = word & (kSign16 - 1);
   if (bits > infinity_bits(format)) return kNan;
   const int steps = std::max((bits >> format.fraction_bits) - 1, 0);

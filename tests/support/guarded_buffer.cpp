@@ -14,6 +14,7 @@ bool is_poison(std::span<const std::byte> bytes) {
 }
 
 GuardedBuffer::GuardedBuffer(std::size_t size, Edge edge, std::size_t margin) {
+  constexpr std::size_t kHugePageBytes = 2 << 20;
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   const std::size_t inner = (size + margin + page - 1) / page * page;
   const std::size_t outer = inner + (2 * page);
@@ -25,6 +26,11 @@ GuardedBuffer::GuardedBuffer(std::size_t size, Edge edge, std::size_t margin) {
     munmap(base, outer);
     throw std::bad_alloc();
   }
+  // Both only spare page faults, and may fail.
+  if (inner >= kHugePageBytes) madvise(accessible_.data(), inner, MADV_HUGEPAGE);
+#ifdef MADV_POPULATE_WRITE
+  if (inner > page) madvise(accessible_.data(), inner, MADV_POPULATE_WRITE);
+#endif
   std::memset(accessible_.data(), static_cast<int>(kPoison), inner);
   bytes_ = accessible_.subspan(edge == Edge::start ? margin : inner - margin - size, size);
 }
