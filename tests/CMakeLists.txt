@@ -1,5 +1,21 @@
 rowjit_find_catch2()
 
+# Precompiles the headers named and the usual ones, for those sources that have no options of their
+# own. Call it after rowjit_unite.
+function(rowjit_precompile target)
+  if(NOT ROWJIT_UNITY)
+    return()
+  endif()
+  target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests/precompiled.hpp ${ARGN})
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    get_property(options SOURCE ${source} PROPERTY COMPILE_OPTIONS)
+    if(options)
+      set_property(SOURCE ${source} PROPERTY SKIP_PRECOMPILE_HEADERS ON)
+    endif()
+  endforeach()
+endfunction()
+
 set(patterns)
 foreach(folder support ops keyed runtime ir jit cache cuda)
   list(APPEND patterns ${folder}/*.cpp)
@@ -24,6 +40,9 @@ target_compile_options(rowjit_test_cases PRIVATE -O0)
 file(GLOB_RECURSE hot_sources CONFIGURE_DEPENDS support/*.cpp ops/accuracy_test.cpp)
 list(FILTER hot_sources EXCLUDE REGEX "/main\\.cpp$")
 set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O1)
+# These visit every element of every problem.
+set_property(SOURCE support/array.cpp support/compare.cpp support/floats.cpp support/problem.cpp
+                    support/reference.cpp PROPERTY COMPILE_OPTIONS -O2)
 
 # The firmware that Bochs boots, to run AVX-512 code on a CPU without it.
 set(rom "")
@@ -40,6 +59,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 set_property(SOURCE support/bochs/emulator.cpp PROPERTY COMPILE_DEFINITIONS TEST_BOCHS_ROM="${rom}")
 rowjit_unite(rowjit_test_cases)
+rowjit_precompile(rowjit_test_cases support/catch.hpp)
 
 # One entry for each of these tags, slowest first, and a last one for every test that has none.
 # A test with several runs under the first. The entries share their GPU kernels through a store.

@@ -59,6 +59,7 @@ class Run:
             for name, value in os.environ.items()
             if name != "CI" and not name.startswith(("ROWJIT_", "STAND_IN_"))
         }
+        self.variables["TEST_THOROUGH"] = "1"
         self.no_gpu = ""
         self.simulated = False
 

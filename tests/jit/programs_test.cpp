@@ -216,6 +216,7 @@ TEST_CASE("New formulas agree with the interpreter in every strategy of a GPU", 
                                 {2, 131077}}) {
         // The formulas take turns at the long rows, whose kernels are slow to compile.
         if (setup.cols > 1000 && turn++ % 2 == 1) continue;
+        if (setup.cols > 1000 && !in_sample(turn / 2, 2)) continue;
         CAPTURE(test.op.name, setup.rows, setup.cols);
         const Values results = run(test, setup, by_class);
         CHECK(compare_near(results, run(test, setup, interpreter), kTolerance) == "");

@@ -93,6 +93,8 @@ TEST_CASE("fused ops are right in each strategy and layout of the CPU", "[family
       for (std::int64_t cols = (vectors * lanes) - 1; cols <= (vectors * lanes) + 1; ++cols) {
         const std::int64_t rows = vectors <= 16 ? 67 : (vectors < 512 ? lanes + 3 : 5);
         const DType dtype = kNarrowDTypes[(turn++ + vectors) % kNarrowDTypes.size()];
+        if (backend.emulated && !in_sample(cols + std::ssize(std::string_view(form.name)), 3))
+          continue;
         solve_every_way(form.make({rows, vectors == 0 ? cols + 2 : cols}, dtype), backend);
       }
     }

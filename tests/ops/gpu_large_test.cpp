@@ -14,6 +14,8 @@ TEST_CASE("a GPU's blocks take row after row, with the bits of a row alone", "[o
     const Context context = backend.context();
     for (const std::int64_t cols : {4096, 40000, 131080}) {
       if (backend.simulated && cols == 131080 && op > Op::layer_norm_backward) continue;
+      if (backend.simulated && cols > 4096 && !in_sample(turn_of(op) + (cols / 131080), 2))
+        continue;
       const std::int64_t rows = backend.simulated ? 11 + (400'000 / cols) : 8'000'000 / cols;
       const Problem problem(op, {rows, cols});
       const Arg output = outputs_of(op).front();
@@ -27,6 +29,7 @@ TEST_CASE("a GPU's blocks take row after row, with the bits of a row alone", "[o
 
 TEST_CASE("a GPU's blocks share rows whose axes do not merge", "[ops][large]") {
   ON_THE_GPU(backend) FOR_EACH_OP(op) {
+    if (backend.simulated && !in_sample(turn_of(op) + 1, 2)) continue;
     const std::int64_t outer = backend.simulated ? 5 : 37;
     const Problem problem(op, {outer, 101, 131}, DType::f32, is_norm(op) ? 2 : 1);
     const Results results = solve_and_check(problem, backend.context());
@@ -37,6 +40,7 @@ TEST_CASE("a GPU's blocks share rows whose axes do not merge", "[ops][large]") {
 
 TEST_CASE("a GPU's blocks share a few long strided rows", "[ops][large]") {
   ON_THE_GPU(backend) FOR_EACH_OP(op) {
+    if (backend.simulated && !in_sample(turn_of(op), 2)) continue;
     Problem problem(op, {12, backend.simulated ? 9001 : 400'009});
     // A norm measures this row again.
     problem.drop(Arg::dweight).drop(Arg::dbias).set_row(Arg::x, 2, {1e30});
@@ -49,6 +53,7 @@ TEST_CASE("a GPU's blocks share a few long strided rows", "[ops][large]") {
 TEST_CASE("rows of a million columns are right on a GPU", "[ops][large]") {
   ON_THE_GPU(backend) FOR_EACH_OP(op) {
     if (backend.simulated && op > Op::layer_norm_backward && op != Op::log_softmax) continue;
+    if (backend.simulated && !in_sample(turn_of(op), 2)) continue;
     solve_and_check(Problem(op, {backend.simulated ? 1 : 3, (1 << 20) + 1}), backend.context());
   }
 }

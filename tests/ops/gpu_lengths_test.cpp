@@ -51,6 +51,13 @@ DType dtype_of(Op op, const SizeClass& size_class) {
   return kNarrowDTypes[turn_of(op, size_class) % kNarrowDTypes.size()];
 }
 
+/// A sample has each family in one direction, and half of the families where no length is short.
+bool is_sampled(Op op, const SizeClass& size_class, std::int64_t longest_short) {
+  const std::int64_t turn = turn_of(op, size_class);
+  if (size_class.first > longest_short && !in_sample(turn, 2)) return false;
+  return in_sample(static_cast<std::int64_t>(op) + (turn / 2) + (turn / 8), 2);
+}
+
 /// Enough to leave a block part empty, and on a real GPU to make each block take several.
 std::int64_t rows_for(const Backend& backend, std::int64_t cols) {
   if (!backend.simulated && cols > 130) return 3 + (500'000 / cols);
@@ -98,7 +105,7 @@ void check_strided(const Backend& backend, Op op, const SizeClass& size_class) {
     const Results whole = solve_and_check(problem, context, transposed);
     REQUIRE(whole.strided_order);
     check_same_bits(problem, whole, context, transposed.misaligned(problem).in_place(problem));
-    if (cols == size_class.first && turn_of(op, size_class) == 5) {
+    if (cols == size_class.first && turn_of(op, size_class) == 4) {
       check_same_bits(problem, whole, backend.context(Specialize::always), transposed);
     }
 
@@ -115,13 +122,14 @@ void check_strided(const Backend& backend, Op op, const SizeClass& size_class) {
 void check_every_class(DType dtype) {
   ON_THE_GPU(backend) FOR_EACH_OP(op) {
     for (const SizeClass& size_class : classes_of("contiguous")) {
-      if (dtype != dtype_of(op, size_class)) continue;
+      if (dtype != dtype_of(op, size_class) || !is_sampled(op, size_class, 769)) continue;
       check_contiguous(backend, op, size_class);
       if (turn_of(op, size_class) % 4 == 0) check_general(backend, op, size_class);
       if (turn_of(op, size_class) % 8 == 6) check_exact(backend, op, size_class);
     }
     for (const SizeClass& size_class : classes_of("strided")) {
-      if (dtype == dtype_of(op, size_class)) check_strided(backend, op, size_class);
+      if (dtype != dtype_of(op, size_class) || !is_sampled(op, size_class, 1)) continue;
+      check_strided(backend, op, size_class);
     }
   }
 }

@@ -53,7 +53,10 @@ std::vector<std::pair<int, int>> shapes_for(const Backend& backend) {
 
 void check_hard_rows(const Backend& backend, Op op,
                      const std::function<std::vector<MakeRow>(DType)>& kinds) {
+  std::int64_t turn = static_cast<std::int64_t>(op) / 2;
   for (const auto& [rows, cols] : shapes_for(backend)) {
+    // The two norms take turns at a GPU's long rows.
+    if (backend.on_gpu() && cols > 10000 && !in_sample(turn++, 2)) continue;
     for (const DType dtype : {DType::f32, DType::bf16}) {
       if (backend.on_gpu() && (dtype == DType::bf16) != (cols == 104)) continue;
       if (backend.emulated && (cols > 1000 || (dtype == DType::bf16 && cols != 100))) continue;

@@ -14,7 +14,7 @@ constexpr std::int64_t kStreamedBytes = std::int64_t{16} << 20;
 TEST_CASE("threads that share the rows do not change the bits", "[ops][large]") {
   FOR_EACH_NATIVE_BACKEND(backend) FOR_EACH_OP(op) {
     for (const auto& [rows, cols] : {std::pair{40009, 13}, {701, 769}, {7, 70001}}) {
-      if (!backend.compiles() && cols != 769) continue;
+      if (!backend.compiles() && (cols != 769 || !in_sample(turn_of(op), 2))) continue;
       const Problem problem(op, {rows, cols}, cols == 769 ? DType::bf16 : DType::f32);
       const Results results = solve_and_check(problem, backend.context());
       check_same_bits(problem, results, backend.context(Specialize::always, 2));
@@ -52,10 +52,11 @@ TEST_CASE("threads that share one long row do not change the bits", "[ops][large
       }
       return contains(log, "split");
     };
+    if (backend.emulated && !in_sample(turn_of(op) + 1, 4)) continue;
     CHECK(check(1, (2 * kShortestSplitRow) + 37, DType::f16));
     if (backend.emulated) continue;
-    CHECK(check(3, (2 * kShortestSplitRow) + 1, DType::bf16));
-    CHECK(check(1, (8 * kShortestSplitRow) + 5, DType::f32));
+    if (in_sample(turn_of(op), 2)) CHECK(check(3, (2 * kShortestSplitRow) + 1, DType::bf16));
+    if (in_sample(turn_of(op) + 1, 2)) CHECK(check(1, (8 * kShortestSplitRow) + 5, DType::f32));
     CHECK_FALSE(check(2, kShortestSplitRow - 1, DType::f32));
     check(2, kShortestSplitRow, DType::f32);
   }
@@ -107,7 +108,7 @@ TEST_CASE("outputs that bypass the caches give the same bits", "[ops][large]") {
   FOR_EACH_CPU_JIT_BACKEND(backend) {
     const Context context = backend.context();
     for (const auto& [op, cols, dtype, alignment, emulate] : kCases) {
-      if (backend.emulated && !emulate) continue;
+      if (backend.emulated && !(emulate && in_sample(alignment / 64, 2))) continue;
       const Arg output = outputs_of(op).front();
       Problem problem(op, {(kStreamedBytes / size_of(dtype) / cols) + 3, cols}, DType::bf16);
       problem.retype(output, dtype);

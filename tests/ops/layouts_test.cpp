@@ -49,6 +49,8 @@ TEST_CASE("strided kernels take any number of rows", "[ops][layouts]") {
     if (backend.on_gpu()) row_counts.insert(row_counts.end(), {127, 128, 129, 1024, 1032, 2051});
     for (const DType dtype : kNarrowDTypes) {
       for (const std::int64_t rows : row_counts) {
+        const std::int64_t turn = static_cast<std::int64_t>(op) + static_cast<std::int64_t>(dtype);
+        if (backend.emulated && !in_sample(turn + rows, 3)) continue;
         const Problem problem(op, {rows, 5}, dtype);
         const Results results = solve_and_check(problem, context, Arrangement::transposed(problem));
         if (backend.emulated && rows > 3) continue;

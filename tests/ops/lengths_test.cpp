@@ -1,5 +1,6 @@
 // Tails and the edges of size classes, where a kernel is most likely to be off by one. A GPU has
 // classes of its own: see gpu_lengths_test.cpp.
+#include <bit>
 #include <set>
 
 #include "jit/schedule/size_class.hpp"
@@ -32,12 +33,28 @@ std::int64_t rows_for(const Backend& backend, std::int64_t cols) {
 
 void check_at_both_edges(const Problem& problem, const Backend& backend, const Context& by_class,
                          const Context& exact, Arrangement arrangement = {}) {
+  // On the emulator, the exact kernel's edges take turns.
+  const auto tries_exact = [&](std::int64_t edge) {
+    if (!backend.emulated) return backend.compiles();
+    return in_sample((problem.cols() / 2) + turn_of(problem.op()) + edge, 2);
+  };
   arrangement.edge = Edge::end;
   const Results results = solve_and_check(problem, by_class, arrangement);
-  if (backend.compiles()) check_same_bits(problem, results, exact, arrangement);
+  if (tries_exact(0)) check_same_bits(problem, results, exact, arrangement);
   arrangement.edge = Edge::start;
   check_same_bits(problem, results, by_class, arrangement);
-  if (backend.compiles()) check_same_bits(problem, results, exact, arrangement);
+  if (tries_exact(1)) check_same_bits(problem, results, exact, arrangement);
+}
+
+bool is_slow(const Backend& backend) { return backend.emulated || !backend.compiles(); }
+
+/// Every tail meets every op and dtype. At other lengths the dtypes take turns, and so do the ops
+/// where that is slow.
+bool is_sampled(const Backend& backend, Op op, DType dtype, std::int64_t cols) {
+  if (cols <= (is_slow(backend) ? 65 : 1025) || cols == 320 || cols == 769) return true;
+  const auto width = static_cast<std::int64_t>(std::bit_width(static_cast<std::uint64_t>(cols)));
+  if (is_slow(backend) && cols > 4097 && !in_sample(turn_of(op) + width, 5)) return false;
+  return in_sample(cols + static_cast<std::int64_t>(op) + static_cast<std::int64_t>(dtype), 3);
 }
 
 void check_every_length(DType dtype) {
@@ -48,6 +65,7 @@ void check_every_length(DType dtype) {
     const Context by_class = backend.context(Specialize::never);
     const Context exact = backend.context(Specialize::always);
     for (const std::int64_t cols : lengths) {
+      if (!is_sampled(backend, op, dtype, cols)) continue;
       check_at_both_edges(Problem(op, {rows_for(backend, cols), cols}, dtype), backend, by_class,
                           exact);
     }
@@ -86,16 +104,19 @@ TEST_CASE("rows of a million columns are right on both sides of the last boundar
         boundary_lengths(backend, jit::Layout::contiguous, kLastBoundary, kLastBoundary);
     REQUIRE(lengths.size() == 2);
     const Context by_class = backend.context(Specialize::never);
-    if (backend.emulated || !backend.compiles()) {
-      solve_and_check(Problem(op, {1, kLastBoundary + 1}, DType::bf16), by_class);
+    if (is_slow(backend)) {
+      if (in_sample(turn_of(op), 5))
+        solve_and_check(Problem(op, {1, kLastBoundary + 1}, DType::bf16), by_class);
       continue;
     }
     const Context exact = backend.context(Specialize::always);
     for (const std::int64_t cols : lengths) {
+      if (!in_sample(turn_of(op) + cols, 2)) continue;
       check_at_both_edges(Problem(op, {2, cols}), backend, by_class, exact);
     }
     for (const DType dtype : {DType::f16, DType::bf16}) {
-      solve_and_check(Problem(op, {1, kLastBoundary + 1}, dtype), by_class);
+      if (in_sample(turn_of(op) + static_cast<std::int64_t>(dtype), 2))
+        solve_and_check(Problem(op, {1, kLastBoundary + 1}, dtype), by_class);
     }
   }
 }
@@ -112,7 +133,9 @@ TEST_CASE("strided rows are right on both sides of each boundary", "[ops][layout
     std::size_t turn = 0;
     for (const std::int64_t cols : lengths) {
       const std::int64_t rows = backend.emulated && cols > 2 * lanes ? 3 : (5 * lanes) + 3;
-      const Problem problem(op, {rows, cols}, kNarrowDTypes[turn++ % kNarrowDTypes.size()]);
+      const DType dtype = kNarrowDTypes[turn++ % kNarrowDTypes.size()];
+      if (backend.emulated && !in_sample(turn_of(op) + cols, 2)) continue;
+      const Problem problem(op, {rows, cols}, dtype);
       const Results results = solve_and_check(problem, by_class, Arrangement::transposed(problem));
       check_same_bits(problem, results, exact, Arrangement::transposed(problem, Edge::start));
       check_same_bits(problem, results, by_class);

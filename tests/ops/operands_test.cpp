@@ -34,6 +34,8 @@ TEST_CASE("any of the optional operands may be left out", "[ops]") {
         const bool is_bare = std::popcount(dropped) + 1 == std::ssize(optional);
         if (backend.on_gpu() && std::popcount(dropped) != 1 && !is_bare) continue;
         if (sits_out(backend, shape, std::bit_width(dropped))) continue;
+        if (backend.emulated && !in_sample(std::popcount(dropped) + (shape[0] == 3 ? 1 : 0), 2))
+          continue;
         Problem problem(op, shape);
         for (std::size_t i = 0; i < optional.size(); ++i) {
           if ((dropped >> i & 1) != 0) problem.drop(optional[i]);

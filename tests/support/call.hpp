@@ -28,6 +28,12 @@ inline constexpr std::array kOps = {
 inline constexpr std::array kNorms = {Op::layer_norm, Op::layer_norm_backward, Op::rms_norm,
                                       Op::rms_norm_backward};
 
+/// A turn for `in_sample`. A period of 2 then takes one op of each family, in both directions.
+/// Not for a period of 3.
+constexpr std::int64_t turn_of(Op op) {
+  return static_cast<std::int64_t>(op) + (static_cast<std::int64_t>(op) / 2);
+}
+
 /// The tensor arguments of all ops.
 enum class Arg : std::uint8_t { x, weight, bias, y, mean, rstd, dy, dx, dweight, dbias };
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tests/support/random.hpp"
+
 namespace rowjit::test {
 namespace {
 
@@ -158,12 +160,20 @@ FamilyResults solve_every_way(const FamilyProblem& problem, const Backend& backe
   FamilyResults results = solve_and_check(problem, context);
   check_same_bits(problem, results, context, {.in_place = 1, .edge = Edge::start, .shift = 1});
   if (backend.on_gpu()) return results;
-  check_same_bits(problem, results, context, {.order = Order::scattered, .in_place = 2});
+  // On the emulator the other ways take turns, by a number that the problem alone decides.
+  Random random(problem.data().values.size() + (problem.op.size() << 32));
+  std::int64_t turn = random.below(3);
+  const auto is_tried = [&] { return !backend.emulated || in_sample(turn++, 3); };
+  if (is_tried())
+    check_same_bits(problem, results, context, {.order = Order::scattered, .in_place = 2});
   if (!backend.compiles()) return results;
-  check_same_bits(problem, results, backend.context(Specialize::always),
-                  {.order = Order::gapped, .in_place = 3, .edge = Edge::start});
+  if (is_tried()) {
+    check_same_bits(problem, results, backend.context(Specialize::always),
+                    {.order = Order::gapped, .in_place = 3, .edge = Edge::start});
+  }
   const Order across = problem.data().shape.size() == 2 ? Order::transposed : Order::channels_last;
-  check_same_bits(problem, results, context, {.order = across});
+  if (is_tried() || problem.is("group"))
+    check_same_bits(problem, results, context, {.order = across});
   return results;
 }
 

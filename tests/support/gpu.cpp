@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "tests/support/catch.hpp"
+#include "tests/support/sample.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -41,6 +42,16 @@ bool machine_has_gpu() {
   return WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SUCCESS;
 }
 
+/// The stand-in runs only the PTX, and machine code doubles the time of a compile. NVRTC knows no
+/// sm_91, so the library makes none for it.
+void do_without_machine_code() {
+  stand_in::Config config;
+  control->get_config(&config);
+  config.arch = 91;
+  config.driver_version = 13990;  // It takes the PTX of any NVRTC that the library loads.
+  control->set_config(&config);
+}
+
 void load_driver() {
   const std::filesystem::path stand_in =
       std::filesystem::read_symlink("/proc/self/exe").parent_path() / "stand_in/libcuda.so.1";
@@ -49,6 +60,8 @@ void load_driver() {
     throw std::runtime_error(std::string("there is no GPU, and no stand-in: ") + dlerror());
   }
   control = stand_in::find_control();
+  const bool is_chosen = std::getenv("STAND_IN_ARCH") || std::getenv("STAND_IN_DRIVER_VERSION");
+  if (control != nullptr && !is_chosen && !is_thorough()) do_without_machine_code();
 }
 
 /// Empty if a kernel compiles.

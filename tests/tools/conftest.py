@@ -72,6 +72,10 @@ def give_up(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def is_thorough():
+    return int(os.environ.get("TEST_THOROUGH") or 0) != 0
+
+
 def snapshot():
     return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
 
@@ -123,6 +127,14 @@ def nvrtc(rowjit):
 def stand_in(rowjit, nvrtc, monkeypatch):
     """Makes the stand-in the driver, with its two devices."""
     monkeypatch.setenv("LD_LIBRARY_PATH", str(rowjit.path.parent / "stand_in"), prepend=":")
+
+
+@pytest.fixture
+def quick_compiles(monkeypatch):
+    """Gives the stand-in a GPU that NVRTC does not know, and so makes no machine code for."""
+    if not is_thorough():
+        monkeypatch.setenv("STAND_IN_ARCH", "91")
+        monkeypatch.setenv("STAND_IN_DRIVER_VERSION", "13990")
 
 
 @pytest.fixture

@@ -83,6 +83,11 @@ def test_a_step_that_hangs_is_stopped(run_kit):
     assert "so far" in report
 
 
+def test_the_tests_run_whole(run_kit, monkeypatch):
+    monkeypatch.delenv("TEST_THOROUGH", raising=False)
+    assert run_kit(rowjit_tests=f'{SECTION}; [ "$TEST_THOROUGH" = 1 ]')[0] == 0
+
+
 def test_tests_that_never_reach_the_gpu_do_not_pass(run_kit):
     status, steps, _ = run_kit(rowjit_tests="echo All tests passed")
     assert (status, steps["tests on the GPU"]) == (1, "FAILED: no test ran on cuda")

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from conftest import is_thorough
 from formulas import FAMILY_OPS, KEYED_OPS, OPS
 
 
@@ -26,13 +27,19 @@ def skewed(rowjit):
 
 
 def test_every_op_passes_on_the_cpu(rowjit, tiers):
-    text = rowjit.text("selftest", "--device", "cpu")
+    text = rowjit.text("selftest", "--device", "cpu", *([] if is_thorough() else ["--quick"]))
     ops = OPS + FAMILY_OPS + KEYED_OPS
     assert verdicts(text) == {(op, tier): "ok" for op in ops for tier in tiers}
     assert ("left out: avx512: this CPU" in text) == ("avx512" not in tiers)
 
 
-@pytest.mark.usefixtures("gpu")
+def test_every_shape_passes_on_the_cpu(rowjit, tiers):
+    ops = ["layer_norm_backward", "cross_entropy", "top_k", "sparse_adam"]
+    text = rowjit.text("selftest", "--device", "cpu", "--op", *ops)
+    assert verdicts(text) == {(op, tier): "ok" for op in ops for tier in tiers}
+
+
+@pytest.mark.usefixtures("gpu", "quick_compiles")
 def test_a_gpu_passes(rowjit):
     ops = ["layer_norm_backward", "log_softmax", "sparse_adam"]  # Each kernel costs a compile.
     text = rowjit.text("selftest", "--quick", "--device", "cuda", "--op", *ops)
@@ -49,14 +56,14 @@ def test_a_difference_of_a_few_parts_in_100000_fails(rowjit, tiers, skewed):
     assert result.stderr == f"rowjit: error: {len(tiers)} of {2 * len(tiers)} checks failed\n"
 
 
-@pytest.mark.usefixtures("stand_in")
+@pytest.mark.usefixtures("stand_in", "quick_compiles")
 def test_each_gpu_is_compared_and_marked_as_simulated(rowjit, skewed):
     text = rowjit.text("selftest", "--quick", "--op=softmax", env=skewed, status=1)
     for device in ["cuda:0", "cuda:1"]:
         assert re.search(rf"^softmax +{device} +FAILED .*\(simulated\)$", text, re.MULTILINE)
 
 
-@pytest.mark.usefixtures("stand_in")
+@pytest.mark.usefixtures("stand_in", "quick_compiles")
 def test_a_failing_driver_is_a_failure(rowjit):
     env = {"STAND_IN_FAIL": "cuLaunchKernel:0:719"}
     words = ["selftest", "--quick", "--device=cuda:1", "--op=softmax_backward"]
