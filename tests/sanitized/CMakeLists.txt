@@ -9,12 +9,15 @@ endforeach()
 set_property(SOURCE ${PROJECT_SOURCE_DIR}/ir/interpreter.cpp ${PROJECT_SOURCE_DIR}/ir/storage.cpp
              PROPERTY COMPILE_OPTIONS -O1)
 
+# CMake lists a precompiled header among the objects.
+set(test_objects "$<FILTER:$<TARGET_OBJECTS:rowjit_test_cases>,EXCLUDE,ch$>")
+
 function(add_sanitized_tests name checks)
   set(target rowjit_tests_${name})
   # The library's objects come first, so that their copies of inline functions are the ones kept.
   add_executable(${target} ${sources})
   target_link_libraries(
-    ${target} PRIVATE $<TARGET_OBJECTS:rowjit_test_cases> $<TARGET_OBJECTS:rowjit_test_main>
+    ${target} PRIVATE ${test_objects} $<TARGET_OBJECTS:rowjit_test_main>
                       rowjit_internal Catch2::Catch2 TBB::tbb Threads::Threads xbyak::xbyak
                       xxhash::headers ${CMAKE_DL_LIBS}
                       $<TARGET_NAME_IF_EXISTS:rowjit::cuda_headers>)
@@ -23,6 +26,7 @@ function(add_sanitized_tests name checks)
   target_link_options(${target} PRIVATE -fsanitize=${checks})
   add_dependencies(${target} rowjit_tests)
   rowjit_unite(${target})
+  rowjit_precompile(${target})
 endfunction()
 
 add_sanitized_tests(address address,undefined)
