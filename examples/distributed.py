@@ -17,13 +17,14 @@ import copy
 import os
 from typing import Any
 
-import rowjit
-import rowjit.torch
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
-from rowjit import ir
 from torch import Tensor, nn
+
+import rowjit
+import rowjit.torch
+from rowjit import ir
 
 
 def gather(tensor: Tensor) -> Tensor:

@@ -15,11 +15,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import rowjit
-import rowjit.torch
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+import rowjit
+import rowjit.torch
 
 SMOOTHING = 0.1
 PARTS = ("norms", "loss", "top-5")

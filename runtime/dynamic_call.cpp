@@ -60,7 +60,10 @@ OpSummary AnyOp::summary() const {
   for (const ir::Parameter& parameter : op_->parameters) {
     const ir::Precision precision = parameter.precision;
     if (parameter.use == ir::Use::kFlag) summary.flags.push_back(parameter.name);
-    if (parameter.use == ir::Use::kInteger) summary.integers.push_back(parameter.name);
+    if (parameter.use == ir::Use::kInteger) {
+      summary.integers.push_back(parameter.name);
+      summary.without_default.push_back(parameter.name);
+    }
     if (parameter.use == ir::Use::kChoice)
       summary.choices.push_back({parameter.name, words_of(parameter)});
     if (parameter.is_by_value()) continue;
@@ -77,8 +80,10 @@ OpSummary AnyOp::summary() const {
          .per_row = (parameter.axes & ir::kPerRow) != 0,
          .per_column = (parameter.axes & ir::kPerColumn) != 0});
   }
-  for (const ir::Option& option : op_->options)
+  for (const ir::Option& option : op_->options) {
     (option.whole ? summary.integers : summary.options).push_back(option.name);
+    if (std::isnan(option.usual)) summary.without_default.push_back(option.name);
+  }
   summary.keyed = op_->is_keyed();
   summary.one_axis = op_->has_axis() && op_->reduces != ir::Reduces::kTrailingAxes;
   if (op_->has_axis()) summary.options.emplace_back("axis");

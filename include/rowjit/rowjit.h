@@ -142,7 +142,8 @@ int rowjit_op_run(const rowjit_op* op, const rowjit_arg* args, size_t count,
 int rowjit_op_output(const rowjit_op* op, const rowjit_arg* args, size_t count, const char* name,
                      rowjit_tensor* output, int64_t shape[ROWJIT_MAX_RANK]);
 
-/// The size of the workspace for this run, or for fewer rows of the same strides.
+/// The size of the workspace for this run, or for fewer rows of the same strides. Here and in
+/// rowjit_op_prepare the tensors are checked as for a run, so they need their addresses.
 int rowjit_op_workspace_bytes(const rowjit_op* op, const rowjit_arg* args, size_t count,
                               const rowjit_exec* exec, size_t* bytes);
 

@@ -21,14 +21,14 @@ class Unique(NamedTuple):
     counts: Any
     first: Any
     """The first position of each value, in row-major order."""
-    count: Any  # type: ignore[assignment]
+    count: Any
     """The number of values, as an array of no axes."""
 
 
 class DedupSum(NamedTuple):
     keys: Any
     sums: Any
-    count: Any  # type: ignore[assignment]
+    count: Any
     """The number of keys, as an array of no axes."""
 
 

@@ -24,7 +24,7 @@ class CrossEntropy(NamedTuple):
     loss: Any
     loss_sum: Any
     weight_sum: Any
-    count: Any  # type: ignore[assignment]
+    count: Any
     top1_hits: Any
     """None without `top_k`; likewise `topk_hits`."""
     topk_hits: Any
@@ -72,7 +72,7 @@ def cross_entropy_backward(
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
     reduction: Reduction = "mean",
-    out: A | None = None,
+    out: Array | None = None,
 ) -> A:
     """The gradient of the logits. `dloss` has the shape of the loss."""
     dlogits: A = _loss_backward(

@@ -33,7 +33,7 @@ def layer_norm(
     eps: float = ...,
     axis: int = ...,
     return_stats: Literal[False] = ...,
-    out: A | None = ...,
+    out: Array | None = ...,
 ) -> A: ...
 @overload
 def layer_norm(
@@ -44,8 +44,8 @@ def layer_norm(
     eps: float = ...,
     axis: int = ...,
     return_stats: Literal[True],
-    out: A | None = ...,
-) -> tuple[A, A, A]: ...
+    out: Array | None = ...,
+) -> tuple[A, Any, Any]: ...
 @overload
 def layer_norm(
     x: A,
@@ -55,7 +55,7 @@ def layer_norm(
     eps: float = ...,
     axis: int = ...,
     return_stats: bool,
-    out: A | None = ...,
+    out: Array | None = ...,
 ) -> Any: ...
 def layer_norm(
     x: A,
@@ -65,7 +65,7 @@ def layer_norm(
     eps: float = 1e-5,
     axis: int = -1,
     return_stats: bool = False,
-    out: A | None = None,
+    out: Array | None = None,
 ) -> Any:
     """(x - mean) * rstd * weight + bias, over the axes from `axis` to the last.
 
@@ -84,13 +84,11 @@ def layer_norm_backward(
     weight: Array | None = None,
     *,
     axis: int = -1,
-    out: A | None = None,
-) -> tuple[A, A | None, A | None]:
+    out: Array | None = None,
+) -> tuple[A, Any, Any]:
     """dx, dweight and dbias. The last two are None without a weight."""
     sums = weight is not None
-    results: tuple[A, A | None, A | None] = _layer_backward(
-        dy, x, mean, rstd, weight, axis, out, sums, sums
-    )
+    results: tuple[A, Any, Any] = _layer_backward(dy, x, mean, rstd, weight, axis, out, sums, sums)
     return results
 
 
@@ -104,7 +102,7 @@ def rms_norm(
     weight_offset: float = ...,
     round_before_weight: bool = ...,
     return_stats: Literal[False] = ...,
-    out: A | None = ...,
+    out: Array | None = ...,
 ) -> A: ...
 @overload
 def rms_norm(
@@ -116,8 +114,8 @@ def rms_norm(
     weight_offset: float = ...,
     round_before_weight: bool = ...,
     return_stats: Literal[True],
-    out: A | None = ...,
-) -> tuple[A, A]: ...
+    out: Array | None = ...,
+) -> tuple[A, Any]: ...
 @overload
 def rms_norm(
     x: A,
@@ -128,7 +126,7 @@ def rms_norm(
     weight_offset: float = ...,
     round_before_weight: bool = ...,
     return_stats: bool,
-    out: A | None = ...,
+    out: Array | None = ...,
 ) -> Any: ...
 def rms_norm(
     x: A,
@@ -139,7 +137,7 @@ def rms_norm(
     weight_offset: float = 0.0,
     round_before_weight: bool = False,
     return_stats: bool = False,
-    out: A | None = None,
+    out: Array | None = None,
 ) -> Any:
     """x * rstd * (weight + weight_offset), over the axes from `axis` to the last.
 
@@ -159,11 +157,11 @@ def rms_norm_backward(
     *,
     axis: int = -1,
     weight_offset: float = 0.0,
-    out: A | None = None,
-) -> tuple[A, A | None]:
+    out: Array | None = None,
+) -> tuple[A, Any]:
     """dx and dweight, which is None without a weight."""
     sums = weight is not None
-    results: tuple[A, A | None] = _rms_backward(dy, x, rstd, weight, axis, weight_offset, out, sums)
+    results: tuple[A, Any] = _rms_backward(dy, x, rstd, weight, axis, weight_offset, out, sums)
     return results
 
 
@@ -177,8 +175,8 @@ def add_layer_norm(
     eps: float = ...,
     axis: int = ...,
     return_stats: Literal[False] = ...,
-    out: A | None = ...,
-    sum_out: A | None = ...,
+    out: Array | None = ...,
+    sum_out: Array | None = ...,
 ) -> tuple[A, A]: ...
 @overload
 def add_layer_norm(
@@ -190,9 +188,9 @@ def add_layer_norm(
     eps: float = ...,
     axis: int = ...,
     return_stats: Literal[True],
-    out: A | None = ...,
-    sum_out: A | None = ...,
-) -> tuple[A, A, A, A]: ...
+    out: Array | None = ...,
+    sum_out: Array | None = ...,
+) -> tuple[A, A, Any, Any]: ...
 @overload
 def add_layer_norm(
     x: A,
@@ -203,8 +201,8 @@ def add_layer_norm(
     eps: float = ...,
     axis: int = ...,
     return_stats: bool,
-    out: A | None = ...,
-    sum_out: A | None = ...,
+    out: Array | None = ...,
+    sum_out: Array | None = ...,
 ) -> Any: ...
 def add_layer_norm(
     x: A,
@@ -215,8 +213,8 @@ def add_layer_norm(
     eps: float = 1e-5,
     axis: int = -1,
     return_stats: bool = False,
-    out: A | None = None,
-    sum_out: A | None = None,
+    out: Array | None = None,
+    sum_out: Array | None = None,
 ) -> Any:
     """layer_norm of the rounded x + residual, and that sum; then mean and rstd if asked."""
     stats = bool(return_stats)
@@ -233,11 +231,11 @@ def add_layer_norm_backward(
     weight: Array | None = None,
     *,
     axis: int = -1,
-    out: A | None = None,
-) -> tuple[A, A | None, A | None]:
+    out: Array | None = None,
+) -> tuple[A, Any, Any]:
     """As layer_norm_backward, with `dsum` added to dx, which is the gradient of both inputs."""
     sums = weight is not None
-    results: tuple[A, A | None, A | None] = _add_layer_backward(
+    results: tuple[A, Any, Any] = _add_layer_backward(
         dy, dsum, sum, mean, rstd, weight, axis, out, sums, sums
     )
     return results
@@ -254,8 +252,8 @@ def add_rms_norm(
     weight_offset: float = ...,
     round_before_weight: bool = ...,
     return_stats: Literal[False] = ...,
-    out: A | None = ...,
-    sum_out: A | None = ...,
+    out: Array | None = ...,
+    sum_out: Array | None = ...,
 ) -> tuple[A, A]: ...
 @overload
 def add_rms_norm(
@@ -268,9 +266,9 @@ def add_rms_norm(
     weight_offset: float = ...,
     round_before_weight: bool = ...,
     return_stats: Literal[True],
-    out: A | None = ...,
-    sum_out: A | None = ...,
-) -> tuple[A, A, A]: ...
+    out: Array | None = ...,
+    sum_out: Array | None = ...,
+) -> tuple[A, A, Any]: ...
 @overload
 def add_rms_norm(
     x: A,
@@ -282,8 +280,8 @@ def add_rms_norm(
     weight_offset: float = ...,
     round_before_weight: bool = ...,
     return_stats: bool,
-    out: A | None = ...,
-    sum_out: A | None = ...,
+    out: Array | None = ...,
+    sum_out: Array | None = ...,
 ) -> Any: ...
 def add_rms_norm(
     x: A,
@@ -295,8 +293,8 @@ def add_rms_norm(
     weight_offset: float = 0.0,
     round_before_weight: bool = False,
     return_stats: bool = False,
-    out: A | None = None,
-    sum_out: A | None = None,
+    out: Array | None = None,
+    sum_out: Array | None = None,
 ) -> Any:
     """rms_norm of the rounded x + residual, and that sum; then rstd if asked."""
     stats = bool(return_stats)
@@ -315,11 +313,11 @@ def add_rms_norm_backward(
     *,
     axis: int = -1,
     weight_offset: float = 0.0,
-    out: A | None = None,
-) -> tuple[A, A | None]:
+    out: Array | None = None,
+) -> tuple[A, Any]:
     """As rms_norm_backward, with `dsum` added to dx, which is the gradient of both inputs."""
     sums = weight is not None
-    results: tuple[A, A | None] = _add_rms_backward(
+    results: tuple[A, Any] = _add_rms_backward(
         dy, dsum, sum, rstd, weight, axis, weight_offset, out, sums
     )
     return results
@@ -334,7 +332,7 @@ def group_norm(
     *,
     eps: float = ...,
     return_stats: Literal[False] = ...,
-    out: A | None = ...,
+    out: Array | None = ...,
 ) -> A: ...
 @overload
 def group_norm(
@@ -345,8 +343,8 @@ def group_norm(
     *,
     eps: float = ...,
     return_stats: Literal[True],
-    out: A | None = ...,
-) -> tuple[A, A, A]: ...
+    out: Array | None = ...,
+) -> tuple[A, Any, Any]: ...
 @overload
 def group_norm(
     x: A,
@@ -356,7 +354,7 @@ def group_norm(
     *,
     eps: float = ...,
     return_stats: bool,
-    out: A | None = ...,
+    out: Array | None = ...,
 ) -> Any: ...
 def group_norm(
     x: A,
@@ -366,7 +364,7 @@ def group_norm(
     *,
     eps: float = 1e-5,
     return_stats: bool = False,
-    out: A | None = None,
+    out: Array | None = None,
 ) -> Any:
     """Layer norm of each group of channels of x, which is [N, C, ...] whatever its strides.
 
@@ -385,24 +383,24 @@ def group_norm_backward(
     groups: int,
     weight: Array | None = None,
     *,
-    out: A | None = None,
-) -> tuple[A, A | None, A | None]:
+    out: Array | None = None,
+) -> tuple[A, Any, Any]:
     """dx, dweight and dbias. The last two are None without a weight."""
     sums = weight is not None
-    results: tuple[A, A | None, A | None] = _group_backward(
+    results: tuple[A, Any, Any] = _group_backward(
         dy, x, mean, rstd, groups, weight, out, sums, sums
     )
     return results
 
 
-def l2_normalize(x: A, *, axis: int = -1, eps: float = 1e-12, out: A | None = None) -> A:
+def l2_normalize(x: A, *, axis: int = -1, eps: float = 1e-12, out: Array | None = None) -> A:
     """x / max(norm, eps), along `axis`."""
     y: A = _l2(x, axis, eps, out)[0]
     return y
 
 
 def l2_normalize_backward(
-    dy: A, x: Array, *, axis: int = -1, eps: float = 1e-12, out: A | None = None
+    dy: A, x: Array, *, axis: int = -1, eps: float = 1e-12, out: Array | None = None
 ) -> A:
     """The gradient of x."""
     dx: A = _l2_backward(dy, x, axis, eps, out)[0]

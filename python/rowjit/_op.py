@@ -34,7 +34,7 @@ class Op:
         self.per: Mapping[str, str] = MappingProxyType({one[0]: one[3].name for one in operands})
         self.one_axis = program.one_axis
         self._names = (*self.inputs, *self.options)
-        self._function = _core.function(program, [*self._names, "axis", *self.outputs])
+        self._functions: dict[tuple[str, ...], Callable[..., tuple[Any, ...]]] = {}
 
     @staticmethod
     def parse(text: str) -> Op:
@@ -60,7 +60,8 @@ class Op:
     def __call__(self, /, *inputs: Any, axis: int = -1, out: Any = None, **named: Any) -> Any:
         if len(inputs) > len(self.inputs):
             raise Error(f"{self.name}: expected the inputs {self.inputs}, got {len(inputs)}")
-        rest = [named.pop(name, None) for name in self._names[len(inputs) :]]
+        rest = [named.pop(name, None) for name in self.inputs[len(inputs) :]]
+        options = {name: named.pop(name) for name in self.options if name in named}
         for name in named:
             fault = "it is given twice" if name in self._names else "there is no such argument"
             raise Error(f"{self.name}: {name}: {fault}; it takes {', '.join(self._names)}")
@@ -71,7 +72,11 @@ class Op:
             raise Error(
                 f"{self.name}: out: expected one for each of {self.outputs}, got {len(out)}"
             )
-        results = self._function(*inputs, *rest, axis, *out)
+        function = self._functions.get(given := tuple(options))
+        if function is None:
+            names = [*self.inputs, *given, "axis", *self.outputs]
+            function = self._functions[given] = _core.function(self._program, names)
+        results = function(*inputs, *rest, *options.values(), axis, *out)
         return results if count > 1 else results[0]
 
     def __reduce__(self) -> tuple[Callable[[str], Op], tuple[str]]:

@@ -17,7 +17,7 @@ def softmax(
     mask: Array | None = None,
     lengths: Array | None = None,
     causal: bool = False,
-    out: A | None = None,
+    out: Array | None = None,
 ) -> A:
     """Softmax of scale * x + bias along `axis`, among the columns that are kept. The others get 0.
 
@@ -38,7 +38,7 @@ def softmax_backward(
     mask: Array | None = None,
     lengths: Array | None = None,
     causal: bool = False,
-    out: A | None = None,
+    out: Array | None = None,
 ) -> A:
     """The gradient of x, from the result of `softmax` and its options."""
     dx: A = _softmax_backward(dy, y, axis, scale, mask, lengths, causal, out)[0]
@@ -54,7 +54,7 @@ def log_softmax(
     mask: Array | None = None,
     lengths: Array | None = None,
     causal: bool = False,
-    out: A | None = None,
+    out: Array | None = None,
 ) -> A:
     """The logarithm of `softmax`, with the same options. Columns that are not kept get -inf."""
     y: A = _log_softmax(x, axis, scale, bias, mask, lengths, causal, out)[0]
@@ -70,7 +70,7 @@ def log_softmax_backward(
     mask: Array | None = None,
     lengths: Array | None = None,
     causal: bool = False,
-    out: A | None = None,
+    out: Array | None = None,
 ) -> A:
     """The gradient of x, from the result of `log_softmax` and its options."""
     dx: A = _log_softmax_backward(dy, y, axis, scale, mask, lengths, causal, out)[0]

@@ -18,7 +18,7 @@ named = tuple.__new__
 def bind(op: str, names: str) -> Callable[..., Any]:
     """The op as a function of these inputs, options and outputs, in this order.
 
-    None leaves an input or an option out. An output is an array to write, False to leave it out, or
-    None or True to have it allocated. The function gives a tuple of the outputs.
+    None leaves out an input, or an option that has no default. An output is an array to write,
+    False to leave it out, or None or True to have it allocated. The result is a tuple of outputs.
     """
     return _core.function(op, names.split())

@@ -16,13 +16,14 @@ namespace nb = nanobind;
 /// What an error is blamed on.
 struct Argument {
   std::string_view op, name;
+  const char* dtypes = "a float or an integer of 32 or 64 bits";
 
   [[noreturn]] void refuse(const std::string& fault,
                            ErrorCode code = ErrorCode::invalid_argument) const {
     throw Error(code, std::string(op) + ": " + std::string(name) + ": " + fault);
   }
   [[noreturn]] void refuse_dtype(const std::string& given) const {
-    refuse("expected float32, float16, bfloat16, float64, int32, int64 or bool, got " + given);
+    refuse(std::string("expected ") + dtypes + ", got " + given);
   }
   void check_rank(int rank) const {
     if (rank > kMaxRank) refuse("expected a rank of at most 8, got " + std::to_string(rank));

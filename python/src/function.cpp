@@ -1,5 +1,7 @@
 #include "function.hpp"
 
+#include <nanobind/stl/string_view.h>
+
 #include <algorithm>
 #include <memory>
 #include <optional>
@@ -35,6 +37,7 @@ struct Slot {
   detail::ArgumentName name;
   bool takes_array = false;
   bool takes_option = false;
+  bool takes_word = false;
   bool is_data = false;  ///< It sets the shape of a call.
   bool written = false;
   bool needed = false;  ///< None is an error, and does not leave it out.
@@ -43,7 +46,11 @@ struct Slot {
 void set_option(detail::DynamicCall& call, const Slot& slot, nb::handle value) {
   PyObject* const object = value.ptr();
   if (PyFloat_CheckExact(object)) return call.set_number(slot.name, PyFloat_AS_DOUBLE(object));
-  if (PyUnicode_Check(object)) return call.set_word(slot.name, nb::str(value).c_str());
+  if (PyUnicode_Check(object)) {
+    std::string_view word;
+    if (!nb::try_cast(value, word)) slot.argument.refuse("expected text that UTF-8 can hold");
+    return call.set_word(slot.name, word);
+  }
   if (PyIndex_Check(object) != 0) {
     int overflow = 0;
     const std::int64_t integer = PyLong_AsLongLongAndOverflow(object, &overflow);
@@ -54,7 +61,7 @@ void set_option(detail::DynamicCall& call, const Slot& slot, nb::handle value) {
   const double number = PyFloat_AsDouble(object);
   if (PyErr_Occurred() == nullptr) return call.set_number(slot.name, number);
   PyErr_Clear();
-  refuse_type(slot.argument, "a number", value);
+  refuse_type(slot.argument, slot.takes_word ? "a word" : "a number", value);
 }
 
 /// The state of one call.
@@ -177,8 +184,17 @@ class Function {
           std::ranges::find(summary.operands, name, &detail::OpSummary::Operand::name);
       slot.takes_array = operand != summary.operands.end();
       slot.takes_option = !slot.takes_array || slot.name.option >= 0;
+      slot.takes_word =
+          std::ranges::count(summary.choices, name, &detail::OpSummary::Choice::name) > 0;
       slot.is_data = operand - summary.operands.begin() == summary.data;
-      slot.needed = slots_.size() == 1 || name == "axis";
+      const bool has_default =
+          slot.takes_option && std::ranges::count(summary.without_default, name) == 0;
+      slot.needed = slots_.size() == 1 || has_default;
+      if (slot.takes_array && !slot.takes_option) {
+        slot.argument.dtypes = operand->boolean   ? "bool"
+                               : operand->integer ? "int32 or int64"
+                                                  : "float32, float16, bfloat16 or float64";
+      }
       slot.written = slot.takes_array && (operand->output || operand->updated);
       if (!slot.takes_array || !operand->output) first_output_ = slots_.size();
     }

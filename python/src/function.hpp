@@ -8,9 +8,9 @@
 namespace rowjit::python {
 
 /// The op as a Python function that takes these arguments by position: inputs and options, the
-/// first an array, and then outputs. None leaves an input or an option out. An output is an array
-/// to write, False to leave it out, or else allocated. The result is a tuple of the outputs, with
-/// None for those left out.
+/// first an array, and then outputs. None leaves out an input, or an option that has no default. An
+/// output is an array to write, False to leave it out, or else allocated. The result is a tuple of
+/// the outputs, with None for those left out.
 nb::object make_function(const detail::AnyOp& op, const std::vector<std::string>& names);
 
 }  // namespace rowjit::python

@@ -27,6 +27,8 @@ const OpenMp& open_mp() {
   return found;
 }
 
+const pid_t kImporter = getpid();
+
 void run_on_team(int count, Task task) {
   struct Work {
     Task task;
@@ -38,8 +40,7 @@ void run_on_team(int count, Task task) {
     for (int index = own.next++; index < own.count; index = own.next++) own.task(index);
   };
   // A forked child would wait for ever for the threads of its parent's team.
-  static const pid_t kOwner = getpid();
-  if (getpid() != kOwner) return body(&work);
+  if (getpid() != kImporter) return body(&work);
   // The whole team, even for fewer tasks: GCC's OpenMP ends the threads that a team leaves out.
   open_mp().parallel(body, &work, 0, 0);
 }

@@ -3,6 +3,7 @@
 import ctypes as c
 
 import numpy as np
+
 import rowjit
 
 cuda = c.CDLL("libcuda.so.1")

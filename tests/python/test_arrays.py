@@ -8,9 +8,10 @@ import tracemalloc
 import ml_dtypes
 import numpy as np
 import pytest
-import rowjit
 import torch
 from kinds import KINDS, assert_close, every_kind, randn
+
+import rowjit
 
 X = randn(4, 6, 10)
 
@@ -193,6 +194,13 @@ WRONG = {
     "keys: .* got f32": lambda: rowjit.unique(X),
     "segments: ": lambda: rowjit.segment_sum(X[0], np.arange(6), -1),
     "'average'": lambda: rowjit.cross_entropy(X[0], np.arange(6), reduction="average"),
+    "UTF-8": lambda: rowjit.cross_entropy(X[0], np.arange(6), reduction="a\ud800"),
+    "got 'sum": lambda: rowjit.cross_entropy(X[0], np.arange(6), reduction="sum\0x"),
+    "reduction: .* got None": lambda: rowjit.cross_entropy(X[0], np.arange(6), reduction=None),
+    "eps: expected a number, got None": lambda: rowjit.layer_norm(X, eps=None),
+    "target: expected int32 or int64, got uint8": lambda: rowjit.in_top_k(
+        X[0], np.zeros(6, "B"), 1
+    ),
     "betas": lambda: rowjit.sparse_adam(X, X, X, X, X, step=1, lr=1, betas=0.9),
     "x: expected a dense tensor": lambda: rowjit.softmax(torch.eye(3).to_sparse()),
     "x: expected a dense tensor on the CPU": lambda: rowjit.softmax(torch.empty(3, device="meta")),

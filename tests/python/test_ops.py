@@ -4,10 +4,11 @@ import inspect
 
 import numpy as np
 import pytest
-import rowjit
 import torch
 import torch.nn.functional as F
 from kinds import assert_close, every_kind, randn
+
+import rowjit
 
 X, DY, RESIDUAL, DSUM = (randn(3, 6, 10, seed=seed) for seed in range(4))
 TARGET = np.array([[1, 5, 7, 0, 2, 3, 4, 4, 1, 0]] * 3)

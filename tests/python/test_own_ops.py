@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import rowjit
 from kinds import assert_close, every_kind, randn
+
+import rowjit
 from rowjit import ir
 
 X, WEIGHT = randn(3, 5, 12), randn(12, seed=2)

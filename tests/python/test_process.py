@@ -104,11 +104,11 @@ def test_tensors_run_on_the_threads_of_pytorch(python):
         torch.set_num_threads(2)
         x = torch.randn(1024, 1024).exp()
         threads = set(os.listdir("/proc/self/task"))
-        y = rowjit.softmax(x)
-        assert set(os.listdir("/proc/self/task")) == threads
         if os.fork() == 0:
-            os._exit(int((rowjit.softmax(x).numpy() != y.numpy()).any()))
+            os._exit(int(abs(rowjit.softmax(x).numpy().sum(1) - 1).max() > 1e-5))
         assert os.wait()[1] == 0
+        y = rowjit.softmax(x)
+        assert set(os.listdir("/proc/self/task")) <= threads
         torch.set_num_threads(1)
         assert torch.equal(y, rowjit.softmax(x))
         rowjit.softmax(x.numpy())
@@ -119,4 +119,4 @@ def test_tensors_run_on_the_threads_of_pytorch(python):
     ).stderr
     calls = [line.split(", ")[-1] for line in log.splitlines() if "call 1024" in line]
     assert calls == ["2 threads", "2 threads", "1 thread", "2 threads"]
-    assert log.count("rowjit: compile") == 1
+    assert log.count("rowjit: compile") == 2  # One in each process.

@@ -44,11 +44,12 @@ struct OpSummary {
   std::vector<Operand> operands;
   /// Numbers, `axis` among them. One that shares its name with an operand may be given as either.
   std::vector<std::string_view> options;
-  std::vector<std::string_view> integers;  ///< Options that are whole numbers.
-  std::vector<std::string_view> flags;     ///< Given among the integers, as 0 or 1.
-  bool keyed = false;                      ///< It groups keys, and has no `axis`.
-  bool one_axis = false;                   ///< Its rows run along `axis` alone.
-  int data = 0;                            ///< The operand that sets the shape of a call.
+  std::vector<std::string_view> integers;         ///< Options that are whole numbers.
+  std::vector<std::string_view> flags;            ///< Given among the integers, as 0 or 1.
+  std::vector<std::string_view> without_default;  ///< Those of the options and integers.
+  bool keyed = false;                             ///< It groups keys, and has no `axis`.
+  bool one_axis = false;                          ///< Its rows run along `axis` alone.
+  int data = 0;                                   ///< The operand that sets the shape of a call.
   std::vector<Choice> choices;
 };
 

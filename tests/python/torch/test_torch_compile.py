@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import pytest
-import rowjit.torch as R
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -21,6 +20,8 @@ from torch_support import (
     thorough,
     with_gradients,
 )
+
+import rowjit.torch as R
 
 Logged = Callable[[], str]
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import pytest
-import rowjit.torch as R
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -22,6 +21,8 @@ from torch_support import (
     targets,
     with_gradients,
 )
+
+import rowjit.torch as R
 
 Logged = Callable[[], str]
 

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import pytest
-import rowjit
-import rowjit.torch as R
 import torch
 import torch.nn.functional as F
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -26,6 +24,9 @@ from torch_support import (
     upstream,
     with_gradients,
 )
+
+import rowjit
+import rowjit.torch as R
 
 Logged = Callable[[], str]
 

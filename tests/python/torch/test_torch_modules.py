@@ -5,10 +5,11 @@ import pickle
 from typing import Any
 
 import pytest
-import rowjit.torch as R
 import torch
 from torch import nn
 from torch_support import on_rowjit, targets, with_gradients
+
+import rowjit.torch as R
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import rowjit
 from torch_support import EXAMPLES, environment
+
+import rowjit
 
 
 def test_threads_forked_workers_and_the_log() -> None:

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import pytest
-import rowjit.torch as R
 import torch
 from torch import Tensor, nn
 from torch_support import on_pytorch, on_rowjit
+
+import rowjit.torch as R
 
 Logged = Callable[[], str]
 

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 import pytest
-import rowjit.torch as R
 import torch
 from torch_support import FLOATS, on_pytorch, on_rowjit, thorough, with_gradients
+
+import rowjit.torch as R
 
 Logged = Callable[[], str]
 TEXT = "The quick brown fox jumps over the lazy dog, and then it runs to the"

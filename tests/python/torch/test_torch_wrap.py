@@ -3,12 +3,13 @@
 from typing import Any
 
 import pytest
-import rowjit
-import rowjit.torch as R
 import torch
-from rowjit import ir
 from torch import Tensor
 from torch_support import assert_rounded, on_rowjit, with_gradients
+
+import rowjit
+import rowjit.torch as R
+from rowjit import ir
 
 
 @rowjit.op

@@ -3,11 +3,12 @@
 import os
 from pathlib import Path
 
-import rowjit
-import rowjit.torch as R
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+import rowjit
+import rowjit.torch as R
 
 SHAPE = (2048, 1024)  # Large enough to be shared among threads.
 

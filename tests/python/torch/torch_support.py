@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-import rowjit
 import torch
 from torch import Tensor
+
+import rowjit
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 FLOATS = [torch.float32, torch.bfloat16, torch.float16]
