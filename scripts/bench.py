@@ -8,9 +8,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+PEERS = "bench/librowjit_peers.so"
 CPU, GPU_CODE, GPU_TIME = "rowjit_bench", "rowjit_gpu_code", "rowjit_gpu_time"
 
 DESCRIPTION = """\
+peers/     times the main cases beside oneDNN, PyTorch eager and compiled, ONNX Runtime, pandas,
+           Abseil and a copy. 'ratio' is the fastest one's time over rowjit's. --quick leaves out
+           torch.compile. all-threads/ has the same on every CPU, and python/ small calls.
+sweep/     does so for row lengths from 1 to 262,144: in cache, from memory, and one row alone.
 table/, neighbours/, two-threads/, costs/
            time rowjit beside oneDNN and memcpy, on the same buffers. 'class' is rowjit
            without exact kernels; 'ratio' is oneDNN's time over rowjit's.
@@ -47,6 +52,8 @@ def parse_options() -> argparse.Namespace:
         parser.add_argument(
             name, action="extend", nargs="+", default=[], metavar=metavar, help=text
         )
+    parser.add_argument("python", help=argparse.SUPPRESS)
+    parser.add_argument("--charts", metavar="FOLDER", help="draw peers/ and sweep/ here")
     parser.add_argument("--threads", default="1", help="the CPU's threads for --case")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here")
     parser.add_argument("--quick", action="store_true", help="fewer rounds, and few size classes")
@@ -57,18 +64,25 @@ def parse_options() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def select(program: Path, options: argparse.Namespace) -> list[str] | None:
+def select(program: str, options: argparse.Namespace) -> list[str] | None:
     """The program's command, or None if nothing is asked of it."""
-    command = [str(program), *(["--quick"] if options.quick else [])]
+    command = [str(options.build / program)]
+    if program == PEERS:
+        command = [options.python, "-m", "peers"]
+        command += [f"--charts={options.charts}"] if options.charts else []
+    command += ["--quick"] if options.quick else []
     if not options.filter and not options.case:
         return command
-    names = subprocess.check_output([*command, "--list"], text=True).splitlines()
-    words = [f"--filter={text}" for text in options.filter if any(text in name for name in names)]
-    if program.name != GPU_CODE:
+    listing = [*command, "--list"]
+    names = []
+    if options.filter:
+        names = subprocess.check_output(listing, env=environment(program, options)).splitlines()
+    words = [f"--filter={x}" for x in options.filter if any(x.encode() in name for name in names)]
+    if program in (CPU, GPU_TIME):
         words += [f"--case={text}" for text in options.case]
     if not words:
         return None
-    return command + words + ([f"--threads={options.threads}"] if program.name == CPU else [])
+    return command + words + ([f"--threads={options.threads}"] if program == CPU else [])
 
 
 def environment(program: str, options: argparse.Namespace) -> dict[str, str]:
@@ -76,18 +90,33 @@ def environment(program: str, options: argparse.Namespace) -> dict[str, str]:
     if program == GPU_TIME and options.stand_in:
         folders = [str(options.build / "stand_in"), variables.get("LD_LIBRARY_PATH")]
         variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
+    if program == PEERS:
+        variables |= {
+            "PEERS_LIBRARY": str(options.build / PEERS),
+            "PYTHONPATH": f"{options.build / 'python'}:{Path(__file__).parents[1] / 'bench'}",
+            "PYTHONDONTWRITEBYTECODE": "",
+            "PYTHONPYCACHEPREFIX": str(options.build / "pycache"),
+            "TORCHINDUCTOR_CACHE_DIR": str(options.build / "inductor"),
+            # Or page faults would make a peer that allocates its results several times slower.
+            "GLIBC_TUNABLES": f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={1 << 34}",
+        }
     return variables
 
 
 def main() -> int:
     options = parse_options()
-    programs = [options.build / name for name in (CPU, GPU_CODE, GPU_TIME)]
-    commands = {path.name: select(path, options) for path in programs if path.exists()}
+    programs = [
+        name for name in (PEERS, CPU, GPU_CODE, GPU_TIME) if (options.build / name).exists()
+    ]
+    commands = {name: select(name, options) for name in programs}
     chosen = {name: command for name, command in commands.items() if command}
     if not chosen:
         raise SystemExit("bench: nothing that was built matches; see --list")
     if options.list:
-        return max(subprocess.call([*command, "--list"]) != 0 for command in chosen.values())
+        return max(
+            subprocess.call([*command, "--list"], env=environment(name, options)) != 0
+            for name, command in chosen.items()
+        )
 
     failed = False
     results: dict[str, object] = {}

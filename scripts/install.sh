@@ -107,7 +107,8 @@ need_python_build_tools() {
 # What the Python package is tested with and compared with: about 6 GB.
 need_torch() {
   local python=$torch_venv/bin/python stamp=$torch_venv/installed.txt
-  local packages=('torch<=2.16.0' 'transformers<=5.27.1' numpy pytest ml_dtypes array-api-strict)
+  local packages=('torch<=2.16.0' 'transformers<=5.27.1' numpy pytest ml_dtypes array-api-strict
+    onnxruntime onnx pandas scipy matplotlib)
   flock 8
   [[ -x $python && $(cat "$stamp" 2>/dev/null) == "${packages[*]}" ]] && return
   need_python_packages uv
