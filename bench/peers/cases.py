@@ -9,7 +9,7 @@ from .contest import Contest, Effort
 
 SWEEP_LENGTHS = [1, 2, 3, 5, 8, 13, 16, 31, 32, 49, 64, 100, 129, 256, 511, 768, 1025, 2048, 4099]
 SWEEP_LENGTHS += [8192, 16385, 32768, 50257, 131071, 262144]
-SWEEP_SIZES = {"one row": 1, "in cache": 1 << 16, "from memory": 1 << 24}
+SWEEP_SIZES = {"one row": 1, "in cache": 1 << 16, "from memory": 1 << 23}
 SWEEP_OPS = ["layer_norm", "layer_norm_backward", "softmax"]
 
 

@@ -44,8 +44,9 @@ class Result:
 
     @property
     def fastest_peer(self) -> str:
-        peers = set(self.ns_per_element) - {ROWJIT, COPY, *self.wrong}
-        return min(peers, key=self.ns_per_element.__getitem__)
+        """Of those that are right, if any is."""
+        peers = set(self.ns_per_element) - {ROWJIT, COPY}
+        return min(peers, key=lambda name: (name in self.wrong, self.ns_per_element[name]))
 
     @property
     def ratio(self) -> float:
@@ -63,13 +64,21 @@ def for_rowjit(tensor: torch.Tensor) -> Any:
     return tensor if torch.get_num_threads() > 1 else as_numpy(tensor)
 
 
-def largest_error(results: Sequence[Any], expected: Sequence[torch.Tensor]) -> float:
-    """Relative to each value, or to the typical one where that is larger."""
-    errors = []
+def largest_error(
+    results: Sequence[Any], expected: Sequence[torch.Tensor], terms: torch.Tensor | None = None
+) -> float:
+    """Relative to each value, or to the typical one where that is larger.
+
+    If the first result is a difference, `terms` is the size of what may cancel in it.
+    """
+    errors: list[float] = []
     for result, right in zip(results, expected, strict=True):
-        actual = result if torch.is_tensor(result) else torch.tensor(result.astype(float))
-        scale = right.abs().clamp_min(float(right.square().mean().sqrt()) or 1)
-        errors.append(float(((actual.reshape(right.shape) - right).abs() / scale).max()))
+        actual = result if torch.is_tensor(result) else torch.from_numpy(result.astype(float))
+        typical = float(right.norm() / right.numel() ** 0.5) or 1
+        scale = right.abs().clamp_min_(typical)
+        if terms is not None and not errors:
+            scale.clamp_min_(terms)
+        errors.append(float((actual.reshape(right.shape) - right).abs_().div_(scale).max()))
     return math.inf if any(map(math.isnan, errors)) else max(errors)
 
 

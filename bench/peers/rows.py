@@ -10,12 +10,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import rowjit
+from rowjit._types import bind
 
 from . import native, onnx_runtime
 from .contest import COPY, ROWJIT, Call, Contest, Effort, for_rowjit, largest_error
 
 EPS = 1e-5
 aten = torch.ops.aten
+# As in C++, and as for oneDNN, all the outputs are there already.
+_layer_norm_backward = bind("layer_norm_backward", "dy x mean rstd weight dx dweight dbias")
 
 
 class Problem:
@@ -32,6 +35,7 @@ class Problem:
         )
         self.mean, self.rstd = (buffers.tensor(name).view(-1, 1) for name in ("mean", "rstd"))
         self.expected: list[Tensor] = []
+        self.terms: Tensor | None = None
         self.contest = Contest(
             math.prod(shape), self._error_of, 2**-7 if dtype == "bf16" else 1e-4, rows=shape[0]
         )
@@ -44,7 +48,7 @@ class Problem:
         if name == "oneDNN":
             results = [self.y, self.dweight, self.dbias][: len(self.expected)]
         several = isinstance(results, tuple | list)
-        return largest_error(results if several else [results], self.expected)
+        return largest_error(results if several else [results], self.expected, self.terms)
 
     def enter_rowjit(self, op: Callable[..., Any], *inputs: Any, **options: Any) -> None:
         arrays = [for_rowjit(x) if torch.is_tensor(x) else x for x in inputs]
@@ -91,13 +95,14 @@ def layer_norm(shape: Sequence[int], dtype: str, effort: Effort) -> Contest:
 def layer_norm_backward(shape: Sequence[int], dtype: str, effort: Effort) -> Contest:
     p = Problem("layer_norm_backward", shape, dtype, effort)
     inputs = p.dy, p.x, p.mean, p.rstd, p.weight
-    p.enter_rowjit(rowjit.layer_norm_backward, *inputs, out=for_rowjit(p.y))
+    p.enter_rowjit(_layer_norm_backward, *inputs, p.y, p.dweight, p.dbias)
     p.enter_onednn()
     backward, wanted = aten.native_layer_norm_backward.default, [True] * 3
     p.enter_torch(lambda dy, x, *rest: backward(dy, x, shape[1:], *rest, wanted), *inputs, p.bias)
     (unit, rstd), dy = _normalized(p.x), p.dy.double()
     g = dy * p.weight
     dx = rstd * (g - g.mean(1, True) - unit * (g * unit).mean(1, True))
+    p.terms = rstd * g.square().mean(1, True).sqrt()
     return p.finish(dx, (dy * unit).sum(0), dy.sum(0))
 
 
