@@ -269,6 +269,23 @@ Reg Builder::round_for(DType dtype, Reg value) {
   return apply(Op::kSelect, compare(Predicate::kEqual, value, value), rounded, value);
 }
 
+Reg Builder::pack_bf16(Reg first, Reg second) {
+  // With the upper halves of both in one vector and the lower in another, each step rounds twice
+  // as many elements.
+  function_.packs_bf16 = true;
+  const auto with_temporary = [&](Op op, Reg a, Reg b) {
+    const Reg temporary = fresh(Bank::kVector);
+    return emit({.op = op,
+                 .result = fresh(Bank::kVector),
+                 .sources = {a, b, kNoReg},
+                 .temporary = temporary});
+  };
+  const Reg a = apply(Op::kSplitHalves, first), b = apply(Op::kSplitHalves, second);
+  const Reg lower = apply_immediate(Op::kFoldLow, 1, a, b);
+  const Reg upper = apply_immediate(Op::kFoldHigh, 1, a, b);
+  return with_temporary(Op::kOrderHalves, with_temporary(Op::kRoundHalves, upper, lower), kNoReg);
+}
+
 void Builder::store(Address to, DType dtype, Reg value, const Lanes& lanes) {
   // AVX2 stores part of a vector piece by piece: its masked store is very slow on AMD.
   const bool masked = isa() == Isa::avx512;

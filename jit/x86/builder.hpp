@@ -133,6 +133,8 @@ class Builder {
   Reg broadcast(Address from, DType dtype = DType::f32);
   /// Rounds as `store` and `stream` expect it for `dtype`.
   Reg round_for(DType dtype, Reg value);
+  /// Rounds both to bf16, in one vector that is stored as if it were of f32.
+  Reg pack_bf16(Reg first, Reg second);
   void store(Address to, DType dtype, Reg value, const Lanes& lanes);
   void store(Address to, Reg value) { store(to, DType::f32, value, all_lanes()); }
   void stream(Address to, DType dtype, Reg value, int alignment);

@@ -36,15 +36,17 @@ class Bundle {
   // A shallow sweep goes piece by piece, which takes the fewest registers.
   void emit() {
     const std::size_t together = sweep_.deep ? pieces_.size() : 1;
+    std::vector<Store> stores;
+    stores.reserve(sweep_.stores.size() * pieces_.size());
     for (std::size_t first = 0; first < pieces_.size(); first += together) {
       for (std::size_t at = 0; at < slots_.size(); ++at) evaluate(at, first, together);
-      if (options_.stream.known()) store(first, together, 0);
+      round(first, together, stores);
+      if (!options_.stream.known()) continue;
+      store(stores, 0);
+      stores.clear();
     }
-    if (options_.stream.known() || sweep_.stores.empty()) return;
-    const auto with = [&](int alignment) {
-      return [this, alignment] { store(0, pieces_.size(), alignment); };
-    };
-    round_stores();
+    if (stores.empty()) return;
+    const auto with = [&](int alignment) { return [&, alignment] { store(stores, alignment); }; };
     b_.either({options_.stream, Condition::kEqual, 0}, with(0), [&] {
       // On AVX2, two halves are as fast as a whole vector.
       if (b_.isa() == Isa::avx2) return with(16)();
@@ -57,6 +59,13 @@ class Bundle {
   struct Slot {
     std::array<Vector, kMaxBundle> values;
     int uses = 0;
+  };
+
+  struct Store {
+    int operand;
+    std::size_t piece;
+    DType dtype;
+    Reg value;
   };
 
   /// How far the columns of a row's first vector lie beyond a position.
@@ -240,41 +249,51 @@ class Bundle {
     chain = next;
   }
 
-  Reg rounded(std::size_t number, std::size_t piece) {
-    if (!rounded_.empty()) return rounded_[number * pieces_.size() + piece];
-    const Node& node = program_[sweep_.stores[number]];
-    const Reg result = value(node.args[0], piece).reg;
-    if (program_[node.args[0]].opcode == Opcode::kRoundBf16) return result;
-    return b_.round_for(lowering_.dtype(node.index), result);
+  /// The piece that shares a store with this one, since two vectors of bf16 are rounded for little
+  /// more than one. Or else the piece itself.
+  [[nodiscard]] std::size_t partner(DType dtype, std::size_t piece) const {
+    const Piece& own = pieces_[piece];
+    if (dtype != DType::bf16 || !own.lanes.all()) return piece;
+    const auto found = std::ranges::find_if(pieces_, [&](const Piece& other) {
+      return other.pointers == own.pointers && other.offset == (own.offset ^ b_.width()) &&
+             other.lanes.all();
+    });
+    return found == pieces_.end() ? piece : found - pieces_.begin();
   }
 
-  /// Rounds ahead of the branches, which then share the result.
-  void round_stores() {
-    std::vector<Reg> all;
-    for (std::size_t number = 0; number < sweep_.stores.size(); ++number) {
-      for (std::size_t piece = 0; piece < pieces_.size(); ++piece)
-        all.push_back(rounded(number, piece));
-    }
-    rounded_ = std::move(all);
-  }
-
-  void store(std::size_t first, std::size_t count, int stream_alignment) {
-    for (std::size_t number = 0; number < sweep_.stores.size(); ++number) {
-      const int operand = program_[sweep_.stores[number]].index;
+  /// Adds what is ready to be stored once these pieces are evaluated.
+  void round(std::size_t first, std::size_t count, std::vector<Store>& stores) {
+    for (const NodeId id : sweep_.stores) {
+      const int operand = program_[id].index;
+      const NodeId source = program_[id].args[0];
       const DType dtype = lowering_.dtype(operand);
       for (std::size_t piece = first; piece < first + count; ++piece) {
-        const Reg result = rounded(number, piece);
-        const Address to = operand_address(operand, piece);
-        if (stream_alignment == 0) {
-          if (options_.prefetch_stores > 0 &&
-              pieces_[piece].offset * size_of(dtype) % kLineBytes == 0) {
-            b_.prefetch(to + options_.prefetch_stores);
-          }
-          b_.store(to, dtype, result, pieces_[piece].lanes);
+        const std::size_t other = partner(dtype, piece);
+        if (other > piece) continue;
+        const Reg result = value(source, piece).reg;
+        if (other < piece) {
+          stores.push_back(
+              {operand, other, DType::f32, b_.pack_bf16(value(source, other).reg, result)});
         } else {
-          b_.stream(to, dtype, result, stream_alignment);
+          const bool is_rounded = program_[source].opcode == Opcode::kRoundBf16;
+          stores.push_back(
+              {operand, piece, dtype, is_rounded ? result : b_.round_for(dtype, result)});
         }
       }
+    }
+  }
+
+  void store(std::span<const Store> stores, int stream_alignment) {
+    for (const auto& [operand, piece, dtype, result] : stores) {
+      const Address to = operand_address(operand, piece);
+      if (stream_alignment != 0) {
+        b_.stream(to, dtype, result, stream_alignment);
+        continue;
+      }
+      const std::int64_t offset = pieces_[piece].offset * size_of(lowering_.dtype(operand));
+      if (options_.prefetch_stores > 0 && offset % kLineBytes == 0)
+        b_.prefetch(to + options_.prefetch_stores);
+      b_.store(to, dtype, result, pieces_[piece].lanes);
     }
   }
 
@@ -285,7 +304,6 @@ class Bundle {
   std::span<const Piece> pieces_;
   const BundleOptions& options_;
   std::vector<Slot> slots_;  // One for each of the sweep's nodes.
-  std::vector<Reg> rounded_;
   std::vector<Beyond> beyond_;
   Reg lane_numbers_ = kNoReg;
 };

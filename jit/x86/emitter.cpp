@@ -34,9 +34,9 @@ CodeBuffer::CodeBuffer(const Function& function)
   constexpr std::size_t kUsualBytes = 48, kTreeBytes = 384;
   for (const Instruction& instruction : function.code) {
     const bool moves = instruction.op == Op::kLoad || instruction.op == Op::kStore;
-    capacity_ += moves && instruction.imm == 0
-                     ? kTreeBytes
-                     : (moves || instruction.op == Op::kStream ? 2 : 1) * kUsualBytes;
+    const bool is_long =
+        moves || instruction.op == Op::kStream || instruction.op == Op::kRoundHalves;
+    capacity_ += moves && instruction.imm == 0 ? kTreeBytes : (is_long ? 2 : 1) * kUsualBytes;
   }
   bytes_.reset(new std::uint8_t[capacity_]);
 }
@@ -47,6 +47,7 @@ Emitter::Emitter(const Function& function)
 Stage::Function Emitter::append_to(std::vector<std::uint8_t>& code) {
   emit_constants();
   while (getSize() % kLineBytes != 0) dd(0);
+  if (function_.packs_bf16) emit_bf16_tables();
   const std::size_t entry = getSize();
   enter();
   for (const Instruction& instruction : function_.code) emit(instruction);
@@ -109,6 +110,7 @@ void Emitter::emit(const Instruction& instruction) {
   if (op >= Op::kAdd && op <= Op::kToFloat) return emit_arithmetic(instruction);
   if (op >= Op::kIntConstant && op <= Op::kIntShiftRight) return emit_int(instruction);
   if (op >= Op::kLoop) return emit_control(instruction);
+  if (op >= Op::kSplitHalves && op <= Op::kOrderHalves) return emit_bf16_step(instruction);
   switch (op) {
     case Op::kParameter:
       if (instruction.result != instruction.imm) {
@@ -128,6 +130,44 @@ void Emitter::emit(const Instruction& instruction) {
     default:
       return emit_own(instruction);
   }
+}
+
+// A line for each: the order of bytes in kSplitHalves, two constants of kRoundHalves, and the order
+// of quadwords in kOrderHalves.
+void Emitter::emit_bf16_tables() {
+  using Line = std::array<std::uint64_t, 8>;
+  constexpr std::uint64_t kLower = 0x0d0c090805040100, kUpper = 0x0f0e0b0a07060302;
+  constexpr std::uint64_t kOnes = 0x0001000100010001, kBias = 0x7ffe * kOnes;
+  static constexpr std::array<Line, 4> kTables = {{
+      {kLower, kUpper, kLower, kUpper, kLower, kUpper, kLower, kUpper},
+      {kOnes, kOnes, kOnes, kOnes, kOnes, kOnes, kOnes, kOnes},
+      {kBias, kBias, kBias, kBias, kBias, kBias, kBias, kBias},
+      {0, 2, 4, 6, 1, 3, 5, 7},
+  }};
+  bf16_tables_ = static_cast<int>(getSize());
+  put(kTables.data(), sizeof kTables);
+}
+
+void Emitter::emit_bf16_step(const Instruction& instruction) {
+  const auto table = [&](int number) {
+    return ptr[in_constants(bf16_tables_ + number * kLineBytes)];
+  };
+  const Xbyak::Xmm to = vector(instruction.result), a = vector(instruction.sources[0]);
+  if (instruction.op == Op::kSplitHalves) return vpshufb(to, a, table(0));
+  const Xbyak::Xmm temporary = vector(instruction.temporary);
+  if (instruction.op == Op::kOrderHalves) {
+    if (function_.isa == Isa::avx2) return vpermq(Xbyak::Ymm(to.getIdx()), a, 0xd8);
+    vmovups(temporary, table(3));
+    return vpermq(Xbyak::Zmm(to.getIdx()), Xbyak::Zmm(temporary.getIdx()), a);
+  }
+  // To the nearest, ties to even: the upper half gains 1 if (lower | upper & 1) > 0x8000.
+  vandps(temporary, a, table(1));
+  vorps(temporary, temporary, vector(instruction.sources[1]));
+  vpavgw(temporary, temporary, table(2));
+  vpsrlw(temporary, temporary, 15);
+  // These keep the carry from making a number of the NaNs 0x7fff and 0xffff.
+  vpaddsw(temporary, temporary, a);
+  vpmaxuw(to, temporary, a);
 }
 
 void Emitter::load_vector(Reg to, const Address& from) {

@@ -73,10 +73,13 @@ class Emitter : private CodeBuffer, protected Xbyak::CodeGenerator {
   void emit_int(const Instruction& instruction);
   void emit_arithmetic(const Instruction& instruction);
   void emit_fma(const Instruction& original);
+  void emit_bf16_tables();
+  void emit_bf16_step(const Instruction& instruction);
   void move(const Instruction& instruction);
   void load_vector(Reg to, const Address& from);
 
   const Function& function_;
+  int bf16_tables_ = 0;            // Where they lie among the constants.
   std::vector<std::size_t> open_;  // The start of each open loop, or the jump of each open branch.
 };
 

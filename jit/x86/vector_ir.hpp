@@ -67,6 +67,10 @@ enum class Op : std::uint8_t {
   kSplat,        // An integer register, in every lane.
   kLaneNumbers,  // 0, 1, 2... as floats.
   kRoundToHalf,
+  // The steps that round two vectors to one of bf16. See Builder::pack_bf16.
+  kSplitHalves,
+  kRoundHalves,
+  kOrderHalves,
 
   kSwap,  // Each lane trades with the one at distance `imm`.
   // The two halves of a step that reduces two vectors at once. Of the lanes at distance `imm`, the
@@ -169,6 +173,7 @@ struct Function {
   std::vector<Instruction> code = {};
   std::vector<VirtualRegister> registers = {};  ///< Empty once registers are allocated.
   std::vector<std::uint32_t> constants = {};
+  bool packs_bf16 = false;
   std::int32_t frame_bytes = 0;
   int int_registers = 0;  ///< How many of them the allocated code uses.
 };
