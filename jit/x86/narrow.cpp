@@ -115,6 +115,14 @@ class Narrow {
       const bool output = lowering_.program.operands[operand].output;
       if (!lowering_.is_per_element(operand) || (output && !sweep.stores.empty())) continue;
       add(Cursor::Role::kPrefetch, operand, b_.add(first_, output ? 0 : tile_rows_));
+      if (!output || !streams()) continue;
+      // A line that is to be stored past the cache must not be fetched into it: aim at the scratch.
+      Cursor& cursor = cursors.back();
+      cursor.stride = b_.variable(cursor.stride);
+      b_.when({lowering_.stream_alignment(), Condition::kNotEqual, 0}, [&] {
+        b_.set(cursor.at, lowering_.start(carried_));
+        b_.set(cursor.stride, 0);
+      });
     }
     return cursors;
   }
