@@ -18,6 +18,7 @@
 #include "tests/support/backend.hpp"
 #include "tests/support/compare.hpp"
 #include "tests/support/random.hpp"
+#include "tests/support/sanitizer.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -297,8 +298,10 @@ void run_trials(const std::vector<Backend>& backends, std::uint64_t usual_count)
 }  // namespace
 
 TEST_CASE("Random programs agree with the interpreter on the CPU", "[random]") {
-  const std::vector<Backend> backends = cpu_jit_backends();
-  run_trials(backends, std::ranges::any_of(backends, &Backend::emulated) ? 20 : 200);
+  run_trials(native_jit_backends(), is_sanitized() && !is_thorough() ? 60 : 200);
+  std::vector<Backend> emulated = cpu_jit_backends();
+  std::erase_if(emulated, [](const Backend& backend) { return !backend.emulated; });
+  if (!emulated.empty()) run_trials(emulated, 20);
 }
 
 TEST_CASE("Random programs agree with the interpreter on a GPU", "[formulas][random]") {

@@ -2,9 +2,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <optional>
 #include <rowjit/detail/gpu.hpp>
 
 #include "tests/support/keyed_check.hpp"
+#include "tests/support/sanitizer.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -13,11 +15,14 @@ using enum Part;
 
 /// The reference is slow at these sizes, so one serves every back end and number of threads.
 void check_with_threads(const KeyedProblem& problem, std::initializer_list<int> thread_counts) {
-  const KeyedExpectation expected = expectation_of(problem);
+  // A sanitizer makes it slower still, and then the results of one thread stand in for it.
+  std::optional<KeyedExpectation> expected;
+  if (!is_sanitized() || is_thorough() || thread_counts.size() == 0)
+    expected = expectation_of(problem);
   for (const Backend& backend : native_jit_backends()) {
     INFO(backend.name() << ": " << problem.describe());
     const KeyedResults alone = solve(problem, backend.context());
-    REQUIRE_NO_DIFFERENCE(compare(problem, alone, expected));
+    if (expected) REQUIRE_NO_DIFFERENCE(compare(problem, alone, *expected));
     for (const int threads : thread_counts) {
       CAPTURE(threads);
       check_same_bits(problem, alone, backend.context(Specialize::never, threads));

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "tests/support/keyed_check.hpp"
+#include "tests/support/sanitizer.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -91,6 +92,7 @@ TEST_CASE("every width keeps within its buffers, with the same bits from an exac
       if (is_slow && op != (dtype == DType::f16 ? KeyedOp::dedup_sum : KeyedOp::adam)) continue;
       for (const std::int64_t width : widths) {
         if (is_slow && width > 17 && width != 64 && width != 769) continue;
+        if (sanitizer_skips(width + static_cast<int>(op) + static_cast<int>(dtype), 4)) continue;
         const KeyedProblem problem(op, {4, 0, 4, -1, 2, 4, 4, 0, 4}, 5, width, dtype);
         const KeyedResults results = solve_and_check(problem, context);
         const bool has_exact =

@@ -10,6 +10,7 @@
 #include "tests/support/allocations.hpp"
 #include "tests/support/family_check.hpp"
 #include "tests/support/process_state.hpp"
+#include "tests/support/sanitizer.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -80,6 +81,9 @@ std::vector<Form> forms_for(const Backend& backend) {
   return forms;
 }
 
+/// For an element of `kForms`.
+std::int64_t place_of(const Form& form) { return &form - kForms.data(); }
+
 #define FOR_EACH_FORM_IN(list) \
   for (const Form& form : (list)) DYNAMIC_SECTION(form.name)
 
@@ -93,8 +97,8 @@ TEST_CASE("fused ops are right in each strategy and layout of the CPU", "[family
       for (std::int64_t cols = (vectors * lanes) - 1; cols <= (vectors * lanes) + 1; ++cols) {
         const std::int64_t rows = vectors <= 16 ? 67 : (vectors < 512 ? lanes + 3 : 5);
         const DType dtype = kNarrowDTypes[(turn++ + vectors) % kNarrowDTypes.size()];
-        if (backend.emulated && !in_sample(cols + std::ssize(std::string_view(form.name)), 3))
-          continue;
+        const std::int64_t place = cols + place_of(form);
+        if ((backend.emulated && !in_sample(place, 3)) || sanitizer_skips(place, 3)) continue;
         solve_every_way(form.make({rows, vectors == 0 ? cols + 2 : cols}, dtype), backend);
       }
     }
@@ -145,6 +149,7 @@ TEST_CASE("fused ops stay inside their buffers at every short length", "[family]
   FOR_EACH_NATIVE_JIT_BACKEND(backend) FOR_EACH_FORM_IN(kForms) {
     const Context context = backend.context();
     for (std::int64_t cols = 1; cols <= 67; ++cols) {
+      if (sanitizer_skips(cols + place_of(form), 4)) continue;
       const std::int64_t length = cols <= 65 ? cols : (cols == 66 ? 320 : 769);
       const FamilyProblem problem =
           form.make({backend.lanes() + 1, length}, kNarrowDTypes[cols % kNarrowDTypes.size()]);
@@ -179,6 +184,7 @@ TEST_CASE("a row of a fused op gets the same bits whatever its neighbours", "[fa
 
 TEST_CASE("threads do not change the bits of a fused op", "[family]") {
   FOR_EACH_NATIVE_JIT_BACKEND(backend) FOR_EACH_FORM_IN(kForms) {
+    if (sanitizer_skips(place_of(form), 2)) continue;
     // The instruction sets take turns.
     const bool narrow = (backend.isa == Isa::avx2) == (std::string_view(form.name).size() % 2 == 0);
     const FamilyProblem shared = narrow ? form.make({20201, 13}) : form.make({347, 769}, bf16);

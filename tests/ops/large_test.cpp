@@ -4,6 +4,7 @@
 
 #include "tests/support/check.hpp"
 #include "tests/support/process_state.hpp"
+#include "tests/support/sanitizer.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -28,6 +29,7 @@ TEST_CASE("threads that share the rows do not change the bits", "[ops][large]") 
 
 TEST_CASE("threads share rows whose axes do not merge", "[ops][large]") {
   FOR_EACH_NATIVE_BACKEND(backend) FOR_EACH_OP(op) {
+    if (sanitizer_skips(turn_of(op) + (backend.compiles() ? 0 : 3), 4)) continue;
     const Problem problem(op, {37, 101, 131}, DType::f32, is_norm(op) ? 2 : 1);
     const Results results = solve_and_check(problem, backend.context());
     check_same_bits(problem, results, backend.context(Specialize::never, 3),

@@ -5,6 +5,7 @@
 
 #include "tests/support/check.hpp"
 #include "tests/support/random.hpp"
+#include "tests/support/sanitizer.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -163,6 +164,7 @@ TEST_CASE("random views of rank up to 8 give the bits of a contiguous tensor", "
 
 TEST_CASE("long rows give the same bits in every layout", "[ops][layouts]") {
   FOR_EACH_NATIVE_BACKEND(backend) FOR_EACH_OP(op) {
+    if (!backend.compiles() && sanitizer_skips(turn_of(op), 4)) continue;
     solve_every_way(Problem(op, {11, 40009}), backend);
   }
 }

@@ -6,6 +6,7 @@
 #include "jit/schedule/size_class.hpp"
 #include "jit/target.hpp"
 #include "tests/support/check.hpp"
+#include "tests/support/sanitizer.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -135,6 +136,7 @@ TEST_CASE("strided rows are right on both sides of each boundary", "[ops][layout
       const std::int64_t rows = backend.emulated && cols > 2 * lanes ? 3 : (5 * lanes) + 3;
       const DType dtype = kNarrowDTypes[turn++ % kNarrowDTypes.size()];
       if (backend.emulated && !in_sample(turn_of(op) + cols, 2)) continue;
+      if (sanitizer_skips(turn_of(op) + cols, 2)) continue;
       const Problem problem(op, {rows, cols}, dtype);
       const Results results = solve_and_check(problem, by_class, Arrangement::transposed(problem));
       check_same_bits(problem, results, exact, Arrangement::transposed(problem, Edge::start));

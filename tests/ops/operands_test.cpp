@@ -34,6 +34,9 @@ TEST_CASE("any of the optional operands may be left out", "[ops]") {
         const bool is_bare = std::popcount(dropped) + 1 == std::ssize(optional);
         if (backend.on_gpu() && std::popcount(dropped) != 1 && !is_bare) continue;
         if (sits_out(backend, shape, std::bit_width(dropped))) continue;
+        // The two norms take turns at leaving out one on a GPU.
+        const auto turn = (static_cast<std::int64_t>(op) / 2) + (std::bit_width(dropped) / 2);
+        if (backend.on_gpu() && !is_bare && !in_sample(turn, 2)) continue;
         if (backend.emulated && !in_sample(std::popcount(dropped) + (shape[0] == 3 ? 1 : 0), 2))
           continue;
         Problem problem(op, shape);

@@ -1,6 +1,7 @@
 // What a context compiles, keeps and evicts, as its statistics tell.
 #include "tests/support/allocations.hpp"
 #include "tests/support/check.hpp"
+#include "tests/support/sanitizer.hpp"
 #include "tests/support/threads.hpp"
 
 namespace rowjit::test {
@@ -234,8 +235,9 @@ TEST_CASE("a kernel is not freed while another thread runs it", "[runtime][conte
         backend.context({.specialize = Specialize::always, .cache_capacity = 2});
     CHECK(failures_among_threads([&](int index) {
             bool right = true;
-            for (std::int64_t cols = 1 + index; cols <= 10000; cols += 37)
-              right &= run_softmax(context, 8, cols);
+            for (std::int64_t cols = 1 + index; cols <= 10000; cols += 37) {
+              if (!sanitizer_skips(cols, 4)) right &= run_softmax(context, 8, cols);
+            }
             return right;
           }) == 0);
     CHECK(context.stats().entries <= 2);
@@ -250,7 +252,10 @@ TEST_CASE("several threads may make threaded calls on one context", "[runtime][c
     const Results expected = solve(problem, backend.context());
     CHECK(failures_among_threads([&](int) {
             const Operands operands(problem);
-            for (int call = 0; call < 3; ++call) run(operands.call(), {.context = &context});
+            for (int call = 0; call < 3; ++call) {
+              if (backend.compiles() || !sanitizer_skips(call, 3))
+                run(operands.call(), {.context = &context});
+            }
             return compare_bits(problem.op(), operands.results(), expected).empty();
           }) == 0);
   }

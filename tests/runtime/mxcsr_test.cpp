@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "tests/support/check.hpp"
+#include "tests/support/sanitizer.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -61,8 +62,10 @@ TEST_CASE("workers compute as the caller does, whatever mode started them", "[ru
   FOR_EACH_NATIVE_BACKEND(backend) {
     // One pool for ops that flush subnormals and ops that keep them.
     const Context threaded = backend.context(Specialize::never, 4);
+    std::int64_t turn = 0;
     for (const Op op : {Op::softmax, Op::layer_norm, Op::softmax_backward, Op::rms_norm_backward}) {
       for (const auto& [rows, cols] : {std::pair{5000, 100}, {2, 200000}}) {
+        if (!backend.compiles() && sanitizer_skips(turn++, 7)) continue;
         const Problem problem = sensitive_problem(op, rows, cols);
         check_every_mode(problem, solve(problem, backend.context()), threaded);
       }

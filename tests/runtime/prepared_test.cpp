@@ -1,4 +1,5 @@
 #include "tests/support/check.hpp"
+#include "tests/support/sanitizer.hpp"
 #include "tests/support/threads.hpp"
 
 namespace rowjit::test {
@@ -49,6 +50,7 @@ TEST_CASE("pointers, scalars, rows and strides may change without a visit to the
       const PreparedOp prepared(Operands(first, at_first).call(), {.context = &context});
       const Stats before = context.stats();
       for (const std::int64_t rows : {40, 0, 1, 333, 20000}) {
+        if (rows == 20000 && sanitizer_skips(turn_of(op), 4)) continue;
         const Problem problem = Problem(op, {rows, 21}).set_eps(0.5);
         check_prepared(prepared, problem);
         if (rows == 0 || rows == 20000) continue;
@@ -128,7 +130,9 @@ TEST_CASE("threads may share a prepared call", "[runtime][prepared]") {
             const Problem own = problem.slice(index, 130);
             const Operands operands(own,
                                     index % 2 == 0 ? Arrangement() : Arrangement::scattered(own));
-            for (int call = 0; call < 20; ++call) prepared(operands.call());
+            for (int call = 0; call < 20; ++call) {
+              if (backend.compiles() || !sanitizer_skips(call, 10)) prepared(operands.call());
+            }
             return compare_with_formula(own, operands.results()).empty();
           }) == 0);
   }

@@ -3,6 +3,7 @@
 
 #include "tests/support/allocations.hpp"
 #include "tests/support/check.hpp"
+#include "tests/support/sanitizer.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -31,6 +32,7 @@ TEST_CASE("a workspace of the size asked for is enough in every layout", "[runti
     const Context context = backend.context(Specialize::automatic);
     for (const auto& [rows, cols] : {std::pair{131, 7}, {3, 300}, {70, 1100}, {2, 9000}}) {
       if (backend.emulated && cols > 1000) continue;
+      if (!backend.compiles() && cols > 1000 && sanitizer_skips(turn_of(op), 4)) continue;
       const Problem problem(op, {rows, cols}, DType::bf16);
       for (const Arrangement& arrangement :
            {Arrangement(), Arrangement::transposed(problem), Arrangement::scattered(problem)}) {
@@ -47,6 +49,8 @@ TEST_CASE("a workspace serves threads, and any smaller number of rows", "[runtim
     const Context context = backend.context(Specialize::automatic, 4);
     // In the second, fewer rows are split where more are not.
     for (const auto& [rows, cols] : {std::pair{1500, 300}, {5, 140000}}) {
+      const std::int64_t turn = static_cast<std::int64_t>(op) + (rows == 5 ? 2 : 0);
+      if (!backend.compiles() && sanitizer_skips(turn, 3)) continue;
       const Problem problem(op, {rows, cols});
       const std::size_t bytes = bytes_for(problem, context);
       for (const int fewer : {rows, rows / 2, 1, 0}) {

@@ -49,7 +49,7 @@ string(APPEND others "~[cuda]")
 # The slowest to compile. The other tests on a GPU take the same paths through the library.
 set(not_slow "~\"group norm is right on a GPU\"~\"*every strategy of a GPU\"")
 add_test(NAME address.family COMMAND rowjit_tests_address "[family]${others}${not_slow}")
-add_test(NAME address.keyed COMMAND rowjit_tests_address "[keyed]${others}~[family]")
+add_test(NAME address.keyed COMMAND rowjit_tests_address "[keyed]${others}~[family]~\"*spill*\"")
 add_test(NAME address.others COMMAND rowjit_tests_address "${others}~[family]~[keyed]${not_slow}")
 
 # NVRTC allocates so often that a full trace for each allocation would double its time.

@@ -1,7 +1,5 @@
 #include "tests/support/backend.hpp"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <iterator>
@@ -9,12 +7,10 @@
 
 #include "runtime/emulation.hpp"
 #include "tests/support/bochs/shared_emulator.hpp"
+#include "tests/support/sanitizer.hpp"
 
 namespace rowjit::test {
 namespace {
-
-/// No sanitizer sees into generated code, so under one the tests of ops keep to this CPU.
-bool is_sanitized() { return dlsym(RTLD_DEFAULT, "__sanitizer_print_stack_trace") != nullptr; }
 
 /// Asks the compiler's runtime, so that a fault in the library's own detection fails a test.
 bool cpu_runs([[maybe_unused]] Isa isa) {
@@ -79,6 +75,7 @@ std::vector<Backend> simulated_backends() {
 }
 
 std::vector<Backend> with_gpu(std::vector<Backend> backends) {
+  // No sanitizer sees into generated code, so under one the tests of ops keep to this CPU.
   if (!is_sanitized()) std::ranges::copy(gpu_backends(), std::back_inserter(backends));
   return backends;
 }
