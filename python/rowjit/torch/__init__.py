@@ -30,6 +30,6 @@ __all__ = [
     "wrap",
 ]
 
-# Pickles name a class by its module, and only this one is public.
-for _class in (CrossEntropyLoss, GroupNorm, LayerNorm, RMSNorm, SparseAdam):
-    _class.__module__ = __name__
+# Pickles name a class or function by its module, and only this one is public.
+for _named in (CrossEntropyLoss, GroupNorm, LayerNorm, RMSNorm, SparseAdam, wrap):
+    _named.__module__ = __name__

@@ -22,12 +22,29 @@ def wrap(op: Op) -> Callable[..., Any]:
     """A function that is called as `op` is, but for `out`, and has gradients from `op.grad`."""
     if not isinstance(op, Op):
         raise Error(f"wrap: expected a rowjit.Op, got {type(op).__name__}")
-    name, text, inputs, options = op.name, op.text, op.inputs, op.options
-    data_first = _data_first(op)
+    return Wrapped(op)
 
-    def wrapped(*args: Tensor, axis: int = -1, **named: Any) -> Any:
+
+class Wrapped:
+    """It is no closure, so that it can be pickled."""
+
+    def __init__(self, op: Op) -> None:
+        self.__name__ = self.__qualname__ = op.name
+        self.__doc__ = op.__doc__
+        self._op = op
+        # Dynamo can read these, but not the op.
+        self._facts = (op.name, op.text, op.inputs, op.options, tuple(_data_first(op)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return wrap, (self._op,), {"__doc__": self.__doc__}
+
+    def __repr__(self) -> str:
+        return f"rowjit.torch.wrap({self._op!r})"
+
+    def __call__(self, /, *args: Tensor, axis: int = -1, **named: Any) -> Any:
+        name, text, inputs, options, data_first = self._facts
         if len(args) == len(inputs) and _is_inference(args, named):
-            return op(*args, axis=axis, **named)
+            return self._op(*args, axis=axis, **named)
         if len(args) > len(inputs):
             raise Error(f"{name}: expected the inputs {inputs}, got {len(args)}")
         given: dict[str, Any] = dict(zip(inputs[: len(args)], args, strict=True))
@@ -38,13 +55,12 @@ def wrap(op: Op) -> Callable[..., Any]:
                 raise Error(f"{name}: {key}: expected a number, got a tensor")
             given[key] = value
         tensors = {key: given[key] for key in data_first if given.get(key) is not None}
+        for key, value in tensors.items():
+            if not isinstance(value, Tensor):
+                raise Error(f"{name}: {key}: expected a PyTorch tensor, got {type(value).__name__}")
         numbers = {key: given[key] for key in options if given.get(key) is not None}
         results = _call(name, text, tensors, numbers, axis, wide=False)
         return tuple(results) if len(results) > 1 else results[0]
-
-    wrapped.__name__ = wrapped.__qualname__ = name
-    wrapped.__doc__ = op.__doc__
-    return wrapped
 
 
 def _is_inference(inputs: Sequence[Tensor], options: dict[str, Any]) -> bool:

@@ -1,5 +1,7 @@
 """wrap, on users' ops with each kind of input and output."""
 
+import copy
+import io
 from typing import Any
 
 import pytest
@@ -109,6 +111,20 @@ def test_ops_of_one_name_compile_apart(device: str) -> None:
     )
 
 
+def test_a_module_that_holds_one_can_be_saved_and_copied() -> None:
+    module: Any = torch.nn.Module()
+    module.norm = norm
+    file = io.BytesIO()
+    torch.save(module, file)
+    file.seek(0)
+    x, weight = torch.randn(3, 5), torch.randn(5)
+    for other in (torch.load(file, weights_only=False).norm, copy.deepcopy(module).norm):
+        assert (other.__name__, other.__doc__) == ("my_norm", "Scales each row.")
+        torch.testing.assert_close(
+            with_gradients(other, x, weight), with_gradients(norm, x, weight), rtol=0, atol=0
+        )
+
+
 def test_errors() -> None:
     x, weight = torch.randn(3, 5), torch.randn(5)
     calls: list[tuple[str, Any]] = [
@@ -117,6 +133,8 @@ def test_errors() -> None:
         ("x: it is given twice", lambda: norm(x, weight, x=x)),
         ("out: .* no such argument", lambda: norm(x, weight, out=x)),
         ("eps: expected a number", lambda: norm(x, weight, eps=weight[0])),
+        ("x: expected a PyTorch tensor, got ndarray", lambda: norm(x.numpy(), weight)),
+        ("weight: expected a PyTorch tensor, got float", lambda: norm(x, weight=2.0)),
         ("my_norm: x", norm),
         ("my_norm: weight", lambda: norm(x)),
         ("weight: expected shape", lambda: norm(x, weight[:2])),
