@@ -7,13 +7,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rowjit import Error
 from rowjit._types import bind
-from rowjit.torch._operator import Backward, Context, Forward, Results, derive
+from rowjit.torch._operator import Backward, Context, Forward, Gradients, Results
 from rowjit.torch._routes import (
     HALVES,
-    Route,
+    INTEGERS,
+    NUMBERS,
     choose,
+    differ,
     log_fallback,
+    log_refusal,
     why_not_weights,
     wide_dtype,
     widened,
@@ -21,7 +25,10 @@ from rowjit.torch._routes import (
 
 _NAMES = "logits target weight ignore_index label_smoothing reduction axis"
 _kernel: Callable[..., Results] = bind("cross_entropy", f"{_NAMES} loss")
-_backward_kernel: Callable[..., Results] = bind("cross_entropy_backward", f"{_NAMES} dloss dlogits")
+_backward_kernel: Callable[..., Gradients] = bind(
+    "cross_entropy_backward", f"{_NAMES} dloss dlogits"
+)
+_REDUCTIONS = ("mean", "sum", "none")
 
 
 def cross_entropy(
@@ -37,38 +44,44 @@ def cross_entropy(
     """As torch.nn.functional.cross_entropy, but a mean over no targets is 0."""
     if size_average is not None or reduce is not None:
         log_fallback("cross_entropy", "size_average or reduce")
-    elif route := choose("cross_entropy", input, target, weight):
-        loss = _run(route, input, target, weight, ignore_index, label_smoothing, reduction)
+    elif not (route := choose("cross_entropy", input, target, weight)):
+        pass
+    elif target is None or target.dim() != (rank := input.dim()) - 1:
+        log_fallback("cross_entropy", "targets that are not a class index for each row")
+    elif (
+        reduction not in _REDUCTIONS
+        or type(label_smoothing) not in NUMBERS
+        or type(ignore_index) not in INTEGERS
+        or not -(2**63) <= ignore_index < 2**63
+    ):
+        log_fallback("cross_entropy", "this reduction, label_smoothing or ignore_index")
+    elif weight is not None and weight.requires_grad and torch.is_grad_enabled():
+        log_fallback("cross_entropy", "a weight that requires grad")
+    else:
+        # The kernel's loss is at least f32, which is what autocast asks for on either device.
+        narrows = input.dtype in HALVES
+        if (narrows or weight is not None) and torch.is_autocast_enabled(
+            "cpu" if input.is_cpu else "cuda"
+        ):
+            narrows, weight = False, widened(weight)
+        loss = None
+        if route == "direct":
+            axis = 1 if rank > 1 else 0
+            try:
+                loss = _kernel(
+                    input, target, weight, ignore_index, label_smoothing, reduction, axis, True
+                )[0]
+            except Error as error:
+                log_refusal("cross_entropy", error)
+        else:
+            loss = _FORWARD.run(
+                route, input, target, weight, ignore_index, label_smoothing, reduction
+            )
         if loss is not None:
-            return loss
+            return loss.to(input.dtype) if narrows else loss
     return F.cross_entropy(
         input, target, weight, size_average, ignore_index, reduce, reduction, label_smoothing
     )
-
-
-def _run(
-    route: Route,
-    logits: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    ignore_index: int,
-    smoothing: float,
-    reduction: str,
-) -> Tensor | None:
-    if target.dtype not in (torch.int64, torch.int32) or target.dim() != logits.dim() - 1:
-        log_fallback("cross_entropy", "targets that are not a class index for each row")
-        return None
-    if weight is not None and weight.requires_grad and torch.is_grad_enabled():
-        log_fallback("cross_entropy", "a weight that requires grad")
-        return None
-    # Autocast, on either device, takes the loss in f32.
-    dtype = logits.dtype if logits.dtype in HALVES else None
-    if (dtype is not None or weight is not None) and torch.is_autocast_enabled(
-        "cpu" if logits.is_cpu else "cuda"
-    ):
-        dtype, weight = None, widened(weight)
-    loss = _FORWARD.run(route, logits, target, weight, ignore_index, smoothing, reduction)
-    return loss if loss is None or dtype is None else loss.to(dtype)
 
 
 def _class_axis(logits: Tensor) -> int:
@@ -103,10 +116,12 @@ def _why_not(
     smoothing: float,
     reduction: str,
 ) -> str | None:
-    if target.shape != _row_shape(logits):
+    if target.dtype not in (torch.int64, torch.int32):
+        return "targets of this dtype"
+    if differ(target.shape, _row_shape(logits), of_batches=True):
         return "targets of this shape"
-    if reduction not in ("mean", "sum", "none") or not 0 <= smoothing <= 1:
-        return "this reduction or label_smoothing"
+    if not 0 <= smoothing <= 1:
+        return "this label_smoothing"
     return why_not_weights(logits, (logits.shape[_class_axis(logits)],), weight)
 
 
@@ -115,23 +130,41 @@ def _save(ctx: Context, inputs: tuple[Any, ...], results: Results) -> None:
     ctx.options = inputs[3:]
 
 
-def _backward(ctx: Context, dloss: Tensor) -> tuple[Tensor | None, ...]:
-    logits, target, weight = ctx.saved_tensors
-    found = _BACKWARD.run(dloss, logits, target, weight, *ctx.options)
-    if found is not None:
-        return found[0], None, None, None, None, None
-
-    def formula(logits: Tensor) -> Tensor:
-        ignore_index, smoothing, reduction = ctx.options
-        return F.cross_entropy(
-            logits, target.long(), widened(weight), None, ignore_index, None, reduction, smoothing
-        )
-
-    return (*derive(formula, ctx, dloss, logits), None, None, None, None, None)
+def _backward(ctx: Context, dloss: Tensor) -> Gradients:
+    inputs: Any = (dloss, *ctx.saved_tensors, *ctx.options)
+    found = _BACKWARD.run(*inputs)
+    dlogits = _formula_of_gradient(*inputs) if found is None else found[0]
+    return dlogits, None, None, None, None, None
 
 
-def _gradient(dloss: Tensor, logits: Tensor, *others: object) -> Results:
+def _gradient(dloss: Tensor, logits: Tensor, *others: object) -> Gradients:
     return _backward_kernel(logits, *others, _class_axis(logits), dloss, True)
+
+
+def _formula_of_gradient(
+    dloss: Tensor,
+    logits: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    smoothing: float,
+    reduction: str,
+) -> Tensor:
+    """The kernel's result from PyTorch's ops, also where PyTorch's own gradient is NaN."""
+    axis = _class_axis(logits)
+    x = logits.to(wide_dtype(logits)).movedim(axis, -1)
+    classes, target = x.shape[-1], target.unsqueeze(-1)
+    counted = target != ignore_index
+    weights = counted.to(x.dtype) if weight is None else counted * weight.to(x.dtype)
+    hot = (torch.arange(classes, device=x.device) == target) * weights
+    wanted = hot * (1 - smoothing) + weights.expand_as(x) * (smoothing / max(classes, 1))
+    unread = ~counted | x.isneginf().all(-1, keepdim=True)
+    probabilities = x.masked_fill(unread, 0).softmax(-1).masked_fill(unread, 0)
+    dx = probabilities * wanted.sum(-1, keepdim=True) - wanted
+    if reduction == "mean":
+        total = hot.sum()
+        dx = dx * torch.where(total == 0, 0, 1 / total)
+    return dx.movedim(-1, axis) * (dloss.unsqueeze(axis) if reduction == "none" else dloss)
 
 
 _ARGUMENTS = (
@@ -141,7 +174,6 @@ _ARGUMENTS = (
 _FORWARD = Forward(
     "cross_entropy",
     _ARGUMENTS,
-    infer=lambda *inputs: _compute(*inputs)[0],
     compute=_compute,
     fake=_fake,
     why_not=_why_not,

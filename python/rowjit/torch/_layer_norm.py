@@ -7,10 +7,27 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rowjit import Error
 from rowjit._types import bind
 from rowjit.torch import _norms
-from rowjit.torch._operator import Backward, Context, Forward, Results, derive, output_like
-from rowjit.torch._routes import autocasts_to_f32, choose, why_not_weights, widened
+from rowjit.torch._operator import (
+    Backward,
+    Context,
+    Forward,
+    Gradients,
+    Results,
+    derive,
+    output_like,
+)
+from rowjit.torch._routes import (
+    NUMBERS,
+    autocasts_to_f32,
+    choose,
+    log_fallback,
+    log_refusal,
+    why_not_weights,
+    widened,
+)
 
 _kernel = bind("layer_norm", "x weight bias axis eps y mean rstd")
 _backward_kernel = bind("layer_norm_backward", "dy x mean rstd weight axis dx dweight dbias")
@@ -25,26 +42,22 @@ def layer_norm(
 ) -> Tensor:
     """As torch.nn.functional.layer_norm."""
     route = choose("layer_norm", input, weight, bias)
-    if route and (axis := _norms.first_axis(input, normalized_shape)):
+    if route and type(eps) in NUMBERS and (axis := _norms.first_axis(input, normalized_shape)):
         dtype = None
-        if autocasts_to_f32(input):
+        if input.is_cuda and autocasts_to_f32(input):
             dtype, weight, bias = torch.float32, widened(weight), widened(bias)
-        y = _FORWARD.run(route, input, weight, bias, axis, eps, dtype)
-        if y is not None:
+        if route == "direct":
+            out = dtype and output_like(input, dtype)
+            try:
+                result: Tensor = _kernel(input, weight, bias, axis, eps, out, False, False)[0]
+                return result.contiguous()
+            except Error as error:
+                log_refusal("layer_norm", error)
+        elif (y := _FORWARD.run(route, input, weight, bias, axis, eps, dtype)) is not None:
             return y.contiguous()
+    elif route:
+        log_fallback("layer_norm", "this normalized_shape or eps")
     return F.layer_norm(input, normalized_shape, weight, bias, eps)
-
-
-def _infer(
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    axis: int,
-    eps: float,
-    dtype: torch.dtype | None,
-) -> Tensor:
-    y: Tensor = _kernel(x, weight, bias, axis, eps, output_like(x, dtype), False, False)[0]
-    return y
 
 
 def _compute(
@@ -55,7 +68,8 @@ def _compute(
     eps: float,
     dtype: torch.dtype | None,
 ) -> Results:
-    results: Results = _kernel(x, weight, bias, axis, eps, output_like(x, dtype), True, True)
+    out = dtype and output_like(x, dtype)
+    results: Results = _kernel(x, weight, bias, axis, eps, out, True, True)
     return results
 
 
@@ -87,12 +101,12 @@ def _save(ctx: Context, inputs: tuple[Any, ...], results: Results) -> None:
     ctx.save_for_backward(x, weight, bias, results[1], results[2])
 
 
-def _backward(ctx: Context, dy: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Context, dy: Tensor) -> Gradients:
     x, weight, bias, mean, rstd = ctx.saved_tensors
-    wanted = ctx.needs_input_grad[1:3]
-    found = _BACKWARD.run(dy, x, mean, rstd, weight, ctx.axis, *wanted)
+    dweight, dbias = ctx.needs_input_grad[1:3]
+    found = _BACKWARD.run(dy, x, mean, rstd, weight, ctx.axis, dweight, dbias)
     if found is not None:
-        return (*_norms.in_places(found, *wanted), None, None, None)
+        return (*found, None, None, None)
 
     def formula(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
         weight = _norms.weight_beside(bias, weight)
@@ -108,9 +122,11 @@ def _gradients(
     rstd: Tensor,
     weight: Tensor | None,
     axis: int,
-    *wanted: bool,
-) -> Results:
-    return _norms.present(_backward_kernel(dy, x, mean, rstd, weight, axis, True, *wanted))
+    dweight: bool,
+    dbias: bool,
+) -> Gradients:
+    found: Gradients = _backward_kernel(dy, x, mean, rstd, weight, axis, True, dweight, dbias)
+    return found
 
 
 def _fake_gradients(
@@ -128,7 +144,6 @@ def _fake_gradients(
 _FORWARD = Forward(
     "layer_norm",
     "Tensor x, Tensor? weight, Tensor? bias, int axis, float eps, ScalarType? dtype",
-    infer=_infer,
     compute=_compute,
     fake=_fake,
     why_not=_why_not,
@@ -140,5 +155,6 @@ _BACKWARD = Backward(
     "Tensor dy, Tensor x, Tensor mean, Tensor rstd, Tensor? weight, int axis, "
     "bool dweight, bool dbias",
     compute=_gradients,
+    optional=2,
     fake=_fake_gradients,
 )

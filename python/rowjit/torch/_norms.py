@@ -4,20 +4,29 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from rowjit.torch._operator import Results
-from rowjit.torch._routes import wide_dtype
+from rowjit.torch._routes import INTEGERS, differ, known, wide_dtype
 
+_SEQUENCES = (tuple, list)
 _F32 = torch.finfo(torch.float32)
 _LEAST_EPS, _MOST_EPS = _F32.tiny, _F32.max
 
 
 def first_axis(x: Tensor, normalized_shape: Sequence[int]) -> int:
     """Where `normalized_shape` starts, from the end. It is 0 if PyTorch would raise an error."""
-    shape, axis = x.shape, -len(normalized_shape)
-    if axis == -1 and shape:  # Slices take longer.
-        return -1 if shape[-1] == normalized_shape[0] else 0
-    return axis if shape[axis:] == tuple(normalized_shape) else 0
+    if not isinstance(normalized_shape, _SEQUENCES):
+        return 0
+    shape = x.shape
+    if len(normalized_shape) == 1 and shape and not is_dynamo_compiling():  # The usual case.
+        size, last = normalized_shape[0], shape[-1]
+        if type(size) is int and type(last) is int:
+            return -1 if size == last else 0
+    if [size for size in normalized_shape if type(size) not in INTEGERS]:
+        return 0
+    axis = -len(normalized_shape)
+    return 0 if differ(shape[axis:], normalized_shape) else axis
 
 
 def why_not_eps(eps: float) -> str | None:
@@ -37,15 +46,6 @@ def fake_gradients(x: Tensor, shape: Sequence[int], *wanted: bool) -> Results:
     return [torch.empty_like(x), *sums]
 
 
-def present(gradients: Sequence[Tensor | None]) -> Results:
-    return [gradient for gradient in gradients if gradient is not None]
-
-
-def in_places(gradients: Results, dweight: bool, dbias: bool) -> tuple[Tensor | None, ...]:
-    """Undoes `present`."""
-    return gradients[0], gradients[1] if dweight else None, gradients[-1] if dbias else None
-
-
 def weight_beside(bias: Tensor | None, weight: Tensor | None) -> Tensor | None:
     """Some of PyTorch's derivatives fail for a bias without a weight."""
     return torch.ones_like(bias) if weight is None and bias is not None else weight
@@ -53,7 +53,14 @@ def weight_beside(bias: Tensor | None, weight: Tensor | None) -> Tensor | None:
 
 def contiguous_or_channels_last(y: Tensor) -> Tensor:
     """As PyTorch lays out an RMS or group norm, so that the same `view`s of it work."""
-    if y.is_contiguous():
+    if not is_dynamo_compiling() and y.is_contiguous():
         return y
-    last = torch.channels_last if y.dim() == 4 else torch.channels_last_3d
-    return y if y.is_cpu and y.is_contiguous(memory_format=last) else y.contiguous()
+    if y.dim() not in (4, 5) or not y.is_cpu:
+        return y.contiguous()
+    # `is_contiguous` cannot be traced for sizes that come from data.
+    step = 1
+    for axis in (1, *range(y.dim() - 1, 1, -1), 0):
+        if not known(y.shape[axis] == 1) and not known(y.stride(axis) == step):
+            return y.contiguous()
+        step *= y.shape[axis]
+    return y

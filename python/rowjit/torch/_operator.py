@@ -7,10 +7,19 @@ import torch
 from torch import Tensor, is_grad_enabled
 
 from rowjit import Error
-from rowjit.torch._routes import Route, choose, is_refusal, log_fallback, widened
+from rowjit.torch._routes import (
+    Route,
+    choose,
+    is_direct,
+    is_refusal,
+    log_fallback,
+    log_refusal,
+    widened,
+)
 
 Context = Any  # Autograd's, which takes any attribute.
 Results = Sequence[Tensor]
+Gradients = tuple[Tensor | None, ...]
 
 
 # A result is laid out as the data is, so a compiler must keep the strides that it traced.
@@ -32,12 +41,16 @@ def define(
     return op
 
 
-def _with_plain_extras(compute: Callable[..., Results]) -> Callable[..., Results]:
-    """rowjit gives a statistic or dweight the strides of the data, if it has its shape."""
+def _with_plain_extras(compute: Callable[..., Sequence[Any]]) -> Callable[..., Results]:
+    """Drops the results that are None.
+
+    The others are made contiguous, but for the first: rowjit gives a statistic or dweight the
+    strides of the data, if it has its shape.
+    """
 
     def kernel(*inputs: Any) -> Results:
         first, *others = compute(*inputs)
-        return [first, *[other.contiguous() for other in others]]
+        return [first, *[other.contiguous() for other in others if other is not None]]
 
     return kernel
 
@@ -45,9 +58,11 @@ def _with_plain_extras(compute: Callable[..., Results]) -> Callable[..., Results
 class Forward:
     """An op whose first result has a gradient, and whose others are kept for its backward.
 
-    Only its first three `arguments` may be tensors, and each callback takes them all. `infer` gives
-    the first result alone, and `why_not` what rowjit would refuse. `save` and `backward` are as for
-    torch.library.register_autograd.
+    Each callback takes all the `arguments`. `why_not` gives what rowjit would refuse. `save` and
+    `backward` are as for torch.library.register_autograd.
+
+    The direct route is not here: each function calls its kernel itself, as every Python call on the
+    way adds a twentieth to a small op.
     """
 
     def __init__(
@@ -55,12 +70,11 @@ class Forward:
         name: str,
         arguments: str,
         *,
-        infer: Callable[..., Tensor],
         compute: Callable[..., Results],
         fake: Callable[..., Results],
         why_not: Callable[..., str | None],
         save: Callable[[Context, tuple[Any, ...], Results], None],
-        backward: Callable[[Context, Tensor], tuple[Tensor | None, ...]],
+        backward: Callable[[Context, Tensor], Gradients],
     ) -> None:
         def setup_context(ctx: Context, inputs: tuple[Any, ...], output: Results) -> None:
             ctx.mark_non_differentiable(*output[1:])
@@ -83,23 +97,16 @@ class Forward:
             {"forward": staticmethod(forward), "backward": staticmethod(backward)},
         )
         self.name = name
-        self._infer = infer
         self._why_not = why_not
         self._apply: Callable[..., Tensor] = function.apply
 
     def run(self, route: Route, *inputs: Any) -> Tensor | None:
         """The first result, or None if the call is left to PyTorch."""
-        if route == "direct":
+        if route == "autograd":
             try:
-                if is_grad_enabled():
-                    for tensor in inputs[:3]:
-                        if getattr(tensor, "requires_grad", False):
-                            return self._apply(*inputs)
-                return self._infer(*inputs)
+                return self._apply(*inputs)
             except Error as error:
-                if not is_refusal(error):
-                    raise
-                log_fallback(self.name, str(error).removeprefix(f"{self.name}: "))
+                log_refusal(self.name, error)
                 return None
         if why := self._why_not(*inputs):
             log_fallback(self.name, why)
@@ -108,34 +115,43 @@ class Forward:
 
 
 class Backward:
-    """An op that gives gradients, and has none of its own."""
+    """An op that gives gradients, and has none of its own.
+
+    The last `optional` of its `arguments` say which gradients after the first are wanted. `compute`
+    gives None for each of the others, and `fake` leaves them out.
+    """
 
     def __init__(
         self,
         name: str,
         arguments: str,
         *,
-        compute: Callable[..., Results],
+        compute: Callable[..., Gradients],
         fake: Callable[..., Results],
+        optional: int = 0,
     ) -> None:
         self._op = define(name, arguments, _with_plain_extras(compute), fake)
         self.name = name
         self._compute = compute
+        self._optional = optional
 
-    def run(self, dy: Tensor, *inputs: Any) -> Results | None:
-        """The gradients, or None if they are left to PyTorch."""
+    def run(self, *inputs: Any) -> Gradients | None:
+        """The gradients, or None if they are left to PyTorch. The first input is dy."""
         if is_grad_enabled():
             log_fallback(self.name, "create_graph=True")
             return None
-        route = choose(self.name, dy)
-        if route == "direct":
+        if is_direct(inputs[0]):
             try:
-                return self._compute(dy, *inputs)
+                return self._compute(*inputs)
             except Error as error:
                 # The dispatcher gives elements to a dy that is only marked as zero or negated.
                 if not is_refusal(error):
                     raise
-        return self._op(dy, *inputs) if route else None
+        elif not choose(self.name, inputs[0]):
+            return None
+        dx, *others = self._op(*inputs)
+        wanted = inputs[len(inputs) - self._optional :]
+        return (dx, *[others.pop(0) if want else None for want in wanted])
 
 
 def derive(

@@ -7,10 +7,28 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rowjit import Error
 from rowjit._types import bind
 from rowjit.torch import _norms
-from rowjit.torch._operator import Backward, Context, Forward, Results, derive, output_like
-from rowjit.torch._routes import autocasts_to_f32, choose, why_not_weights, widened
+from rowjit.torch._operator import (
+    Backward,
+    Context,
+    Forward,
+    Gradients,
+    Results,
+    derive,
+    output_like,
+)
+from rowjit.torch._routes import (
+    NUMBERS,
+    Route,
+    autocasts_to_f32,
+    choose,
+    log_fallback,
+    log_refusal,
+    why_not_weights,
+    widened,
+)
 
 _kernel = bind("rms_norm", "x weight axis eps weight_offset round_before_weight y rstd")
 _backward_kernel = bind("rms_norm_backward", "dy x rstd weight axis weight_offset dx dweight")
@@ -27,19 +45,26 @@ def rms_norm(
 ) -> Tensor:
     """As torch.nn.functional.rms_norm."""
     route = choose("rms_norm", input, weight)
-    if route and (axis := _norms.first_axis(input, normalized_shape)):
+    if (
+        route
+        and (eps is None or type(eps) in NUMBERS)
+        and (axis := _norms.first_axis(input, normalized_shape))
+    ):
         if eps is None:
             eps = _F64_EPS if input.dtype == torch.float64 else _F32_EPS
         dtype = None
-        if _HAS_AUTOCAST and autocasts_to_f32(input):
+        if input.is_cuda and _HAS_AUTOCAST and autocasts_to_f32(input):
             dtype, weight = torch.float32, widened(weight)
-        y = FORWARD.run(route, input, weight, axis, eps, 0.0, False, dtype)
+        y = run_rms_norm(route, input, weight, axis, eps, 0.0, False, dtype)
         if y is not None:
             return _norms.contiguous_or_channels_last(y)
+    elif route:
+        log_fallback("rms_norm", "this normalized_shape or eps")
     return F.rms_norm(input, normalized_shape, weight, eps)
 
 
-def _infer(
+def run_rms_norm(
+    route: Route,
     x: Tensor,
     weight: Tensor | None,
     axis: int,
@@ -47,8 +72,16 @@ def _infer(
     offset: float,
     rounds: bool,
     dtype: torch.dtype | None,
-) -> Tensor:
-    y: Tensor = _kernel(x, weight, axis, eps, offset, rounds, output_like(x, dtype), False)[0]
+) -> Tensor | None:
+    """None if the call is left to PyTorch."""
+    if route != "direct":
+        return _FORWARD.run(route, x, weight, axis, eps, offset, rounds, dtype)
+    out = dtype and output_like(x, dtype)
+    try:
+        y: Tensor = _kernel(x, weight, axis, eps, offset, rounds, out, False)[0]
+    except Error as error:
+        log_refusal("rms_norm", error)
+        return None
     return y
 
 
@@ -61,7 +94,8 @@ def _compute(
     rounds: bool,
     dtype: torch.dtype | None,
 ) -> Results:
-    results: Results = _kernel(x, weight, axis, eps, offset, rounds, output_like(x, dtype), True)
+    out = dtype and output_like(x, dtype)
+    results: Results = _kernel(x, weight, axis, eps, offset, rounds, out, True)
     return results
 
 
@@ -88,12 +122,12 @@ def _save(ctx: Context, inputs: tuple[Any, ...], results: Results) -> None:
     ctx.save_for_backward(x, weight, results[1])
 
 
-def _backward(ctx: Context, dy: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Context, dy: Tensor) -> Gradients:
     x, weight, rstd = ctx.saved_tensors
     dweight = ctx.needs_input_grad[1]
     found = _BACKWARD.run(dy, x, rstd, weight, ctx.axis, ctx.offset, dweight)
     if found is not None:
-        return (found[0], found[1] if dweight else None, None, None, None, None, None)
+        return (*found, None, None, None, None, None)
 
     def formula(x: Tensor, weight: Tensor | None) -> Tensor:
         scale = None if weight is None else weight + ctx.offset
@@ -110,8 +144,9 @@ def _gradients(
     axis: int,
     offset: float,
     dweight: bool,
-) -> Results:
-    return _norms.present(_backward_kernel(dy, x, rstd, weight, axis, offset, True, dweight))
+) -> Gradients:
+    found: Gradients = _backward_kernel(dy, x, rstd, weight, axis, offset, True, dweight)
+    return found
 
 
 def _fake_gradients(
@@ -126,11 +161,10 @@ def _fake_gradients(
     return _norms.fake_gradients(x, x.shape[axis:], dweight)
 
 
-FORWARD = Forward(
+_FORWARD = Forward(
     "rms_norm",
     "Tensor x, Tensor? weight, int axis, float eps, float weight_offset, "
     "bool round_before_weight, ScalarType? dtype",
-    infer=_infer,
     compute=_compute,
     fake=_fake,
     why_not=_why_not,
@@ -141,5 +175,6 @@ _BACKWARD = Backward(
     "rms_norm_backward",
     "Tensor dy, Tensor x, Tensor rstd, Tensor? weight, int axis, float weight_offset, bool dweight",
     compute=_gradients,
+    optional=1,
     fake=_fake_gradients,
 )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rowjit.torch._rms_norm import FORWARD
+from rowjit.torch._rms_norm import run_rms_norm
 from rowjit.torch._routes import HALVES, choose, log_fallback
 
 
@@ -52,7 +52,7 @@ def styled_rms_norm(style: Style, x: Tensor, weight: Tensor, eps: float) -> Tens
     if rounding is None:
         log_fallback("rms_norm", "data and a weight of these dtypes")
         return None
-    return FORWARD.run(route, x, weight, -1, eps, style.weight_offset, *rounding)
+    return run_rms_norm(route, x, weight, -1, eps, style.weight_offset, *rounding)
 
 
 def eps_name_of(module: nn.Module) -> str | None:

@@ -2,19 +2,22 @@
 
 direct    Plain eager mode: straight to rowjit, which checks the arguments itself. The dispatcher
           would cost more than a small kernel does.
+autograd  The same from within an autograd.Function, as a tensor needs a gradient.
 library   Something is watching, such as torch.compile or a dispatch mode: through
           torch.ops.rowjit. There may be no data yet, so the arguments are checked in Python.
-neither   PyTorch's own op, which also raises PyTorch's own errors.
+none      PyTorch's own op, which also raises PyTorch's own errors.
 
-torch.compile traces the code here, so it must stay within what Dynamo understands.
+torch.compile traces the code here, so it must stay within what Dynamo understands. In PyTorch 2.7
+that leaves out `any` of a generator.
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Final, Literal, TypeVar
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch._C import (
     _are_functorch_transforms_active,
     _get_function_stack_at,
@@ -31,11 +34,14 @@ from torch.utils._device import DeviceContext
 
 from rowjit import Error, _core
 
-Route = Literal["direct", "library"]
+Route = Literal["direct", "autograd", "library"]
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 HALVES: Final = (torch.float16, torch.bfloat16)
-_PLAIN: Final = frozenset((Tensor, torch.nn.Parameter, type(None)))
+# The types of options. rowjit would also take some that PyTorch does not, such as 1.0 for an axis.
+INTEGERS: Final = (int, torch.SymInt, np.int64, np.int32)
+NUMBERS: Final = (float, torch.SymFloat, *INTEGERS, np.float64, np.float32)
+_PLAIN: Final = (Tensor, torch.nn.Parameter)
 _TRACEABLE: Final = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 _MAX_RANK: Final = 8
 # Of torch.jit.trace, which PyTorch is removing.
@@ -55,9 +61,8 @@ def is_direct(x: Tensor, a: Tensor | None = None, b: Tensor | None = None) -> bo
     return (
         not is_dynamo_compiling()
         and type(x) in _PLAIN
-        and type(a) in _PLAIN
-        and type(b) in _PLAIN
-        and x is not None
+        and (a is None or type(a) in _PLAIN)
+        and (b is None or type(b) in _PLAIN)
         and not _len_torch_dispatch_stack()
         and (not _is_torch_function_mode_enabled() or _only_sets_a_device())
         and not _are_functorch_transforms_active()
@@ -71,6 +76,12 @@ def is_direct(x: Tensor, a: Tensor | None = None, b: Tensor | None = None) -> bo
 def choose(name: str, x: Tensor, a: Tensor | None = None, b: Tensor | None = None) -> Route | None:
     """The route for data `x` and up to two more tensors, or None for PyTorch's own op."""
     if is_direct(x, a, b):
+        if is_grad_enabled() and (
+            x.requires_grad
+            or (a is not None and a.requires_grad)
+            or (b is not None and b.requires_grad)
+        ):
+            return "autograd"
         return "direct"
     # What is exported must run where there is no Python.
     if _is_exporting():
@@ -100,7 +111,7 @@ def why_not(x: Tensor, *others: Tensor) -> str | None:
         return "forward-mode AD"
     for tensor in (x, *others):
         if type(tensor) not in _TRACEABLE:
-            return "a tensor subclass"
+            return "a tensor subclass" if isinstance(tensor, Tensor) else "what is not a tensor"
         if tensor.is_nested or tensor.layout != torch.strided:
             return "a nested or sparse tensor"
         if not is_dynamo_compiling() and not _has_storage(tensor):
@@ -116,11 +127,42 @@ def why_not(x: Tensor, *others: Tensor) -> str | None:
     return None
 
 
+def differ(shape: Sequence[int], other: Sequence[int], *, of_batches: bool = False) -> bool:
+    """Whether two shapes are known to differ. Sizes that come from data are checked at run time.
+
+    PyTorch 2.7 cannot tell Dynamo which those are. There it is assumed of the sizes `of_batches`,
+    and of no others.
+    """
+    if len(shape) != len(other):
+        return True
+    return True in [_unequal(shape[axis], other[axis], of_batches) for axis in range(len(shape))]
+
+
+def _unequal(size: int, other: int, of_batches: bool) -> bool:
+    if known(size != other, on_2_7=not of_batches):
+        return True
+    if is_dynamo_compiling() or not isinstance(size == other, bool):
+        torch._check(size == other)
+    return False
+
+
+def known(condition: bool, *, on_2_7: bool = True) -> bool:
+    """False for a condition that depends on data. PyTorch 2.7 tests it anyway, or not at all."""
+    if not is_dynamo_compiling() and isinstance(condition, bool):
+        return condition
+    # It brings SymPy, which is too slow to import for eager calls.
+    from torch.fx.experimental import symbolic_shapes
+
+    if hasattr(symbolic_shapes, "guard_or_false"):
+        return symbolic_shapes.guard_or_false(condition)
+    return on_2_7 and condition
+
+
 def why_not_weights(x: Tensor, shape: tuple[int, ...], *weights: Tensor | None) -> str | None:
     for weight in weights:
         if weight is None:
             continue
-        if weight.shape != shape:
+        if differ(weight.shape, shape):
             return "a weight of this shape"
         if weight.dtype != x.dtype and not (weight.dtype == torch.float32 and x.dtype in HALVES):
             return "a weight of this dtype"
@@ -140,6 +182,13 @@ def log(line: str) -> None:
 
 def log_fallback(name: str, why: str) -> None:
     log(f"{name}: left to PyTorch: {why}")
+
+
+def log_refusal(name: str, error: Error) -> None:
+    """Raises any other error again."""
+    if not is_refusal(error):
+        raise error
+    log_fallback(name, str(error).removeprefix(f"{name}: "))
 
 
 def autocasts_to_f32(x: Tensor) -> bool:

@@ -7,16 +7,28 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rowjit import Error
 from rowjit._types import bind
-from rowjit.torch._operator import Backward, Context, Forward, Results, output_like
-from rowjit.torch._routes import HALVES, autocasts_to_f32, choose, log_fallback
+from rowjit.torch._operator import Backward, Context, Forward, Gradients, Results, output_like
+from rowjit.torch._routes import (
+    HALVES,
+    INTEGERS,
+    autocasts_to_f32,
+    choose,
+    log_fallback,
+    log_refusal,
+)
+
+Kernel = Callable[..., Results]
+_softmax_kernel: Kernel = bind("softmax", "x axis y")
+_log_softmax_kernel: Kernel = bind("log_softmax", "x axis y")
 
 
 def softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None
 ) -> Tensor:
     """As torch.nn.functional.softmax, but a row of only -inf gives 0."""
-    y = _run(_SOFTMAX, input, dim, dtype)
+    y = _run(_SOFTMAX, _softmax_kernel, input, dim, dtype)
     return F.softmax(input, dim, _stacklevel + 1, dtype) if y is None else y.contiguous()
 
 
@@ -24,36 +36,50 @@ def log_softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None
 ) -> Tensor:
     """As torch.nn.functional.log_softmax, but a row of only -inf gives -inf."""
-    y = _run(_LOG_SOFTMAX, input, dim, dtype)
+    y = _run(_LOG_SOFTMAX, _log_softmax_kernel, input, dim, dtype)
     return F.log_softmax(input, dim, _stacklevel + 1, dtype) if y is None else y.contiguous()
 
 
-def _run(op: Forward, x: Tensor, axis: int | None, dtype: torch.dtype | None) -> Tensor | None:
+def _run(
+    op: Forward, kernel: Kernel, x: Tensor, axis: int | None, dtype: torch.dtype | None
+) -> Tensor | None:
     route = choose(op.name, x)
     if not route:
         return None
-    if axis is None:
-        log_fallback(op.name, "no dim")
+    if type(axis) not in INTEGERS:
+        log_fallback(op.name, "no dim" if axis is None else "a dim of this type")
         return None
     if dtype is None:
-        return op.run(route, x, axis, torch.float32 if autocasts_to_f32(x) else None)
-    if dtype == torch.float32 and x.dtype in HALVES:
-        return op.run(route, x, axis, dtype)
-    # PyTorch converts first, and the result may be of a kind that rowjit does not take.
-    x = x.to(dtype)
-    route = choose(op.name, x)
-    return op.run(route, x, axis, None) if route else None
+        if x.is_cuda and autocasts_to_f32(x):
+            dtype = torch.float32
+    elif not isinstance(dtype, torch.dtype):
+        log_fallback(op.name, "a dtype that is not PyTorch's")
+        return None
+    elif dtype != torch.float32 or x.dtype not in HALVES:
+        # PyTorch converts first, and the result may be of a kind that rowjit does not take.
+        x, dtype = x.to(dtype), None
+        route = choose(op.name, x)
+    if route != "direct":
+        return op.run(route, x, axis, dtype) if route else None
+    try:
+        return kernel(x, axis, dtype and output_like(x, dtype))[0]
+    except Error as error:
+        log_refusal(op.name, error)
+        return None
+
+
+def _log_softmax_gradient(dy: Tensor, y: Tensor, axis: int, dtype: torch.dtype) -> Tensor:
+    """PyTorch's, but 0 for a row of only -inf, as the kernel's is."""
+    dx = torch._log_softmax_backward_data(dy, y, axis, dtype)
+    return dx * ~y.isneginf().all(axis, keepdim=True)
 
 
 def _define(
     name: str,
+    kernel: Kernel,
     backward_of_pytorch: Callable[[Tensor, Tensor, int, torch.dtype], Tensor],
 ) -> Forward:
-    kernel: Callable[..., Results] = bind(name, "x axis y")
-    backward_kernel: Callable[..., Results] = bind(f"{name}_backward", "dy y axis dx")
-
-    def infer(x: Tensor, axis: int, dtype: torch.dtype | None) -> Tensor:
-        return kernel(x, axis, output_like(x, dtype))[0]
+    backward_kernel: Callable[..., Gradients] = bind(f"{name}_backward", "dy y axis dx")
 
     def why_not(x: Tensor, axis: int, dtype: torch.dtype | None) -> str | None:
         return None if -x.dim() <= axis < x.dim() else "a dim beyond the rank"
@@ -62,8 +88,8 @@ def _define(
         ctx.dtype, ctx.axis = inputs[0].dtype, inputs[1]
         ctx.save_for_backward(results[0])
 
-    def gradient(dy: Tensor, y: Tensor, axis: int, dtype: torch.dtype) -> Results:
-        return backward_kernel(dy, y, axis, output_like(y, None if dtype == y.dtype else dtype))
+    def gradient(dy: Tensor, y: Tensor, axis: int, dtype: torch.dtype) -> Gradients:
+        return backward_kernel(dy, y, axis, None if dtype == y.dtype else output_like(y, dtype))
 
     backward_op = Backward(
         f"{name}_backward",
@@ -72,7 +98,7 @@ def _define(
         fake=lambda dy, y, axis, dtype: [torch.empty_like(y, dtype=dtype)],
     )
 
-    def pass_back(ctx: Context, dy: Tensor) -> tuple[Tensor | None, ...]:
+    def pass_back(ctx: Context, dy: Tensor) -> Gradients:
         (y,) = ctx.saved_tensors
         found = backward_op.run(dy, y, ctx.axis, ctx.dtype)
         dx = backward_of_pytorch(dy, y, ctx.axis, y.dtype) if found is None else found[0]
@@ -81,8 +107,7 @@ def _define(
     return Forward(
         name,
         "Tensor x, int axis, ScalarType? dtype",
-        infer=infer,
-        compute=lambda x, axis, dtype: [infer(x, axis, dtype)],
+        compute=lambda x, axis, dtype: kernel(x, axis, dtype and output_like(x, dtype)),
         fake=lambda x, axis, dtype: [torch.empty_like(x, dtype=dtype)],
         why_not=why_not,
         save=save,
@@ -90,5 +115,5 @@ def _define(
     )
 
 
-_SOFTMAX = _define("softmax", torch._softmax_backward_data)
-_LOG_SOFTMAX = _define("log_softmax", torch._log_softmax_backward_data)
+_SOFTMAX = _define("softmax", _softmax_kernel, torch._softmax_backward_data)
+_LOG_SOFTMAX = _define("log_softmax", _log_softmax_kernel, _log_softmax_gradient)

@@ -149,6 +149,48 @@ def test_each_case_compiles(case: Case, device: str) -> None:
     torch.testing.assert_close(got, with_gradients(case.by(R), *inputs), rtol=0, atol=0)
 
 
+def check_sizes_from_data(function: Callable[..., Tensor], calls: int) -> Callable[..., Tensor]:
+    x, keep = torch.randn(6, 6), torch.tensor([1, 0, 1, 1, 0, 1]).bool()
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True), on_rowjit(calls):
+        got = with_gradients(lambda x: compiled(x, keep, keep.clone()), x)
+    torch.testing.assert_close(got, with_gradients(lambda x: function(x, keep, keep), x))
+    return compiled
+
+
+def test_a_row_count_that_comes_from_data() -> None:
+    def function(x: Tensor, keep: Tensor, same: Tensor) -> Tensor:
+        y = R.group_norm(R.rms_norm(R.layer_norm(x[keep], (6,), x[0]), (6,), x[1]), 2)
+        return R.cross_entropy(R.softmax(y, -1), targets(x)[same])
+
+    check_sizes_from_data(function, 10)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="needs guard_or_false")
+def test_a_row_length_that_comes_from_data() -> None:
+    def function(x: Tensor, keep: Tensor, same: Tensor) -> Tensor:
+        weight = x[0][same]
+        y = R.layer_norm(x[:, keep], weight.shape)
+        y = R.group_norm(R.rms_norm(y, weight.shape, weight), 2, weight)
+        return R.cross_entropy(R.log_softmax(y, -1), targets(x) % 2, weight.detach().abs())
+
+    compiled = check_sizes_from_data(function, 10)
+    with pytest.raises(RuntimeError, match="Runtime assertion failed"):
+        compiled(torch.randn(6, 6, requires_grad=True), torch.arange(6) < 4, torch.arange(6) < 2)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="needs guard_or_false")
+def test_layouts_of_sizes_that_come_from_data() -> None:
+    def function(x: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
+        images = x[keep].permute(0, 3, 1, 2)
+        return R.group_norm(images, 2), R.rms_norm(images.mT, (2,))
+
+    x, keep = torch.randn(4, 2, 3, 4), torch.arange(4) != 1
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True), on_rowjit(2):
+        got = torch.compile(function, backend="eager", fullgraph=True)(x, keep)
+    torch.testing.assert_close(got, function(x, keep), check_stride=True)
+
+
 def test_fallbacks_break_no_graph(logged: Logged) -> None:
     def function(ops: Any, x: Tensor) -> Any:
         gradient = torch.func.grad(lambda x: ops.layer_norm(x, (5,)).sin().sum())(x)

@@ -19,6 +19,7 @@ from torch_support import (
     on_pytorch,
     on_rowjit,
     targets,
+    upstream,
     with_gradients,
 )
 
@@ -69,6 +70,21 @@ WRONG = [
     Case("column", [(4, 5)], lambda ops, x: ops.cross_entropy(x, targets(x)[:, None])),
     Case("reduction", [(4, 5)], lambda ops, x: ops.cross_entropy(x, targets(x), reduction="max")),
     Case("smoothing", [(4, 5)], lambda ops, x: ops.cross_entropy(x, targets(x), label_smoothing=2)),
+    Case("capitals", [(4, 5)], lambda ops, x: ops.cross_entropy(x, targets(x), reduction="MEAN")),
+    Case("float-index", [(4, 5)], lambda ops, x: ops.cross_entropy(x, targets(x), None, None, 1.0)),
+    Case(
+        "huge-index", [(4, 5)], lambda ops, x: ops.cross_entropy(x, targets(x), None, None, 2**63)
+    ),
+    Case("float-targets", [(4, 5)], lambda ops, x: ops.cross_entropy(x, targets(x).float())),
+    Case("no-targets", [(4, 5)], lambda ops, x: ops.cross_entropy(x, None)),
+    Case("float-dim", [(2, 4)], lambda ops, x: ops.softmax(x, 1.0)),
+    Case("bool-dim", [(2, 4)], lambda ops, x: ops.log_softmax(x, True)),
+    Case("dtype", [(2, 4)], lambda ops, x: ops.softmax(x, 1, dtype=x)),
+    Case("float-groups", [(2, 4)], lambda ops, x: ops.group_norm(x, 2.0)),
+    Case("float-shape", [(2, 4)], lambda ops, x: ops.layer_norm(x, (4.0,))),
+    Case("bare-shape", [(2, 4)], lambda ops, x: ops.rms_norm(x, 4)),
+    Case("no-eps", [(2, 4)], lambda ops, x: ops.layer_norm(x, (4,), eps=None)),
+    Case("vector-eps", [(2, 4)], lambda ops, x: ops.rms_norm(x, (4,), eps=torch.ones(1))),
     Case(
         "learnt-weight",
         [(4, 5), (5,)],
@@ -80,7 +96,7 @@ WRONG = [
 @each(WRONG)
 def test_wrong_arguments_raise_the_errors_of_pytorch(case: Case) -> None:
     def error_of(ops: object) -> tuple[type, str]:
-        with pytest.raises((RuntimeError, ValueError, IndexError)) as raised:
+        with pytest.raises((RuntimeError, ValueError, IndexError, TypeError)) as raised:
             case.by(ops)(*case.inputs())
         return raised.type, str(raised.value)
 
@@ -137,6 +153,39 @@ def test_double_backward(case: Case, logged: Logged) -> None:
         ours = penalty(R)
     assert "_backward: left to PyTorch: create_graph=True" in logged()
     torch.testing.assert_close(ours, penalty(Formulas))
+
+
+def check_create_graph_changes_nothing(function: Callable[[Tensor], Tensor]) -> None:
+    inf = torch.inf
+    x = torch.tensor([[-inf, -inf, -inf], [1, -inf, 2], [0.5, 1, 3]], requires_grad=True)
+    y = function(x)
+    dy = upstream(y).requires_grad_()
+    (wanted,) = torch.autograd.grad(y, x, dy, retain_graph=True)
+    (dx,) = torch.autograd.grad(y, x, dy, create_graph=True)
+    torch.testing.assert_close(dx, wanted)
+    assert all(one.isfinite().all() for one in torch.autograd.grad(dx.square().sum(), (x, dy)))
+
+
+@pytest.mark.parametrize("function", [R.softmax, R.log_softmax])
+def test_create_graph_with_a_row_of_only_minus_infinity(function: Callable[..., Tensor]) -> None:
+    check_create_graph_changes_nothing(lambda x: function(x, 1))
+    check_create_graph_changes_nothing(lambda x: function(x.T, 0))
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("smoothing", [0.0, 0.25])
+def test_create_graph_where_the_loss_of_pytorch_is_nan(reduction: str, smoothing: float) -> None:
+    def check(target: list[int], weight: Tensor | None = None, add: Tensor | float = 0) -> None:
+        check_create_graph_changes_nothing(
+            lambda x: R.cross_entropy(
+                x + add, torch.tensor(target), weight, None, -100, None, reduction, smoothing
+            )
+        )
+
+    check([0, 1, 2])
+    check([-100] * 3)
+    check([0, 0, 0], weight=torch.arange(3.0))
+    check([1, 2, -100], add=torch.tensor([[0], [0], [torch.nan]]))
 
 
 def test_create_graph_with_a_weight_that_comes_from_the_data() -> None:

@@ -278,6 +278,30 @@ class TestDifferences:
         assert torch.equal(y, x)
         assert not dx.any()
 
+    def test_logits_that_are_all_minus_infinity(self) -> None:
+        x = torch.full((1, 3), -torch.inf)
+        loss, dx = with_gradients(lambda x: R.cross_entropy(x, torch.tensor([1])), x)
+        assert loss == torch.inf
+        assert dx.tolist() == [[0, -upstream(loss), 0]]
+
+    @each([BASIC[1], BASIC[5]])
+    def test_the_input_is_saved_and_not_a_copy(self, case: Case) -> None:
+        x, *weights = case.inputs(torch.bfloat16)
+        x = x.requires_grad_().clone()
+        y = case.by(R)(x, *weights)
+        x.add_(1)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            torch.autograd.backward(y.sum())
+
+    @each([BASIC[0], BASIC[2]])
+    def test_a_weight_and_a_bias_of_two_dtypes(self, case: Case) -> None:
+        x, weight, bias = case.inputs(torch.bfloat16)
+        assert torch.equal(case.by(R)(x, weight.float(), bias), case.by(R)(x, weight, bias))
+
+    @pytest.mark.parametrize("shape", [(4, 0), (2, 4, 0)])
+    def test_a_group_norm_of_no_values(self, shape: tuple[int, ...]) -> None:
+        assert R.group_norm(torch.zeros(shape), 2).shape == shape
+
     def test_a_mean_over_no_targets(self) -> None:
         x = torch.tensor([[1.0, 2, 3], [torch.nan] * 3])
         loss, dx = with_gradients(lambda x: R.cross_entropy(x, torch.tensor([-100, -100])), x)
