@@ -12,7 +12,15 @@ from torch import nn
 from torch.nn.utils.parametrize import is_parametrized
 
 from rowjit.torch._modules import GroupNorm, LayerNorm, Marked, RMSNorm
-from rowjit.torch._rms_styles import STYLES, eps_name_of, style_of, styled_rms_norm
+from rowjit.torch._rms_styles import (
+    BOOKKEEPING,
+    STYLES,
+    Finding,
+    eps_name_of,
+    examine,
+    has_settings,
+    styled_rms_norm,
+)
 from rowjit.torch._routes import log
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
@@ -30,11 +38,11 @@ def patch(model: ModuleT) -> ModuleT:
     Those are PyTorch's LayerNorm, RMSNorm and GroupNorm, and RMS norms of the model's own that
     compute what Llama's, T5's, Gemma's or Olmo's does. ROWJIT_VERBOSE names any that it leaves.
     """
-    styles: dict[Hashable, str | None] = {}
+    findings: dict[Hashable, Finding | str] = {}
     for name, module in model.named_modules():
         if isinstance(module, Marked) or not _may_be_a_norm(module):
             continue
-        found = _class_for(module, styles)
+        found = _class_for(module, findings)
         if isinstance(found, str):
             log(f"patch: left {name or 'the model'} ({type(module).__name__}) alone: {found}")
         else:
@@ -48,7 +56,7 @@ def _may_be_a_norm(module: nn.Module) -> bool:
     return "norm" in type(module).__name__.lower() and not module._modules
 
 
-def _class_for(module: nn.Module, styles: dict[Hashable, str | None]) -> type[nn.Module] | str:
+def _class_for(module: nn.Module, findings: dict[Hashable, Finding | str]) -> type[nn.Module] | str:
     """The module's new class, or why it gets none."""
     base: Any = type(module)
     if base in _OURS and "forward" not in vars(module):
@@ -68,12 +76,11 @@ def _class_for(module: nn.Module, styles: dict[Hashable, str | None]) -> type[nn
     if eps_name is None:
         return "it is of no kind that rowjit has"
     key = _behaviour(module)
-    if key not in styles:
-        styles[key] = style_of(module, getattr(module, eps_name))
-    style = styles[key]
-    return (
-        _subclass(base, (style, eps_name)) if style else "it computes no RMS norm that rowjit has"
-    )
+    if key not in findings:
+        findings[key] = examine(module, eps_name)
+    found = findings[key]
+    # As a plain tuple, it adds no name to pickles.
+    return found if isinstance(found, str) else _subclass(base, tuple(found))
 
 
 def _behaviour(module: nn.Module) -> Hashable:
@@ -81,19 +88,16 @@ def _behaviour(module: nn.Module) -> Hashable:
     settings = [
         (name, repr(value) if isinstance(value, int | float | str | tuple | None) else id(value))
         for name, value in vars(module).items()
-        if name not in _BOOKKEEPING
+        if name not in BOOKKEEPING
     ]
     return type(module), module.get_parameter("weight").shape, *settings
 
 
-_BOOKKEEPING = frozenset(vars(nn.Module()))
-
-
 @functools.cache
-def _subclass(base: Any, rms: tuple[str, str] | None) -> type[nn.Module]:
+def _subclass(base: Any, rms: tuple[Any, ...] | None) -> type[nn.Module]:
     """A class of the same name, which the model's own `isinstance` still finds.
 
-    `rms` has a style and the name of eps. Without it, `base` has the forward of PyTorch's norm.
+    `rms` has the fields of a Finding. Without it, `base` has the forward of PyTorch's norm.
     """
 
     def reduce(self: nn.Module, protocol: SupportsIndex) -> tuple[Any, ...]:
@@ -103,10 +107,11 @@ def _subclass(base: Any, rms: tuple[str, str] | None) -> type[nn.Module]:
     if rms is None:
         ours = next(ours for theirs, ours in _OURS.items() if issubclass(base, theirs))
         return type(base.__name__, (base, ours), {**members, "forward": ours.forward})
-    style, eps_name = STYLES[rms[0]], rms[1]
+    style_name, eps_name, settings = rms
+    style = STYLES[style_name]
 
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if len(args) == 1 and not kwargs:
+        if len(args) == 1 and not kwargs and (not settings or has_settings(self, settings)):
             y = styled_rms_norm(style, args[0], self.weight, getattr(self, eps_name))
             if y is not None:
                 return y
@@ -115,6 +120,6 @@ def _subclass(base: Any, rms: tuple[str, str] | None) -> type[nn.Module]:
     return type(base.__name__, (Marked, base), {**members, "forward": forward})
 
 
-def _new_module(base: Any, rms: tuple[str, str] | None) -> nn.Module:
+def _new_module(base: Any, rms: tuple[Any, ...] | None) -> nn.Module:
     """Pickles of patched models name this function."""
     return object.__new__(_subclass(base, rms))

@@ -1,18 +1,20 @@
 """The RMS norms that models define for themselves, and how to tell which one a module is.
 
 They differ in where they round, and a name says little: Olmo's is documented as T5's, and is not.
-So a copy of the module is run on test data, and compared with each formula.
+So a copy of the module is run on test data, and its results and gradients are compared with each
+formula's.
 """
 
+import inspect
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from rowjit.torch._rms_norm import run_rms_norm
-from rowjit.torch._routes import HALVES, choose, log_fallback
+from rowjit.torch._routes import HALVES, NUMBERS, choose, log_fallback
 
 
 class Style(NamedTuple):
@@ -30,6 +32,18 @@ STYLES = {
 }
 
 
+class Finding(NamedTuple):
+    """What a module computes, for as long as its `settings` stay as they were."""
+
+    style: str
+    eps_name: str
+    settings: tuple[tuple[str, object], ...]  # What else `forward` read; `...` if it was not there.
+
+
+BOOKKEEPING = frozenset(vars(nn.Module()))
+_SCALARS = (bool, int, float, str, torch.dtype, type(None), type(...))
+
+
 def _rounding(style: Style, x: Tensor, weight: Tensor) -> tuple[bool, torch.dtype | None] | None:
     """round_before_weight and any other dtype of y, or None for dtypes that are not tried."""
     dtype = x.dtype
@@ -43,10 +57,13 @@ def _rounding(style: Style, x: Tensor, weight: Tensor) -> tuple[bool, torch.dtyp
     return None
 
 
-def styled_rms_norm(style: Style, x: Tensor, weight: Tensor, eps: float) -> Tensor | None:
+def styled_rms_norm(style: Style, x: Tensor, weight: Tensor | None, eps: float) -> Tensor | None:
     """The norm over the last axis, or None if it is left to the module's own code."""
     route = choose("rms_norm", x, weight)
     if not route:
+        return None
+    if weight is None or type(eps) not in NUMBERS:
+        log_fallback("rms_norm", "no weight, or an eps of this type")
         return None
     rounding = _rounding(style, x, weight)
     if rounding is None:
@@ -66,16 +83,80 @@ def eps_name_of(module: nn.Module) -> str | None:
     return next((name for name in names if type(vars(module).get(name)) is float), None)
 
 
-def style_of(module: nn.Module, eps: float) -> str | None:
-    """The name of the style that the module computes, in training and out of it."""
+def examine(module: nn.Module, eps_name: str) -> Finding | str:
+    """What the module computes, in training and out of it; or why rowjit cannot."""
+    read: set[str] = set()
+    style = _style_of(module, getattr(module, eps_name), _noting_reads(type(module), read))
+    if style is None:
+        return "it computes no RMS norm that rowjit has, or has other gradients"
+    # An eps that `forward` does not read has the right value only by chance.
+    names = (read ^ {eps_name}) - BOOKKEEPING - {"weight"}
+    settings = tuple(
+        (name, getattr(module, name, ...)) for name in sorted(names) if not _is_code(module, name)
+    )
+    for name, value in settings:
+        if not _is_immutable(value):
+            return f"it reads {name}, which could change unseen"
+    return Finding(style, eps_name, settings)
+
+
+def has_settings(module: nn.Module, settings: tuple[tuple[str, object], ...]) -> bool:
+    for name, then in settings:
+        now = getattr(module, name, ...)
+        if not _is_immutable(now) or now != then:
+            log_fallback("rms_norm", f"a module whose {name} has changed")
+            return False
+    return True
+
+
+def _is_immutable(value: object) -> bool:
+    if isinstance(value, tuple):
+        return False not in [_is_immutable(one) for one in value]
+    return isinstance(value, _SCALARS)
+
+
+def _is_code(module: nn.Module, name: str) -> bool:
+    """Whether it is a method, a property or one of Python's own attributes."""
+    if name in vars(module):
+        return False
+    member = inspect.getattr_static(type(module), name, None)
+    return hasattr(member, "__get__") or (name.startswith("__") and name.endswith("__"))
+
+
+def _noting_reads(base: Any, read: set[str]) -> type[nn.Module]:
+    def note(self: nn.Module, name: str) -> Any:
+        read.add(name)
+        return base.__getattribute__(self, name)
+
+    return type(base.__name__, (base,), {"__getattribute__": note})
+
+
+def _style_of(module: nn.Module, eps: float, kind: type[nn.Module]) -> str | None:
+    """Its copies have the class `kind`."""
     left = dict(STYLES)
-    with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.random.fork_rng(devices=[]):
-        for x, weight, training in _trials(module.get_parameter("weight").shape[0], eps):
-            y = _result_of_copy(module, x, weight, training)
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.random.fork_rng(devices=[]),
+    ):
+        trials = list(_trials(module.get_parameter("weight").shape[0], eps))
+        for x, weight, training in trials:
+            y = _result_of_copy(module, kind, x, nn.Parameter(weight, False), training)
             left = {name: s for name, s in left.items() if _agree(y, _formula(s, x, weight, eps))}
             if not left:
                 return None
-    return next(iter(left))
+        name, style = next(iter(left.items()))
+        for x, weight, training in trials:
+            # The gradients of very small or large rows are beyond f16.
+            x = (x[:1] if x.dtype in HALVES else x).detach().requires_grad_()
+            weight = nn.Parameter(weight)
+            with torch.enable_grad():
+                y = _result_of_copy(module, kind, x, weight, training)
+                wanted = _formula(style, x, weight, eps)
+            if not _agree(y, wanted) or not _gradients_agree(y, wanted, x, weight, eps):
+                return None
+    return name
 
 
 def _trials(width: int, eps: float) -> Iterator[tuple[Tensor, Tensor, bool]]:
@@ -100,10 +181,12 @@ def _trials(width: int, eps: float) -> Iterator[tuple[Tensor, Tensor, bool]]:
         yield x.to(half), weight, False
 
 
-def _result_of_copy(module: nn.Module, x: Tensor, weight: Tensor, training: bool) -> object:
+def _result_of_copy(
+    module: nn.Module, kind: type[nn.Module], x: Tensor, weight: nn.Parameter, training: bool
+) -> Any:
     """None if `forward` fails, or does more than return. No hook runs."""
-    copy = object.__new__(type(module))
-    parameters = {**module._parameters, "weight": nn.Parameter(weight, requires_grad=False)}
+    copy = object.__new__(kind)
+    parameters = {**module._parameters, "weight": weight}
     state = {**vars(module), "_parameters": parameters, "training": training}
     vars(copy).update(state)
     given = x.clone()
@@ -132,3 +215,25 @@ def _agree(y: object, wanted: Tensor) -> bool:
     differs = ~torch.isclose(y.float(), wanted.float(), rtol=1e-5, atol=0)
     close = torch.allclose(y.float(), wanted.float(), rtol=2**-6, atol=2**-20)
     return close and int(differs.sum()) <= differs.numel() // 100
+
+
+def _gradients_agree(y: Tensor, wanted: Tensor, x: Tensor, weight: Tensor, eps: float) -> bool:
+    """Errors count against the size of the terms, as their sums may cancel."""
+    generator = torch.Generator().manual_seed(1)
+    noise = torch.randn(y.shape, generator=generator, dtype=torch.float32, device="cpu")
+    # What passes through rstd would average out for a dy of only noise. A large dy shows a clip.
+    dy = ((wanted.float() + noise) * (1 if x.dtype in HALVES else 1e3)).to(y.dtype)
+    try:
+        dx, dweight = torch.autograd.grad(y, (x, weight), dy)
+    except Exception:
+        return False
+    wanted_dx, wanted_dweight = torch.autograd.grad(wanted, (x, weight), dy)
+    rstd = torch.rsqrt(x.float().square().mean(-1, keepdim=True) + eps)
+    dx_terms = dy.float() * (weight.float().abs() + 1) * rstd
+    dweight_terms = (dy.float() * x.float() * rstd).abs().flatten(end_dim=-2).sum(0)
+    tolerance = 2**-5 if x.dtype in HALVES else 1e-4
+
+    def near(got: Tensor, right: Tensor, terms: Tensor) -> bool:
+        return bool(((got.float() - right).norm(dim=-1) <= tolerance * terms.norm(dim=-1)).all())
+
+    return near(dx, wanted_dx, dx_terms) and near(dweight, wanted_dweight, dweight_terms)

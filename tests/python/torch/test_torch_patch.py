@@ -138,6 +138,71 @@ def test_a_later_change_of_eps_counts() -> None:
     torch.testing.assert_close(patched(x), plain(x))
 
 
+class SwitchedRMSNorm(OwnRMSNorm):
+    gain = 1.0
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.enabled = True
+
+    def forward(self, x: Tensor, gate: Tensor | None = None) -> Tensor:
+        y: Tensor = super().forward(x) * self.gain + getattr(self, "shift", 0)
+        return y if self.enabled else x
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "usual"),
+    [
+        ("enabled", False, True),
+        ("gain", torch.full((16,), 2.0), 1.0),
+        ("shift", 1, None),
+        ("variance_epsilon", torch.ones(2, 1), 1e-3),
+    ],
+)
+def test_a_later_change_of_a_setting_counts(name: str, value: object, usual: object) -> None:
+    plain, x = SwitchedRMSNorm(), torch.randn(2, 16)
+    patched = pickle.loads(pickle.dumps(R.patch(copy.deepcopy(plain))))
+    patched.unread = []
+    for module in (plain, patched):
+        setattr(module, name, value)
+    with on_pytorch():
+        assert torch.equal(patched(x), plain(x))
+    if usual is None:
+        delattr(patched, name)
+    else:
+        setattr(patched, name, usual)
+    with on_rowjit():
+        patched(x)
+
+
+def test_a_compiled_module_sees_a_change_of_a_setting() -> None:
+    patched, x = R.patch(SwitchedRMSNorm()), torch.randn(2, 16)
+    compiled = torch.compile(patched, backend="eager", fullgraph=True)
+    with on_rowjit():
+        compiled(x)
+    patched.enabled = False
+    assert torch.equal(compiled(x), x)
+
+
+def test_an_eps_that_is_not_read_is_not_followed() -> None:
+    class FixedRMSNorm(OwnRMSNorm):
+        def normalized(self, x: Tensor) -> Tensor:
+            return x.float() * (x.float().square().mean(-1, keepdim=True) + 1e-3).rsqrt()
+
+    patched, x = R.patch(FixedRMSNorm()), torch.randn(2, 16)
+    with on_rowjit():
+        wanted = patched(x)
+    patched.variance_epsilon = 2.0
+    torch.testing.assert_close(patched(x), wanted)
+
+
+def test_a_module_that_reads_a_mutable_object_is_left(logged: Logged) -> None:
+    norm: Any = SwitchedRMSNorm()
+    norm.enabled = ["yes"]
+    assert type(R.patch(norm)) is SwitchedRMSNorm
+    assert "it reads enabled" in logged()
+
+
 def note_input(self: Any, x: Tensor) -> Tensor:
     self.last_input = x
     return OwnRMSNorm.forward(self, x)
@@ -145,6 +210,62 @@ def note_input(self: Any, x: Tensor) -> Tensor:
 
 def rms(x: Tensor) -> Tensor:
     return x.float().square().mean(-1, keepdim=True).sqrt()
+
+
+class Backward(torch.autograd.Function):
+    """The identity, but `change` is applied to the gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+        ctx.change = change
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        return ctx.change(dy), None
+
+
+with_backward: Callable[..., Tensor] = Backward.apply
+
+
+def detached_rstd(self: Any, x: Tensor) -> Any:
+    rstd = (x.float().square().mean(-1, keepdim=True) + self.variance_epsilon).rsqrt()
+    return self.weight * (x.float() * rstd.detach()).to(x.dtype)
+
+
+OTHER_GRADIENTS: dict[str, Callable[[Any, Tensor], Any]] = {
+    "detached rstd": detached_rstd,
+    "in training": lambda self, x: (detached_rstd if self.training else OwnRMSNorm.forward)(
+        self, x
+    ),
+    "in bf16": lambda self, x: (detached_rstd if x.dtype == torch.bfloat16 else OwnRMSNorm.forward)(
+        self, x
+    ),
+    "detached weight": lambda self, x: self.weight.detach() * self.normalized(x).to(x.dtype),
+    "detached result": lambda self, x: OwnRMSNorm.forward(self, x).detach(),
+    "scaled": lambda self, x: OwnRMSNorm.forward(self, with_backward(x, lambda dx: dx * 0.99)),
+    "clipped": lambda self, x: with_backward(
+        OwnRMSNorm.forward(self, x), lambda dy: dy.clamp(-100, 100)
+    ),
+    "other result": lambda self, x: OwnRMSNorm.forward(self, x) + int(torch.is_grad_enabled()),
+}
+
+
+@pytest.mark.parametrize("name", OTHER_GRADIENTS)
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_gradients_are_tried(name: str, mode: Callable[[], Any]) -> None:
+    impostor = type("LlamaRMSNorm", (OwnRMSNorm,), {"forward": OTHER_GRADIENTS[name]})
+    with mode():
+        assert type(R.patch(impostor(4096).eval())) is impostor
+
+
+@pytest.mark.parametrize("width", [1, 2, 4096])
+@pytest.mark.parametrize("eps", [0.0, 1e-12, 1.0])
+def test_the_trials_pass_any_width_and_eps(width: int, eps: float) -> None:
+    norm = OwnRMSNorm(width)
+    norm.variance_epsilon = eps
+    with torch.no_grad():
+        assert repr(R.patch(norm)).startswith("rowjit.")
 
 
 IMPOSTORS: dict[str, Callable[[Any, Tensor], Any]] = {
