@@ -115,7 +115,8 @@ need_torch() {
   say "installing ${packages[*]} in build/torch-venv"
   [[ -x $python ]] || "$venv/bin/python" -m venv --without-pip "$torch_venv"
   # uv takes a fifth of the time, but does not read pip's settings.
-  UV_SYSTEM_CERTS=1 "$venv/bin/uv" pip install --quiet --python "$python" "${packages[@]}" ||
+  UV_SYSTEM_CERTS=1 UV_CACHE_DIR=$torch_venv/cache \
+    "$venv/bin/uv" pip install --quiet --python "$python" "${packages[@]}" ||
     "$venv/bin/python" -m pip --python "$python" install --quiet "${packages[@]}"
   echo "${packages[*]}" >"$stamp"
 } 8>"$locks/torch"

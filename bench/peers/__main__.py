@@ -46,10 +46,9 @@ def main() -> int:
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--list", action="store_true")
     options = parser.parse_args()
-    cases = all_cases(options.quick)
-    cases += [Case("all-threads", c.name, c.make) for c in cases if c.section == "peers"]
+    cases = all_cases()
     if options.quick and not options.filter:
-        cases = [case for case in cases if case.section != "all-threads"]
+        cases = [case for case in cases if case.section in ("peers", "python")]
     cases = [case for case in cases if any(text in case.label for text in options.filter or [""])]
     if options.list:
         print(*(case.label for case in cases), sep="\n")

@@ -72,6 +72,7 @@ def _sweep() -> Iterator[Case]:
                 yield Case("sweep", f"{size}/{case.name}", partial(_uncompiled, case), 1)
 
 
-def all_cases(quick: bool) -> list[Case]:
+def all_cases() -> list[Case]:
     small = [Case("python", name, partial(calls.small, name), 1) for name in calls.SMALL]
-    return [*_table(), *small, *([] if quick else _sweep())]
+    threaded = [Case("all-threads", case.name, case.make) for case in _table()]
+    return [*_table(), *small, *_sweep(), *threaded]
