@@ -235,9 +235,10 @@ def test_exported_models_have_only_the_ops_of_pytorch() -> None:
     )
     exported = [
         torch.fx.symbolic_trace(model),
-        torch.export.export(model, (x,)).module(),
-        torch.export.export(model, (x,), strict=True).module(),
+        torch.export.export(model, (x,), strict=False).module(),
     ]
+    if torch.__version__ >= "2.8":
+        exported.append(torch.export.export(model, (x,), strict=True).module())
     if trace := getattr(torch.jit, "trace", None):
         exported.append(trace(model, x, check_trace=False))
     other = torch.randn(3, 4)
