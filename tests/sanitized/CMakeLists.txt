@@ -44,7 +44,9 @@ add_test(NAME thread COMMAND rowjit_tests_thread
                              "${others}~\"a workspace serves*\"*hread*,${large_but_quick}")
 add_test(NAME address.large COMMAND rowjit_tests_address
                                     "${large_but_quick},a split row*,a GPU's blocks share rows*")
-add_test(NAME address.cuda COMMAND rowjit_tests_address "[cuda]${others}~\"*spill*\"~\"*other GPUs\"")
+# These spend their time in NVRTC or the stand-in, which are not instrumented.
+set(not_uninstrumented "~\"*spill*\"~\"*other GPUs\"~\"more than 65535*\"~\"*smaller number of rows\"")
+add_test(NAME address.cuda COMMAND rowjit_tests_address "[cuda]${others}${not_uninstrumented}")
 string(APPEND others "~[cuda]")
 # The slowest to compile. The other tests on a GPU take the same paths through the library.
 set(not_slow "~\"group norm is right on a GPU\"~\"*every strategy of a GPU\"")
