@@ -14,7 +14,7 @@ inline void raise_in_python(const Error& error) {
       "device_error",     "invalid_data",    "io_error",        "missing_kernel", "wrong_kernel"};
   try {
     // A message may quote a file that is not UTF-8.
-    const std::string_view text = error.what();
+    const std::string text = error.what();
     const nb::object message =
         owned(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
     const nb::object type = nb::module_::import_("rowjit._error").attr("Error");
