@@ -10,13 +10,11 @@
 
 namespace rowjit::runtime {
 
-/// Waking a thread takes up to 80 us, which this many elements repay.
-inline constexpr std::int64_t kElementsPerWorker = 128 << 10;
-
 using jit::divide_up;
 
-inline int workers_for(std::int64_t elements, int threads) {
-  return static_cast<int>(std::clamp<std::int64_t>(elements / kElementsPerWorker, 1, threads));
+inline int workers_for(std::int64_t elements, int threads,
+                       std::int64_t each = elements_per_worker()) {
+  return static_cast<int>(std::clamp<std::int64_t>(elements / each, 1, threads));
 }
 
 /// Calls work(begin, end, worker) over all of [0, size), in shares that are multiples of `grain`.

@@ -78,6 +78,10 @@ void run_on(const Executor& executor, int tasks, const void* task, void (*call)(
 
 }  // namespace
 
+std::int64_t elements_per_worker() {
+  return lent != nullptr ? kElementsPerLentWorker : kElementsPerWorker;
+}
+
 int allowed_cpus() {
   cpu_set_t set;
   if (sched_getaffinity(0, sizeof set, &set) == 0) return CPU_COUNT(&set);

@@ -45,7 +45,7 @@ Launch::Launch(detail::Engine& engine, const Executable& executable, const ir::B
   const std::int64_t tile_rows =
       std::clamp(kTileKeyCount / cols & -kPackedRows, kPackedRows, kMostTileRows);
   batch_rows_ = passes ? kMostTileRows : tiles_ ? tile_rows : packs_ ? packed_rows : side;
-  if (!tiles_ && binding_.rows < workers_) parts_ = workers_for(cols, workers_);
+  if (!tiles_ && binding_.rows < workers_) parts_ = workers_for(cols, workers_, kElementsPerWorker);
 
   // The same whichever way this call goes, since one with fewer rows may go the other.
   if (!dense) {

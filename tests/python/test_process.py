@@ -109,6 +109,9 @@ def test_tensors_run_on_the_threads_of_pytorch(python):
         assert os.wait()[1] == 0
         y = rowjit.softmax(x)
         assert set(os.listdir("/proc/self/task")) <= threads
+        middling = x[:100]
+        for op in (rowjit.layer_norm, rowjit.argmax, lambda x: rowjit.top_k(x.ravel(), 9)[1]):
+            assert (op(middling).numpy() == op(middling.numpy())).all()
         torch.set_num_threads(1)
         assert torch.equal(y, rowjit.softmax(x))
         rowjit.softmax(x.numpy())
@@ -119,4 +122,6 @@ def test_tensors_run_on_the_threads_of_pytorch(python):
     ).stderr
     calls = [line.split(", ")[-1] for line in log.splitlines() if "call 1024" in line]
     assert calls == ["2 threads", "2 threads", "1 thread", "2 threads"]
-    assert log.count("rowjit: compile") == 2  # One in each process.
+    assert log.count("rowjit: compiled softmax") == 2  # One in each process.
+    middling = [line.split(", ")[-1] for line in log.splitlines() if "1024: layer_norm" in line]
+    assert middling == ["2 threads", "1 thread"]
