@@ -9,7 +9,7 @@ foreach(name IN LISTS names)
            COMMAND Python3::Interpreter -B -m pytest -q -ra -p no:cacheprovider test_${name}.py
                    --build=${PROJECT_BINARY_DIR}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-  set_tests_properties(install.${name} PROPERTIES TIMEOUT 2400)
+  set_tests_properties(install.${name} PROPERTIES TIMEOUT 2400 COST 500)
 endforeach()
 
 # The tests build it themselves. This gives clang-tidy its flags.
