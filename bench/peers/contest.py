@@ -7,9 +7,11 @@ import time
 import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import ml_dtypes
+import numpy as np
 import torch
 
 Call = Callable[[], Any]
@@ -62,6 +64,13 @@ def as_numpy(tensor: torch.Tensor) -> Any:
 def for_rowjit(tensor: torch.Tensor) -> Any:
     """With several threads, a tensor puts rowjit on the pool that PyTorch and oneDNN use."""
     return tensor if torch.get_num_threads() > 1 else as_numpy(tensor)
+
+
+def copier(to: torch.Tensor, source: torch.Tensor) -> Call:
+    """The C library's copy, which stores large arrays past the cache; or PyTorch's, on threads."""
+    if torch.get_num_threads() > 1:
+        return partial(to.copy_, source)
+    return partial(np.copyto, *(x.view(torch.uint8).numpy() for x in (to, source)))
 
 
 def largest_error(

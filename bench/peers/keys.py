@@ -13,7 +13,7 @@ import torch
 from rowjit._types import bind
 
 from . import native
-from .contest import COPY, ROWJIT, Call, Contest, Effort, for_rowjit, largest_error
+from .contest import COPY, ROWJIT, Call, Contest, Effort, copier, for_rowjit, largest_error
 
 # As in C++, and as for Abseil: only the results that the peers give, into memory that is there.
 _unique = bind("unique", "keys key_bound values inverse count")
@@ -50,6 +50,7 @@ class Problem:
 def unique(keys: int, bound: int, zipf: bool, effort: Effort) -> Contest:
     p = Problem(keys, 0, bound, zipf)
     outputs = [for_rowjit(output) for output in (p.values, p.inverse, p.count)]
+    copies = [copier(p.inverse, batch) for batch in p.batches]
 
     def error_of(name: str, call: Call) -> float:
         values, inverse = p.results(name, call, p.inverse)
@@ -62,7 +63,7 @@ def unique(keys: int, bound: int, zipf: bool, effort: Effort) -> Contest:
         "Abseil": p.buffers.peer,
         "pandas": lambda i: pandas.factorize(p.arrays[i])[::-1],
         "PyTorch": lambda i: torch.unique(p.batches[i], sorted=False, return_inverse=True),
-        COPY: lambda i: p.inverse.copy_(p.batches[i]),
+        COPY: lambda i: copies[i](),
     }
     return Contest(keys, error_of, calls={name: p.in_turn(call) for name, call in calls.items()})
 
@@ -71,6 +72,7 @@ def dedup_sum(keys: int, width: int, bound: int, zipf: bool, effort: Effort) -> 
     p = Problem(keys, width, bound, zipf)
     rows, sums = (p.buffers.tensor(name).view(keys, width) for name in ("rows", "sums"))
     ours = for_rowjit(rows), bound, *map(for_rowjit, (p.values, sums, p.count))
+    copy = copier(sums, rows)
     ones, starts = np.ones(keys, np.float32), np.arange(keys + 1)
 
     def with_pandas(batch: int) -> tuple[Any, Any]:
@@ -92,7 +94,7 @@ def dedup_sum(keys: int, width: int, bound: int, zipf: bool, effort: Effort) -> 
         "Abseil": p.buffers.peer,
         "pandas": with_pandas,
         "PyTorch": with_torch,
-        COPY: lambda i: sums.copy_(rows),
+        COPY: lambda i: copy(),
     }
     in_turns = {name: p.in_turn(call) for name, call in calls.items()}
     # The most frequent id has thousands of rows, which the peers add one by one.

@@ -13,7 +13,7 @@ import rowjit
 from rowjit._types import bind
 
 from . import native, onnx_runtime
-from .contest import COPY, ROWJIT, Call, Contest, Effort, for_rowjit, largest_error
+from .contest import COPY, ROWJIT, Call, Contest, Effort, copier, for_rowjit, largest_error
 
 EPS = 1e-5
 aten = torch.ops.aten
@@ -72,7 +72,7 @@ class Problem:
 
     def finish(self, *expected: Tensor) -> Contest:
         self.expected = list(expected)
-        self.contest.calls[COPY] = partial(self.y.copy_, self.x)
+        self.contest.calls[COPY] = copier(self.y, self.x)
         return self.contest
 
 
