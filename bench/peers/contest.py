@@ -67,7 +67,7 @@ def for_rowjit(tensor: torch.Tensor) -> Any:
 
 
 def copier(to: torch.Tensor, source: torch.Tensor) -> Call:
-    """The C library's copy, which stores large arrays past the cache; or PyTorch's, on threads."""
+    """The C library's copy, or with several threads PyTorch's."""
     if torch.get_num_threads() > 1:
         return partial(to.copy_, source)
     return partial(np.copyto, *(x.view(torch.uint8).numpy() for x in (to, source)))

@@ -46,7 +46,7 @@ def _sweep(rows: Rows) -> Figure:
 
 def draw(rows: Rows, folder: Path) -> None:
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "rowjit"})
-    for section, make in [("peers", _table), ("sweep", _sweep)]:
+    for section, make, name in [("peers", _table, "peers.svg"), ("sweep", _sweep, "sweep.png")]:
         if own := [row for row in rows if row["section"] == section and row["threads"] == 1]:
-            make(own).savefig(folder / f"{section}.svg", metadata={"Date": None})
-            print(f"Drew {folder / section}.svg")
+            make(own).savefig(folder / name, dpi=90, metadata={"Date": None})
+            print(f"Drew {folder / name}")
