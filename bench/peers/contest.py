@@ -70,7 +70,7 @@ def copier(to: torch.Tensor, source: torch.Tensor) -> Call:
     """The C library's copy, or with several threads PyTorch's."""
     if torch.get_num_threads() > 1:
         return partial(to.copy_, source)
-    return partial(np.copyto, *(x.view(torch.uint8).numpy() for x in (to, source)))
+    return partial(np.copyto, to.view(torch.uint8).numpy(), source.view(torch.uint8).numpy())
 
 
 def largest_error(
