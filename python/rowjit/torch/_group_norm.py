@@ -1,23 +1,12 @@
 """group_norm and its backward."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from rowjit import Error
-from rowjit._types import bind
 from rowjit.torch import _norms
-from rowjit.torch._operator import (
-    Backward,
-    Context,
-    Forward,
-    Gradients,
-    Results,
-    derive,
-    output_like,
-)
+from rowjit.torch._affine_norm import define_affine_norm
 from rowjit.torch._routes import (
     INTEGERS,
     NUMBERS,
@@ -26,13 +15,9 @@ from rowjit.torch._routes import (
     differ,
     log_fallback,
     log_refusal,
-    why_not_weights,
     wide_dtype,
     widened,
 )
-
-_kernel = bind("group_norm", "x weight bias groups eps y mean rstd")
-_backward_kernel = bind("group_norm_backward", "dy x mean rstd weight groups dx dweight dbias")
 
 
 def group_norm(
@@ -49,7 +34,7 @@ def group_norm(
         if input.is_cuda and autocasts_to_f32(input):
             dtype, weight, bias = torch.float32, widened(weight), widened(bias)
         if route == "direct":
-            out = dtype and output_like(input, dtype)
+            out = dtype and torch.empty_like(input, dtype=dtype)
             try:
                 result = _kernel(input, weight, bias, num_groups, eps, out, False, False)[0]
                 return _norms.contiguous_or_channels_last(result)
@@ -62,102 +47,17 @@ def group_norm(
     return F.group_norm(input, num_groups, weight, bias, eps)
 
 
-def _compute(
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    groups: int,
-    eps: float,
-    dtype: torch.dtype | None,
-) -> Results:
-    out = dtype and output_like(x, dtype)
-    results: Results = _kernel(x, weight, bias, groups, eps, out, True, True)
-    return results
-
-
-def _fake(
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    groups: int,
-    eps: float,
-    dtype: torch.dtype | None,
-) -> Results:
-    mean = x.new_empty((x.shape[0], groups), dtype=wide_dtype(x))
-    return [torch.empty_like(x, dtype=dtype), mean, torch.empty_like(mean)]
-
-
-def _why_not(
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    groups: int,
-    eps: float,
-    dtype: torch.dtype | None,
-) -> str | None:
+def _why_not_groups(x: Tensor, groups: int) -> str | None:
     if x.dim() < 2 or groups < 1 or differ((x.shape[1] % groups,), (0,)):
         return "groups that do not divide the channels"
-    return why_not_weights(x, (x.shape[1],), weight, bias) or _norms.why_not_eps(eps)
+    return None
 
 
-def _save(ctx: Context, inputs: tuple[Any, ...], results: Results) -> None:
-    x, weight, bias, ctx.groups, ctx.eps, _ = inputs
-    ctx.save_for_backward(x, weight, bias, results[1], results[2])
-
-
-def _backward(ctx: Context, dy: Tensor) -> Gradients:
-    x, weight, bias, mean, rstd = ctx.saved_tensors
-    dweight, dbias = ctx.needs_input_grad[1:3]
-    found = _BACKWARD.run(dy, x, mean, rstd, weight, ctx.groups, dweight, dbias)
-    if found is not None:
-        return (*found, None, None, None)
-
-    def formula(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-        return torch.group_norm(x, ctx.groups, _norms.weight_beside(bias, weight), bias, ctx.eps)
-
-    return (*derive(formula, ctx, dy, x, weight, bias), None, None, None)
-
-
-def _gradients(
-    dy: Tensor,
-    x: Tensor,
-    mean: Tensor,
-    rstd: Tensor,
-    weight: Tensor | None,
-    groups: int,
-    dweight: bool,
-    dbias: bool,
-) -> Gradients:
-    found: Gradients = _backward_kernel(dy, x, mean, rstd, weight, groups, True, dweight, dbias)
-    return found
-
-
-def _fake_gradients(
-    dy: Tensor,
-    x: Tensor,
-    mean: Tensor,
-    rstd: Tensor,
-    weight: Tensor | None,
-    groups: int,
-    *wanted: bool,
-) -> Results:
-    return _norms.fake_gradients(x, x.shape[1:2], *wanted)
-
-
-_FORWARD = Forward(
+_kernel, _FORWARD = define_affine_norm(
     "group_norm",
-    "Tensor x, Tensor? weight, Tensor? bias, SymInt groups, float eps, ScalarType? dtype",
-    compute=_compute,
-    fake=_fake,
-    why_not=_why_not,
-    save=_save,
-    backward=_backward,
-)
-_BACKWARD = Backward(
-    "group_norm_backward",
-    "Tensor dy, Tensor x, Tensor mean, Tensor rstd, Tensor? weight, SymInt groups, "
-    "bool dweight, bool dbias",
-    compute=_gradients,
-    optional=2,
-    fake=_fake_gradients,
+    "SymInt groups",
+    statistic=lambda x, groups: x.new_empty((x.shape[0], groups), dtype=wide_dtype(x)),
+    weight_shape=lambda x, groups: (x.shape[1],),
+    formula=torch.group_norm,
+    why_not_part=_why_not_groups,
 )

@@ -46,11 +46,6 @@ def fake_gradients(x: Tensor, shape: Sequence[int], *wanted: bool) -> Results:
     return [torch.empty_like(x), *sums]
 
 
-def weight_beside(bias: Tensor | None, weight: Tensor | None) -> Tensor | None:
-    """Some of PyTorch's derivatives fail for a bias without a weight."""
-    return torch.ones_like(bias) if weight is None and bias is not None else weight
-
-
 def contiguous_or_channels_last(y: Tensor) -> Tensor:
     """As PyTorch lays out an RMS or group norm, so that the same `view`s of it work."""
     if not is_dynamo_compiling() and y.is_contiguous():

@@ -169,8 +169,3 @@ def derive(
         ]
         grads = iter(torch.autograd.grad(y, wanted, dy, create_graph=create_graph))
     return [next(grads) if need else None for need in needed]
-
-
-def output_like(x: Tensor, dtype: torch.dtype | None) -> Tensor | None:
-    """What to pass as `out=` for a result of `dtype`; None is that of `x`."""
-    return None if dtype is None else torch.empty_like(x, dtype=dtype)

@@ -17,7 +17,6 @@ from rowjit.torch._operator import (
     Gradients,
     Results,
     derive,
-    output_like,
 )
 from rowjit.torch._routes import (
     NUMBERS,
@@ -76,7 +75,7 @@ def run_rms_norm(
     """None if the call is left to PyTorch."""
     if route != "direct":
         return _FORWARD.run(route, x, weight, axis, eps, offset, rounds, dtype)
-    out = dtype and output_like(x, dtype)
+    out = dtype and torch.empty_like(x, dtype=dtype)
     try:
         y: Tensor = _kernel(x, weight, axis, eps, offset, rounds, out, False)[0]
     except Error as error:
@@ -94,7 +93,7 @@ def _compute(
     rounds: bool,
     dtype: torch.dtype | None,
 ) -> Results:
-    out = dtype and output_like(x, dtype)
+    out = dtype and torch.empty_like(x, dtype=dtype)
     results: Results = _kernel(x, weight, axis, eps, offset, rounds, out, True)
     return results
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rowjit import Error
 from rowjit._types import bind
-from rowjit.torch._operator import Backward, Context, Forward, Gradients, Results, output_like
+from rowjit.torch._operator import Backward, Context, Forward, Gradients, Results
 from rowjit.torch._routes import (
     HALVES,
     INTEGERS,
@@ -62,7 +62,7 @@ def _run(
     if route != "direct":
         return op.run(route, x, axis, dtype) if route else None
     try:
-        return kernel(x, axis, dtype and output_like(x, dtype))[0]
+        return kernel(x, axis, dtype and torch.empty_like(x, dtype=dtype))[0]
     except Error as error:
         log_refusal(op.name, error)
         return None
@@ -89,7 +89,9 @@ def _define(
         ctx.save_for_backward(results[0])
 
     def gradient(dy: Tensor, y: Tensor, axis: int, dtype: torch.dtype) -> Gradients:
-        return backward_kernel(dy, y, axis, None if dtype == y.dtype else output_like(y, dtype))
+        return backward_kernel(
+            dy, y, axis, None if dtype == y.dtype else torch.empty_like(y, dtype=dtype)
+        )
 
     backward_op = Backward(
         f"{name}_backward",
@@ -107,7 +109,7 @@ def _define(
     return Forward(
         name,
         "Tensor x, int axis, ScalarType? dtype",
-        compute=lambda x, axis, dtype: kernel(x, axis, dtype and output_like(x, dtype)),
+        compute=lambda x, axis, dtype: kernel(x, axis, dtype and torch.empty_like(x, dtype=dtype)),
         fake=lambda x, axis, dtype: [torch.empty_like(x, dtype=dtype)],
         why_not=why_not,
         save=save,
