@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <cstddef>
+#include <rowjit/error.hpp>
 #include <string>
 #include <string_view>
 
@@ -10,6 +11,16 @@ namespace rowjit::cache {
 
 /// Throws ErrorCode::io_error: "`what`: " and the text of errno.
 [[noreturn]] void fail_with_errno(const std::string& what);
+
+/// Runs `action`, and puts `subject` in front of the message of an Error.
+template <class Action>
+auto about(const std::string& subject, const Action& action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    throw Error(error.code(), subject + ": " + error.what());
+  }
+}
 
 /// A file descriptor, or the failure to get one. No child process inherits it.
 class File {

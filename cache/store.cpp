@@ -20,15 +20,6 @@ namespace {
 constexpr int kFolderFlags = O_RDONLY | O_DIRECTORY;
 constexpr std::int64_t kSecond = 1'000'000'000, kSecondsToWrite = 600;
 
-template <class Action>
-auto about(const std::string& path, const Action& action) {
-  try {
-    return action();
-  } catch (const Error& error) {
-    throw Error(error.code(), path + ": " + error.what());
-  }
-}
-
 void check_trusted(const File& file) {
   const struct stat status = file.status();
   if (status.st_uid != 0 && status.st_uid != geteuid()) {

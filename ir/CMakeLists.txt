@@ -9,6 +9,7 @@ add_library(
   own/op.cpp
   own/shift.cpp
   parser.cpp
+  passes.cpp
   printer.cpp
   program.cpp
   select_interpreter.cpp

@@ -31,12 +31,14 @@ auto with_function(Opcode opcode, Use use) {
     case Opcode::kSub:
       return use([](D a, D b, D) { return a - b; });
     case Opcode::kMul:
+    case Opcode::kAnd:
       return use([](D a, D b, D) { return a * b; });
     case Opcode::kDiv:
       return use([](D a, D b, D) { return a / b; });
     case Opcode::kMaximum:
       return use([](D a, D b, D) { return a > b || std::isnan(a) ? a : b; });
     case Opcode::kLarger:
+    case Opcode::kOr:
       return use([](D a, D b, D) { return a > b ? a : b; });
     case Opcode::kFma:
       return use([](D a, D b, D c) { return std::fma(a, b, c); });
@@ -46,10 +48,6 @@ auto with_function(Opcode opcode, Use use) {
       return use([](D a, D b, D) { return static_cast<D>(a <= b); });
     case Opcode::kEqual:
       return use([](D a, D b, D) { return static_cast<D>(a == b); });
-    case Opcode::kAnd:
-      return use([](D a, D b, D) { return static_cast<D>(a != 0 && b != 0); });
-    case Opcode::kOr:
-      return use([](D a, D b, D) { return static_cast<D>(a != 0 || b != 0); });
     case Opcode::kNot:
       return use([](D a, D, D) { return static_cast<D>(a == 0); });
     case Opcode::kSelect:

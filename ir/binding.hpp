@@ -14,6 +14,29 @@ inline constexpr int kMaxDimensions = kMaxRank + 1;
 /// A stage of a Plan has operands of its own, beside the Program's.
 inline constexpr int kMaxBoundOperands = 24;
 
+using PerAxis = std::array<std::int64_t, kMaxRank>;
+
+/// Puts an axis outside `rank` others, which start as one of extent 1, and merges it into the last
+/// if all operands allow that. `for_each_operand` calls its argument with each one's array of
+/// strides, and its stride along the new axis.
+template <class Extents, class ForEachOperand>
+[[gnu::always_inline]] inline void add_axis(int& rank, Extents& extents, std::int64_t extent,
+                                            ForEachOperand for_each_operand) {
+  if (extent == 1) return;
+  const int last = rank - 1, next = extents[last] == 1 ? last : last + 1;
+  bool merges = next != last;
+  for_each_operand([&](Extents& strides, std::int64_t stride) {
+    strides[next] = stride;
+    merges = merges && stride == strides[last] * extents[last];
+  });
+  if (merges) {
+    extents[last] *= extent;
+  } else {
+    extents[next] = extent;
+    rank = next + 1;
+  }
+}
+
 /// The space has `rank` dimensions, each part of one of the Program's axes.
 struct Binding {
   using PerDimension = std::array<std::int64_t, kMaxDimensions>;

@@ -12,8 +12,6 @@
 namespace rowjit::ir {
 
 struct KeyedBinding {
-  using PerAxis = std::array<std::int64_t, kMaxRank>;
-
   /// Strides are in bytes, and 0 along the axes that the operand lacks.
   struct View {
     std::byte* data;

@@ -59,9 +59,9 @@ class Parser {
 
   template <class Items, class Name>
   int find(const Items& items, Name name, std::string_view word, std::string_view what) const {
-    const auto found = std::ranges::find(items, word, name);
-    if (found == items.end()) expected(what, word);
-    return static_cast<int>(found - items.begin());
+    const int index = index_of(items, word, name);
+    if (index < 0) expected(what, word);
+    return index;
   }
 
   void header() {

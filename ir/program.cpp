@@ -12,20 +12,6 @@ AxisSet Interface::column_axes() const {
 
 AxisSet Interface::row_axes() const { return all_axes() & ~column_axes(); }
 
-NodeId Program::find(Opcode opcode) const {
-  for (NodeId id = 0; id < size(); ++id) {
-    if (nodes[id].opcode == opcode) return id;
-  }
-  return kNoNode;
-}
-
-NodeId Program::grouping() const {
-  for (NodeId id = 0; id < size(); ++id) {
-    if (nodes[id].type() == Type::kGroups) return id;
-  }
-  return kNoNode;
-}
-
 AxisSet infer_varies(const Program& program, const Node& node) {
   AxisSet varies = 0;
   for (const NodeId argument : node.arguments()) varies |= program[argument].varies;

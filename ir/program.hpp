@@ -1,8 +1,10 @@
 // A Program is a flat array of typed nodes in SSA form, over a space of named axes.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <rowjit/tensor.hpp>
 #include <span>
 #include <string>
@@ -11,6 +13,13 @@
 #include "ir/opcode.hpp"
 
 namespace rowjit::ir {
+
+/// The position of the first item that is `value` under the projection, or -1.
+template <class Items, class Value, class Projection = std::identity>
+int index_of(const Items& items, const Value& value, Projection projection = {}) {
+  const auto found = std::ranges::find(items, value, projection);
+  return found == std::end(items) ? -1 : static_cast<int>(found - std::begin(items));
+}
 
 using NodeId = std::int32_t;
 inline constexpr NodeId kNoNode = -1;
@@ -80,10 +89,14 @@ struct Program : Interface {
 
   [[nodiscard]] NodeId size() const { return static_cast<NodeId>(nodes.size()); }
   const Node& operator[](NodeId id) const { return nodes[id]; }
-  /// The first node with this opcode, or kNoNode.
-  [[nodiscard]] NodeId find(Opcode opcode) const;
+  /// The first node with this opcode or of this type, or kNoNode.
+  [[nodiscard]] NodeId find(Opcode opcode) const { return index_of(nodes, opcode, &Node::opcode); }
+  [[nodiscard]] NodeId find(Type type) const { return index_of(nodes, type, &Node::type); }
+  [[nodiscard]] int reductions() const {
+    return static_cast<int>(std::ranges::count(nodes, Form::kReduction, &Node::form));
+  }
   /// The node that groups keys, or kNoNode.
-  [[nodiscard]] NodeId grouping() const;
+  [[nodiscard]] NodeId grouping() const { return find(Type::kGroups); }
 };
 
 /// The axes that `node` varies over. Its arguments and operand must be in `program`.

@@ -34,14 +34,9 @@ SelectionBinding::SelectionBinding(const Selection& selection, const Binding& bi
     }
   }
   for (const int d : std::span(order).first(count)) {
-    const auto continues = [&](int i) {
-      return stride(i, d) == views[i]->strides[rank - 1] * extents[rank - 1];
-    };
-    if (d == order[0] || !continues(0) || !continues(1) || !continues(2)) {
-      if (d != order[0]) extents[rank++] = 1;
-      for (int i = 0; i < 3; ++i) views[i]->strides[rank - 1] = stride(i, d);
-    }
-    extents[rank - 1] *= binding.extents[d];
+    add_axis(rank, extents, binding.extents[d], [&](auto set_stride) {
+      for (int i = 0; i < 3; ++i) set_stride(views[i]->strides, stride(i, d));
+    });
     rows *= binding.extents[d];
   }
   for (int i = 0; i < 3; ++i) {

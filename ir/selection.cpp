@@ -7,12 +7,6 @@
 
 namespace rowjit::ir {
 
-NodeId find_ranking(const Program& program) {
-  const auto found = std::ranges::find(program.nodes, Type::kRanks, &Node::type);
-  return found == program.nodes.end() ? kNoNode
-                                      : static_cast<NodeId>(found - program.nodes.begin());
-}
-
 std::string selection_fault(const Program& program, NodeId id, NodeId ranking) {
   const Node& node = program[id];
   if (node.type() == Type::kRanks) {
@@ -46,7 +40,7 @@ std::string selection_fault(const Program& program, NodeId id, NodeId ranking) {
 }
 
 std::optional<Selection> find_selection(const Program& program) {
-  const NodeId id = find_ranking(program);
+  const NodeId id = program.find(Type::kRanks);
   if (id == kNoNode) return std::nullopt;
   const Node& ranking = program[id];
   const int x = program[ranking.args[0]].index;

@@ -10,8 +10,6 @@ namespace rowjit::ir {
 
 /// For the verifier: why the node cannot be in a Program whose first ranking is `ranking`.
 std::string selection_fault(const Program& program, NodeId id, NodeId ranking);
-/// The first node that ranks, or kNoNode.
-NodeId find_ranking(const Program& program);
 
 struct Selection {
   bool least;

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <limits>
 
+#include "ir/vectorized.hpp"
 #include "ir/words.hpp"
 
 namespace rowjit::ir {
@@ -72,11 +73,19 @@ struct Half {
   }
 };
 
-template <class Integer>
-Integer clamped(double value) {
-  constexpr auto kLeast = static_cast<double>(std::numeric_limits<Integer>::min());
-  if (value >= -kLeast) return std::numeric_limits<Integer>::max();
-  return std::isnan(value) ? 0 : static_cast<Integer>(std::max(value, kLeast));
+std::int32_t to_i32(double value) {
+  using Limits = std::numeric_limits<std::int32_t>;
+  const double raised = value < Limits::min() ? Limits::min() : value;
+  const double lowered = raised > Limits::max() ? Limits::max() : raised;
+  return static_cast<std::int32_t>(std::isnan(value) ? 0 : lowered);
+}
+
+/// For the next run but one. Runs are short and far apart in time, so the processor will not.
+void prefetch_after(const std::byte* run, std::size_t bytes) {
+  const auto later = reinterpret_cast<std::uintptr_t>(run) + 2 * bytes;
+  for (std::size_t line = 0; line + 64 <= bytes; line += 64)
+    __builtin_prefetch(reinterpret_cast<const void*>(later + line), 0,
+                       2);  // NOLINT(performance-no-int-to-ptr)
 }
 
 /// Calls use(widen, narrow) with a dtype's conversions from and to its bits.
@@ -91,9 +100,9 @@ auto with_conversions(DType dtype, Use use) {
     case DType::bf16:
       return use(Half<7>::widen, Half<7>::narrow);
     case DType::i32:
-      return use(widen, [](double value) { return clamped<std::int32_t>(value); });
+      return use(widen, [](double value) { return to_i32(value); });
     case DType::i64:
-      return use(widen, [](double value) { return clamped<std::int64_t>(value); });
+      return use(widen, [](double value) { return to_integer(value); });
     case DType::boolean:
       return use(widen, [](double value) { return static_cast<std::uint8_t>(value != 0); });
     default:
@@ -130,19 +139,21 @@ void load_elements(DType dtype, const std::byte* from, std::span<const std::int6
   with_conversions(dtype, [&](auto widen, auto narrow) {
     using Bits = decltype(narrow(0.0));
     for (const std::int64_t at : offsets)
-      *values++ = widen(read<Bits>(from + at * std::int64_t{sizeof(Bits)}));
+      *values++ = at == kNoElement ? 0 : widen(read<Bits>(from + at * std::int64_t{sizeof(Bits)}));
   });
 }
 
 void load_run(DType dtype, const std::byte* from, std::int64_t step, std::span<double> values) {
   with_conversions(dtype, [&](auto widen, auto narrow) {
     using Bits = decltype(narrow(0.0));
-    const auto load = [&](std::int64_t bytes) {
+    const auto load = [from, values, widen](std::int64_t bytes) {
       for (std::int64_t i = 0; i < std::ssize(values); ++i)
         values[i] = widen(read<Bits>(from + i * bytes));
     };
     if (step == 0) return std::ranges::fill(values, widen(read<Bits>(from))), void();
-    step == 1 ? load(sizeof(Bits)) : load(step * std::int64_t{sizeof(Bits)});
+    if (step != 1) return load(step * std::int64_t{sizeof(Bits)});
+    prefetch_after(from, values.size() * sizeof(Bits));
+    vectorized([load] { load(sizeof(Bits)); });
   });
 }
 
@@ -153,7 +164,9 @@ void store_run(DType dtype, std::byte* to, std::int64_t step, std::span<const do
       for (std::int64_t i = 0; i < std::ssize(values); ++i)
         write(to + i * bytes, narrow(values[i]));
     };
-    step == 1 ? store(kSize) : store(step * kSize);
+    if (step != 1) return store(step * kSize);
+    prefetch_after(to, values.size() * kSize);
+    vectorized([store] { store(kSize); });
   });
 }
 
@@ -161,7 +174,10 @@ double round_to(DType dtype, double value) {
   return with_conversions(dtype, [&](auto widen, auto narrow) { return widen(narrow(value)); });
 }
 
-std::int64_t to_integer(double value) { return clamped<std::int64_t>(value); }
+std::int64_t to_integer(double value) {
+  if (value >= 0x1p63) return std::numeric_limits<std::int64_t>::max();
+  return std::isnan(value) ? 0 : static_cast<std::int64_t>(std::max(value, -0x1p63));
+}
 
 std::int64_t load_integer(DType dtype, const std::byte* from) {
   return dtype == DType::i32 ? read<std::int32_t>(from) : read<std::int64_t>(from);

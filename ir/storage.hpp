@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 #include <optional>
 #include <rowjit/tensor.hpp>
 #include <span>
@@ -16,7 +17,8 @@ std::optional<DType> parse_dtype(std::string_view text);
 double load_element(DType dtype, const std::byte* from);
 /// To a float it rounds once, to the nearest, ties to even. To an integer it is `to_integer`.
 void store_element(DType dtype, std::byte* to, double value);
-/// The same for many, at offsets that count elements.
+/// The same for many, at offsets that count elements. kNoElement gives 0.
+inline constexpr std::int64_t kNoElement = std::numeric_limits<std::int64_t>::min();
 void load_elements(DType dtype, const std::byte* from, std::span<const std::int64_t> offsets,
                    double* values);
 /// The same for some that lie `step` elements apart.

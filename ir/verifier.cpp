@@ -188,7 +188,7 @@ void verify(const Program& program) {
   }
   std::array<int, kMaxOperands> stores = {};
   const NodeId grouping = program.grouping(), limit = program.find(Opcode::kLimit);
-  const NodeId ranking = find_ranking(program);
+  const NodeId ranking = program.find(Type::kRanks);
   for (NodeId id = 0; id < program.size(); ++id) {
     const Node& node = program[id];
     std::string fault = find_fault(program, node, id);

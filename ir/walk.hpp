@@ -14,16 +14,23 @@ class Walk {
   static constexpr int kBlock = 128;
   using Offsets = std::array<std::int64_t, kBlock>;
 
-  Walk(const Binding& binding, AxisSet axes) : total_(binding.count(axes)) {
+  Walk(const Binding& binding, AxisSet axes) {
     for (int d = binding.rank - 1; d >= 0; --d) {
       if (!binding.has(axes, d) || binding.extents[d] == 1) continue;
       dimensions_[rank_] = d;
-      extents_[rank_++] = binding.extents[d];
+      total_ *= extents_[rank_++] = binding.extents[d];
     }
   }
 
   [[nodiscard]] std::int64_t first() const { return first_; }
   [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] std::int64_t total() const { return total_; }
+  /// How many positions in a row are at the same place along `axes`.
+  [[nodiscard]] std::int64_t repeats(const Binding& binding, AxisSet axes) const {
+    std::int64_t count = 1;
+    for (int i = 0; i < rank_ && !binding.has(axes, dimensions_[i]); ++i) count *= extents_[i];
+    return count;
+  }
 
   bool next() {
     first_ += size_;
@@ -45,14 +52,15 @@ class Walk {
 
   template <class Visit>
   void for_each_run(const Binding::PerDimension& strides, Visit visit) const {
-    Binding::PerDimension position = position_;
     const auto stride = [&](int i) { return strides[dimensions_[i]]; };
     const std::int64_t step = stride(0);
     // A run goes on through the dimensions that continue it.
-    std::int64_t length = extents_[0], from = position[0], start = 0;
+    std::int64_t length = extents_[0], from = position_[0], start = 0;
     int outer = 1;
     for (; outer < rank_ && stride(outer) == step * length; length *= extents_[outer++])
-      from += position[outer] * length;
+      from += position_[outer] * length;
+    if (outer >= rank_) return visit(Run{0, size_, from * step, step});
+    Binding::PerDimension position = position_;
     for (int i = outer; i < rank_; ++i) start += position[i] * stride(i);
     for (int filled = 0;; from = 0) {
       const int count = static_cast<int>(std::min<std::int64_t>(size_ - filled, length - from));
@@ -64,6 +72,16 @@ class Walk {
         start -= (extents_[i] - 1) * stride(i);
       start += stride(i);
     }
+  }
+
+  /// The offset of any position.
+  [[nodiscard]] std::int64_t offset_of(std::int64_t position,
+                                       const Binding::PerDimension& strides) const {
+    std::int64_t offset = 0;
+    int i = 0;
+    for (; i + 1 < rank_; position /= extents_[i++])
+      offset += position % extents_[i] * strides[dimensions_[i]];
+    return offset + position * strides[dimensions_[i]];
   }
 
   [[nodiscard]] Offsets offsets(const Binding::PerDimension& strides) const {
@@ -80,7 +98,7 @@ class Walk {
   Binding::PerDimension extents_ = {1}, position_ = {};
   int rank_ = 0;
   int size_ = 0;
-  std::int64_t total_;
+  std::int64_t total_ = 1;
   std::int64_t first_ = 0;
 };
 

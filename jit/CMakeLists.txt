@@ -44,6 +44,10 @@ add_library(
   x86/select.cpp
   x86/strided.cpp)
 target_link_libraries(rowjit_jit PUBLIC rowjit_ir PRIVATE xbyak::xbyak)
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # Any machine can compile for x86-64, but on others Xbyak would assume 32 bits.
+  target_compile_definitions(rowjit_jit PRIVATE XBYAK64)
+endif()
 # Most of a compile is spent in these, and inlining makes it an eighth faster.
 set_property(SOURCE x86/allocator.cpp x86/avx2.cpp x86/avx512.cpp x86/builder.cpp x86/emitter.cpp
                     x86/liveness.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

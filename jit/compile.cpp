@@ -13,29 +13,23 @@ namespace {
 
 /// All of the Plan but what code generation adds. Gives the Programs of its stages, if it has such.
 std::vector<StageProgram> outline(const ir::Program& program, Plan& plan) {
-  plan.selection = ir::find_selection(program);
-  if (plan.selection) return {};
-  if (program.grouping() != ir::kNoNode) {
-    plan.keyed = schedule_keyed(program, plan.uniforms);
-    return {};
-  }
-  Staging staging = cut_into_stages(program, plan.uniforms);
-  if (staging.partials > 0 && plan.variant.layout == Layout::strided)
+  std::vector<StageProgram> parts = cut_into_stages(program, plan);
+  if (plan.partials > 0 && plan.variant.layout == Layout::strided)
     unsupported("sums for each column in the strided layout");
-  plan.handed = std::move(staging.handed);
-  plan.partials = staging.partials;
-  plan.temporaries = staging.temporaries;
-  for (StageProgram& part : staging.stages) {
+  for (StageProgram& part : parts) {
     Stage& stage = plan.stages.emplace_back();
-    stage.across_rows = part.across_rows;
-    stage.sources = std::move(part.sources);
-    stage.scalar = std::move(part.scalar);
+    std::swap<StageOutline>(stage, part);
+    if (stage.scalar) stage.passes = ir::plan_passes(stage.scalar->program);
   }
-  return std::move(staging.stages);
+  return parts;
 }
 
 void generate_stage(const ir::Program& program, Stage& stage, Plan& plan, std::string* report) {
-  const Variant& variant = plan.variant;
+  Variant variant = plan.variant;
+  // Rows that fill at most half a vector run faster on AVX2's, and get the same bits.
+  if (!stage.across_rows && variant.layout == Layout::contiguous &&
+      variant.cols.max <= lanes_of(Isa::avx2))
+    variant.isa = Isa::avx2;
   // No other layout has to agree with a sum of partials, so it needs only one lane.
   const Task task = stage.across_rows ? Task{{variant.isa, Layout::strided, SizeClass()}, Order()}
                                       : Task{variant, order_of(variant.isa, variant.cols)};
@@ -62,14 +56,13 @@ Plan compile(const ir::Program& program, const Variant& variant, std::string* re
   Plan plan;
   plan.variant = variant;
   const std::vector<StageProgram> parts = outline(program, plan);
-  if (report != nullptr) *report += print(plan.uniforms, program);
+  if (report != nullptr) *report += print(plan, program);
   if (plan.selection) {
     x86::generate_select_stage(plan);
-    if (report != nullptr) *report += print(*plan.selection, program);
+
   } else if (plan.keyed) {
     x86::generate_key_stage(plan);
     if (plan.keyed->has_rows()) x86::generate_row_stage(plan);
-    if (report != nullptr) *report += print(*plan.keyed);
   }
   for (std::size_t number = 0; number < parts.size(); ++number) {
     Stage& stage = plan.stages[number];

@@ -5,27 +5,16 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <vector>
 
-#include "ir/binding.hpp"
-#include "ir/selection.hpp"
-#include "jit/schedule/keyed.hpp"
+#include "ir/passes.hpp"
+#include "jit/outline.hpp"
 #include "jit/schedule/size_class.hpp"
-#include "jit/schedule/uniforms.hpp"
 
 namespace rowjit::jit {
 
-inline constexpr int kMaxStageOperands = ir::kMaxBoundOperands;
-
 /// A stage adds this many rows into one set of partial sums, in order.
 inline constexpr std::int64_t kRowsPerPartial = 64;
-
-/// Scratch and buffers of the workspace start on a cache line, and are padded to one.
-inline constexpr std::int64_t kLineBytes = 64;
-
-constexpr std::int64_t padded(std::int64_t bytes) { return (bytes + kLineBytes - 1) & -kLineBytes; }
-constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
 /// What a kernel reads, at offsets built into its code.
 struct Arguments {
@@ -45,49 +34,18 @@ struct Arguments {
 
 using Kernel = void (*)(const void* arguments, void* scratch);
 
-/// The memory behind an operand of a stage.
-struct Source {
-  enum class Kind : std::uint8_t {
-    kOperand,    ///< One of the Program's.
-    kPartials,   ///< In the workspace: a row of f32 for every kRowsPerPartial rows, zero at first.
-    kTemporary,  ///< In the workspace: one row of f32.
-    kHanded,     ///< In the workspace: see Handed.
-  };
-  Kind kind;
-  int index;
-};
-
-/// A value that one stage hands to later ones. It has a place for each row, in the order in which
-/// the rows are run, or for each column, or just one if `axes` is 0. Along other row axes only
-/// position 0 counts.
-struct Handed {
-  DType dtype;
-  ir::AxisSet axes;
-};
-
-/// Work on values that are fixed along the rows, in f64. For each position along `kept` it runs its
-/// reductions over `reduced`, none of which needs another, and then its stores.
-struct ScalarStage {
-  ir::Program program;
-  ir::AxisSet kept, reduced;
-};
-
 struct ScratchSize {
   std::int64_t fixed = 0;
   std::int64_t per_block = 0;  ///< For each block of a row, whole or not.
 };
 
-struct Stage {
+struct Stage : StageOutline {
   /// Offsets into Plan::code. The constants lie between `start` and `entry`.
   struct Function {
     std::size_t start, entry, end;
   };
 
-  /// This stage adds up partial sums. Its rows are the Program's columns, and its layout is
-  /// strided.
-  bool across_rows = false;
-  std::optional<ScalarStage> scalar;  ///< Then it has no code: the interpreter runs it.
-  std::vector<Source> sources;
+  std::vector<ir::Pass> passes;  ///< In which the interpreter runs a scalar stage.
   ScratchSize scratch;
   int block_columns = 0;
   /// One, but for the split layout: there the even ones run once for a row, and each odd one runs
@@ -107,16 +65,9 @@ struct Variant {
   SizeClass cols;
 };
 
-struct Plan {
+struct Plan : Outline {
   Variant variant;
-  UniformCode uniforms;
-  /// If the Program groups keys. Its stages are then those of x86/keyed.hpp.
-  std::optional<KeyedSchedule> keyed;
-  std::optional<ir::Selection> selection;  ///< Likewise, for x86/select.hpp.
-  std::vector<Stage> stages;
-  int partials = 0;
-  int temporaries = 0;
-  std::vector<Handed> handed;
+  std::vector<Stage> stages;       ///< Or those of x86/keyed.hpp or x86/select.hpp.
   std::vector<std::uint8_t> code;  ///< To be placed on a cache line.
 };
 

@@ -20,11 +20,11 @@ add_library(
   c_api/last_error.cpp
   c_api/promise.cpp
   c_api/tensor.cpp
+  call.cpp
   check.cpp
   code_pages.cpp
   context.cpp
   cpu.cpp
-  cuda/listing.cpp
   descriptor.cpp
   dispatch.cpp
   dynamic_call.cpp
@@ -34,33 +34,33 @@ add_library(
   geometry.cpp
   handed.cpp
   keyed/call.cpp
-  keyed/dispatch.cpp
   keyed/launch.cpp
   keyed/numbering.cpp
   keyed/rows.cpp
   keyed/sort.cpp
   launch.cpp
+  names.cpp
   ops.cpp
   overlap.cpp
   own/builder.cpp
   own/program.cpp
   pack.cpp
   prepared_call.cpp
-  select/dispatch.cpp
   select/launch.cpp
   select/sifter.cpp
   settings.cpp
   shapes.cpp
-  spelling.cpp
   store/kernels.cpp
   store/manifest.cpp
   store/recorder.cpp
-  store/upkeep.cpp
+  store/wanted.cpp
   store/warm.cpp
   supplier.cpp
   target.cpp
   threads.cpp
-  tooling.cpp
+  tooling/info.cpp
+  tooling/listing.cpp
+  tooling/store.cpp
   verify.cpp
   workspace.cpp)
 target_link_libraries(rowjit_runtime PUBLIC rowjit_jit rowjit_cache PRIVATE TBB::tbb xbyak::xbyak)
@@ -80,16 +80,16 @@ if(ROWJIT_HAS_CUDA)
             cuda/scalar_launch.cpp
             cuda/scope.cpp
             cuda/select_launch.cpp
-            cuda/tooling.cpp
-            cuda/workspace.cpp)
+            cuda/workspace.cpp
+            tooling/gpu.cpp)
   target_link_libraries(rowjit_runtime PRIVATE rowjit::cuda_headers)
 else()
   target_sources(rowjit_runtime PRIVATE without_cuda.cpp)
 endif()
-set_source_files_properties(tooling.cpp PROPERTIES COMPILE_DEFINITIONS
-                                                   ROWJIT_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(tooling/info.cpp PROPERTIES COMPILE_DEFINITIONS
+                                                        ROWJIT_VERSION="${PROJECT_VERSION}")
 
 # These are on the path of every call.
-set_property(SOURCE check.cpp dispatch.cpp engine.cpp keyed/rows.cpp prepared_call.cpp
+set_property(SOURCE call.cpp check.cpp dispatch.cpp engine.cpp keyed/rows.cpp prepared_call.cpp
              PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 rowjit_unite(rowjit_runtime)

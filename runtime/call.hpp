@@ -1,8 +1,10 @@
 // A call of any op, before and after its arguments are checked.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <rowjit/tensor.hpp>
 #include <span>
 #include <string>
@@ -12,6 +14,15 @@
 #include "ir/ops/op.hpp"
 
 namespace rowjit::runtime {
+
+/// More than any machine has, and small enough that sizes worked out from it cannot overflow.
+inline constexpr std::int64_t kMaxSize = std::int64_t{1} << 52;
+
+/// Multiplies the size by an extent, unless that is 0. False if it is negative, or too large.
+inline bool grow_size(std::int64_t& size, std::int64_t extent) {
+  return extent >= 0 && !__builtin_mul_overflow(size, std::max<std::int64_t>(extent, 1), &size) &&
+         size <= kMaxSize;
+}
 
 struct Call {
   const ir::Op* op;
@@ -23,6 +34,11 @@ struct Call {
 
   [[nodiscard]] int size() const { return static_cast<int>(op->parameters.size()); }
   [[nodiscard]] const Tensor& data() const { return *tensors[op->data]; }
+  /// As in a Signature.
+  [[nodiscard]] std::optional<DType> dtype(int parameter) const {
+    if (!tensors[parameter]->defined()) return std::nullopt;
+    return tensors[parameter]->dtype();
+  }
   /// Once it is checked, all its tensors are on one device.
   [[nodiscard]] bool on_gpu() const { return data().device().kind != Device::Kind::cpu; }
 };
@@ -91,6 +107,9 @@ DType usual_dtype(const ir::Parameter& parameter, DType data);
 void check_dtype(const ir::Op& op, const ir::Parameter& parameter, DType dtype, DType data);
 
 ir::Signature signature_of(const Call& call);
+inline ir::Program program_of(const Call& call) {
+  return build_program(*call.op, signature_of(call));
+}
 /// The parameter behind an operand of the call's Program.
 int parameter_of(const Call& call, int operand);
 /// Whether an output has elements.
@@ -98,16 +117,14 @@ bool writes_anything(const Call& call, const Checked& checked);
 /// "the cpu" or "cuda:0". Devices are the same if their names are.
 std::string name_of(Device device);
 
-// Pieces of `check`.
-
-/// More than any machine has, and small enough that sizes worked out from it cannot overflow.
-inline constexpr std::int64_t kMaxSize = std::int64_t{1} << 52;
 std::string text_of(const Dims& dims);
-/// From the data pointer.
-Span span_of(const Call& call, int parameter);
-void check_device(const Call& call, int index);
-[[noreturn]] void refuse_no_output(const ir::Op& op);
+/// What a call gives for a parameter, such as "dtype f16" or "no tensor".
+std::string text_of(const ir::Parameter& parameter, std::optional<DType> held,
+                    bool any_dtype = false);
 
+[[noreturn]] void refuse_no_output(const ir::Op& op);
+/// For a tensor with a negative extent, or with more than kMaxSize elements.
+[[noreturn]] void refuse_extents(const Call& call, int parameter);
 [[noreturn]] void refuse(const ir::Op& op, std::string_view argument, const std::string& fault,
                          ErrorCode code = ErrorCode::invalid_argument);
 /// Throws ErrorCode::invalid_data. For an op, `fault.operand` is a parameter; for a call, an

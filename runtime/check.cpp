@@ -1,4 +1,3 @@
-#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -31,23 +30,57 @@ bool is_allowed(ir::Precision precision, DType dtype, DType data) {
   return dtype == wide_dtype(data) || (precision == ir::Precision::kDataOrWide && dtype == data);
 }
 
-/// For an output whose span meets that of an earlier parameter, or which is not contiguous.
-[[gnu::noinline]] void check_overlap(const Call& call, const Checked& checked, int output) {
-  const Tensor& tensor = *call.tensors[output];
-  if (!tensor.contiguous() && may_overlap_itself(tensor)) {
-    fail(call, output, [&] {
+/// From the data pointer.
+[[gnu::noinline]] Span span_of(const Call& call, int parameter) {
+  const Tensor& tensor = *call.tensors[parameter];
+  const std::int64_t size = size_of(tensor.dtype());
+  std::int64_t low = 0, high = 1;
+  bool overflows = false;
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    if (tensor.shape()[axis] == 0) return {0, 0};
+    std::int64_t reach = 0;
+    overflows |= __builtin_mul_overflow(tensor.shape()[axis] - 1, tensor.strides()[axis], &reach) ||
+                 reach > kMaxSize || reach < -kMaxSize;
+    if (!overflows) (reach < 0 ? low : high) += reach;
+  }
+  if (overflows) {
+    fail(call, parameter, [&] {
+      return formatted(
+          "the size overflows: expected offsets within 2^52 elements, got shape {} with strides {}",
+          text_of(tensor.shape()), text_of(tensor.strides()));
+    });
+  }
+  return {low * size, high * size};
+}
+
+[[gnu::noinline]] void check_device(const Call& call, int index) {
+  const std::string own = name_of(call.tensors[index]->device());
+  const std::string wanted = name_of(call.data().device());
+  if (own == wanted) return;
+  refuse(*call.op, call.op->parameters[index].name,
+         formatted("expected a tensor on {}, to go with {}, got one on {}", wanted,
+                   call.op->parameters[call.op->data].name, own));
+}
+
+/// For a tensor whose span meets that of an earlier parameter, or which is not contiguous.
+[[gnu::noinline]] void check_overlap(const Call& call, const Checked& checked, int index) {
+  const Tensor& tensor = *call.tensors[index];
+  const ir::Parameter& own = call.op->parameters[index];
+  if (own.is_written() && !tensor.contiguous() && may_overlap_itself(tensor)) {
+    fail(call, index, [&] {
       return formatted(
           "expected elements that do not overlap each other, got shape {} with strides {}",
           text_of(tensor.shape()), text_of(tensor.strides()));
     });
   }
-  for (int other = 0; other < output; ++other) {
+  for (int other = 0; other < index; ++other) {
     const Tensor& before = *call.tensors[other];
-    if (!checked.spans[output].meets(checked.spans[other])) continue;
     const ir::Parameter& parameter = call.op->parameters[other];
-    const bool replaceable = may_replace(call.op->parameters[output], parameter);
+    if (!checked.spans[index].meets(checked.spans[other])) continue;
+    if (!own.is_written() && !parameter.is_written()) continue;
+    const bool replaceable = may_replace(own, parameter);
     if ((replaceable && is_same_view(tensor, before)) || !may_overlap(tensor, before)) continue;
-    fail(call, output, [&] {
+    fail(call, index, [&] {
       return formatted("expected memory apart from {}{}, got memory that overlaps it",
                        parameter.name, replaceable ? ", or the very same view" : "");
     });
@@ -82,83 +115,73 @@ bool is_allowed(ir::Precision precision, DType dtype, DType data) {
                    value));
 }
 
+/// A template, so that the other ops do not pay for what only those on keys have.
+template <bool kKeyed>
+Checked check_all(const Call& call, Outputs outputs) {
+  Checked checked;
+  kKeyed ? keyed::find_space(call, checked) : find_space(call, checked);
+  const Tensor& data = call.data();
+
+  const std::array<std::int64_t, 4> elements = {1, checked.rows, checked.cols,
+                                                kKeyed ? 0 : checked.rows * checked.cols};
+  const std::span<const ir::Parameter> parameters = call.op->parameters;
+  std::uint64_t dtypes = 0;
+  bool writes = false;
+  checked.contiguous = !kKeyed;
+  for (int index = 0; index < std::ssize(parameters); ++index) {
+    const ir::Parameter& parameter = parameters[index];
+    const Tensor& tensor = *call.tensors[index];
+    if (!tensor.defined()) {
+      if (parameter.use == ir::Use::kInput)
+        fail(call, index, [] { return "expected a tensor, got none"; });
+      checked.spans[index] = {0, 0};
+      continue;
+    }
+    const DType dtype = tensor.dtype();
+    dtypes |= (static_cast<std::uint64_t>(dtype) + 1) << 4 * index;
+    if (parameter.is_by_value()) {
+      if (!kKeyed) check_shape(call, checked, index);
+      checked.spans[index] = {0, 0};
+      continue;
+    }
+    if (tensor.device() != data.device()) check_device(call, index);
+    const DType deciding = (kKeyed ? *call.tensors[call.op->deciding(parameter)] : data).dtype();
+    if (!is_allowed(parameter.precision, dtype, deciding))
+      check_dtype(*call.op, parameter, dtype, deciding);
+    const bool plain = !kKeyed && parameter.shape <= ir::Shape::kBroadcast &&
+                       has_shape(tensor, data.shape(), checked, parameter.axes);
+    if (!plain) (kKeyed ? keyed::check_shape : check_shape)(call, checked, index);
+    const Span span = plain && tensor.contiguous()
+                          ? Span{0, elements[parameter.axes] * size_of(dtype)}
+                          : span_of(call, index);
+    if (tensor.data() == nullptr && span.high > 0) {
+      fail(call, index, [&] {
+        return "expected memory for shape " + text_of(tensor.shape()) + ", got a null pointer";
+      });
+    }
+    const Span place = checked.spans[index] = span.at(tensor.data());
+    if (!tensor.contiguous() || (!plain && parameter.axes == ir::kPerElement))
+      checked.contiguous = false;
+    // Outputs follow the inputs, but tables that are updated come ahead of them.
+    const bool written = kKeyed ? parameter.is_written() : parameter.use == ir::Use::kOutput;
+    if (!written && !(kKeyed && writes)) continue;
+    writes = true;
+    if (written && !tensor.writable()) {
+      fail(call, index,
+           [] { return "expected a writable tensor, got one made from a pointer to const"; });
+    }
+    int other = 0;
+    while (other < index && !place.meets(checked.spans[other])) ++other;
+    if ((other < index || !tensor.contiguous()) && span.high > 0)
+      check_overlap(call, checked, index);
+  }
+  if (!writes && outputs == Outputs::kRequired) refuse_no_output(*call.op);
+  checked.dtypes = dtypes;
+
+  return checked;
+}
+
 }  // namespace
-
-std::string text_of(const Dims& dims) {
-  std::string text;
-  for (const std::int64_t value : dims) text += formatted("{}{}", text.empty() ? "" : ", ", value);
-  return formatted("[{}]", text);
-}
-
-[[gnu::noinline]] Span span_of(const Call& call, int parameter) {
-  const Tensor& tensor = *call.tensors[parameter];
-  const std::int64_t size = size_of(tensor.dtype());
-  std::int64_t low = 0, high = 1;
-  bool overflows = false;
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    if (tensor.shape()[axis] == 0) return {0, 0};
-    std::int64_t reach = 0;
-    overflows |= __builtin_mul_overflow(tensor.shape()[axis] - 1, tensor.strides()[axis], &reach) ||
-                 reach > kMaxSize || reach < -kMaxSize;
-    if (!overflows) (reach < 0 ? low : high) += reach;
-  }
-  if (overflows) {
-    fail(call, parameter, [&] {
-      return formatted(
-          "the size overflows: expected offsets within 2^52 elements, got shape {} with strides {}",
-          text_of(tensor.shape()), text_of(tensor.strides()));
-    });
-  }
-  return {low * size, high * size};
-}
-
-[[gnu::noinline]] void check_device(const Call& call, int index) {
-  const std::string own = name_of(call.tensors[index]->device());
-  const std::string wanted = name_of(call.data().device());
-  if (own == wanted) return;
-  refuse(*call.op, call.op->parameters[index].name,
-         formatted("expected a tensor on {}, to go with {}, got one on {}", wanted,
-                   call.op->parameters[call.op->data].name, own));
-}
-
-void refuse_no_output(const ir::Op& op) {
-  std::string names;
-  for (const ir::Parameter& parameter : op.parameters) {
-    if (parameter.use == ir::Use::kOutput)
-      names += (names.empty() ? "" : ", ") + std::string(parameter.name);
-  }
-  refuse(op, names, "expected at least one output, got none");
-}
-
-void refuse(const ir::Op& op, std::string_view argument, const std::string& fault, ErrorCode code) {
-  throw Error(code, formatted("{}: {}: {}", op.name, argument, fault));
-}
-
-void refuse_data(const ir::Op& op, const ir::DataFault& fault) {
-  const ir::Parameter& parameter = op.parameters[fault.operand];
-  refuse(
-      op, parameter.name,
-      formatted("expected {} {}, got {}", parameter.expects, fault.limit,
-                parameter.axes == 0 ? formatted("{}", std::bit_cast<double>(fault.value))
-                                    : formatted("{} at position {}", fault.value, fault.position)),
-      ErrorCode::invalid_data);
-}
-
-void refuse_data(const Call& call, ir::DataFault fault) {
-  fault.operand = parameter_of(call, fault.operand);
-  refuse_data(*call.op, fault);
-}
-
-const Tensor* chosen(const ir::Op& op, int word) {
-  static const std::array kWords = {Tensor(nullptr, ir::dtype_of_choice(1), {0}),
-                                    Tensor(nullptr, ir::dtype_of_choice(2), {0})};
-  if (word == 0) return by_value(false);
-  const ir::Parameter& choice =
-      *std::ranges::find(op.parameters, ir::Use::kChoice, &ir::Parameter::use);
-  if (word < 0 || word > std::ranges::count(choice.expects, ' '))
-    refuse(op, choice.name, formatted("expected one of '{}', got number {}", choice.expects, word));
-  return &kWords.at(word - 1);
-}
 
 void check_options(const Call& call) {
   for (std::size_t i = 0; i < call.op->options.size(); ++i) {
@@ -183,66 +206,7 @@ void check_workspace(const Call& call, const Spans& spans, std::span<std::byte> 
 }
 
 Checked check(const Call& call, Outputs outputs) {
-  if (call.op->is_keyed()) return keyed::check(call, outputs);
-  Checked checked;
-  find_space(call, checked);
-  const Tensor& data = call.data();
-  const DType data_dtype = data.dtype();
-  const std::array<std::int64_t, 4> elements = {1, checked.rows, checked.cols,
-                                                checked.rows * checked.cols};
-  const std::span<const ir::Parameter> parameters = call.op->parameters;
-  std::uint64_t dtypes = 0;
-  bool has_output = false;
-  checked.contiguous = true;
-  for (int index = 0; index < std::ssize(parameters); ++index) {
-    const ir::Parameter& parameter = parameters[index];
-    const Tensor& tensor = *call.tensors[index];
-    if (!tensor.defined()) {
-      if (parameter.use == ir::Use::kInput)
-        fail(call, index, [] { return "expected a tensor, got none"; });
-      checked.spans[index] = {0, 0};
-      continue;
-    }
-    const DType dtype = tensor.dtype();
-    dtypes |= (static_cast<std::uint64_t>(dtype) + 1) << 4 * index;
-    if (parameter.is_by_value()) {
-      check_shape(call, checked, index);
-      checked.spans[index] = {0, 0};
-      continue;
-    }
-    if (tensor.device() != data.device()) check_device(call, index);
-    if (!is_allowed(parameter.precision, dtype, data_dtype))
-      check_dtype(*call.op, parameter, dtype, data_dtype);
-    const bool plain = parameter.shape <= ir::Shape::kBroadcast &&
-                       has_shape(tensor, data.shape(), checked, parameter.axes);
-    if (!plain) check_shape(call, checked, index);
-    const Span span = plain && tensor.contiguous()
-                          ? Span{0, elements[parameter.axes] * size_of(dtype)}
-                          : span_of(call, index);
-    if (tensor.data() == nullptr && span.high > 0) {
-      fail(call, index, [&] {
-        return "expected memory for shape " + text_of(tensor.shape()) + ", got a null pointer";
-      });
-    }
-    const Span place = checked.spans[index] = span.at(tensor.data());
-    if (!tensor.contiguous() || (!plain && parameter.axes == ir::kPerElement))
-      checked.contiguous = false;
-    if (parameter.use != ir::Use::kOutput) continue;
-
-    has_output = true;
-    if (!tensor.writable()) {
-      fail(call, index,
-           [] { return "expected a writable tensor, got one made from a pointer to const"; });
-    }
-    int other = 0;
-    while (other < index && !place.meets(checked.spans[other])) ++other;
-    if ((other < index || !tensor.contiguous()) && span.high > 0)
-      check_overlap(call, checked, index);
-  }
-  if (!has_output && outputs == Outputs::kRequired) refuse_no_output(*call.op);
-  checked.dtypes = dtypes;
-
-  return checked;
+  return call.op->is_keyed() ? check_all<true>(call, outputs) : check_all<false>(call, outputs);
 }
 
 DType usual_dtype(const ir::Parameter& parameter, DType data) {
@@ -272,32 +236,6 @@ void check_dtype(const ir::Op& op, const ir::Parameter& parameter, DType dtype, 
         formatted(", to go with {} of dtype {}", op.parameters[op.data].name, ir::name_of(data));
   }
   refuse(op, parameter.name, formatted("expected dtype {}, got {}", allowed, ir::name_of(dtype)));
-}
-
-int parameter_of(const Call& call, int operand) {
-  int index = 0;
-  while (!call.tensors[index]->defined() || operand-- > 0) ++index;
-  return index;
-}
-
-bool writes_anything(const Call& call, const Checked& checked) {
-  for (int index = 0; index < call.size(); ++index) {
-    const bool output = call.op->parameters[index].use == ir::Use::kOutput;
-    if (output && checked.spans[index].high != 0) return true;
-  }
-  return false;
-}
-
-std::string name_of(Device device) {
-  return device.kind == Device::Kind::cpu ? "the cpu" : formatted("cuda:{}", device.index);
-}
-
-ir::Signature signature_of(const Call& call) {
-  ir::Signature signature;
-  for (int index = 0; index < call.size(); ++index) {
-    if (call.tensors[index]->defined()) signature[index] = call.tensors[index]->dtype();
-  }
-  return signature;
 }
 
 }  // namespace rowjit::runtime

@@ -18,6 +18,7 @@ Cpu detect() {
   };
   // Xbyak reports AVX and AVX-512 only if XCR0 shows that the system saves their registers.
   const Features features;
+  if (features.getDataCacheLevels() > 1) cpu.l2_bytes = features.getDataCacheSize(1);
   cpu.best = Isa::avx512;
   for (const Need& need :
        {Need{Isa::avx2, "avx", Features::tAVX}, Need{Isa::avx2, "avx2", Features::tAVX2},

@@ -6,16 +6,14 @@
 #include "ir/format.hpp"
 #include "ir/storage.hpp"
 #include "ir/words.hpp"
-#include "runtime/keyed/call.hpp"
-#include "runtime/own/program.hpp"
-#include "runtime/spelling.hpp"
+#include "runtime/call.hpp"
+#include "runtime/names.hpp"
 
 namespace rowjit::runtime {
 namespace {
 
 constexpr std::array<std::string_view, 4> kLayoutNames = {"contiguous", "strided", "split",
                                                           "general"};
-constexpr std::int64_t kMaxCols = std::int64_t{1} << 52;
 
 /// The inputs that are required, the first output, and the rows of keys or all the ranks.
 bool is_given_by_default(const ir::Op& op, std::size_t index) {
@@ -26,11 +24,9 @@ bool is_given_by_default(const ir::Op& op, std::size_t index) {
                                       (op.is_keyed() && (parameter.axes & ir::kPerColumn) != 0)));
 }
 
-/// The dtype that decides those that a parameter may have.
 DType deciding_dtype(const ir::Op& op, const ir::Signature& signature,
                      const ir::Parameter& parameter) {
-  const bool like_keys = parameter.precision == ir::Precision::kLikeKeys;
-  return signature[like_keys ? keyed::keys_of(op) : op.data].value_or(DType::f32);
+  return signature[op.deciding(parameter)].value_or(DType::f32);
 }
 
 DType dtype_named(const ir::Op& op, std::string_view argument, std::string_view text) {
@@ -49,7 +45,7 @@ jit::SizeClass parse_cols(const ir::Op& op, std::string_view text, std::int64_t 
     // In cols=1,024 that would be a length of 24.
     if (digits.size() > 1 && digits[0] == '0') return std::int64_t{-1};
     const std::int64_t number = ir::parse_number<std::int64_t>(digits).value_or(-1);
-    return number <= kMaxCols ? number : -1;
+    return number <= kMaxSize ? number : -1;
   };
   const std::int64_t min = length(text.substr(0, dots));
   const std::int64_t max = last.empty() ? jit::kAnyLength : length(last);
@@ -59,20 +55,6 @@ jit::SizeClass parse_cols(const ir::Op& op, std::string_view text, std::int64_t 
         formatted("expected a length from 1 to 2^52, or a range such as 129..512, got '{}'", text));
   }
   return {min, max};
-}
-
-/// `others` are further words that may have been meant.
-[[noreturn]] void refuse_name(const ir::Op& op, std::string_view name,
-                              std::vector<std::string_view> others) {
-  std::vector<std::string_view> names(op.parameters.size());
-  std::ranges::transform(op.parameters, names.begin(), &ir::Parameter::name);
-  others.insert(others.end(), names.begin(), names.end());
-  std::string hint = suggestion(name, others);
-  if (ir::parse_dtype(name)) hint = formatted("; did you mean 'dtype={}'?", name);
-  if (ir::parse_number<int>(name)) hint = formatted("; did you mean 'cols={}'?", name);
-  if (name == "rows") hint = "; one kernel serves any number of rows";
-  if (name.find(',') != std::string_view::npos) hint = "; blanks part the names, not commas";
-  refuse(op, name, "there is no such tensor; expected one of " + listed(names) + hint);
 }
 
 using Fields = std::map<std::string_view, std::optional<std::string_view>>;
@@ -123,34 +105,6 @@ bool is_for_the_interpreter(const Descriptor& descriptor, bool on_gpu) {
     if (counts && descriptor.signature[i] == DType::f64) return true;
   }
   return false;
-}
-
-const ir::Op& find_op(std::string_view name) {
-  if (name.starts_with('@')) return open_op(name.substr(1));
-  std::vector<std::string_view> names;
-  for (const ir::Op* op : ir::all_ops()) {
-    if (op->name == name) return *op;
-    names.push_back(op->name);
-  }
-  throw Error(ErrorCode::invalid_argument, formatted("op: expected one of {}, got '{}'{}",
-                                                     listed(names), name, suggestion(name, names)));
-}
-
-int find_parameter(const ir::Op& op, std::string_view name) {
-  for (int index = 0; index < std::ssize(op.parameters); ++index) {
-    if (op.parameters[index].name == name) return index;
-  }
-  refuse_name(op, name, {});
-}
-
-int find_word(const ir::Op& op, const ir::Parameter& choice, std::string_view word) {
-  const std::string wanted = word == "1" ? "true" : word == "0" ? "false" : ir::lower_case(word);
-  const std::vector<std::string_view> words = words_of(choice);
-  const auto found = std::ranges::find(words, wanted);
-  if (found != words.end()) return static_cast<int>(found - words.begin());
-  refuse(
-      op, choice.name,
-      formatted("expected one of {}, got '{}'{}", listed(words), word, suggestion(wanted, words)));
 }
 
 std::string print(const Descriptor& descriptor) {
@@ -223,7 +177,7 @@ Descriptor parse_descriptor(const ir::Op& op, std::string_view text, std::int64_
            formatted("expected contiguous, strided, split or general, got '{}'{}", layout,
                      suggestion(layout, kLayoutNames)));
   }
-  if (op.reduces == ir::Reduces::kToRanks && found != kLayoutNames.begin())
+  if (op.ranks() && found != kLayoutNames.begin())
     refuse(op, "layout", "expected none, as one kernel takes any strides");
   descriptor.layout = static_cast<jit::Layout>(found - kLayoutNames.begin());
 

@@ -31,10 +31,4 @@ bool is_for_the_interpreter(const Descriptor& descriptor, bool on_gpu);
 /// Turns a range of lengths into `size_class`, that of its first. It must not go beyond that.
 void widen_to_class(Descriptor& descriptor, jit::SizeClass size_class, std::string_view target);
 
-/// These throw an Error that lists the names there are. `@PATH` is a user's op in a file.
-const ir::Op& find_op(std::string_view name);
-int find_parameter(const ir::Op& op, std::string_view name);
-/// The number of a word of a Use::kChoice. It ignores case, and takes 1 and 0 for true and false.
-int find_word(const ir::Op& op, const ir::Parameter& choice, std::string_view word);
-
 }  // namespace rowjit::runtime

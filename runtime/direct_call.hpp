@@ -12,8 +12,8 @@ namespace rowjit::runtime {
 /// Whether the call has that form. Its kernel is the contiguous one.
 inline bool is_small_and_dense(const Call& call, const Checked& checked) {
   const std::int64_t half = checked.rows * checked.cols / 2;
-  return checked.contiguous && checked.end_column_axis == call.data().rank() &&
-         (half < kElementsPerLentWorker || half < elements_per_worker());
+  return checked.contiguous && checked.end_column_axis == call.data().rank() && checked.rows > 0 &&
+         !call.op->ranks() && (half < kElementsPerLentWorker || half < elements_per_worker());
 }
 
 /// Whether such a call can skip the Launch, whose path also logs and verifies.

@@ -2,93 +2,101 @@
 
 #include <algorithm>
 #include <new>
+#include <type_traits>
 
 #include "ir/format.hpp"
-#include "ir/interpreter.hpp"
-#include "runtime/cuda/dispatch.hpp"
 #include "runtime/direct_call.hpp"
+#include "runtime/families.hpp"
 #include "runtime/float_mode.hpp"
-#include "runtime/keyed/dispatch.hpp"
-#include "runtime/launch.hpp"
-#include "runtime/select/dispatch.hpp"
 #include "runtime/settings.hpp"
-#include "runtime/shapes.hpp"
 #include "runtime/verify.hpp"
 #include "runtime/workspace.hpp"
 
 namespace rowjit::runtime {
 namespace {
 
-[[gnu::noinline]] void log_call(const detail::Engine& engine, const Executable& executable,
-                                const Geometry& geometry, const Launch& launch) {
-  log(formatted("call {} x {}: {} on {}, {} thread{}{}", geometry.rows, geometry.cols,
-                print(executable.descriptor), name_of(engine.isa()), launch.workers(),
-                launch.workers() == 1 ? "" : "s",
-                launch.packs() ? ", packed: the strides fit no layout" : ""));
-}
+using jit::Layout;
 
-[[gnu::noinline]] void build_and_interpret(detail::Engine& engine, const Call& call,
-                                           const Checked& checked) {
+constexpr std::array kLayouts = {Layout::contiguous, Layout::strided, Layout::split,
+                                 Layout::general};
+
+/// Without `program`, it builds one.
+template <class Family>
+[[gnu::noinline]] void run_interpreter(const Family& own, const ir::Program* program) {
+  const Call& call = own.call;
   const FloatMode mode(false);
-  run_interpreter(engine, build_program(*call.op, signature_of(call)), call, checked);
-}
-
-}  // namespace
-
-bool is_for_kernels(const detail::Engine& engine, const Checked& checked) {
-  return engine.isa() != Isa::portable && !checked.has_f64() && checked.cols > 0;
-}
-
-void run_kernels(detail::Engine& engine, const Executable& executable, const Call& call,
-                 const Checked& checked, const Geometry& geometry, std::span<std::byte> workspace) {
-  if (needs_verifying(engine, executable)) {
-    verify(engine, executable, call, checked, [&](const Call& copy, const Checked& of_copy) {
-      Geometry own;
-      find_geometry(copy, of_copy, own);
-      const Launch trial(engine, executable, copy, of_copy, own);
-      trial.run(Workspace(*call.op, {}, trial.workspace_bytes()).start());
-    });
+  if (!own.is_empty()) own.engine.count_interpreted_call(*call.op);
+  const bool is_f64 = !own.is_empty() && !own.has_kernels() && own.engine.isa() != Isa::portable;
+  if (own.engine.config().verbose >= (is_f64 ? 1 : 2)) {
+    const std::int64_t cols = own.checked.cols;
+    log(formatted("call {}: {} on the interpreter{}", own.size(),
+                  print({call.op, signature_of(call), Layout::contiguous, {cols, cols}}),
+                  is_f64 ? ", as f64 has no kernels" : ""));
   }
-  const Launch launch(engine, executable, call, checked, geometry);
-  const Workspace memory(*call.op, workspace, launch.workspace_bytes());
-  if (engine.config().verbose >= 2) log_call(engine, executable, geometry, launch);
-  launch.run(memory.start());
-}
-
-void run_interpreter(detail::Engine& engine, const ir::Program& program, const Call& call,
-                     const Checked& checked) {
-  // A call without elements has only statistics of empty rows and sums of no rows to write.
-  const bool empty = checked.rows == 0 || checked.cols == 0;
-  if (!empty) engine.count_interpreted_call(*call.op);
-  const bool is_fallback = !empty && checked.has_f64() && engine.isa() != Isa::portable;
-  if (engine.config().verbose >= (is_fallback ? 1 : 2)) {
-    log(formatted(
-        "call {} x {}: {} on the interpreter{}", checked.rows, checked.cols,
-        print({call.op, signature_of(call), jit::Layout::contiguous, {checked.cols, checked.cols}}),
-        is_fallback ? ", as f64 has no kernels" : ""));
-  }
-  if (!writes_anything(call, checked)) return;
-  const FloatMode mode(false);
   try {
-    if (const auto fault = ir::interpret(program, bind(call, checked))) refuse_data(call, *fault);
+    const auto fault =
+        program != nullptr ? own.interpret(*program) : own.interpret(program_of(call));
+    if (fault) refuse_data(call, *fault);
   } catch (const std::bad_alloc&) {
-    refuse(*call.op, "interpreter",
-           formatted("could not allocate the statistics of {} rows", checked.rows),
+    refuse(*call.op, "interpreter", "could not allocate " + own.interpreter_state(),
            ErrorCode::out_of_memory);
   }
 }
+
+template <class Family, class AnyLaunch>
+[[gnu::cold, gnu::noinline]] void log_call(const Family& own, const Executable& executable,
+                                           const AnyLaunch& launch) {
+  log(formatted("call {}: {} on {}, {}", own.size(), print(executable.descriptor),
+                name_of(own.engine.isa()), own.describe(launch)));
+}
+
+template <class Family>
+void launch_kernel(const Family& own, const Executable& executable, std::span<std::byte> workspace,
+                   bool logs) {
+  const auto launch = own.launch(executable);
+  const Workspace memory(*own.call.op, workspace, launch.workspace_bytes());
+  if (logs) log_call(own, executable, launch);
+  if constexpr (std::is_void_v<decltype(launch.run(nullptr))>) {
+    launch.run(memory.start());
+  } else if (const auto fault = launch.run(memory.start())) {
+    refuse_data(own.call, *fault);
+  }
+}
+
+/// On the interpreter, if there is no kernel that can run.
+template <class Family>
+void run_on_cpu(const Family& own, const Executable* executable, std::span<std::byte> workspace,
+                const ir::Program* program = nullptr) {
+  if (executable == nullptr || !executable->runnable()) return run_interpreter(own, program);
+  detail::Engine& engine = own.engine;
+  if (needs_verifying(engine, *executable)) {
+    verify(engine, *executable, own.call, own.checked,
+           [&](const Call& copy, const Checked& of_copy) {
+             launch_kernel(Family({engine, copy, of_copy}), *executable, {}, false);
+           });
+  }
+  launch_kernel(own, *executable, workspace, engine.config().verbose >= 2);
+}
+
+/// `executable` is null unless it has been chosen already.
+[[gnu::noinline]] void choose_and_run(const CpuCall& base, SharedExecutable executable,
+                                      std::span<std::byte> workspace) {
+  with_family(base, [&](const auto& own) {
+    if (!executable && own.launches())
+      executable = own.engine.select(own.call, own.checked, own.layout());
+    run_on_cpu(own, executable.get(), workspace);
+  });
+}
+
+}  // namespace
 
 void run(detail::Engine& engine, const Call& call, const Exec& exec) {
   const Checked checked = check(call);
   if (!exec.workspace.empty()) check_workspace(call, checked.spans, exec.workspace);
   if (call.on_gpu()) return cuda::run(engine, call, checked, exec);
-  if (call.op->is_keyed()) return keyed::run(engine, call, checked, exec.workspace);
-  if (select::ranks(*call.op)) return select::run(engine, call, checked, exec.workspace);
-  if (!is_for_kernels(engine, checked) || checked.rows == 0)
-    return build_and_interpret(engine, call, checked);
   SharedExecutable executable;
-  if (is_small_and_dense(call, checked)) {
-    executable = engine.select(call, checked, jit::Layout::contiguous);
+  if (is_small_and_dense(call, checked) && CallOnRows{{engine, call, checked}}.has_kernels()) {
+    executable = engine.select(call, checked, Layout::contiguous);
     if (can_call_directly(engine, *executable)) {
       const FloatMode mode(call.op->flush_subnormals);
       jit::Arguments arguments;
@@ -96,31 +104,48 @@ void run(detail::Engine& engine, const Call& call, const Exec& exec) {
       return call_directly(engine, *executable, arguments, exec.workspace);
     }
   }
-  Geometry geometry;
-  find_geometry(call, checked, geometry);
-  if (!executable)
-    executable = engine.select(call, checked, choose_layout(geometry, engine.threads().count()));
-  if (!executable->runnable()) return build_and_interpret(engine, call, checked);
-  run_kernels(engine, *executable, call, checked, geometry, exec.workspace);
+  choose_and_run({engine, call, checked}, std::move(executable), exec.workspace);
 }
 
 std::size_t workspace_bytes(const Call& call, const Exec& exec) {
   detail::Engine& engine = *detail::ContextAccess::engine(exec);
   const Checked checked = check(call);
   if (call.on_gpu()) return cuda::workspace_bytes(engine, call, checked, exec);
-  if (call.op->is_keyed()) return keyed::workspace_bytes(engine, call, checked);
-  if (select::ranks(*call.op)) return select::workspace_bytes(engine, call, checked);
-  if (!is_for_kernels(engine, checked) || checked.rows == 0) return 0;
-  Geometry geometry;
-  find_geometry(call, checked, geometry);
-  // A class kernel needs at least as much as any exact kernel of its lengths.
-  std::int64_t most = 0;
-  for_each_layout(geometry, may_split(geometry, engine.threads().count()), [&](jit::Layout layout) {
-    most = std::max(
-        most, Launch(engine, *engine.get(call, checked, layout, false), call, checked, geometry)
-                  .workspace_bytes());
+  return with_family({engine, call, checked}, [&](const auto& own) {
+    std::int64_t most = 0;
+    for (const Layout layout : kLayouts) {
+      if (!own.launches() || !own.may_take(layout, false)) continue;
+      // A class kernel needs at least as much as any exact kernel of its lengths.
+      const SharedExecutable kernel = engine.get(call, checked, layout, Want::kClass);
+      most = std::max(most, own.launch(*kernel).workspace_bytes());
+    }
+    return Workspace::needed_for(most);
   });
-  return Workspace::needed_for(most);
+}
+
+Pinned pin(detail::Engine& engine, const Call& call, const Checked& checked, const Exec& exec) {
+  if (call.on_gpu()) return {{}, {}, cuda::pin(engine, call, checked, exec)};
+  Pinned pinned = {program_of(call), {}, {}};
+  with_family({engine, call, checked}, [&](const auto& own) {
+    for (const Layout layout : kLayouts) {
+      if (!own.has_kernels() || !own.may_take(layout, true)) continue;
+      pinned.kernels[static_cast<std::size_t>(layout)] =
+          engine.get(call, checked, layout, engine.prepared_want());
+    }
+    if (exec.workspace.empty() || !own.launches()) return;
+    const Workspace is_large_enough(*call.op, exec.workspace,
+                                    own.launch(*pinned.kernel(own.layout())).workspace_bytes());
+  });
+  return pinned;
+}
+
+void run_pinned(detail::Engine& engine, const Call& call, const Checked& checked, const Exec& exec,
+                const Pinned& pinned) {
+  if (pinned.gpu) return cuda::run(engine, call, checked, exec, pinned.gpu.get());
+  with_family({engine, call, checked}, [&](const auto& own) {
+    run_on_cpu(own, own.launches() ? pinned.kernel(own.layout()) : nullptr, exec.workspace,
+               &pinned.program);
+  });
 }
 
 }  // namespace rowjit::runtime

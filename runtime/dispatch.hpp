@@ -1,12 +1,10 @@
 // The path of a call: check, choose a back end and a kernel, run.
 #pragma once
 
-#include <cstddef>
-#include <rowjit/context.hpp>
-#include <span>
+#include <array>
 
+#include "runtime/cuda/dispatch.hpp"
 #include "runtime/engine.hpp"
-#include "runtime/geometry.hpp"
 
 namespace rowjit::runtime {
 
@@ -17,21 +15,22 @@ inline void run(const Call& call, const Exec& exec) {
 }
 std::size_t workspace_bytes(const Call& call, const Exec& exec);
 
-// The pieces of `run`, for prepared calls.
+/// All that a prepared call may need, whatever its strides and its number of rows.
+struct Pinned {
+  ir::Program program;                      ///< For the interpreter.
+  std::array<SharedExecutable, 4> kernels;  ///< By layout.
+  std::shared_ptr<const cuda::Pinned> gpu;
 
-/// Whether the engine would use generated code for these dtypes and this row length.
-bool is_for_kernels(const detail::Engine& engine, const Checked& checked);
-void run_kernels(detail::Engine& engine, const Executable& executable, const Call& call,
-                 const Checked& checked, const Geometry& geometry, std::span<std::byte> workspace);
-void run_interpreter(detail::Engine& engine, const ir::Program& program, const Call& call,
-                     const Checked& checked);
+  /// With packing, the contiguous kernel stands in for any other. Null if there are no kernels.
+  [[nodiscard]] const Executable* kernel(jit::Layout layout = jit::Layout::contiguous) const {
+    const SharedExecutable& own = kernels[static_cast<std::size_t>(layout)];
+    return (own ? own : kernels[0]).get();
+  }
+};
 
-/// Calls visit(layout) for each one that this geometry, or the same with fewer rows, could take.
-template <class Visit>
-void for_each_layout(const Geometry& geometry, bool may_be_split, Visit visit) {
-  visit(jit::Layout::contiguous);
-  if (geometry.layout == jit::Layout::strided) visit(jit::Layout::strided);
-  if (may_be_split) visit(jit::Layout::split);
-}
+/// Throws if `exec` has a workspace that is too small.
+Pinned pin(detail::Engine& engine, const Call& call, const Checked& checked, const Exec& exec);
+void run_pinned(detail::Engine& engine, const Call& call, const Checked& checked, const Exec& exec,
+                const Pinned& pinned);
 
 }  // namespace rowjit::runtime

@@ -4,9 +4,8 @@
 #include <rowjit/detail/dynamic_call.hpp>
 
 #include "ir/format.hpp"
-#include "runtime/descriptor.hpp"
 #include "runtime/dispatch.hpp"
-#include "runtime/keyed/call.hpp"
+#include "runtime/names.hpp"
 #include "runtime/own/access.hpp"
 #include "runtime/shapes.hpp"
 
@@ -36,10 +35,54 @@ int operand_of(const ir::Op& op, const ArgumentName& name) {
 
 OutputType usual_type(const runtime::Call& call, const runtime::Checked& checked, int index) {
   const ir::Parameter& parameter = call.op->parameters[index];
-  const bool like_keys = parameter.precision == ir::Precision::kLikeKeys;
-  const Tensor& deciding =
-      like_keys ? *call.tensors[runtime::keyed::keys_of(*call.op)] : call.data();
+  const Tensor& deciding = *call.tensors[call.op->deciding(parameter)];
   return {runtime::usual_dtype(parameter, deciding.dtype()), expected_shape(call, checked, index)};
+}
+
+void choose(runtime::Call& call, int index, std::string_view word) {
+  const ir::Op& op = *call.op;
+  const ir::Parameter& choice = op.parameters[index];
+  const bool is_usual = word == word_of(choice, std::nullopt);
+  call.tensors[index] = runtime::chosen(op, is_usual ? 0 : runtime::find_word(op, choice, word));
+}
+
+template <class Number>
+[[noreturn, gnu::cold, gnu::noinline]] void refuse_value(const ir::Op& op, const ArgumentName& name,
+                                                         std::string_view expected, Number value) {
+  runtime::refuse(op, name.text, formatted("expected {}, got {}", expected, value));
+}
+
+/// `integer` is `number` without rounding, if that is whole and fits.
+void set_value(runtime::Call& call, unsigned& options_given, const ArgumentName& name,
+               double number, std::optional<std::int64_t> integer) {
+  const ir::Op& op = *call.op;
+  const int option = option_of(op, name), index = parameter_of(op, name);
+  const bool by_value = index >= 0 && op.parameters[index].is_by_value();
+  if (option >= 0) {
+    if (op.options[option].whole && !integer && number != std::trunc(number))
+      refuse_value(op, name, "a whole number", number);
+    call.scalars[option] = number;
+    options_given |= 1U << option;
+    if (by_value) call.tensors[index] = runtime::by_value(number != op.options[option].usual);
+  } else if (!by_value) {
+    if (name.text != "axis" || !op.has_axis()) {
+      runtime::refuse(op, name.text,
+                      index < 0 ? "there is no such option" : "expected a tensor, got a number");
+    }
+    if (!integer || std::abs(number) > 1e9) refuse_value(op, name, "the number of an axis", number);
+    call.axis = static_cast<int>(*integer);
+  } else if (!integer) {
+    refuse_value(op, name, "a whole number", number);
+  } else if (const ir::Use use = op.parameters[index].use; use == ir::Use::kChoice) {
+    choose(call, index, *integer == 1 ? "true" : std::to_string(*integer));
+  } else if (use == ir::Use::kFlag) {
+    if (*integer != 0 && *integer != 1) refuse_value(op, name, "0 or 1", *integer);
+    call.tensors[index] = runtime::by_value(*integer == 1);
+  } else {
+    call.tensors[index] = runtime::by_value(true);
+    call.integers[std::ranges::count(op.parameters.first(index), use, &ir::Parameter::use)] =
+        *integer;
+  }
 }
 
 }  // namespace
@@ -122,48 +165,15 @@ void DynamicCall::set_tensor(const ArgumentName& name, const Tensor& tensor) {
 }
 
 void DynamicCall::set_number(const ArgumentName& name, double value) {
-  auto& [call, options_given, checked] = state();
-  const ir::Op& op = *call.op;
-  checked.reset();
-  const int option = option_of(op, name), index = parameter_of(op, name);
-  const bool by_value = index >= 0 && op.parameters[index].is_by_value();
-  const bool whole = value == std::trunc(value);
-  if (option >= 0 && (whole || !op.options[option].whole)) {
-    call.scalars[option] = value;
-    options_given |= 1U << option;
-    if (by_value) call.tensors[index] = runtime::by_value(value != op.options[option].usual);
-  } else if (option >= 0 || by_value) {
-    if (!whole || std::abs(value) >= 0x1p63)
-      runtime::refuse(op, name.text, formatted("expected a whole number, got {}", value));
-    set_integer(name, static_cast<std::int64_t>(value));
-  } else if (name.text != "axis" || !op.has_axis()) {
-    runtime::refuse(op, name.text,
-                    index < 0 ? "there is no such option" : "expected a tensor, got a number");
-  } else if (!whole || std::abs(value) > 1e9) {
-    runtime::refuse(op, name.text, formatted("expected the number of an axis, got {}", value));
-  } else {
-    call.axis = static_cast<int>(value);
-  }
+  const bool fits = std::abs(value) < 0x1p63 && value == std::trunc(value);
+  state().checked.reset();
+  set_value(state().call, state().options_given, name, value,
+            fits ? std::optional(static_cast<std::int64_t>(value)) : std::nullopt);
 }
 
 void DynamicCall::set_integer(const ArgumentName& name, std::int64_t value) {
-  runtime::Call& call = state().call;
-  const ir::Op& op = *call.op;
-  const int index = parameter_of(op, name);
-  const ir::Use use = index < 0 ? ir::Use::kOption : op.parameters[index].use;
   state().checked.reset();
-  if (use == ir::Use::kChoice) {
-    set_word(name, value == 1 ? "true" : std::to_string(value));
-  } else if (use == ir::Use::kFlag) {
-    if (value != 0 && value != 1)
-      runtime::refuse(op, name.text, formatted("expected 0 or 1, got {}", value));
-    call.tensors[index] = runtime::by_value(value == 1);
-  } else if (use == ir::Use::kInteger) {
-    call.tensors[index] = runtime::by_value(true);
-    call.integers[std::ranges::count(op.parameters.first(index), use, &ir::Parameter::use)] = value;
-  } else {
-    set_number(name, static_cast<double>(value));
-  }
+  set_value(state().call, state().options_given, name, static_cast<double>(value), value);
 }
 
 void DynamicCall::set_word(const ArgumentName& name, std::string_view word) {
@@ -174,9 +184,7 @@ void DynamicCall::set_word(const ArgumentName& name, std::string_view word) {
     runtime::refuse(op, name.text,
                     formatted("there is no such option that takes a word, as '{}'", word));
   state().checked.reset();
-  const ir::Parameter& choice = op.parameters[index];
-  const bool is_usual = word == word_of(choice, std::nullopt);
-  call.tensors[index] = runtime::chosen(op, is_usual ? 0 : runtime::find_word(op, choice, word));
+  choose(call, index, word);
 }
 
 OutputType DynamicCall::infer_output(const ArgumentName& name) {

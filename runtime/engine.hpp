@@ -52,6 +52,10 @@ class Engine {
   /// What an ordinary call asks for. Nothing if that goes by the work done at its length.
   [[nodiscard]] std::optional<runtime::Want> fixed_want(const ir::Op& op,
                                                         runtime::Target target) const;
+  /// What a prepared call asks for.
+  [[nodiscard]] runtime::Want prepared_want() const {
+    return config_.specialize == Specialize::never ? runtime::Want::kClass : runtime::Want::kExact;
+  }
   /// For an ordinary call: the class kernel, or the exact one if it is wanted or has been earned.
   cache::Lru::Value choose(const runtime::Call& call, const runtime::Checked& checked,
                            runtime::Target target, jit::Layout layout);
@@ -63,15 +67,9 @@ class Engine {
                                    jit::Layout layout) {
     return runtime::from_cache<runtime::Executable>(choose(call, checked, {isa_}, layout));
   }
-  /// The exact kernel, unless those are turned off.
-  runtime::SharedExecutable select_best(const runtime::Call& call, const runtime::Checked& checked,
-                                        jit::Layout layout) {
-    return get(call, checked, layout, config_.specialize != Specialize::never);
-  }
   runtime::SharedExecutable get(const runtime::Call& call, const runtime::Checked& checked,
-                                jit::Layout layout, bool exact) {
-    return runtime::from_cache<runtime::Executable>(
-        find(call, checked, {isa_}, layout, exact ? runtime::Want::kExact : runtime::Want::kClass));
+                                jit::Layout layout, runtime::Want want) {
+    return runtime::from_cache<runtime::Executable>(find(call, checked, {isa_}, layout, want));
   }
 
   /// Throws if the settings forbid it.

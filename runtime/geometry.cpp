@@ -34,6 +34,7 @@ void find_simple_geometry(const Call& call, const Checked& checked, Geometry& ge
     const ir::AxisSet axes = kernel_axes(call, index);
     operand->data = static_cast<std::byte*>(tensor.data());
     operand->element_bytes = size;
+    operand->parameter = index;
     operand->axes = axes;
     operand->output = call.op->parameters[index].use == ir::Use::kOutput;
     if (operand->output && axes == ir::kPerColumn) geometry.sums_rows = true;
@@ -47,45 +48,17 @@ void find_simple_geometry(const Call& call, const Checked& checked, Geometry& ge
   geometry.size = static_cast<int>(operand - geometry.operands.data());
 }
 
-/// Builds the axes of a geometry anew, from the inside out.
-class Merger {
- public:
-  Merger(const Call& call, const Checked& checked, Geometry& geometry)
-      : call_(call), checked_(checked), geometry_(geometry) {
-    for (int index = 0, given = 0; index < call.size(); ++index) {
-      if (call.tensors[index]->defined()) parameters_[given++] = index;
+/// Adds an axis of the data outside those already in `axes`.
+void add_data_axis(const Call& call, const Checked& checked, int axis, Geometry& geometry,
+                   Axes& axes, PerAxis Geometry::Operand::* strides) {
+  ir::add_axis(axes.rank, axes.extents, call.data().shape()[axis], [&](auto set_stride) {
+    for (Geometry::Operand& operand : std::span(geometry.operands).first(geometry.size)) {
+      const std::int64_t stride =
+          operand.axes == 0 ? 0 : stride_along(call, checked, operand.parameter, axis);
+      set_stride(operand.*strides, stride * operand.element_bytes);
     }
-    geometry.row_axes.extents[0] = geometry.column_axes.extents[0] = 1;
-  }
-
-  /// Adds an axis of the data outside those already in `axes`.
-  void add(int axis, Axes& axes, PerAxis Geometry::Operand::* strides) {
-    const std::int64_t extent = call_.data().shape()[axis];
-    if (extent == 1) return;
-    const int last = axes.rank - 1, next = axes.extents[last] == 1 ? last : last + 1;
-    bool merges = next != last;
-    for (int i = 0; i < geometry_.size; ++i) {
-      Geometry::Operand& operand = geometry_.operands[i];
-      PerAxis& own = operand.*strides;
-      own[next] = operand.axes == 0
-                      ? 0
-                      : stride_along(call_, checked_, parameters_[i], axis) * operand.element_bytes;
-      merges = merges && own[next] == own[last] * axes.extents[last];
-    }
-    if (merges) {
-      axes.extents[last] *= extent;
-    } else {
-      axes.extents[next] = extent;
-      axes.rank = next + 1;
-    }
-  }
-
- private:
-  const Call& call_;
-  const Checked& checked_;
-  Geometry& geometry_;
-  std::array<int, ir::kMaxOperands> parameters_;
-};
+  });
+}
 
 bool has_dense_columns(const Geometry& geometry, const Geometry::Operand& operand) {
   std::int64_t dense = operand.element_bytes;
@@ -97,9 +70,10 @@ bool has_dense_columns(const Geometry& geometry, const Geometry::Operand& operan
 }
 
 [[gnu::noinline]] void merge_axes(const Call& call, const Checked& checked, Geometry& geometry) {
-  Merger merger(call, checked, geometry);
+  geometry.row_axes.extents[0] = geometry.column_axes.extents[0] = 1;
   for (int axis = checked.end_column_axis - 1; axis >= checked.first_column_axis; --axis) {
-    merger.add(axis, geometry.column_axes, &Geometry::Operand::column_strides);
+    add_data_axis(call, checked, axis, geometry, geometry.column_axes,
+                  &Geometry::Operand::column_strides);
   }
   bool dense = true;
   for (int i = 0; i < geometry.size; ++i) {
@@ -127,7 +101,8 @@ bool has_dense_columns(const Geometry& geometry, const Geometry::Operand& operan
   }
   if (try_strided) geometry.reordered = count;
   for (int i = 0; i < count; ++i)
-    merger.add(order[i], geometry.row_axes, &Geometry::Operand::row_strides);
+    add_data_axis(call, checked, order[i], geometry, geometry.row_axes,
+                  &Geometry::Operand::row_strides);
   const auto dense_rows = [](const Geometry::Operand& operand) {
     return operand.axes != ir::kPerElement || operand.row_strides[0] == operand.element_bytes;
   };

@@ -10,7 +10,7 @@
 
 namespace rowjit::runtime {
 
-using PerAxis = std::array<std::int64_t, kMaxRank>;
+using ir::PerAxis;
 
 /// Some of a tensor's axes, the innermost first. There is at least one.
 struct Axes {
@@ -23,6 +23,7 @@ struct Geometry {
   struct Operand {
     std::byte* data;
     std::int64_t element_bytes;
+    int parameter;
     ir::AxisSet axes;  ///< 0 if only scalar stages can reach it.
     bool output;
     bool dense_columns;

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "jit/plan.hpp"
+#include "jit/outline.hpp"
 #include "runtime/geometry.hpp"
 
 namespace rowjit::runtime {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ir/interpreter.hpp"
+#include "runtime/cpu.hpp"
 #include "runtime/float_mode.hpp"
 #include "runtime/pack.hpp"
 #include "runtime/shapes.hpp"
@@ -21,8 +22,26 @@ constexpr std::int64_t kColumnsPerPart = kLeastSplitColumns / 2;
 constexpr std::int64_t kColumnsToHideStall = 4096;
 // Packed rows should stay in L2.
 constexpr std::int64_t kBatchElements = 32 << 10, kMaxBatchRows = 256;
-// Shares of the rows are multiples of this, which fills tiles and keeps partial sums whole.
-constexpr std::int64_t kRowGrain = jit::kRowsPerPartial;
+// Shares of the rows are multiples of these, which keep partial sums whole and fill tiles.
+constexpr std::int64_t kRowGrain = jit::kRowsPerPartial, kTileRows = 32;
+// Or one core's prefetcher would run on into the next worker's memory, and take its lines away.
+constexpr std::int64_t kWorkerGap = 8 << 10;
+// A shorter share would spend too long filling its pipeline.
+constexpr std::int64_t kShareElements = 64 << 10;
+
+/// A kernel works on several rows at once. That loses if a large L2 would hold about one, since
+/// the cores that have such an L2 are far from their L3.
+bool goes_row_by_row(const Geometry& geometry) {
+  constexpr std::int64_t kLargeCache = 2 << 20;
+  std::int64_t bytes = 0;
+  for (int i = 0; i < geometry.size; ++i) {
+    const Geometry::Operand& operand = geometry.operands[i];
+    if (operand.axes == ir::kPerElement) bytes += geometry.cols * operand.element_bytes;
+  }
+  const std::int64_t cache = host_cpu().l2_bytes;
+  return geometry.layout == Layout::contiguous && cache >= kLargeCache && 5 * bytes > 2 * cache &&
+         2 * bytes <= 3 * cache;
+}
 
 }  // namespace
 
@@ -52,7 +71,7 @@ Launch::Launch(detail::Engine& engine, const Executable& executable, const Call&
       handed_(plan_.handed, call, checked),
       workers_(workers_for(geometry.rows * geometry.cols, engine.threads().count())) {
   const Layout layout = plan_.variant.layout;
-  batch_rows_ = layout == Layout::split ? 1 : geometry.rows;
+  batch_rows_ = layout == Layout::split || goes_row_by_row(geometry) ? 1 : geometry.rows;
   std::int64_t shared = 0, own = 0;
   for (int i = 0; i < geometry.size; ++i) {
     const Geometry::Operand& operand = geometry.operands[i];
@@ -86,16 +105,16 @@ Launch::Launch(detail::Engine& engine, const Executable& executable, const Call&
   std::int64_t along = 0, across = 0, scalar = 0;
   for (const jit::Stage& stage : plan_.stages) {
     if (stage.scalar) {
-      scalar = std::max(scalar, interpreter_bytes(stage.scalar->program,
+      scalar = std::max(scalar, interpreter_bytes(stage.scalar->program, stage.passes,
                                                   stage.scalar->kept == 0 ? 1 : geometry.rows));
     }
     std::int64_t& most = stage.across_rows ? across : along;
     most = std::max(most, stage.scratch_bytes(stage.across_rows ? partial_rows_ : geometry.cols));
   }
   scratch_offset_ = own;
-  worker_bytes_ = own + along;
   const std::int64_t row_workers =
       layout == Layout::split ? 1 : std::min<std::int64_t>(workers_, geometry.rows);
+  worker_bytes_ = own + along + (row_workers > 1 ? kWorkerGap : 0);
   workers_bytes_ = std::max({worker_bytes_ * row_workers, across * workers_, scalar});
 }
 
@@ -152,7 +171,7 @@ void Launch::run_scalar(const jit::Stage& stage, const jit::ScalarStage& scalar,
   const ir::Binding binding =
       handed_.bind(scalar.program, stage.sources, whole, geometry_, workspace + handed_start_);
   std::optional<ir::DataFault> fault =
-      interpret(scalar.program, binding,
+      interpret(scalar.program, stage.passes, binding,
                 {workspace + workers_start_, static_cast<std::size_t>(workers_bytes_)});
   if (!fault) return;
   fault->operand = stage.sources[fault->operand].index;
@@ -188,13 +207,18 @@ void Launch::transfer_columns(bool outputs, std::byte* workspace) const {
 void Launch::run_along_rows(const jit::Stage& stage, const jit::Arguments& origin,
                             std::byte* workspace) const {
   const Layout layout = plan_.variant.layout;
-  const bool whole_tiles = layout == Layout::strided || geometry_.rows >= 16 * kRowGrain * workers_;
+  const bool narrow = geometry_.cols <= jit::kNarrowVectors * jit::lanes_of(plan_.variant.isa);
+  const bool whole_tiles =
+      layout == Layout::strided || (narrow && geometry_.rows >= 4 * kTileRows * workers_);
+  const std::int64_t grain = plan_.partials > 0 ? kRowGrain : whole_tiles ? kTileRows : 1;
+  const std::int64_t each = geometry_.rows * geometry_.cols / workers_ / kShareElements;
   share_out(
       engine_, layout == Layout::split ? 1 : workers_, executable_.descriptor.op->flush_subnormals,
-      geometry_.rows, plan_.partials > 0 || whole_tiles ? kRowGrain : 1,
+      geometry_.rows, grain,
       [&](std::int64_t begin, std::int64_t end, int worker) {
         run_rows(stage, origin, begin, end, workspace + workers_start_ + worker * worker_bytes_);
-      });
+      },
+      static_cast<int>(std::clamp<std::int64_t>(each, 1, kSharesPerWorker)));
 }
 
 void Launch::run_rows(const jit::Stage& stage, const jit::Arguments& origin, std::int64_t begin,

@@ -5,9 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "runtime/cuda/dispatch.hpp"
-#include "runtime/engine.hpp"
-#include "runtime/geometry.hpp"
+#include "runtime/dispatch.hpp"
 
 namespace rowjit::detail {
 
@@ -36,7 +34,6 @@ class PreparedCall {
   void check_and_run(const runtime::Call& call, const Exec& exec) const;
   void run_checked(const runtime::Call& call, const runtime::Checked& checked,
                    const Exec& exec) const;
-  [[nodiscard]] const runtime::Executable* kernel_for(const runtime::Geometry& geometry) const;
 
   std::shared_ptr<Engine> engine_;
   std::shared_ptr<const void> op_;
@@ -45,10 +42,8 @@ class PreparedCall {
   runtime::Checked checked_;
   std::span<std::byte> workspace_;
   void* stream_;
-  ir::Program program_;
-  std::array<runtime::SharedExecutable, 4> kernels_;  // By layout.
-  std::optional<jit::Arguments> direct_;              // If the call as prepared needs no Launch.
-  std::shared_ptr<const runtime::cuda::Pinned> gpu_;
+  runtime::Pinned pinned_;
+  std::optional<jit::Arguments> direct_;  // If the call as prepared needs no Launch.
 };
 
 }  // namespace rowjit::detail

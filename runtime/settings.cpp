@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 #include <cstdio>
 #include <cstdlib>
 #include <limits>
@@ -12,10 +13,12 @@
 
 #include "ir/format.hpp"
 #include "ir/words.hpp"
-#include "runtime/spelling.hpp"
+#include "runtime/names.hpp"
 
 namespace rowjit::runtime {
 namespace {
+
+using Path = std::optional<std::string>;
 
 constexpr int kMaxThreads = 4096;
 constexpr std::array<std::string_view, 3> kIsaNames = {"portable", "avx2", "avx512"};
@@ -41,6 +44,22 @@ std::optional<int> parse_up_to(std::string_view text, int max) {
   return number >= 0 && number <= max ? number : std::nullopt;
 }
 
+std::optional<Jit> parse_jit(std::string_view text) {
+  const std::optional<bool> on = parse_switch(text);
+  return on ? (*on ? Jit::on : Jit::off) : parse_name<Jit>(kJitNames, text);
+}
+
+std::optional<Specialize> parse_specialize(std::string_view text) {
+  return parse_name<Specialize>(kSpecializeNames, text);
+}
+
+std::optional<int> parse_threads(std::string_view text) { return parse_up_to(text, kMaxThreads); }
+
+std::optional<int> parse_verbose(std::string_view text) {
+  const std::optional<bool> on = parse_switch(text);
+  return on ? std::optional<int>(*on) : parse_up_to(text, 2);
+}
+
 std::optional<std::size_t> parse_bytes(std::string_view text) {
   const std::size_t digits = std::min(text.find_first_not_of("0123456789"), text.size());
   const std::optional<std::size_t> number = ir::parse_number<std::size_t>(text.substr(0, digits));
@@ -59,12 +78,6 @@ std::optional<std::size_t> parse_bytes(std::string_view text) {
   return *number << shift;
 }
 
-template <class T>
-bool take(T& field, const std::optional<T>& value) {
-  if (value) field = *value;
-  return value.has_value();
-}
-
 /// None without a home folder.
 std::optional<std::string> users_store() {
   for (const auto& [name, rest] : {std::pair{"XDG_CACHE_HOME", ""}, {"HOME", "/.cache"}}) {
@@ -75,14 +88,20 @@ std::optional<std::string> users_store() {
 }
 
 /// A path or `off`. A setuid program takes no path from its caller.
-bool take_path(std::optional<std::string>& field, std::string_view text) {
+std::optional<Path> parse_path(std::string_view text) {
   const std::optional<bool> on = parse_switch(ir::lower_case(text));
-  if (on == true || (!on && getauxval(AT_SECURE) != 0)) return false;
-  field = on ? std::nullopt : std::optional<std::string>(text);
-  return true;
+  if (on == true || (!on && getauxval(AT_SECURE) != 0)) return std::nullopt;
+  return std::make_optional(on ? Path() : Path(text));
 }
 
-std::string show_switch(bool on) { return on ? "on" : "off"; }
+std::string show(bool on) { return on ? "on" : "off"; }
+std::string show(std::integral auto number) { return std::to_string(number); }
+std::string show(const Path& path) { return path.value_or("off"); }
+std::string show(Isa isa) { return std::string(name_of(isa)); }
+std::string show(Jit jit) { return std::string(kJitNames[static_cast<std::size_t>(jit)]); }
+std::string show(Specialize when) {
+  return std::string(kSpecializeNames[static_cast<std::size_t>(when)]);
+}
 
 constexpr std::string_view kSize = "a size, such as 65536, 512K, 64M or 1G";
 
@@ -97,68 +116,34 @@ struct Variable {
   Kind kind = Kind::kPlain;
 };
 
-constexpr auto kVariables = std::to_array<Variable>({
+template <auto kField, auto kParse>
+constexpr Variable setting(std::string_view name, std::string_view allowed,
+                           Kind kind = Kind::kPlain) {
+  const auto read = [](std::string_view text, Config& config) {
+    const auto value = kParse(text);
+    if (value) config.*kField = *value;
+    return value.has_value();
+  };
+  return {name, allowed, read, [](const Config& config) { return show(config.*kField); }, kind};
+}
+
+constexpr std::array kVariables = {
     // A slip here could compile in a process where that is forbidden, so it is an error.
-    {"ROWJIT_JIT", "on, off or cache-only",
-     [](std::string_view text, Config& config) {
-       const std::optional<bool> on = parse_switch(text);
-       return take(config.jit, on ? (*on ? Jit::on : Jit::off) : parse_name<Jit>(kJitNames, text));
-     },
-     [](const Config& config) {
-       return std::string(kJitNames[static_cast<std::size_t>(config.jit)]);
-     },
-     Kind::kMustBeRight},
-    {"ROWJIT_MAX_ISA", "avx512, avx2 or portable",
-     [](std::string_view text, Config& config) { return take(config.max_isa, parse_isa(text)); },
-     [](const Config& config) { return std::string(name_of(config.max_isa)); }},
-    {"ROWJIT_SPECIALIZE", "auto, always or never",
-     [](std::string_view text, Config& config) {
-       return take(config.specialize, parse_name<Specialize>(kSpecializeNames, text));
-     },
-     [](const Config& config) {
-       return std::string(kSpecializeNames[static_cast<std::size_t>(config.specialize)]);
-     }},
-    {"ROWJIT_CACHE_CAPACITY", "a number of kernels, from 0",
-     [](std::string_view text, Config& config) {
-       return take(config.cache_capacity, ir::parse_number<std::size_t>(text));
-     },
-     [](const Config& config) { return std::to_string(config.cache_capacity); }},
-    {"ROWJIT_CACHE_BYTES", kSize,
-     [](std::string_view text, Config& config) {
-       return take(config.cache_bytes, parse_bytes(text));
-     },
-     [](const Config& config) { return std::to_string(config.cache_bytes); }},
-    {"ROWJIT_CACHE_DIR", "a folder or off",
-     [](std::string_view text, Config& config) { return take_path(config.cache_dir, text); },
-     [](const Config& config) { return config.cache_dir.value_or("off"); }, Kind::kPath},
-    {"ROWJIT_DISK_BYTES", kSize,
-     [](std::string_view text, Config& config) {
-       return take(config.disk_bytes, parse_bytes(text));
-     },
-     [](const Config& config) { return std::to_string(config.disk_bytes); }},
-    {"ROWJIT_RECORD", "a file or off",
-     [](std::string_view text, Config& config) { return take_path(config.record, text); },
-     [](const Config& config) { return config.record.value_or("off"); }, Kind::kPath},
-    {"ROWJIT_NUM_THREADS", "1 to 4096, or 0 for all CPUs",
-     [](std::string_view text, Config& config) {
-       return take(config.num_threads, parse_up_to(text, kMaxThreads));
-     },
-     [](const Config& config) { return std::to_string(config.num_threads); }},
-    {"ROWJIT_VERBOSE", "0, 1 or 2",
-     [](std::string_view text, Config& config) {
-       const std::optional<bool> on = parse_switch(text);
-       return take(config.verbose, on ? std::optional<int>(*on) : parse_up_to(text, 2));
-     },
-     [](const Config& config) { return std::to_string(config.verbose); }},
-    {"ROWJIT_VERIFY", "on or off",
-     [](std::string_view text, Config& config) { return take(config.verify, parse_switch(text)); },
-     [](const Config& config) { return show_switch(config.verify); }},
-    {"ROWJIT_PERF_MAP", "on or off",
-     [](std::string_view text, Config& config) {
-       return take(config.perf_map, parse_switch(text));
-     },
-     [](const Config& config) { return show_switch(config.perf_map); }},
-});
+    setting<&Config::jit, parse_jit>("ROWJIT_JIT", "on, off or cache-only", Kind::kMustBeRight),
+    setting<&Config::max_isa, parse_isa>("ROWJIT_MAX_ISA", "avx512, avx2 or portable"),
+    setting<&Config::specialize, parse_specialize>("ROWJIT_SPECIALIZE", "auto, always or never"),
+    setting<&Config::cache_capacity, ir::parse_number<std::size_t>>("ROWJIT_CACHE_CAPACITY",
+                                                                    "a number of kernels, from 0"),
+    setting<&Config::cache_bytes, parse_bytes>("ROWJIT_CACHE_BYTES", kSize),
+    setting<&Config::cache_dir, parse_path>("ROWJIT_CACHE_DIR", "a folder or off", Kind::kPath),
+    setting<&Config::disk_bytes, parse_bytes>("ROWJIT_DISK_BYTES", kSize),
+    setting<&Config::record, parse_path>("ROWJIT_RECORD", "a file or off", Kind::kPath),
+    setting<&Config::num_threads, parse_threads>("ROWJIT_NUM_THREADS",
+                                                 "1 to 4096, or 0 for all CPUs"),
+    setting<&Config::verbose, parse_verbose>("ROWJIT_VERBOSE", "0, 1 or 2"),
+    setting<&Config::verify, parse_switch>("ROWJIT_VERIFY", "on or off"),
+    setting<&Config::perf_map, parse_switch>("ROWJIT_PERF_MAP", "on or off"),
+};
 
 void read_variable(std::string_view name, std::string_view value, Config& config) {
   const auto* const variable = std::ranges::find(kVariables, name, &Variable::name);

@@ -109,10 +109,7 @@ void find_space(const Call& call, Checked& checked) {
   std::int64_t size = 1;  // Of the axes that are not empty.
   for (int axis = 0; axis < call.data().rank(); ++axis) {
     const std::int64_t extent = call.data().shape()[axis];
-    if (extent < 0) refuse_data_shape(call, "expected no negative extent");
-    if (__builtin_mul_overflow(size, std::max<std::int64_t>(extent, 1), &size) || size > kMaxSize) {
-      refuse_data_shape(call, "the size overflows: expected at most 2^52 elements");
-    }
+    if (!grow_size(size, extent)) refuse_extents(call, call.op->data);
     (checked.is_column_axis(axis) ? checked.cols : checked.rows) *= extent;
   }
   if (!call.op->options.empty()) check_options(call);
@@ -121,7 +118,7 @@ void find_space(const Call& call, Checked& checked) {
 
 Dims expected_shape(const Call& call, const Checked& checked, int index) {
   const ir::Parameter& parameter = call.op->parameters[index];
-  if (call.op->is_keyed()) return keyed::expected_shape(call, checked, parameter.axes);
+  if (call.op->is_keyed()) return keyed::expected_shape(call, checked, index);
   Dims data = call.data().shape();
   if (parameter.shape == Shape::kChannels) return {data[kChannelAxis]};
   if (parameter.shape == Shape::kGroups) return {data[0], first_option(call)};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdint>
 
@@ -17,23 +18,29 @@ inline int workers_for(std::int64_t elements, int threads,
   return static_cast<int>(std::clamp<std::int64_t>(elements / each, 1, threads));
 }
 
+inline constexpr int kSharesPerWorker = 4;
+
 /// Calls work(begin, end, worker) over all of [0, size), in shares that are multiples of `grain`.
+/// Several for each worker even out a late start, if they can still be long.
 template <class Work>
 void share_out(detail::Engine& engine, int workers, bool flush, std::int64_t size,
-               std::int64_t grain, Work work) {
+               std::int64_t grain, Work work, int each = kSharesPerWorker) {
   if (workers == 1) return work(0, size, 0);
-  // Several shares each even out a late start, if they can still be long.
-  const int shares = size >= std::int64_t{32} * workers ? 4 * workers : workers;
-  const std::int64_t share = divide_up(divide_up(size, shares), grain) * grain;
-  std::atomic<std::int64_t> next = 0;
-  engine.threads().run(static_cast<int>(std::min<std::int64_t>(workers, divide_up(size, share))),
-                       [&](int worker) {
-                         const FloatMode mode(flush);
-                         for (std::int64_t begin = next.fetch_add(share); begin < size;
-                              begin = next.fetch_add(share)) {
-                           work(begin, std::min(begin + share, size), worker);
-                         }
-                       });
+  constexpr int kMostShares = 1024;
+  const int wanted =
+      std::min(size >= std::int64_t{32} * workers ? each * workers : workers, kMostShares);
+  const std::int64_t share = divide_up(divide_up(size, wanted), grain) * grain;
+  const int shares = static_cast<int>(divide_up(size, share)), tasks = std::min(workers, shares);
+  std::array<std::atomic<bool>, kMostShares> taken = {};
+  engine.threads().run(tasks, [&](int worker) {
+    const FloatMode mode(flush);
+    // A worker starts at the same place in every call, where its cache may still have the data.
+    for (int i = 0; i < shares; ++i) {
+      const int own = (worker * shares / tasks + i) % shares;
+      if (taken[own].load(std::memory_order_relaxed) || taken[own].exchange(true)) continue;
+      work(own * share, std::min((own + 1) * share, size), worker);
+    }
+  });
 }
 
 }  // namespace rowjit::runtime

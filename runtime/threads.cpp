@@ -126,7 +126,7 @@ void Threads::run(int tasks, const void* task, void (*call)(const void*, int)) {
   arena_->execute([&] {
     // Isolated, so that a caller's cancelled task group cannot leave our rows undone.
     tbb::task_group_context group(tbb::task_group_context::isolated);
-    tbb::parallel_for(0, tasks, [&](int i) { call(task, i); }, tbb::simple_partitioner(), group);
+    tbb::parallel_for(0, tasks, [&](int i) { call(task, i); }, tbb::static_partitioner(), group);
   });
 }
 

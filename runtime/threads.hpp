@@ -10,7 +10,7 @@ namespace rowjit::runtime {
 /// Waking a thread takes up to 80 us, which this many elements repay.
 inline constexpr std::int64_t kElementsPerWorker = 128 << 10;
 /// Those of LentThreads spin between a framework's ops, and so start within microseconds.
-inline constexpr std::int64_t kElementsPerLentWorker = 32 << 10;
+inline constexpr std::int64_t kElementsPerLentWorker = 20 << 10;
 /// Whichever of the two holds for a call from this thread.
 std::int64_t elements_per_worker();
 

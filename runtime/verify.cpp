@@ -64,7 +64,7 @@ class Copy {
 
   /// False if its data is bad.
   [[nodiscard]] bool interpret() const {
-    const ir::Program program = build_program(*call.op, signature_of(call));
+    const ir::Program program = program_of(call);
     const Checked checked = check(call);
     return call.op->is_keyed() ? !ir::interpret(program, keyed::bind(call, checked))
                                : !ir::interpret(program, bind(call, checked));

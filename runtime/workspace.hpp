@@ -5,7 +5,7 @@
 #include <span>
 
 #include "ir/ops/op.hpp"
-#include "jit/plan.hpp"
+#include "jit/outline.hpp"
 
 namespace rowjit::runtime {
 

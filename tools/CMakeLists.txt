@@ -3,7 +3,7 @@ rowjit_find_zydis()
 
 add_executable(
   rowjit_command
-  device.cpp
+  call.cpp
   disassemble.cpp
   dump.cpp
   elements.cpp

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <rowjit/tensor.hpp>
+#include <rowjit/detail/tooling.hpp>
 
 namespace tools {
 
@@ -12,11 +12,8 @@ bool is_integer(rowjit::DType dtype);
 std::int64_t load_integer(rowjit::DType dtype, const std::byte* from);
 void store_integer(rowjit::DType dtype, std::int64_t value, std::byte* to);
 
-// These two are for floats.
-
-double load_element(rowjit::DType dtype, const std::byte* from);
-
-/// Rounds towards zero. For f16, `value` must be within its range, and is flushed if subnormal.
-void store_truncated(rowjit::DType dtype, float value, std::byte* to);
+// These two are for floats: a double does not hold every integer.
+using rowjit::detail::load_element;
+using rowjit::detail::store_element;
 
 }  // namespace tools

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "device.hpp"
+#include "call.hpp"
 #include "dump.hpp"
 #include "failure.hpp"
 #include "request.hpp"

@@ -8,7 +8,7 @@
 #include <rowjit/detail/tooling.hpp>
 #include <string_view>
 
-#include "device.hpp"
+#include "call.hpp"
 #include "elements.hpp"
 #include "failure.hpp"
 #include "npy.hpp"
@@ -45,17 +45,17 @@ bool is_weight_or_statistic(std::string_view name) {
 
 // np.ones and np.random give float64 whatever the data is. So weights and statistics are brought to
 // the type that the op computes in, which loses nothing it would have used. Data is left as it is.
-std::map<std::string, Array> read_inputs(const std::vector<FileArgument>& inputs) {
+std::map<std::string, Array> read_inputs(const OpSummary& op,
+                                         const std::vector<FileArgument>& inputs) {
   std::map<std::string, Array> arrays;
   for (const FileArgument& input : inputs) {
     arrays[input.name] = about(input.label(), [&] { return read_npy(input.path, input.contents); });
   }
-  const bool wide = std::ranges::any_of(std::array{"x", "sum", "logits"}, [&](const char* data) {
-    return arrays.contains(data) && arrays.at(data).header.dtype == DType::f64;
-  });
-  const DType arithmetic = wide ? DType::f64 : DType::f32;
+  const std::string data(op.operands[op.data].name);
+  const DType arithmetic = arrays.at(data).header.dtype == DType::f64 ? DType::f64 : DType::f32;
   for (const FileArgument& input : inputs) {
     Array& array = arrays.at(input.name);
+    if (input.name == data || input.contents != Contents::floats) continue;
     if (is_weight_or_statistic(input.name) && array.header.dtype != arithmetic) {
       array = about(input.label(), [&] { return convert(array, arithmetic); });
     }
@@ -72,7 +72,7 @@ void keep_rows(Array& array, std::int64_t count) {
 }  // namespace
 
 OpSummary find_op(const std::string& name) {
-  if (name.starts_with('@')) return rowjit::detail::summarize_op(name);
+  if (name.starts_with('@')) return rowjit::detail::AnyOp(name).summary();
   std::vector<std::string_view> names;
   for (const OpSummary& op : rowjit::detail::list_ops()) {
     if (op.name == name) return op;
@@ -86,21 +86,20 @@ void run_op(const std::string& op_name, const std::vector<std::string>& argument
   const OpSummary op = find_op(op_name);
   const Request request = about(op.name, [&] { return parse_request(op, arguments); });
   std::vector<OutputFile> files = locate_outputs(request.outputs);
-  std::map<std::string, Array> arrays = read_inputs(request.inputs);
+  std::map<std::string, Array> arrays = read_inputs(op, request.inputs);
 
-  rowjit::detail::NamedCall call = {
-      op_name, {}, request.options, request.integers, request.choices};
+  NamedCall call = {op_name, {}, request.options, request.integers, request.choices};
   Storage read;
   for (auto& [name, array] : arrays) {
     call.tensors[name] = array.view();
     read[name] = array.data;
   }
 
-  const rowjit::detail::NamedCall inputs_only = call;
+  const NamedCall inputs_only = call;
   Storage written;
   const auto add_output = [&](const std::string& name, const std::string& label) {
     if (!arrays.contains(name)) {
-      const rowjit::detail::OutputType type = rowjit::detail::infer_output(inputs_only, name);
+      const rowjit::detail::OutputType type = infer_output(inputs_only, name);
       arrays[name] = about(label, [&] { return make_array(type.dtype, type.shape); });
     }
     call.tensors[name] = arrays.at(name).view();

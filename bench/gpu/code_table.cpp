@@ -66,7 +66,7 @@ std::string SizeClass::descriptor(rowjit::DType dtype) const {
   std::string text = fmt::format("{} dtype={} cols={}{}", op, rowjit::detail::name_of(dtype),
                                  columns_of(*this), strided ? " layout=strided" : "");
   if (is_softmax(op) && !fused) return text;
-  const OpSummary summary = rowjit::detail::summarize_op(op);
+  const OpSummary summary = rowjit::detail::AnyOp(op).summary();
   for (const OpSummary::Operand& operand : summary.operands) {
     // Weights in f32 take the most registers.
     const bool widest = !operand.output && (operand.name == "weight" || operand.name == "bias");

@@ -28,7 +28,9 @@ void with_arguments(const Workload& work, const Placement& placement, const Visi
     return rowjit::Tensor(placement.address(array), dtype, dims, {}, placement.device);
   };
   const auto data = [&](const Array& array) { return view(array, problem.dtype, shape); };
-  const auto per_col = [&](const Array& array) { return view(array, DType::f32, {problem.cols}); };
+  const auto per_col = [&](const Array& array) {
+    return view(array, array.dtype(), {problem.cols});
+  };
   const auto per_row = [&](const Array& array) { return view(array, DType::f32, {rows, 1}); };
   const rowjit::Tensor in = data(work.x);
   const rowjit::Tensor out = data(work.result);

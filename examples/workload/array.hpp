@@ -17,6 +17,7 @@ class Array {
   /// Zeros, of which only the pages that are written take memory.
   static Array sparse(rowjit::DType dtype, std::int64_t size, int slot);
 
+  [[nodiscard]] rowjit::DType dtype() const { return dtype_; }
   [[nodiscard]] void* data() const { return data_; }
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
   template <class T>

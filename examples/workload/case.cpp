@@ -48,6 +48,7 @@ std::string name_of(const Case& problem) {
   }
   if (problem.data != Data::normal) name += " " + name_of(problem.data);
   if (problem.unaligned) name += " unaligned";
+  if (problem.half_weights) name += " half-weights";
   return name;
 }
 
@@ -81,9 +82,12 @@ Case parse_case(const std::string& text) {
       problem.data = static_cast<Data>(data - kDataNames.begin());
     } else if (word == "unaligned") {
       problem.unaligned = true;
+    } else if (word == "half-weights") {
+      problem.half_weights = true;
     } else {
-      refuse(text, fmt::format("expected a size, f32, f16, bf16, {} or unaligned, got '{}'",
-                               fmt::join(kDataNames, ", "), word));
+      refuse(text,
+             fmt::format("expected a size, f32, f16, bf16, {}, unaligned or half-weights, got '{}'",
+                         fmt::join(kDataNames, ", "), word));
     }
   }
   if (sizes.size() == 2) sizes.push_back(1);

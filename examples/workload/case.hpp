@@ -41,7 +41,8 @@ struct Case {
   std::int64_t inner = 1;  ///< Always 1 for the norms.
   rowjit::DType dtype = rowjit::DType::f32;
   Data data = Data::normal;
-  bool unaligned = false;  ///< Every buffer starts one element past a cache line.
+  bool unaligned = false;     ///< Every buffer starts one element past a cache line.
+  bool half_weights = false;  ///< The weight and bias have `dtype`, and not f32.
 
   [[nodiscard]] std::int64_t elements() const { return rows * cols * inner; }
 };
@@ -54,7 +55,7 @@ std::string name_of(Data data);
 /// Such as "softmax 16x100x100 bf16 masked". Defaults are left out.
 std::string name_of(const Case& problem);
 
-/// Reads "op rows cols [inner] [dtype] [data] [unaligned]", or what `name_of` wrote.
+/// Reads "op rows cols [inner] [dtype] [data] [unaligned] [half-weights]", or what `name_of` wrote.
 Case parse_case(const std::string& text);
 
 }  // namespace workload

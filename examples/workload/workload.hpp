@@ -29,9 +29,9 @@ struct Workload {
   Array x;       ///< For the backward of a softmax, this is the forward result.
   Array result;  ///< y or dx.
   Array dy;
-  // The rest are f32.
   Array weight;
   Array bias;
+  // The rest are f32.
   Array mean;
   Array rstd;
   Array variance;  ///< For peers that save it in place of rstd.

@@ -14,7 +14,7 @@ std::vector<Axis> axes_for(const Op& op, const Signature& signature) {
   const Axis row = {"row", false}, col = {"col", true};
   if (op.is_keyed()) return {row, col, {"key"}, {"entry"}};
   if (op.reduces == Reduces::kByGroup) return {row, col, {"group"}, {"channel"}};
-  if (op.reduces == Reduces::kToRanks) return {row, col, {"rank"}};
+  if (op.ranks()) return {row, col, {"rank"}};
   for (std::size_t i = 0; i < op.parameters.size(); ++i) {
     if (signature[i] && op.parameters[i].axes == kPerQuery) return {row, col, {"query"}};
   }
@@ -30,7 +30,7 @@ AxisSet operand_axes(const Op& op, int index, const Signature& signature, AxisSe
   if (parameter.shape == Shape::kGroups) return kPerRow | kPerGroup;
   if (parameter.shape == Shape::kRanks) return kPerRow | kPerRank;
   const AxisSet axes = op.axes_of(index, signature);
-  return (axes & kPerRow) != 0 && op.reduces != Reduces::kToRanks ? axes | rows : axes;
+  return (axes & kPerRow) != 0 && !op.ranks() ? axes | rows : axes;
 }
 
 }  // namespace
@@ -53,12 +53,6 @@ AxisSet Op::axes_of(int parameter, const Signature& signature) const {
   return word.end() == choice->expects.end() ? kPerRow : 0;
 }
 
-int Formula::find(std::string_view name) const {
-  const std::vector<Operand>& operands = builder_.program().operands;
-  const auto found = std::ranges::find(operands, name, &Operand::name);
-  return found == operands.end() ? -1 : static_cast<int>(found - operands.begin());
-}
-
 const Parameter& Formula::parameter(std::string_view name) const {
   return *std::ranges::find(op_.parameters, name, &Parameter::name);
 }
@@ -72,8 +66,7 @@ Value Formula::input(std::string_view name) {
 
 Value Formula::option(std::string_view name) {
   if (has(name) && !parameter(name).is_by_value()) return builder_.load(find(name));
-  const std::vector<std::string>& scalars = builder_.program().scalars;
-  return builder_.scalar(static_cast<int>(std::ranges::find(scalars, name) - scalars.begin()));
+  return builder_.scalar(index_of(builder_.program().scalars, name));
 }
 
 std::string_view Formula::choice(std::string_view name) const {

@@ -104,7 +104,17 @@ struct Op {
   const OwnOp* own = nullptr;  ///< If a user defined it: then that stands in for the formula.
 
   [[nodiscard]] bool is_keyed() const { return reduces == Reduces::kByKey; }
+  [[nodiscard]] bool ranks() const { return reduces == Reduces::kToRanks; }
   [[nodiscard]] bool has_axis() const { return reduces < Reduces::kByGroup; }
+  /// The parameter with the keys. It must group some.
+  [[nodiscard]] int keys() const {
+    return static_cast<int>(std::ranges::find(parameters, Precision::kKey, &Parameter::precision) -
+                            parameters.begin());
+  }
+  /// The parameter whose dtype decides those that another may have.
+  [[nodiscard]] int deciding(const Parameter& other) const {
+    return other.precision == Precision::kLikeKeys ? keys() : data;
+  }
   /// Those of a parameter, with Shape::kReduced settled.
   [[nodiscard]] AxisSet axes_of(int parameter, const Signature& signature) const;
 };
@@ -115,6 +125,10 @@ bool sums_rows(const Program& program);
 /// What a formula is written against.
 class Formula {
  public:
+  /// Its operand, or -1 if the call leaves it out.
+  [[nodiscard]] int find(std::string_view name) const {
+    return index_of(builder_.program().operands, name, &Operand::name);
+  }
   [[nodiscard]] bool has(std::string_view name) const { return find(name) >= 0; }
   [[nodiscard]] DType dtype(std::string_view name) const {
     return builder_.program().operands[find(name)].dtype;
@@ -155,7 +169,7 @@ class Formula {
  private:
   friend Program build_program(const Op& op, const Signature& signature);
   Formula(const Op& op, Interface interface) : op_(op), builder_(std::move(interface)) {}
-  [[nodiscard]] int find(std::string_view name) const;
+
   Value on(std::string_view name, Opcode opcode, std::initializer_list<Value> arguments) {
     return builder_.make({.opcode = opcode, .index = find(name)}, arguments);
   }

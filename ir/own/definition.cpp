@@ -59,10 +59,9 @@ Program in_normal_order(const Program& old) {
   std::ranges::stable_partition(interface.operands, std::not_fn(&Operand::output));
   std::vector<int> moved;
   moved.reserve(old.operands.size());
-  for (const Operand& operand : old.operands) {
-    moved.push_back(std::ranges::find(interface.operands, operand.name, &Operand::name) -
-                    interface.operands.begin());
-  }
+  for (const Operand& operand : old.operands)
+    moved.push_back(index_of(interface.operands, operand.name, &Operand::name));
+
   std::vector<NodeId> pending;
   for (NodeId id = 0; id < old.size(); ++id) {
     if (old[id].opcode == Opcode::kStore) pending.push_back(id);
@@ -133,11 +132,9 @@ std::string scalar_fault(const Interface& interface, std::string_view name, doub
 }
 
 int data_operand(const Interface& interface) {
-  const auto found = std::ranges::find_if(interface.operands, [](const Operand& operand) {
+  return index_of(interface.operands, true, [](const Operand& operand) {
     return !operand.output && operand.axes == kPerElement && operand.dtype != DType::boolean;
   });
-  return found == interface.operands.end() ? -1
-                                           : static_cast<int>(found - interface.operands.begin());
 }
 
 Definition finish(Definition definition, const std::function<std::string(NodeId)>& place) {

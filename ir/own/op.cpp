@@ -7,14 +7,11 @@ namespace {
 
 void replay(Formula& formula) {
   const Program& program = formula.op().own->definition.program;
-  const std::vector<Operand>& given = formula.builder().program().operands;
+
   std::vector<Value> values;
   for (Node node : program.nodes) {
-    if (names_operand(info(node.opcode).attribute)) {
-      const auto found =
-          std::ranges::find(given, program.operands[node.index].name, &Operand::name);
-      node.index = found == given.end() ? -1 : static_cast<int>(found - given.begin());
-    }
+    if (names_operand(info(node.opcode).attribute))
+      node.index = formula.find(program.operands[node.index].name);
     values.push_back(node.index < 0 ? 0 : copy_node(formula.builder(), node, values));
   }
 }

@@ -40,7 +40,7 @@ class KeyedPrinter {
 
  private:
   [[nodiscard]] std::string_view dtype(int operand) const {
-    return ir::name_of(program_.operands[operand].dtype);
+    return type_name(program_.operands[operand].dtype);
   }
   [[nodiscard]] std::string integer(NodeId id) const {
     return program_[id].varies != 0 ? "key" : formatted("call.integers[{}]", schedule_.slot_of(id));
@@ -59,7 +59,7 @@ class KeyedPrinter {
 
   void print_constants() {
     const SizeClass cols = plan_.variant.cols;
-    out_.line("using Key = {};", schedule_.key_dtype() == DType::i32 ? "int" : "i64");
+    out_.line("using Key = {};", type_name(schedule_.key_dtype()));
     out_.line("static constexpr bool kSorted = {}, kHasRows = {}, kIndexed = {};", schedule_.sorted,
               schedule_.has_rows(), schedule_.is_indexed());
     out_.line("static constexpr int kWidth = {};", width_);
@@ -91,16 +91,10 @@ class KeyedPrinter {
   }
 
   [[nodiscard]] std::string scalar_load(int operand) const {
-    switch (program_.operands[operand].dtype) {
-      case DType::f64:
-        return formatted("call.at_row<double>({}, 0)", operand);
-      case DType::i32:
-        return formatted("call.at_row<int>({}, 0)", operand);
-      case DType::i64:
-        return formatted("call.at_row<i64>({}, 0)", operand);
-      default:
-        return formatted("call.scalar<{}>({})", dtype(operand), operand);
-    }
+    const DType own = program_.operands[operand].dtype;
+    if (own == DType::f64 || ir::is_integer(own))
+      return formatted("call.at_row<{}>({}, 0)", type_name(own), operand);
+    return formatted("call.scalar<{}>({})", dtype(operand), operand);
   }
 
   // The host computes them, unless they depend on a tensor.
@@ -121,9 +115,8 @@ class KeyedPrinter {
   void print_uniform_nodes() {
     int id = 0;
     for (const Node& node : plan_.uniforms.nodes()) {
-      std::array<std::string, 3> arguments;
-      std::ranges::transform(node.arguments(), arguments.begin(),
-                             [](NodeId other) { return formatted("u{}", other); });
+      const auto arguments =
+          arguments_of(node, [](NodeId other) { return formatted("u{}", other); });
       std::string text;
       if (node.opcode == Opcode::kConstant) {
         text = std::isfinite(node.number) ? formatted("{:a}", node.number) : literal(node.number);
@@ -190,17 +183,14 @@ class KeyedPrinter {
     if (node.opcode == Opcode::kSegmentSum) return out_.line("const float v{} = sums[e];", id);
     if (node.opcode == Opcode::kGather) return out_.line("const float v{0} = in{0}[e];", id);
     if (node.form() != ir::Form::kElementwise) return;
-    std::array<std::string, 3> arguments;
-    std::ranges::transform(node.arguments(), arguments.begin(),
-                           [](NodeId other) { return formatted("v{}", other); });
+    const auto arguments = arguments_of(node, [](NodeId other) { return formatted("v{}", other); });
     out_.line("const {} v{} = {};", node.type() == ir::Type::kBool ? "bool" : "float", id,
               expression(node.opcode, arguments));
   }
 
   void print_kernel(const Kernel& kernel, std::string_view bounds, const std::string& body) {
     out_.blank();
-    out_.line("extern \"C\" __global__ void __launch_bounds__({})", bounds);
-    out_.open(formatted("{}(const __grid_constant__ KeyedCall call)", kernel.name));
+    out_.open_kernel(kernel.name, bounds, "KeyedCall call");
     out_.line("{}", body);
     out_.close();
   }

@@ -18,15 +18,14 @@ struct Fault {
 };
 
 struct KeyedArguments {
-  using PerAxis = std::array<std::int64_t, kMaxRank>;
   struct Operand {
     std::uint64_t data;
-    PerAxis row_strides;
+    ir::PerAxis row_strides;
     std::int64_t column_stride;
     std::uint64_t name;  ///< For a Fault. It is not 0.
   };
   std::int64_t cols, entries;
-  PerAxis extents;
+  ir::PerAxis extents;
   Integers integers;
   std::array<double, ir::kMaxScalars> scalars;
   Uniforms uniforms;

@@ -7,19 +7,18 @@
 #include <vector>
 
 #include "jit/cuda/tiling.hpp"
-#include "jit/plan.hpp"
+#include "jit/outline.hpp"
 
 namespace rowjit::jit::cuda {
 
 /// A kernel's one parameter, as in prelude/thread.cuh. It takes only the operands that it has.
 struct Arguments {
-  using PerAxis = std::array<std::int64_t, kMaxRank>;
   struct Operand {
     std::uint64_t data;
-    PerAxis row_strides, column_strides;
+    ir::PerAxis row_strides, column_strides;
   };
   std::int64_t units, groups, parts, cols, inner_rows;
-  PerAxis row_extents, column_extents;
+  ir::PerAxis row_extents, column_extents;
   int row_rank, column_rank, team_blocks, teams;
   std::uint64_t mail, stopped;
   Uniforms uniforms;
@@ -40,14 +39,9 @@ struct Kernel {
 /// access, so that all of them cut the rows into the same parts.
 inline constexpr int kAccumulatingThreads = 512;
 
-struct Stage {
-  /// This stage adds up partial sums. Its rows are the Program's columns.
-  bool across_rows = false;
+struct Stage : StageOutline {
   bool accumulates = false;
   bool may_be_stopped = false;  ///< By an `expect` in an earlier stage.
-  std::optional<ScalarStage> scalar;
-  /// kPartials has a row for each part of the rows.
-  std::vector<Source> sources;
   Tiling tiling;
   int batch_bytes = 0;  ///< What a thread loads before it uses any of it.
   int mask_bytes = 0;   ///< Those of them that are of masks, whose chunks are shorter.
@@ -56,16 +50,9 @@ struct Stage {
   std::vector<Kernel> kernels;
 };
 
-struct Plan {
+struct Plan : Outline {
   Variant variant;
-  UniformCode uniforms;
-  /// If the Program groups keys. Its stages are then those of keyed.hpp.
-  std::optional<KeyedSchedule> keyed;
-  std::optional<ir::Selection> selection;  ///< Likewise, for select.hpp.
-  std::vector<Stage> stages;
-  int partials = 0;
-  int temporaries = 0;
-  std::vector<Handed> handed;
+  std::vector<Stage> stages;  ///< Or those of keyed.hpp or select.hpp.
   bool expects = false;
   std::string source;                ///< CUDA C++ that needs no header.
   std::vector<std::string> options;  ///< That NVRTC must be given for it.

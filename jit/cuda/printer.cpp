@@ -78,13 +78,13 @@ class Printer {
     const Node& node = program_[id];
     if (node.opcode == Opcode::kConstant) return literal(node.number);
     if (node.opcode == Opcode::kUniform) return formatted("call.uniforms[{}]", node.index);
-    return formatted("v{}{}", id, tiling_.strided && (node.varies & kColumnAxis) == 0 ? "[e]" : "");
+    return formatted("v{}{}", id,
+                     tiling_.strided && (node.varies & ir::kPerColumn) == 0 ? "[e]" : "");
   }
 
   [[nodiscard]] std::string formula(NodeId id) const {
-    std::array<std::string, 3> arguments;
-    std::ranges::transform(program_[id].arguments(), arguments.begin(),
-                           [&](NodeId argument) { return value(argument); });
+    const auto arguments =
+        arguments_of(program_[id], [&](NodeId argument) { return value(argument); });
     if (program_[id].form() != Form::kPositional) return expression(program_[id].opcode, arguments);
     return formatted("thread.column(slot){} {} {}", tiling_.strided ? "" : " + e",
                      program_[id].opcode == Opcode::kAt ? "==" : "<", arguments[0]);
@@ -113,16 +113,13 @@ class Printer {
       for (std::size_t number = 0; number < schedule_.sweeps.size(); ++number) {
         const std::vector<NodeId>& ids = schedule_.sweeps[number].reductions;
         if (!contains(ids, id)) continue;
-        define_row_value(id, formatted("sweep{}.result({}, {})", number, place(ids, id), row_));
+        define_row_value(id,
+                         formatted("sweep{}.result({}, {})", number, ir::index_of(ids, id), row_));
       }
       return;
     }
     for (const NodeId argument : node.arguments()) need(argument);
     define_row_value(id, node.form() == Form::kGuess ? value(node.args[0]) : formula(id));
-  }
-
-  static std::ptrdiff_t place(const std::vector<NodeId>& ids, NodeId id) {
-    return std::ranges::find(ids, id) - ids.begin();
   }
 
   void print_group(std::string_view group) {
@@ -157,12 +154,12 @@ class Printer {
       for_each_row(formatted("thread.limit = max(thread.limit, {});", value(schedule_.limit)));
     }
     std::vector<NodeId> elements = all(Opcode::kLoad);
-    std::erase_if(elements, [&](NodeId id) { return program_[id].varies != kBothAxes; });
+    std::erase_if(elements, [&](NodeId id) { return program_[id].varies != ir::kPerElement; });
     if (tiling_.storage == Storage::kRegisters) {
       for (const NodeId id : elements) load_batch(id, "0", "kSlots", false);
     }
     for (const NodeId id : all(Opcode::kLoad)) {
-      if ((program_[id].varies & kColumnAxis) == 0 && !in_scope_[id]) print_row_load(id);
+      if ((program_[id].varies & ir::kPerColumn) == 0 && !in_scope_[id]) print_row_load(id);
     }
     for (const NodeId id : elements) {
       if (tiling_.storage == Storage::kShared) {
@@ -211,7 +208,8 @@ class Printer {
     if (ids.size() > 64) unsupported("more than 64 reductions side by side for a GPU");
     std::uint64_t maxima = 0;
     for (const NodeId id : ids) {
-      if (program_[id].opcode == Opcode::kFastMax) maxima |= std::uint64_t{1} << place(ids, id);
+      if (program_[id].opcode == Opcode::kFastMax)
+        maxima |= std::uint64_t{1} << ir::index_of(ids, id);
     }
     out_.line("Reductions<Thread, {}, {:#b}> sweep{};", ids.size(), maxima, number);
   }
@@ -258,7 +256,7 @@ class Printer {
     }
     for (const NodeId id : sweep.nodes) {
       const Node& node = program_[id];
-      if (node.opcode == Opcode::kLoad && node.varies == kBothAxes &&
+      if (node.opcode == Opcode::kLoad && node.varies == ir::kPerElement &&
           tiling_.storage != Storage::kRegisters) {
         load_batch(id, batch, slots, tiling_.storage == Storage::kShared);
       }
@@ -269,8 +267,8 @@ class Printer {
     out_.close();
     if (sweep.head) {
       for (const NodeId id : sweep.reductions) {
-        out_.line("sweep{}.head_mean({}, thread, head{});", number, place(sweep.reductions, id),
-                  id);
+        out_.line("sweep{}.head_mean({}, thread, head{});", number,
+                  ir::index_of(sweep.reductions, id), id);
       }
     }
     if (loops && reduces) out_.line("sweep{}.end_batch();", number);
@@ -282,7 +280,7 @@ class Printer {
     const Sweep& sweep = schedule_.sweeps[number];
     for (const NodeId id : sweep.nodes) {
       const Node& node = program_[id];
-      if (node.opcode == Opcode::kLoad && node.varies == kColumnAxis) {
+      if (node.opcode == Opcode::kLoad && node.varies == ir::kPerColumn) {
         out_.line("const auto {} = {}, slot);", operand(id), access("load_columns", id));
       } else if (node.opcode == Opcode::kAccumulate) {
         out_.line("{}.begin_slot(k, slot, group);", operand(id));
@@ -314,17 +312,18 @@ class Printer {
     } else if (node.opcode == Opcode::kHeadMean) {
       out_.line("head{}[k][e] = {};", id, argument(0));
     } else if (node.opcode == Opcode::kDot) {
-      out_.line("sweep{}.add_product({}, slot, e, {}, {});", number, place(sweep.reductions, id),
-                argument(0), argument(1));
+      out_.line("sweep{}.add_product({}, slot, e, {}, {});", number,
+                ir::index_of(sweep.reductions, id), argument(0), argument(1));
     } else if (node.form() == Form::kReduction) {
-      out_.line("sweep{}.add({}, slot, e, {});", number, place(sweep.reductions, id), argument(0));
+      out_.line("sweep{}.add({}, slot, e, {});", number, ir::index_of(sweep.reductions, id),
+                argument(0));
     } else if (node.opcode == Opcode::kAccumulate) {
       out_.line("{}.add_product(k, e, {}, {});", operand(id), argument(0), argument(1));
     } else if (node.opcode == Opcode::kLoad) {
       out_.line("const float v{} = {}{};", id, operand(id),
-                node.varies == kBothAxes ? "[k][e]"
-                : tiling_.strided        ? "[0]"
-                                         : "[e]");
+                node.varies == ir::kPerElement ? "[k][e]"
+                : tiling_.strided              ? "[0]"
+                                               : "[e]");
     } else {
       out_.line("const {} v{} = {};", type(id), id, formula(id));
     }
@@ -344,7 +343,7 @@ void print_tiling(const ir::Program& program, const Tiling& tiling, bool limited
   constexpr std::array<std::string_view, 3> kStorage = {"kRegisters", "kShared", "kStreamed"};
   unsigned by_row = 0;
   for (std::size_t i = 0; i < program.operands.size(); ++i) {
-    if ((program.operands[i].axes & kRowAxis) != 0) by_row |= 1U << i;
+    if ((program.operands[i].axes & ir::kPerRow) != 0) by_row |= 1U << i;
   }
   const int head_slots =
       tiling.strided ? std::clamp(tiling.head / tiling.lanes, 1, tiling.slots) : 1;
@@ -382,10 +381,10 @@ std::string print_stage(const ir::Program& program, const Schedule& schedule, co
   out.close();
   for (const Kernel& kernel : stage.kernels) {
     out.blank();
-    out.line("extern \"C\" __global__ void __launch_bounds__({}{})", stage.tiling.threads,
-             kernel.resident_blocks == 0 ? "" : formatted(", {}", kernel.resident_blocks));
-    out.open(
-        formatted("{}(const __grid_constant__ Arguments<{}> arguments)", kernel.name, operands));
+    const std::string blocks =
+        kernel.resident_blocks == 0 ? "" : formatted(", {}", kernel.resident_blocks);
+    out.open_kernel(kernel.name, std::to_string(stage.tiling.threads) + blocks,
+                    formatted("Arguments<{}> arguments", operands));
     out.line("static_assert(sizeof arguments == {}, \"as on the host\");",
              offsetof(Arguments, operands) + operands * sizeof(Arguments::Operand));
     out.line("run(Thread<Tiling, {}>(arguments));",

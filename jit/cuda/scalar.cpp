@@ -90,9 +90,7 @@ class Printer {
   }
 
   std::string formula(const Node& node) {
-    std::array<std::string, 3> arguments;
-    std::ranges::transform(node.arguments(), arguments.begin(),
-                           [&](NodeId id) { return value(id); });
+    const auto arguments = arguments_of(node, [&](NodeId id) { return value(id); });
     switch (node.opcode) {
       case Opcode::kScalar:
         return formatted("thread.call.scalars[{}]", node.index);
@@ -120,9 +118,8 @@ class Printer {
 std::string print_scalar_stage(const Stage& stage, const ScalarStage& scalar) {
   const std::size_t operands = stage.sources.size();
   SourceText out;
-  out.line("extern \"C\" __global__ void __launch_bounds__({})", kScalarThreads);
-  out.open(formatted("{}(const __grid_constant__ ScalarArguments<{}> arguments)",
-                     stage.kernels[0].name, operands));
+  out.open_kernel(stage.kernels[0].name, std::to_string(kScalarThreads),
+                  formatted("ScalarArguments<{}> arguments", operands));
   out.line("static_assert(sizeof arguments == {}, \"as on the host\");",
            offsetof(ScalarArguments, operands) + operands * sizeof(ScalarArguments::Operand));
   if (stage.may_be_stopped) out.line("if (is_stopped(arguments.call.stopped)) return;");

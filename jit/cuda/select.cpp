@@ -21,8 +21,7 @@ void generate_select(Plan& plan) {
   for (const std::string_view name : {"take_turns", "sift", "merge"}) {
     stage.kernels.push_back({formatted("rowjit_{}", name), Access::kGeneral, 0});
     out.blank();
-    out.line("extern \"C\" __global__ void __launch_bounds__(kThreads)");
-    out.open(formatted("rowjit_{}(const __grid_constant__ SelectCall call)", name));
+    out.open_kernel(stage.kernels.back().name, "kThreads", "SelectCall call");
     out.line("Program{{call}}.{}();", name);
     out.close();
   }

@@ -21,6 +21,12 @@ class SourceText {
     ++depth_;
   }
 
+  /// A kernel has one parameter: `parameter` is its type and name.
+  void open_kernel(std::string_view name, std::string_view bounds, std::string_view parameter) {
+    line("extern \"C\" __global__ void __launch_bounds__({})", bounds);
+    open(formatted("{}(const __grid_constant__ {})", name, parameter));
+  }
+
   void close(std::string_view tail = "") {
     --depth_;
     line("}}{}", tail);

@@ -1,7 +1,7 @@
 #include "jit/cuda/tiling.hpp"
 
 #include "ir/format.hpp"
-#include "jit/plan.hpp"
+#include "jit/outline.hpp"
 
 namespace rowjit::jit::cuda {
 namespace {
@@ -22,8 +22,7 @@ struct Inputs {
 Inputs inputs_of(const ir::Interface& interface) {
   Inputs inputs;
   for (const ir::Operand& operand : interface.operands) {
-    if (operand.output || operand.axes != (interface.row_axes() | interface.column_axes()))
-      continue;
+    if (operand.output || operand.axes != interface.all_axes()) continue;
     ++inputs.count;
     if (operand.dtype == DType::boolean) {
       inputs.has_mask = true;
@@ -67,8 +66,7 @@ void tile_across(Tiling& tiling, const ir::Program& program, const Inputs& input
                  std::int64_t longest) {
   // Each row of a chunk has row values of its own. Where those are few, 16-bit inputs get as many
   // bytes as f32 ones.
-  const bool few_row_values =
-      std::ranges::count(program.nodes, ir::Type::kMoments, &ir::Node::type) == 0;
+  const bool few_row_values = program.find(ir::Type::kMoments) == ir::kNoNode;
   tiling.slots = most_slots(inputs) * (few_row_values ? inputs.width / 4 : 1);
   // Eight chunks side by side are a line of the cache, and four are half of one.
   tiling.side = 8;

@@ -162,14 +162,15 @@ class Expander : public Rewriter<Expander> {
       return sum(x, rows) / apply(Opcode::kLarger, {builder_.count(rows), 1});
     };
     const bool centered = moments.opcode == Opcode::kMoments;
-    const Value own = centered ? (m.remainder - m.shift) / m.scale : 0;
+    const Value unscale = 1 / m.scale;  // Exact for a guess, which is a power of two.
+    const Value own = centered ? (m.remainder - m.shift) * unscale : 0;
     const Value mean = centered ? merged(own) : 0;
     if (part.opcode == Opcode::kMean) return mean;
-    const Value spread = m.variance / (m.scale * m.scale);
+    const Value spread = m.variance * (unscale * unscale);
     const Value variance = merged(centered ? spread + (own - mean) * (own - mean) : spread);
     const Value rstd = 1 / sqrt(variance + get(moments.args[1]));
     if (part.opcode == Opcode::kRstd) return rstd;
-    return fma(m.d, rstd / m.scale, centered ? (-m.shift / m.scale - mean) * rstd : -0.0);
+    return fma(m.d, rstd * unscale, centered ? (-m.shift * unscale - mean) * rstd : -0.0);
   }
 
   Value guess(Value initial) {

@@ -62,9 +62,7 @@ struct KeyedSchedule {
     return has_rows() || inverse.operand >= 0 || members.operand >= 0 || first.operand >= 0;
   }
   [[nodiscard]] DType key_dtype() const { return program.operands[keys].dtype; }
-  [[nodiscard]] int slot_of(ir::NodeId integer) const {
-    return static_cast<int>(std::ranges::find(integers, integer) - integers.begin());
-  }
+  [[nodiscard]] int slot_of(ir::NodeId integer) const { return ir::index_of(integers, integer); }
   /// The uniform that is positive if one of `of_scalars` holds.
   [[nodiscard]] int uniform_of(const Requirement& requirement) const {
     return program[program[requirement.holds].args[1]].index;

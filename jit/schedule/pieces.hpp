@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "ir/program.hpp"
-#include "jit/plan.hpp"
+#include "jit/outline.hpp"
 
 namespace rowjit::jit {
 

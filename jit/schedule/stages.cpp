@@ -66,17 +66,16 @@ class Extractor : public Rewriter<Extractor> {
   Value rewrite(NodeId id) {
     Node node = old_[id];
     if (crosses_rows(old_, node)) {
-      const auto found = std::ranges::find(sums_, id, &CrossSum::id);
-      const int index = static_cast<int>(found - sums_.begin());
-      if (across_rows_ && found->round == round_) {
+      const int index = ir::index_of(sums_, id, &CrossSum::id);
+      if (across_rows_ && sums_[index].round == round_) {
         return ir::sum(builder_.load(declare_own(Source::Kind::kPartials, index, false)));
       }
-      found->read_later = true;
+      sums_[index].read_later = true;
       return builder_.load(declare_own(Source::Kind::kTemporary, index, false));
     }
     if (node.form() == ir::Form::kReduction) {
       if (across_rows_) unsupported("a result for each column that needs a reduction along rows");
-      node.axes = kColumnAxis;
+      node.axes = ir::kPerColumn;
     }
     if (node.opcode == Opcode::kLoad || node.opcode == Opcode::kStore) {
       node.index = declare({Source::Kind::kOperand, node.index}, old_.operands[node.index]);
@@ -107,15 +106,15 @@ class Extractor : public Rewriter<Extractor> {
       unsupported(formatted("a stage of more than {} operands", kMaxStageOperands));
     }
     if (!sources_.empty())
-      stages.push_back({builder_.release(), std::move(sources_), across_rows_});
+      stages.push_back({{std::move(sources_), across_rows_}, builder_.release()});
   }
 
  private:
   int declare(Source source, ir::Operand operand) {
     const bool by_row = (operand.axes & old_.row_axes()) != 0;
     const bool by_column = (operand.axes & old_.column_axes()) != 0;
-    operand.axes = ((across_rows_ ? by_column : by_row) ? kRowAxis : 0) |
-                   ((across_rows_ ? by_row : by_column) ? kColumnAxis : 0);
+    operand.axes = ((across_rows_ ? by_column : by_row) ? ir::kPerRow : 0) |
+                   ((across_rows_ ? by_row : by_column) ? ir::kPerColumn : 0);
     sources_.push_back(source);
     return builder_.declare(std::move(operand));
   }
@@ -133,7 +132,7 @@ class Extractor : public Rewriter<Extractor> {
   bool across_rows_;
 };
 
-Staging cut_at_column_sums(const ir::Program& program) {
+std::vector<StageProgram> cut_at_column_sums(const ir::Program& program, Outline& outline) {
   // The depth of a node counts the rounds of sums across rows that come before it.
   std::vector<int> depth(program.nodes.size());
   std::vector<CrossSum> sums;
@@ -155,7 +154,7 @@ Staging cut_at_column_sums(const ir::Program& program) {
   }
 
   // Back to front, because a stage hands on only the sums that a later one reads.
-  Staging staging;
+  std::vector<StageProgram> stages;
   const int count = static_cast<int>(sums.size());
   for (int round = last_round; round >= 0; --round) {
     if (!sums.empty() || !column_stores.empty()) {
@@ -166,7 +165,7 @@ Staging cut_at_column_sums(const ir::Program& program) {
       for (int index = 0; index < count; ++index) {
         if (sums[index].round == round && sums[index].read_later) across.hand_on(index);
       }
-      across.finish(staging.stages);
+      across.finish(stages);
     }
     Extractor along(program, sums, round, false);
     if (round == last_round) {
@@ -175,37 +174,45 @@ Staging cut_at_column_sums(const ir::Program& program) {
     for (int index = 0; index < count; ++index) {
       if (sums[index].round == round) along.accumulate(index);
     }
-    along.finish(staging.stages);
+    along.finish(stages);
   }
-  std::ranges::reverse(staging.stages);
-  staging.partials = count;
-  staging.temporaries = std::ranges::any_of(sums, &CrossSum::read_later) ? count : 0;
-  return staging;
+  std::ranges::reverse(stages);
+  outline.partials = std::max(outline.partials, count);
+  if (std::ranges::any_of(sums, &CrossSum::read_later))
+    outline.temporaries = std::max(outline.temporaries, count);
+  return stages;
 }
 
 }  // namespace
 
-Staging cut_into_stages(const ir::Program& program, UniformCode& uniforms) {
+std::vector<StageProgram> cut_into_stages(const ir::Program& program, Outline& outline) {
+  outline.selection = ir::find_selection(program);
+  if (program.grouping() != ir::kNoNode) outline.keyed = schedule_keyed(program, outline.uniforms);
+  if (outline.selection || outline.keyed) return {};
+
   const ir::Program expanded = expand(program);
-  Staging all;
-  std::vector<Piece> pieces = cut_into_pieces(expanded, all.handed);
-  if (pieces.empty()) return cut_at_column_sums(fuse(expanded, uniforms));
+  std::vector<Piece> pieces = cut_into_pieces(expanded, outline.handed);
+  if (pieces.empty()) return cut_at_column_sums(fuse(expanded, outline.uniforms), outline);
+  std::vector<StageProgram> stages;
   for (Piece& piece : pieces) {
     if (piece.is_scalar) {
-      all.stages.push_back({{}, std::move(piece.sources), false, std::move(piece.stage)});
+      stages.push_back({{std::move(piece.sources), false, std::move(piece.stage)}, {}});
       continue;
     }
-    Staging own = cut_at_column_sums(fuse(piece.stage.program, uniforms));
-    all.partials = std::max(all.partials, own.partials);
-    all.temporaries = std::max(all.temporaries, own.temporaries);
-    for (StageProgram& stage : own.stages) {
+    for (StageProgram& stage :
+         cut_at_column_sums(fuse(piece.stage.program, outline.uniforms), outline)) {
       for (Source& source : stage.sources) {
         if (source.kind == Source::Kind::kOperand) source = piece.sources[source.index];
       }
-      all.stages.push_back(std::move(stage));
+      stages.push_back(std::move(stage));
     }
   }
-  return all;
+  return stages;
+}
+
+std::string print(const Outline& outline, const ir::Program& program) {
+  if (outline.selection) return print(*outline.selection, program);
+  return print(outline.uniforms, program) + (outline.keyed ? print(*outline.keyed) : "");
 }
 
 std::string print(const ScalarStage& stage) {

@@ -86,7 +86,11 @@ struct Schedule {
 struct Keeping {
   bool allowed = true;
   bool loads_are_dear = false;
+  bool widening_is_dear = false;  ///< Loads of 16-bit elements are.
 };
+
+/// The longest dense row for which widening is dear on x86, or 0.
+std::int64_t longest_kept_widened(const ir::Program& program);
 
 /// `program` is a StageProgram's. The second is for x86, and also chooses the strategy.
 Schedule cut_into_sweeps(const ir::Program& program, Keeping keeping);

@@ -25,9 +25,7 @@ int UniformCode::add(const ir::Program& program, ir::NodeId id) {
 }
 
 ir::NodeId UniformCode::append(const ir::Program& program, ir::NodeId id) {
-  if (const auto found = std::ranges::find(origins_, id); found != origins_.end()) {
-    return static_cast<ir::NodeId>(found - origins_.begin());
-  }
+  if (const int known = ir::index_of(origins_, id); known >= 0) return known;
   ir::Node node = program[id];
   if (node.opcode == ir::Opcode::kCount && node.axes != row_axes_ &&
       node.axes != program.column_axes()) {
@@ -68,10 +66,8 @@ std::string print(const UniformCode& code, const ir::Interface& interface) {
   std::string text = "once for each call, in f64:\n";
   for (ir::NodeId id = 0; id < program.size(); ++id) {
     text += "    " + ir::print(program, id);
-    const auto slot = std::ranges::find(code.results_, id);
-    if (slot != code.results_.end()) {
-      text += formatted("  -> uniform {}", slot - code.results_.begin());
-    }
+    if (const int slot = ir::index_of(code.results_, id); slot >= 0)
+      text += formatted("  -> uniform {}", slot);
     text += '\n';
   }
   return text;

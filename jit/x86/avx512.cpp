@@ -14,6 +14,15 @@ using Xbyak::Zmm;
 /// k0 means no mask at all, and so stands for kNoReg.
 Opmask mask(Reg reg) { return Opmask(reg + 1); }
 
+/// The part of a register that holds so many bytes; 0 is any number. An access is slow if it spans
+/// two lines, even with masked lanes alone.
+Xmm shortest(Reg reg, std::int64_t bytes) {
+  return Xmm(bytes == 0 || bytes > 32 ? Operand::ZMM
+             : bytes > 16             ? Operand::YMM
+                                      : Operand::XMM,
+             reg);
+}
+
 class Avx512 final : public Emitter {
  public:
   using Emitter::Emitter;
@@ -115,10 +124,13 @@ class Avx512 final : public Emitter {
   void load(const Instruction& in) {
     const Zmm to(in.result);
     const Xbyak::Address from = memory(in.address);
-    if (in.sources[0] == kNoReg) {
-      return in.dtype == DType::f32 ? vmovups(to, from) : widen(to, from, in.dtype);
+    if (in.dtype == DType::f32) {
+      if (in.imm == 1) return vmovss(Xmm(in.result), from);
+      if (in.imm == 2) return vmovsd(Xmm(in.result), from);
+      const Xmm part = shortest(in.result, 4 * in.imm);
+      return vmovups(in.sources[0] == kNoReg ? part : part | mask(in.sources[0]) | T_z, from);
     }
-    if (in.dtype == DType::f32) return vmovups(to | mask(in.sources[0]) | T_z, from);
+    if (in.sources[0] == kNoReg) return widen(to, from, in.dtype);
     if (in.dtype == DType::boolean) {
       vmovdqu8(Xmm(in.result) | mask(in.sources[0]) | T_z, from);
       return widen(to, Xmm(in.result), in.dtype);
@@ -152,7 +164,8 @@ class Avx512 final : public Emitter {
 
   void store(const Instruction& in) {
     const Xbyak::Address to = memory(in.address) | mask(in.sources[1]);
-    in.dtype == DType::f32 ? vmovups(to, Zmm(in.sources[0])) : vmovdqu16(to, narrow(in));
+    in.dtype == DType::f32 ? vmovups(to, shortest(in.sources[0], 4 * in.imm))
+                           : vmovdqu16(to, narrow(in));
   }
 
   void stream(const Instruction& in) {

@@ -203,6 +203,11 @@ Reg Builder::apply_immediate(Op op, std::int64_t imm, Reg a, Reg b) {
   return emit({.op = op, .result = fresh(Bank::kVector), .sources = {a, b, kNoReg}, .imm = imm});
 }
 
+Reg Builder::apply_once(Op op, Reg a, Reg b) {
+  if (op == Op::kDiv && is_one(b)) return a;
+  return apply_immediate(op, isa() == Isa::avx512 ? 1 : 0, a, b);
+}
+
 Reg Builder::compare(Predicate predicate, Vector a, Vector b) {
   const Reg mask = apply(Op::kCompare, a, b);
   function_.code.back().imm = static_cast<std::int64_t>(predicate);
@@ -247,7 +252,7 @@ Reg Builder::load(Address from, DType dtype, const Lanes& lanes) {
   // AVX2 has masked loads only for f32, and a power of two is one plain load anyway.
   const bool plain =
       lanes.count.known() && std::has_single_bit(static_cast<std::uint64_t>(lanes.count.value));
-  const bool masked = isa() == Isa::avx512 || (dtype == DType::f32 && !plain);
+  const bool masked = dtype == DType::f32 ? !plain : isa() == Isa::avx512;
   return emit({.op = Op::kLoad,
                .dtype = dtype,
                .result = fresh(Bank::kVector),

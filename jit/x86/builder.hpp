@@ -108,6 +108,8 @@ class Builder {
   /// `into` is a variable that takes the result, or kNoReg for a new register.
   Reg apply(Op op, Vector a, Vector b = {}, Vector c = {}, Reg into = kNoReg);
   Reg apply_immediate(Op op, std::int64_t imm, Reg a, Reg b = kNoReg);
+  /// kDiv or kSqrt of vectors whose lanes are all equal.
+  Reg apply_once(Op op, Reg a, Reg b = kNoReg);
   /// The low 32 bits in every lane.
   Reg splat(Int value) {
     return value.known() ? constant_bits(static_cast<std::uint32_t>(value.value))

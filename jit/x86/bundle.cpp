@@ -76,7 +76,7 @@ class Bundle {
   };
 
   Slot* slot_of(NodeId id) {
-    if ((program_[id].varies & kColumnAxis) == 0) return nullptr;
+    if ((program_[id].varies & ir::kPerColumn) == 0) return nullptr;
     if (options_.steady && contains(sweep_.steady, id)) return nullptr;
     return &slots_[std::ranges::find(sweep_.nodes, id) - sweep_.nodes.begin()];
   }
@@ -106,16 +106,25 @@ class Bundle {
            (options_.across_rows || pieces_[piece].offset == pieces_[piece - 1].offset);
   }
 
+  [[nodiscard]] DType dtype_at(int operand, std::size_t piece) const {
+    const bool widened = (pieces_[piece].pointers->widened >> operand & 1) != 0;
+    return widened ? DType::f32 : lowering_.dtype(operand);
+  }
+
   Address address(Address pointer, std::int64_t size, std::size_t piece) {
     return b_.at(pointer, options_.across_rows ? 0 : options_.column, size) +
            pieces_[piece].offset * size;
   }
   Address operand_address(int operand, std::size_t piece) {
-    return address(pieces_[piece].pointers->operands[operand], size_of(lowering_.dtype(operand)),
+    return address(pieces_[piece].pointers->operands[operand], size_of(dtype_at(operand, piece)),
                    piece);
   }
   Address kept_address(NodeId id, std::size_t piece) {
     return address(pieces_[piece].pointers->kept[lowering_.kept_number(id)], 4, piece);
+  }
+
+  [[nodiscard]] Lanes kept_lanes(std::size_t piece) const {
+    return pieces_[piece].pointers->kept_is_padded ? b_.all_lanes() : pieces_[piece].lanes;
   }
 
   void evaluate(std::size_t at, std::size_t first, std::size_t count) {
@@ -131,7 +140,7 @@ class Bundle {
       for (std::size_t piece = first; piece < first + count; ++piece) {
         Vector& result = slot.values[piece];
         if (recalled) {
-          result = kept_address(id, piece);
+          result = load(kept_address(id, piece), DType::f32, kept_lanes(piece));
         } else if (passes) {
           result = value(node.args[1], piece);
         } else if (tests_bytes(node)) {
@@ -140,21 +149,21 @@ class Bundle {
         } else if (node.form() == ir::Form::kPositional) {
           result = compare_column(node, piece);
         } else if (node.opcode == Opcode::kLoad) {
-          result = node.varies == kColumnAxis && shares_column(piece) ? slot.values[piece - 1]
-                                                                      : load(node, piece);
+          result = node.varies == ir::kPerColumn && shares_column(piece) ? slot.values[piece - 1]
+                                                                         : load(node, piece);
         } else if (node.opcode == Opcode::kAccumulate) {
           accumulate(node, slot, piece);
         } else {
           reduce(id, piece);
         }
         // With one use, a load can be part of that instruction.
-        const bool shared = node.varies == kColumnAxis && shares_column(piece + 1);
+        const bool shared = node.varies == ir::kPerColumn && shares_column(piece + 1);
         if (result.in_memory() && (slot.uses > 1 || shared || kept))
           result = b_.in_register(result);
       }
     }
     for (std::size_t piece = first; kept && piece < first + count; ++piece) {
-      b_.store(kept_address(id, piece), slot.values[piece].reg);
+      b_.store(kept_address(id, piece), DType::f32, slot.values[piece].reg, kept_lanes(piece));
     }
   }
 
@@ -162,7 +171,7 @@ class Bundle {
     std::array<Arguments3, kMaxBundle> arguments;
     std::array<Reg, kMaxBundle> results = {};
     const auto is_repeat = [&](std::size_t piece) {
-      return node.varies == kColumnAxis && shares_column(piece);
+      return node.varies == ir::kPerColumn && shares_column(piece);
     };
     std::size_t distinct = 0;
     for (std::size_t piece = first; piece < first + count; ++piece) {
@@ -200,13 +209,15 @@ class Bundle {
   }
 
   Vector load(const Node& node, std::size_t piece) {
-    const DType dtype = lowering_.dtype(node.index);
-    if (options_.across_rows && node.varies == kColumnAxis) {
+    const DType dtype = dtype_at(node.index, piece);
+    if (options_.across_rows && node.varies == ir::kPerColumn) {
       const Address pointer = pieces_[piece].pointers->operands[node.index];
       return b_.broadcast(b_.at(pointer, options_.column, size_of(dtype)), dtype);
     }
-    const Address from = operand_address(node.index, piece);
-    const Lanes& lanes = pieces_[piece].lanes;
+    return load(operand_address(node.index, piece), dtype, pieces_[piece].lanes);
+  }
+
+  Vector load(Address from, DType dtype, const Lanes& lanes) {
     if (dtype == DType::f32 && lanes.all()) return from;
     return b_.load(from, dtype, lanes);
   }

@@ -12,6 +12,8 @@ namespace rowjit::jit::x86 {
 struct Pointers {
   std::array<Address, kMaxStageOperands> operands;
   std::array<Address, kMaxKept> kept;
+  bool kept_is_padded = true;  ///< To whole vectors.
+  unsigned widened = 0;        ///< A bit for each operand that points at a copy in f32.
 };
 
 /// One vector of a sweep.

@@ -8,6 +8,9 @@
 
 namespace rowjit::jit::x86 {
 
+/// Allocates its registers, and appends it to `code` with the emitter of its instruction set.
+Stage::Function assemble(Function function, std::vector<std::uint8_t>& code);
+
 /// These append the constants and the machine code of an allocated function to `code`.
 Stage::Function emit_avx2(const Function& function, std::vector<std::uint8_t>& code);
 Stage::Function emit_avx512(const Function& function, std::vector<std::uint8_t>& code);

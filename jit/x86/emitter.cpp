@@ -161,8 +161,14 @@ void Emitter::emit_bf16_step(const Instruction& instruction) {
     return vpermq(Xbyak::Zmm(to.getIdx()), Xbyak::Zmm(temporary.getIdx()), a);
   }
   // To the nearest, ties to even: the upper half gains 1 if (lower | upper & 1) > 0x8000.
-  vandps(temporary, a, table(1));
-  vorps(temporary, temporary, vector(instruction.sources[1]));
+  const Xbyak::Xmm lower = vector(instruction.sources[1]);
+  if (function_.isa == Isa::avx2) {
+    vandps(temporary, a, table(1));
+    vorps(temporary, temporary, lower);
+  } else {
+    vmovaps(temporary, lower);
+    vpternlogd(temporary, a, table(1), 0xf8);
+  }
   vpavgw(temporary, temporary, table(2));
   vpsrlw(temporary, temporary, 15);
   // These keep the carry from making a number of the NaNs 0x7fff and 0xffff.
@@ -258,6 +264,14 @@ void Emitter::emit_arithmetic(const Instruction& instruction) {
   const int first = instruction.from_memory == 0 ? 1 : 0;
   const Xbyak::Xmm a = vector(instruction.sources[first]);
   const auto shift = static_cast<std::uint8_t>(instruction.imm);
+  if ((instruction.op == Op::kSqrt || instruction.op == Op::kDiv) && instruction.imm == 1 &&
+      instruction.from_memory < 0) {
+    // The divider takes a quarter of the time over four lanes.
+    const Xbyak::Xmm few(to.getIdx()), first_few(a.getIdx());
+    instruction.op == Op::kSqrt ? vsqrtps(few, first_few)
+                                : vdivps(few, first_few, Xbyak::Xmm(instruction.sources[1]));
+    return vbroadcastss(to, few);
+  }
   if (instruction.op == Op::kSqrt) return vsqrtps(to, a);
   if (instruction.op == Op::kShiftLeft) return vpslld(to, a, shift);
   if (instruction.op == Op::kShiftRight) return vpsrad(to, a, shift);

@@ -6,13 +6,16 @@
 
 namespace rowjit::jit::x86 {
 
+Stage::Function assemble(Function function, std::vector<std::uint8_t>& code) {
+  allocate_registers(function);
+  return (function.isa == Isa::avx512 ? emit_avx512 : emit_avx2)(function, code);
+}
+
 void generate(const ir::Program& program, const Schedule& schedule, const Task& task, Stage& stage,
               std::vector<std::uint8_t>& code) {
   StageContext context = {program, schedule, task};
   const auto add = [&](Function function) {
-    allocate_registers(function);
-    const auto emit = function.isa == Isa::avx512 ? emit_avx512 : emit_avx2;
-    stage.functions.push_back(emit(function, code));
+    stage.functions.push_back(assemble(std::move(function), code));
   };
   switch (schedule.strategy) {
     case Strategy::kNarrow:

@@ -14,6 +14,8 @@ using Xbyak::Reg64;
 
 // Keys between a prefetch and its use: about as many misses as a core keeps in flight.
 constexpr int kAhead = 24;
+// The keys and their numbers are prefetched too: the processor's own prefetch stops at each page.
+constexpr int kStreamAhead = 256;
 
 class KeyEmitter : Xbyak::CodeGenerator {
  public:
@@ -26,10 +28,6 @@ class KeyEmitter : Xbyak::CodeGenerator {
   }
 
   std::size_t emit(KeyFunction function) {
-    if (function >= kShortIndex) {
-      slot_bytes_ = 2;
-      function = function == kShortIndex ? kIndex : kWipe;
-    }
     for (const Reg64& reg : saved_) push(reg);
     push(rsi);
     mov(next_, field(offsetof(KeyArguments, keys)));
@@ -44,14 +42,13 @@ class KeyEmitter : Xbyak::CodeGenerator {
     mov(multiplier_, 0x9e3779b97f4a7c15U);
 
     Label failed, stopped;
-    if (function == kWipe) {
-      wipe();
-    } else {
-      // The last keys have none ahead of them.
-      const int ahead = function == kHash ? 0 : function == kHashTwiceAhead ? 2 : 1;
-      if (ahead > 0) loop(function, ahead, failed, stopped);
-      loop(function, 0, failed, stopped);
-    }
+    if (function == kSparseIndex) note_first_positions();
+    // The last keys have none ahead of them.
+    const int ahead = function == kHashTwiceAhead                    ? 2
+                      : function == kHashAhead || function == kIndex ? 1
+                                                                     : 0;
+    if (ahead > 0) loop(function, ahead, failed, stopped);
+    loop(function, 0, failed, stopped);
     L(stopped);
     xor_(eax, eax);
     Label leave;
@@ -76,22 +73,30 @@ class KeyEmitter : Xbyak::CodeGenerator {
     return reg.changeBit(8 * bytes);
   }
 
-  void load_key(const Reg64& to, int ahead) {
-    if (key_bytes_ == 4) return movsxd(to, dword[next_ + 4 * ahead]);
-    mov(to, qword[next_ + 8 * ahead]);
+  void load_key(const Reg64& to, const Xbyak::RegExp& key) {
+    key_bytes_ == 4 ? movsxd(to, dword[key]) : mov(to, qword[key]);
   }
 
-  void wipe() {
+  // From the last key to the first, so the least position stays. It leaves position_ at 0.
+  void note_first_positions() {
     Label top;
-    xor_(eax, eax);
+    mov(first_number_, numbers_);
+    mov(position_, end_);
+    sub(position_, next_);
+    shr(position_, key_bytes_ == 4 ? 2 : 3);
     L(top);
-    load_key(key_, 0);
+    dec(position_);
+    mov(rcx, position_);
+    sub(rcx, kAhead);
+    cmovb(rcx, position_);
+    load_key(rcx, next_ + rcx * key_bytes_);
+    prefetcht0(ptr[table_ + rcx * 2]);
+    load_key(key_, next_ + position_ * key_bytes_);
     cmp(key_, slots_);
-    cmovae(key_, rax);
-    mov(ptr[table_ + key_ * slot_bytes_], sized(rax, slot_bytes_));
-    add(next_, key_bytes_);
-    cmp(next_, end_);
-    jb(top);
+    cmovae(key_, slots_);
+    mov(ptr[table_ + key_ * 2], position_.cvt16());
+    test(position_, position_);
+    jnz(top);
   }
 
   void loop(KeyFunction function, int ahead, const Label& failed, const Label& stopped) {
@@ -103,7 +108,7 @@ class KeyEmitter : Xbyak::CodeGenerator {
     L(dropped);
     mov(rax, -1);
     jmp(numbered);
-    if (function != kIndex) {
+    if (function < kIndex) {
       L(collision);
       inc(rcx);
       xor_(eax, eax);
@@ -115,33 +120,46 @@ class KeyEmitter : Xbyak::CodeGenerator {
     nop(-getSize() % 32);
     L(top);
     if (ahead > 0) prefetch(function, ahead);
-    load_key(key_, 0);
+    load_key(key_, next_);
     if (schedule_.of_keys) jump_if(false, schedule_.of_keys->holds, failed);
     jump_if(false, schedule_.keep, dropped);
     // It stays if the key is new, and is overwritten if not.
     mov(ptr[distinct_ + fresh_ * key_bytes_ - key_bytes_], sized(key_, key_bytes_));
-    function == kIndex ? find_by_index(stopped) : find_by_hash(probe, collision);
-    if (number_bytes_ > 0) dec(rax);
-    L(numbered);
-    if (number_bytes_ > 0) {
-      mov(ptr[numbers_], sized(rax, number_bytes_));
-      add(numbers_, number_bytes_);
+    if (function < kIndex) {
+      find_by_hash(probe, collision);
+    } else {
+      cmp(key_, slots_);
+      jae(stopped);
+      function == kIndex ? find_by_index() : find_by_position();
     }
+    L(numbered);
+    mov(ptr[numbers_], sized(rax, number_bytes_));
+    add(numbers_, number_bytes_);
+    if (function == kSparseIndex) inc(position_);
     add(next_, key_bytes_);
     L(condition);
     cmp(next_, end_);
     jb(top);
   }
 
-  // These two count a new key, and leave the key's number plus one in rax.
-  void find_by_index(const Label& stopped) {
-    cmp(key_, slots_);
-    jae(stopped);
-    slot_bytes_ == 2 ? movzx(eax, word[table_ + key_ * 2]) : mov(eax, dword[table_ + key_ * 4]);
+  // These three count a new key, and leave the key's number in rax.
+  void find_by_index() {
+    mov(eax, dword[table_ + key_ * 4]);
     cmp(eax, 1);
     cmovb(eax, fresh_.cvt32());
     adc(fresh_, 0);
-    mov(ptr[table_ + key_ * slot_bytes_], sized(rax, slot_bytes_));
+    mov(dword[table_ + key_ * 4], eax);
+    dec(rax);
+  }
+
+  // A key that is not new has the number of its first position.
+  void find_by_position() {
+    movzx(ecx, word[table_ + key_ * 2]);
+    mov(eax, dword[first_number_ + rcx * number_bytes_]);
+    lea(rdx, ptr[fresh_ - 1]);
+    cmp(rcx, position_);
+    cmovae(eax, edx);
+    sbb(fresh_, -1);
   }
 
   // Linear probing. The tag spares most collisions a look at the key.
@@ -163,32 +181,31 @@ class KeyEmitter : Xbyak::CodeGenerator {
     cmp(dword[table_ + rcx * 4], 1);
     adc(fresh_, 0);
     mov(dword[table_ + rcx * 4], esi);
+    dec(rax);
   }
 
-  // From the key in rcx to its slot there, and its tag in edx. With one multiplication, keys at
-  // some strides would crowd together.
+  // From the key in rcx to its slot there, and its tag in edx. With only the multiplication, keys
+  // at some strides would crowd together; with only the CRC, those that hold their own checksum.
   void hash(bool with_tag) {
     imul(rcx, multiplier_);
-    mov(rdx, rcx);
-    shr(rdx, 32);
-    xor_(rcx, rdx);
-    imul(rcx, multiplier_);
-    if (with_tag) {
-      mov(edx, ecx);
-      or_(edx, mask_.cvt32());
-      xor_(edx, mask_.cvt32());
-    }
+    xor_(edx, edx);
+    crc32(rdx, rcx);
+    imul(rdx, slots_);
+    mov(rcx, rdx);
     shr(rcx, 32);
-    imul(rcx, slots_);
-    shr(rcx, 32);
+    if (!with_tag) return;
+    or_(edx, mask_.cvt32());
+    xor_(edx, mask_.cvt32());
   }
 
   void prefetch(KeyFunction function, int ahead) {
-    load_key(rcx, ahead * kAhead);
+    prefetcht1(ptr[next_ + kStreamAhead * key_bytes_]);
+    prefetcht1(ptr[numbers_ + kStreamAhead * number_bytes_]);
+    load_key(rcx, next_ + ahead * kAhead * key_bytes_);
     if (function != kIndex) hash(false);
-    prefetcht0(ptr[table_ + rcx * slot_bytes_]);
+    prefetcht0(ptr[table_ + rcx * 4]);
     if (ahead == 1) return;
-    load_key(rcx, kAhead);
+    load_key(rcx, next_ + kAhead * key_bytes_);
     hash(false);
     mov(eax, dword[table_ + rcx * 4]);
     and_(eax, mask_.cvt32());
@@ -221,10 +238,11 @@ class KeyEmitter : Xbyak::CodeGenerator {
   }
 
   const KeyedSchedule& schedule_;
-  int key_bytes_, number_bytes_, slot_bytes_ = 4;
+  int key_bytes_, number_bytes_;
   Reg64 next_ = r8, end_ = r9, table_ = r10, slots_ = r11, distinct_ = rbx;
   Reg64 fresh_ = rbp;  // What the slot of the next new key gets: the count plus one.
   Reg64 numbers_ = r12, mask_ = r13, multiplier_ = r14, key_ = r15;
+  Reg64 position_ = mask_, first_number_ = multiplier_;  // kSparseIndex has no hash.
   std::array<Reg64, 6> saved_ = {rbx, rbp, r12, r13, r14, r15};
 };
 
@@ -234,7 +252,7 @@ void generate_key_stage(Plan& plan) {
   const KeyedSchedule& schedule = *plan.keyed;
   Stage& stage = plan.stages.emplace_back();
   std::vector<std::uint8_t> buffer(2048 + 256 * schedule.program.nodes.size());
-  for (int function = kHash; function <= (schedule.bounded ? kShortWipe : kHashTwiceAhead);
+  for (int function = kHash; function <= (schedule.bounded ? kSparseIndex : kHashTwiceAhead);
        ++function) {
     const std::size_t size = KeyEmitter(schedule, buffer).emit(static_cast<KeyFunction>(function));
     const std::size_t start = padded(std::ssize(plan.code));

@@ -15,14 +15,16 @@ enum KeyFunction : std::uint8_t {
   kHash,            ///< For a table in the first levels of the cache.
   kHashAhead,       ///< It prefetches the slots of later keys.
   kHashTwiceAhead,  ///< And then the keys that those name.
-  kIndex,           ///< A key is its own slot. This and the rest are only for bounded keys.
-  kWipe,            ///< Zeroes the slots that kIndex will touch, and no others.
-  kShortIndex,      ///< The same two with slots of 16 bits, which is half the cache to miss.
-  kShortWipe,
+  kIndex,           ///< A key is its own slot. This and the next are only for bounded keys.
+  /// The same for at most kMostSparseKeys, in a table that need not be clear: a first pass writes
+  /// to each key's slot, in 16 bits, where it first appears. It uses one slot more.
+  kSparseIndex,
 };
 
-inline constexpr std::array kKeyFunctionNames = {"hash", "hash_ahead",  "hash_twice_ahead", "index",
-                                                 "wipe", "short_index", "short_wipe"};
+inline constexpr std::array kKeyFunctionNames = {"hash", "hash_ahead", "hash_twice_ahead", "index",
+                                                 "sparse_index"};
+
+inline constexpr std::int64_t kMostSparseKeys = 1 << 16;
 
 struct KeyArguments {
   const std::byte *keys, *end;  ///< Dense, and not empty.
@@ -31,12 +33,12 @@ struct KeyArguments {
   std::int64_t number_mask;  ///< The bits of a hashed slot that hold a number. The rest are a tag.
   std::byte* distinct;       ///< The keys by number, with room for one more than `count`.
   std::int64_t count;        ///< Of those that are there already.
-  std::byte* numbers;        ///< For each position, if wanted; -1 where the key is not kept.
+  std::byte* numbers;        ///< For each position; -1 where the key is not kept.
   Integers integers;
 };
 
 /// In place of the scratch memory. A function stops short at a key that fails the requirement, and
-/// kIndex also at one that has no slot.
+/// by index also at one that has no slot.
 struct KeyResult {
   std::int64_t count;
   const std::byte* stop;
@@ -45,7 +47,7 @@ struct KeyResult {
 
 /// Numbers are i64 if they can go straight to the inverse, and otherwise i32.
 inline int number_bytes(const KeyedSchedule& schedule) {
-  return schedule.inverse.operand >= 0 ? 8 : schedule.numbers_positions() ? 4 : 0;
+  return schedule.inverse.operand >= 0 ? 8 : 4;
 }
 
 /// The functions of stage 1.

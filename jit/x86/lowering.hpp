@@ -90,7 +90,7 @@ class Lowering {
     return condition.opcode == ir::Opcode::kBefore && condition.args[0] == schedule.limit;
   }
   [[nodiscard]] bool is_per_element(int operand) const {
-    return program.operands[operand].axes == kBothAxes;
+    return program.operands[operand].axes == ir::kPerElement;
   }
 
   /// Calls visit(operand) for each one that the loop of `sweep` reads or writes.
@@ -115,6 +115,13 @@ class Lowering {
   [[nodiscard]] int kept_number(ir::NodeId id) const {
     return static_cast<int>(std::ranges::find(schedule.kept, id, &Lifetime::id) -
                             schedule.kept.begin());
+  }
+
+  /// Whether this sweep of a tile should fetch its outputs, or the next tile's inputs. The dearest
+  /// leaves the memory system idle, and a store that spans two lines is very slow if it must wait.
+  [[nodiscard]] bool fetches(const Sweep& sweep, bool outputs) const {
+    if (outputs) return &sweep + 1 == &schedule.sweeps.back();
+    return &sweep == &*std::ranges::max_element(schedule.sweeps, {}, &Sweep::cost);
   }
 
   /// Stores that went past the cache are not otherwise ordered before the caller's next ones.

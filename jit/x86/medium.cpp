@@ -12,7 +12,33 @@ namespace rowjit::jit::x86 {
 namespace {
 
 // Fetching outputs ahead too gains about 8% from memory, and costs 2% in cache.
-constexpr int kPrefetchBytes = 1024;
+constexpr int kPrefetchBytes = 2048;
+// A longer row does not fit in L2 three times: as input, as kept value and as output.
+constexpr std::int64_t kColumnsInCache = 160 << 10;
+// Fewer rows do not repay a widened copy of their weights, and each of their sweeps runs alone.
+// That costs up to 10% where a view comes from memory in such short runs.
+constexpr int kRowsToWiden = 8;
+
+/// Later phases go first, and read a kept value just before its place is written again. A phase
+/// that may be redone needs it for longer.
+int copies_of(const Lifetime& kept, const Schedule& schedule) {
+  const auto sweeps = std::span(schedule.sweeps).subspan(kept.from + 1, kept.to - kept.from);
+  const auto rows = static_cast<unsigned>(std::ranges::count(sweeps, false, &Sweep::head) +
+                                          (schedule.step(kept.to).revisions.empty() ? 0 : 1));
+  return static_cast<int>(std::bit_ceil(rows));
+}
+
+/// A workspace is sized for the class kernel, whose shorter rows' exact kernels may keep more.
+std::int64_t scratch_of_shorter_rows(const StageContext& stage) {
+  const std::int64_t cols = longest_kept_widened(stage.program);
+  Task task = stage.task;
+  if (cols < task.variant.cols.min || cols >= task.variant.cols.max) return 0;
+  task.variant.cols = {cols, cols};
+  const Schedule schedule = cut_into_sweeps(stage.program, task);
+  std::int64_t bytes = 0;
+  for (const Lifetime& kept : schedule.kept) bytes += copies_of(kept, schedule) * 4 * cols;
+  return bytes;
+}
 
 class Medium {
  public:
@@ -21,21 +47,25 @@ class Medium {
     for (int number = 0; number < std::ssize(schedule_.sweeps); ++number) {
       if (!schedule_.sweeps[number].head) phases_.push_back({number});
     }
-    // Later phases go first, and read a kept value just before its place is written again. A phase
-    // that may be redone needs it for longer.
     for (const Lifetime& kept : schedule_.kept) {
-      const auto rows = static_cast<unsigned>(
-          std::ranges::count_if(
-              phases_, [&](const Phase& p) { return kept.from < p.sweep && p.sweep <= kept.to; }) +
-          (schedule_.step(kept.to).revisions.empty() ? 0 : 1));
-      const int copies = static_cast<int>(std::bit_ceil(rows));
+      const int copies = copies_of(kept, schedule_);
       rings_.push_back({stage.reserve(stage.per_column(4), copies), copies});
+    }
+    stage.scratch.fixed = std::max(stage.scratch.fixed, scratch_of_shorter_rows(stage));
+    // The weights of longer rows would crowd the cache.
+    if (phases_.size() == 1 || stage.task.order.compensated) return;
+    for (int index = 0; index < std::ssize(stage.program.operands); ++index) {
+      const ir::Operand& operand = stage.program.operands[index];
+      if (operand.axes == ir::kPerColumn && !operand.output && size_of(operand.dtype) == 2)
+        widened_.emplace_back(index, stage.reserve(stage.per_column(4)));
     }
   }
 
   Function lower() {
     const int count = static_cast<int>(phases_.size());
     declare_carried();
+    choose_host();
+    if (!widened_.empty()) b_.when(weights_are_ready(), [&] { widen_weights(); });
     turn_ = b_.variable(0);
     b_.loop([&] {
       b_.when({turn_, Condition::kLess, lowering_.rows()}, [&] {
@@ -50,8 +80,9 @@ class Medium {
       alone_ = b_.variable(1);
       if (count > 1) {
         b_.when({turn_, Condition::kGreaterEqual, count - 1}, [&] {
-          b_.when({turn_, Condition::kLess, lowering_.rows()},
-                  [&] { b_.when(limits_are_close(), [&] { together(); }); });
+          b_.when({turn_, Condition::kLess, lowering_.rows()}, [&] {
+            b_.when(weights_are_ready(), [&] { b_.when(limits_are_close(), [&] { together(); }); });
+          });
         });
       }
       for (int k = count - 1; k >= 0; --k) {
@@ -91,6 +122,48 @@ class Medium {
     }
   }
 
+  /// The first kept value of a long row waits in an output's own place, unless that is stored past
+  /// the cache or replaces an input.
+  void choose_host() {
+    const std::vector<ir::Operand>& operands = lowering_.program.operands;
+    if (rings_.empty() || lowering_.size_class.max <= kColumnsInCache ||
+        schedule_.limit != ir::kNoNode)
+      return;
+    for (const ir::NodeId id : schedule_.sweeps.back().stores) {
+      if (operands[lowering_.program[id].index].dtype == DType::f32)
+        host_ = lowering_.program[id].index;
+    }
+    if (host_ < 0) return;
+    hosted_ = b_.variable(1);
+    const auto unless = [&](const Test& test) { b_.when(test, [&] { b_.set(hosted_, 0); }); };
+    unless({kColumnsInCache, Condition::kGreaterEqual, lowering_.cols()});
+    unless({lowering_.stream_alignment(), Condition::kNotEqual, 0});
+    for (int input = 0; input < std::ssize(operands); ++input) {
+      if (!operands[input].output)
+        unless({lowering_.data(input), Condition::kEqual, lowering_.data(host_)});
+    }
+  }
+
+  Test weights_are_ready() {
+    if (widened_.empty()) return {0, Condition::kEqual, 0};
+    return {lowering_.rows(), Condition::kGreaterEqual, kRowsToWiden};
+  }
+
+  /// For the shared loop, which would otherwise widen them again for each row.
+  void widen_weights() {
+    const Int cols = lowering_.cols(), whole = b_.bit_and(cols, -b_.width());
+    for (const auto& [operand, copy] : widened_) {
+      const DType dtype = lowering_.dtype(operand);
+      const Int from = lowering_.data(operand);
+      const Address to = lowering_.first(copy);
+      const auto widen = [&](Int column) {
+        b_.store(b_.at(to, column, 4), b_.load(b_.at(from, column, 2), dtype, b_.all_lanes()));
+      };
+      b_.count(0, whole, b_.width(), widen);
+      b_.when({whole, Condition::kLess, cols}, [&] { widen(b_.sub(cols, b_.width())); });
+    }
+  }
+
   RowValues values_at(const Phase& phase, Int row) {
     RowValues values(lowering_, row);
     for (const auto& [id, variable] : phase.carried) values.set(id, variable);
@@ -113,6 +186,13 @@ class Medium {
           copies == 1 ? 0 : b_.mul(b_.bit_and(row, copies - 1), lowering_.bytes(first.size));
       job.pointers.kept[k] =
           offset.is(0) ? lowering_.first(first) : b_.at(b_.add(lowering_.start(first), offset));
+      if (k > 0 || host_ < 0) return;
+      const Int place = b_.pointer(job.pointers.kept[k]);
+      b_.when({hosted_, Condition::kNotEqual, 0}, [&] {
+        b_.set(place, b_.add(lowering_.data(host_), b_.mul(lowering_.stride(host_), row)));
+      });
+      job.pointers.kept[k] = b_.at(place);
+      job.pointers.kept_is_padded = false;
     });
     return job;
   }
@@ -152,7 +232,11 @@ class Medium {
     jobs.reserve(phases_.size());
     for (int k = static_cast<int>(phases_.size()) - 1; k >= 0; --k) {
       const Int row = b_.sub(turn_, k);
-      jobs.push_back(job_for(phases_[k], row, values_at(phases_[k], row)));
+      Job& job = jobs.emplace_back(job_for(phases_[k], row, values_at(phases_[k], row)));
+      for (const auto& [operand, copy] : widened_) {
+        job.pointers.operands[operand] = lowering_.first(copy);
+        job.pointers.widened |= 1U << operand;
+      }
     }
     // An input is fetched ahead by the first phase that reads it.
     unsigned fetched = 0;
@@ -202,6 +286,9 @@ class Medium {
   const Schedule& schedule_;
   std::vector<Phase> phases_;
   std::vector<Ring> rings_;
+  std::vector<std::pair<int, Region>> widened_;  // Inputs of 16 bits for each column, and copies.
+  int host_ = -1;  // See choose_host. It is used if `hosted_` is not zero.
+  Int hosted_;
   Int turn_;
   Int alone_;  // Not zero if the phases did not share a loop in this turn.
 };

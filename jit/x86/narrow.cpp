@@ -108,12 +108,9 @@ class Narrow {
       cursors.push_back(
           {Cursor::Role::kKept, k, b_.variable(lowering_.start(kept_[k])), row_bytes_});
     });
-    // The dearest sweep leaves the memory system idle. So it fetches the inputs of the next tile,
-    // and the outputs of this one if they are still to come.
-    if (&sweep != &*std::ranges::max_element(sweeps_, {}, &Sweep::cost)) return cursors;
     for (int operand = 0; operand < std::ssize(lowering_.program.operands); ++operand) {
       const bool output = lowering_.program.operands[operand].output;
-      if (!lowering_.is_per_element(operand) || (output && !sweep.stores.empty())) continue;
+      if (!lowering_.is_per_element(operand) || !lowering_.fetches(sweep, output)) continue;
       add(Cursor::Role::kPrefetch, operand, b_.add(first_, output ? 0 : tile_rows_));
       if (!output || !streams()) continue;
       // A line that is to be stored past the cache must not be fetched into it: aim at the scratch.

@@ -2,7 +2,6 @@
 // stores are computed from those. The rows of later members, and the entries of later groups, are
 // prefetched, since a misprediction at the end of each group stops the processor from looking
 // ahead.
-#include "jit/x86/allocator.hpp"
 #include "jit/x86/emit.hpp"
 #include "jit/x86/keyed.hpp"
 #include "jit/x86/math.hpp"
@@ -16,7 +15,7 @@ using ir::Opcode;
 
 constexpr int kMostVectors = 8;
 // About this much is on its way from memory at a time.
-constexpr std::int64_t kBytesAhead = 3072;
+constexpr std::int64_t kBytesAhead = 6144;
 
 class RowLowering {
  public:
@@ -202,6 +201,11 @@ class RowLowering {
         if (!names_operand(info(node.opcode).attribute) || !starts[node.index].known()) continue;
         starts[node.index] = start_of(operand_at(node.index), program_.operands[node.index].dtype,
                                       node.opcode == Opcode::kStore ? group_ : key_, at);
+        if (node.opcode != Opcode::kStore || streams) continue;
+        const DType dtype = program_.operands[node.index].dtype;
+        prefetch(
+            b_.at(start_of(operand_at(node.index), dtype, b_.add(group_, rows_ahead(4) / 2), at)),
+            dtype, at);
       }
     }
     for (int vector = 0; vector < at.vectors; ++vector) {
@@ -244,10 +248,8 @@ class RowLowering {
 void generate_row_stage(Plan& plan) {
   Stage& stage = plan.stages.emplace_back();
   for (const RowFunction kind : {kSumChains, kUpdate}) {
-    Function function = RowLowering(*plan.keyed, plan.variant, kind).lower();
-    allocate_registers(function);
-    const auto emit = function.isa == Isa::avx512 ? emit_avx512 : emit_avx2;
-    stage.functions.push_back(emit(function, plan.code));
+    stage.functions.push_back(
+        assemble(RowLowering(*plan.keyed, plan.variant, kind).lower(), plan.code));
   }
 }
 

@@ -82,6 +82,10 @@ Reg RowValues::compute(NodeId id) {
     default: {
       std::array<Arguments3, 1> arguments;
       for (std::size_t i = 0; i < node.arguments().size(); ++i) arguments[0][i] = get(node.args[i]);
+      if (!lanes_ && (node.opcode == Opcode::kDiv || node.opcode == Opcode::kSqrt)) {
+        return b.apply_once(node.opcode == Opcode::kDiv ? Op::kDiv : Op::kSqrt, arguments[0][0].reg,
+                            arguments[0][1].reg);
+      }
       std::array<Reg, 1> result = {};
       x86::compute(b, node.opcode, arguments, result, lowering_->program.flush_subnormals);
       return result[0];

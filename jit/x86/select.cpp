@@ -1,6 +1,5 @@
 #include "jit/x86/select.hpp"
 
-#include "jit/x86/allocator.hpp"
 #include "jit/x86/builder.hpp"
 #include "jit/x86/emit.hpp"
 
@@ -293,11 +292,8 @@ class SelectLowering {
 
 void generate_select_stage(Plan& plan) {
   Stage& stage = plan.stages.emplace_back();
-  const auto emit = plan.variant.isa == Isa::avx512 ? emit_avx512 : emit_avx2;
   for (int number = 0; number < std::ssize(kSelectFunctionNames); ++number) {
-    Function function = SelectLowering(plan).lower(number);
-    allocate_registers(function);
-    stage.functions.push_back(emit(function, plan.code));
+    stage.functions.push_back(assemble(SelectLowering(plan).lower(number), plan.code));
   }
 }
 

@@ -13,6 +13,9 @@
 namespace rowjit::jit::x86 {
 namespace {
 
+// Of each column. More would not leave a tile of 100 columns in L1.
+constexpr std::int64_t kColumnBytes = 2 * kLineBytes;
+
 /// One sweep down the columns of a tile.
 class TileSweep {
  public:
@@ -23,7 +26,6 @@ class TileSweep {
         sweep_(sweep),
         rows_(rows.begin(), rows.end()),
         lanes_(lanes),
-
         sums_(sums),
         end_(sweep.head ? lowering.order.head : lowering.cols()) {
     for (RowValues& row : rows_) {
@@ -31,7 +33,11 @@ class TileSweep {
       for (const ir::NodeId id : sweep.reductions) reductions_.emplace_back(lowering, id);
     }
     chains_.resize(reductions_.size());
-    lowering.for_each_operand(sweep, [&](int operand) {
+    // A long tile of outputs would push itself out of the cache.
+    const bool fetches = sweep.deep && lowering.fetches(sweep, true) &&
+                         lowering.size_class.max <= kNarrowVectors * b_.width();
+    if (fetches) fetched_ = lowering.schedule.sweeps.back().stores;
+    for_each_operand([&](int operand) {
       const bool moves = lowering.is_per_element(operand);
       const Int start = b_.mul(first_row, moves ? size_of(lowering.dtype(operand)) : 0);
       origins_[operand] = b_.add(lowering.data(operand), start);
@@ -76,6 +82,22 @@ class TileSweep {
   }
 
  private:
+  template <class Visit>
+  void for_each_operand(Visit visit) const {
+    lowering_.for_each_operand(sweep_, visit);
+    for (const ir::NodeId id : fetched_) visit(lowering_.program[id].index);
+  }
+
+  /// The line in which each vector ends: the one before was the last tile's.
+  void fetch_outputs(const Pointers& pointers) {
+    for (const ir::NodeId id : fetched_) {
+      const int operand = lowering_.program[id].index;
+      const std::int64_t bytes = std::ssize(rows_) * b_.width() * size_of(lowering_.dtype(operand));
+      for (std::int64_t end = bytes; end > 0; end -= kLineBytes)
+        b_.prefetch(pointers.operands[operand] + (end - 1));
+    }
+  }
+
   [[nodiscard]] std::int64_t lane_bytes() const { return std::ssize(chains_) * b_.vector_bytes(); }
 
   /// Level 0 has the sums of this block, 1 those of the blocks before, and 2 what those lost.
@@ -150,7 +172,7 @@ class TileSweep {
       cursors.emplace_back(at, b_.mul(stride, step));
       return b_.at(at);
     };
-    lowering_.for_each_operand(sweep_, [&](int operand) {
+    for_each_operand([&](int operand) {
       pointers.operands[operand] = cursor(origins_[operand], strides_[operand]);
     });
     lowering_.for_each_kept(sweep_, [&](int k) {
@@ -165,6 +187,7 @@ class TileSweep {
     b_.count(
         begin, end, step,
         [&](Int column) {
+          fetch_outputs(pointers);
           emit_bundle(lowering_, sweep_, std::span(pieces).first(rows_.size()),
                       {.column = column, .across_rows = true, .chains_are_variables = true});
           for (const auto& [at, stride] : cursors) b_.advance(at, stride);
@@ -177,32 +200,26 @@ class TileSweep {
   const Sweep& sweep_;
   std::vector<RowValues> rows_;
   Lanes lanes_;
-
   const Region& sums_;
   Int end_;
   std::array<Int, kMaxStageOperands> origins_, strides_;  // Of the operands in use, at column 0.
   std::array<Int, kMaxKept> kept_;
   std::vector<Reduction> reductions_;
   std::vector<Reg> chains_;
-  int order_lanes_;  // Those of the order that have a column.
+  std::vector<ir::NodeId> fetched_;  // Stores of the next sweep.
+  int order_lanes_;                  // Those of the order that have a column.
   bool blocked_;
 };
 
 class Strided {
  public:
   explicit Strided(StageContext& stage) : lowering_(stage), b_(lowering_.b) {
-    const std::vector<Sweep>& sweeps = stage.schedule.sweeps;
-    // Two cache lines of each column, or a whole bundle if there are chains to interleave.
-    vectors_ = std::ranges::any_of(sweeps, &Sweep::deep)
-                   ? kMaxBundle
-                   : 2 * static_cast<int>(kLineBytes) / b_.vector_bytes();
-    const std::int64_t tile_bytes = std::int64_t{vectors_} * b_.vector_bytes();
     std::int64_t reductions = 0;
-    for (const Sweep& sweep : sweeps)
+    for (const Sweep& sweep : stage.schedule.sweeps)
       reductions = std::max(reductions, std::ssize(sweep.reductions));
-    sums_ = stage.reserve({reductions * stage.task.order.lanes * tile_bytes}, 3);
+    sums_ = stage.reserve({reductions * stage.task.order.lanes * kColumnBytes}, 3);
     for (std::size_t k = 0; k < stage.schedule.kept.size(); ++k)
-      kept_.push_back(stage.reserve(stage.per_column(tile_bytes)));
+      kept_.push_back(stage.reserve(stage.per_column(kColumnBytes)));
   }
 
   Function lower() {
@@ -220,9 +237,9 @@ class Strided {
             turns);
       });
     };
-    const int tile_rows = vectors_ * width;
+    const int tile_rows = kColumnBytes / 4;
     while_below(b_.sub(lowering_.rows(), tile_rows - 1), tile_rows, 8,
-                [&] { tile(row, vectors_, b_.all_lanes()); });
+                [&] { tile(row, tile_rows / width, b_.all_lanes()); });
     while_below(lowering_.rows(), width, 2, [&] {
       tile(row, 1, b_.first_lanes(b_.min(b_.sub(lowering_.rows(), row), width)));
     });
@@ -253,7 +270,6 @@ class Strided {
 
   Lowering lowering_;
   Builder& b_;
-  int vectors_;
   Region sums_;
   std::vector<Region> kept_;
 };

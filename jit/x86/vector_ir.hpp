@@ -47,7 +47,7 @@ enum class Op : std::uint8_t {
   kAdd,
   kSub,
   kMul,
-  kDiv,
+  kDiv,      // For this and kSqrt, `imm` is 1 if all lanes are equal.
   kLarger,   // a > b ? a : b
   kSmaller,  // a < b ? a : b
   kSqrt,

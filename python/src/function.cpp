@@ -237,7 +237,7 @@ class Function {
 // nanobind's route for any number of arguments would add a sixth to a small call.
 PyObject* call_function(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
   try {
-    const Function& function = *static_cast<const Function*>(nb::borrow<nb::capsule>(self).data());
+    const Function& function = *static_cast<const Function*>(PyCapsule_GetPointer(self, nullptr));
     return function({arguments, static_cast<std::size_t>(count)}).release().ptr();
   } catch (nb::python_error& error) {
     error.restore();

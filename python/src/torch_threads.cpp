@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 
 #include "torch_symbols.hpp"
 
@@ -15,10 +14,18 @@ namespace {
 struct OpenMp {
   void (*parallel)(void (*body)(void*), void* state, unsigned threads, unsigned flags) = nullptr;
   int (*threads)() = nullptr;
+  int (*member)() = nullptr;
+  int (*members)() = nullptr;
 
   OpenMp() {
     find(parallel, "GOMP_parallel");
     find(threads, "_ZN2at15get_num_threadsEv");
+    find(member, "omp_get_thread_num");
+    find(members, "omp_get_num_threads");
+  }
+
+  [[nodiscard]] bool found() const {
+    return parallel != nullptr && threads != nullptr && member != nullptr && members != nullptr;
   }
 };
 
@@ -33,14 +40,18 @@ void run_on_team(int count, Task task) {
   struct Work {
     Task task;
     int count;
-    std::atomic<int> next = 0;
   } work = {task, count};
   const auto body = [](void* state) {
-    Work& own = *static_cast<Work*>(state);
-    for (int index = own.next++; index < own.count; index = own.next++) own.task(index);
+    // A task goes to the thread that PyTorch's own ops give that part of a tensor.
+    const Work& own = *static_cast<Work*>(state);
+    const int step = open_mp().members();
+    for (int index = open_mp().member(); index < own.count; index += step) own.task(index);
   };
   // A forked child would wait for ever for the threads of its parent's team.
-  if (getpid() != kImporter) return body(&work);
+  if (getpid() != kImporter) {
+    for (int index = 0; index < count; ++index) task(index);
+    return;
+  }
   // The whole team, even for fewer tasks: GCC's OpenMP ends the threads that a team leaves out.
   open_mp().parallel(body, &work, 0, 0);
 }
@@ -49,7 +60,7 @@ void run_on_team(int count, Task task) {
 
 void borrow_threads(std::optional<detail::LentThreads>& lent) {
   static const Executor& team = *new Executor(run_on_team);
-  if (open_mp().parallel == nullptr || open_mp().threads == nullptr) return;
+  if (!open_mp().found()) return;
   const int threads = open_mp().threads(), most = default_context().config().num_threads;
   lent.emplace(team, most > 0 ? std::min(threads, most) : threads);
 }

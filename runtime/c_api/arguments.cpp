@@ -4,7 +4,7 @@
 
 #include "ir/format.hpp"
 #include "runtime/c_api/tensor.hpp"
-#include "runtime/descriptor.hpp"
+#include "runtime/names.hpp"
 
 namespace rowjit::runtime::c_api {
 

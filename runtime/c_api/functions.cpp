@@ -10,7 +10,7 @@
 #include "runtime/c_api/arguments.hpp"
 #include "runtime/c_api/last_error.hpp"
 #include "runtime/c_api/tensor.hpp"
-#include "runtime/descriptor.hpp"
+#include "runtime/names.hpp"
 #include "runtime/own/program.hpp"
 #include "runtime/prepared_call.hpp"
 

@@ -3,20 +3,12 @@
 #include <algorithm>
 
 #include "ir/format.hpp"
-#include "ir/storage.hpp"
 #include "ir/words.hpp"
 #include "runtime/descriptor.hpp"
+#include "runtime/names.hpp"
 
 namespace rowjit::runtime::c_api {
 namespace {
-
-std::string text_of_term(const ir::Parameter& parameter, std::optional<DType> held,
-                         bool any_dtype) {
-  if (parameter.use == ir::Use::kChoice) return std::string(word_of(parameter, held));
-  if (parameter.is_by_value()) return held ? "it set" : "it left out";
-  if (!held) return "no tensor";
-  return any_dtype ? "a tensor" : formatted("dtype {}", ir::name_of(*held));
-}
 
 std::string text_of_cols(jit::SizeClass cols) {
   if (cols.exact()) return std::to_string(cols.min);
@@ -68,14 +60,12 @@ std::optional<DType> Promise::dtype_of(int parameter) const {
 void Promise::check(const Call& call, Outputs outputs) const {
   for (const auto& [index, held, any_dtype, word] : terms_) {
     const ir::Parameter& parameter = call.op->parameters[index];
-    const Tensor& tensor = *call.tensors[index];
-    const auto given = tensor.defined() ? std::optional(tensor.dtype()) : std::nullopt;
+    const std::optional<DType> given = call.dtype(index);
     if (any_dtype ? given.has_value() : given == held) continue;
     if (!given && parameter.use == ir::Use::kOutput && outputs == Outputs::kOptional) continue;
-    refuse(
-        *call.op, parameter.name,
-        formatted("expected {}, as in the descriptor, got {}",
-                  text_of_term(parameter, held, any_dtype), text_of_term(parameter, given, false)));
+    refuse(*call.op, parameter.name,
+           formatted("expected {}, as in the descriptor, got {}",
+                     text_of(parameter, held, any_dtype), text_of(parameter, given)));
   }
   if (!cols_) return;
   const std::int64_t cols = runtime::check(call, outputs).cols;

@@ -11,7 +11,6 @@
 #include "runtime/cuda/select_launch.hpp"
 #include "runtime/cuda/workspace.hpp"
 #include "runtime/float_mode.hpp"
-#include "runtime/select/dispatch.hpp"
 #include "runtime/settings.hpp"
 #include "runtime/shapes.hpp"
 #include "runtime/store/kernels.hpp"
@@ -42,7 +41,7 @@ class GpuCall {
         exec_(exec),
         scope_(scope),
         keyed_(call.op->is_keyed()),
-        ranks_(select::ranks(*call.op)),
+        ranks_(call.op->ranks()),
         layout_(keyed_ || ranks_ ? Layout::contiguous : arrange(call, checked, geometry_)) {}
 
   void run(const Pinned* pinned) const {
@@ -65,7 +64,7 @@ class GpuCall {
 
   // This takes Plans, but no NVRTC. A prepared call may fall back on the kernel for any strides.
   [[nodiscard]] std::int64_t workspace_bytes() const {
-    const ir::Program program = build_program(*call_.op, signature_of(call_));
+    const ir::Program program = program_of(call_);
     std::int64_t most = 0;
     for (const Layout layout : {layout_, for_any_strides()}) {
       with_launch(
@@ -84,15 +83,14 @@ class GpuCall {
       if (executable) static_cast<void>(executable->module(scope_));
       return executable;
     };
-    const Config& config = engine_.config();
-    const SharedGpuExecutable own =
-        load(layout_, config.specialize == Specialize::never ? Want::kClass : Want::kExact);
+    const SharedGpuExecutable own = load(layout_, engine_.prepared_want());
     if (keyed_ || own->plan().expects) fault_record(scope_);
     with_launch(own->plan(),
                 [&](const auto& launch) { static_cast<void>(given_workspace(launch)); });
     if (layout_ == for_any_strides()) return {own, own};
-    return {own, load(for_any_strides(),
-                      config.jit == Jit::cache_only ? Want::kClassIfStored : Want::kClass)};
+    return {own,
+            load(for_any_strides(),
+                 engine_.config().jit == Jit::cache_only ? Want::kClassIfStored : Want::kClass)};
   }
 
  private:
@@ -128,8 +126,7 @@ class GpuCall {
   template <class Use>
   void with_launch(const jit::cuda::Plan& plan, Use use) const {
     if (keyed_) return use(KeyedLaunch(plan, call_, checked_, scope_));
-    if (ranks_)
-      return use(SelectLaunch(plan, bind(call_, checked_), scope_.properties().multiprocessors));
+    if (ranks_) return use(SelectLaunch(plan, bind(call_, checked_), scope_));
     use(Launch(plan, call_, checked_, geometry_, scope_));
   }
 
@@ -152,7 +149,7 @@ class GpuCall {
     if (scope_.capturing()) lend_to_graph(module, scope_);
     std::exception_ptr failure;  // The stages before one that fails are in flight all the same.
     try {
-      launch.run(*module, call_.scalars, workspace, scope_.stream());
+      launch.run(*module, workspace);
     } catch (...) {
       failure = std::current_exception();
     }

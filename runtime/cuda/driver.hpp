@@ -102,13 +102,4 @@ const Driver& open_driver();
 /// The same, for code that runs only after `open_driver` has succeeded.
 const Driver& driver();
 
-/// Calls launch(size), and again with half the size while the driver finds it too large: a process
-/// may have only a share of the multiprocessors.
-template <class Launch>
-void launch_cooperatively(unsigned size, Launch launch) {
-  CUresult result = launch(size);
-  while (result == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE && size > 1) result = launch(size /= 2);
-  driver().cuLaunchCooperativeKernel.check(result);
-}
-
 }  // namespace rowjit::runtime::cuda

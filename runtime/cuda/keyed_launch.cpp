@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "runtime/cuda/faults.hpp"
+#include "runtime/cuda/kernel_launch.hpp"
 #include "runtime/keyed/call.hpp"
 #include "runtime/share_out.hpp"
 
@@ -75,8 +76,7 @@ bool KeyedLaunch::is_aligned() const {
   return bits % 16 == 0;
 }
 
-void KeyedLaunch::run(const Module& module, std::span<const double> scalars, CUdeviceptr workspace,
-                      CUstream stream) const {
+void KeyedLaunch::run(const Module& module, CUdeviceptr workspace) const {
   const std::int64_t keys = binding_.positions;
   KeyedArguments arguments = {};
   lay_out(workspace, arguments);
@@ -86,7 +86,7 @@ void KeyedLaunch::run(const Module& module, std::span<const double> scalars, CUd
   arguments.integers = schedule_.evaluate_integers(binding_);
   arguments.scalars = binding_.scalars;
   if (!plan_.uniforms.loads())
-    plan_.uniforms.evaluate(scalars, keys, binding_.cols, arguments.uniforms);
+    plan_.uniforms.evaluate(call_.scalars, keys, binding_.cols, arguments.uniforms);
   arguments.positions = static_cast<int>(keys);
   arguments.rank = binding_.rank;
   // No group is longer than kMaxKeys, and the kernel's sums of lengths must fit an int.
@@ -103,7 +103,7 @@ void KeyedLaunch::run(const Module& module, std::span<const double> scalars, CUd
                              view.column_stride, fault_name(*call_.op, parameter_of(call_, i))};
   }
 
-  const Driver& api = driver();
+  CUstream stream = scope_.stream();
   const std::int64_t multiprocessors = scope_.properties().multiprocessors;
   // Fewer blocks wait less for each other.
   const std::int64_t cleared =
@@ -111,20 +111,17 @@ void KeyedLaunch::run(const Module& module, std::span<const double> scalars, CUd
   const std::int64_t key_blocks =
       std::clamp<std::int64_t>(divide_up(std::max(keys, cleared), 2 * kGridThreads), 1,
                                std::min<std::int64_t>(multiprocessors, jit::cuda::kMostGridBlocks));
-  void* parameter = &arguments;
-  api.cuMemsetD32Async(workspace, 0,
-                       (arguments.table - workspace) / 4 + arguments.indexed + arguments.hashed,
-                       stream);
-  launch_cooperatively(key_blocks, [&](unsigned blocks) {
-    return api.cuLaunchCooperativeKernel.pointer(module.functions[0][0], blocks, 1, 1, kGridThreads,
-                                                 1, 1, 0, stream, &parameter);
-  });
+  driver().cuMemsetD32Async(
+      workspace, 0, (arguments.table - workspace) / 4 + arguments.indexed + arguments.hashed,
+      stream);
+  KernelLaunch{module.functions[0][0], stream, &arguments, kGridThreads}.run_cooperatively(
+      key_blocks, std::identity());
   if (keys == 0 || chunks() == 0) return;
   // Only the device knows how many groups there are, so the blocks loop over them.
   const std::int64_t row_blocks =
       std::min(divide_up(keys * chunks(), kRowThreads), 32 * multiprocessors);
-  api.cuLaunchKernel(module.functions[1][is_aligned() ? 0 : 1], row_blocks, 1, 1, kRowThreads, 1, 1,
-                     0, stream, &parameter, nullptr);
+  KernelLaunch{module.functions[1][is_aligned() ? 0 : 1], stream, &arguments, kRowThreads}.run(
+      row_blocks);
 }
 
 }  // namespace rowjit::runtime::cuda

@@ -17,8 +17,7 @@ class KeyedLaunch {
 
   /// For memory that starts on a cache line. It also suffices for fewer keys.
   [[nodiscard]] std::int64_t workspace_bytes() const { return workspace_bytes_; }
-  void run(const Module& module, std::span<const double> scalars, CUdeviceptr workspace,
-           CUstream stream) const;
+  void run(const Module& module, CUdeviceptr workspace) const;
 
  private:
   /// Sets the arrays' addresses. Gives the bytes in all.

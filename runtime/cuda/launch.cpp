@@ -1,9 +1,9 @@
 #include "runtime/cuda/launch.hpp"
 
 #include <algorithm>
-#include <limits>
 
 #include "ir/format.hpp"
+#include "runtime/cuda/kernel_launch.hpp"
 #include "runtime/cuda/scalar_launch.hpp"
 #include "runtime/shapes.hpp"
 #include "runtime/share_out.hpp"
@@ -107,10 +107,7 @@ Launch::Grid Launch::grid_of(const Stage& stage, const Kernel& kernel) const {
   grid.teams = grid.parts = grid.groups = divide_up(grid.units, tiling.group_units());
   grid.team_blocks = tiling.team_blocks(geometry_.cols, multiprocessors_);
   grid.mail_bytes = 0;
-  if (grid.groups > std::numeric_limits<std::int32_t>::max()) {
-    throw Failure(ErrorCode::unsupported,
-                  formatted("{} rows need more than the 2^31 blocks of a grid", geometry_.rows));
-  }
+  check_grid(grid.groups, geometry_.rows);
   if (!stage.accumulates && grid.team_blocks == 1) return grid;
 
   const std::int64_t resident_teams = multiprocessors_ * kernel.resident_blocks / grid.team_blocks;
@@ -177,11 +174,11 @@ Arguments::Operand Launch::operand_of(const Stage& stage, Source source,
   return result;
 }
 
-void Launch::run(const Module& module, std::span<const double> scalars, CUdeviceptr workspace,
-                 CUstream stream) const {
+void Launch::run(const Module& module, CUdeviceptr workspace) const {
   const Driver& api = driver();
+  CUstream stream = scope_.stream();
   Arguments arguments;
-  plan_.uniforms.evaluate(scalars, geometry_.rows, geometry_.cols, arguments.uniforms);
+  plan_.uniforms.evaluate(call_.scalars, geometry_.rows, geometry_.cols, arguments.uniforms);
   arguments.mail = workspace + mail_offset();
   arguments.stopped = workspace + state_offset();
   clear_scalar_state(plan_, geometry_.rows, geometry_.cols, arguments.stopped, stream);
@@ -217,19 +214,16 @@ void Launch::run(const Module& module, std::span<const double> scalars, CUdevice
     std::ranges::transform(stage.sources, arguments.operands.begin(),
                            [&](Source source) { return operand_of(stage, source, workspace); });
 
-    CUfunction function = module.functions[number][choice];
-    const unsigned threads = stage.tiling.threads, shared = stage.tiling.shared_row_bytes;
-    void* parameter = &arguments;
+    KernelLaunch kernel = {module.functions[number][choice], stream, &arguments,
+                           stage.tiling.threads, stage.tiling.shared_row_bytes};
     if (grid.team_blocks == 1) {
-      api.cuLaunchKernel(function, grid.teams, 1, 1, threads, 1, 1, shared, stream, &parameter,
-                         nullptr);
+      kernel.run(grid.teams);
       continue;
     }
     api.cuMemsetD32Async(arguments.mail, 0, grid.mail_bytes / 4, stream);
-    launch_cooperatively(grid.teams, [&](unsigned teams) {
+    kernel.run_cooperatively(grid.teams, [&](unsigned teams) {
       arguments.teams = static_cast<int>(teams);
-      return api.cuLaunchCooperativeKernel.pointer(function, teams * grid.team_blocks, 1, 1,
-                                                   threads, 1, 1, shared, stream, &parameter);
+      return teams * grid.team_blocks;
     });
   }
 }

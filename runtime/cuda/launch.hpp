@@ -21,8 +21,7 @@ class Launch {
 
   /// For memory that starts on a cache line.
   [[nodiscard]] std::int64_t workspace_bytes() const;
-  void run(const Module& module, std::span<const double> scalars, CUdeviceptr workspace,
-           CUstream stream) const;
+  void run(const Module& module, CUdeviceptr workspace) const;
 
  private:
   struct Grid {

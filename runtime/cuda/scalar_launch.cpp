@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <bit>
-#include <limits>
 
-#include "ir/format.hpp"
 #include "jit/cuda/scalar.hpp"
 #include "runtime/cuda/faults.hpp"
+#include "runtime/cuda/kernel_launch.hpp"
 
 namespace rowjit::runtime::cuda {
 namespace {
@@ -24,7 +23,7 @@ std::int64_t words_of(const Plan& plan) { return 1 + std::ssize(plan.stages); }
 /// How many totals several warps may share.
 std::int64_t shared_totals(const Stage& stage) {
   if (!stage.scalar || stage.scalar->kept != 0) return 0;
-  return std::ranges::count(stage.scalar->program.nodes, ir::Form::kReduction, &ir::Node::form);
+  return stage.scalar->program.reductions();
 }
 
 }  // namespace
@@ -76,14 +75,8 @@ void launch_scalar_stage(const Plan& plan, std::size_t number, CUfunction functi
       kept == 0 ? divide_up(terms, kTermsPerWarp) : 1, 1, jit::cuda::kMostScalarWarps));
   const std::int64_t blocks =
       divide_up(binding.count(kept) * arguments.lanes * arguments.warps, jit::cuda::kScalarThreads);
-  if (blocks > std::numeric_limits<std::int32_t>::max()) {
-    throw Failure(
-        ErrorCode::unsupported,
-        formatted("{} rows need more than the 2^31 blocks of a grid", binding.count(kept)));
-  }
-  void* parameter = &arguments;
-  driver().cuLaunchKernel(function, blocks, 1, 1, jit::cuda::kScalarThreads, 1, 1, 0,
-                          scope.stream(), &parameter, nullptr);
+  check_grid(blocks, binding.count(kept));
+  KernelLaunch{function, scope.stream(), &arguments, jit::cuda::kScalarThreads}.run(blocks);
 }
 
 }  // namespace rowjit::runtime::cuda

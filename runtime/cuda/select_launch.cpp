@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <bit>
-#include <limits>
 
 #include "ir/format.hpp"
 #include "runtime/cuda/failure.hpp"
+#include "runtime/cuda/kernel_launch.hpp"
 
 namespace rowjit::runtime::cuda {
 namespace {
@@ -27,8 +27,10 @@ jit::cuda::SelectArguments::Operand operand_of(const ir::SelectionBinding::View&
 }  // namespace
 
 SelectLaunch::SelectLaunch(const jit::cuda::Plan& plan, const ir::Binding& binding,
-                           int multiprocessors)
-    : binding_(*plan.selection, binding), threads_(1024 * multiprocessors) {
+                           const Scope& scope)
+    : binding_(*plan.selection, binding),
+      stream_(scope.stream()),
+      threads_(1024 * scope.properties().multiprocessors) {
   if (binding_.rows == 0 || binding_.k == 0) return;
   if (binding_.cols > kMostColumns) {
     throw Failure(ErrorCode::unsupported,
@@ -55,8 +57,7 @@ SelectLaunch::Cut SelectLaunch::cut(bool side_by_side) const {
           most == 1 ? 0 : runs * std::min(k, 2 * kSiftTile)};
 }
 
-void SelectLaunch::run(const Module& module, std::span<const double>, CUdeviceptr workspace,
-                       CUstream stream) const {
+void SelectLaunch::run(const Module& module, CUdeviceptr workspace) const {
   const std::int64_t rows = binding_.rows, cols = binding_.cols, k = binding_.k;
   if (rows == 0 || k == 0) return;
   const Cut first =
@@ -79,14 +80,9 @@ void SelectLaunch::run(const Module& module, std::span<const double>, CUdevicept
   arguments.pitch = arguments.runs * std::min(k, first.span);
   const auto launch = [&](jit::cuda::SelectKernel kernel, std::int64_t threads, bool is_last) {
     const std::int64_t blocks = divide_up(threads, kSelectThreads);
-    if (blocks > std::numeric_limits<std::int32_t>::max()) {
-      throw Failure(ErrorCode::unsupported,
-                    formatted("{} rows need more than the 2^31 blocks of a grid", rows));
-    }
+    check_grid(blocks, rows);
     if (is_last) arguments.to = 0;
-    void* parameter = &arguments;
-    driver().cuLaunchKernel(module.functions[0][kernel], blocks, 1, 1, kSelectThreads, 1, 1, 0,
-                            stream, &parameter, nullptr);
+    KernelLaunch{module.functions[0][kernel], stream_, &arguments, kSelectThreads}.run(blocks);
     std::swap(arguments.from, arguments.to);
   };
   const int threads = first.kernel == jit::cuda::kSift ? kSelectThreads : 1 << first.lane_bits;

@@ -11,12 +11,11 @@ namespace rowjit::runtime::cuda {
 
 class SelectLaunch {
  public:
-  SelectLaunch(const jit::cuda::Plan& plan, const ir::Binding& binding, int multiprocessors);
+  SelectLaunch(const jit::cuda::Plan& plan, const ir::Binding& binding, const Scope& scope);
 
   /// For memory that starts on a cache line. It also suffices for fewer rows.
   [[nodiscard]] std::int64_t workspace_bytes() const { return 2 * buffer_bytes_; }
-  void run(const Module& module, std::span<const double> scalars, CUdeviceptr workspace,
-           CUstream stream) const;
+  void run(const Module& module, CUdeviceptr workspace) const;
 
  private:
   struct Cut {
@@ -29,6 +28,7 @@ class SelectLaunch {
   [[nodiscard]] Cut cut(bool side_by_side) const;
 
   ir::SelectionBinding binding_;
+  CUstream stream_;
   std::int64_t threads_;  // That fill the GPU.
   std::int64_t buffer_bytes_ = 0;
 };

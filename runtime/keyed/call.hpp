@@ -7,10 +7,10 @@
 
 namespace rowjit::runtime::keyed {
 
-Checked check(const Call& call, Outputs outputs);
-Dims expected_shape(const Call& call, const Checked& checked, ir::AxisSet axes);
-/// The parameter with the keys.
-int keys_of(const ir::Op& op);
+// As in runtime/shapes.hpp. If the call gives neither a table nor its size, `entries` is -1.
+void find_space(const Call& call, Checked& checked);
+Dims expected_shape(const Call& call, const Checked& checked, int index);
+void check_shape(const Call& call, const Checked& checked, int index);
 
 ir::KeyedBinding bind(const Call& call, const Checked& checked);
 

@@ -73,7 +73,6 @@ bool Numbering::repeats_often(const std::byte* keys, std::byte* distinct, std::b
                                0,
                                numbers,
                                integers_};
-  clear(false, sample, true);
   return number(false, sample).count <= kSampleKeys * 7 / 8;
 }
 
@@ -104,10 +103,8 @@ std::optional<Numbering::Result> Numbering::attempt(bool by_index, const std::by
         integers_};
   }
   Results results;
-  engine_.threads().run(count, [&](int share) {
-    clear(by_index, shares[share], count > 1);
-    results[share] = number(by_index, shares[share]);
-  });
+  engine_.threads().run(count,
+                        [&](int share) { results[share] = number(by_index, shares[share]); });
   for (int share = 0; share < count; ++share) {
     if (results[share].failed != 0) return Result{0, (results[share].stop - keys) / key_bytes_};
     if (results[share].stop != shares[share].end) return std::nullopt;
@@ -116,20 +113,11 @@ std::optional<Numbering::Result> Numbering::attempt(bool by_index, const std::by
                 -1};
 }
 
-void Numbering::clear(bool by_index, const KeyArguments& arguments, bool whole) const {
-  const std::int64_t bytes = arguments.slots * (by_index && is_short() ? 2 : 4);
-  // Wiping one key's slot costs about as much as clearing a line with the rest.
-  if (!by_index || whole || bytes <= jit::kLineBytes * keys_) {
-    std::memset(arguments.table, 0, bytes);
-    return;
-  }
-  KeyResult unused;
-  engine_.invoke(executable_, executable_.plan.stages[0].functions[is_short() ? kShortWipe : kWipe],
-                 &arguments, &unused);
-}
-
 KeyResult Numbering::number(bool by_index, const KeyArguments& arguments) const {
-  const KeyFunction function = by_index ? (is_short() ? kShortIndex : kIndex)
+  static_assert(kMostSparseKeys < kKeysPerShare, "no merge may meet a table of positions");
+  const bool is_sparse = by_index && keys_ <= kMostSparseKeys && bound_ > 2 * keys_;
+  if (!is_sparse && arguments.count == 0) std::memset(arguments.table, 0, 4 * arguments.slots);
+  const KeyFunction function = by_index ? (is_sparse ? kSparseIndex : kIndex)
                                : arguments.slots <= kSlotsInCache     ? kHash
                                : arguments.slots <= kSlotsInLastCache ? kHashAhead
                                                                       : kHashTwiceAhead;
@@ -152,7 +140,7 @@ std::int64_t Numbering::merge(bool by_index, const Shares& shares, const Results
     all.count = number(by_index, all).count;
     all.numbers += results[share].count * number_bytes_;
   }
-  if (number_bytes_ == 0) return all.count;
+  if (!executable_.plan.keyed->numbers_positions()) return all.count;
   // Every thread takes a piece of each later share.
   engine_.threads().run(count, [&](int piece) {
     for (int share = 1; share < count; ++share) {

@@ -36,15 +36,14 @@ class Numbering {
   using Shares = std::array<jit::x86::KeyArguments, kMostShares>;
   using Results = std::array<jit::x86::KeyResult, kMostShares>;
 
-  [[nodiscard]] bool is_short() const { return keys_ <= 0xffff; }
   /// Sharing pays only then: the merge numbers the distinct keys again, on one thread.
   bool repeats_often(const std::byte* keys, std::byte* distinct, std::byte* numbers,
                      std::byte* scratch) const;
   /// Gives nothing if a key has no slot of its own.
   std::optional<Result> attempt(bool by_index, const std::byte* keys, std::byte* distinct,
                                 std::byte* numbers, std::byte* scratch) const;
+  /// With a count of 0 it starts the table.
   jit::x86::KeyResult number(bool by_index, const jit::x86::KeyArguments& arguments) const;
-  void clear(bool by_index, const jit::x86::KeyArguments& arguments, bool whole) const;
   std::int64_t merge(bool by_index, const Shares& shares, const Results& results, int count,
                      std::byte* renumbered) const;
 

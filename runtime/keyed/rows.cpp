@@ -11,6 +11,9 @@ namespace rowjit::runtime::keyed {
 using jit::padded;
 using jit::x86::RowArguments;
 
+// Members between the prefetch of a place in their list and its store.
+constexpr std::int64_t kListAhead = 16;
+
 // A group of more than one chain has fewer than twice its share of them.
 Rows::Places Rows::places_for(const ir::KeyedBinding& binding) {
   const std::int64_t keys = binding.positions,
@@ -102,8 +105,10 @@ void Rows::list_members(std::span<const Number> numbers, std::int64_t count) {
   std::int64_t* const members = members_;
   for (std::int64_t first = 0; first < std::ssize(numbers); first += run) {
     std::int64_t offset = binding_.offset(rows, first);
-    for (const Number number : numbers.subspan(first, run)) {
-      members[next[number]++] = std::exchange(offset, offset + stride);
+    for (std::int64_t i = first; i < first + run; ++i) {
+      if (i + kListAhead < std::ssize(numbers))
+        __builtin_prefetch(members + next[numbers[i + kListAhead]]);
+      members[next[numbers[i]]++] = std::exchange(offset, offset + stride);
     }
   }
   std::fill_n(members + numbers.size(), jit::x86::kMembersAhead, 0);

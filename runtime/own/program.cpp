@@ -6,13 +6,14 @@
 #include <map>
 #include <set>
 
+#include "cache/file.hpp"
 #include "cache/locks.hpp"
 #include "ir/format.hpp"
 #include "ir/own/grad.hpp"
 #include "ir/text.hpp"
 #include "jit/cuda/plan.hpp"
-#include "runtime/descriptor.hpp"
 #include "runtime/float_mode.hpp"
+#include "runtime/names.hpp"
 #include "runtime/own/access.hpp"
 
 namespace rowjit {
@@ -96,11 +97,7 @@ Program runtime::read_program(std::string_view path) {
   }
   std::string text(ir::kMaxTextBytes + 1, '\0');
   text.resize(file.read(text.data(), std::ssize(text)).gcount());
-  try {
-    return Program::parse(text);
-  } catch (const Error& error) {
-    throw Error(error.code(), formatted("@{}: {}", path, error.what()));
-  }
+  return cache::about(formatted("@{}", path), [&] { return Program::parse(text); });
 }
 
 const ir::Op& runtime::open_op(std::string_view path) {

@@ -6,6 +6,7 @@
 
 #include "cache/store.hpp"
 #include "jit/cuda/plan.hpp"
+#include "jit/plan.hpp"
 #include "runtime/cuda/nvrtc.hpp"
 #include "runtime/descriptor.hpp"
 #include "runtime/target.hpp"

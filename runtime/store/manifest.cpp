@@ -1,22 +1,19 @@
 #include "runtime/store/manifest.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <filesystem>
 #include <map>
 
 #include "ir/format.hpp"
 #include "ir/words.hpp"
 #include "runtime/call.hpp"
-#include "runtime/launch.hpp"
+#include "runtime/names.hpp"
 #include "runtime/own/access.hpp"
 #include "runtime/own/program.hpp"
 #include "runtime/store/kernels.hpp"
 
 namespace rowjit::runtime {
 namespace {
-
-using jit::Layout;
 
 [[noreturn]] void refuse_line(const std::string& fault) {
   throw Error(ErrorCode::invalid_argument, fault);
@@ -169,36 +166,6 @@ class Parser {
   std::vector<Wanted> wanted_;
 };
 
-bool sums_rows(const Descriptor& descriptor) {
-  for (std::size_t i = 0; i < descriptor.op->parameters.size(); ++i) {
-    const ir::Parameter& parameter = descriptor.op->parameters[i];
-    if (descriptor.signature[i] && parameter.is_written() && parameter.axes == ir::kPerColumn)
-      return true;
-  }
-  return descriptor.op->sums_rows;
-}
-
-/// A layout that was recorded on one kind of device stands for the nearest of the other.
-std::vector<Layout> layouts_for(const Wanted& wanted, Target target) {
-  const auto& [op, signature, layout, cols] = wanted.descriptor;
-  if (op->reduces == ir::Reduces::kToRanks || !has_columns(*op)) return {Layout::contiguous};
-  if (op->is_keyed() && target.is_gpu()) return {Layout::contiguous};
-  if (op->is_keyed()) return {Layout::contiguous, Layout::general};
-  const bool strided =
-      (wanted.any_layout || layout == Layout::strided) && !sums_rows(wanted.descriptor);
-  std::vector<Layout> layouts;
-  if (strided) layouts.push_back(Layout::strided);
-  if (!target.is_gpu()) {
-    layouts.insert(layouts.end(), {Layout::contiguous, Layout::split});
-  } else if (wanted.any_layout) {
-    layouts.insert(layouts.end(), {Layout::contiguous, Layout::general});
-  } else if (!strided) {
-    const bool dense = layout == Layout::contiguous || layout == Layout::split;
-    layouts.push_back(dense ? Layout::contiguous : Layout::general);
-  }
-  return layouts;
-}
-
 }  // namespace
 
 std::vector<Wanted> parse_manifest(std::string_view text, std::string_view name,
@@ -227,49 +194,6 @@ Wanted wanted_by(const cache::Entry& entry) {
   wanted.target = parse_target(entry.target);
   wanted.of_this_build = entry.build == build_id();
   return wanted;
-}
-
-Wanted at_any_length(Wanted wanted) {
-  if (has_columns(*wanted.descriptor.op)) wanted.descriptor.cols = {0, jit::kAnyLength};
-  wanted.any_layout = true;
-  wanted.of_this_build = false;
-  return wanted;
-}
-
-std::vector<Descriptor> kernels_for(const Wanted& wanted, Target target) {
-  const auto& [op, signature, given_layout, cols] = wanted.descriptor;
-  if (wanted.of_this_build && wanted.target->number() == target.number())
-    return {wanted.descriptor};
-  std::vector<Descriptor> kernels;
-  if (is_for_the_interpreter(wanted.descriptor, target.is_gpu())) return kernels;
-  const auto add = [&](Layout layout, jit::SizeClass lengths) {
-    kernels.push_back({wanted.descriptor.op, wanted.descriptor.signature, layout, lengths});
-  };
-  const bool is_dense = !op->is_keyed() && op->reduces != ir::Reduces::kToRanks;
-  if (cols.min == 0 && target.is_gpu() && has_exact_kernels(*op, target))
-    add(is_dense ? Layout::general : Layout::contiguous, {0, 0});
-  for (const Layout layout : layouts_for(wanted, target)) {
-    std::int64_t next =
-        std::max<std::int64_t>(cols.min, layout == Layout::split ? kLeastSplitColumns : 1);
-    if (next > cols.max) continue;
-    if (cols.exact() && has_exact_kernels(*op, target)) add(layout, cols);
-    for (jit::SizeClass last = {0, 0}; last.max < cols.max; next = last.max + (last.max < cols.max))
-      add(layout, last = class_of(*op, target, layout, next));
-  }
-  // A prepared call on a GPU also holds the kernel for any strides.
-  if (target.is_gpu() && is_dense && cols.exact())
-    add(Layout::general, class_of(*op, target, Layout::general, cols.max));
-  // A scale that was recorded may pass through 1, which has kernels of its own.
-  for (std::size_t i = 0; i < op->parameters.size(); ++i) {
-    if (!signature[i] || op->parameters[i].use != ir::Use::kOption) continue;
-    if (std::isnan(
-            std::ranges::find(op->options, op->parameters[i].name, &ir::Option::name)->usual))
-      continue;
-    Wanted usual = wanted;
-    usual.descriptor.signature[i].reset();
-    std::ranges::copy(kernels_for(usual, target), back_inserter(kernels));
-  }
-  return kernels;
 }
 
 }  // namespace rowjit::runtime

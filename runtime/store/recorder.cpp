@@ -44,7 +44,7 @@ void Recorder::add(const Descriptor& descriptor) {
   if (lines_.contains(line)) return;
   const cache::File file(path_, O_RDWR | O_APPEND | O_CREAT | O_NONBLOCK);
   if (!file.is_open()) cache::fail_with_errno(path_);
-  try {
+  cache::about(path_, [&] {
     std::string text;
     if (!has_read_) {
       const std::string old = S_ISREG(file.status().st_mode) ? file.read(kMaxManifestBytes) : "";
@@ -61,11 +61,9 @@ void Recorder::add(const Descriptor& descriptor) {
     if (own != nullptr && !lines_.contains(definition))
       text += definition + "\n" + own->text + "end\n";
     append_whole(file, text + line + "\n");
-  } catch (const Error& error) {
-    throw Error(error.code(), path_ + ": " + error.what());
-  }
-  has_read_ = true;
-  lines_.insert({line, definition});
+    has_read_ = true;
+    lines_.insert({line, definition});
+  });
 }
 
 }  // namespace rowjit::runtime

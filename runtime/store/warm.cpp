@@ -69,12 +69,8 @@ Source read_source(const WarmArgs& args) {
   if (!file.is_open()) cache::fail_with_errno(args.manifest);
   const mode_t mode = file.status().st_mode;
   if (S_ISDIR(mode)) return read_old_store(cache::Store(args.manifest));
-  std::string text;
-  try {
-    text = file.read(runtime::kMaxManifestBytes);
-  } catch (const Error& error) {
-    throw Error(error.code(), args.manifest + ": " + error.what());
-  }
+  const std::string text =
+      cache::about(args.manifest, [&] { return file.read(runtime::kMaxManifestBytes); });
   const bool has_folder = S_ISREG(mode) && !args.manifest.starts_with("/dev/");
   std::vector<Wanted> wanted = runtime::parse_manifest(
       text, args.manifest, has_folder ? std::filesystem::path(args.manifest).parent_path() : "");

@@ -43,6 +43,23 @@ TEST_CASE("The interpreter reduces over any set of axes") {
   CHECK(top[0] == 15);
 }
 
+TEST_CASE("Sums share a pass, unless one needs another") {
+  ir::Builder b({{{"col", true}}, {{"x", DType::f64, 1}, {"y", DType::f64, 0, true}}, {}});
+  const ir::Value x = b.load(0), total = sum(x), squares = sum(x * x);
+  b.store(1, sum(x * total) + squares);
+  verify(b.program());
+  const std::vector<ir::Pass> passes = ir::plan_passes(b.program());
+  REQUIRE(passes.size() == 3);
+  CHECK(passes[0].roots.size() == 2);
+
+  Values data(300, 2), y(1);
+  ir::Binding binding = {.rank = 1, .extents = {300}};
+  binding.operands = {{{reinterpret_cast<std::byte*>(data.data()), {1}},
+                       {reinterpret_cast<std::byte*>(y.data()), {}}}};
+  interpret(b.program(), binding);
+  CHECK(y[0] == (600 * 600) + 1200);
+}
+
 TEST_CASE("Every 16-bit value widens exactly, and rounds to the nearest even") {
   for (const DType dtype : {DType::f16, DType::bf16}) {
     const auto through_library = [&](double value) {

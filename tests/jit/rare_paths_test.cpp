@@ -38,7 +38,7 @@ class Norm {
   }
 
   Values streamed(bool exact, std::int64_t alignment) {
-    const auto executable = engine().get(call_, checked_, jit::Layout::contiguous, exact);
+    const auto executable = kernel(jit::Layout::contiguous, exact);
     const runtime::FloatMode mode(false);
     jit::Arguments arguments = {};
     fill_direct_arguments(*executable, call_, checked_, arguments);
@@ -50,13 +50,18 @@ class Norm {
   Values split(bool exact) {
     runtime::Geometry geometry;
     find_geometry(call_, checked_, geometry);
-    run_kernels(engine(), *engine().get(call_, checked_, jit::Layout::split, exact), call_,
-                checked_, geometry, {});
+    const auto executable = kernel(jit::Layout::split, exact);
+    const runtime::Launch launch(engine(), *executable, call_, checked_, geometry);
+    launch.run(runtime::Workspace(*call_.op, {}, launch.workspace_bytes()).start());
     return read(y_.tensor());
   }
 
  private:
   detail::Engine& engine() { return *detail::ContextAccess::engine(context_); }
+  runtime::SharedExecutable kernel(jit::Layout layout, bool exact) {
+    return engine().get(call_, checked_, layout,
+                        exact ? runtime::Want::kExact : runtime::Want::kClass);
+  }
 
   const Context& context_;
   Tensor none_;

@@ -5,7 +5,6 @@
 #include "jit/schedule/keyed.hpp"
 #include "runtime/descriptor.hpp"
 #include "runtime/dispatch.hpp"
-#include "runtime/keyed/call.hpp"
 #include "tests/support/keyed_check.hpp"
 
 namespace rowjit::test {

@@ -116,5 +116,17 @@ TEST_CASE("a bound on the keys changes no result, and unique keeps negative keys
   }
 }
 
+TEST_CASE("keys that first appear at the last position of 16 bits, or after it, are new",
+          "[keyed]") {
+  FOR_EACH_BACKEND(backend) for (const std::int64_t size : {65536, 65537}) {
+    if (backend.on_gpu() || backend.emulated) continue;
+    Integers all = random_keys(size, 1000);
+    all[size - 2] = 199'998, all[size - 1] = 199'999;
+    KeyedProblem problem = unique_of(all, DType::i64);
+    problem.options.key_bound = 200'000;
+    solve_and_check(problem, backend.context());
+  }
+}
+
 }  // namespace
 }  // namespace rowjit::test

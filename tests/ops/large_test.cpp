@@ -64,6 +64,19 @@ TEST_CASE("threads that share one long row do not change the bits", "[ops][large
   }
 }
 
+TEST_CASE("an output that holds what a long row keeps gets the same bits", "[ops][large]") {
+  FOR_EACH_BACKEND_IN(backend, native_jit_backends()) {
+    for (const std::int64_t cols : {200003, 600001}) {
+      const Problem problem(Op::softmax, {3, cols});
+      const Context context = backend.context(Specialize::never);
+      const Results results = solve_and_check(problem, context);
+      check_same_bits(problem, results, backend.context(Specialize::always));
+      check_same_bits(problem, results, context, Arrangement().in_place(problem));
+      check_same_bits(problem, results, context, Arrangement::scattered(problem));
+    }
+  }
+}
+
 TEST_CASE("a split row is right when its chunks differ wildly", "[ops][large]") {
   constexpr std::int64_t kCols = (2 * kShortestSplitRow) + 5;
   constexpr std::array kForwardOps = {Op::layer_norm, Op::rms_norm, Op::softmax, Op::log_softmax};
@@ -95,13 +108,14 @@ TEST_CASE("outputs that bypass the caches give the same bits", "[ops][large]") {
     std::int64_t alignment;  ///< Of each row, in bytes. It sets the width of the stores.
     bool emulate = false;
   };
-  constexpr std::array<Case, 10> kCases = {{
+  constexpr std::array<Case, 11> kCases = {{
       {Op::rms_norm, 1036, DType::f32, 16, true},
       {Op::rms_norm, 1040, DType::f32, 64, true},
       {Op::rms_norm_backward, 1032, DType::f32, 32},
       {Op::layer_norm, 1032, DType::bf16, 16},
       {Op::layer_norm, 1037, DType::f32, 4},
       {Op::layer_norm_backward, 1040, DType::f32, 64},
+      {Op::layer_norm_backward, 192, DType::f32, 64},
       {Op::softmax, 44, DType::f32, 16},
       {Op::softmax_backward, 1036, DType::f32, 16},
       {Op::log_softmax, 96, DType::f16, 64},

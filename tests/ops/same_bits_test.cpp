@@ -50,6 +50,21 @@ TEST_CASE("a wide row gives the same bits at each place in the pipeline", "[ops]
   }
 }
 
+TEST_CASE("16-bit weights give the same bits to few rows and to many", "[ops]") {
+  constexpr std::array kWeightedOps = {Op::layer_norm, Op::layer_norm_backward, Op::rms_norm,
+                                       Op::rms_norm_backward};
+  FOR_EACH_BACKEND(backend) FOR_EACH_OP_IN(op, kWeightedOps) {
+    if (backend.on_gpu()) continue;
+    for (const auto& [cols, dtype] :
+         {std::pair{259, DType::f16}, {1024, DType::bf16}, {4095, DType::bf16}}) {
+      const Context context = backend.context(cols == 259 ? Specialize::never : Specialize::always);
+      const Problem problem(op, {9, cols}, dtype);
+      const Results whole = solve_and_check(problem, context);
+      for (const std::int64_t count : {7, 8}) check_slice(problem, whole, context, 1, count);
+    }
+  }
+}
+
 TEST_CASE("a row gives the same bits alone and in a large threaded batch", "[ops][large]") {
   FOR_EACH_BACKEND_IN(backend, with_gpu(native_backends())) FOR_EACH_OP(op) {
     const Context context = backend.context(Specialize::automatic, 4);

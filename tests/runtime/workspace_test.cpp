@@ -62,6 +62,23 @@ TEST_CASE("a workspace serves threads, and any smaller number of rows", "[runtim
   }
 }
 
+TEST_CASE("a workspace serves an exact kernel that works otherwise than its class's",
+          "[runtime][workspace]") {
+  FOR_EACH_NATIVE_JIT_BACKEND(backend) FOR_EACH_OP(op) {
+    const Context context = backend.context(Specialize::always);
+    // Near where tiles stop fitting in L1, and where 16-bit inputs do.
+    for (const auto& [cols, dtype] : {std::pair{145, DType::f32},
+                                      {161, DType::f32},
+                                      {193, DType::f32},
+                                      {193, DType::bf16},
+                                      {1024, DType::bf16},
+                                      {2048, DType::bf16}}) {
+      const Problem problem(op, {17, cols}, dtype);
+      check_with_workspace(problem, context, {}, bytes_for(problem, context));
+    }
+  }
+}
+
 TEST_CASE("too small a workspace is refused", "[runtime][workspace]") {
   FOR_EACH_NATIVE_JIT_BACKEND(backend) {
     const Context context = backend.context();

@@ -4,7 +4,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
@@ -56,10 +55,11 @@ void rerun_in_fresh_process(std::vector<std::string> variables) {
   std::string name = Catch::getResultCapture().getCurrentTestName();
   // A comma would part it in two names that match no test.
   REQUIRE_FALSE(contains(name, ","));
-  const std::array<char*, 3> arguments = {program.data(), name.data(), nullptr};
+  std::vector<char*> arguments = {program.data(), name.data(), nullptr};
+  if (char* emulator = std::getenv("TEST_EMULATOR")) arguments.insert(arguments.begin(), emulator);
   pid_t child = 0;
-  REQUIRE(posix_spawn(&child, program.c_str(), nullptr, nullptr, arguments.data(),
-                      environment.data()) == 0);
+  REQUIRE(posix_spawnp(&child, arguments[0], nullptr, nullptr, arguments.data(),
+                       environment.data()) == 0);
   CHECK(ends_well(child));
 }
 

@@ -22,7 +22,8 @@ GuardedBuffer::GuardedBuffer(std::size_t size, Edge edge, std::size_t margin) {
   if (base == MAP_FAILED) throw std::bad_alloc();
   mapping_ = {static_cast<std::byte*>(base), outer};
   accessible_ = mapping_.subspan(page, inner);
-  if (mprotect(accessible_.data(), inner, PROT_READ | PROT_WRITE) != 0) {
+  // qemu-user refuses an empty range.
+  if (inner > 0 && mprotect(accessible_.data(), inner, PROT_READ | PROT_WRITE) != 0) {
     munmap(base, outer);
     throw std::bad_alloc();
   }

@@ -74,11 +74,14 @@ def test_logged_descriptor_can_be_dumped(rowjit):
 
 
 @pytest.mark.parametrize("target", ["avx2", "avx512"])
-@pytest.mark.parametrize("shape", ["cols=8", "cols=769", "cols=100000", "cols=100 layout=strided"])
+@pytest.mark.parametrize(
+    "shape", ["cols=8", "cols=9", "cols=769", "cols=100000", "cols=100 layout=strided"]
+)
 @pytest.mark.parametrize("op", OPS)
 def test_asm_is_whole_and_labelled(rowjit, op, shape, target):
     listing = rowjit.text("dump", op, shape, "--stage", "asm", "--target", target)
-    assert ("zmm" in listing) == (target == "avx512")
+    # Rows that fill at most half of a zmm register get AVX2's code.
+    assert ("zmm" in listing) == (target == "avx512" and shape != "cols=8")
     assert ".loop" in listing
     for function in listing.split("\n\n"):
         assert re.search(r"  ret$", function, re.MULTILINE)

@@ -50,6 +50,21 @@ def test_dump_takes_a_file_and_its_ir_can_be_run(rowjit, x):
     assert "__global__" in rowjit.text("dump", descriptor, "--stage=cuda", "--target=sm_90")
 
 
+def test_tensors_may_have_the_names_of_those_of_a_norm(rowjit):
+    Path("scale.rjir").write_text(
+        "rowjit-ir 1\nrow_axis r\ncolumn_axis c\n"
+        "input mean float [r c]\ninput weight float [c]\ninput bias bool [c]\n"
+        "output y float [r c]\n"
+        "%x = load mean\n%w = load weight\n%b = load bias\n%0 = constant 0\n%keep = less %0 %b\n"
+        "%xw = mul %x %w\n%y = select %keep %xw %0\n%out = store y %y\n"
+    )
+    data, weight = np.full((2, 3), 1 / 3), np.full(3, 1 / 7)
+    keep = np.array([True, False, True])
+    y = rowjit.run("@scale.rjir", ["y"], mean=data, weight=weight, bias=keep)["y"]
+    assert y.dtype == np.float64
+    assert np.array_equal(y, data * weight * keep)
+
+
 def test_a_bad_file_is_named(rowjit):
     Path("bad.rjir").write_text("rowjit-ir 1\nrow_axis r\n%0 = lod x\n")
     Path("new.rjir").write_text("rowjit-ir 2\n")

@@ -10,7 +10,6 @@ namespace tools::selftest {
 namespace {
 
 using rowjit::DType;
-using rowjit::detail::NamedCall;
 using rowjit::detail::OpSummary;
 
 constexpr std::int64_t kIgnoredTarget = -100;
@@ -47,7 +46,7 @@ class Maker {
     for (const OpSummary::Operand& operand : op_.operands) {
       const std::string name(operand.name);
       if (inputs.contains(name)) continue;
-      const rowjit::detail::OutputType type = rowjit::detail::infer_output(required, name);
+      const rowjit::detail::OutputType type = infer_output(required, name);
       if (operand.output) {
         outputs[name] = make_buffer(type.dtype, type.shape, shape_);
       } else if (with_options_ || is_norm()) {
@@ -109,7 +108,7 @@ class Maker {
       if (is_integer(type.dtype) || type.dtype == DType::boolean) {
         store_integer(type.dtype, random_integer(name), &buffer.bytes[at]);
       } else {
-        store_truncated(type.dtype, uniform(generator_), &buffer.bytes[at]);
+        store_element(type.dtype, &buffer.bytes[at], uniform(generator_));
       }
     }
     return buffer;

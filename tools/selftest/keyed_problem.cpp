@@ -39,14 +39,14 @@ Buffer random_rows(DType dtype, const Shape& shape, int least, std::mt19937_64& 
   Buffer rows = make_buffer(dtype, {shape.rows, shape.cols}, shape);
   std::uniform_int_distribution<int> sixty_fourths(least, 128);
   for (std::size_t at = 0; at < rows.bytes.size(); at += size_of(dtype)) {
-    store_truncated(dtype, static_cast<float>(sixty_fourths(generator)) / 64, &rows.bytes[at]);
+    store_element(dtype, &rows.bytes[at], sixty_fourths(generator) / 64.0);
   }
   return rows;
 }
 
 Buffer scalar(float value) {
   Buffer buffer = make_buffer(DType::f32, {}, {});
-  store_truncated(DType::f32, value, buffer.bytes.data());
+  store_element(DType::f32, buffer.bytes.data(), value);
   return buffer;
 }
 
@@ -54,7 +54,7 @@ Buffer scalar(float value) {
 
 Problem make_keyed_problem(const OpSummary& op, DType dtype, const KeyedShape& shape) {
   const bool with_extras = dtype == DType::bf16;
-  rowjit::detail::NamedCall call = {std::string(op.name), {}, {}};
+  NamedCall call = {std::string(op.name), {}, {}};
   bool bounded = true;
   for (const std::string_view name : op.integers) {
     if (name == "key_bound") bounded = shape.bounded;
@@ -88,11 +88,11 @@ Problem make_keyed_problem(const OpSummary& op, DType dtype, const KeyedShape& s
     }
   }
 
-  rowjit::detail::NamedCall inputs_only = call;
+  NamedCall inputs_only = call;
   add_tensors(inputs_only, inputs);
   for (const OpSummary::Operand& operand : op.operands) {
     if (!operand.output) continue;
-    const auto [type, dims] = rowjit::detail::infer_output(inputs_only, operand.name);
+    const auto [type, dims] = infer_output(inputs_only, operand.name);
     const Shape layout = dims.size() == 2 ? Shape{dims[0], dims[1], shape.rows.layout} : Shape{};
     outputs[std::string(operand.name)] = make_buffer(type, dims, layout);
   }

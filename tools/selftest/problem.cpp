@@ -11,7 +11,6 @@ namespace tools::selftest {
 namespace {
 
 using rowjit::DType;
-using rowjit::detail::NamedCall;
 
 // Kernels compute in f32, so an output is off by some roundings of the terms that made it. Those
 // are about as large as the output or, after cancellation, as its tensor's root mean square.

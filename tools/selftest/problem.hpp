@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "../device.hpp"
+#include "../call.hpp"
 
 namespace tools::selftest {
 
@@ -40,7 +40,7 @@ using Buffers = std::map<std::string, Buffer>;
 Buffer make_buffer(rowjit::DType dtype, const rowjit::Dims& dims, const Shape& data);
 
 /// Gives the memory of the tensors that it adds.
-Storage add_tensors(rowjit::detail::NamedCall& call, Buffers& buffers);
+Storage add_tensors(NamedCall& call, Buffers& buffers);
 
 struct Deviation {
   double of_tolerance = 0;  ///< The largest error over its tolerance; above 1 is wrong.
@@ -51,8 +51,7 @@ class Problem {
  public:
   /// `call` has no tensors. Those updated in place are among `outputs`. The error of an element
   /// smaller than `typical`, or else its tensor's root mean square, is measured against that.
-  Problem(rowjit::detail::NamedCall call, Buffers inputs, Buffers outputs,
-          std::optional<double> typical = {});
+  Problem(NamedCall call, Buffers inputs, Buffers outputs, std::optional<double> typical = {});
 
   /// The inputs, and the interpreter's outputs.
   [[nodiscard]] Buffers operands() const;
@@ -61,7 +60,7 @@ class Problem {
   Deviation check(rowjit::Device device, const rowjit::Context& context);
 
  private:
-  rowjit::detail::NamedCall call_;
+  NamedCall call_;
   std::optional<double> typical_;
   Buffers inputs_;
   Buffers blank_outputs_;

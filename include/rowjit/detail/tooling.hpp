@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <rowjit/context.hpp>
 #include <rowjit/detail/dynamic_call.hpp>
@@ -23,23 +22,11 @@ std::string_view name_of(Isa isa);
 std::optional<DType> parse_dtype(std::string_view text);
 std::optional<Isa> parse_isa(std::string_view text);
 
+/// One element, in memory of any alignment. A store rounds to the nearest.
+double load_element(DType dtype, const std::byte* from);
+void store_element(DType dtype, std::byte* to, double value);
+
 std::vector<OpSummary> list_ops();
-/// `name` may be `@PATH`, a user's op in a file. So may that of a call or a descriptor.
-OpSummary summarize_op(std::string_view name);
-
-/// The arguments of a DynamicCall, as a value.
-struct NamedCall {
-  std::string op;
-  std::map<std::string, Tensor> tensors;
-  std::map<std::string, double> options;
-  std::map<std::string, std::int64_t> integers = {};
-  std::map<std::string, std::string> choices = {};
-};
-
-/// Checks the inputs and options of `call`, and gives the usual type of the output so named.
-OutputType infer_output(const NamedCall& call, std::string_view output);
-
-void run(const NamedCall& call, const Exec& exec = {});
 
 /// One kernel at each stage of compilation.
 struct Listing {

@@ -1,4 +1,4 @@
-// Calls on a GPU with tensors that live on the host.
+// Calls by name, on any device, with tensors that live on the host.
 #pragma once
 
 #include <cstddef>
@@ -11,6 +11,18 @@
 
 namespace tools {
 
+/// The arguments of a DynamicCall, as a value.
+struct NamedCall {
+  std::string op;
+  std::map<std::string, rowjit::Tensor> tensors;
+  std::map<std::string, double> options;
+  std::map<std::string, std::int64_t> integers = {};
+  std::map<std::string, std::string> choices = {};
+};
+
+/// Checks the inputs and options of `call`, and gives the usual type of the output so named.
+rowjit::detail::OutputType infer_output(const NamedCall& call, std::string_view output);
+
 /// Reads "cpu", "cuda" or "cuda:N", in any case.
 std::optional<rowjit::Device> parse_device(std::string_view text);
 
@@ -19,7 +31,7 @@ using Storage = std::map<std::string, std::span<std::byte>>;
 
 /// For a GPU, this copies the inputs and the outputs there, and the outputs back. A bad key
 /// is an error on any device.
-void run_on(rowjit::Device device, const rowjit::detail::NamedCall& call, const Storage& inputs,
+void run_on(rowjit::Device device, const NamedCall& call, const Storage& inputs,
             const Storage& outputs, const rowjit::Exec& exec = {});
 
 }  // namespace tools

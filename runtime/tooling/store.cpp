@@ -1,7 +1,8 @@
+#include "cache/store.hpp"
+
 #include <rowjit/detail/store.hpp>
 #include <rowjit/error.hpp>
 
-#include "cache/store.hpp"
 #include "runtime/store/kernels.hpp"
 
 namespace rowjit::detail {

@@ -1,4 +1,4 @@
-#include "device.hpp"
+#include "call.hpp"
 
 #include <strings.h>
 
@@ -9,8 +9,27 @@
 #include <vector>
 
 namespace tools {
+namespace {
 
 using rowjit::Device;
+using rowjit::detail::DynamicCall;
+
+template <class Use>
+auto with_call(const NamedCall& named, Use use) {
+  const rowjit::detail::AnyOp op(named.op);
+  DynamicCall call(op);
+  for (const auto& [name, tensor] : named.tensors) call.set_tensor(name, tensor);
+  for (const auto& [name, value] : named.integers) call.set_integer(name, value);
+  for (const auto& [name, value] : named.options) call.set_number(name, value);
+  for (const auto& [name, word] : named.choices) call.set_word(name, word);
+  return use(call);
+}
+
+}  // namespace
+
+rowjit::detail::OutputType infer_output(const NamedCall& call, std::string_view output) {
+  return with_call(call, [&](DynamicCall& own) { return own.infer_output(output); });
+}
 
 std::optional<Device> parse_device(std::string_view text) {
   const std::size_t colon = text.find(':');
@@ -26,11 +45,12 @@ std::optional<Device> parse_device(std::string_view text) {
   return device;
 }
 
-void run_on(Device device, const rowjit::detail::NamedCall& call, const Storage& inputs,
-            const Storage& outputs, const rowjit::Exec& exec) {
-  if (device.kind == Device::Kind::cpu) return rowjit::detail::run(call, exec);
+void run_on(Device device, const NamedCall& call, const Storage& inputs, const Storage& outputs,
+            const rowjit::Exec& exec) {
+  const auto run = [&](DynamicCall& own) { own.run(exec); };
+  if (device.kind == Device::Kind::cpu) return with_call(call, run);
 
-  rowjit::detail::NamedCall moved = call;
+  NamedCall moved = call;
   std::vector<std::shared_ptr<void>> allocations;
   for (auto& [name, tensor] : moved.tensors) {
     const std::span<std::byte> bytes = inputs.contains(name) ? inputs.at(name) : outputs.at(name);
@@ -41,7 +61,7 @@ void run_on(Device device, const rowjit::detail::NamedCall& call, const Storage&
       rowjit::detail::gpu_upload(device.index, memory, bytes.data(), bytes.size());
     tensor = rowjit::Tensor(memory, tensor.dtype(), tensor.shape(), tensor.strides(), device);
   }
-  rowjit::detail::run(moved, exec);
+  with_call(moved, run);
   rowjit::check(exec.stream);
   for (const auto& [name, bytes] : outputs) {
     if (bytes.empty()) continue;

@@ -1,14 +1,56 @@
-// The parts of <rowjit/detail/gpu.hpp> that need no driver.
+// One kernel at each stage of compilation, for any target. A GPU's needs no driver.
 #include <rowjit/detail/gpu.hpp>
+#include <rowjit/detail/tooling.hpp>
 
 #include "ir/format.hpp"
 #include "ir/text.hpp"
+#include "jit/compile.hpp"
+#include "jit/x86/keyed.hpp"
+#include "jit/x86/select.hpp"
 #include "runtime/call.hpp"
 #include "runtime/cuda/nvrtc.hpp"
 #include "runtime/descriptor.hpp"
 #include "runtime/target.hpp"
 
 namespace rowjit::detail {
+
+Listing compile_listing(std::string_view descriptor, Isa target) {
+  runtime::Descriptor name = runtime::parse_descriptor(descriptor);
+  const auto& [op, signature, layout, cols] = name;
+  const ir::Program program = program_of(name);
+  Listing listing = {ir::print(program), {}, {}};
+  if (target == Isa::portable) return listing;
+  if (op->is_keyed() && layout != jit::Layout::contiguous && layout != jit::Layout::general) {
+    runtime::refuse(*op, "layout", "expected contiguous or general for the rows of keys");
+  }
+  if (!op->is_keyed() && layout == jit::Layout::general) {
+    runtime::refuse(
+        *op, "layout",
+        formatted("expected contiguous, strided or split for {}, got general", name_of(target)));
+  }
+  widen_to_class(name, jit::size_class(target, layout, cols.min), name_of(target));
+  listing.plan = formatted("{} for {}\n", print(name), name_of(target));
+  const jit::Plan plan = jit::compile(program, {target, layout, cols}, &listing.plan);
+  for (std::size_t stage = 0; stage < plan.stages.size(); ++stage) {
+    const std::vector<jit::Stage::Function>& functions = plan.stages[stage].functions;
+    for (std::size_t i = 0; i < functions.size(); ++i) {
+      const auto [start, entry, end] = functions[i];
+      std::string part;
+      if (plan.keyed) {
+        part = formatted(
+            "_{}", stage == 0 ? jit::x86::kKeyFunctionNames[i] : jit::x86::kRowFunctionNames[i]);
+      } else if (plan.selection) {
+        part = formatted("_{}", jit::x86::kSelectFunctionNames[i]);
+      } else if (functions.size() > 1) {
+        part = formatted("_{}{}", i % 2 == 0 ? "step" : "sweep", i / 2);
+      }
+      listing.functions.push_back({formatted("stage{}{}", stage, part),
+                                   {plan.code.data() + start, plan.code.data() + end},
+                                   entry - start});
+    }
+  }
+  return listing;
+}
 
 GpuListing compile_gpu_listing(std::string_view descriptor, int arch, GpuStage stage) {
   runtime::Descriptor name = runtime::parse_descriptor(descriptor);
@@ -27,7 +69,7 @@ GpuListing compile_gpu_listing(std::string_view descriptor, int arch, GpuStage s
       runtime::class_of(*name.op, {.arch = arch}, name.layout, name.cols.min);
   runtime::widen_to_class(name, size_class, target);
   if (!runtime::has_exact_kernels(*name.op, {.arch = arch})) name.cols = size_class;
-  const ir::Program program = build_program(*name.op, name.signature);
+  const ir::Program program = program_of(name);
   GpuListing listing;
   listing.ir = ir::print(program);
   listing.plan = formatted("{} for {}\n", print(name), target);

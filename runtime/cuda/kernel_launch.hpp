@@ -1,0 +1,45 @@
+// Puts one kernel on a stream. Every grid has one dimension, and every kernel one parameter.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+#include "ir/format.hpp"
+#include "runtime/cuda/driver.hpp"
+
+namespace rowjit::runtime::cuda {
+
+/// `rows` is for the error.
+inline void check_grid(std::int64_t blocks, std::int64_t rows) {
+  if (blocks <= std::numeric_limits<std::int32_t>::max()) return;
+  throw Failure(ErrorCode::unsupported,
+                formatted("{} rows need more than the 2^31 blocks of a grid", rows));
+}
+
+struct KernelLaunch {
+  CUfunction function;
+  CUstream stream;
+  void* parameter;
+  int threads;
+  int shared_bytes = 0;
+
+  void run(unsigned blocks) {
+    driver().cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, &parameter,
+                            nullptr);
+  }
+
+  /// With blocks_for(size) blocks, and again for half the size while the driver finds that too
+  /// large: a process may have only a share of the multiprocessors.
+  template <class BlocksFor>
+  void run_cooperatively(unsigned size, BlocksFor blocks_for) {
+    const auto& launch = driver().cuLaunchCooperativeKernel;
+    for (;; size /= 2) {
+      const CUresult result = launch.pointer(function, blocks_for(size), 1, 1, threads, 1, 1,
+                                             shared_bytes, stream, &parameter);
+      if (result != CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE || size <= 1)
+        return launch.check(result);
+    }
+  }
+};
+
+}  // namespace rowjit::runtime::cuda
