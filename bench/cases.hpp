@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,7 +10,6 @@ namespace bench {
 struct KernelCase {
   std::string section;
   workload::Case problem;
-  std::optional<double> target = {};  ///< The least that the peer's time over ours should be.
   int threads = 1;
 };
 

@@ -60,7 +60,7 @@ std::vector<Job> select_jobs(const Options& options) {
   keep_matches(jobs, options.filters, &Job::label);
   if (!options.filters.empty()) require_a_match(jobs.size());
   for (const std::string& text : options.cases) {
-    const KernelCase source = {"case", workload::parse_case(text), {}, options.threads};
+    const KernelCase source = {"case", workload::parse_case(text), options.threads};
     jobs.push_back(case_job(source, measure_kernel));
   }
   return jobs;
@@ -107,7 +107,7 @@ int main(int argc, char** argv) {
         ->type_name("SUBSTRING");
     app.add_option("--case", options.cases,
                    "Run 'op rows cols [inner] [f32|f16|bf16] "
-                   "[masked|underflowing|sorted|descending|equal] [unaligned]'");
+                   "[masked|underflowing|sorted|descending|equal] [unaligned] [half-weights]'");
     app.add_option("--threads", options.threads, "Threads for --case")->check(CLI::Range(1, 1024));
     app.add_option("--json", options.json_path, "Also write the results here")->type_name("FILE");
     app.add_flag("--quick", options.quick, "Fewer rounds and a short warm-up");

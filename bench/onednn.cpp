@@ -171,6 +171,7 @@ void clear_cache() {
 }
 
 std::optional<Primitive> make(const Case& problem, const workload::Workload& work) {
+  if (problem.half_weights) return std::nullopt;
   const auto describe = [&](const dnnl::primitive_attr& attributes) {
     return is_norm(problem.op) ? describe_norm(problem, attributes)
                                : describe_softmax(problem, attributes);

@@ -11,7 +11,7 @@
 namespace bench {
 namespace {
 
-constexpr char kKernelColumns[] = "{:<36}{:>8}{:>8}{:>8}{:>7}{:>8}{:>7} {:<6}{:>8}{:>8}  {}\n";
+constexpr char kKernelColumns[] = "{:<48}{:>8}{:>8}{:>8}{:>7}{:>8}{:>8}{:>8}  {}\n";
 constexpr char kFamilyColumns[] = "{:<48}{:>8}{:>8}{:>8}{:>7}{:>8}{:>9} {:<6}{:>7}  {}\n";
 constexpr char kKeyedColumns[] = "{:<48}{:>8}{:>9}{:>8}{:>7}{:>8}{:>9} {:<6}{:>7}{:>10}{}\n";
 
@@ -25,7 +25,8 @@ std::string times(std::optional<double> ratio) {
 }
 
 std::string notes_on(const KernelResult& result) {
-  std::string notes = result.onednn ? result.implementation : "none for this CPU";
+  const char* const absent = result.source.problem.half_weights ? "not run" : "none for this CPU";
+  std::string notes = result.onednn ? result.implementation : absent;
   if (result.one_thread) {
     notes += fmt::format("; rowjit {:.2f}x one thread",
                          result.one_thread->ns_per_element / result.rowjit.ns_per_element);
@@ -50,14 +51,13 @@ static std::string to_json(const KernelResult& result) {
   return fmt::format(
       R"({{"section": {}, "name": {}, "op": {}, "shape": [{}, {}, {}], "dtype": "{}", )"
       R"("threads": {}, "rowjit": {}, "class_kernel": {}, "one_thread": {}, "onednn": {}, )"
-      R"("onednn_implementation": {}, "copy_ns_per_element": {}, "warmed": {}, "ratio": {}, )"
-      R"("target": {}, "met": {}}})",
+      R"("onednn_implementation": {}, "copy_ns_per_element": {}, "warmed": {}, "ratio": {}}})",
       to_json(result.source.section), to_json(name_of(problem)), to_json(name_of(problem.op)),
       problem.rows, problem.cols, problem.inner, rowjit::detail::name_of(problem.dtype),
       result.source.threads, to_json(result.rowjit), to_json(result.class_kernel),
       to_json(result.one_thread), to_json(result.onednn),
       result.onednn ? to_json(result.implementation) : "null", to_json(result.copy_ns_per_element),
-      result.warmed, to_json(result.ratio()), to_json(result.source.target), to_json(result.met()));
+      result.warmed, to_json(result.ratio()));
 }
 
 static std::string to_json(const FamilyResult& result) {
@@ -100,17 +100,17 @@ Report::Report(std::vector<std::pair<std::string, std::string>> setup) : setup_(
 void Report::add(const KernelResult& result) {
   const KernelCase& source = result.source;
   if (kernels_.empty() || kernels_.back().source.section != source.section) {
-    fmt::print("\n{:<36}{:-^30}{:>23}{:-^15}\n", "", " median ns per element ", "", " error ");
+    fmt::print("\n{:<48}{:-^30}{:>10}{:-^15}\n", "", " median ns per element ", "", " error ");
     fmt::print(kKernelColumns, source.section, "rowjit", "class", "oneDNN", "copy", "ratio",
-               "target", "", "rowjit", "oneDNN", "oneDNN's kernel");
+               "rowjit", "oneDNN", "oneDNN's kernel");
   }
   const auto time = [](double ns) { return fmt::format("{:.3f}", ns); };
   const auto error = [](double value) { return fmt::format("{:.0e}", value); };
   fmt::print(kKernelColumns, name_of(source.problem), time(result.rowjit.ns_per_element),
              time(result.class_kernel.ns_per_element),
              result.onednn ? time(result.onednn->ns_per_element) : "-",
-             time(result.copy_ns_per_element), times(result.ratio()), times(source.target),
-             verdict(result.met()), error(std::max(result.rowjit.error, result.class_kernel.error)),
+             time(result.copy_ns_per_element), times(result.ratio()),
+             error(std::max(result.rowjit.error, result.class_kernel.error)),
              result.onednn ? error(result.onednn->error) : "-", notes_on(result));
   std::fflush(stdout);
   kernels_.push_back(result);
@@ -183,20 +183,13 @@ void Report::add(const CostResult& result) {
 void Report::print_summary() const {
   int met = 0;
   int missed = 0;
-  int without_peer = 0;
   const auto count = [&](std::optional<bool> outcome) {
     if (outcome) ++(*outcome ? met : missed);
   };
-  for (const KernelResult& result : kernels_) {
-    count(result.met());
-    without_peer += result.source.target && !result.onednn;
-  }
   for (const FamilyResult& result : family_) count(result.met());
   for (const KeyedResult& result : keyed_) count(result.met());
   for (const CostResult& result : costs_) count(result.met());
-  if (met + missed + without_peer == 0) return;
-  fmt::print("\nTargets: {} met, {} missed, {} with no oneDNN kernel to compare with\n", met,
-             missed, without_peer);
+  if (met + missed > 0) fmt::print("\nTargets: {} met, {} missed\n", met, missed);
 }
 
 std::string Report::json() const {

@@ -35,10 +35,6 @@ struct KernelResult {
     if (!onednn) return std::nullopt;
     return onednn->ns_per_element / rowjit.ns_per_element;
   }
-  [[nodiscard]] std::optional<bool> met() const {
-    if (!onednn || !source.target) return std::nullopt;
-    return right() && ratio() >= source.target;
-  }
 };
 
 struct FamilyResult {

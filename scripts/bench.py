@@ -16,6 +16,7 @@ peers/     times the main cases beside oneDNN, PyTorch eager and compiled, ONNX 
            Abseil and a copy. 'ratio' is the fastest one's time over rowjit's. --quick leaves out
            torch.compile. all-threads/ has the same on every CPU, and python/ small calls.
 sweep/     does so for row lengths from 1 to 262,144: in cache, from memory, and one row alone.
+cold/      times softmaxes of random shapes beside PyTorch and ONNX Runtime, compiles included.
 table/, neighbours/, two-threads/, costs/
            time rowjit beside oneDNN and memcpy, on the same buffers. 'class' is rowjit
            without exact kernels; 'ratio' is oneDNN's time over rowjit's.
@@ -46,7 +47,7 @@ def parse_options() -> argparse.Namespace:
             "--case",
             "CASE",
             "time 'op rows cols [inner] [f32|f16|bf16]\n"
-            "[masked|underflowing|sorted|descending|equal] [unaligned]'",
+            "[masked|underflowing|sorted|descending|equal] [unaligned] [half-weights]'",
         ),
     ]:
         parser.add_argument(
@@ -73,7 +74,8 @@ def select(program: str, options: argparse.Namespace) -> list[str] | None:
     command += ["--quick"] if options.quick else []
     if not options.filter and not options.case:
         return command
-    listing = [*command, "--list"]
+    # All that a filter can choose from, which may be more than what runs without one.
+    listing = [*command, "--list", "--filter", ""]
     names = []
     if options.filter:
         names = subprocess.check_output(listing, env=environment(program, options)).splitlines()
@@ -110,6 +112,11 @@ def main() -> int:
     ]
     commands = {name: select(name, options) for name in programs}
     chosen = {name: command for name, command in commands.items() if command}
+    taken = {word for command in chosen.values() for word in command}
+    if unmatched := [repr(x) for x in options.filter if f"--filter={x}" not in taken]:
+        raise SystemExit(
+            f"bench: nothing that was built matches {', '.join(unmatched)}; see --list"
+        )
     if not chosen:
         raise SystemExit("bench: nothing that was built matches; see --list")
     if options.list:

@@ -1,8 +1,10 @@
 import argparse
 import itertools
 import json
+import multiprocessing
 import os
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ import torch
 
 import rowjit
 
-from . import native, onnx_runtime, report
+from . import cold, native, onnx_runtime, report
 from .cases import Case, all_cases
 from .contest import ROWJIT, Effort, hold
 
@@ -27,15 +29,26 @@ def run(cases: list[Case], effort: Effort, threads: int) -> list[dict[str, Any]]
         print(report.heading(section), f"on {threads} threads" if threads > 1 else "")
         results = []
         for case in own:
-            result = hold(case.make(effort), SWEEP if section == "sweep" else effort)
+            if section == "cold":
+                result = cold.hold(case.make, effort)
+            else:
+                result = hold(case.make(effort), SWEEP if section == "sweep" else effort)
             print(report.line(case, result, threads == 1), flush=True)
             results.append((case, result))
             records.append(
                 {"section": section, "name": case.name, "threads": threads, "target": case.target}
                 | {"ratio": result.ratio, "fastest_peer": result.fastest_peer, **asdict(result)}
             )
-        print(report.summary(results, threads == 1))
+        print(report.summary(results, threads == 1), flush=True)
     return records
+
+
+def run_on_one_thread(cases: list[Case], effort: Effort) -> list[dict[str, Any]]:
+    """In a process of its own, as rowjit reads its settings once."""
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("fork"), os.putenv, ("ROWJIT_NUM_THREADS", "1")
+    ) as child:
+        return child.submit(run, cases, effort, 1).result()
 
 
 def main() -> int:
@@ -48,7 +61,7 @@ def main() -> int:
     options = parser.parse_args()
     cases = all_cases()
     if options.quick and not options.filter:
-        cases = [case for case in cases if case.section in ("peers", "python")]
+        cases = [case for case in cases if case.section in ("peers", "cold", "python")]
     cases = [case for case in cases if any(text in case.label for text in options.filter or [""])]
     if options.list:
         print(*(case.label for case in cases), sep="\n")
@@ -58,9 +71,10 @@ def main() -> int:
         f"rowjit {rowjit.__version__}, oneDNN {native.ONEDNN_VERSION},",
         f"PyTorch {torch.__version__}, ONNX Runtime {onnx_runtime.VERSION},",
         f"pandas {pandas.__version__}",
+        flush=True,
     )
     effort = QUICK if options.quick else FULL
-    records = run([case for case in cases if case.section != "all-threads"], effort, 1)
+    records = run_on_one_thread([case for case in cases if case.section != "all-threads"], effort)
     threaded = [case for case in cases if case.section == "all-threads"]
     records += run(threaded, effort, len(os.sched_getaffinity(0)))
     if options.json:
@@ -72,4 +86,5 @@ def main() -> int:
     return any(ROWJIT in record["wrong"] for record in records)
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())

@@ -62,7 +62,6 @@ def small(name: str, effort: Effort) -> Contest:
 
 
 def stream(effort: Effort) -> Contest:
-    """costs/stream/ has rowjit's time from a cold cache, over that from a warm one as here."""
     draw, data = random.Random(1).randint, torch.randn(128 * 128)
     shapes = [(draw(1, 128), draw(1, 128)) for _ in range(5000)]
     tensors = [data[: rows * cols].view(rows, cols) for rows, cols in shapes]

@@ -25,6 +25,9 @@ class Case:
         return f"{self.section}/{self.name}"
 
 
+STREAM = Case("peers", "softmax of 5000 random shapes", calls.stream)
+
+
 def _of_rows(op: str, shape: Sequence[int], target: float, dtype: str = "f32") -> Case:
     make = partial(rows.top_k, int(op[4:])) if op.startswith("top-") else getattr(rows, op)
     name = f"{op} {'x'.join(map(str, shape))}" + (f" {dtype}" if dtype != "f32" else "")
@@ -54,7 +57,7 @@ def _table() -> Iterator[Case]:
     for count, width, bound, target in [(315805, 128, 300_000, 1.5), (70681, 32, 100_000, 2.5)]:
         make = partial(keys.dedup_sum, count, width, bound, True)
         yield Case("peers", f"dedup_sum {count}x{width}", make, target)
-    yield Case("peers", "softmax of 5000 random shapes", calls.stream, 3)
+    yield STREAM
     yield _of_rows("layer_norm", (4096, 1024), 2.5, "bf16")
     yield _of_rows("softmax", (4096, 1024), 2.5, "bf16")
 
@@ -75,4 +78,5 @@ def _sweep() -> Iterator[Case]:
 def all_cases() -> list[Case]:
     small = [Case("python", name, partial(calls.small, name), 1) for name in calls.SMALL]
     threaded = [Case("all-threads", case.name, case.make) for case in _table()]
-    return [*_table(), *small, *_sweep(), *threaded]
+    cold = replace(STREAM, section="cold", target=3)
+    return [*_table(), cold, *small, *_sweep(), *threaded]

@@ -91,6 +91,13 @@ def largest_error(
     return math.inf if any(map(math.isnan, errors)) else max(errors)
 
 
+def checked(contest: Contest) -> tuple[dict[str, float], list[str]]:
+    """Each contender's error, and those that are wrong."""
+    calls = contest.calls
+    errors = {name: contest.error_of(name, call) for name, call in calls.items() if name != COPY}
+    return errors, [name for name, error in errors.items() if error > contest.tolerance]
+
+
 def _warm_up(contest: Contest) -> None:
     end = time.perf_counter() + 0.5
     for _ in range(60_000 // contest.rows + 1 if contest.rows else 0):
@@ -99,16 +106,23 @@ def _warm_up(contest: Contest) -> None:
             break
 
 
+def _time(timer: timeit.Timer, repeats: int) -> tuple[float, float]:
+    """A call's seconds, and the share of them for which other threads of the process ran."""
+    others = time.process_time() - time.thread_time()
+    seconds = timer.timeit(repeats)
+    return seconds / repeats, (time.process_time() - time.thread_time() - others) / seconds
+
+
 def hold(contest: Contest, effort: Effort) -> Result:
     """Medians of shuffled rounds, so that a change in the machine's speed reaches all alike."""
     _warm_up(contest)
     calls = contest.calls
-    errors = {name: contest.error_of(name, call) for name, call in calls.items() if name != COPY}
+    errors, wrong = checked(contest)
     threaded = torch.get_num_threads() > 1
     timers = {name: timeit.Timer(call) for name, call in calls.items()}
     sample = 0.005 if threaded else 0.001
     repeats = {name: math.ceil(sample / min(timer.repeat(2, 1))) for name, timer in timers.items()}
-    samples: dict[str, list[float]] = {name: [] for name in calls}
+    samples: dict[str, list[tuple[float, float]]] = {name: [] for name in calls}
     order, shuffle = list(calls), random.Random(1).shuffle
     end = time.perf_counter() + effort.seconds
     while len(samples[ROWJIT]) < effort.rounds or time.perf_counter() < end:
@@ -117,12 +131,11 @@ def hold(contest: Contest, effort: Effort) -> Result:
             if threaded:
                 time.sleep(0.02)  # For another pool's threads to go idle.
             calls[name]()  # So each meets the caches as it leaves them.
-            samples[name].append(timers[name].timeit(repeats[name]) / repeats[name])
-    return Result(
-        {
-            name: statistics.median(times) * 1e9 / contest.elements
-            for name, times in samples.items()
-        },
-        errors,
-        [name for name, error in errors.items() if error > contest.tolerance],
-    )
+            samples[name].append(_time(timers[name], repeats[name]))
+    times = {}
+    for name, pairs in samples.items():
+        seconds, elsewhere = zip(*pairs, strict=True)
+        if not threaded and statistics.mean(elsewhere) > 0.25:
+            raise RuntimeError(f"{name} ran on more than one thread")
+        times[name] = statistics.median(seconds) * 1e9 / contest.elements
+    return Result(times, errors, wrong)
