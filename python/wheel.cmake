@@ -21,3 +21,27 @@ install(
     endforeach()
   ]]
   COMPONENT python)
+
+# The licences of those libraries and of what is compiled in, from the very copies that were used.
+foreach(name tbb fmt xbyak xxhash cli11 zydis zycore)
+  FetchContent_GetProperties(${name} SOURCE_DIR source)
+  if(name STREQUAL zycore)
+    FetchContent_GetProperties(zydis SOURCE_DIR source)
+    set(source ${source}/dependencies/zycore)
+  endif()
+  if(IS_DIRECTORY "${source}")
+    file(GLOB licenses_${name} ${source}/LICENSE* ${source}/COPYRIGHT)
+  else()
+    file(GLOB licenses_${name} /usr/share/doc/lib${name}-dev/copyright /usr/share/licenses/${name}/*)
+  endif()
+endforeach()
+file(GLOB licenses_nanobind ${NB_DIR}/../nanobind-*.dist-info/licenses/*)
+file(GLOB licenses_robin_map ${NB_DIR}/ext/robin_map/include/tsl/robin_map.h) # At its head.
+
+foreach(name tbb fmt xbyak xxhash cli11 zydis zycore nanobind robin_map)
+  if(licenses_${name})
+    install(FILES ${licenses_${name}} DESTINATION rowjit/licenses/${name} COMPONENT python)
+  else()
+    message(WARNING "Found no licence of ${name}. Add it to the wheel before you pass that on.")
+  endif()
+endforeach()

@@ -84,6 +84,7 @@ need_build_tools() {
   have "${CXX:-c++}" || packages+=(g++)
   have cmake || packages+=(cmake)
   have ninja || packages+=(ninja-build)
+  have make || packages+=(make) # What plain CMake uses, as in the manual's commands.
   need_packages "${packages[@]}"
   # CMake fetches these with git where they are not packaged, as Zydis is not on Ubuntu 22.04.
   for library in libxbyak-dev libzydis-dev; do

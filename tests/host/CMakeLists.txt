@@ -10,7 +10,8 @@ target_link_libraries(rowjit_host PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 foreach(way dlclose exit first-call-in-exit)
   add_test(NAME host.${way}
            COMMAND sh -c "for i in 1 2 3 4 5 6 7 8 9 10; do \"$@\" || exit; done" sh
-                   $<TARGET_FILE:rowjit_host> ${way} $<TARGET_FILE:rowjit_plugin>)
+                   ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:rowjit_host> ${way}
+                   $<TARGET_FILE:rowjit_plugin>)
   set_tests_properties(host.${way} PROPERTIES TIMEOUT 120 ENVIRONMENT
                        "ROWJIT_NUM_THREADS=2;ROWJIT_SPECIALIZE=always;ROWJIT_CACHE_CAPACITY=2;ROWJIT_CACHE_DIR=off")
 endforeach()

@@ -4,10 +4,11 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-MANUAL = ROOT / "docs/embedding.md"
+from manual import ROOT, block
+
 SOURCES = {"C": ROOT / "examples/c_api.c", "CXX": ROOT / "tests/install/engine.cpp"}
 PRINTS = {
     "C": "-1.3416 -0.4472 0.8944 2.6833 " * 2 + "\n",
@@ -23,13 +24,30 @@ def run(*command, env=None, cwd=None, succeeds=True):
     return result.stdout if succeeds else result.stderr
 
 
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```$", MANUAL.read_text(), re.M | re.S)
+def copy_checkout(copy):
+    for name in run("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
+        if (ROOT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name)
+    return copy
 
 
-def block(language, word):
-    (found,) = [text for text in blocks(language) if word in text]
-    return found
+def reusing(build):
+    """A compiler launcher that takes its objects from that build, unless TEST_THOROUGH is set."""
+    script = ROOT / "tests/install/reuse_objects.sh"
+    return "" if os.getenv("TEST_THOROUGH") else f"sh;{script};{build}"
+
+
+def options_of(build, cache):
+    """The CMake options under which another build has the dependencies and objects of that one."""
+    shared = re.compile(r"ROWJIT_(UNITY|CUDA|\w+_INCLUDE_DIR)|(TBB|fmt|xbyak|CLI11|zydis)_DIR")
+    fetched = build / cache.get("FETCHCONTENT_BASE_DIR", "_deps")
+    return [
+        f"-DCMAKE_CXX_COMPILER_LAUNCHER={reusing(build)}",
+        f"-DPython3_EXECUTABLE={sys.executable}",
+        *(f"-D{name}={value}" for name, value in cache.items() if shared.fullmatch(name)),
+        *(f"-DFETCHCONTENT_SOURCE_DIR_{x.name[:-4].upper()}={x}" for x in fetched.glob("*-src")),
+    ]
 
 
 def write_project(folder, language, lines):
@@ -56,7 +74,7 @@ def library_folder(prefix):
 
 def through_find_package(prefix, folder, language):
     """Gives what the program prints."""
-    write_project(folder, language, block("cmake", "find_package"))
+    write_project(folder, language, block("embedding.md", "find_package"))
     run("cmake", "-S", folder, "-B", folder / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", folder / "build")
     return run(folder / "build/engine")
@@ -68,5 +86,5 @@ def through_pkg_config(prefix, folder):
     folders = {"PKG_CONFIG_PATH": libraries / "pkgconfig", "LD_LIBRARY_PATH": libraries}
     env = {name: f"{path}:{os.getenv(name, '')}".rstrip(":") for name, path in folders.items()}
     shutil.copy(SOURCES["C"], folder)
-    script = 'cc() { "$CC" "$@"; }\n' + block("sh", "pkg-config --cflags")
+    script = 'cc() { "$CC" "$@"; }\n' + block("embedding.md", "pkg-config --cflags")
     return run("sh", "-ec", script, env=env, cwd=folder)

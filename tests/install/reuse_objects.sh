@@ -11,13 +11,15 @@ for word; do
 done
 # Make runs the compiler in the folder of the target, and Ninja in that of the project.
 path=$PWD/$object
-finished=$build/${path#*/rowjit-build/}
-case $object in
+case $path in
   # So that some of the library is compiled as a subproject. This one looks for NaNs.
-  *rowjit_runtime.dir/check.cpp.o | */units/runtime/check.cpp.o) ;;
-  *rowjit_ir.dir/* | *rowjit_jit.dir/* | *rowjit_cache.dir/* | *rowjit_runtime.dir/* | \
-    *rowjit_command.dir/*)
-    [ ! -f "$finished" ] || exec cp "$finished" "$object"
-    ;;
+  */_deps/rowjit-build/runtime/*/check.cpp.o) exec "$@" ;;
+  */_deps/rowjit-build/runtime/*/units/runtime/call.cpp.o) exec "$@" ;; # The unit that has it.
+  */rowjit-build/*) finished=$build/${path#*/rowjit-build/} ;;
+  *) finished=$build/${path##*/build/release/} ;;
+esac
+case $object in
+  *rowjit_python.dir/* | *nanobind*) ;; # Another Python's headers, or another nanobind.
+  *) [ ! -f "$finished" ] || exec cp "$finished" "$object" ;;
 esac
 exec "$@"

@@ -1,19 +1,22 @@
 """What `cmake --install` makes of the build at hand, which is static unless asked otherwise."""
 
-import re
+import shlex
 
 import pytest
 from consumer import (
     PRINTS,
     ROOT,
-    blocks,
+    copy_checkout,
     files_in,
     install,
+    library_folder,
+    options_of,
     run,
     through_find_package,
     through_pkg_config,
     write_project,
 )
+from manual import block
 
 
 @pytest.fixture(scope="module")
@@ -57,9 +60,12 @@ def test_a_component_installs_alone(build, tmp_path):
     assert files_in(install(build, tmp_path, "--component", "rowjit_command")) == {"bin/rowjit"}
 
 
-@pytest.mark.parametrize(("language", "example"), [("c", "c_api.c"), ("cpp", "decode_step.cpp")])
-def test_the_manual_quotes_the_examples(language, example):
-    source = re.sub(r"\s+", " ", (ROOT / "examples" / example).read_text())
-    assert blocks(language)
-    for paragraph in "\n".join(blocks(language)).split("\n\n"):
-        assert " ".join(paragraph.split()) in source
+def test_the_manual_installs_a_shared_library(build, cache, tmp_path):
+    source, prefix = copy_checkout(tmp_path / "source"), tmp_path / "prefix"
+    lines = block("embedding.md", "cmake --install").replace("/opt/rowjit", str(prefix))
+    lines = lines.replace(
+        "cmake --preset", f"cmake {shlex.join(options_of(build, cache))} --preset"
+    )
+    run("sh", "-ec", lines, cwd=source, env={"CMAKE_BUILD_PARALLEL_LEVEL": "1"})
+    assert (library_folder(prefix) / "librowjit.so.0").exists()
+    assert "back end" in run(prefix / "bin/rowjit", "info")

@@ -5,24 +5,23 @@ which takes minutes.
 """
 
 import json
-import os
 import re
 import shutil
-import sys
 
 import pytest
 from consumer import (
     PRINTS,
     ROOT,
-    block,
     files_in,
     install,
     library_folder,
+    options_of,
     run,
     through_find_package,
     through_pkg_config,
     write_project,
 )
+from manual import block
 
 # An engine's own settings, each of which would break the library if it took them over.
 SETTINGS = """
@@ -35,7 +34,6 @@ add_compile_options(-ffast-math)
 PUBLIC = re.compile(
     r"rowjit_\w+|_Z(N|NK|T[ISV]N)6rowjit(?!2ir|3jit|5cache|6detail|7runtime|\d+format).*"
 )
-SHARED_OPTIONS = re.compile(r"ROWJIT_(UNITY|CUDA|\w+_INCLUDE_DIR)|(TBB|fmt|xbyak)_DIR")
 
 
 @pytest.fixture(scope="module")
@@ -58,18 +56,13 @@ def configure(folder, *options):
 @pytest.fixture(scope="module")
 def project(url, build, cache, tmp_path_factory):
     folder = tmp_path_factory.mktemp("engine")
-    write_project(folder, "CXX", SETTINGS + block("cmake", "FetchContent"))
-    fetched = build / cache.get("FETCHCONTENT_BASE_DIR", "_deps")
-    launcher = f"sh;{ROOT}/tests/install/reuse_objects.sh;{build}"
+    write_project(folder, "CXX", SETTINGS + block("embedding.md", "FetchContent"))
     configure(
         folder,
         f"-DROWJIT_URL={url}",
         "-DBUILD_SHARED_LIBS=ON",
         "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON",
-        f"-DCMAKE_CXX_COMPILER_LAUNCHER={'' if os.getenv('TEST_THOROUGH') else launcher}",
-        f"-DPython3_EXECUTABLE={sys.executable}",
-        *(f"-D{name}={value}" for name, value in cache.items() if SHARED_OPTIONS.fullmatch(name)),
-        *(f"-DFETCHCONTENT_SOURCE_DIR_{x.name[:-4].upper()}={x}" for x in fetched.glob("*-src")),
+        *options_of(build, cache),
     )
     run("cmake", "--build", folder / "build", "--parallel", "1")
     return folder

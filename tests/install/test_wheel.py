@@ -1,7 +1,7 @@
 """Installs the Python package in clean environments, from a copy of the checkout.
 
 The build takes the library's objects from the build at hand. With TEST_THOROUGH=1 it compiles them,
-and two more ways are tried, each of which is a part of the first.
+and two more ways are tried.
 """
 
 import os
@@ -9,7 +9,8 @@ import shutil
 import sys
 
 import pytest
-from consumer import ROOT, run
+from consumer import copy_checkout, reusing, run
+from manual import block
 
 THOROUGH = bool(os.getenv("TEST_THOROUGH"))
 
@@ -26,23 +27,18 @@ assert [pathlib.Path(path).parent for path in loaded] == [package / "lib"], load
 
 @pytest.fixture
 def source(tmp_path):
-    copy = tmp_path / "source"
-    for name in run("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
-        if (ROOT / name).is_file():
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, copy / name)
+    copy = copy_checkout(tmp_path / "source")
     git = ["git", "-c", "user.name=test", "-c", "user.email=", "-c", "commit.gpgsign=false"]
     for words in ("init", "add .", "commit -m copy"):
         run(*git, *words.split(), cwd=copy)
     return copy
 
 
-@pytest.mark.parametrize("way", ["git", "folder", "wheel"] if THOROUGH else ["git"])
+@pytest.mark.parametrize("way", ["manual", "git", "wheel"] if THOROUGH else ["manual"])
 def test_install(way, source, build, cache, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     if not THOROUGH and cache["ROWJIT_CUDA"] == "ON":
-        launcher = f"sh;{ROOT}/tests/install/reuse_objects.sh;{build}"
-        monkeypatch.setenv("CMAKE_CXX_COMPILER_LAUNCHER", launcher)
+        monkeypatch.setenv("CMAKE_CXX_COMPILER_LAUNCHER", reusing(build))
         monkeypatch.setenv("SKBUILD_BUILD_DIR", str(tmp_path / "rowjit-build"))
         monkeypatch.setenv("SKBUILD_CMAKE_BUILD_TYPE", "None")
         monkeypatch.setenv("SKBUILD_CMAKE_DEFINE", f"ROWJIT_UNITY={cache['ROWJIT_UNITY']}")
@@ -55,8 +51,13 @@ def test_install(way, source, build, cache, tmp_path, monkeypatch):
     if way == "wheel":
         pip("wheel", "--no-deps", "--wheel-dir", tmp_path, ".")
         pip("install", "--no-compile", *tmp_path.glob("rowjit-*.whl"))
+    elif way == "git":
+        pip("install", "--no-compile", f"git+{source.as_uri()}")
     else:
-        pip("install", "--no-compile", f"git+{source.as_uri()}" if way == "git" else ".")
+        alias = (
+            f'pip() {{ "{sys.executable}" -m pip --python "{programs}/python" "$@" --no-compile; }}'
+        )
+        run("sh", "-ec", f"{alias}\n" + block("python.md", "pip install ."), cwd=source)
     assert [line.split("==")[0].split(" @")[0] for line in pip("freeze").splitlines()] == [
         "numpy",
         "rowjit",
@@ -70,6 +71,8 @@ def test_install(way, source, build, cache, tmp_path, monkeypatch):
         programs / "rowjit", "dump", "softmax cols=8", "--stage=asm", "--target=avx2", cwd=tmp_path
     )
     (command,) = tmp_path.glob("env/lib/*/site-packages/rowjit/rowjit")
+    licensed = " ".join(sorted(os.listdir(command.parent / "licenses")))
+    assert licensed == "cli11 fmt nanobind robin_map tbb xbyak xxhash zycore zydis"
     for line in run("ldd", command, cwd=tmp_path).splitlines():
         name = line.split()[0].split(".so")[0]
         if name.startswith("lib") and name not in ("libc", "libm", "libgcc_s", "libstdc++"):
