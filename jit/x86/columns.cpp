@@ -25,6 +25,10 @@ class ColumnLoop {
   void emit() {
     if (extent_.blocked && !reductions_.empty()) {
       all_blocks();
+    } else if (extent_.unrolled && !boundaries_.is_limited() && !boundaries_.has_steady_groups()) {
+      const int step = lowering_.order.group_columns();
+      for (int column = 0; column < extent_.groups_end.value; column += step) group(column, false);
+      rest();
     } else {
       const int group = lowering_.order.group_columns();
       const bool straight = extent_.rest && extent_.groups_end.value <= group;

@@ -33,6 +33,7 @@ struct Extent {
   std::optional<int> rest;
   Lanes tail;
   bool blocked;
+  bool unrolled = false;  ///< For a whole row of a known length: its groups need no loop.
   Int stream = 0;
   int prefetch_stores = 0;  ///< These two go to the bundles of whole groups.
   /// If set, the results of each block go to their place after this address, and none are totalled.

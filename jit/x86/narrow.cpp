@@ -150,6 +150,8 @@ class Narrow {
     const int together = rows_together(sweep);
     Extent extent = whole_extent(lowering_, sweep);
     if (streams() && !sweep.stores.empty()) extent.stream = lowering_.stream_alignment();
+    // A loop of so few turns slows a cheap sweep. Only an exact kernel repays the longer compile.
+    extent.unrolled = lowering_.size_class.exact() && !sweep.deep;
     const std::vector<Cursor> cursors = cursors_for(sweep);
     b_.hoisting_constants([&] {
       b_.count(0, count_, together, [&](Int row) {
