@@ -248,9 +248,8 @@ class Interpreter {
   }
 
   [[gnu::noinline]] void compute_for_runs(const Node& node, const Walk& walk, Block& out) {
-    const double *const a = argument(node, 0), *const b = node.opcode == Opcode::kDiv
-                                                              ? argument(node, 1)
-                                                              : a;
+    const double* const a = argument(node, 0);
+    const double* const b = node.opcode == Opcode::kDiv ? argument(node, 1) : a;
     walk.for_each_run(binding_.dense_strides(node.varies), [&](const Walk::Run& run) {
       std::fill_n(&out[run.first], run.count, evaluate(node.opcode, a[run.first], b[run.first], 0));
     });

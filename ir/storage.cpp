@@ -84,8 +84,7 @@ std::int32_t to_i32(double value) {
 void prefetch_after(const std::byte* run, std::size_t bytes) {
   const auto later = reinterpret_cast<std::uintptr_t>(run) + 2 * bytes;
   for (std::size_t line = 0; line + 64 <= bytes; line += 64)
-    __builtin_prefetch(reinterpret_cast<const void*>(later + line), 0,
-                       2);  // NOLINT(performance-no-int-to-ptr)
+    __builtin_prefetch(reinterpret_cast<const void*>(later + line), 0, 2);
 }
 
 /// Calls use(widen, narrow) with a dtype's conversions from and to its bits.

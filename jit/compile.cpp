@@ -59,7 +59,6 @@ Plan compile(const ir::Program& program, const Variant& variant, std::string* re
   if (report != nullptr) *report += print(plan, program);
   if (plan.selection) {
     x86::generate_select_stage(plan);
-
   } else if (plan.keyed) {
     x86::generate_key_stage(plan);
     if (plan.keyed->has_rows()) x86::generate_row_stage(plan);

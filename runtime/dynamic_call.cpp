@@ -12,20 +12,17 @@
 namespace rowjit::detail {
 namespace {
 
-/// -1 if there is none.
-template <class Named>
-int position_of(std::span<const Named> all, std::string_view name) {
-  const auto found = std::ranges::find(all, name, &Named::name);
-  return found == all.end() ? -1 : static_cast<int>(found - all.begin());
-}
-
+// These two give -1 if there is none.
 int option_of(const ir::Op& op, const ArgumentName& name) {
-  return name.option != ArgumentName::kUnknown ? name.option : position_of(op.options, name.text);
+  return name.option != ArgumentName::kUnknown
+             ? name.option
+             : ir::index_of(op.options, name.text, &ir::Option::name);
 }
 
 int parameter_of(const ir::Op& op, const ArgumentName& name) {
-  return name.parameter != ArgumentName::kUnknown ? name.parameter
-                                                  : position_of(op.parameters, name.text);
+  return name.parameter != ArgumentName::kUnknown
+             ? name.parameter
+             : ir::index_of(op.parameters, name.text, &ir::Parameter::name);
 }
 
 /// Throws if there is none.

@@ -78,7 +78,7 @@ class Bundle {
   Slot* slot_of(NodeId id) {
     if ((program_[id].varies & ir::kPerColumn) == 0) return nullptr;
     if (options_.steady && contains(sweep_.steady, id)) return nullptr;
-    return &slots_[std::ranges::find(sweep_.nodes, id) - sweep_.nodes.begin()];
+    return &slots_[ir::index_of(sweep_.nodes, id)];
   }
 
   Vector value(NodeId id, std::size_t piece) {
@@ -235,8 +235,7 @@ class Bundle {
   void reduce(NodeId id, std::size_t piece) {
     const Node& node = program_[id];
     const Reduction reduction(lowering_, id);
-    Reg& chain =
-        pieces_[piece].chains[std::ranges::find(sweep_.reductions, id) - sweep_.reductions.begin()];
+    Reg& chain = pieces_[piece].chains[ir::index_of(sweep_.reductions, id)];
     const Lanes& lanes = pieces_[piece].lanes;
     const bool masked = !lanes.all() && !options_.across_rows;
     const Reg variable = options_.chains_are_variables ? chain : kNoReg;

@@ -113,8 +113,7 @@ class Lowering {
   }
 
   [[nodiscard]] int kept_number(ir::NodeId id) const {
-    return static_cast<int>(std::ranges::find(schedule.kept, id, &Lifetime::id) -
-                            schedule.kept.begin());
+    return ir::index_of(schedule.kept, id, &Lifetime::id);
   }
 
   /// Whether this sweep of a tile should fetch its outputs, or the next tile's inputs. The dearest
