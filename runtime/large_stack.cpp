@@ -1,0 +1,59 @@
+// It switches stacks, since a new thread may be refused, and a context with an executor starts
+// none.
+#include "runtime/large_stack.hpp"
+
+#include <sys/mman.h>
+#include <ucontext.h>
+
+#include <array>
+#include <atomic>
+#include <rowjit/error.hpp>
+
+namespace rowjit::runtime {
+namespace {
+
+// As much as a main thread has. Only the pages that get used take memory.
+constexpr std::size_t kStackBytes = 8 << 20, kStackGuardBytes = 64 << 10;
+
+/// Stacks that are not in use, so that a warm call maps nothing.
+constinit std::array<std::atomic<void*>, 64> spare_stacks = {};
+
+void* take_stack() {
+  for (std::atomic<void*>& spare : spare_stacks) {
+    if (void* const stack = spare != nullptr ? spare.exchange(nullptr) : nullptr) return stack;
+  }
+  void* const stack = mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+  if (stack != MAP_FAILED && mprotect(stack, kStackGuardBytes, PROT_NONE) == 0) return stack;
+  if (stack != MAP_FAILED) munmap(stack, kStackBytes);
+  throw Error(ErrorCode::out_of_memory, "could not allocate a stack of 8 MB");
+}
+
+void give_back_stack(void* stack) {
+  for (std::atomic<void*>& spare : spare_stacks) {
+    if (void* none = nullptr; spare.compare_exchange_strong(none, stack)) return;
+  }
+  munmap(stack, kStackBytes);
+}
+
+// makecontext can pass no pointer.
+thread_local void (*next_function)(const void*) noexcept = nullptr;
+thread_local const void* next_state = nullptr;
+
+}  // namespace
+
+void on_large_stack(void (*function)(const void*) noexcept, const void* state) {
+  void* const stack = take_stack();
+  next_function = function;
+  next_state = state;
+  ucontext_t caller, callee;
+  getcontext(&callee);
+  callee.uc_stack.ss_sp = static_cast<std::byte*>(stack) + kStackGuardBytes;
+  callee.uc_stack.ss_size = kStackBytes - kStackGuardBytes;
+  callee.uc_link = &caller;
+  makecontext(&callee, [] { next_function(next_state); }, 0);
+  swapcontext(&caller, &callee);
+  give_back_stack(stack);
+}
+
+}  // namespace rowjit::runtime
