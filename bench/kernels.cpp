@@ -58,7 +58,7 @@ KernelResult measure_kernel(const KernelCase& source, const Effort& effort) {
   if (source.threads > 1) {
     enter(work.call(serial), result.one_thread.emplace());
     result.warmed &= warm_up(contenders.back(), serial, problem, effort.warm_up_seconds);
-    // OpenMP's workers spin for milliseconds after a call, on the core that oneTBB needs next.
+    // OpenMP's workers spin for milliseconds after a call, on the core that rowjit needs next.
     schedule.pause_seconds = 0.02;
     schedule.sample_seconds = 0.005;
   }

@@ -11,10 +11,10 @@ function(rowjit_fetch name repository tag)
   get_directory_property(options COMPILE_OPTIONS)
   set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
   set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
-  # oneTBB must be shared, so it installs itself. The others become part of what links them.
-  string(COMPARE EQUAL ${name} tbb BUILD_SHARED_LIBS)
+  # It becomes part of what links it, and so installs nothing.
+  set(BUILD_SHARED_LIBS OFF)
   FetchContent_MakeAvailable(${name})
-  if(NOT BUILD_SHARED_LIBS AND EXISTS ${${name}_BINARY_DIR}/CMakeFiles)
+  if(EXISTS ${${name}_BINARY_DIR}/CMakeFiles)
     set_property(DIRECTORY ${${name}_BINARY_DIR} PROPERTY EXCLUDE_FROM_ALL ON)
   endif()
   set_directory_properties(PROPERTIES COMPILE_OPTIONS "${options}")
@@ -47,14 +47,6 @@ if(NOT ROWJIT_XXHASH_INCLUDE_DIR)
 endif()
 add_library(xxhash::headers INTERFACE IMPORTED)
 target_include_directories(xxhash::headers INTERFACE ${ROWJIT_XXHASH_INCLUDE_DIR})
-
-find_package(TBB 2021 QUIET CONFIG)
-if(NOT TARGET TBB::tbb)
-  set(TBB_TEST OFF)
-  set(TBB_STRICT OFF)
-  set(TBBMALLOC_BUILD OFF)
-  rowjit_fetch(tbb uxlfoundation/oneTBB v2022.0.0)
-endif()
 
 # Only CUDA's headers are needed here: its libraries are opened at run time.
 set(ROWJIT_HAS_CUDA OFF)

@@ -5,32 +5,20 @@ include(GNUInstallDirs)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/rowjit)
 set(staged ${PROJECT_BINARY_DIR}/package)
 
-# Lets an installed file in `folder` find the oneTBB that it was linked to.
-function(rowjit_set_run_path target folder)
-  if(NOT DEFINED CMAKE_INSTALL_RPATH_USE_LINK_PATH)
-    set_property(TARGET ${target} PROPERTY INSTALL_RPATH_USE_LINK_PATH ON)
-  endif()
-  get_target_property(tbb_is_installed TBB::tbb IMPORTED)
-  if(NOT tbb_is_installed)
-    file(RELATIVE_PATH to_libraries ${folder} ${CMAKE_INSTALL_FULL_LIBDIR})
-    set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH $ORIGIN/${to_libraries})
-  endif()
-endfunction()
-
 install(
   TARGETS ${ROWJIT_LIBRARY}
   EXPORT rowjit
   ARCHIVE COMPONENT rowjit_development
   LIBRARY COMPONENT rowjit_runtime NAMELINK_COMPONENT rowjit_development
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-if(BUILD_SHARED_LIBS)
-  rowjit_set_run_path(rowjit_shared ${CMAKE_INSTALL_FULL_LIBDIR})
-endif()
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/rowjit TYPE INCLUDE COMPONENT rowjit_development
         PATTERN detail EXCLUDE)
 if(TARGET rowjit_command)
   install(TARGETS rowjit_command COMPONENT rowjit_command)
-  rowjit_set_run_path(rowjit_command ${CMAKE_INSTALL_FULL_BINDIR})
+  # Lets the command find the Zydis that it was linked to.
+  if(NOT DEFINED CMAKE_INSTALL_RPATH_USE_LINK_PATH)
+    set_property(TARGET rowjit_command PROPERTY INSTALL_RPATH_USE_LINK_PATH ON)
+  endif()
 endif()
 
 install(EXPORT rowjit FILE rowjit-targets.cmake NAMESPACE rowjit:: DESTINATION ${package_dir}
@@ -46,11 +34,9 @@ cmake_path(RELATIVE_PATH pc_prefix BASE_DIRECTORY ${CMAKE_INSTALL_FULL_LIBDIR}/p
 # A folder that is given as an absolute path replaces the prefix.
 cmake_path(APPEND pc_includedir "\${prefix}" ${CMAKE_INSTALL_INCLUDEDIR})
 cmake_path(APPEND pc_libdir "\${prefix}" ${CMAKE_INSTALL_LIBDIR})
-set(pc_requires "")
 set(pc_libraries "")
 # Not private: there is only one library, so linking it must work without --static.
 if(NOT BUILD_SHARED_LIBS)
-  set(pc_requires tbb)
   foreach(library IN LISTS ROWJIT_CXX_RUNTIME CMAKE_DL_LIBS)
     string(APPEND pc_libraries "-l${library} ")
   endforeach()

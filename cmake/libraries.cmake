@@ -12,7 +12,7 @@ function(rowjit_add_library name type)
   target_include_directories(${name} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   # CMake refuses a feature of C++ in a project that has only C.
   target_compile_features(${name} INTERFACE $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>)
-  target_link_libraries(${name} PRIVATE TBB::tbb Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_libraries(${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 endfunction()
 
 # What uses rowjit's internals links this: the command, the tests and the Python extension.
@@ -27,7 +27,7 @@ if(BUILD_SHARED_LIBS)
   configure_file(${CMAKE_CURRENT_LIST_DIR}/exports.map.in ${exports} @ONLY)
   set_target_properties(rowjit_shared PROPERTIES VERSION ${PROJECT_VERSION} LINK_DEPENDS ${exports}
                                                  SOVERSION ${PROJECT_VERSION_MAJOR})
-  # oneTBB's threads and CUDA's callbacks can outlast a dlclose.
+  # The pool's threads and CUDA's callbacks can outlast a dlclose.
   target_link_options(rowjit_shared PRIVATE LINKER:-z,nodelete LINKER:--version-script=${exports})
   set_target_properties(rowjit_static PROPERTIES EXCLUDE_FROM_ALL ON)
   set(ROWJIT_LIBRARY rowjit_shared)

@@ -1,5 +1,5 @@
 # What a wheel holds besides the Python files: the extension, the command, and the libraries that
-# those need and a bare system lacks, oneTBB among them.
+# those need and a bare system lacks, such as Zydis.
 set_target_properties(rowjit_python rowjit_command PROPERTIES INSTALL_RPATH $ORIGIN/lib)
 # Unlike a RUNPATH, an RPATH also serves the libraries' own dependencies.
 foreach(target rowjit_python rowjit_command)
@@ -23,7 +23,7 @@ install(
   COMPONENT python)
 
 # The licences of those libraries and of what is compiled in, from the very copies that were used.
-foreach(name tbb fmt xbyak xxhash cli11 zydis zycore)
+foreach(name fmt xbyak xxhash cli11 zydis zycore)
   FetchContent_GetProperties(${name} SOURCE_DIR source)
   if(name STREQUAL zycore)
     FetchContent_GetProperties(zydis SOURCE_DIR source)
@@ -38,7 +38,7 @@ endforeach()
 file(GLOB licenses_nanobind ${NB_DIR}/../nanobind-*.dist-info/licenses/*)
 file(GLOB licenses_robin_map ${NB_DIR}/ext/robin_map/include/tsl/robin_map.h) # At its head.
 
-foreach(name tbb fmt xbyak xxhash cli11 zydis zycore nanobind robin_map)
+foreach(name fmt xbyak xxhash cli11 zydis zycore nanobind robin_map)
   if(licenses_${name})
     install(FILES ${licenses_${name}} DESTINATION rowjit/licenses/${name} COMPONENT python)
   else()

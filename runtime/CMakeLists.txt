@@ -33,11 +33,13 @@ add_library(
   explain.cpp
   geometry.cpp
   handed.cpp
+  home.cpp
   keyed/call.cpp
   keyed/launch.cpp
   keyed/numbering.cpp
   keyed/rows.cpp
   keyed/sort.cpp
+  large_stack.cpp
   launch.cpp
   names.cpp
   ops.cpp
@@ -46,6 +48,7 @@ add_library(
   own/program.cpp
   pack.cpp
   prepared_call.cpp
+  process_cpus.cpp
   select/launch.cpp
   select/sifter.cpp
   settings.cpp
@@ -57,13 +60,14 @@ add_library(
   store/warm.cpp
   supplier.cpp
   target.cpp
+  thread_pool.cpp
   threads.cpp
   tooling/info.cpp
   tooling/listing.cpp
   tooling/store.cpp
   verify.cpp
   workspace.cpp)
-target_link_libraries(rowjit_runtime PUBLIC rowjit_jit rowjit_cache PRIVATE TBB::tbb xbyak::xbyak)
+target_link_libraries(rowjit_runtime PUBLIC rowjit_jit rowjit_cache PRIVATE xbyak::xbyak)
 if(ROWJIT_HAS_CUDA)
   target_sources(
     rowjit_runtime

@@ -8,13 +8,14 @@
 #include "runtime/cpu.hpp"
 #include "runtime/emulation.hpp"
 #include "runtime/engine.hpp"
+#include "runtime/home.hpp"
 #include "runtime/settings.hpp"
 
 namespace rowjit {
 namespace {
 
-/// oneTBB's threads and CUDA's callbacks can outlast any call. So the shared object that this code
-/// is linked into stays loaded after `dlclose`, however it was linked.
+/// The pool's threads and CUDA's callbacks can outlast any call. So the shared object that this
+/// code is linked into stays loaded after `dlclose`, however it was linked.
 void stay_loaded() {
   static constinit std::atomic<bool> done = false;
   Dl_info info;
@@ -28,7 +29,8 @@ void stay_loaded() {
 Config with_full_paths(Config config) {
   for (std::optional<std::string>* const path : {&config.cache_dir, &config.record}) {
     std::error_code error;
-    const std::string full = *path ? std::filesystem::absolute(**path, error).string() : "";
+    const std::string full =
+        *path ? std::filesystem::absolute(runtime::expand_home(**path), error).string() : "";
     if (!full.empty()) *path = full;
   }
   return config;

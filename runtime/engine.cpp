@@ -4,6 +4,7 @@
 
 #include "ir/format.hpp"
 #include "runtime/cpu.hpp"
+#include "runtime/process_cpus.hpp"
 #include "runtime/settings.hpp"
 
 namespace rowjit::detail {
@@ -26,7 +27,7 @@ Engine::Engine(Config config, Isa isa, runtime::KernelCaller caller)
       isa_(isa),
       caller_(caller),
       supplier_(config_),
-      threads_(config_.num_threads > 0 ? config_.num_threads : runtime::allowed_cpus(),
+      threads_(config_.num_threads > 0 ? config_.num_threads : runtime::usable_cpus(),
                config_.executor),
       heat_(runtime::kRowsToSpecialize) {}
 

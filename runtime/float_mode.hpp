@@ -7,7 +7,7 @@
 namespace rowjit::runtime {
 
 /// Sets the floating-point mode that our code needs, and restores the one it found. Every task of a
-/// worker thread needs its own: oneTBB imposes the mode of its first use on later tasks.
+/// worker thread needs its own: the thread has the mode of whoever started it.
 class FloatMode {
  public:
   FloatMode(const FloatMode&) = delete;

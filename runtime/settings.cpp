@@ -13,6 +13,7 @@
 
 #include "ir/format.hpp"
 #include "ir/words.hpp"
+#include "runtime/home.hpp"
 #include "runtime/names.hpp"
 
 namespace rowjit::runtime {
@@ -20,7 +21,6 @@ namespace {
 
 using Path = std::optional<std::string>;
 
-constexpr int kMaxThreads = 4096;
 constexpr std::array<std::string_view, 3> kIsaNames = {"portable", "avx2", "avx512"};
 constexpr std::array<std::string_view, 3> kJitNames = {"on", "off", "cache-only"};
 constexpr std::array<std::string_view, 3> kSpecializeNames = {"auto", "always", "never"};
@@ -81,8 +81,8 @@ std::optional<std::size_t> parse_bytes(std::string_view text) {
 /// None without a home folder.
 std::optional<std::string> users_store() {
   for (const auto& [name, rest] : {std::pair{"XDG_CACHE_HOME", ""}, {"HOME", "/.cache"}}) {
-    const char* const folder = secure_getenv(name);
-    if (folder != nullptr && folder[0] == '/') return formatted("{}{}/rowjit", folder, rest);
+    const std::string folder = folder_in_variable(name);
+    if (folder.starts_with('/')) return formatted("{}{}/rowjit", folder, rest);
   }
   return std::nullopt;
 }
@@ -91,7 +91,7 @@ std::optional<std::string> users_store() {
 std::optional<Path> parse_path(std::string_view text) {
   const std::optional<bool> on = parse_switch(ir::lower_case(text));
   if (on == true || (!on && getauxval(AT_SECURE) != 0)) return std::nullopt;
-  return std::make_optional(on ? Path() : Path(text));
+  return std::make_optional(on ? Path() : Path(expand_home(text)));
 }
 
 std::string show(bool on) { return on ? "on" : "off"; }
@@ -145,23 +145,27 @@ constexpr std::array kVariables = {
     setting<&Config::perf_map, parse_switch>("ROWJIT_PERF_MAP", "on or off"),
 };
 
-void read_variable(std::string_view name, std::string_view value, Config& config) {
+/// Gives the fault, if there is one and it is no error.
+std::string read_variable(std::string_view name, std::string_view value, Config& config) {
   const auto* const variable = std::ranges::find(kVariables, name, &Variable::name);
   if (variable == kVariables.end()) {
     std::array<std::string_view, kVariables.size()> names;
     std::ranges::transform(kVariables, names.begin(), &Variable::name);
-    return log(formatted("warning: ignoring {}: expected one of {}{}", name, listed(names),
-                         suggestion(name, names)));
+    return formatted("{}: expected one of {}{}", name, listed(names), suggestion(name, names));
   }
   const std::size_t start = value.find_first_not_of(" \t\r\n");
-  if (start == std::string_view::npos) return;  // Empty is the same as unset.
+  if (start == std::string_view::npos) return {};  // Empty is the same as unset.
   const std::string_view text = value.substr(start, value.find_last_not_of(" \t\r\n") + 1 - start);
-  if (variable->read(variable->kind == Kind::kPath ? std::string(text) : ir::lower_case(text),
-                     config))
-    return;
-  const std::string fault = formatted("{}: expected {}, got '{}'", name, variable->allowed, text);
+  try {
+    if (variable->read(variable->kind == Kind::kPath ? std::string(text) : ir::lower_case(text),
+                       config))
+      return {};
+  } catch (const Error& error) {
+    return formatted("{}: {}", name, error.what());
+  }
+  std::string fault = formatted("{}: expected {}, got '{}'", name, variable->allowed, text);
   if (variable->kind == Kind::kMustBeRight) throw Error(ErrorCode::invalid_setting, fault);
-  log("warning: ignoring " + fault);
+  return fault;
 }
 
 }  // namespace
@@ -178,6 +182,13 @@ std::vector<std::pair<std::string, std::string>> variables_of(const Config& conf
   for (const Variable& variable : kVariables)
     lines.emplace_back(variable.name, variable.show(config));
   return lines;
+}
+
+bool environment_names_a_store() {
+  constexpr const char* kName = "ROWJIT_CACHE_DIR";
+  Config config;
+  if (const char* const value = std::getenv(kName)) read_variable(kName, value, config);
+  return config.cache_dir.has_value();
 }
 
 void check(const Config& config) {
@@ -210,7 +221,9 @@ Config Config::from_environment() {
     const std::string_view text = *entry;
     const std::size_t equals = text.find('=');
     if (!text.starts_with("ROWJIT_") || equals == std::string_view::npos) continue;
-    runtime::read_variable(text.substr(0, equals), text.substr(equals + 1), config);
+    const std::string fault =
+        runtime::read_variable(text.substr(0, equals), text.substr(equals + 1), config);
+    if (!fault.empty()) runtime::log("warning: ignoring " + fault);
   }
   return config;
 }

@@ -40,8 +40,6 @@ RUNTIME_HEADERS = {
 LIBRARY_USERS = {
     "xbyak/": {"jit", "runtime"},
     "xxhash.h": {"cache"},
-    "tbb/": {"runtime"},
-    "oneapi/tbb": {"runtime"},
     "CLI/": {"tools", "bench"},
     "Zydis/": {"tools"},
     "cuda.h": {"runtime"},

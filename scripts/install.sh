@@ -80,7 +80,7 @@ need_python_packages() {
 } 9>"$locks/pip"
 
 need_build_tools() {
-  local packages=(libfmt-dev libtbb-dev libxxhash-dev libcli11-dev) library
+  local packages=(libfmt-dev libxxhash-dev libcli11-dev) library
   have "${CXX:-c++}" || packages+=(g++)
   have cmake || packages+=(cmake)
   have ninja || packages+=(ninja-build)

@@ -7,6 +7,8 @@
 #include "runtime/cpu.hpp"
 #include "runtime/cuda/dispatch.hpp"
 #include "runtime/engine.hpp"
+#include "runtime/home.hpp"
+#include "runtime/process_cpus.hpp"
 #include "runtime/settings.hpp"
 #include "runtime/store/kernels.hpp"
 
@@ -22,6 +24,9 @@ double load_element(DType dtype, const std::byte* from) { return ir::load_elemen
 void store_element(DType dtype, std::byte* to, double value) {
   ir::store_element(dtype, to, value);
 }
+
+int usable_cpus() { return runtime::usable_cpus(); }
+std::string expand_home(std::string_view path) { return runtime::expand_home(path); }
 
 std::vector<OpSummary> list_ops() {
   std::vector<OpSummary> ops;

@@ -51,7 +51,7 @@ int exit_in_nvrtc(const char* path) {
   return EXIT_SUCCESS;
 }
 
-/// oneTBB is loaded with the plugin, so its destructors run before this handler.
+/// The plugin is loaded later, so its destructors run before this handler.
 int first_call_in_exit(const char* path) {
   static void* plugin = nullptr;
   std::atexit([] { std::thread([] { call(plugin, 1000, 512); }).join(); });
@@ -67,7 +67,7 @@ int main(int argc, char** argv) {
   if (std::string_view(argv[1]) == "first-call-in-exit") return first_call_in_exit(argv[2]);
   if (std::string_view(argv[1]) == "dlclose") {
     for (int round = 0; round < 20; ++round) {
-      // oneTBB's workers are still awake when the plugin is closed.
+      // The workers are still awake when the plugin is closed.
       void* const plugin = open_plugin(argv[2]);
       std::thread([&] { call(plugin, 1000, 512 + round); }).join();
       dlclose(plugin);

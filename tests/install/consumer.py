@@ -40,7 +40,7 @@ def reusing(build):
 
 def options_of(build, cache):
     """The CMake options under which another build has the dependencies and objects of that one."""
-    shared = re.compile(r"ROWJIT_(UNITY|CUDA|\w+_INCLUDE_DIR)|(TBB|fmt|xbyak|CLI11|zydis)_DIR")
+    shared = re.compile(r"ROWJIT_(UNITY|CUDA|\w+_INCLUDE_DIR)|(fmt|xbyak|CLI11|zydis)_DIR")
     fetched = build / cache.get("FETCHCONTENT_BASE_DIR", "_deps")
     return [
         f"-DCMAKE_CXX_COMPILER_LAUNCHER={reusing(build)}",

@@ -113,7 +113,7 @@ def test_the_settings_of_the_engine_do_not_break_the_library(project):
 
 
 def test_it_installs_nothing_unless_asked(installed_by_default):
-    assert not [name for name in installed_by_default if "tbb" not in name.lower()]
+    assert not installed_by_default
 
 
 def test_only_public_symbols_are_exported(prefix):

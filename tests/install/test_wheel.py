@@ -20,8 +20,6 @@ package = pathlib.Path(rowjit.__file__).parent
 assert package.is_relative_to(sys.prefix) and (package / "py.typed").exists()
 assert rowjit.__version__ == importlib.metadata.version("rowjit")
 assert numpy.allclose(rowjit.softmax(numpy.ones((1000, 1000), "f")), 0.001)
-loaded = {line.split()[-1] for line in open("/proc/self/maps") if "libtbb.so" in line}
-assert [pathlib.Path(path).parent for path in loaded] == [package / "lib"], loaded
 """
 
 
@@ -72,7 +70,7 @@ def test_install(way, source, build, cache, tmp_path, monkeypatch):
     )
     (command,) = tmp_path.glob("env/lib/*/site-packages/rowjit/rowjit")
     licensed = " ".join(sorted(os.listdir(command.parent / "licenses")))
-    assert licensed == "cli11 fmt nanobind robin_map tbb xbyak xxhash zycore zydis"
+    assert licensed == "cli11 fmt nanobind robin_map xbyak xxhash zycore zydis"
     for line in run("ldd", command, cwd=tmp_path).splitlines():
         name = line.split()[0].split(".so")[0]
         if name.startswith("lib") and name not in ("libc", "libm", "libgcc_s", "libstdc++"):

@@ -18,7 +18,7 @@ function(add_sanitized_tests name checks)
   add_executable(${target} ${sources})
   target_link_libraries(
     ${target} PRIVATE ${test_objects} $<TARGET_OBJECTS:rowjit_test_main>
-                      rowjit_internal Catch2::Catch2 TBB::tbb Threads::Threads xbyak::xbyak
+                      rowjit_internal Catch2::Catch2 Threads::Threads xbyak::xbyak
                       xxhash::headers ${CMAKE_DL_LIBS}
                       $<TARGET_NAME_IF_EXISTS:rowjit::cuda_headers>)
   target_compile_definitions(${target} PRIVATE ROWJIT_VERSION="${PROJECT_VERSION}")

@@ -8,8 +8,8 @@
 #include <cmath>
 #include <cstdio>
 #include <future>
+#include <rowjit/detail/tooling.hpp>
 #include <span>
-#include <thread>
 
 #include "../failure.hpp"
 #include "../run.hpp"
@@ -26,7 +26,7 @@ using rowjit::detail::OpSummary;
 
 constexpr std::array kDTypes = {DType::f32, DType::f16, DType::bf16};
 // A thread holds up to 100 MB of tensors, and NVRTC's memory.
-constexpr unsigned kMaxThreads = 16;
+constexpr int kMaxThreads = 16;
 
 struct Case {
   Shape shape;
@@ -145,9 +145,10 @@ std::vector<Outcomes> run_trials(const OpSummary& op, const std::vector<Trial>& 
       outcomes[i] = run_trial(op, trials[i], backends);
     }
   };
-  std::vector<std::future<void>> workers(
-      std::clamp(std::thread::hardware_concurrency(), 1u, kMaxThreads));
-  for (auto& worker : workers) worker = std::async(std::launch::async, work);
+  std::vector<std::future<void>> workers(std::min(rowjit::detail::usable_cpus(), kMaxThreads));
+  // Work whose thread cannot start is deferred, and so done by this one.
+  for (auto& worker : workers)
+    worker = std::async(std::launch::async | std::launch::deferred, work);
   for (auto& worker : workers) worker.get();
   return outcomes;
 }

@@ -28,6 +28,11 @@ void store_element(DType dtype, std::byte* to, double value);
 
 std::vector<OpSummary> list_ops();
 
+/// The default number of threads.
+int usable_cpus();
+/// Replaces a leading `~` or `~USER` with that home folder.
+std::string expand_home(std::string_view path);
+
 /// One kernel at each stage of compilation.
 struct Listing {
   struct Function {
