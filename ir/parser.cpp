@@ -3,6 +3,7 @@
 #include <map>
 
 #include "ir/format.hpp"
+#include "ir/lines.hpp"
 #include "ir/own/definition.hpp"
 #include "ir/storage.hpp"
 #include "ir/text.hpp"
@@ -20,14 +21,15 @@ class Parser {
   Definition parse(std::string_view text) {
     if (text.size() > kMaxTextBytes)
       refuse_program("ir", formatted("more than {} bytes of text", kMaxTextBytes));
-    constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-    if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+    if (const int binary = first_binary_line(text); binary != 0) {
+      line_ = binary;
+      fail(std::string(kBinaryFault));
+    }
     bool started = false;
-    for (std::size_t start = 0; start <= text.size();) {
-      const std::size_t end = std::min(text.find('\n', start), text.size());
-      words_ = split_words(text.substr(start, end - start));
+    while (!text.empty() || line_ == 0) {
+      const std::string line = take_line(text);
+      words_ = split_words(line);
       next_ = 0;
-      start = end + 1;
       ++line_;
       if (words_.empty()) continue;
       started ? statement() : header();
@@ -186,7 +188,7 @@ class Parser {
   Definition definition_;
   Program& program_ = definition_.program;
   std::vector<int> lines_;  // Of the nodes.
-  std::map<std::string_view, NodeId> labels_;
+  std::map<std::string, NodeId, std::less<>> labels_;
   std::vector<std::string_view> words_;
   std::size_t next_ = 0;
   int line_ = 0;

@@ -57,7 +57,7 @@ A manifest has a descriptor on each line, such as those that ROWJIT_RECORD=FILE 
   @my_norm.rjir cols=any               # every length, in every layout
 
 Given a store, it compiles that store's kernels again for this build: in place, unless --dir or
-ROWJIT_CACHE_DIR names another.)";
+ROWJIT_CACHE_DIR names another folder.)";
 
 constexpr char kCacheHelp[] = R"(
 list    shows each kernel

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <filesystem>
 #include <optional>
+#include <rowjit/detail/tooling.hpp>
 #include <set>
 #include <string_view>
 
@@ -145,7 +146,8 @@ Request parse_request(const OpSummary& op, const std::vector<std::string>& argum
            argument, list_arguments(op));
     }
     const std::string name = argument.substr(0, equals);
-    const std::string value = argument.substr(equals + 1);
+    // Not every shell expands a ~ after a =.
+    const std::string value = rowjit::detail::expand_home(argument.substr(equals + 1));
     if (!seen.insert(name).second) fail("argument '{}' is given twice", name);
     if (!about(argument, [&] { return add_argument(op, name, value, request); })) {
       fail("unknown argument '{}' ({})", name, list_arguments(op));

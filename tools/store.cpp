@@ -4,15 +4,16 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <filesystem>
 #include <rowjit/detail/store.hpp>
+#include <rowjit/detail/tooling.hpp>
 
 #include "failure.hpp"
 
 namespace tools {
 namespace {
 
+using rowjit::detail::expand_home;
 using rowjit::detail::StoredFile;
 using State = StoredFile::State;
 
@@ -59,10 +60,9 @@ void print_file(const StoredFile& file) {
 
 void warm(rowjit::WarmArgs args) {
   if (args.manifest == "-") args.manifest = "/dev/stdin";
-  const char* const variable = std::getenv("ROWJIT_CACHE_DIR");
   std::error_code ignored;
-  if (args.dir.empty() && (variable == nullptr || variable[0] == '\0') &&
-      std::filesystem::is_directory(args.manifest, ignored)) {
+  if (args.dir.empty() && !rowjit::detail::environment_names_a_store() &&
+      std::filesystem::is_directory(expand_home(args.manifest), ignored)) {
     args.dir = args.manifest;
   }
   rowjit::Warmed warmed;
@@ -87,7 +87,7 @@ void look_after_store(const CacheOptions& options) {
   const rowjit::Config& config = rowjit::default_context().config();
   if (options.dir.empty() && !config.cache_dir)
     fail("there is no store; give --dir, or set ROWJIT_CACHE_DIR");
-  const std::string dir = options.dir.empty() ? *config.cache_dir : options.dir;
+  const std::string dir = options.dir.empty() ? *config.cache_dir : expand_home(options.dir);
   const bool verifies = options.action == "verify";
   if (options.other_builds && options.action != "prune") fail("--other-builds is only for prune");
   std::error_code ignored;
@@ -119,7 +119,7 @@ void look_after_store(const CacheOptions& options) {
   if (const std::size_t bad = count(State::damaged) + count(State::refused); bad > 0)
     fail("{}: {} cannot be used", dir, kernels(bad));
   if (count(State::usable) == 0 && count(State::other_build) > 0)
-    fail("{0}: no kernel is of this build; run rowjit warm {0}", dir);
+    fail("{0}: no kernel is of this build; run rowjit warm {0} --dir {0}", dir);
 }
 
 }  // namespace tools

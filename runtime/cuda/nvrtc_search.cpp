@@ -3,12 +3,12 @@
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 #include <vector>
 
 #include "ir/format.hpp"
 #include "runtime/cuda/failure.hpp"
+#include "runtime/home.hpp"
 
 namespace rowjit::runtime::cuda {
 namespace {
@@ -17,10 +17,7 @@ using std::filesystem::path;
 
 constexpr int kOldestMajor = 12, kNewestMajor = 13;
 
-path variable(const char* name) {
-  const char* const value = secure_getenv(name);
-  return value == nullptr ? "" : value;
-}
+path variable(const char* name) { return folder_in_variable(name); }
 
 path folder_of(const void* address) {
   Dl_info info;

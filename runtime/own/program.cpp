@@ -13,6 +13,7 @@
 #include "ir/text.hpp"
 #include "jit/cuda/plan.hpp"
 #include "runtime/float_mode.hpp"
+#include "runtime/home.hpp"
 #include "runtime/names.hpp"
 #include "runtime/own/access.hpp"
 
@@ -89,8 +90,8 @@ runtime::Call runtime::call_of(const ProgramArgs& args) {
 Program runtime::read_program(std::string_view path) {
   std::error_code ignored;
   std::ifstream file;
-  if (std::filesystem::is_regular_file(path, ignored))
-    file.open(std::string(path), std::ios::binary);
+  if (const std::string full = expand_home(path); std::filesystem::is_regular_file(full, ignored))
+    file.open(full, std::ios::binary);
   if (!file.is_open()) {
     throw Error(ErrorCode::invalid_argument,
                 formatted("@{}: expected a regular file of IR text that can be read", path));

@@ -5,8 +5,10 @@
 #include <map>
 
 #include "ir/format.hpp"
+#include "ir/lines.hpp"
 #include "ir/words.hpp"
 #include "runtime/call.hpp"
+#include "runtime/home.hpp"
 #include "runtime/names.hpp"
 #include "runtime/own/access.hpp"
 #include "runtime/own/program.hpp"
@@ -19,23 +21,10 @@ namespace {
   throw Error(ErrorCode::invalid_argument, fault);
 }
 
-std::string_view next_line(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-  text.remove_prefix(line.size());
-  text.remove_prefix(std::min<std::size_t>(text.size(), text.starts_with("\r\n") ? 2 : 1));
-  return line;
-}
-
-/// Up to a comment. Blanks beside `=`, `,` and `..` part no words. Files that were joined have a
-/// byte order mark on any line, and text from a web page has no-break spaces.
+/// Up to a comment. Blanks beside `=`, `,` and `..` part no words.
 std::vector<std::string> words_of_line(std::string_view line) {
-  std::string text(line.substr(0, line.find('#')));
-  for (const std::string_view blank : {"\xef\xbb\xbf", "\xc2\xa0"}) {
-    for (std::size_t at = text.find(blank); at != std::string::npos; at = text.find(blank, at))
-      text.replace(at, blank.size(), blank.size(), ' ');
-  }
   std::vector<std::string> words;
-  for (const std::string_view word : ir::split_words(text)) {
+  for (const std::string_view word : ir::split_words(line)) {
     const bool joins =
         words.size() > 1 && (word[0] == '=' || word[0] == ',' || word.starts_with("..") ||
                              words.back().ends_with('=') || words.back().ends_with(',') ||
@@ -77,9 +66,9 @@ class Parser {
 
   std::vector<Wanted> run(std::string_view name) {
     try {
-      if (const std::size_t zero = rest_.find('\0'); zero != std::string_view::npos) {
-        line_ += std::ranges::count(rest_.substr(0, zero), '\n');
-        refuse_line("expected text in UTF-8, got UTF-16 or a binary file");
+      if (const int binary = ir::first_binary_line(rest_); binary != 0) {
+        line_ = binary;
+        refuse_line(std::string(ir::kBinaryFault));
       }
       for (; !rest_.empty(); line_ += lines_taken_) read_line();
     } catch (const Error& error) {
@@ -91,7 +80,7 @@ class Parser {
  private:
   void read_line() {
     lines_taken_ = 1;
-    const std::vector<std::string> words = words_of_line(next_line(rest_));
+    const std::vector<std::string> words = words_of_line(ir::take_line(rest_));
     if (words.empty()) return;
     const std::string first = ir::lower_case(words[0]), second = words.size() == 2 ? words[1] : "";
     if (first == "rowjit-manifest") {
@@ -108,7 +97,7 @@ class Parser {
     // Blank lines ahead make an error give the manifest's line.
     std::string text(std::min<std::size_t>(line_, ir::kMaxTextBytes / 2), '\n');
     for (; !rest_.empty(); ++lines_taken_) {
-      const std::string_view line = next_line(rest_);
+      const std::string line = ir::take_line(rest_);
       const std::vector<std::string> words = words_of_line(line);
       if (words.size() == 1 && ir::lower_case(words[0]) == "end") {
         ++lines_taken_;
@@ -124,7 +113,8 @@ class Parser {
   const ir::Op& own_op(const std::string& name) {
     auto found = programs_.find(name);
     if (found == programs_.end()) {
-      const std::filesystem::path path = std::filesystem::path(folder_) / name.substr(1);
+      const std::filesystem::path path =
+          std::filesystem::path(folder_) / expand_home(name.substr(1));
       const auto is_so_called = [&](const auto& known) {
         return "@" + known.second.name() + ".rjir" == name;
       };
@@ -174,9 +164,9 @@ std::vector<Wanted> parse_manifest(std::string_view text, std::string_view name,
 }
 
 bool starts_as_manifest(std::string_view text) {
-  if (text.find('\0') != std::string_view::npos) return false;
+  if (ir::first_binary_line(text) != 0) return false;
   std::vector<std::string> words;
-  while (words.empty() && !text.empty()) words = words_of_line(next_line(text));
+  while (words.empty() && !text.empty()) words = words_of_line(ir::take_line(text));
   if (words.empty()) return true;
   const std::string first = ir::lower_case(words[0]);
   return first == "rowjit-manifest" || first == "define" || first.starts_with('@') ||

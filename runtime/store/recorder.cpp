@@ -8,6 +8,7 @@
 #include "cache/file.hpp"
 #include "cache/locks.hpp"
 #include "ir/format.hpp"
+#include "ir/lines.hpp"
 #include "ir/own/op.hpp"
 #include "runtime/store/manifest.hpp"
 
@@ -50,10 +51,7 @@ void Recorder::add(const Descriptor& descriptor) {
       const std::string old = S_ISREG(file.status().st_mode) ? file.read(kMaxManifestBytes) : "";
       if (!starts_as_manifest(old))
         throw Error(ErrorCode::io_error, "it is not a manifest, and is left as it is");
-      for (std::size_t start = 0, end = 0; start < old.size(); start = end + 1) {
-        end = std::min(old.find_first_of("\r\n", start), old.size());
-        lines_.insert(old.substr(start, end - start));
-      }
+      for (std::string_view rest = old; !rest.empty();) lines_.insert(ir::take_line(rest));
       if (lines_.contains(line)) return;
       if (old.empty()) text = kManifestHeader;
       if (!old.ends_with('\n')) text += '\n';

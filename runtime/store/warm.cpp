@@ -10,6 +10,7 @@
 #include "ir/format.hpp"
 #include "runtime/engine.hpp"
 #include "runtime/float_mode.hpp"
+#include "runtime/home.hpp"
 #include "runtime/store/kernels.hpp"
 #include "runtime/store/manifest.hpp"
 
@@ -59,6 +60,17 @@ void refuse_unread(const cache::Store& store, const std::vector<std::string>& na
                         "rowjit cache prune",
                         faults.size(), faults[0]),
               ErrorCode::io_error);
+}
+
+/// The store to fill is the one named, or else the context's, or else the one that is rebuilt.
+WarmArgs with_paths_resolved(WarmArgs args, const Config& config) {
+  args.manifest = runtime::expand_home(args.manifest);
+  args.dir = args.dir.empty() ? config.cache_dir.value_or("") : runtime::expand_home(args.dir);
+  std::error_code ignored;
+  if (args.dir.empty() && std::filesystem::is_directory(args.manifest, ignored))
+    args.dir = args.manifest;
+  if (args.dir.empty()) refuse_warm("there is no store; name a folder, or set ROWJIT_CACHE_DIR");
+  return args;
 }
 
 Source read_source(const WarmArgs& args) {
@@ -122,8 +134,8 @@ std::vector<Job> list_jobs(const detail::Engine& engine, const WarmArgs& args,
 
 class Warmer {
  public:
-  Warmer(detail::Engine& engine, const WarmArgs& args, std::string dir, std::vector<Job> jobs)
-      : engine_(engine), args_(args), store_(std::move(dir)), jobs_(std::move(jobs)) {}
+  Warmer(detail::Engine& engine, const WarmArgs& args, std::vector<Job> jobs)
+      : engine_(engine), args_(args), store_(args.dir), jobs_(std::move(jobs)) {}
 
   Warmed run() {
     static_cast<void>(store_.check());
@@ -215,13 +227,10 @@ Warmed warm(const WarmArgs& args, const Exec& exec) {
   const Config& config = engine.config();
   if (config.jit != Jit::on && !args.check)
     refuse_warm("it compiles, so ROWJIT_JIT must be on", ErrorCode::invalid_setting);
-  if (args.dir.empty() && !config.cache_dir)
-    refuse_warm("there is no store; name a folder, or set ROWJIT_CACHE_DIR");
-  const Source source = read_source(args);
-  Warmed warmed = Warmer(engine, args, args.dir.empty() ? *config.cache_dir : args.dir,
-                         list_jobs(engine, args, source.wanted))
-                      .run();
-  refuse_unread(cache::Store(args.manifest), source.unread);
+  const WarmArgs resolved = with_paths_resolved(args, config);
+  const Source source = read_source(resolved);
+  Warmed warmed = Warmer(engine, resolved, list_jobs(engine, resolved, source.wanted)).run();
+  refuse_unread(cache::Store(resolved.manifest), source.unread);
   return warmed;
 }
 

@@ -3,11 +3,14 @@
 #include <rowjit/detail/store.hpp>
 #include <rowjit/error.hpp>
 
+#include "runtime/settings.hpp"
 #include "runtime/store/kernels.hpp"
 
 namespace rowjit::detail {
 
 using State = StoredFile::State;
+
+bool environment_names_a_store() { return runtime::environment_names_a_store(); }
 
 std::vector<StoredFile> list_store(const std::string& dir, bool as_a_call_would) {
   const cache::Store store(dir);

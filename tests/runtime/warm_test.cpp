@@ -138,6 +138,15 @@ TEST_CASE("cache-only names what is missing, and never interprets", "[store]") {
   }
 }
 
+TEST_CASE("a context without a store rebuilds one in place", "[store]") {
+  const TemporaryFolder folder;
+  const Context context;
+  warm({.text = "softmax cols=2", .targets = {"avx2"}, .dir = folder / "store"}, {&context});
+  const Warmed done = warm({.manifest = folder / "store", .targets = {"avx512"}}, {&context});
+  CHECK(done.dir == folder / "store");
+  CHECK(done.compiled == 1);
+}
+
 TEST_CASE("threads share a store and a recording through a cache of two", "[store]") {
   FOR_EACH_NATIVE_JIT_BACKEND(backend) {
     const TemporaryFolder folder;

@@ -1,13 +1,16 @@
 """Each ROWJIT_ variable has an effect that can be seen from outside."""
 
 import os
+import pwd
 import re
+import resource
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 from formulas import assert_close, randn, softmax
+from test_warm import DOUBLE
 
 
 def run(rowjit, shape=(3, 100), **settings):
@@ -106,6 +109,57 @@ def test_store_is_in_the_users_cache(rowjit, monkeypatch):
     run(rowjit)
     assert not rowjit.log
     assert "ROWJIT_CACHE_DIR" in rowjit.fails("warm", "-", feed=b"softmax cols=8")
+
+
+@pytest.mark.usefixtures("jit")
+def test_tilde_is_the_home_folder(rowjit, x, monkeypatch):
+    home = Path("home").resolve()
+    home.mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    Path("x.npy").rename(home / "x.npy")
+    (home / "double.rjir").write_text(DOUBLE)
+    (home / "m.txt").write_text("@~/double.rjir cols=2\n")
+
+    rowjit("run", "@~/double.rjir", "x=~/x.npy", "y=~/y.npy", env={"ROWJIT_RECORD": "~/run.txt"})
+    assert np.array_equal(np.load(home / "y.npy"), 2 * x)
+    rowjit("warm", "~/m.txt", env={"ROWJIT_CACHE_DIR": "~/a"})
+    rowjit("warm", "~/run.txt", env={"XDG_CACHE_HOME": "~"})
+    rowjit("warm", "~/m.txt", "--dir=~/b")
+    assert f"{home}/b: 0 kernels compiled" in rowjit.text("warm", "~/b")
+    assert f"{home}/b: 1 kernel of this build" in rowjit.text("cache", "verify", "--dir=~/b")
+    assert os.listdir() == ["home"]
+    assert {path.name for path in home.iterdir() if path.is_dir()} == {"a", "b", "rowjit"}
+
+
+def test_only_a_leading_tilde_with_a_home_is_expanded(rowjit, monkeypatch):
+    def store(path):
+        return Path(rowjit.info(env={"ROWJIT_CACHE_DIR": path})["ROWJIT_CACHE_DIR"])
+
+    assert store("~root/k") == Path(pwd.getpwnam("root").pw_dir, "k")
+    for path in ["./~/k", "k~", "~no such user/k"]:
+        assert store(path) == Path(path).absolute()
+    monkeypatch.delenv("HOME", raising=False)
+    assert "HOME is not set" in rowjit.fails("cache", "list", "--dir=~/k")
+    run(rowjit, RECORD="~/run.txt")
+    [warning] = rowjit.log
+    assert "ROWJIT_RECORD: ~/run.txt: HOME is not set" in warning
+
+
+@pytest.mark.usefixtures("jit")
+def test_commands_work_when_no_thread_can_start(rowjit):
+    def ask_for_huge_stacks():
+        resource.setrlimit(resource.RLIMIT_STACK, (1 << 47, 1 << 47))
+
+    if resource.getrlimit(resource.RLIMIT_STACK)[1] != resource.RLIM_INFINITY:
+        pytest.skip("needs a stack limit that can be raised")
+    host = {"preexec_fn": ask_for_huge_stacks, "env": {"ROWJIT_NUM_THREADS": "4"}}
+    x = randn(2048, 512)
+    np.save("x.npy", x)
+    rowjit("run", "softmax", "x=x.npy", "y=y.npy", **host)
+    assert_close(np.load("y.npy"), softmax(x))
+    words = ["warm", "-", "--target=avx2"]
+    assert "2 kernels compiled" in rowjit.text(*words, feed=b"softmax cols=1,2", **host)
+    assert "passed" in rowjit.text("selftest", "--device=cpu", "--op=softmax", "--quick", **host)
 
 
 @pytest.mark.usefixtures("jit")

@@ -111,13 +111,31 @@ def test_lists_and_ranges(rowjit):
 
 
 @pytest.mark.parametrize(
+    ("old", "new"),
+    [("\n", "\r\n"), ("\n", "\r"), ("\n", "\n\ufeff"), (" ", "\t"), (" ", "\u00a0")],
+)
+def test_manifests_and_ir_text_as_editors_save_them(rowjit, old, new):
+    def saved(text):
+        return ("\ufeff" + text.replace(old, new)).encode()
+
+    text = f"{PLAIN}# A comment\ndefine @f\n{DOUBLE}end\n@f cols=2\n"
+    assert kernels_of(rowjit, saved(text)) == kernels_of(rowjit, text)
+    dumps = []
+    for contents in [DOUBLE.encode(), saved("# A comment\n" + DOUBLE)]:
+        Path("f.rjir").write_bytes(contents)
+        dumps.append(rowjit.text("dump", "@f.rjir cols=2", "--stage=ir"))
+    assert dumps[0] == dumps[1]
+
+    for fault, hint in [("lod", "expected an opcode"), ("\0", "expected text in UTF-8")]:
+        Path("f.rjir").write_bytes(saved(DOUBLE.replace("load", fault)))
+        assert f"line 7: {hint}" in rowjit.fails("dump", "@f.rjir cols=2")
+    Path("m.txt").write_bytes(saved(PLAIN + "\0"))
+    assert "m.txt:3: expected text in UTF-8" in rowjit.fails("warm", "m.txt")
+
+
+@pytest.mark.parametrize(
     "text",
     [
-        PLAIN.replace("\n", "\r\n"),
-        PLAIN.replace("\n", "\r"),
-        "\ufeff" + PLAIN.replace("\n", "\n\ufeff"),
-        PLAIN.replace(" ", "\t"),
-        PLAIN.replace(" ", "\u00a0"),
         "\n  \n# caf\u00e9\n" + PLAIN.replace("\n", " # softmax cols=9000\n\n"),
         PLAIN.upper().strip(),
         PLAIN.replace("f32", "float32").replace("bf16", "bfloat16"),
@@ -246,6 +264,18 @@ def test_manifest_of_version_1_keeps_its_meaning(rowjit):
         "top_k dtype=f32 cols=8 largest=false",
         "unique dtype=i64 key_bound sorted inverse",
     } <= {*kernels}
+
+
+@pytest.mark.parametrize(
+    ("setting", "filled"), [("off", "store"), (" ", "store"), ("on", "store"), ("new", "new")]
+)
+def test_store_is_rebuilt_in_place_unless_another_is_named(rowjit, setting, filled):
+    Path("store").mkdir(0o755)
+    for path in (HERE / "version1.store").iterdir():
+        Path(shutil.copy(path, "store")).chmod(0o644)
+    rowjit("warm", "store", env={"ROWJIT_CACHE_DIR": setting})
+    assert "0 kernels of this build" not in rowjit.text("cache", "list", f"--dir={filled}")
+    assert not os.listdir(os.environ["XDG_CACHE_HOME"])
 
 
 def test_store_of_version_1_is_rebuilt(rowjit, jit, x):

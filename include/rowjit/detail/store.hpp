@@ -18,6 +18,9 @@ struct StoredFile {
   std::string text = {};  ///< Its descriptor, or why it has none.
 };
 
+/// Whether ROWJIT_CACHE_DIR is a folder, rather than unset, `off` or a bad value.
+bool environment_names_a_store();
+
 /// A file that cannot be read is `refused`. With `as_a_call_would`, so is one that may not run.
 std::vector<StoredFile> list_store(const std::string& dir, bool as_a_call_would);
 
