@@ -3,6 +3,7 @@ add_library(
   builder.cpp
   format.cpp
   interpreter.cpp
+  key_hash.cpp
   keyed_interpreter.cpp
   own/definition.cpp
   own/grad.cpp

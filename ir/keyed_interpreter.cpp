@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/arithmetic.hpp"
+#include "ir/key_hash.hpp"
 #include "ir/storage.hpp"
 
 namespace rowjit::ir {
@@ -66,7 +67,7 @@ class KeyedInterpreter {
   }
 
   void find_groups(const Node& node) {
-    std::unordered_map<std::int64_t, std::size_t> numbers;
+    std::unordered_map<std::int64_t, std::size_t, KeyHash> numbers;
     for (std::int64_t position = 0; position < binding_.positions; ++position) {
       if (floats(node.args[1], position)[0] == 0) continue;
       const std::int64_t key = integer(node.args[0], position);

@@ -49,7 +49,7 @@ template <class Number>
   runtime::refuse(op, name.text, formatted("expected {}, got {}", expected, value));
 }
 
-/// `integer` is `number` without rounding, if that is whole and fits.
+/// `integer` is there if `number` is whole, and cannot have been rounded on its way.
 void set_value(runtime::Call& call, unsigned& options_given, const ArgumentName& name,
                double number, std::optional<std::int64_t> integer) {
   const ir::Op& op = *call.op;
@@ -69,7 +69,10 @@ void set_value(runtime::Call& call, unsigned& options_given, const ArgumentName&
     if (!integer || std::abs(number) > 1e9) refuse_value(op, name, "the number of an axis", number);
     call.axis = static_cast<int>(*integer);
   } else if (!integer) {
-    refuse_value(op, name, "a whole number", number);
+    refuse_value(op, name,
+                 number == std::trunc(number) ? "an int64, or a float below 2^53 in magnitude"
+                                              : "a whole number",
+                 number);
   } else if (const ir::Use use = op.parameters[index].use; use == ir::Use::kChoice) {
     choose(call, index, *integer == 1 ? "true" : std::to_string(*integer));
   } else if (use == ir::Use::kFlag) {
@@ -162,7 +165,8 @@ void DynamicCall::set_tensor(const ArgumentName& name, const Tensor& tensor) {
 }
 
 void DynamicCall::set_number(const ArgumentName& name, double value) {
-  const bool fits = std::abs(value) < 0x1p63 && value == std::trunc(value);
+  // From 2^53 on a double stands for several integers, and so might name the wrong key.
+  const bool fits = std::abs(value) < 0x1p53 && value == std::trunc(value);
   state().checked.reset();
   set_value(state().call, state().options_given, name, value,
             fits ? std::optional(static_cast<std::int64_t>(value)) : std::nullopt);

@@ -39,9 +39,7 @@ void draw_keys(const KeyedCase& problem, std::uint64_t seed, std::span<std::int6
   std::mt19937_64 generator(seed);
   const auto bound = static_cast<std::uint64_t>(problem.bound);
   const auto as_key = [&](std::uint64_t bits) {
-    if (bound) return static_cast<std::int64_t>(bits % bound);
-    // For the other ops a negative key is padding.
-    return static_cast<std::int64_t>(problem.op == KeyedOp::unique ? bits : bits >> 1);
+    return static_cast<std::int64_t>(bound ? bits % bound : bits);
   };
   const double log_ids = std::log1p(static_cast<double>(bound ? bound : 10 * keys.size()));
   std::uniform_real_distribution<double> log_rank(0, log_ids);

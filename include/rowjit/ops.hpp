@@ -277,9 +277,7 @@ struct UniqueArgs {
   bool sorted = false;                         ///< In ascending order instead.
 };
 
-// From here on a negative key is padding, and so is `padding_idx`: its row is left out.
-
-/// sums[s] = the sum of the rows whose id is s.
+/// sums[s] = the sum of the rows whose id is s. Those with a negative id are left out.
 struct SegmentSumArgs {
   Tensor rows = {};  ///< The shape of `ids`, then [width].
   Tensor ids = {};
@@ -287,7 +285,10 @@ struct SegmentSumArgs {
   std::optional<std::int64_t> segments = {};  ///< If given, `sums` must have as many rows.
 };
 
+// From here on the key -1 is padding, and so is `padding_idx`: its row is left out.
+
 /// The distinct keys, in the order in which they first appear, and the sum of each one's rows.
+/// Any key but padding is kept, and `padding_idx` may be negative.
 struct DedupSumArgs {
   Tensor keys = {};
   Tensor rows = {};         ///< The shape of `keys`, then [width].
@@ -299,7 +300,8 @@ struct DedupSumArgs {
 };
 
 // The optimizers update in place the rows that the keys name, each once, with the sum g of its
-// gradients. `lr` and `step` must be given.
+// gradients. `lr` and `step` must be given. A negative key other than -1 is an error, and so is a
+// negative `padding_idx`.
 
 /// table -= lr * g
 struct SparseSgdArgs {

@@ -6,13 +6,9 @@
 namespace rowjit::ir {
 namespace {
 
-/// Groups the keys that are not padding. Those must be below `bound`, if there is one.
-Groups group_rows(Formula& op, std::string_view name, std::optional<Value> bound) {
-  const Value keys = op.input(name);
-  Value keep = keys >= 0;
-  if (op.has("padding_idx")) keep = keep & !(keys == op.input("padding_idx"));
-  if (bound) op.require(name, (keys < *bound) | !keep, *bound);
-  return group(keys, keep, bound.value_or(0));
+/// No other negative key is padding: half of all 64-bit hashes are negative.
+Value is_padding(Formula& op, Value keys) {
+  return op.has("padding_idx") ? (keys == -1) | (keys == op.input("padding_idx")) : keys == -1;
 }
 
 std::optional<Value> key_bound(Formula& op) {
@@ -33,14 +29,19 @@ void unique(Formula& op) {
 }
 
 void sum_segments(Formula& op) {
-  const Groups groups = group_rows(op, "ids", op.entries());
+  const Value ids = op.input("ids");
+  op.require("ids", ids < op.entries(), op.entries());
+  const Groups groups = group(ids, ids >= 0, op.entries());
   if (!op.has("sums")) return;
   op.clear("sums");
   op.scatter("sums", groups.key, segment_sum(groups, op.input("rows")));
 }
 
 void dedup_sum(Formula& op) {
-  const Groups groups = group_rows(op, "keys", key_bound(op));
+  const Value keys = op.input("keys"), padding = is_padding(op, keys);
+  const std::optional<Value> bound = key_bound(op);
+  if (bound) op.require("keys", (keys < *bound) | padding, *bound);
+  const Groups groups = group(keys, !padding, bound.value_or(0));
   op.output("unique_keys", groups.key, -1);
   op.output("sums", segment_sum(groups, op.input("rows")));
   op.output("count", groups.distinct, 0);
@@ -51,7 +52,9 @@ struct Gradient {
 };
 
 Gradient summed_gradient(Formula& op) {
-  const Groups groups = group_rows(op, "keys", op.entries());
+  const Value keys = op.input("keys"), padding = is_padding(op, keys);
+  op.require("keys", ((keys >= 0) & (keys < op.entries())) | padding, op.entries());
+  const Groups groups = group(keys, !padding, op.entries());
   return {groups.key, segment_sum(groups, op.input("grads"))};
 }
 
@@ -93,6 +96,8 @@ void adam(Formula& op) {
 
 constexpr AxisSet kTable = kPerEntry | kPerColumn;
 constexpr Parameter kKeys = {"keys", Use::kInput, kPerRow, Precision::kKey, "keys below"};
+constexpr Parameter kTableKeys = {"keys", Use::kInput, kPerRow, Precision::kKey,
+                                  "-1, padding_idx, or keys of at least 0 and below"};
 constexpr Parameter kRows = {"rows", Use::kInput, kPerElement, Precision::kAny};
 constexpr Parameter kGrads = {"grads", Use::kInput, kPerElement, Precision::kAny};
 constexpr Parameter kWeights = {"table", Use::kUpdate, kTable, Precision::kAny};
@@ -124,22 +129,31 @@ constexpr auto kDedupParameters = std::to_array<Parameter>({
     kKeys,
     kRows,
     kKeyBound,
-    kPadding,
+    {.name = "padding_idx",
+     .use = Use::kInteger,
+     .axes = 0,
+     .precision = Precision::kIndex,
+     .may_be_negative = true},
     {"unique_keys", Use::kOutput, kPerKey, Precision::kLikeKeys},
     {"sums", Use::kOutput, kPerKey | kPerColumn, Precision::kAny},
     kCount,
 });
 
-constexpr std::array kSgdParameters = {kWeights, kKeys, kGrads, kRate, kPadding};
+constexpr std::array kSgdParameters = {kWeights, kTableKeys, kGrads, kRate, kPadding};
 
-constexpr auto kAdagradParameters = std::to_array<Parameter>(
-    {kWeights, {"state", Use::kUpdate, kTable, Precision::kWide}, kKeys, kGrads, kRate, kPadding});
+constexpr auto kAdagradParameters =
+    std::to_array<Parameter>({kWeights,
+                              {"state", Use::kUpdate, kTable, Precision::kWide},
+                              kTableKeys,
+                              kGrads,
+                              kRate,
+                              kPadding});
 
 constexpr auto kAdamParameters = std::to_array<Parameter>({
     kWeights,
     {"m", Use::kUpdate, kTable, Precision::kWide},
     {"v", Use::kUpdate, kTable, Precision::kWide},
-    kKeys,
+    kTableKeys,
     kGrads,
     {"step", Use::kOptionalInput, 0, Precision::kNumber, "a step of at least"},
     kRate,

@@ -54,6 +54,7 @@ struct Parameter {
   Precision precision;
   std::string_view expects = {};  ///< If a `require` blames it: the words before the limit.
   Shape shape = Shape::kPlain;
+  bool may_be_negative = false;  ///< For Use::kInteger.
 
   [[nodiscard]] bool is_written() const { return use == Use::kOutput || use == Use::kUpdate; }
   [[nodiscard]] bool is_required() const { return use == Use::kInput || use == Use::kUpdate; }

@@ -25,6 +25,7 @@ class KeyedPrinter {
     out_.open("struct Program");
     print_constants();
     print_key_functions();
+    print_fills();
     print_uniforms();
     out_.close(";");
     print_kernel(plan_.stages[0].kernels[0], "kGridThreads, 1", "KeyStage<Program>{call}.run();");
@@ -84,9 +85,21 @@ class KeyedPrinter {
               required ? condition(required->holds) : "true");
     out_.line("static DEVICE i64 limit(const KeyedCall& call) {{ return {}; }}",
               required ? integer(required->limit) : "0");
-    out_.open("static DEVICE void clear(const KeyedCall& call)");
-    for (const int operand : schedule_.cleared)
-      out_.line("call.clear<{}>({});", dtype(operand), operand);
+  }
+
+  // After a fault the outputs are NaN. A table that is updated in place is left alone.
+  void print_fills() {
+    out_.open("static DEVICE void fill_outputs(const KeyedCall& call, bool failed)");
+    for (const int operand : schedule_.cleared) {
+      out_.line("call.fill<{}>({}, call.entries, failed ? not_a_number() : 0);", dtype(operand),
+                operand);
+    }
+    for (const NodeId id : schedule_.stores) {
+      const Node& node = program_[id];
+      if (node.opcode != Opcode::kStore) continue;
+      out_.line("if (failed) call.fill<{}>({}, call.positions, not_a_number());", dtype(node.index),
+                node.index);
+    }
     out_.close();
   }
 

@@ -31,6 +31,7 @@ struct KeyedArguments {
   Uniforms uniforms;
   int positions, rank, chain_bits;
   std::uint32_t indexed, hashed;
+  std::uint64_t seed;
   std::uint64_t table, state, histograms, leaders, numbers, firsts, begins, keys, pairs,
       spare_pairs;
   std::uint64_t partials, chain_arrivals, fault;

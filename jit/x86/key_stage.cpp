@@ -2,6 +2,7 @@
 // predicted, so both cases run the same instructions.
 #include <xbyak/xbyak.h>
 
+#include "ir/key_hash.hpp"
 #include "jit/x86/keyed.hpp"
 
 namespace rowjit::jit::x86 {
@@ -39,7 +40,7 @@ class KeyEmitter : Xbyak::CodeGenerator {
     inc(fresh_);
     mov(numbers_, field(offsetof(KeyArguments, numbers)));
     mov(mask_, field(offsetof(KeyArguments, number_mask)));
-    mov(multiplier_, 0x9e3779b97f4a7c15U);
+    mov(seed_, field(offsetof(KeyArguments, seed)));
 
     Label failed, stopped;
     if (function == kSparseIndex) note_first_positions();
@@ -184,12 +185,14 @@ class KeyEmitter : Xbyak::CodeGenerator {
     dec(rax);
   }
 
-  // From the key in rcx to its slot there, and its tag in edx. With only the multiplication, keys
-  // at some strides would crowd together; with only the CRC, those that hold their own checksum.
+  // From the key in rcx to its slot there, and its tag in edx. The seed is a factor, as a CRC is
+  // linear: keys that collide in it do so from any initial value. Without the CRC or the product
+  // after it, keys at some strides would crowd together under some seeds.
   void hash(bool with_tag) {
-    imul(rcx, multiplier_);
+    imul(rcx, seed_);
     xor_(edx, edx);
     crc32(rdx, rcx);
+    imul(edx, edx, static_cast<std::int32_t>(ir::kGoldenMultiplier >> 32));
     imul(rdx, slots_);
     mov(rcx, rdx);
     shr(rcx, 32);
@@ -241,8 +244,8 @@ class KeyEmitter : Xbyak::CodeGenerator {
   int key_bytes_, number_bytes_;
   Reg64 next_ = r8, end_ = r9, table_ = r10, slots_ = r11, distinct_ = rbx;
   Reg64 fresh_ = rbp;  // What the slot of the next new key gets: the count plus one.
-  Reg64 numbers_ = r12, mask_ = r13, multiplier_ = r14, key_ = r15;
-  Reg64 position_ = mask_, first_number_ = multiplier_;  // kSparseIndex has no hash.
+  Reg64 numbers_ = r12, mask_ = r13, seed_ = r14, key_ = r15;
+  Reg64 position_ = mask_, first_number_ = seed_;  // kSparseIndex has no hash.
   std::array<Reg64, 6> saved_ = {rbx, rbp, r12, r13, r14, r15};
 };
 

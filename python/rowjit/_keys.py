@@ -50,7 +50,7 @@ def unique(
 
 
 def segment_sum(rows: A, ids: Array, segments: int) -> A:
-    """sums[s] is the sum of the rows whose id is s. A negative id is padding."""
+    """sums[s] is the sum of the rows whose id is s. Those with a negative id are left out."""
     sums: A = _segment_sum(rows, ids, segments, None)[0]
     return sums
 
@@ -65,8 +65,8 @@ def dedup_sum(
 ) -> DedupSum:
     """The distinct keys, as from `unique`, and the sum of the rows of each.
 
-    A negative key is padding. With `padded`, the keys after the first `count` are -1, and their
-    sums are not written.
+    Padding is -1 and `padding_idx`, and every other key is kept. With `padded`, the keys after the
+    first `count` are -1, and their sums are not written.
     """
     distinct, sums, count = _dedup_sum(keys, rows, key_bound, padding_idx, None, None, None)
     if not padded:

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "ir/key_hash.hpp"
 #include "runtime/cuda/faults.hpp"
 #include "runtime/cuda/kernel_launch.hpp"
 #include "runtime/keyed/call.hpp"
@@ -96,6 +97,7 @@ void KeyedLaunch::run(const Module& module, CUdeviceptr workspace) const {
   arguments.indexed =
       bound > 0 && bound <= std::min(kIndexedPerKey * keys, jit::kMaxKeys) ? bound : 0;
   arguments.hashed = kHashedPerKey * keys;
+  arguments.seed = ir::hash_seed();
   if (schedule_.of_keys || !schedule_.of_scalars.empty()) arguments.fault = fault_record(scope_);
   for (int i = 0; i < binding_.size; ++i) {
     const ir::KeyedBinding::View& view = binding_.operands[i];

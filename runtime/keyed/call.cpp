@@ -62,7 +62,8 @@ void find_space(const Call& call, Checked& checked) {
     const std::int64_t value = parameter.use == ir::Use::kInteger ? call.integers[integer++] : 0;
     has_entries = has_entries || per_entry;
     if (!tensor.defined()) continue;
-    if (value < 0) fail(call, index, formatted("expected 0 or more, got {}", value));
+    if (value < 0 && !parameter.may_be_negative)
+      fail(call, index, formatted("expected 0 or more, got {}", value));
     if (parameter.axes == ir::kPerEntry) checked.entries = value;
     if ((parameter.axes & ir::kPerColumn) == 0) continue;
     check_rank(call, index, keys);

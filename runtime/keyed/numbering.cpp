@@ -5,6 +5,8 @@
 #include <span>
 #include <utility>
 
+#include "ir/key_hash.hpp"
+
 namespace rowjit::runtime::keyed {
 namespace {
 
@@ -33,7 +35,11 @@ void renumber(std::byte* numbers, std::int64_t count, const std::byte* renumbere
 
 Numbering::Numbering(detail::Engine& engine, const Executable& executable, std::int64_t keys,
                      const jit::Integers& integers)
-    : engine_(engine), executable_(executable), keys_(keys), integers_(integers) {
+    : engine_(engine),
+      executable_(executable),
+      keys_(keys),
+      integers_(integers),
+      seed_(ir::hash_seed()) {
   const jit::KeyedSchedule& schedule = *executable.plan.keyed;
   key_bytes_ = size_of(schedule.key_dtype());
   number_bytes_ = number_bytes(schedule);
@@ -72,7 +78,8 @@ bool Numbering::repeats_often(const std::byte* keys, std::byte* distinct, std::b
                                distinct,
                                0,
                                numbers,
-                               integers_};
+                               integers_,
+                               seed_};
   return number(false, sample).count <= kSampleKeys * 7 / 8;
 }
 
@@ -100,7 +107,8 @@ std::optional<Numbering::Result> Numbering::attempt(bool by_index, const std::by
         share == 0 ? distinct : take(most * key_bytes_),
         0,
         numbers + begin * number_bytes_,
-        integers_};
+        integers_,
+        seed_};
   }
   Results results;
   engine_.threads().run(count,

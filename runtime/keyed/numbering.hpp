@@ -51,6 +51,7 @@ class Numbering {
   const Executable& executable_;
   std::int64_t keys_, key_bytes_, number_bytes_;
   jit::Integers integers_;
+  std::uint64_t seed_;
   std::int64_t bound_;
   bool indexes_;
   int shares_;

@@ -68,6 +68,16 @@ static void integers_keep_all_their_bits(void) {
   CHECK(distinct[0] == odd - 1 && distinct[1] == odd && distinct[2] == -1);
   FAILS(run("unique", ARGS(NAMED(keys), NAMED(values), rowjit_integer_arg("key_bound", odd))),
         ROWJIT_INVALID_DATA, "unique: keys: ");
+
+  int64_t negative[] = {-odd, -1, 1 - odd};
+  float ones[] = {1, 1, 1};
+  const rowjit_tensor hashes = I64(negative, 3), rows = F32(ones, 3, 1), unique_keys = values;
+  SUCCEEDS(run("dedup_sum", ARGS(rowjit_tensor_arg("keys", &hashes), NAMED(rows),
+                                 NAMED(unique_keys), rowjit_integer_arg("padding_idx", -odd))));
+  CHECK(distinct[0] == 1 - odd && distinct[1] == -1);
+  REFUSED(run("dedup_sum", ARGS(NAMED(keys), NAMED(rows), NAMED(unique_keys),
+                                rowjit_number_arg("padding_idx", (double)odd))),
+          "padding_idx: expected an int64, or a float below 2^53");
 }
 
 static void an_own_op_comes_from_text_or_a_file(void) {

@@ -119,8 +119,8 @@ TEST_CASE("a captured step of Adam follows its tensors, and reports each bad lau
       REQUIRE_NO_DIFFERENCE(compare(problem, results, expected));
 
       launch(number, other, 19 + number);
-      CHECK(error_on(other) == "sparse_adam: keys: expected keys below 20, got " +
-                                   std::to_string(19 + number) + " at position 33");
+      CHECK(contains(error_on(other),
+                     "below 20, got " + std::to_string(19 + number) + " at position 33"));
       launch(0, stream, 19);
       CHECK(error_on(stream) == "sparse_adam: step: expected a step of at least 1, got 0");
       REQUIRE_NO_DIFFERENCE(compare_bits(operands.results(), results));
@@ -148,7 +148,7 @@ TEST_CASE("the first call in a CUDA context may be captured", "[keyed]") {
 }
 
 TEST_CASE("each stream reports its own first error, once, and goes on working", "[keyed]") {
-  ON_THE_GPU(backend) {
+  ON_THE_STAND_IN(backend) {
     const Context context = backend.context();
     const Stream left, right, sound;
     const KeyedProblem good(KeyedOp::sgd, {1, 0, 1}, 2, 4);
@@ -156,8 +156,12 @@ TEST_CASE("each stream reports its own first error, once, and goes on working", 
     const KeyedOperands later(KeyedProblem(KeyedOp::adam, {6, 1}, 2, 4));
     const KeyedOperands elsewhere(KeyedProblem(KeyedOp::segment_sum, {0, 0, 7}, 3, 4));
     const KeyedOperands behind(good), apart(good);
-    for (const KeyedOperands* operands : {&earlier, &later, &behind}) {
-      run(operands->call(), {.context = &context, .stream = left.get()});
+    const Exec on_left = {.context = &context, .stream = left.get()};
+    const std::array<PreparedKeyedOp, 3> calls = {
+        {{earlier.call(), on_left}, {later.call(), on_left}, {behind.call(), on_left}}};
+    {
+      const ScopedHold hold(left);  // Or else the second call might raise the first one's error.
+      for (const PreparedKeyedOp& call : calls) call();
     }
     run(elsewhere.call(), {.context = &context, .stream = right.get()});
     run(apart.call(), {.context = &context, .stream = sound.get()});
@@ -166,7 +170,9 @@ TEST_CASE("each stream reports its own first error, once, and goes on working", 
     CHECK_NOTHROW(rowjit::check(sound.get()));
     CHECK_NOTHROW(rowjit::check());
     CHECK(error_on(right) == "segment_sum: ids: expected ids below 3, got 7 at position 2");
-    CHECK(error_on(left) == "sparse_sgd: keys: expected keys below 2, got 5 at position 1");
+    CHECK(error_on(left) ==
+          "sparse_sgd: keys: expected -1, padding_idx, or keys of at least 0 and below 2, got 5 at "
+          "position 1");
     CHECK_NOTHROW(rowjit::check(left.get()));
     CHECK_NOTHROW(rowjit::check(right.get()));
     check_results(good, behind);

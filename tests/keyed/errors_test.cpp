@@ -8,11 +8,15 @@ namespace {
 
 using enum Part;
 
+constexpr const char* kExpectedOfTableKeys =
+    ": keys: expected -1, padding_idx, or keys of at least 0 and below ";
+
 TEST_CASE("the first key beyond the bound is reported with its position", "[keyed]") {
   FOR_EACH_BACKEND(backend) FOR_EACH_KEYED_OP(op) {
     const Context context = backend.context();
     const std::string start =
         std::string(name_of(op)) + (op == KeyedOp::segment_sum ? ": ids: expected ids below "
+                                    : is_optimizer(op)         ? kExpectedOfTableKeys
                                                                : ": keys: expected keys below ");
     const auto check_reported = [&](KeyedProblem problem, std::int64_t position,
                                     const Placement& placement = {}) {
@@ -33,6 +37,24 @@ TEST_CASE("the first key beyond the bound is reported with its position", "[keye
     many.keys[2345] = 31;
     many.keys[2346] = many.keys[2400] = many.keys[4499] = 30;
     check_reported(many, 2345, Placement(Spacing::transposed));
+  }
+}
+
+TEST_CASE("to an optimizer, a negative key other than -1 is an error in the data", "[keyed]") {
+  FOR_EACH_BACKEND(backend) FOR_EACH_KEYED_OP_IN(op, kOptimizers) {
+    // The low halves of the last two would pass.
+    for (const std::int64_t bad : Integers{-2, -4, -(1LL << 32) - 1, INT64_MIN}) {
+      // With a table by index, and with hashing.
+      for (const std::int64_t entries : {5, 600000}) {
+        if (entries > 5 && bad != -4) continue;
+        KeyedProblem problem(op, {3, -1, 1, bad, 3, -3}, entries);
+        if (bad == -4) problem.options.padding_idx = 1;
+        if (bad == -2 && !backend.on_gpu()) problem.set_dtype(keys, DType::i32);
+        CHECK(data_error_of(problem, backend.context()) ==
+              name_of(op) + (kExpectedOfTableKeys + std::to_string(entries)) + ", got " +
+                  std::to_string(bad) + " at position 3");
+      }
+    }
   }
 }
 
@@ -159,7 +181,10 @@ std::vector<Mistake> mistakes() {
       {segment_sum, drop({sums}), "sums: expected at least one output"},
       {dedup_sum, reshape(sums, {5, 4}), "sums: expected shape [6, 4]"},
       {dedup_sum, move_onto(sums, rows), "sums: expected memory apart from rows"},
-      {dedup_sum, with({.padding_idx = -1}), "padding_idx: expected 0 or more"},
+      {dedup_sum, with({.key_bound = -1}), "key_bound: expected 0 or more, got -1"},
+      {sgd, with({.padding_idx = -1}), "padding_idx: expected 0 or more, got -1"},
+      {adagrad, with({.padding_idx = -100}), "padding_idx: expected 0 or more, got -100"},
+      {adam, with({.padding_idx = -100}), "padding_idx: expected 0 or more, got -100"},
       {sgd, retype(table, DType::i32), "table: expected dtype f16 or bf16 or f32 or f64"},
       {sgd, reshape(table, {2, 3, 4}), "table: expected 2 axes"},
       {sgd, reshape(table, {6, 4}, {2, 1}), "table: expected elements that do not overlap"},

@@ -66,6 +66,10 @@ TEST_CASE("threads that share the keys give the results of one", "[keyed]") {
     problem.keys[kSize - 5] = -7;
     check_with_threads(problem, {3});
   }
+  SECTION("summed, with a bound, and with negative keys after the first share") {
+    for (std::int64_t i = kSize / 2; i < kSize; i += 3) problem.keys[i] = -1 - i % 1000;
+    check_with_threads(KeyedProblem(KeyedOp::dedup_sum, problem.keys, 150000).set_bound(), {3});
+  }
   SECTION("in a pattern") {
     for (std::int64_t i = 0; i < kSize; ++i) problem.keys[i] = ((i / 640) << 32) + (i % 640);
     problem.keys = repeating_at_first(problem.keys);

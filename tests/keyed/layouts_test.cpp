@@ -94,7 +94,7 @@ TEST_CASE("there may be no keys, no columns or no rows in the table", "[keyed]")
     two_axes.shape = {2, 0};
     for (const KeyedProblem& problem :
          {KeyedProblem(op, {}, 3, 4), two_axes, KeyedProblem(op, {2, -1, 2, 0}, 3, 0),
-          KeyedProblem(op, {-1, -2}, 0, 4), KeyedProblem(op, {}, 0, 0)}) {
+          KeyedProblem(op, {-1, -1}, 0, 4), KeyedProblem(op, {}, 0, 0)}) {
       const KeyedOperands operands(problem);
       INFO(problem.describe());
       KeyedCall call = operands.call();

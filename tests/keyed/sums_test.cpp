@@ -45,6 +45,9 @@ TEST_CASE("a negative id is padding, and a segment without rows is zero", "[keye
       CHECK(
           same_bits(solve_and_check(problem, backend.context()).floats[sums], Values{9, 0, 4, 0}));
     }
+    const KeyedProblem any_negative(KeyedOp::segment_sum, {-2, 1, INT64_MIN, -(1LL << 32)}, 2);
+    CHECK(solve_and_check(any_negative, backend.context()).floats[sums] ==
+          Values{0, any_negative.floats[rows][1]});
     // Far more to clear than to add.
     solve_and_check(KeyedProblem(KeyedOp::segment_sum, {5000, 3, 5000}, 5001, 7),
                     backend.context());
@@ -64,6 +67,37 @@ TEST_CASE("rows of padding are left out, even if they are all there is", "[keyed
       solve_and_check(problem, backend.context());
       for (std::int64_t& key : problem.keys) key = key < 0 ? key : padding;
       solve_and_check(problem, backend.context());
+    }
+  }
+}
+
+TEST_CASE("dedup_sum keeps every key but -1 and padding_idx, whatever the bound", "[keyed]") {
+  FOR_EACH_BACKEND(backend) for (const DType dtype : {DType::i64, DType::i32}) {
+    const std::int64_t low = dtype == DType::i64 ? INT64_MIN : INT32_MIN;
+    KeyedProblem problem(KeyedOp::dedup_sum, {3, -2, -1, low, -100, -2, 3, low + 1});
+    problem.set_dtype(keys, dtype).set(rows, {1, 2, 4, 8, 16, 32, 64, 128});
+    const auto check_kept = [&](Integers kept, Values totals) {
+      const KeyedResults results = solve_and_check(problem, backend.context());
+      CHECK(results.integers[count] == Integers{std::ssize(kept)});
+      kept.resize(8, -1);
+      totals.resize(8, kNan);
+      CHECK(results.integers[values] == kept);
+      CHECK(same_bits(results.floats[sums], totals));
+    };
+    // None, then for each kind of table by index, then for hashing.
+    for (const std::int64_t bound : Integers{0, 4, 1000, 1LL << 40}) {
+      problem.options = {};
+      if (bound > 0) problem.options.key_bound = bound;
+      check_kept({3, -2, low, -100, low + 1}, {65, 34, 8, 16, 128});
+      problem.options.padding_idx = -100;
+      check_kept({3, -2, low, low + 1}, {65, 34, 8, 128});
+      problem.options.padding_idx = low + 1;
+      check_kept({3, -2, low, -100}, {65, 34, 8, 16});
+      // These equal a key in their low halves only.
+      for (const std::int64_t wide : {(1LL << 32) + 3, (1LL << 32) - 2, -(1LL << 32) - 100}) {
+        problem.options.padding_idx = wide;
+        check_kept({3, -2, low, -100, low + 1}, {65, 34, 8, 16, 128});
+      }
     }
   }
 }

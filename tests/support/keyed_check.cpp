@@ -66,7 +66,12 @@ std::string data_error_of(const KeyedProblem& problem, const Context& context,
                           const Placement& placement) {
   const KeyedOperands operands(problem, placement);
   INFO(problem.describe() << '\n' << operands.describe());
-  const KeyedResults before = operands.results();
+  KeyedResults expected = {operands.results().floats, {}};
+  if (problem.has(Part::sums)) {
+    const Values ones(expected.floats[Part::sums].size(), 1);
+    write(operands.call().tensors[Part::sums], ones);
+    expected.floats[Part::sums].assign(ones.size(), is_gpu(current_device()) ? kNan : 1);
+  }
   const auto call = [&] { run(operands.call(), {.context = &context}); };
   std::string message;
   if (is_gpu(current_device())) {
@@ -81,7 +86,7 @@ std::string data_error_of(const KeyedProblem& problem, const Context& context,
   if (is_gpu(current_device()) && problem.has(Part::count)) {
     REQUIRE(after.integers[Part::count] == Integers{0});
   }
-  REQUIRE_NO_DIFFERENCE(compare_bits(KeyedResults{after.floats, {}}, {before.floats, {}}));
+  REQUIRE_NO_DIFFERENCE(compare_bits(KeyedResults{after.floats, {}}, expected));
   return message;
 }
 

@@ -31,7 +31,7 @@ void check_same_bits(const KeyedProblem& problem, const KeyedResults& expected,
 void check_results(const KeyedProblem& problem, const KeyedOperands& operands);
 
 /// Requires ErrorCode::invalid_data, from the call on the CPU and once from check() on a GPU, and
-/// that every table and sum is as it was. Gives the message.
+/// that every table is as it was. So must the sums be, but on a GPU NaN. Gives the message.
 std::string data_error_of(const KeyedProblem& problem, const Context& context,
                           const Placement& placement = {});
 

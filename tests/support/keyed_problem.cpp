@@ -20,7 +20,7 @@ Integers skewed_keys(std::int64_t count, std::int64_t bound, std::uint64_t seed)
   for (std::int64_t& key : keys) {
     const std::int64_t kind = random.below(16);
     if (kind < 8) key = bound / 2;
-    if (kind == 8) key = -1 - random.below(3);
+    if (kind == 8) key = -1;
   }
   return keys;
 }

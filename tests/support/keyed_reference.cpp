@@ -18,8 +18,9 @@ std::vector<Group> groups_of(const KeyedProblem& problem) {
   std::map<std::int64_t, Integers> positions;
   for (std::int64_t i = 0; i < std::ssize(problem.keys); ++i) {
     const std::int64_t key = problem.keys[i];
-    const bool is_padding =
-        key < 0 || (problem.op != KeyedOp::segment_sum && key == problem.options.padding_idx);
+    const bool is_padding = problem.op == KeyedOp::segment_sum
+                                ? key < 0
+                                : key == -1 || key == problem.options.padding_idx;
     if (problem.op == KeyedOp::unique || !is_padding) positions[key].push_back(i);
   }
   std::vector<Group> groups;

@@ -134,7 +134,7 @@ def test_the_messages_of_run(rowjit):
         message_of(rowjit, "run", "layer_norm", "x=x.npy", "weight=w.npy", "y=y.npy"),
     )
     sgd = ["run", "sparse_sgd", "table=t.npy", "keys=ids.npy", "grads=g.npy", "lr=1"]
-    assert_shows(block("dedup.md", "expected keys"), message_of(rowjit, *sgd))
+    assert_shows(block("dedup.md", "keys: expected"), message_of(rowjit, *sgd))
     assert_shows(
         block("command.md", "x=ids.npy: expected"),
         rowjit.fails("run", "softmax", "x=ids.npy", "y=y.npy"),

@@ -63,7 +63,7 @@ def optimize(op, arrays, lr, step=3, padding=-1):
 def optimizer_inputs(op, dtype=np.float32):
     arrays = {name: floats((30, 5), seed) for seed, name in enumerate(STATE[op])}
     arrays |= {"table": floats((30, 5), 7, dtype), "grads": floats((6, 9, 5), 8, dtype)}
-    return arrays | {"keys": draw((6, 9))}
+    return arrays | {"keys": draw((6, 9), low=-1)}
 
 
 def assert_same(actual, expected):
@@ -144,6 +144,13 @@ def test_integers_are_exact_where_float64_is_not(rowjit):
     assert_same(results, {"unique_keys": keys[:1], "sums": rows[:1]})
 
 
+def test_dedup_sum_takes_a_negative_padding_idx(rowjit, device):
+    keys, rows = np.array([-100, -7, -1, 5]), floats((4, 3))
+    words = ["padding_idx=-100", "key_bound=6", device]
+    results = rowjit.run("dedup_sum", ["unique_keys", "sums"], *words, keys=keys, rows=rows)
+    assert_same(results, {"unique_keys": keys[1::2], "sums": rows[1::2]})
+
+
 def test_segment_sum(rowjit, device):
     ids, rows = draw((8, 10), dtype=np.int32), floats((8, 10, 7))
     sums = rowjit.run("segment_sum", ["sums"], "segments=25", device, ids=ids, rows=rows)["sums"]
@@ -155,10 +162,11 @@ def test_segment_sum(rowjit, device):
 def test_dedup_sum(rowjit, dtype):
     keys, rows = draw(80), np.asfortranarray(floats((80, 7), dtype=dtype))
     results = rowjit.run("dedup_sum", ["unique_keys", "sums", "count"], keys=keys, rows=rows)
-    kept = unique(keys[keys >= 0])
+    kept = unique(keys[keys != -1])
+    assert -2 in kept["values"]
     assert_same(results, {"unique_keys": kept["values"], "count": kept["count"]})
     assert results["sums"].dtype == dtype
-    expected = segment_sum(rows, keys, 20)[kept["values"]]
+    expected = segment_sum(rows, keys + 2, 22)[kept["values"] + 2]
     np.testing.assert_allclose(results["sums"], expected, rtol=4 * np.finfo(dtype).eps)
 
 
@@ -198,11 +206,13 @@ def test_table_through_a_pipe(rowjit, adam):
     assert "updated in place" in rowjit.fails(*words, "table=/dev/stdin", feed=table)
 
 
-def test_bad_key_changes_no_file(rowjit, adam, device):
-    adam["keys"][1, 2] = 30
+@pytest.mark.parametrize("key", [30, -2])
+def test_bad_key_changes_no_file(rowjit, adam, device, key):
+    adam["keys"][1, 2] = key
     np.save("keys.npy", adam["keys"])
     message = rowjit.fails(*ADAM.split(), "step=1", "lr=0.1", device)
-    assert "sparse_adam: keys: expected keys below 30, got 30 at position 11" in message
+    assert "sparse_adam: keys: expected -1, padding_idx, or keys of at least 0 " in message
+    assert f"and below 30, got {key} at position 11" in message
 
 
 @pytest.mark.usefixtures("stand_in")

@@ -16,11 +16,12 @@ using rowjit::detail::OpSummary;
 
 constexpr std::int64_t kPaddingIndex = 1;
 
-/// Some are negative, and so are padding for every op but `unique`.
-Buffer random_keys(DType dtype, const KeyedShape& shape, bool bounded, std::mt19937_64& generator) {
+/// Some are padding. Other negative keys are among them unless they would be an error.
+Buffer random_keys(DType dtype, const KeyedShape& shape, bool bounded, bool index_table,
+                   std::mt19937_64& generator) {
   const std::int64_t most = dtype == DType::i32 ? std::numeric_limits<std::int32_t>::max()
                                                 : std::numeric_limits<std::int64_t>::max();
-  const std::array<std::int64_t, 5> edges = {-1, -most - 1, 0, kPaddingIndex,
+  const std::array<std::int64_t, 5> edges = {-1, index_table ? -1 : -most - 1, 0, kPaddingIndex,
                                              bounded ? shape.entries - 1 : most};
   const std::int64_t spacing = bounded ? 1 : most / shape.entries;
   Buffer keys = make_buffer(dtype, {shape.rows.rows}, {});
@@ -65,13 +66,14 @@ Problem make_keyed_problem(const OpSummary& op, DType dtype, const KeyedShape& s
 
   std::mt19937_64 generator(shape.rows.rows);
   const Shape table = {shape.entries, shape.rows.cols, shape.rows.layout};
+  const bool updates = std::ranges::any_of(op.operands, &OpSummary::Operand::updated);
   Buffers inputs;
   Buffers outputs;
   for (const OpSummary::Operand& operand : op.operands) {
     const std::string name(operand.name);
     if (operand.integer && !operand.output) {
       const DType key_dtype = dtype == DType::f16 ? DType::i32 : DType::i64;
-      inputs[name] = random_keys(key_dtype, shape, bounded, generator);
+      inputs[name] = random_keys(key_dtype, shape, bounded, updates, generator);
     } else if (operand.updated) {
       // An optimizer's state is f32, and it takes the square root of some.
       outputs[name] = name == "table" ? random_rows(dtype, table, -96, generator)

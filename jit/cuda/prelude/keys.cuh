@@ -27,6 +27,7 @@ struct KeyedCall {
   // The table has a slot of its own for each key below `indexed`, and then the hashed ones. A slot
   // holds the complement of a position, so that 0 is empty and no key is reserved.
   unsigned indexed, hashed;
+  u64 seed;
   unsigned* table;
   KeyedState* state;
   int* histograms;
@@ -68,14 +69,14 @@ struct KeyedCall {
   }
 
   template <class T>
-  DEVICE void clear(int i) const {
-    const unsigned zero = 0;
+  DEVICE void fill(int i, i64 rows, float value) const {
+    const unsigned bits = T::round(value, 0);
     const i64 step = (i64)gridDim.x * kGridThreads,
               first = (i64)blockIdx.x * kGridThreads + threadIdx.x;
     if (cols == 0) return;
     const i64 more_rows = step / cols, more_columns = step % cols;
-    for (i64 row = first / cols, column = first % cols; row < entries;) {
-      store_if<T::kBytes>(true, &at_row<char>(i, row) + column * operands[i].column_stride, &zero);
+    for (i64 row = first / cols, column = first % cols; row < rows;) {
+      store_if<T::kBytes>(true, &at_row<char>(i, row) + column * operands[i].column_stride, &bits);
       column += more_columns;
       row += more_rows + (column >= cols);
       if (column >= cols) column -= cols;
@@ -97,16 +98,16 @@ struct KeyStage {
     return *reinterpret_cast<const Key*>(call.at_position(Program::kKeys, position));
   }
 
-  // After a fault no key is kept, so the row stage has nothing to do.
+  // After a fault no key is kept, so the row stage has nothing to do. A call reports only one.
   DEVICE void run() {
     if (grid.is_first_thread()) state.bad_scalar = !Program::evaluate_uniforms(call);
     insert_keys();
     grid.wait();
     const bool failed = state.bad_key != 0 || state.bad_scalar != 0;
-    if (grid.is_first_thread() && state.bad_key != 0) {
+    if (grid.is_first_thread() && state.bad_key != 0 && state.bad_scalar == 0) {
       call.report(Program::kKeys, ~state.bad_key, Program::limit(call), key_at(~state.bad_key));
     }
-    if (!failed) Program::clear(call);
+    Program::fill_outputs(call, failed);
     find_leaders(failed);
     grid.wait();
     number_groups();
@@ -120,8 +121,8 @@ struct KeyStage {
   DEVICE unsigned insert(i64 key, int position) const {
     const unsigned mark = ~position;
     const bool indexed = (u64)key < call.indexed;
-    u64 mixed = key * 0x9e3779b97f4a7c15ULL;
-    mixed = (mixed ^ mixed >> 32) * 0x9e3779b97f4a7c15ULL;
+    u64 mixed = key * call.seed;  // The host's KeyHash.
+    EACH(round, 3) mixed = (mixed ^ mixed >> 32) * 0x9e3779b97f4a7c15ULL;
     unsigned slot = indexed ? key : call.indexed + __umulhi(mixed >> 32, call.hashed);
     for (;;) {
       unsigned seen = load_relaxed(call.table + slot);

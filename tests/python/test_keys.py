@@ -1,0 +1,42 @@
+"""Which keys are padding. test_ops.py has the results of the ops on keys."""
+
+import numpy as np
+import pytest
+
+import rowjit
+
+
+def ones(keys):
+    return np.ones((len(keys), 1), np.float32)
+
+
+@pytest.mark.parametrize("key_bound", [None, 2**63 - 1])
+def test_dedup_sum_keeps_every_hash(key_bound):
+    keys = np.random.default_rng(0).integers(-(2**63), 2**63 - 1, 1000)
+    twice = np.r_[keys, -1, keys]
+    result = rowjit.dedup_sum(twice, ones(twice), key_bound=key_bound)
+    np.testing.assert_array_equal(result.keys, keys)
+    np.testing.assert_array_equal(result.sums, 2 * ones(keys))
+
+
+@pytest.mark.parametrize("padding_idx", [-100, -100.0, np.int64(-(2**62) - 1), -(2**63)])
+def test_padding_idx_of_dedup_sum_is_any_key(padding_idx):
+    keys = np.array([int(padding_idx), int(padding_idx) + 1, -1])
+    assert rowjit.dedup_sum(keys, ones(keys), padding_idx=padding_idx).keys.tolist() == [keys[1]]
+
+
+@pytest.mark.parametrize("name", ["padding_idx", "key_bound"])
+@pytest.mark.parametrize("value", [float(2**53 + 1), 2**63, -(2**63) - 1, np.uint64(2**64 - 1)])
+def test_a_number_that_may_name_another_key_is_refused(name, value):
+    keys = np.array([2**53])
+    with pytest.raises(rowjit.Error, match=f"{name}: expected an int64, or a float below 2"):
+        rowjit.dedup_sum(keys, ones(keys), **{name: value})
+
+
+def test_an_optimizer_takes_no_negative_key_but_minus_one():
+    table, keys = np.zeros((5, 1), np.float32), np.array([3, -1, -4])
+    with pytest.raises(rowjit.Error, match="at least 0 and below 5, got -4 at position 2"):
+        rowjit.sparse_sgd(table, keys, ones(keys), lr=1)
+    with pytest.raises(rowjit.Error, match="padding_idx: expected 0 or more, got -4"):
+        rowjit.sparse_sgd(table, keys, ones(keys), lr=1, padding_idx=-4)
+    assert not table.any()
