@@ -105,8 +105,8 @@ struct Exec {
 };
 
 /// A call on a GPU returns before it has seen its data. This waits for the stream, and throws the
-/// first ErrorCode::invalid_data that calls on it, or graphs in its CUDA context, have met since
-/// the last check. It does nothing if no call has used a GPU.
+/// first ErrorCode::invalid_data that calls on it, or graphs in its CUDA context, have met, unless
+/// a later call has thrown it already. It does nothing if no call has used a GPU.
 void check(void* stream = nullptr);
 
 }  // namespace rowjit

@@ -147,7 +147,8 @@ int rowjit_op_output(const rowjit_op* op, const rowjit_arg* args, size_t count, 
 int rowjit_op_workspace_bytes(const rowjit_op* op, const rowjit_arg* args, size_t count,
                               const rowjit_exec* exec, size_t* bytes);
 
-/// Waits for a CUDA stream, and fails with the first ROWJIT_INVALID_DATA that its runs have met.
+/// Waits for a CUDA stream, and fails with the first ROWJIT_INVALID_DATA that its runs have met,
+/// unless a later run has failed with it already.
 int rowjit_check(void* stream);
 
 /// The message of this thread's latest failure, or "". It lasts until the next one.

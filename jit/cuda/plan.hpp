@@ -21,9 +21,11 @@ struct Arguments {
   ir::PerAxis row_extents, column_extents;
   int row_rank, column_rank, team_blocks, teams;
   std::uint64_t mail, stopped;
+  std::uint64_t in_place;  ///< A bit for each operand that is an output in an input's memory.
   Uniforms uniforms;
   std::array<Operand, kMaxStageOperands> operands;
 };
+static_assert(sizeof(Arguments) <= 4096, "the limit on a kernel's parameters");
 
 enum class Access : std::uint8_t { kAligned, kUnaligned, kGeneral };
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "ir/depth_first.hpp"
 #include "jit/cuda/expression.hpp"
 #include "jit/cuda/source_text.hpp"
 #include "jit/schedule/stages.hpp"
@@ -30,7 +31,7 @@ class Printer {
         in_scope_(program.nodes.size()) {}
 
   void print_body() {
-    if (stage_.may_be_stopped) out_.line("if (is_stopped(call.stopped)) return;");
+    if (stage_.may_be_stopped) print_stop();
     if (!stage_.accumulates && tiling_.blocks == 1) return print_group("thread.team()");
     out_.open("for (i64 part = thread.team(); part < call.parts; part += call.teams)");
     const std::vector<NodeId> accumulations = all(Opcode::kAccumulate);
@@ -51,6 +52,18 @@ class Printer {
       if (program_[id].opcode == opcode) ids.push_back(id);
     }
     return ids;
+  }
+
+  void print_stop() {
+    out_.open("if (is_stopped(call.stopped))");
+    for (const NodeId id : all(Opcode::kStore)) {
+      const int index = program_[id].index;
+      if (stage_.sources[index].kind != Source::Kind::kOperand) continue;
+      out_.line("thread.template fill_with_nan<{}, {}>({});", dtype(id),
+                program_.operands[index].axes == ir::kPerElement, index);
+    }
+    out_.line("return;");
+    out_.close();
   }
 
   /// The variable for the operand of a node. Its number keeps it apart from every other name.
@@ -106,20 +119,25 @@ class Printer {
   }
 
   /// Defines a row value, and those behind it, unless they are in scope.
-  void need(NodeId id) {
-    const Node& node = program_[id];
-    if (in_scope_[id] || node.form() == Form::kLeaf) return;
-    if (node.form() == Form::kReduction) {
-      for (std::size_t number = 0; number < schedule_.sweeps.size(); ++number) {
-        const std::vector<NodeId>& ids = schedule_.sweeps[number].reductions;
-        if (!contains(ids, id)) continue;
-        define_row_value(id,
-                         formatted("sweep{}.result({}, {})", number, ir::index_of(ids, id), row_));
-      }
-      return;
+  void need(NodeId root) {
+    const auto must_compute = [&](NodeId id) {
+      if (in_scope_[id] || program_[id].form() == Form::kLeaf) return false;
+      if (program_[id].form() != Form::kReduction) return true;
+      define_result(id);
+      return false;
+    };
+    depth_first(program_, root, must_compute, [&](NodeId id) {
+      const Node& node = program_[id];
+      define_row_value(id, node.form() == Form::kGuess ? value(node.args[0]) : formula(id));
+    });
+  }
+
+  void define_result(NodeId reduction) {
+    for (std::size_t number = 0; number < schedule_.sweeps.size(); ++number) {
+      const int index = ir::index_of(schedule_.sweeps[number].reductions, reduction);
+      if (index >= 0)
+        define_row_value(reduction, formatted("sweep{}.result({}, {})", number, index, row_));
     }
-    for (const NodeId argument : node.arguments()) need(argument);
-    define_row_value(id, node.form() == Form::kGuess ? value(node.args[0]) : formula(id));
   }
 
   void print_group(std::string_view group) {

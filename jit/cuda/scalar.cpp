@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/depth_first.hpp"
+#include "ir/storage.hpp"
 #include "jit/cuda/expression.hpp"
 #include "jit/cuda/source_text.hpp"
 
@@ -17,6 +19,19 @@ class Printer {
  public:
   Printer(const ScalarStage& stage, SourceText& out)
       : program_(stage.program), out_(out), in_scope_(program_.nodes.size()) {}
+
+  // After bad data the call's outputs are NaN, or 0 if they are not floats.
+  void print_stop(const std::vector<Source>& sources) {
+    out_.open("if (is_stopped(thread.call.stopped))");
+    for (const Node& node : program_.nodes) {
+      if (node.opcode != Opcode::kStore || sources[node.index].kind != Source::Kind::kOperand)
+        continue;
+      out_.line("thread.template fill<{}>({}, {});", type(node), node.index,
+                ir::is_float(program_.operands[node.index].dtype) ? "not_a_number()" : "0");
+    }
+    out_.line("return;");
+    out_.close();
+  }
 
   void print_body() {
     const auto each = [&](auto wanted, auto print) {
@@ -76,21 +91,28 @@ class Printer {
     in_scope_.assign(in_scope_.size(), false);
   }
 
-  /// Defines it first, unless it is in scope.
-  std::string value(NodeId id) {
-    const Node& node = program_[id];
-    if (node.opcode == Opcode::kConstant)
-      return std::isfinite(node.number) ? formatted("({:#})", node.number) : literal(node.number);
-    if (!in_scope_[id]) {
-      in_scope_[id] = true;
-      out_.line("const {} v{} = {};", node.type() == ir::Type::kBool ? "bool" : "double", id,
-                formula(node));
-    }
-    return formatted("v{}", id);
+  /// Defines it first, and those behind it, unless they are in scope.
+  std::string value(NodeId root) {
+    depth_first(
+        program_, root,
+        [&](NodeId id) { return !in_scope_[id] && program_[id].opcode != Opcode::kConstant; },
+        [&](NodeId id) {
+          in_scope_[id] = true;
+          out_.line("const {} v{} = {};",
+                    program_[id].type() == ir::Type::kBool ? "bool" : "double", id,
+                    formula(program_[id]));
+        });
+    return name(root);
   }
 
-  std::string formula(const Node& node) {
-    const auto arguments = arguments_of(node, [&](NodeId id) { return value(id); });
+  [[nodiscard]] std::string name(NodeId id) const {
+    const Node& node = program_[id];
+    if (node.opcode != Opcode::kConstant) return formatted("v{}", id);
+    return std::isfinite(node.number) ? formatted("({:#})", node.number) : literal(node.number);
+  }
+
+  [[nodiscard]] std::string formula(const Node& node) const {
+    const auto arguments = arguments_of(node, [&](NodeId id) { return name(id); });
     switch (node.opcode) {
       case Opcode::kScalar:
         return formatted("thread.call.scalars[{}]", node.index);
@@ -122,10 +144,11 @@ std::string print_scalar_stage(const Stage& stage, const ScalarStage& scalar) {
                   formatted("ScalarArguments<{}> arguments", operands));
   out.line("static_assert(sizeof arguments == {}, \"as on the host\");",
            offsetof(ScalarArguments, operands) + operands * sizeof(ScalarArguments::Operand));
-  if (stage.may_be_stopped) out.line("if (is_stopped(arguments.call.stopped)) return;");
   out.line("ScalarThread<{}, {:#b}, {:#b}, {:#b}> thread(arguments);", operands, scalar.kept,
            scalar.reduced, scalar.program.column_axes());
-  Printer(scalar, out).print_body();
+  Printer printer(scalar, out);
+  if (stage.may_be_stopped) printer.print_stop(stage.sources);
+  printer.print_body();
   out.close();
   out.blank();
   return out.release();

@@ -45,6 +45,7 @@ class GpuCall {
         layout_(keyed_ || ranks_ ? Layout::contiguous : arrange(call, checked, geometry_)) {}
 
   void run(const Pinned* pinned) const {
+    if (!scope_.capturing()) raise_earlier_fault(scope_, *call_.op);
     if (!keyed_ && !writes_anything(call_, checked_)) return;
     check_memory(scope_, call_, checked_, exec_.workspace);
     SharedGpuExecutable executable;

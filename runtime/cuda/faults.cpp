@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "ir/format.hpp"
 #include "jit/cuda/keyed.hpp"
 #include "runtime/cuda/dispatch.hpp"
 
@@ -16,17 +17,24 @@ constexpr std::uint64_t kStreamRecords = 4093, kGraphRecord = kStreamRecords;
 constexpr std::size_t kBytes = (kStreamRecords + 1) * sizeof(Fault);
 
 std::optional<Fault> take_fault(const Scope& scope) {
-  const std::lock_guard lock(scope.residence().mutex);
-  auto* const records = static_cast<Fault*>(scope.residence().faults);
+  auto* const records = static_cast<Fault*>(scope.residence().faults.load());
   if (records == nullptr) return std::nullopt;
   for (const std::uint64_t index : {scope.stream_id() % kStreamRecords, kGraphRecord}) {
     const std::atomic_ref operand(records[index].operand);
     if (operand.load() == 0) continue;
+    const std::lock_guard lock(scope.residence().mutex);
+    if (operand.load() == 0) continue;  // Another thread has taken it.
     const Fault fault = records[index];
     operand.store(0);
     return fault;
   }
   return std::nullopt;
+}
+
+[[noreturn]] void refuse_fault(const Fault& fault) {
+  refuse_data(*reinterpret_cast<const ir::Op*>(fault.operand / ir::kMaxOperands),
+              {static_cast<int>(fault.operand % ir::kMaxOperands), fault.position, fault.limit,
+               fault.value});
 }
 
 void check_in(std::optional<int> device_index, void* stream) {
@@ -37,10 +45,7 @@ void check_in(std::optional<int> device_index, void* stream) {
   driver().cuStreamSynchronize(scope.stream());
   const std::optional<Fault> fault = take_fault(scope);
   scope.leave();
-  if (!fault) return;
-  refuse_data(*reinterpret_cast<const ir::Op*>(fault->operand / ir::kMaxOperands),
-              {static_cast<int>(fault->operand % ir::kMaxOperands), fault->position, fault->limit,
-               fault->value});
+  if (fault) refuse_fault(*fault);
 }
 
 }  // namespace
@@ -54,10 +59,22 @@ CUdeviceptr fault_record(const Scope& scope) {
     residence.faults = std::memset(records, 0, kBytes);
   }
   if (residence.faults_on_device == 0) {
-    driver().cuMemHostGetDevicePointer(&residence.faults_on_device, residence.faults, 0);
+    driver().cuMemHostGetDevicePointer(&residence.faults_on_device, residence.faults.load(), 0);
   }
   return residence.faults_on_device +
          sizeof(Fault) * (scope.capturing() ? kGraphRecord : scope.stream_id() % kStreamRecords);
+}
+
+void raise_earlier_fault(const Scope& scope, const ir::Op& next) {
+  const std::optional<Fault> fault = take_fault(scope);
+  if (!fault) return;
+  try {
+    refuse_fault(*fault);
+  } catch (const Error& error) {
+    throw Error(error.code(),
+                formatted("{}, in an earlier call on the GPU; this call of {} did not run",
+                          error.what(), next.name));
+  }
 }
 
 std::uint64_t fault_name(const ir::Op& op, int parameter) {

@@ -149,6 +149,23 @@ bool Launch::is_aligned(const Stage& stage) const {
   });
 }
 
+// The call has been checked, so an output that starts where an input does is the very same view.
+std::uint64_t Launch::outputs_in_place(const Stage& stage) const {
+  std::uint64_t bits = 0;
+  for (std::size_t i = 0; i < stage.sources.size(); ++i) {
+    if (stage.sources[i].kind != Source::Kind::kOperand) continue;
+    const Geometry::Operand& output = geometry_.operands[stage.sources[i].index];
+    const auto is_replaced = [&](const Geometry::Operand& input) {
+      return !input.output && input.axes == ir::kPerElement && input.data == output.data;
+    };
+    if (output.output && output.axes == ir::kPerElement &&
+        std::ranges::any_of(operands_of(geometry_), is_replaced)) {
+      bits |= std::uint64_t{1} << i;
+    }
+  }
+  return bits;
+}
+
 Arguments::Operand Launch::operand_of(const Stage& stage, Source source,
                                       CUdeviceptr workspace) const {
   Arguments::Operand result = {};
@@ -200,6 +217,7 @@ void Launch::run(const Module& module, CUdeviceptr workspace) const {
     const bool aligned = stage.kernels.front().access == Access::kAligned && is_aligned(stage);
     const std::size_t choice = aligned ? 0 : stage.kernels.size() - 1;
     const Grid grid = grid_of(stage, stage.kernels[choice]);
+    arguments.in_place = stage.may_be_stopped ? outputs_in_place(stage) : 0;
     arguments.units = grid.units;
     arguments.groups = grid.groups;
     arguments.parts = grid.parts;

@@ -33,6 +33,7 @@ class Launch {
 
   [[nodiscard]] Grid grid_of(const jit::cuda::Stage& stage, const jit::cuda::Kernel& kernel) const;
   [[nodiscard]] bool is_aligned(const jit::cuda::Stage& stage) const;
+  [[nodiscard]] std::uint64_t outputs_in_place(const jit::cuda::Stage& stage) const;
   [[nodiscard]] jit::cuda::Arguments::Operand operand_of(const jit::cuda::Stage& stage,
                                                          jit::Source source,
                                                          CUdeviceptr workspace) const;

@@ -1,6 +1,7 @@
 // Finds the CUDA context and the stream of a call, and leaves the thread's state as it was.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <list>
 #include <mutex>
@@ -59,7 +60,7 @@ struct Residence {
   /// Moved between these by `splice`, which cannot fail. Those retired have no more holders.
   std::list<Module> modules, retired;
   std::list<Buffer> idle_buffers;
-  void* faults = nullptr;  ///< See faults.hpp.
+  std::atomic<void*> faults = nullptr;  ///< See faults.hpp. Every call reads it, without the mutex.
   CUdeviceptr faults_on_device = 0;
 };
 

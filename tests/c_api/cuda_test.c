@@ -1,5 +1,6 @@
 // On the stand-in driver: the device and the stream arrive, and a data error comes back later.
 #include <cuda.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -48,6 +49,16 @@ int main(void) {
   SUCCEEDS(rowjit_op_run(op, args, 3, &exec));
   SUCCEEDS(rowjit_check(NULL));
   FAILS(rowjit_check(stream), ROWJIT_INVALID_DATA, "softmax: lengths: ");
+  DRIVER(cuMemcpyDtoH(data, (CUdeviceptr)y.data, sizeof data));
+  CHECK(isnan(data[0]) && isnan(data[1]) && isnan(data[2]) && isnan(data[3]));
+
+  SUCCEEDS(rowjit_op_run(op, args, 3, &exec));
+  DRIVER(cuStreamSynchronize(stream));
+  lengths = upload(I64(&two, 1), sizeof two, ROWJIT_CUDA);
+  FAILS(rowjit_op_run(op, args, 3, &exec), ROWJIT_INVALID_DATA,
+        "got 5 at position 0, in an earlier");
+  SUCCEEDS(rowjit_op_run(op, args, 3, &exec));
+  SUCCEEDS(rowjit_check(stream));
   rowjit_op_free(op);
   return 0;
 }

@@ -93,4 +93,14 @@ assert rowjit.unique(keys, key_bound=8).values.tolist() == [7, 3]
 assert "got 7 at position 0" in refusal(rowjit.unique, keys, key_bound=4)
 rowjit.check(stream.value)
 assert streams_asked_for == {stream.value}
+
+# A stopped call leaves NaN in its result, but not in place, and its fault is raised once.
+logits, y = OnGpu(x), OnGpu(np.ones_like(x))
+lengths = OnGpu(np.array([1, 2, 41, 3, 4]))
+for out in (y, logits):
+    assert "got 41 at position 2" in refusal(rowjit.softmax, logits, lengths=lengths, out=out)
+assert np.isnan(from_dlpack(y)).all()
+np.testing.assert_array_equal(from_dlpack(logits), x)
+rowjit.check(stream.value)
+
 assert "sm_" in rowjit.explain("softmax cols=8", "cuda:0")

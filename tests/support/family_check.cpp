@@ -115,13 +115,23 @@ std::string FamilyOperands::damage(const FamilyProblem& problem, bool failed) co
   return {};
 }
 
-bool FamilyOperands::unwritten() const {
+bool FamilyOperands::outputs_are(double of_floats, double of_others) const {
   for (const auto& [name, values] : results()) {
     if (!arrays_.contains(name)) continue;
-    const double poison = call.tensors.at(name).dtype() <= DType::f64 ? kNan : -1;
-    if (!same_bits(values, Values(values.size(), poison))) return false;
+    const double wanted = call.tensors.at(name).dtype() <= DType::f64 ? of_floats : of_others;
+    if (!same_bits(values, Values(values.size(), wanted))) return false;
   }
   return true;
+}
+
+void FamilyOperands::fill_outputs_with_ones() const {
+  for (const std::string_view name : outputs_) {
+    if (!arrays_.contains(name)) continue;
+    const Tensor& tensor = call.tensors.at(name);
+    const std::int64_t size = element_count(tensor.shape());
+    tensor.dtype() <= DType::f64 ? write(tensor, Values(size, 1))
+                                 : write_integers(tensor, Integers(size, 1));
+  }
 }
 
 FamilyResults solve(const FamilyProblem& problem, const Context& context,
@@ -199,15 +209,20 @@ void check_refused(const FamilyProblem& problem, const Backend& backend,
 
 void check_bad_data(const FamilyProblem& problem, const Context& context,
                     const std::vector<std::string>& words, Order order) {
-  const FamilyPlacement placement = {.order = order, .in_place = 1};
-  INFO(describe(problem, context, placement));
-  const FamilyOperands operands(problem, placement);
-  const auto call = [&] { run(operands.call, {.context = &context}); };
   const bool on_gpu = is_gpu(current_device());
-  if (on_gpu) REQUIRE_NOTHROW(call());
-  check_words(problem, error_of([&] { on_gpu ? check() : call(); }, ErrorCode::invalid_data),
-              words);
-  REQUIRE_NO_DIFFERENCE(operands.damage(problem, true));
+  for (const int in_place : {1, 0}) {
+    const FamilyPlacement placement = {.order = order, .in_place = in_place};
+    INFO(describe(problem, context, placement));
+    const FamilyOperands operands(problem, placement);
+    operands.fill_outputs_with_ones();
+    const auto call = [&] { run(operands.call, {.context = &context}); };
+    if (on_gpu) REQUIRE_NOTHROW(call());
+    check_words(problem, error_of([&] { on_gpu ? check() : call(); }, ErrorCode::invalid_data),
+                words);
+    REQUIRE_NO_DIFFERENCE(operands.damage(problem, true));
+    if (!on_gpu) return;
+    REQUIRE(operands.outputs_are(kNan, 0));
+  }
 }
 
 }  // namespace rowjit::test

@@ -35,8 +35,11 @@ class FamilyOperands {
   /// Names an input that has changed, or an operand with a write beside it. Empty if there is none.
   /// After a call that has `failed`, an input that an output was to replace counts too.
   [[nodiscard]] std::string damage(const FamilyProblem& problem, bool failed = false) const;
-  /// Whether the outputs that replace no input are still poison.
-  [[nodiscard]] bool unwritten() const;
+
+  // These three are about the outputs that replace no input.
+  [[nodiscard]] bool outputs_are(double of_floats, double of_others) const;
+  [[nodiscard]] bool unwritten() const { return outputs_are(kNan, -1); }
+  void fill_outputs_with_ones() const;
 
   /// Inputs are views of const.
   FamilyCall call;
@@ -74,7 +77,8 @@ void check_values(const FamilyProblem& problem, const Backend& backend,
 /// Requires an argument error that names the op and has these words, and that nothing is written.
 void check_refused(const FamilyProblem& problem, const Backend& backend,
                    const std::vector<std::string>& words);
-/// Requires a data error that has these words, and that the inputs are intact, even in place.
+/// Requires a data error that has these words, and that the inputs are intact, even in place. On a
+/// GPU the other outputs must be NaN, or 0 if they are not floats.
 void check_bad_data(const FamilyProblem& problem, const Context& context,
                     const std::vector<std::string>& words, Order order = Order::dense);
 

@@ -161,6 +161,12 @@ struct ScalarThread {
     EACH(i, kCount) totals[i].across_lanes(32);
   }
 
+  // In place of the team's result.
+  template <class T>
+  DEVICE void fill(int i, double value) const {
+    if (result < count(kKept) && lane == 0) store_scalar<T>(place(result, 0).at[i], value);
+  }
+
   // One of the threads that fail looks for the first position that does.
   template <class T, class Holds>
   DEVICE void expect(int i, Holds holds) const {

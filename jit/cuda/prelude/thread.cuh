@@ -13,6 +13,7 @@ struct Call {
   int row_rank, column_rank, team_blocks, teams;
   u64* mail;
   const unsigned* stopped;
+  u64 in_place;  // A bit for each operand that is an output in an input's memory.
   float uniforms[16];
 };
 
@@ -224,6 +225,25 @@ struct Thread : Tiling {
     const float values[] = {value};
     Chunk<T, 1>::rounded(values).store_element(0, lane == 0 && has_row(e),
                                                at[i] + e * operands[i].row_strides[0]);
+  }
+
+  // After bad data: NaN for all that this thread would have stored, unless that replaces an input.
+  template <class T, bool kByColumn>
+  DEVICE void fill_with_nan(int i) {
+    if (call.in_place >> i & 1) return;
+    float values[kWidth];
+    EACH(e, kWidth) values[e] = not_a_number();
+#pragma unroll 1
+    for (i64 group = team(); group < call.groups; group += call.teams) {
+      move_to(group);
+      if constexpr (kByColumn) {
+#pragma unroll 1
+        for (Column start = 0; start < cols(); start += slot_columns())
+          store_elements<T>(i, slot(start, 0), values);
+      } else {
+        EACH(e, kRows) store_row<T>(i, e, not_a_number());
+      }
+    }
   }
 
   // A thread reads back only what it put there itself, so there is no barrier.
