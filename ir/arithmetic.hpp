@@ -9,6 +9,11 @@
 
 namespace rowjit::ir {
 
+/// The product or quotient of `a` and `b`, or 0 if it is a NaN that neither of them brought.
+inline double without_new_nan(double result, double a, double b) {
+  return std::isnan(result) && !std::isunordered(a, b) ? 0 : result;
+}
+
 /// Calls `use` with the function (a, b, c) -> result of an element-wise opcode. A loop inside `use`
 /// is thus compiled once for each opcode.
 template <class Use>
@@ -35,6 +40,10 @@ auto with_function(Opcode opcode, Use use) {
       return use([](D a, D b, D) { return a * b; });
     case Opcode::kDiv:
       return use([](D a, D b, D) { return a / b; });
+    case Opcode::kChainMul:
+      return use([](D a, D b, D) { return without_new_nan(a * b, a, b); });
+    case Opcode::kChainDiv:
+      return use([](D a, D b, D) { return without_new_nan(a / b, a, b); });
     case Opcode::kMaximum:
       return use([](D a, D b, D) { return a > b || std::isnan(a) ? a : b; });
     case Opcode::kLarger:

@@ -11,8 +11,9 @@ namespace rowjit::ir {
 
 /// One axis of a tensor may be split in two.
 inline constexpr int kMaxDimensions = kMaxRank + 1;
-/// A stage of a Plan has operands of its own, beside the Program's.
-inline constexpr int kMaxBoundOperands = 24;
+/// A stage of a Plan has operands of its own, beside the Program's. No more fit in the 4 KB of a
+/// CUDA kernel's parameters.
+inline constexpr int kMaxBoundOperands = 28;
 
 using PerAxis = std::array<std::int64_t, kMaxRank>;
 

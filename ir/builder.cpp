@@ -116,7 +116,7 @@ NodeId Builder::simplify(const Node& node) {
     case Opcode::kNot:
       return program_[a].opcode == node.opcode ? program_[a].args[0] : kNoNode;
     case Opcode::kSelect:
-      return b == c ? b : kNoNode;
+      return b == c && (program_[a].varies & ~program_[b].varies) == 0 ? b : kNoNode;
     default:
       return kNoNode;
   }

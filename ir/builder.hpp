@@ -24,7 +24,8 @@ struct Value {
 };
 
 /// Folds constants and shares equal nodes. No rewrite changes a bit of any result, so `x + 0`
-/// stays: it turns -0 into +0.
+/// stays: it turns -0 into +0. Nor does one change the axes that a value varies over, which give
+/// an output its shape and a sum its terms.
 class Builder {
  public:
   explicit Builder(Interface interface);

@@ -26,6 +26,9 @@ enum class Opcode : std::uint8_t {
   kSub,
   kMul,
   kDiv,
+  // For the chain rule: zero times infinity is 0, and so are 0 / 0 and inf / inf. A NaN passes.
+  kChainMul,
+  kChainDiv,
   kMaximum,  // NaN if either argument is.
   kFma,
   kLess,
@@ -47,7 +50,7 @@ enum class Opcode : std::uint8_t {
   kMean,
   kRstd,
   kExpSum,
-  kTop,    // The maximum, or 0 where that is -inf. Unspecified where an element is NaN.
+  kTop,    // The maximum, or 0 where that is -inf. NaN if any element is.
   kTotal,  // sum(exp(x - top))
 
   // These are for a Program without a group. A position is a value that is fixed along the row,
@@ -91,6 +94,7 @@ enum class Opcode : std::uint8_t {
 
   // Only the scheduler makes the rest.
   kUniform,         // A value that the host computes once for each call.
+  kWiden,           // Its argument. What follows from it is computed in f64, by a scalar stage.
   kLarger,          // a > b ? a : b
   kExpNonPositive,  // exp, for an argument that is at most zero, or NaN.
   kFastMax,         // kMax that may lose a NaN.
@@ -168,6 +172,8 @@ inline constexpr auto kOpcodes = [] {
       {O::kSub, "sub", kEach, A::kNone, kF, {kF, kF}},
       {O::kMul, "mul", kEach, A::kNone, kF, {kF, kF}},
       {O::kDiv, "div", kEach, A::kNone, kF, {kF, kF}},
+      {O::kChainMul, "chain_mul", kEach, A::kNone, kF, {kF, kF}},
+      {O::kChainDiv, "chain_div", kEach, A::kNone, kF, {kF, kF}},
       {O::kMaximum, "maximum", kEach, A::kNone, kF, {kF, kF}},
       {O::kFma, "fma", kEach, A::kNone, kF, {kF, kF, kF}},
       {O::kLess, "less", kEach, A::kNone, kB, {kF, kF}},
@@ -220,6 +226,7 @@ inline constexpr auto kOpcodes = [] {
       {O::kScatter, "scatter", Form::kEffect, A::kOutput, kVoid, {kI, kF}},
       {O::kClear, "clear", Form::kEffect, A::kOutput, kVoid, {}},
       {O::kUniform, "uniform", Form::kLeaf, A::kSlot, kF, {}, kLowered},
+      {O::kWiden, "widen", kEach, A::kNone, kF, {kF}, kLowered},
       {O::kLarger, "larger", kEach, A::kNone, kF, {kF, kF}, kLowered},
       {O::kExpNonPositive, "exp_nonpositive", kEach, A::kNone, kF, {kF}, kLowered},
       {O::kFastMax, "fast_max", kFold, A::kAxes, kF, {kF}, kLowered},

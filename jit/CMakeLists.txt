@@ -20,7 +20,9 @@ add_library(
   schedule/expand.cpp
   schedule/fuse.cpp
   schedule/keyed.cpp
+  schedule/lost_nan.cpp
   schedule/pieces.cpp
+  schedule/placement.cpp
   schedule/stages.cpp
   schedule/sweeps.cpp
   schedule/uniforms.cpp

@@ -22,14 +22,20 @@ class Emptier : public Rewriter<Emptier> {
     return builder_.release();
   }
 
+  [[nodiscard]] Needs needs(NodeId id) const { return is_along_row(id) ? kNoNeeds : old_[id].args; }
+
   ir::Value rewrite(NodeId id) {
     const Node& node = old_[id];
-    const Node& reduction = node.form() == ir::Form::kPart ? old_[node.args[0]] : node;
-    if (reduction.form() != ir::Form::kReduction || (reduction.axes & old_.column_axes()) == 0) {
-      return copy(node);
-    }
-    if (node.opcode == Opcode::kRstd) return 1 / sqrt(get(reduction.args[1]));
+    if (!is_along_row(id)) return copy(node);
+    if (node.opcode == Opcode::kRstd) return 1 / sqrt(get(old_[node.args[0]].args[1]));
     return node.opcode == Opcode::kMax ? -ir::kInfinity : 0;
+  }
+
+ private:
+  /// Whether a node is a reduction along the row, or a part of one.
+  [[nodiscard]] bool is_along_row(NodeId id) const {
+    const Node& reduction = old_[old_[id].form() == ir::Form::kPart ? old_[id].args[0] : id];
+    return reduction.form() == ir::Form::kReduction && (reduction.axes & old_.column_axes()) != 0;
   }
 };
 

@@ -3,6 +3,7 @@
 #include <limits>
 #include <map>
 
+#include "jit/schedule/lost_nan.hpp"
 #include "jit/schedule/rewriter.hpp"
 
 namespace rowjit::jit {
@@ -50,6 +51,9 @@ class Expander : public Rewriter<Expander> {
     return builder_.release();
   }
 
+  /// `run` has been through a node's arguments before it comes to the node.
+  static Needs needs(NodeId /*id*/) { return kNoNeeds; }
+
   Value rewrite(NodeId id) {
     const Node& node = old_[id];
     switch (node.opcode) {
@@ -57,13 +61,8 @@ class Expander : public Rewriter<Expander> {
         const Value a = get(node.args[0]);
         return select(a == a, apply(Opcode::kLarger, {a, get(node.args[1])}), a);
       }
-      case Opcode::kMax: {
-        const Value x = get(node.args[0]);
-        const Value any_nan = reduce(Opcode::kFastMax, select(x == x, 0, 1), node);
-        // Adding 0 settles which of -0 and +0 wins.
-        const Value top = reduce(Opcode::kFastMax, x, node) + 0;
-        return select(any_nan == 1, std::numeric_limits<double>::quiet_NaN(), top);
-      }
+      case Opcode::kMax:
+        return largest(node);
       case Opcode::kSum:
         return reduce(Opcode::kSum, get(node.args[0]), node);
       case Opcode::kBefore:
@@ -79,11 +78,12 @@ class Expander : public Rewriter<Expander> {
         if (!is_below_its_top(old_[node.args[0]])) return copy(node);
         return apply(Opcode::kExpNonPositive, {get(node.args[0])});
       case Opcode::kTop:
-        return top(old_[node.args[0]]);
+        return top(node.args[0]);
       case Opcode::kTotal: {
         const Node& source = old_[node.args[0]];
         const Value x = get(source.args[0]);
-        return reduce(Opcode::kSum, apply(Opcode::kExpNonPositive, {x - top(source)}), source);
+        return reduce(Opcode::kSum, apply(Opcode::kExpNonPositive, {x - top(node.args[0])}),
+                      source);
       }
       case Opcode::kNormalized:
       case Opcode::kMean:
@@ -129,10 +129,22 @@ class Expander : public Rewriter<Expander> {
     return outer == 0 ? inner : apply(opcode, {inner}, outer);
   }
 
-  // A NaN that the maximum loses still reaches the total.
-  Value top(const Node& exp_sum) {
-    const Value peak = reduce(Opcode::kFastMax, get(exp_sum.args[0]), exp_sum);
-    return select(peak == -kInfinity, 0, peak);
+  /// The maximum of a reduction's argument, or NaN if any element is.
+  Value largest(const Node& reduction) {
+    const Value x = get(reduction.args[0]);
+    const Value any_nan = reduce(Opcode::kFastMax, select(x == x, 0, 1), reduction);
+    // Adding 0 settles which of -0 and +0 wins.
+    const Value peak = reduce(Opcode::kFastMax, x, reduction) + 0;
+    return select(any_nan == 1, std::numeric_limits<double>::quiet_NaN(), peak);
+  }
+
+  Value top(NodeId exp_sum) {
+    if (const auto found = tops_.find(exp_sum); found != tops_.end()) return found->second;
+    const Node& node = old_[exp_sum];
+    const Value peak = shows_lost_nan(old_, exp_sum)
+                           ? largest(node)
+                           : reduce(Opcode::kFastMax, get(node.args[0]), node);
+    return tops_.emplace(exp_sum, select(peak == -kInfinity, 0, peak)).first->second;
   }
 
   Value part_of_moments(const Node& part) {
@@ -161,9 +173,10 @@ class Expander : public Rewriter<Expander> {
     const auto merged = [&](Value x) {
       return sum(x, rows) / apply(Opcode::kLarger, {builder_.count(rows), 1});
     };
+    const auto wide = [](Value x) { return apply(Opcode::kWiden, {x}); };
     const bool centered = moments.opcode == Opcode::kMoments;
-    const Value unscale = 1 / m.scale;  // Exact for a guess, which is a power of two.
-    const Value own = centered ? (m.remainder - m.shift) * unscale : 0;
+    const Value unscale = 1 / wide(m.scale);  // Exact for a guess, which is a power of two.
+    const Value own = centered ? (wide(m.remainder) - m.shift) * unscale : 0;
     const Value mean = centered ? merged(own) : 0;
     if (part.opcode == Opcode::kMean) return mean;
     const Value spread = m.variance * (unscale * unscale);
@@ -226,6 +239,7 @@ class Expander : public Rewriter<Expander> {
   }
 
   std::map<NodeId, Measured> measured_;
+  std::map<NodeId, Value> tops_;
   NodeId limit_;
   int guesses_ = 0;
 };

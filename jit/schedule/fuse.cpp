@@ -14,22 +14,21 @@ using ir::Value;
 
 class Fuser : public Rewriter<Fuser> {
  public:
-  Fuser(const ir::Program& program, UniformCode& uniforms)
-      : Rewriter(program, program), uniforms_(uniforms), facts_(program.nodes.size()) {
+  Fuser(const ir::Program& program, const std::vector<bool>& fusible, UniformCode& uniforms)
+      : Rewriter(program, program),
+        fusible_(fusible),
+        uniforms_(uniforms),
+        is_uniform_(program.nodes.size()) {
     // Only the stages of a group can read a tensor of one element.
     const bool keyed = program.grouping() != ir::kNoNode;
     for (NodeId id = 0; id < program.size(); ++id) {
       const Node& node = program[id];
       const bool is_number = node.opcode == Opcode::kLoad ? keyed && node.varies == 0
                                                           : node.type() == ir::Type::kFloat;
-      bool uniform =
-          node.form() == ir::Form::kElementwise || (node.form() == ir::Form::kLeaf && is_number);
-      for (const NodeId argument : node.arguments()) {
-        if (node.opcode != Opcode::kStore && node.opcode != Opcode::kScatter)
-          ++facts_[argument].uses;
-        uniform = uniform && facts_[argument].uniform;
-      }
-      facts_[id].uniform = uniform;
+      is_uniform_[id] =
+          (node.form() == ir::Form::kElementwise ||
+           (node.form() == ir::Form::kLeaf && is_number)) &&
+          std::ranges::all_of(node.arguments(), [&](NodeId other) { return is_uniform_[other]; });
     }
   }
 
@@ -40,45 +39,54 @@ class Fuser : public Rewriter<Fuser> {
     return builder_.release();
   }
 
+  [[nodiscard]] Needs needs(NodeId id) const {
+    if (is_uniform_[id]) return kNoNeeds;
+    const Node& node = old_[id];
+    const int side = fused_side(node);
+    if (side < 0) return node.args;
+    const auto [a, b] = factors(node.args[side]);
+    return {a, b, node.args[1 - side]};
+  }
+
   Value rewrite(NodeId id) {
     const Node& node = old_[id];
-    if (facts_[id].uniform && node.opcode != Opcode::kConstant) {
+    if (is_uniform_[id] && node.opcode != Opcode::kConstant) {
       const Value slot =
           builder_.make({.opcode = Opcode::kUniform, .index = uniforms_.add(old_, id)});
       return node.type() == ir::Type::kBool ? slot > 0 : slot;
     }
-    const NodeId a = node.args[0], b = node.args[1];
-    if (node.opcode == Opcode::kAdd) {
-      if (is_product(a, node)) return multiply_add(a, false, b, false);
-      if (is_product(b, node)) return multiply_add(b, false, a, false);
+    const bool subtracts = node.opcode == Opcode::kSub;
+    if (const int side = fused_side(node); side >= 0) {
+      const auto [a, b, term] = needs(id);
+      if (node.opcode == Opcode::kSum) return ir::apply(Opcode::kDot, {get(a), get(b)}, node.axes);
+      return ir::apply(Opcode::kFma, {get(a), signed_value(b, subtracts && side == 1),
+                                      signed_value(term, subtracts && side == 0)});
     }
     // A subtraction is turned into an addition where the negation leaves the inner loop. Unlike
     // a - b, that can take `a` straight from memory.
-    if (node.opcode == Opcode::kSub) {
-      if (is_product(a, node) && varies_less(b, node)) return multiply_add(a, false, b, true);
-      if (is_product(b, node) && varies_less(factors(b)[1], node)) {
-        return multiply_add(b, true, a, false);
-      }
-      if (varies_less(b, node)) return in_order(Opcode::kAdd, a, b, true, 0);
-    }
-    if (node.opcode == Opcode::kSum && is_product(a, old_[a])) {
-      return in_order(Opcode::kDot, old_[a].args[0], old_[a].args[1], false, node.axes);
-    }
+    if (subtracts && varies_less(node.args[1], node)) return get(node.args[0]) + -get(node.args[1]);
     return copy(node);
   }
 
  private:
-  struct Facts {
-    // In the whole formula, stores apart, so that no result depends on which others are wanted.
-    int uses = 0;
-    bool uniform = false;
-  };
+  /// Which argument of a node is a product that becomes a part of it, or -1.
+  [[nodiscard]] int fused_side(const Node& node) const {
+    const NodeId a = node.args[0], b = node.args[1];
+    switch (node.opcode) {
+      case Opcode::kAdd:
+        return is_product(a, node) ? 0 : is_product(b, node) ? 1 : -1;
+      case Opcode::kSub:
+        if (is_product(a, node) && varies_less(b, node)) return 0;
+        return is_product(b, node) && varies_less(factors(b)[1], node) ? 1 : -1;
+      case Opcode::kSum:
+        return is_product(a, old_[a]) ? 0 : -1;
+      default:
+        return -1;
+    }
+  }
 
-  // A product with a second use stays whole: fused into one of them, it would not cancel against
-  // the other.
   [[nodiscard]] bool is_product(NodeId id, const Node& user) const {
-    return old_[id].opcode == Opcode::kMul && facts_[id].uses == 1 && !facts_[id].uniform &&
-           old_[id].varies == user.varies;
+    return fusible_[id] && !is_uniform_[id] && old_[id].varies == user.varies;
   }
 
   [[nodiscard]] bool varies_less(NodeId id, const Node& user) const {
@@ -94,25 +102,31 @@ class Fuser : public Rewriter<Fuser> {
 
   Value signed_value(NodeId id, bool negate) { return negate ? -get(id) : get(id); }
 
-  Value in_order(Opcode opcode, NodeId a, NodeId b, bool negate_b, ir::AxisSet axes) {
-    return ir::apply(opcode, {get(a), signed_value(b, negate_b)}, axes);
-  }
-
-  Value multiply_add(NodeId product, bool negate_product, NodeId term, bool negate_term) {
-    const auto [a, b] = factors(product);
-    return ir::apply(Opcode::kFma,
-                     {get(a), signed_value(b, negate_product), signed_value(term, negate_term)});
-  }
-
+  const std::vector<bool>& fusible_;
   UniformCode& uniforms_;
-  std::vector<Facts> facts_;
+  std::vector<bool> is_uniform_;
 };
 
 }  // namespace
 
-ir::Program fuse(const ir::Program& program, UniformCode& uniforms) {
+// A product with a second use stays whole: fused into one of them, it would not cancel against the
+// other. Stores do not count, so that no result depends on which others are wanted.
+std::vector<bool> find_fusible(const ir::Program& program) {
+  std::vector<bool> used(program.nodes.size()), fusible(program.nodes.size());
+  for (const Node& node : program.nodes) {
+    if (node.opcode == Opcode::kStore || node.opcode == Opcode::kScatter) continue;
+    for (const NodeId argument : node.arguments()) {
+      fusible[argument] = program[argument].opcode == Opcode::kMul && !used[argument];
+      used[argument] = true;
+    }
+  }
+  return fusible;
+}
+
+ir::Program fuse(const ir::Program& program, const std::vector<bool>& fusible,
+                 UniformCode& uniforms) {
   uniforms.start_program();
-  return Fuser(program, uniforms).run();
+  return Fuser(program, fusible, uniforms).run();
 }
 
 }  // namespace rowjit::jit

@@ -180,7 +180,8 @@ Integers KeyedSchedule::evaluate_integers(const ir::KeyedBinding& binding) const
 
 KeyedSchedule schedule_keyed(const ir::Program& program, UniformCode& uniforms) {
   KeyedSchedule schedule;
-  schedule.program = fuse(expand(program), uniforms);
+  const ir::Program expanded = expand(program);
+  schedule.program = fuse(expanded, find_fusible(expanded), uniforms);
   Scheduler(schedule).run();
   return schedule;
 }

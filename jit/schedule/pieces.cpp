@@ -1,11 +1,11 @@
-// Each node has a level. Scalar stages run at the even ones, and vector code at the odd ones. Only
-// reductions, guesses and what vector code needs are handed on; the rest is computed again.
+// Reductions and guesses are handed on, as are the values that go from vector code to a scalar
+// stage or back. The rest is computed again.
 #include "jit/schedule/pieces.hpp"
 
 #include <algorithm>
 
 #include "ir/format.hpp"
-#include "ir/storage.hpp"
+#include "jit/schedule/placement.hpp"
 #include "jit/schedule/rewriter.hpp"
 #include "jit/schedule/unsupported.hpp"
 
@@ -19,37 +19,17 @@ using ir::NodeId;
 using ir::Opcode;
 using ir::Value;
 
-int even(int level) { return (level + 1) & ~1; }
-
-bool takes_position(Opcode opcode) {
-  return opcode == Opcode::kBefore || opcode == Opcode::kAt || opcode == Opcode::kLimit;
+/// Whether a node's result may not be an f32, though its arguments are.
+bool rounds(const Node& node) {
+  using enum Opcode;
+  constexpr std::array kExact = {kNeg,     kAbs,      kLarger,   kSelect,
+                                 kFastMax, kRoundF32, kRoundF16, kRoundBf16};
+  return node.type() == ir::Type::kFloat && std::ranges::count(kExact, node.opcode) == 0 &&
+         (node.form() == Form::kElementwise || node.form() == Form::kReduction);
 }
 
-/// Whether a node is for a scalar stage, whatever its arguments.
-bool needs_scalar_stage(const ir::Program& program, const Node& node) {
-  const AxisSet rows = program.row_axes(), columns = program.column_axes();
-  switch (node.opcode) {
-    case Opcode::kLoad:
-    case Opcode::kStore:
-      return (node.varies & columns) == 0 &&
-             (node.varies != rows || !ir::is_float(program.operands[node.index].dtype));
-    case Opcode::kCount:
-      return node.axes != rows && node.axes != columns;
-    case Opcode::kSum:
-    case Opcode::kFastMax:
-      return (node.varies & columns) == 0 && (node.axes != columns || node.varies == 0);
-    default:
-      return node.opcode == Opcode::kIndex || node.opcode == Opcode::kPick ||
-             node.opcode == Opcode::kExpect;
-  }
-}
-
-struct Facts {
-  int level = 0;
-  bool scalar = false;
-  bool needs_column_sums = false;  // Those stay within a piece.
-  bool after_columns = false;      // It follows a scalar stage's reduction along the columns.
-  int stage = -1;                  // Among those of its level, the first that can have it.
+struct Facts : Placement {
+  int stage = -1;  // Among those of its level, the first that can have it.
 };
 
 /// A value that a later piece loads.
@@ -62,14 +42,9 @@ struct Request {
 /// What the pieces share while they are made, from the last to the first.
 struct Division {
   const ir::Program& program;
+  const std::vector<bool>& fusible;
   std::vector<Facts> facts;
   std::vector<Request> requests = {};
-
-  [[nodiscard]] bool is_measured(NodeId id) const {
-    const Node& node = program[id];
-    return (node.form() == Form::kReduction || node.form() == Form::kGuess) && !facts[id].scalar &&
-           (node.varies & program.column_axes()) == 0;
-  }
 };
 
 class Copier : public Rewriter<Copier> {
@@ -86,32 +61,29 @@ class Copier : public Rewriter<Copier> {
   using Rewriter::get;
   using Rewriter::get_revisions;
 
+  [[nodiscard]] Needs needs(NodeId id) const {
+    return handed_form(id) || takes_position(old_[id].opcode) ? kNoNeeds : old_[id].args;
+  }
+
   Value rewrite(NodeId id) {
     Node node = old_[id];
     const Facts& facts = division_.facts[id];
-    const AxisSet rows = old_.row_axes(), whole = (node.varies & rows) == 0 ? node.varies : rows;
-    if (division_.is_measured(id) && facts.level < level_) {
-      return load({id, {DType::f32, rows}, facts.level}, is_scalar() ? node.varies : whole);
-    }
-    if (!is_scalar() && facts.scalar) {
-      const Value value = load({id, {DType::f32, whole}, facts.level}, whole);
+    if (const std::optional<Handed> form = handed_form(id)) {
+      const Value value = load({id, *form, facts.level}, is_scalar() ? node.varies : whole(node));
       return node.type() == ir::Type::kBool ? value > 0 : value;
     }
     if (takes_position(node.opcode)) {
       const int level = even(division_.facts[node.args[0]].level);
+      const AxisSet rows = old_.row_axes();
       return builder_.make(node, {load({node.args[0], {DType::i32, rows}, level}, rows)});
     }
-    // An element may have been replaced since.
-    const bool is_past =
-        node.opcode == Opcode::kPick
-            ? facts.level < level_ && old_.operands[node.index].axes == old_.all_axes()
-            : node.form() == Form::kReduction && (facts.level < level_ || facts.stage != stage_);
-    if (facts.scalar && is_past)
-      return load({id, {DType::f64, node.varies}, facts.level}, node.varies);
+    if (node.opcode == Opcode::kWiden) return get(node.args[0]);
     if (names_operand(info(node.opcode).attribute)) {
       node.index = declare({Source::Kind::kOperand, node.index}, old_.operands[node.index]);
     }
-    return copy(node);
+    const bool in_f32 =
+        is_scalar() && !facts.wide && !facts.uniform && node.form() != Form::kEffect;
+    return in_f32 ? copy_in_f32(node) : copy(node);
   }
 
   void hand_on(int number) {
@@ -125,12 +97,55 @@ class Copier : public Rewriter<Copier> {
     if (sources_.size() > kMaxStageOperands) {
       unsupported(formatted("a stage of more than {} operands", kMaxStageOperands));
     }
-    if (!sources_.empty())
-      pieces.push_back({{builder_.release(), kept, reduced}, is_scalar(), std::move(sources_)});
+    if (sources_.empty()) return;
+    std::vector<bool> fusible(builder_.program().nodes.size());
+    for (NodeId id = 0; id < old_.size(); ++id) {
+      // A scalar stage fuses nothing, so vector code must not either where both compute a product.
+      if (reached(id) && division_.fusible[id] && !division_.facts[id].in_scalar_stage)
+        fusible[get(id).id] = true;
+    }
+    pieces.push_back({{builder_.release(), kept, reduced},
+                      is_scalar(),
+                      std::move(sources_),
+                      std::move(fusible)});
   }
 
  private:
   [[nodiscard]] bool is_scalar() const { return level_ % 2 == 0; }
+
+  /// The axes that vector code sees a value vary over.
+  [[nodiscard]] AxisSet whole(const Node& node) const {
+    return (node.varies & old_.row_axes()) == 0 ? node.varies : old_.row_axes();
+  }
+
+  /// How an earlier piece hands a node to this one, unless it is computed here.
+  [[nodiscard]] std::optional<Handed> handed_form(NodeId id) const {
+    const Node& node = old_[id];
+    const Facts& facts = division_.facts[id];
+    const bool is_past = facts.level < level_;
+    if (facts.from_vectors && is_past && (is_scalar() || node.form() != Form::kElementwise))
+      return Handed{DType::f32, old_.row_axes()};
+    if (!facts.scalar) return std::nullopt;
+    if (!is_scalar()) return Handed{DType::f32, whole(node)};
+    // An element may have been replaced since it was picked.
+    const bool is_kept =
+        node.opcode == Opcode::kPick
+            ? is_past && old_.operands[node.index].axes == old_.all_axes()
+            : node.form() == Form::kReduction && (is_past || facts.stage != stage_);
+    return is_kept ? std::optional(Handed{DType::f64, node.varies}) : std::nullopt;
+  }
+
+  /// As in vector code, its result is an f32, and so is an argument that depends on no tensor.
+  Value copy_in_f32(Node node) {
+    for (NodeId& argument : node.args) {
+      if (argument == ir::kNoNode) break;
+      const bool is_number =
+          division_.facts[argument].uniform && old_[argument].type() == ir::Type::kFloat;
+      argument = (is_number ? rounded(get(argument), DType::f32) : get(argument)).id;
+    }
+    const Value value = builder_.make(node);
+    return rounds(node) ? rounded(value, DType::f32) : value;
+  }
 
   Value load(const Request& request, AxisSet axes) {
     std::vector<Request>& requests = division_.requests;
@@ -163,12 +178,13 @@ class Copier : public Rewriter<Copier> {
 
 class Divider {
  public:
-  explicit Divider(const ir::Program& program)
-      : program_(program), division_{program, std::vector<Facts>(program.nodes.size())} {}
+  Divider(const ir::Program& program, const std::vector<bool>& fusible,
+          const std::vector<Placement>& placements)
+      : program_(program), division_{program, fusible, {}} {
+    for (const Placement& placement : placements) division_.facts.push_back({placement});
+  }
 
   std::vector<Piece> run(std::vector<Handed>& handed) {
-    while (find_levels()) {
-    }
     int last = 1;
     for (NodeId id = 0; id < program_.size(); ++id) {
       const Opcode opcode = program_[id].opcode;
@@ -195,44 +211,6 @@ class Divider {
   };
 
   Facts& facts(NodeId id) { return division_.facts[id]; }
-
-  /// Gives whether it must be run again, because a guess has moved to the level of its test.
-  bool find_levels() {
-    bool moved = false;
-    for (NodeId id = 0; id < program_.size(); ++id) {
-      const Node& node = program_[id];
-      Facts& own = facts(id);
-      const bool along_row = (node.varies & program_.column_axes()) != 0;
-      bool follows_scalar = false, on_column_sums = false, after_columns = false;
-      for (const NodeId argument : node.arguments()) {
-        own.level = std::max(own.level, facts(argument).level);
-        follows_scalar = follows_scalar || facts(argument).scalar;
-        on_column_sums = on_column_sums || facts(argument).needs_column_sums;
-        after_columns = after_columns || facts(argument).after_columns;
-      }
-      const bool measures = node.form() == Form::kReduction || node.form() == Form::kGuess;
-      own.needs_column_sums = along_row && (on_column_sums || measures);
-      own.scalar = needs_scalar_stage(program_, node) && !on_column_sums;
-      if (own.scalar || takes_position(node.opcode)) {
-        own.level = even(own.level);
-      } else if (measures) {
-        own.level |= 1;
-      } else if (node.opcode == Opcode::kRevise) {
-        own.level |= 1;
-        moved = std::exchange(facts(node.args[0]).level, own.level) != own.level || moved;
-      } else {
-        // In f32, a value for each column might not equal the maximum that was found among them.
-        const bool with_its_reduction = after_columns && !on_column_sums &&
-                                        node.varies == program_.column_axes() &&
-                                        node.form() == Form::kElementwise;
-        own.scalar = follows_scalar && (!along_row || with_its_reduction) && own.level % 2 == 0;
-      }
-      const bool along_columns = node.form() == Form::kReduction && !along_row &&
-                                 (node.axes & program_.column_axes()) != 0;
-      own.after_columns = own.scalar && (after_columns || along_columns);
-    }
-    return moved;
-  }
 
   [[nodiscard]] bool is_output(NodeId id, int level) {
     const Opcode opcode = program_[id].opcode;
@@ -321,12 +299,11 @@ class Divider {
 
 }  // namespace
 
-std::vector<Piece> cut_into_pieces(const ir::Program& program, std::vector<Handed>& handed) {
-  const auto is_unusual = [&](const Node& node) {
-    return needs_scalar_stage(program, node) || takes_position(node.opcode);
-  };
-  if (std::ranges::none_of(program.nodes, is_unusual)) return {};
-  return Divider(program).run(handed);
+std::vector<Piece> cut_into_pieces(const ir::Program& program, const std::vector<bool>& fusible,
+                                   std::vector<Handed>& handed) {
+  const std::vector<Placement> placements = place_values(program);
+  if (placements.empty()) return {};
+  return Divider(program, fusible, placements).run(handed);
 }
 
 }  // namespace rowjit::jit

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <utility>
 #include <vector>
 
@@ -7,16 +9,33 @@
 
 namespace rowjit::jit {
 
+/// Nodes of the old Program, and then kNoNode.
+using Needs = std::array<ir::NodeId, 3>;
+inline constexpr Needs kNoNeeds = {ir::kNoNode, ir::kNoNode, ir::kNoNode};
+
 /// The frame of a pass that builds one Program from another. Nodes are rewritten on demand, so
-/// those that nothing asks for are dropped. `Pass` has `ir::Value rewrite(ir::NodeId)`.
+/// those that nothing asks for are dropped. `Pass` has `ir::Value rewrite(ir::NodeId)`, and
+/// `Needs needs(ir::NodeId)`: the nodes that this will ask for. Those are rewritten ahead of it, so
+/// that a long chain takes no stack.
 template <class Pass>
 class Rewriter {
  protected:
   /// The new value of an old node.
   ir::Value get(ir::NodeId id) {
-    if (!reached(id)) {
-      const ir::NodeId rewritten = builder_.id_of(static_cast<Pass*>(this)->rewrite(id));
-      new_ids_[id] = rewritten;
+    Pass& pass = static_cast<Pass&>(*this);
+    if (!reached(id)) pending_.push_back(id);
+    while (!reached(id)) {
+      const ir::NodeId next = pending_.back();
+      const Needs needs = pass.needs(next);
+      const auto missing = std::ranges::find_if(
+          needs, [&](ir::NodeId need) { return need != ir::kNoNode && !reached(need); });
+      if (missing != needs.end()) {
+        pending_.push_back(*missing);
+        continue;
+      }
+      pending_.pop_back();
+      const ir::NodeId rewritten = builder_.id_of(pass.rewrite(next));
+      new_ids_[next] = rewritten;
     }
     return {builder_, new_ids_[id]};
   }
@@ -54,6 +73,7 @@ class Rewriter {
   const ir::Program& old_;
   ir::Builder builder_;
   std::vector<ir::NodeId> new_ids_;
+  std::vector<ir::NodeId> pending_;
 };
 
 }  // namespace rowjit::jit

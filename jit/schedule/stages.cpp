@@ -63,6 +63,10 @@ class Extractor : public Rewriter<Extractor> {
 
   using Rewriter::get;
 
+  [[nodiscard]] Needs needs(NodeId id) const {
+    return crosses_rows(old_, old_[id]) ? kNoNeeds : old_[id].args;
+  }
+
   Value rewrite(NodeId id) {
     Node node = old_[id];
     if (crosses_rows(old_, node)) {
@@ -191,8 +195,9 @@ std::vector<StageProgram> cut_into_stages(const ir::Program& program, Outline& o
   if (outline.selection || outline.keyed) return {};
 
   const ir::Program expanded = expand(program);
-  std::vector<Piece> pieces = cut_into_pieces(expanded, outline.handed);
-  if (pieces.empty()) return cut_at_column_sums(fuse(expanded, outline.uniforms), outline);
+  const std::vector<bool> fusible = find_fusible(expanded);
+  std::vector<Piece> pieces = cut_into_pieces(expanded, fusible, outline.handed);
+  if (pieces.empty()) return cut_at_column_sums(fuse(expanded, fusible, outline.uniforms), outline);
   std::vector<StageProgram> stages;
   for (Piece& piece : pieces) {
     if (piece.is_scalar) {
@@ -200,7 +205,7 @@ std::vector<StageProgram> cut_into_stages(const ir::Program& program, Outline& o
       continue;
     }
     for (StageProgram& stage :
-         cut_at_column_sums(fuse(piece.stage.program, outline.uniforms), outline)) {
+         cut_at_column_sums(fuse(piece.stage.program, piece.fusible, outline.uniforms), outline)) {
       for (Source& source : stage.sources) {
         if (source.kind == Source::Kind::kOperand) source = piece.sources[source.index];
       }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/depth_first.hpp"
 #include "ir/format.hpp"
 #include "ir/text.hpp"
 #include "jit/schedule/stages.hpp"
@@ -53,11 +54,14 @@ int cost_of(Opcode opcode) {
     case Opcode::kExpNonPositive:
     case Opcode::kLog:
     case Opcode::kDiv:
+    case Opcode::kChainDiv:
     case Opcode::kSqrt:
       return kWorthKeeping;
     case Opcode::kRoundF16:
     case Opcode::kRoundBf16:
       return kConversionCost;
+    case Opcode::kChainMul:
+      return 4;
     default:
       return 1;
   }
@@ -184,35 +188,46 @@ class Cutter {
     for (const NodeId id : sweep.stores) add_root(id);
   }
 
-  void visit(NodeId id, int number) {
+  void visit(NodeId root, int number) {
+    depth_first(
+        program_, root, [&](NodeId id) { return must_compute(id, number); },
+        [&](NodeId id) { add_computed(id, number); });
+  }
+
+  /// If not, the sweep has the value already, or now takes it from the row or from scratch.
+  bool must_compute(NodeId id, int number) {
     Facts& facts = facts_[id];
     Sweep& sweep = schedule_.sweeps[number];
-    if (std::exchange(facts.visited, number) == number) return;
+    if (std::exchange(facts.visited, number) == number) return false;
     if (!along_row(id)) {
       facts.last_use = number;
       sweep.row_inputs.push_back(id);
-      return;
+      return false;
     }
-    if (!sweep.head && recall(id, number)) {
-      sweep.recalls.push_back(id);
-      ++sweep.cost;
-    } else {
-      const Node& node = program_[id];
-      const bool dear = node.opcode == Opcode::kLoad && node.varies == ir::kPerElement &&
-                        (keeping_.loads_are_dear ||
-                         (keeping_.widening_is_dear && is_half(program_.operands[node.index])));
-      int cost = dear ? kWorthKeeping : cost_of(node.opcode);
-      if (node.opcode == Opcode::kLoad && program_.operands[node.index].dtype == DType::boolean)
-        cost = std::max(cost, kConversionCost);
-      for (const NodeId argument : node.arguments()) {
-        visit(argument, number);
-        if (!contains(sweep.recalls, argument)) cost += facts_[argument].cost;
-      }
-      sweep.cost += cost_of(node.opcode);
-      sweep.deep = sweep.deep || cost_of(node.opcode) >= kWorthKeeping;
-      facts.cost = std::min(cost, kWorthKeeping);
-      if (!sweep.head && facts.first_computed < 0) facts.first_computed = number;
+    if (sweep.head || !recall(id, number)) return true;
+    sweep.recalls.push_back(id);
+    sweep.nodes.push_back(id);
+    ++sweep.cost;
+    return false;
+  }
+
+  void add_computed(NodeId id, int number) {
+    Facts& facts = facts_[id];
+    Sweep& sweep = schedule_.sweeps[number];
+    const Node& node = program_[id];
+    const bool dear = node.opcode == Opcode::kLoad && node.varies == ir::kPerElement &&
+                      (keeping_.loads_are_dear ||
+                       (keeping_.widening_is_dear && is_half(program_.operands[node.index])));
+    int cost = dear ? kWorthKeeping : cost_of(node.opcode);
+    if (node.opcode == Opcode::kLoad && program_.operands[node.index].dtype == DType::boolean)
+      cost = std::max(cost, kConversionCost);
+    for (const NodeId argument : node.arguments()) {
+      if (!contains(sweep.recalls, argument)) cost += facts_[argument].cost;
     }
+    sweep.cost += cost_of(node.opcode);
+    sweep.deep = sweep.deep || cost_of(node.opcode) >= kWorthKeeping;
+    facts.cost = std::min(cost, kWorthKeeping);
+    if (!sweep.head && facts.first_computed < 0) facts.first_computed = number;
     sweep.nodes.push_back(id);
   }
 
@@ -268,15 +283,15 @@ class Cutter {
   Keeping keeping_;
 };
 
-/// Lists the row values behind `id` that are not listed yet.
-void print_row_value(const ir::Program& program, NodeId id, std::vector<bool>& listed,
+/// Lists the row values behind `root` that are not listed yet.
+void print_row_value(const ir::Program& program, NodeId root, std::vector<bool>& listed,
                      std::string& text) {
-  if (listed[id]) return;
-  listed[id] = true;
-  for (const NodeId argument : program[id].arguments()) {
-    print_row_value(program, argument, listed, text);
-  }
-  text += "    " + ir::print(program, id) + "\n";
+  depth_first(
+      program, root, [&](NodeId id) { return !listed[id]; },
+      [&](NodeId id) {
+        listed[id] = true;
+        text += "    " + ir::print(program, id) + "\n";
+      });
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/arithmetic.hpp"
+#include "ir/depth_first.hpp"
 #include "ir/format.hpp"
 #include "ir/text.hpp"
 #include "jit/schedule/unsupported.hpp"
@@ -25,18 +26,19 @@ int UniformCode::add(const ir::Program& program, ir::NodeId id) {
 }
 
 ir::NodeId UniformCode::append(const ir::Program& program, ir::NodeId id) {
-  if (const int known = ir::index_of(origins_, id); known >= 0) return known;
-  ir::Node node = program[id];
-  if (node.opcode == ir::Opcode::kCount && node.axes != row_axes_ &&
-      node.axes != program.column_axes()) {
-    unsupported("a count of anything but the rows or the columns");
-  }
-  for (ir::NodeId& argument : node.args) {
-    if (argument != ir::kNoNode) argument = append(program, argument);
-  }
-  nodes_.push_back(node);
-  origins_.push_back(id);
-  return static_cast<ir::NodeId>(nodes_.size()) - 1;
+  const auto place_of = [&](ir::NodeId origin) { return ir::index_of(origins_, origin); };
+  const auto add_node = [&](ir::NodeId origin) {
+    ir::Node node = program[origin];
+    if (node.opcode == ir::Opcode::kCount && node.axes != row_axes_ &&
+        node.axes != program.column_axes()) {
+      unsupported("a count of anything but the rows or the columns");
+    }
+    std::ranges::transform(node.arguments(), node.args.begin(), place_of);
+    nodes_.push_back(node);
+    origins_.push_back(origin);
+  };
+  depth_first(program, id, [&](ir::NodeId origin) { return place_of(origin) < 0; }, add_node);
+  return place_of(id);
 }
 
 void UniformCode::evaluate(std::span<const double> scalars, std::int64_t rows, std::int64_t cols,

@@ -1,0 +1,152 @@
+#include "jit/schedule/placement.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/storage.hpp"
+
+namespace rowjit::jit {
+namespace {
+
+using ir::AxisSet;
+using ir::Form;
+using ir::Node;
+using ir::NodeId;
+using ir::Opcode;
+
+/// Whether a node is for a scalar stage, whatever its arguments.
+bool needs_scalar_stage(const ir::Program& program, const Node& node) {
+  const AxisSet rows = program.row_axes(), columns = program.column_axes();
+  switch (node.opcode) {
+    case Opcode::kLoad:
+    case Opcode::kStore:
+      return (node.varies & columns) == 0 &&
+             (node.varies != rows || !ir::is_float(program.operands[node.index].dtype));
+    case Opcode::kCount:
+      return node.axes != rows && node.axes != columns;
+    case Opcode::kSum:
+    case Opcode::kFastMax:
+      return (node.varies & columns) == 0 && (node.axes != columns || node.varies == 0);
+    default:
+      return node.opcode == Opcode::kIndex || node.opcode == Opcode::kPick ||
+             node.opcode == Opcode::kExpect || node.opcode == Opcode::kWiden;
+  }
+}
+
+/// Whether a node is wide, whatever its arguments.
+bool starts_wide(const ir::Program& program, const Node& node) {
+  const AxisSet rows = node.varies & program.row_axes();
+  if (rows != 0 && rows != program.row_axes()) return true;
+  if (node.opcode == Opcode::kCount) return needs_scalar_stage(program, node);
+  if (node.opcode == Opcode::kLoad) {
+    const DType dtype = program.operands[node.index].dtype;
+    return ir::is_integer(dtype) || dtype == DType::f64;
+  }
+  return node.opcode == Opcode::kIndex || node.opcode == Opcode::kWiden;
+}
+
+/// Whether f64, rounded to f32, may give other bits than vector code.
+bool is_irreproducible(Opcode opcode) {
+  return opcode == Opcode::kExp || opcode == Opcode::kExpNonPositive || opcode == Opcode::kLog ||
+         opcode == Opcode::kFma;
+}
+
+class Placer {
+ public:
+  explicit Placer(const ir::Program& program) : program_(program), facts_(program.nodes.size()) {}
+
+  std::vector<Placement> run() {
+    while (find_levels() || claim_for_scalar_stages()) {
+    }
+    return {facts_.begin(), facts_.end()};
+  }
+
+ private:
+  struct Facts : Placement {
+    bool needs_column_sums = false;  // Those stay within a piece.
+    bool after_columns = false;      // It follows a scalar stage's reduction along the columns.
+    bool claimed = false;            // A scalar stage needs it, and vector code cannot hand it on.
+  };
+
+  /// Gives whether it must be run again, because a guess has moved to the level of its test.
+  bool find_levels() {
+    bool moved = false;
+    for (NodeId id = 0; id < program_.size(); ++id) {
+      const Node& node = program_[id];
+      Facts& own = facts_[id];
+      const auto follows = [&](bool Facts::* fact) {
+        return std::ranges::any_of(node.arguments(), [&](NodeId i) { return facts_[i].*fact; });
+      };
+      bool uniform = node.varies == 0 && node.opcode != Opcode::kLoad &&
+                     (node.form() == Form::kLeaf || node.form() == Form::kElementwise);
+      for (const NodeId argument : node.arguments()) {
+        own.level = std::max(own.level, facts_[argument].level);
+        uniform = uniform && facts_[argument].uniform;
+      }
+      const bool along_row = (node.varies & program_.column_axes()) != 0;
+      const bool on_column_sums = follows(&Facts::needs_column_sums);
+      const bool after_columns = follows(&Facts::after_columns);
+      const bool measures = node.form() == Form::kReduction || node.form() == Form::kGuess;
+      own.needs_column_sums = along_row && (on_column_sums || measures);
+      own.scalar = (own.claimed || needs_scalar_stage(program_, node)) && !on_column_sums;
+      if (own.scalar || takes_position(node.opcode)) {
+        own.level = even(own.level);
+      } else if (measures) {
+        own.level |= 1;
+      } else if (node.opcode == Opcode::kRevise) {
+        own.level |= 1;
+        moved = std::exchange(facts_[node.args[0]].level, own.level) != own.level || moved;
+      } else {
+        // Such as the softmax of a weight, which is then not computed again for each row.
+        const bool with_its_reduction = after_columns && !on_column_sums &&
+                                        node.varies == program_.column_axes() &&
+                                        node.form() == Form::kElementwise;
+        own.scalar =
+            follows(&Facts::scalar) && (!along_row || with_its_reduction) && own.level % 2 == 0;
+      }
+      const bool along_columns = node.form() == Form::kReduction && !along_row &&
+                                 (node.axes & program_.column_axes()) != 0;
+      own.after_columns = own.scalar && (after_columns || along_columns);
+      own.uniform = uniform && !own.scalar;
+      own.wide =
+          (own.scalar || !measures) && (starts_wide(program_, node) || follows(&Facts::wide));
+      own.from_vectors =
+          !own.scalar && !along_row &&
+          (measures || (is_irreproducible(node.opcode) && !own.wide && own.level % 2 == 1));
+    }
+    return moved;
+  }
+
+  /// Moves to the scalar stages what they need and would round in another way than vector code.
+  /// Gives whether there was any. Nodes that no output needs count too, so that no result depends
+  /// on which others are wanted.
+  bool claim_for_scalar_stages() {
+    bool found = false;
+    std::vector<bool> needed(program_.nodes.size());
+    for (NodeId id = program_.size() - 1; id >= 0; --id) {
+      const Node& node = program_[id];
+      Facts& own = facts_[id];
+      own.in_scalar_stage = own.scalar || (needed[id] && !own.from_vectors);
+      if (!own.in_scalar_stage && !takes_position(node.opcode)) continue;
+      if (!own.scalar && !own.wide && !own.uniform && is_irreproducible(node.opcode))
+        found = !std::exchange(own.claimed, true) || found;
+      for (const NodeId argument : node.arguments()) needed[argument] = true;
+    }
+    return found;
+  }
+
+  const ir::Program& program_;
+  std::vector<Facts> facts_;
+};
+
+}  // namespace
+
+std::vector<Placement> place_values(const ir::Program& program) {
+  const auto is_unusual = [&](const Node& node) {
+    return needs_scalar_stage(program, node) || takes_position(node.opcode);
+  };
+  if (std::ranges::none_of(program.nodes, is_unusual)) return {};
+  return Placer(program).run();
+}
+
+}  // namespace rowjit::jit
