@@ -90,10 +90,10 @@ Program in_normal_order(const Program& old) {
 bool is_public(Opcode opcode) {
   using enum Opcode;
   constexpr std::array kPublic = {
-      kConstant,   kScalar, kCount, kLoad,   kStore,  kNeg,     kAbs, kSqrt,    kExp,
-      kLog,        kAdd,    kSub,   kMul,    kDiv,    kMaximum, kFma, kLess,    kLessEqual,
-      kEqual,      kAnd,    kOr,    kNot,    kSelect, kSum,     kMax, kMoments, kRawMoments,
-      kNormalized, kMean,   kRstd,  kExpSum, kTop,    kTotal};
+      kConstant, kScalar,     kCount,      kLoad, kStore, kNeg,      kAbs,      kSqrt,    kExp,
+      kLog,      kAdd,        kSub,        kMul,  kDiv,   kChainMul, kChainDiv, kMaximum, kFma,
+      kLess,     kLessEqual,  kEqual,      kAnd,  kOr,    kNot,      kSelect,   kSum,     kMax,
+      kMoments,  kRawMoments, kNormalized, kMean, kRstd,  kExpSum,   kTop,      kTotal};
   return std::ranges::count(kPublic, opcode) > 0;
 }
 

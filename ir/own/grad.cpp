@@ -4,6 +4,7 @@
 #include "ir/own/grad.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <optional>
 
@@ -45,15 +46,38 @@ Adjoint for_reduction(const Adjoint& g) {
   return g.live && along_row(*g.live) ? Adjoint{g.plain()} : g;
 }
 
+/// Whether it can be neither the zero nor the infinity of a product.
+bool is_ordinary(Value value) {
+  const Node node = node_of(value);
+  return node.opcode == Opcode::kConstant && std::isnormal(static_cast<float>(node.number));
+}
+
+// The steps of the chain rule, where zero times infinity is zero.
+Value times(Value a, Value b) {
+  return apply(is_ordinary(a) || is_ordinary(b) ? Opcode::kMul : Opcode::kChainMul, {a, b});
+}
+Value over(Value a, Value b) {
+  return apply(is_ordinary(b) ? Opcode::kDiv : Opcode::kChainDiv, {a, b});
+}
+
 /// What is fixed along the row is taken out of the sum.
 Value sum_along_row(Value x) {
-  if (!along_row(x)) return x * x.builder->count(kPerColumn);
-  const Node node = node_of(x);
-  const Value a = {*x.builder, node.args[0]}, b = {*x.builder, node.args[1]};
-  if (node.opcode == Opcode::kNeg) return -sum_along_row(a);
-  if (node.opcode == Opcode::kMul && !along_row(b)) return sum_along_row(a) * b;
-  if (node.opcode == Opcode::kMul && !along_row(a)) return sum_along_row(b) * a;
-  return sum(x);
+  Builder& builder = *x.builder;
+  if (!along_row(x)) return x * builder.count(kPerColumn);
+  std::vector<Node> taken_out;  // Each has what stays in the sum as its first argument.
+  for (;; x.id = taken_out.back().args[0]) {
+    Node node = node_of(x);
+    const bool is_product = node.opcode == Opcode::kMul || node.opcode == Opcode::kChainMul;
+    if (is_product && !along_row({builder, node.args[0]})) std::swap(node.args[0], node.args[1]);
+    if (is_product ? along_row({builder, node.args[1]}) : node.opcode != Opcode::kNeg) break;
+    taken_out.push_back(node);
+  }
+  Value total = sum(x);
+  for (; !taken_out.empty(); taken_out.pop_back()) {
+    taken_out.back().args[0] = total.id;
+    total = builder.make(taken_out.back());
+  }
+  return total;
 }
 
 class Differentiator {
@@ -181,12 +205,29 @@ class Differentiator {
     return apply(opcode, {values_[part.args[0]]});
   }
 
+  /// The values in which a node should compare its arguments. A maximum that was saved may have
+  /// been rounded, and equal no element.
+  [[nodiscard]] const std::vector<Value>& to_compare(NodeId id) const {
+    return from_saved_maximum_[id] ? unsaved_ : values_;
+  }
+
   // The inputs come first in both programs, so they have the same indices.
   void copy_forward() {
+    std::vector<bool> from_maximum;
     for (NodeId id = 0; id < old_.size(); ++id) {
       const Node& node = old_[id];
+      const auto follows = [&](const std::vector<bool>& flags) {
+        return std::ranges::any_of(node.arguments(), [&](NodeId other) { return flags[other]; });
+      };
+      from_maximum.push_back(node.opcode == Opcode::kMax || node.opcode == Opcode::kTop ||
+                             follows(from_maximum));
+      from_saved_maximum_.push_back(saved_.contains(id) ? from_maximum.back()
+                                                        : follows(from_saved_maximum_));
+      unsaved_.push_back(node.form() == Form::kEffect ? 0 : copy_node(builder_, node, unsaved_));
       if (saved_.contains(id)) {
         values_.push_back(saved_.at(id));
+      } else if (node.type() == Type::kBool) {
+        values_.push_back(copy_node(builder_, node, to_compare(id)));
       } else if (node.opcode == Opcode::kNormalized) {
         values_.push_back(statistic(node, node.opcode));
       } else {
@@ -243,11 +284,11 @@ class Differentiator {
       case Opcode::kAbs:
         return to(0, g.with(select(a < 0, -v, v)).where(!(a == 0)));
       case Opcode::kSqrt:
-        return to(0, g.with(v * (0.5 / result)));
+        return to(0, g.with(times(v, 0.5 / result)));
       case Opcode::kExp:
-        return to(0, g.with(v * result));
+        return to(0, g.with(times(v, result)));
       case Opcode::kLog:
-        return to(0, g.with(v / a));
+        return to(0, g.with(over(v, a)));
       case Opcode::kAdd:
       case Opcode::kSub:
         to(0, g);
@@ -256,33 +297,39 @@ class Differentiator {
         to(2, g);
         [[fallthrough]];
       case Opcode::kMul:
-        to(0, g.with(v * b));
-        return to(1, g.with(v * a));
-      case Opcode::kDiv: {
+      case Opcode::kChainMul: {
+        const bool plain = weighs_norm(node) && node_of(v).opcode == Opcode::kLoad;
+        to(0, g.with(plain ? v * b : times(v, b)));
+        return to(1, g.with(plain ? v * a : times(v, a)));
+      }
+      case Opcode::kDiv:
+      case Opcode::kChainDiv: {
         const bool once_a_row = along_row(result) && !along_row(b);
-        to(0, g.with(once_a_row ? v * (1 / b) : v / b));
-        return to(1, g.with(once_a_row ? -(v * result * (1 / b)) : -(v / b * result)));
+        to(0, g.with(once_a_row ? times(v, 1 / b) : over(v, b)));
+        return to(
+            1, g.with(once_a_row ? -times(times(v, result), 1 / b) : -times(over(v, b), result)));
       }
       case Opcode::kMaximum: {
-        const Adjoint share = g.with(select(a == b, v * 0.5, v));
-        to(0, share.where(!(a < b)));
-        return to(1, share.where(!(b < a)));
+        const Value left = to_compare(id)[node.args[0]], right = to_compare(id)[node.args[1]];
+        const Adjoint share = g.with(select(left == right, v * 0.5, v));
+        to(0, share.where(!(left < right)));
+        return to(1, share.where(!(right < left)));
       }
       case Opcode::kSelect:
         to(1, g.where(a));
         return to(2, g.where(!a));
       case Opcode::kSum:
         return to(0, g);
-      // A maximum that was saved may have been rounded, and equal no element.
+      // Never the maximum that was saved, which may equal no element.
       case Opcode::kMax:
-        return to(0, among(a == max(a), g));
+        return to(0, among(a, max(a), g));
       case Opcode::kTop:
-        return to(0, among(a == exp_sum(a).top, g));
+        return to(0, among(a, exp_sum(a).top, g));
       case Opcode::kTotal: {
         const Value top = saved_part(node, Opcode::kTop).value_or(exp_sum(a).top);
-        to(0, g.with(exp(a - top) * v));
+        to(0, g.with(times(exp(a - top), v)));
         if (top_cancels_[node.args[0]]) return;
-        return to(0, among(a == exp_sum(a).top, g.with(-v * result)));
+        return to(0, among(a, exp_sum(a).top, g.with(-times(v, result))));
       }
       case Opcode::kMean:
         if (source.opcode == Opcode::kMoments) to(0, g.with(v / builder_.count(kPerColumn)));
@@ -296,9 +343,22 @@ class Differentiator {
     }
   }
 
-  /// Shared equally by the elements that are tied for the maximum.
-  static Adjoint among(Value tied, const Adjoint& g) {
-    return g.with(g.value / sum(select(tied, 1, 0))).where(tied);
+  /// Whether a product is of `normalized` and an input, perhaps with a number added. Between that
+  /// and an incoming gradient no step can overflow, so a norm's backward pays for no test.
+  [[nodiscard]] bool weighs_norm(const Node& product) const {
+    const auto is_leaf = [&](NodeId id) { return old_[id].form() == Form::kLeaf; };
+    const auto is_weight = [&](NodeId id) {
+      return is_leaf(id) || (old_[id].opcode == Opcode::kAdd &&
+                             std::ranges::all_of(old_[id].arguments(), is_leaf));
+    };
+    const NodeId a = product.args[0], b = product.args[1];
+    return (old_[a].opcode == Opcode::kNormalized && is_weight(b)) ||
+           (old_[b].opcode == Opcode::kNormalized && is_weight(a));
+  }
+
+  /// Shared equally by the elements of `x` that are tied for `top`. NaN for all if that is.
+  static Adjoint among(Value x, Value top, const Adjoint& g) {
+    return g.with(g.value / select(top == top, sum(select(x == top, 1, 0)), top)).where(!(x < top));
   }
 
   void through_moments(const Node& part, const Adjoint& g, AxisSet space) {
@@ -308,8 +368,10 @@ class Differentiator {
     const Value length = builder_.count(kPerColumn);
     Value slope = 0;  // mean(v * normalized), or what stands for it in the adjoint of rstd.
     if (part.opcode == Opcode::kRstd) {
-      slope = v * rstd / length;
-      give(source.args[0], space, g.with(normalized * -(slope * rstd)));
+      slope = times(v, rstd) / length;
+      // With an eps of 0, `normalized` is itself zero times infinity in a constant row.
+      const Value factor = -times(slope, rstd);
+      give(source.args[0], space, g.with(normalized * factor).where(!(factor == 0)));
     } else {
       const auto found = rough_.find(normalized.id);
       slope = found == rough_.end()
@@ -318,7 +380,8 @@ class Differentiator {
       const Value centered = source.opcode == Opcode::kMoments ? v - mean(v) : v;
       give(source.args[0], space, g.with((centered - normalized * slope) * rstd));
     }
-    give(source.args[1], space & ~kPerColumn, g.with(slope * rstd * rstd * (length * -0.5)));
+    give(source.args[1], space & ~kPerColumn,
+         g.with(times(times(slope, rstd), rstd) * (length * -0.5)));
   }
 
   std::string_view name_;
@@ -328,6 +391,8 @@ class Differentiator {
   std::map<NodeId, Rough> rough_;  // By the new node that is normalized with saved statistics.
   // The rest are by old node.
   std::vector<Value> values_;
+  std::vector<Value> unsaved_;  // As if nothing had been saved.
+  std::vector<bool> from_saved_maximum_;
   std::vector<bool> top_cancels_;
   std::vector<bool> active_;  // It changes smoothly with an input that gets a gradient.
   std::vector<std::array<std::optional<Adjoint>, 4>> adjoints_;  // By the axes still to be summed.

@@ -26,7 +26,9 @@ Change change_of(const Program& program, const Node& node, NodeId exp_sum,
   const auto is_zero = [&](NodeId id) {
     return program[id].opcode == Opcode::kConstant && program[id].number == 0;
   };
-  const double sign = node.opcode == Opcode::kSub || node.opcode == Opcode::kDiv ? -1 : 1;
+  const bool inverts = node.opcode == Opcode::kSub || node.opcode == Opcode::kDiv ||
+                       node.opcode == Opcode::kChainDiv;
+  const double sign = inverts ? -1 : 1;
   switch (node.opcode) {
     case Opcode::kNeg:
       return {-a.offset, a.power};
@@ -35,6 +37,8 @@ Change change_of(const Program& program, const Node& node, NodeId exp_sum,
       return a.power == b.power ? Change{a.offset + sign * b.offset, a.power} : kUnknown;
     case Opcode::kMul:
     case Opcode::kDiv:
+    case Opcode::kChainMul:
+    case Opcode::kChainDiv:
       return a.offset == 0 && b.offset == 0 ? Change{0, a.power + sign * b.power} : kUnknown;
     case Opcode::kExp:
       return a.power == 0 ? Change{0, a.offset} : kUnknown;

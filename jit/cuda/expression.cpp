@@ -45,6 +45,10 @@ std::string expression(ir::Opcode opcode, const std::array<std::string, 3>& argu
       return a + " * " + b;
     case kDiv:
       return a + " / " + b;
+    case kChainMul:
+    case kChainDiv:
+      return formatted("{2} != {2} && {0} == {0} && {1} == {1} ? 0 : {2}", a, b,
+                       a + (opcode == kChainMul ? " * " : " / ") + b);
     case kLarger:
       return formatted("{0} > {1} ? {0} : {1}", a, b);
     case kFma:

@@ -56,6 +56,9 @@ class Avx512 final : public Emitter {
       case Op::kRoundToHalf:
         vcvtps2ph(Ymm(in.result), Zmm(a), 0);
         return vcvtph2ps(Zmm(in.result), Ymm(in.result));
+      case Op::kFixUp:
+        if (in.result != a) vmovaps(Zmm(in.result), Zmm(a));
+        return vfixupimmps(Zmm(in.result) | mask(b), Zmm(a), constant(static_cast<int>(in.imm)), 0);
       case Op::kSwap:
       case Op::kFoldLow:
       case Op::kFoldHigh:

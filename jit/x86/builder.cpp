@@ -214,6 +214,11 @@ Reg Builder::compare(Predicate predicate, Vector a, Vector b) {
   return mask;
 }
 
+Reg Builder::zero_nans(Reg value, Reg mask) {
+  // A nibble for each class of number, quiet NaNs first: 8 gives +0, and 0 changes nothing.
+  return apply_immediate(Op::kFixUp, constant_number(8), value, mask);
+}
+
 Reg Builder::in_register(Vector value) {
   return value.in_memory() ? load(value.address) : value.reg;
 }

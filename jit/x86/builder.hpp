@@ -116,6 +116,8 @@ class Builder {
                          : apply(Op::kSplat, value.reg);
   }
   Reg compare(Predicate predicate, Vector a, Vector b);
+  /// Makes 0 of the quiet NaNs in the lanes of `mask`; AVX-512 only.
+  Reg zero_nans(Reg value, Reg mask);
   Reg in_register(Vector value);
   /// A register that `assign` may change; undefined until it does.
   Reg declare(Bank bank = Bank::kVector);
@@ -171,6 +173,10 @@ class Builder {
     then();
     emit({.op = Op::kEnd});
   }
+
+  /// The same in two parts, for branches that nest too deeply to recurse.
+  void begin_when(const Test& test) { branch(Op::kIf, test); }
+  void end_when() { emit({.op = Op::kEnd}); }
 
   template <class Then, class Otherwise>
   void either(const Test& test, Then then, Otherwise otherwise) {

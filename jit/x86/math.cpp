@@ -101,6 +101,15 @@ Reg logarithm(Builder& b, Reg x, bool flush) {
   return select(b.compare(Predicate::kLess, zero, x), positive, not_positive);
 }
 
+/// A product or quotient, or 0 where that is a NaN which neither operand brought.
+Reg without_new_nan(Builder& b, Op op, Reg x, Reg y) {
+  const Reg result = b.apply(op, x, y);
+  if (b.isa() == Isa::avx512) return b.zero_nans(result, b.compare(Predicate::kOrdered, x, y));
+  // As a float the mask is a NaN or 0, and both steps give it where the result is a NaN.
+  const Reg brought = b.compare(Predicate::kUnordered, x, y);
+  return b.apply(Op::kLarger, result, b.apply(Op::kSmaller, result, brought));
+}
+
 Reg compute_one(Builder& b, Opcode opcode, const Arguments3& arguments, bool flush) {
   const auto& [x, y, z] = arguments;
   switch (opcode) {
@@ -120,6 +129,11 @@ Reg compute_one(Builder& b, Opcode opcode, const Arguments3& arguments, bool flu
       return b.apply(Op::kMul, x, y);
     case Opcode::kDiv:
       return b.apply(Op::kDiv, x, y);
+    case Opcode::kChainMul:
+    case Opcode::kChainDiv: {
+      const Reg left = b.in_register(x), right = b.in_register(y);
+      return without_new_nan(b, opcode == Opcode::kChainMul ? Op::kMul : Op::kDiv, left, right);
+    }
     case Opcode::kLarger:
       return b.apply(Op::kLarger, x, y);
     case Opcode::kFma:

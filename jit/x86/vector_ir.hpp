@@ -67,6 +67,7 @@ enum class Op : std::uint8_t {
   kSplat,        // An integer register, in every lane.
   kLaneNumbers,  // 0, 1, 2... as floats.
   kRoundToHalf,
+  kFixUp,  // (value, mask), by the table in constant `imm`; AVX-512 only.
   // The steps that round two vectors to one of bf16. See Builder::pack_bf16.
   kSplitHalves,
   kRoundHalves,
@@ -96,9 +97,11 @@ enum class Op : std::uint8_t {
 
 enum class Condition : std::uint8_t { kEqual, kNotEqual, kLess, kGreaterEqual, kUnsignedLess };
 
-/// Those of vcmpps; all are false for NaN. The last is ours, and takes the lanes as integers.
+/// Those of vcmpps; all but kUnordered are false for NaN. The last is ours, and takes the lanes as
+/// integers.
 enum class Predicate : std::uint8_t {
   kEqual = 0x00,
+  kUnordered = 0x03,
   kOrdered = 0x07,
   kLess = 0x11,
   kLessEqual = 0x12,

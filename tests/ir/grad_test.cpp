@@ -69,6 +69,12 @@ constexpr auto kCases = std::to_array<Case>({
        return centered / sqrt(sum_across_rows(centered * centered) + i.k) * i.w;
      }},
     {"a result for each column", [](Inputs& i) { return sum_across_rows(i.x * i.r) * exp(i.w); }},
+    {"a maximum that is found a stage before its gradient",
+     [](Inputs& i) {
+       const Value total = sum_across_rows(max(raw_moments(i.x, i.k).normalized));
+       return total * total;
+     },
+     true},
     {"a loss", [](Inputs& i) { return sum_across_rows(sum(i.x * i.x * i.w) * i.r) * i.s; }},
 });
 
@@ -259,6 +265,8 @@ TEST_CASE("A derived program does no needless work") {
   const Program saved = grad(own_norm(true), {.saved = {"mean", "rstd"}});
   CHECK(count(saved, ir::Opcode::kMoments) == 0);
   CHECK(count(saved, ir::Opcode::kSum) == 5);  // Three along the row, and two across.
+  for (const Program& norm : {saved, grad(own_norm(true)), grad(own_norm(false))})
+    CHECK(count(norm, ir::Opcode::kChainMul) == 0);
   // Nothing looks for the maximum, whose part in these cancels.
   CHECK(count(grad(build([](Inputs& i) { return softmax_of(i.x); })), ir::Opcode::kSum) == 1);
   CHECK(count(grad(build([](Inputs& i) { return log_softmax_of(i.x); })), ir::Opcode::kSum) == 1);
@@ -275,7 +283,8 @@ TEST_CASE("Gradients at ties, at kinks, and on the side of a select that is not 
       {[](Inputs& i) { return abs(i.x); }, {-2, 0, -0.0, 2}, {-1, 0, 0, 1}},
       {[](Inputs& i) { return select(i.x > 0, sqrt(i.x), 0); }, {-1, 0, 1, 4}, {0, 0, 0.5, 0.25}},
       {[](Inputs& i) { return i.x / maximum(sqrt(sum(i.x * i.x)), i.k); }, Values(4), Values(4, 4)},
-      {[](Inputs& i) { return softmax_of(i.x); }, Values(4, -kInfinity), Values(4)}};
+      {[](Inputs& i) { return softmax_of(i.x); }, Values(4, -kInfinity), Values(4)},
+      {[](Inputs& i) { return sqrt(i.x) * sqrt(i.x); }, {0, 1, 4, 16}, {0, 1, 1, 1}}};
   FOR_EACH_CPU_BACKEND(backend) {
     for (const Kink& edge : edges) {
       const Program backward = grad(build(edge.formula), {.wrt = {"x"}});
@@ -286,6 +295,69 @@ TEST_CASE("Gradients at ties, at kinks, and on the side of a select that is not 
       CHECK(evaluate(backward, matrix, inputs, backend.context()).at("dx") == edge.dx);
     }
   }
+}
+
+TEST_CASE("In the chain rule zero times infinity is zero, and a NaN passes", "[formulas]") {
+  struct Slope {
+    const char* name;
+    Value (*formula)(Inputs&);
+    Values x, dx, dy = Values(x.size(), 1);
+    bool on_gpu = false;
+  };
+  const Slope slopes[] = {
+      {"GELU",
+       [](Inputs& i) { return i.x / (1 + exp(-1.5957691 * (i.x + 0.044715 * i.x * i.x * i.x))); },
+       {-1e20F, -30, -11, 0, 11, 1e20F, kNan},
+       {0, 0, 0, 0.5, 1, 1, kNan},
+       Values(7, 1),
+       true},
+      {"tanh", [](Inputs& i) { return 1 - 2 / (exp(2 * i.x) + 1); }, {45, 800, 0}, {0, 0, 1}},
+      {"a power of 1.5", [](Inputs& i) { return i.x * sqrt(i.x); }, {0, 4, -1}, {0, 3, kNan}},
+      {"a length with eps added",
+       [](Inputs& i) { return i.x / (sqrt(sum(i.x * i.x)) + i.k); },
+       {0, 0},
+       {4, 4}},
+      {"the same from moments",
+       [](Inputs& i) { return i.x / (1 / raw_moments(i.x, 0).rstd + i.k); },
+       {0, 0},
+       {4, 4}},
+      {"no incoming gradient",
+       [](Inputs& i) { return log(i.x); },
+       {0, 0, 2, 2},
+       {0, kInfinity, 0, kNan},
+       {0, 1, 0, kNan}},
+      {"an infinite incoming gradient",
+       [](Inputs& i) { return i.x * i.x; },
+       {0, 1},
+       {0, kInfinity},
+       {kInfinity, kInfinity}},
+      {"masked logits",
+       [](Inputs& i) { return softmax_of(i.x * abs(i.x)); },
+       {0, -kInfinity},
+       {0, 0},
+       {1, 2}},
+      {"the maximum of a NaN", [](Inputs& i) { return max(i.x) + i.x; }, {1, kNan}, {kNan, kNan}}};
+  FOR_EACH_BACKEND(backend) {
+    for (const Slope& slope : slopes) {
+      if (backend.on_gpu() && !slope.on_gpu) continue;
+      const Program backward = grad(build(slope.formula), {.wrt = {"x"}});
+      const Matrix matrix = {1, std::ssize(slope.x), DType::f32};
+      const Named inputs = with_random_inputs(backward, matrix, {{"x", slope.x}, {"dy", slope.dy}});
+      CAPTURE(slope.name);
+      CHECK(compare_near(evaluate(backward, matrix, inputs, backend.context()).at("dx"), slope.dx,
+                         1e-6) == "");
+    }
+  }
+}
+
+TEST_CASE("A gradient compares no element with a maximum that was saved, and perhaps rounded") {
+  Builder op("peak");
+  const Value x = op.input("x"), top = max(x);
+  op.output("y", select(x == top, 3 * x, 0) + maximum(x, top));
+  op.output("top", top);
+  const Program backward = grad(op.build(), {.saved = {"top"}});
+  const Named inputs = {{"x", {0, 0.3F}}, {"dy", {1, 1}}, {"top", {round_to(DType::bf16, 0.3)}}};
+  CHECK(evaluate(backward, {1, 2, DType::f32}, inputs).at("dx") == Values{0, 5});
 }
 
 TEST_CASE("What grad cannot do is an error") {

@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <deque>
+#include <memory>
 #include <vector>
 
+#include "ir/own/grad.hpp"
+#include "ir/own/op.hpp"
 #include "tests/support/random.hpp"
 
 namespace rowjit::test {
@@ -56,6 +59,7 @@ class Generator {
       : op_(op),
         recipe_(static_cast<const RandomOp&>(op.op()).recipe),
         grouped_(recipe_.reduces == Reduces::kByGroup),
+        as_users_(recipe_.purpose != Purpose::kAnyNodes),
         rows_(op.builder().program().row_axes()),
         random_(recipe_.seed) {}
 
@@ -74,7 +78,7 @@ class Generator {
       values_.push_back(next);
       unused_.push_back(next);
     }
-    store();
+    recipe_.purpose == Purpose::kIdentities ? store_identities() : store();
   }
 
  private:
@@ -118,7 +122,7 @@ class Generator {
 
   Value mask() {
     const Value a = any(), b = one_in(2) ? any() : Value(number());
-    switch (random_.below(grouped_ ? 7 : 11)) {
+    switch (random_.below(grouped_ ? 7 : as_users_ ? 9 : 11)) {
       case 0:
         return a < b;
       case 1:
@@ -148,7 +152,7 @@ class Generator {
     const Value other = one_in(3) ? take() : any();
     const Value b = one_in(5) ? (one_in(3) ? op_.option("k") : Value(number())) : other;
     const Value c = any();
-    switch (random_.below(grouped_ ? 16 : 17)) {
+    switch (random_.below(grouped_ || as_users_ ? 16 : 17)) {
       case 0:
         return a + b;
       case 1:
@@ -176,6 +180,7 @@ class Generator {
       case 12:
         return -a;
       case 13:
+        if (as_users_) return b * a + number();
         return rounded(a, any_of(std::array{DType::f32, DType::f16, DType::bf16}));
       case 14:
         return select(mask(), a, b);
@@ -198,7 +203,7 @@ class Generator {
       case 1:
         return sum(x * spread(any())) / (op_.row_length() + 1);
       case 2:
-        return maximum(max(x), -2);
+        return one_in(2) ? maximum(max(x), -2) : beside_its_maximum(x);
       case 3:
       case 4:
         return exponentials(one_in(2) ? x : select(mask(), x, -kInfinity));
@@ -215,6 +220,11 @@ class Generator {
         return all.normalized;
       }
     }
+  }
+
+  /// Compares elements with their maximum a stage later than that was found.
+  Value beside_its_maximum(Value x) {
+    return select(x == max(x), mean(row_value(maximum(max(x), -2)), rows_), x);
   }
 
   /// A value for each column that needs a reduction along them.
@@ -234,7 +244,7 @@ class Generator {
 
   Value exponentials(Value x) {
     const auto [top, total] = exp_sum(x);
-    if (!recipe_.takes_nan && one_in(3)) values_.push_back(top);
+    if (one_in(3)) values_.push_back(top);
     if (one_in(2)) return select(total == 0, 0, top + log(total));
     return exp(x - top) * select(total == 0, 0, 1 / total);
   }
@@ -276,9 +286,28 @@ class Generator {
     }
   }
 
+  void store_identities() {
+    Value by_element = 0, by_row = 0;
+    const auto miss = [](Value holds) { return select(holds, 0, 1); };
+    for (const Value a : {unused_.back(), any(), one_in(2) ? op_.option("k") * 0.7 : any()}) {
+      // The same value for each element, whatever it varies over.
+      const Value each = select(values_[0] < -9, values_[0], a);
+      const Value top = one_in(2) ? max(a) : exp_sum(a).top;
+      const Value late = sum(max(each), rows_);
+      const Value found = max(select((each == top) & (late == late), 1, 0));
+      by_element = by_element + miss(each <= top) + miss(found == 1);
+      by_row = by_row + miss(max(each) == top);
+    }
+    op_.output("y", by_element);
+    op_.output("other", by_element + by_row);
+    op_.output("by_row", by_row);
+    op_.output("total", sum(by_row, rows_));
+    if (op_.has("by_column")) op_.output("by_column", sum(by_element, rows_));
+  }
+
   Formula& op_;
   const Recipe& recipe_;
-  bool grouped_;
+  bool grouped_, as_users_;
   AxisSet rows_;
   Random random_;
   std::vector<Value> values_;  // The first are x, z, w, r and s.
@@ -300,12 +329,22 @@ const Op& random_op(const Recipe& recipe) {
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const Precision precision = parameters[i].precision;
     if (parameters[i].name == "by_column") continue;
+    if (precision == Precision::kKey && recipe.purpose == Purpose::kGradient) continue;
     signature[i] = precision == Precision::kBoolean ? DType::boolean
                    : precision == Precision::kKey   ? DType::i64
                                                     : DType::f32;
   }
-  op.sums_rows = sums_rows(build_program(op, signature));
-  return op;
+  const Program program = build_program(op, signature);
+  op.sums_rows = sums_rows(program);
+  if (recipe.purpose != Purpose::kGradient) return op;
+  static std::vector<std::shared_ptr<OwnOp>> backward_ops;
+  const Definition forward = finish({"random",
+                                     recipe.reduces == Reduces::kOneAxis,
+                                     {kOptions[0].usual, kOptions[1].usual},
+                                     program});
+  return backward_ops
+      .emplace_back(std::make_shared<OwnOp>(grad(forward, {"y", "total"}, {}, {}), ""))
+      ->op;
 }
 
 }  // namespace rowjit::test

@@ -7,12 +7,12 @@
 #include <map>
 #include <sstream>
 
+#include "ir/error_bound.hpp"
 #include "ir/interpreter.hpp"
 #include "ir/storage.hpp"
 #include "ir/text.hpp"
 #include "runtime/dispatch.hpp"
 #include "runtime/shapes.hpp"
-#include "tests/jit/error_bound.hpp"
 #include "tests/jit/random_formula.hpp"
 #include "tests/support/array.hpp"
 #include "tests/support/backend.hpp"
@@ -31,13 +31,19 @@ Item any_of(Random& random, std::initializer_list<Item> items) {
   return items.begin()[random.below(std::ssize(items))];
 }
 
+/// Every trial has this output.
+bool is_main_output(const ir::Parameter& parameter) {
+  return parameter.name == "y" || parameter.name == "dx";
+}
+
 /// One op, with the arguments of one call.
 struct Trial {
-  explicit Trial(std::uint64_t seed);
+  Trial(std::uint64_t seed, Purpose purpose);
 
   Recipe recipe;
   const ir::Op* op;
   int axis = 1;
+  bool has_nan = false;
   ir::Signature dtypes;
   std::map<int, Dims> shapes;
   ByParameter inputs;
@@ -47,16 +53,21 @@ struct Trial {
   Values draw_values(Random& random, int index, std::int64_t cols) const;
 };
 
-Trial::Trial(std::uint64_t seed) {
+Trial::Trial(std::uint64_t seed, Purpose purpose) {
   Random random(seed);
   recipe.seed = random.bits();
-  recipe.reduces = any_of(random, {Reduces::kTrailingAxes, Reduces::kTrailingAxes,
-                                   Reduces::kOneAxis, Reduces::kOneAxis, Reduces::kByGroup});
-  recipe.limited = recipe.reduces == Reduces::kOneAxis && random.below(2) == 0;
+  recipe.purpose = purpose;
+  recipe.reduces = any_of(random, {Reduces::kTrailingAxes, Reduces::kOneAxis});
   recipe.flushes = random.below(4) == 0;
-  recipe.takes_nan = random.below(8) == 0;
   recipe.steps = 1 + static_cast<int>(random.below(any_of(random, {4, 12, 30})));
-  recipe.crowd = random.below(6) == 0 ? any_of(random, {10, 20, 40}) : 0;
+  if (purpose == Purpose::kAnyNodes) {
+    if (random.below(5) == 0) recipe.reduces = Reduces::kByGroup;
+    recipe.limited = recipe.reduces == Reduces::kOneAxis && random.below(2) == 0;
+    recipe.crowd = random.below(6) == 0 ? any_of(random, {10, 20, 40}) : 0;
+    has_nan = random.below(8) == 0;
+  } else {
+    recipe.steps = 1 + recipe.steps % 8;  // What is made of these is far larger.
+  }
   op = &random_op(recipe);
 
   const Tensor data(nullptr, DType::f32, draw_shape(random));
@@ -66,7 +77,7 @@ Trial::Trial(std::uint64_t seed) {
   const bool mixed = random.below(2) == 0;
   for (int index = 0; index < call.size(); ++index) {
     const ir::Parameter& parameter = op->parameters[index];
-    const bool left_out = parameter.name == "y" ? false : random.below(2) == 0;
+    const bool left_out = !is_main_output(parameter) && random.below(2) == 0;
     if (parameter.is_written() && (left_out || (recipe.limited && parameter.name == "by_column")))
       continue;
     dtypes[index] = mixed ? any_of(random, {DType::f32, DType::f16, DType::bf16}) : DType::f32;
@@ -112,7 +123,7 @@ Values Trial::draw_values(Random& random, int index, std::int64_t cols) const {
       values[i] = round_to(dtype, coarse ? std::round(4 * value) / 4 : value);
     }
   }
-  if (recipe.takes_nan && index == 0) values[random.below(std::ssize(values))] = kNan;
+  if (has_nan && index == 0) values[random.below(std::ssize(values))] = kNan;
   return values;
 }
 
@@ -149,7 +160,7 @@ class Placed {
                                : strides_for(shape, alike ? style : random.bits());
       const Edge edge = any_of(random, {Edge::start, Edge::end});
       const Array& array = arrays_.try_emplace(index, dtype, shape, strides, edge).first->second;
-      const bool replaces = in_place && parameter.name == "y" && dtype == trial.dtypes[0];
+      const bool replaces = in_place && is_main_output(parameter) && dtype == trial.dtypes[0];
       call.tensors[index] = replaces ? call.tensors[0] : &array.tensor();
       if (parameter.is_written()) {
         outputs_.push_back(index);
@@ -191,7 +202,11 @@ struct Expected {
     const ir::Binding binding = bind(placed.call, check(placed.call));
     const ir::Program program = build_program(*trial.op, signature_of(placed.call));
     ir::interpret(program, binding);
-    values = placed.results();
+    bounds = values = placed.results();
+    if (trial.recipe.purpose == Purpose::kIdentities) {
+      for (const auto& [index, misses] : values) CHECK(misses == Values(misses.size(), 0));
+      return;
+    }
     ir::interpret(error_bound(program), binding);
     bounds = placed.results();
   }
@@ -249,9 +264,10 @@ ByParameter run_and_compare(const Trial& trial, const Expected& expected, std::u
   return results;
 }
 
-void run_trial(std::uint64_t seed, const std::vector<Backend>& backends, Coverage& coverage) {
+void run_trial(std::uint64_t seed, Purpose purpose, const std::vector<Backend>& backends,
+               Coverage& coverage) {
   CAPTURE(seed);
-  const Trial trial(seed);
+  const Trial trial(seed, purpose);
   const Expected expected(trial);
   coverage.add(expected);
   INFO(print(build_program(*trial.op, trial.dtypes)));
@@ -272,7 +288,7 @@ void run_trial(std::uint64_t seed, const std::vector<Backend>& backends, Coverag
   }
 }
 
-void run_trials(const std::vector<Backend>& backends, std::uint64_t usual_count) {
+void run_trials(Purpose purpose, const std::vector<Backend>& backends, std::uint64_t usual_count) {
   const auto setting = [](const char* name, std::uint64_t usual) {
     const char* const text = std::getenv(name);
     return text == nullptr ? usual : std::stoull(text);
@@ -281,10 +297,11 @@ void run_trials(const std::vector<Backend>& backends, std::uint64_t usual_count)
   const std::uint64_t count = setting("TEST_RANDOM_PROGRAMS", usual_count);
   Coverage coverage;
   std::uint64_t refused = 0;
+  CAPTURE(purpose);
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     INFO("seed " << seed);
     try {
-      run_trial(seed, backends, coverage);
+      run_trial(seed, purpose, backends, coverage);
     } catch (const Error& error) {
       // A few are past a stated limit of the compiler.
       if (!contains(error.what(), "a stage of more than")) FAIL_CHECK(error.what());
@@ -295,17 +312,34 @@ void run_trials(const std::vector<Backend>& backends, std::uint64_t usual_count)
   if (count >= 50) CHECK(coverage.tight > 0.9 * static_cast<double>(coverage.outputs));
 }
 
+void run_on_the_cpu(Purpose purpose, std::uint64_t count) {
+  run_trials(purpose, native_jit_backends(),
+             is_sanitized() && !is_thorough() ? count * 3 / 10 : count);
+  std::vector<Backend> emulated = cpu_jit_backends();
+  std::erase_if(emulated, [](const Backend& backend) { return !backend.emulated; });
+  if (!emulated.empty()) run_trials(purpose, emulated, count / 10);
+}
+
 }  // namespace
 
 TEST_CASE("Random programs agree with the interpreter on the CPU", "[random]") {
-  run_trials(native_jit_backends(), is_sanitized() && !is_thorough() ? 60 : 200);
-  std::vector<Backend> emulated = cpu_jit_backends();
-  std::erase_if(emulated, [](const Backend& backend) { return !backend.emulated; });
-  if (!emulated.empty()) run_trials(emulated, 20);
+  run_on_the_cpu(Purpose::kAnyNodes, 200);
+}
+
+TEST_CASE("Random values equal their own reductions in any stage", "[random]") {
+  run_on_the_cpu(Purpose::kIdentities, 100);
+}
+
+TEST_CASE("Gradients of random programs agree with the interpreter", "[random]") {
+  run_on_the_cpu(Purpose::kGradient, 100);
 }
 
 TEST_CASE("Random programs agree with the interpreter on a GPU", "[formulas][random]") {
-  ON_THE_GPU(backend) { run_trials({backend}, 6); }
+  ON_THE_GPU(backend) {
+    run_trials(Purpose::kAnyNodes, {backend}, 6);
+    run_trials(Purpose::kIdentities, {backend}, 2);
+    run_trials(Purpose::kGradient, {backend}, 2);
+  }
 }
 
 }  // namespace rowjit::test

@@ -125,3 +125,10 @@ WRONG = {
 def test_a_mistake_is_explained(message):
     with pytest.raises(rowjit.Error, match=message):
         WRONG[message]()
+
+
+def test_a_power_keeps_its_shape_and_has_its_slope_at_zero():
+    x = np.float32([[0, 4], [1, 9]])
+    assert rowjit.op(lambda x: x**0, name="one")(x).tolist() == [[1, 1], [1, 1]]
+    slopes = rowjit.op(lambda x: x**1.5, name="power").grad()(x, dy=np.ones_like(x))
+    np.testing.assert_allclose(slopes, [[0, 3], [1.5, 4.5]], rtol=1e-6)

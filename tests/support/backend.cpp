@@ -20,7 +20,7 @@ bool cpu_runs([[maybe_unused]] Isa isa) {
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512vl");
-  return isa == Isa::avx2 ? avx2 : avx512;
+  return isa == Isa::avx2 ? avx2 : avx512 && std::getenv("TEST_BOCHS") == nullptr;
 #else
   return false;
 #endif
