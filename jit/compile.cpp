@@ -81,7 +81,8 @@ std::string save_code(const Plan& plan) {
   for (const Stage& stage : plan.stages) {
     put(stage.scratch.fixed), put(stage.scratch.per_block), put(stage.block_columns);
     put(stage.functions.size());
-    for (const auto [start, entry, end] : stage.functions) put(start), put(entry), put(end);
+    for (const auto [start, entry, end, frame_bytes] : stage.functions)
+      put(start), put(entry), put(end), put(frame_bytes);
   }
   return saved.append(plan.code.begin(), plan.code.end());
 }
@@ -109,8 +110,9 @@ Plan restore(const ir::Program& program, const Variant& variant, std::string_vie
     stage.block_columns = static_cast<int>(take(kMostColumns));
     stage.functions.resize(take(saved.size()));
     if (stage.functions.empty() != stage.scalar.has_value()) refuse_code();
-    for (auto& [start, entry, end] : stage.functions) {
+    for (auto& [start, entry, end, frame_bytes] : stage.functions) {
       start = take(kMostBytes), entry = take(kMostBytes), code_bytes = end = take(kMostBytes);
+      frame_bytes = take(kMostBytes);
     }
   }
   if (code_bytes != saved.size()) refuse_code();

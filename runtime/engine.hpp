@@ -10,6 +10,7 @@
 #include "runtime/call.hpp"
 #include "runtime/emulation.hpp"
 #include "runtime/executable.hpp"
+#include "runtime/large_stack.hpp"
 #include "runtime/supplier.hpp"
 #include "runtime/threads.hpp"
 
@@ -84,6 +85,9 @@ class Engine {
     const std::byte* const entry = executable.pages.start() + function.entry;
     if (caller_ != nullptr) [[unlikely]] {
       return caller_(entry, arguments, scratch);
+    }
+    if (function.frame_bytes > runtime::kMostFrameBytes) [[unlikely]] {
+      return runtime::on_large_stack([=] { call_generated(entry, arguments, scratch); });
     }
     call_generated(entry, arguments, scratch);
   }

@@ -36,6 +36,15 @@ void give_back_stack(void* stack) {
   munmap(stack, kStackBytes);
 }
 
+/// As swapcontext, about which AddressSanitizer would print a warning in the host's log.
+[[gnu::noinline]] void switch_context(ucontext_t& from, const ucontext_t& to) {
+  volatile bool is_back = false;
+  getcontext(&from);
+  if (is_back) return;
+  is_back = true;
+  setcontext(&to);
+}
+
 // makecontext can pass no pointer.
 thread_local void (*next_function)(const void*) noexcept = nullptr;
 thread_local const void* next_state = nullptr;
@@ -52,7 +61,7 @@ void on_large_stack(void (*function)(const void*) noexcept, const void* state) {
   callee.uc_stack.ss_size = kStackBytes - kStackGuardBytes;
   callee.uc_link = &caller;
   makecontext(&callee, [] { next_function(next_state); }, 0);
-  swapcontext(&caller, &callee);
+  switch_context(caller, callee);
   give_back_stack(stack);
 }
 

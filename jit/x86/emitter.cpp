@@ -55,7 +55,7 @@ Stage::Function Emitter::append_to(std::vector<std::uint8_t>& code) {
   const std::size_t start = round_up(code.size(), kLineBytes);
   code.resize(start);
   code.insert(code.end(), getCode(), getCurr());
-  return {start, start + entry, code.size()};
+  return {start, start + entry, code.size(), static_cast<std::size_t>(function_.frame_bytes)};
 }
 
 void Emitter::enter() {

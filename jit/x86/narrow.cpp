@@ -42,7 +42,7 @@ class Narrow {
       one_by_one_ = b_.variable(left);
       b_.when({count_, Condition::kNotEqual, 0}, [&] {
         b_.set(one_by_one_, count_);
-        tile_from(kPrologue);
+        whole_tile();
       });
       b_.when({one_by_one_, Condition::kNotEqual, 0}, [&] { single_rows(); }, Op::kIfRarely);
       return Test{first_, Condition::kLess, lowering_.rows()};
@@ -67,23 +67,26 @@ class Narrow {
     return {lowering_.at(carried_, row, 4), 4 * tile_rows_, sweep, true};
   }
 
-  void tile_from(int number) {
-    if (number == std::ssize(sweeps_)) {
-      b_.advance(first_, count_);
-      return b_.set(one_by_one_, 0);
-    }
-    if (number != kPrologue) tile_sweep(number);
+  /// If a row's guess must be revised, the rest is skipped, and the rows go one by one.
+  void whole_tile() {
     const Schedule& schedule = lowering_.schedule;
-    const Step& step = schedule.step(number);
-    if (!step.revisions.empty()) {
-      const Reg wanted = b_.variable_vector(b_.first_lanes(0).mask);
-      tile_step(number, wanted);
-      return b_.when({b_.any(wanted), Condition::kEqual, 0}, [&] { tile_from(number + 1); });
+    int branches = 0;
+    for (int number = kPrologue; number < std::ssize(sweeps_); ++number) {
+      if (number != kPrologue) tile_sweep(number);
+      const Step& step = schedule.step(number);
+      if (!step.revisions.empty()) {
+        const Reg wanted = b_.variable_vector(b_.first_lanes(0).mask);
+        tile_step(number, wanted);
+        b_.begin_when({b_.any(wanted), Condition::kEqual, 0});
+        ++branches;
+      } else if (!step.stores.empty() ||
+                 std::ranges::count(schedule.carried, number, &Lifetime::from) > 0) {
+        tile_step(number, kNoReg);
+      }
     }
-    if (!step.stores.empty() || std::ranges::count(schedule.carried, number, &Lifetime::from) > 0) {
-      tile_step(number, kNoReg);
-    }
-    tile_from(number + 1);
+    b_.advance(first_, count_);
+    b_.set(one_by_one_, 0);
+    for (; branches > 0; --branches) b_.end_when();
   }
 
   /// A pointer that a sweep moves from row to row.

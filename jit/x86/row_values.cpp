@@ -1,5 +1,6 @@
 #include "jit/x86/row_values.hpp"
 
+#include "ir/depth_first.hpp"
 #include "jit/x86/math.hpp"
 
 namespace rowjit::jit::x86 {
@@ -19,9 +20,14 @@ RowValues::RowValues(Lowering& lowering, Int row, int offset, std::optional<Lane
       memory_(memory),
       values_(lowering.program.nodes.size(), kNoReg) {}
 
-Reg RowValues::get(NodeId id) {
-  if (values_[id] == kNoReg) values_[id] = compute(id);
-  return values_[id];
+Reg RowValues::get(NodeId root) {
+  const auto must_compute = [&](NodeId id) {
+    if (values_[id] == kNoReg) values_[id] = load_carried(id);
+    return values_[id] == kNoReg;
+  };
+  depth_first(lowering_->program, root, must_compute,
+              [&](NodeId id) { values_[id] = compute(id); });
+  return values_[root];
 }
 
 Int RowValues::position(NodeId id) {
@@ -53,7 +59,7 @@ std::optional<Address> RowValues::place(const Lifetime& carried) const {
   return memory_->first + (number * memory_->pitch + std::int64_t{4} * offset_);
 }
 
-Reg RowValues::compute(NodeId id) {
+Reg RowValues::load_carried(NodeId id) {
   Builder& b = lowering_->b;
   const ir::Node& node = lowering_->program[id];
   for (const Lifetime& carried : lowering_->schedule.carried) {
@@ -64,6 +70,12 @@ Reg RowValues::compute(NodeId id) {
       return b.compare(Predicate::kEqual, value, b.constant(1));
     }
   }
+  return kNoReg;
+}
+
+Reg RowValues::compute(NodeId id) {
+  Builder& b = lowering_->b;
+  const ir::Node& node = lowering_->program[id];
   switch (node.opcode) {
     case Opcode::kConstant:
       return b.constant(static_cast<float>(node.number));
@@ -71,7 +83,7 @@ Reg RowValues::compute(NodeId id) {
       return b.broadcast(
           lowering_->field(offsetof(Arguments, uniforms) + sizeof(float) * node.index));
     case Opcode::kGuess:
-      return get(node.args[0]);
+      return values_[node.args[0]];
     case Opcode::kLoad: {
       const Address from = operand_address(node.index);
       const DType dtype = lowering_->dtype(node.index);
@@ -81,7 +93,8 @@ Reg RowValues::compute(NodeId id) {
     }
     default: {
       std::array<Arguments3, 1> arguments;
-      for (std::size_t i = 0; i < node.arguments().size(); ++i) arguments[0][i] = get(node.args[i]);
+      for (std::size_t i = 0; i < node.arguments().size(); ++i)
+        arguments[0][i] = values_[node.args[i]];
       if (!lanes_ && (node.opcode == Opcode::kDiv || node.opcode == Opcode::kSqrt)) {
         return b.apply_once(node.opcode == Opcode::kDiv ? Op::kDiv : Op::kSqrt, arguments[0][0].reg,
                             arguments[0][1].reg);

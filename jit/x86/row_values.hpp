@@ -27,7 +27,7 @@ class RowValues {
   RowValues(Lowering& lowering, Int row, int offset = 0, std::optional<Lanes> lanes = {},
             std::optional<RowMemory> memory = {});
 
-  Reg get(ir::NodeId id);
+  Reg get(ir::NodeId root);
   void set(ir::NodeId id, Reg value) { values_[id] = value; }
   /// The load of a position, as an integer. Not for several rows.
   Int position(ir::NodeId id);
@@ -38,6 +38,9 @@ class RowValues {
   void finish_step(int sweep);
 
  private:
+  /// kNoReg unless an earlier step left it in memory.
+  Reg load_carried(ir::NodeId id);
+  /// Its arguments must have their values.
   Reg compute(ir::NodeId id);
   Address operand_address(int operand);
   /// The place of a carried value, if it has one.

@@ -11,6 +11,7 @@
 #include "runtime/cuda/nvrtc_search.hpp"
 #include "runtime/cuda/nvrtc_use.hpp"
 #include "runtime/cuda/version.hpp"
+#include "runtime/large_stack.hpp"
 
 namespace rowjit::runtime::cuda {
 namespace {
@@ -110,8 +111,11 @@ Binary compile_binary(const jit::cuda::Plan& plan, int driver_version, bool list
   nvrtc.call<decltype(nvrtcCreateProgram)>("nvrtcCreateProgram", &program, plan.source.c_str(),
                                            "rowjit.cu", 0, nullptr, nullptr);
   std::unique_ptr<nvrtcProgram, decltype(destroy)> owner(&program, destroy);
-  const nvrtcResult result = nvrtc.find<decltype(nvrtcCompileProgram)>("nvrtcCompileProgram")(
-      program, static_cast<int>(options.size()), options.data());
+  const auto compile = nvrtc.find<decltype(nvrtcCompileProgram)>("nvrtcCompileProgram");
+  nvrtcResult result = NVRTC_SUCCESS;
+  // Even the smallest kernel takes NVRTC more than 64 KB.
+  on_large_stack(
+      [&] { result = compile(program, static_cast<int>(options.size()), options.data()); });
   Binary binary;
   binary.nvrtc_version = nvrtc.version();
   binary.log = nvrtc.fetch<std::string>(program, "nvrtcGetProgramLog");

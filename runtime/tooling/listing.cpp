@@ -34,7 +34,7 @@ Listing compile_listing(std::string_view descriptor, Isa target) {
   for (std::size_t stage = 0; stage < plan.stages.size(); ++stage) {
     const std::vector<jit::Stage::Function>& functions = plan.stages[stage].functions;
     for (std::size_t i = 0; i < functions.size(); ++i) {
-      const auto [start, entry, end] = functions[i];
+      const auto [start, entry, end, frame_bytes] = functions[i];
       std::string part;
       if (plan.keyed) {
         part = formatted(

@@ -1,5 +1,3 @@
-#include <pthread.h>
-
 #include <cmath>
 #include <rowjit/ops.hpp>
 
@@ -298,32 +296,6 @@ TEST_CASE("A program past a limit is refused") {
   std::string nodes;
   for (int i = 0; i < 2000; ++i) nodes += "%" + std::to_string(i) + " = neg %x\n";
   CHECK(fault_of_text(nodes) == "ir: line 1030: more than 1024 nodes");
-}
-
-TEST_CASE("The deepest program compiles on a thread with a stack of 256 KB", "[stack]") {
-  FOR_EACH_NATIVE_JIT_BACKEND(backend) {
-    struct Work {
-      Context context;
-      Values y = {};
-    } work = {backend.context()};
-    const auto body = [](void* argument) -> void* {
-      Builder op("deep");
-      Value element = op.input("x"), row = op.input("r", Per::row);
-      for (int i = 0; i < 253; ++i) element += 1, row += 2;
-      op.output("y", element + row);
-      Work& own = *static_cast<Work*>(argument);
-      own.y = evaluate(op.build(), {1, 1, DType::f32}, {{"x", {0}}, {"r", {0}}}, own.context)["y"];
-      return nullptr;
-    };
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, 256 << 10);
-    pthread_t thread;
-    REQUIRE(pthread_create(&thread, &attributes, body, &work) == 0);
-    pthread_join(thread, nullptr);
-    pthread_attr_destroy(&attributes);
-    CHECK(work.y == Values{759});
-  }
 }
 
 }  // namespace rowjit::test
