@@ -1,6 +1,7 @@
 add_library(
   rowjit_ir OBJECT
   builder.cpp
+  error_bound.cpp
   format.cpp
   interpreter.cpp
   key_hash.cpp

@@ -4,7 +4,9 @@
 #include <cstring>
 #include <limits>
 #include <new>
+#include <tuple>
 
+#include "ir/error_bound.hpp"
 #include "ir/format.hpp"
 #include "ir/interpreter.hpp"
 #include "ir/keyed_interpreter.hpp"
@@ -63,8 +65,7 @@ class Copy {
   Copy& operator=(const Copy&) = delete;
 
   /// False if its data is bad.
-  [[nodiscard]] bool interpret() const {
-    const ir::Program program = program_of(call);
+  [[nodiscard]] bool interpret(const ir::Program& program) const {
     const Checked checked = check(call);
     return call.op->is_keyed() ? !ir::interpret(program, keyed::bind(call, checked))
                                : !ir::interpret(program, bind(call, checked));
@@ -81,25 +82,6 @@ class Copy {
     for_each_tensor([&](int i) {
       if (placed[i]) device.fetch(memory_[i].data(), placed[i].get(), memory_[i].size());
       aim(i, memory_[i].data(), {});
-    });
-  }
-
-  /// Moves each float of the inputs up or down by a little more than rounding would.
-  void disturb() {
-    std::uint64_t bits = 1;
-    for_each_tensor([&](int i) {
-      const Tensor& tensor = tensors_[i];
-      const DType dtype = tensor.dtype();
-      if (!ir::is_float(dtype) || call.op->parameters[i].axes == 0) return;
-      // By memory, not by element, since one that is broadcast must move only once.
-      for (std::size_t at = starts_[i] % size_of(dtype); at + size_of(dtype) <= memory_[i].size();
-           at += size_of(dtype)) {
-        bits = bits * 6364136223846793005U + 1442695040888963407U;
-        const double moved = ir::load_element(dtype, &memory_[i][at]) *
-                             (1 + (bits >> 63 == 0 ? 1 : -1) * unit_of(dtype));
-        if (std::isfinite(ir::round_to(dtype, moved)))
-          ir::store_element(dtype, &memory_[i][at], moved);
-      }
     });
   }
 
@@ -132,32 +114,50 @@ class Copy {
   std::array<Tensor, ir::kMaxOperands> tensors_;
 };
 
-/// Over the finite values of term(offset).
-template <class Term>
-double root_mean_square(const Tensor& tensor, Term term) {
+/// Of the finite elements of tensor `i`.
+double root_mean_square(const Copy& copy, int i) {
   double sum = 0, count = 0;
-  for_each_element(tensor, [&](std::int64_t, std::int64_t offset) {
-    if (const double value = term(offset); std::isfinite(value)) sum += value * value, ++count;
+  for_each_element(*copy.call.tensors[i], [&](std::int64_t, std::int64_t offset) {
+    if (const double value = copy.value(i, offset); std::isfinite(value))
+      sum += value * value, ++count;
   });
   return std::sqrt(sum / std::max(count, 1.0));
 }
 
-/// The first difference that is too large, if any. What `disturbed` differs by is allowed too.
-std::string compare(const Copy& actual, const Copy& expected, const Copy* disturbed) {
+/// The results that rounding in f32 can give for a call's data. They are far apart where terms
+/// cancel or a comparison is close, and infinite where a step overflows.
+class RightResults {
+ public:
+  RightResults(const ir::Program& program, const Call& call, const Checked& checked,
+               const DeviceMemory* device)
+      : least_(call, checked, device), most_(call, checked, device) {
+    // The data is good, as the program itself has run on it.
+    std::ignore = least_.interpret(error_bound(program, ir::Bound::kLeast));
+    std::ignore = most_.interpret(error_bound(program, ir::Bound::kMost));
+  }
+
+  [[nodiscard]] bool include(double got, int i, std::int64_t offset) const {
+    const double least = least_.value(i, offset), most = most_.value(i, offset);
+    return (least <= got && got <= most) || (least == -kInfinity && most == kInfinity);
+  }
+
+ private:
+  static constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+  Copy least_, most_;
+};
+
+/// The first difference that is too large, if any. A float beyond the tolerance is put to
+/// is_right(got, tensor, offset).
+template <class IsRight>
+std::string compare(const Copy& actual, const Copy& expected, IsRight is_right) {
   std::string fault;
   for (int i = 0; i < expected.call.size() && fault.empty(); ++i) {
     const ir::Parameter& parameter = expected.call.op->parameters[i];
     const Tensor& tensor = *expected.call.tensors[i];
     if (!tensor.defined() || !parameter.is_written()) continue;
     const DType dtype = tensor.dtype();
-    const auto drift = [&](std::int64_t offset) {
-      return disturbed == nullptr
-                 ? 0
-                 : std::abs(disturbed->value(i, offset) - expected.value(i, offset));
-    };
-    const double usual_size =
-        root_mean_square(tensor, [&](std::int64_t at) { return expected.value(i, at); });
-    const double usual_drift = root_mean_square(tensor, drift);
+    const double usual_size = root_mean_square(expected, i);
     const double least = dtype == DType::f16 ? 0x1p-24 : std::numeric_limits<float>::min();
     for_each_element(tensor, [&](std::int64_t number, std::int64_t offset) {
       if (!fault.empty() ||
@@ -165,11 +165,10 @@ std::string compare(const Copy& actual, const Copy& expected, const Copy* distur
         return;
       const double got = actual.value(i, offset), wanted = expected.value(i, offset);
       const double allowed =
-          (kTolerance + 2 * unit_of(dtype)) * std::max(std::abs(wanted), usual_size) +
-          8 * std::max(drift(offset), usual_drift) + least;
+          (kTolerance + 2 * unit_of(dtype)) * std::max(std::abs(wanted), usual_size) + least;
       const bool close =
           std::isfinite(wanted) ? std::abs(got - wanted) <= allowed : !std::isfinite(got);
-      if (ir::is_float(dtype) && close) return;
+      if (ir::is_float(dtype) && (close || is_right(got, i, offset))) return;
       fault = formatted("element {} of {} is {:.9g}, where the interpreter has {:.9g}", number,
                         parameter.name, got, wanted);
     });
@@ -187,18 +186,19 @@ void verify(const detail::Engine& engine, const Compiled& kernel, const Call& ca
   const FloatMode mode(false);
   std::string fault;
   try {
+    const ir::Program program = program_of(call);
     const Copy expected(call, checked, device);
-    if (!expected.interpret()) return;
+    if (!expected.interpret(program)) return;
     Copy actual(call, checked, device);
     device != nullptr ? actual.run_on(call.data().device(), *device, run_kernel)
                       : run_kernel(actual.call, check(actual.call));
-    fault = compare(actual, expected, nullptr);
-    if (!fault.empty()) {
-      // Where terms cancel, f32 is further from f64 with no fault. The inputs' last bits show that.
-      Copy disturbed(call, checked, device);
-      disturbed.disturb();
-      if (disturbed.interpret()) fault = compare(actual, expected, &disturbed);
-    }
+    // The bounds cost far more than the results, and most calls need none.
+    std::unique_ptr<RightResults> right;
+    fault = compare(actual, expected, [&](double got, int i, std::int64_t offset) {
+      if (call.op->ranks()) return false;  // It computes nothing.
+      if (!right) right = std::make_unique<RightResults>(program, call, checked, device);
+      return right->include(got, i, offset);
+    });
   } catch (const std::bad_alloc&) {
     refuse(*call.op, "ROWJIT_VERIFY", "could not allocate copies of the tensors",
            ErrorCode::out_of_memory);

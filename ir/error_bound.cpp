@@ -1,0 +1,274 @@
+// A running error analysis: each node gets the errors of its arguments, magnified, and its own.
+#include "ir/error_bound.hpp"
+
+#include <cmath>
+#include <stdexcept>
+
+#include "ir/own/definition.hpp"
+
+namespace rowjit::ir {
+namespace {
+
+constexpr double kUnit = 0x1p-24;   // Of one rounding.
+constexpr double kTiny = 0x1p-126;  // What underflow may lose.
+// From here on a number rounds to infinity.
+constexpr double kOverflow = 0x1p128 - 0x1p103;
+// Roundings in exp and log, as their own test allows.
+constexpr double kExpUnits = 8.4, kLogUnits = 3.4;
+// The longest chains of additions: see size_class.hpp, and kRowsPerPartial.
+constexpr double kChainAlongRow = 48, kChainAcrossRows = 96;
+// A key's rows go in chains of 128 or half the width, and a GPU adds those up as a tree.
+constexpr double kChainOfKey = 256;
+
+/// The error of a bool is a bool: whether a kernel may get the opposite.
+struct Bounded {
+  Value value = 0, error = 0;
+};
+
+Value rounding(Value value, double units = 1) {
+  return abs(value) * (units * kUnit) + select(value == 0, 0, kTiny);
+}
+Value is_finite(Value x) { return abs(x) < kInfinity; }
+/// Also where both are the same infinity.
+Value distance(Value a, Value b) { return select(a == b, 0, abs(a - b)); }
+Value at_most(Value a, double b) { return select(a < b, a, b); }
+
+/// Whether a kernel has the same sign, and a zero only where this has one.
+Value has_sure_sign(const Bounded& x) { return (x.error == 0) | (x.error < abs(x.value)); }
+
+/// The error of 1 / x, as a share of it.
+Value inverse_error(const Bounded& x) { return x.error / maximum(abs(x.value) - x.error, 0); }
+
+Value product_error(const Bounded& a, const Bounded& b) {
+  return abs(a.value) * b.error + (abs(b.value) + b.error) * a.error;
+}
+
+Value exp_error(const Bounded& x) {
+  const Value most = exp(x.value + x.error);
+  return select(x.value == -kInfinity, 0, most * x.error + rounding(most, kExpUnits));
+}
+
+class Analysis {
+ public:
+  Analysis(const Program& program, Bound bound) : old_(program), bound_(bound), builder_(program) {}
+
+  Program run() {
+    for (Node node : old_.nodes) {
+      if (node.opcode == Opcode::kStore || node.opcode == Opcode::kPad ||
+          node.opcode == Opcode::kScatter) {
+        const int last = info(node.opcode).arity() - 1;
+        node.args[last] = builder_.id_of(bound_of(argument(node, last)));
+        if (last > 0) node.args[0] = values_[node.args[0]].id;
+        values_.push_back(builder_.make(node));
+        errors_.emplace_back(0);
+      } else {
+        values_.push_back(copy_node(builder_, node, values_));
+        errors_.push_back(error_of(node, values_.back()));
+      }
+    }
+    return builder_.release();
+  }
+
+ private:
+  Value constant(double number) { return {builder_, builder_.id_of(number)}; }
+
+  [[nodiscard]] Value bound_of(const Bounded& x) const {
+    if (bound_ == Bound::kDistance) return x.error;
+    const double sign = bound_ == Bound::kLeast ? -1 : 1;
+    return select(is_finite(x.error), x.value + sign * x.error, sign * kInfinity);
+  }
+
+  [[nodiscard]] Bounded argument(const Node& node, int i) const {
+    const NodeId id = node.args[i];
+    return id == kNoNode ? Bounded() : Bounded{values_[id], errors_[id]};
+  }
+
+  /// The roundings that a term of a sum can meet.
+  Value chain(AxisSet axes) {
+    const double along = (axes & old_.column_axes()) != 0 ? kChainAlongRow : 0;
+    const double across = (axes & old_.row_axes()) != 0 ? kChainAcrossRows : 0;
+    return at_most(builder_.count(axes), along + across) * kUnit;
+  }
+
+  Value sum_error(const Bounded& x, AxisSet axes) {
+    const Value error = sum(x.error + (abs(x.value) + x.error) * chain(axes), axes);
+    // Some of the terms may overflow, though all of them cancel.
+    return select(sum(abs(x.value), axes) < kOverflow, error, kInfinity);
+  }
+
+  static Value max_error(const Bounded& x, AxisSet axes) {
+    return distance(max(x.value + x.error, axes), max(x.value, axes));
+  }
+
+  Value total_error(const Node& source) {
+    const Bounded x = argument(source, 0);
+    const Value shifted = x.value - exp_sum(x.value, source.axes).top;
+    const Value error = x.error + max_error(x, source.axes) + rounding(shifted);
+    return sum_error({exp(shifted), exp_error({shifted, error})}, source.axes);
+  }
+
+  // To first order, and so only where the errors are small beside the deviation. A kernel sums
+  // about a pivot that is at most 1.2 deviations off, which makes the squares 2.5 times the
+  // variance.
+  Value moments_error(Opcode part, const Node& source, Value all) {
+    const Bounded x = argument(source, 0), eps = argument(source, 1);
+    const Value size = abs(apply(Opcode::kNormalized, {all})), rstd = apply(Opcode::kRstd, {all});
+    const Value own = chain(source.axes) + 4 * kUnit, scaled = x.error * rstd;
+    const bool centered = source.opcode == Opcode::kMoments;
+    const Value of_mean = centered ? mean(scaled, source.axes) + 2 * own : constant(0);
+    const Value of_rstd =
+        mean((size + scaled) * scaled, source.axes) + eps.error * rstd * rstd + 3 * own;
+    Value error = scaled + of_mean + (size + 2) * of_rstd;
+    if (part == Opcode::kRstd) error = of_rstd * rstd;
+    if (part == Opcode::kMean) error = of_mean / rstd + rounding(apply(part, {all}), 2);
+    return select(of_rstd < 0.01, error * 1.05, kInfinity);
+  }
+
+  /// The error of a result that f32 computes, given what it is if nothing overflows. An infinity or
+  /// a NaN is exact if `is_inherited`: if it does not hang on the errors of the arguments.
+  static Value within_range(Value value, Value error, Value is_inherited) {
+    // The last few units are given away, or a mask made of f32's lowest number would be unknown.
+    const Value fits = (abs(value) < kOverflow) & (abs(value) + error < kOverflow * (1 + 0x1p-20));
+    return select(fits, error, select(is_inherited & !is_finite(value), 0, kInfinity));
+  }
+
+  /// The same for a reduction, which inherits the infinities and NaNs of its terms.
+  [[nodiscard]] Value reduced(const Node& reduction, Value value, Value error) const {
+    const Bounded x = argument(reduction, 0);
+    const Value unsure = select(is_finite(x.error), 0, kInfinity);
+    const Value worst = max(unsure + select(is_finite(x.value), 0, 1), reduction.axes);
+    return within_range(value, error, worst == 1);
+  }
+
+  /// The reduction whose maximum `id` is, if that is of `of`.
+  [[nodiscard]] const Node* maximum_of(NodeId id, NodeId of) const {
+    const Node& node = old_[id];
+    if (node.opcode != Opcode::kMax && node.opcode != Opcode::kTop) return nullptr;
+    const Node& reduction = node.opcode == Opcode::kTop ? old_[node.args[0]] : node;
+    return reduction.args[0] == of ? &reduction : nullptr;
+  }
+
+  // One value has one set of bits. So it equals itself, and an element with no rival equals the
+  // maximum of its row, whatever their errors.
+  Value comparison_error(const Node& node) {
+    const Bounded a = argument(node, 0), b = argument(node, 1);
+    const Value error = a.error + b.error, is_unknown = !is_finite(error);
+    if (node.args[0] == node.args[1]) return is_unknown;
+    const Value is_close = is_unknown | ((error > 0) & (abs(a.value - b.value) <= error));
+    for (const int side : {0, 1}) {
+      if (const Node* const reduction = maximum_of(node.args[side], node.args[1 - side]))
+        return is_unknown | (is_close & (sum(select(is_close, 1, 0), reduction->axes) > 1));
+    }
+    return is_close;
+  }
+
+  Value part_error(const Node& part, Value value) {
+    const Node& source = old_[part.args[0]];
+    const Value error = part.opcode == Opcode::kTop ? max_error(argument(source, 0), source.axes)
+                        : part.opcode == Opcode::kTotal
+                            ? total_error(source)
+                            : moments_error(part.opcode, source, values_[part.args[0]]);
+    return reduced(source, value, error);
+  }
+
+  Value error_of(const Node& node, Value value) {
+    const Bounded a = argument(node, 0), b = argument(node, 1), c = argument(node, 2);
+    switch (node.opcode) {
+      case Opcode::kConstant:
+        return constant(std::isfinite(node.number) ? std::abs(node.number - float(node.number))
+                                                   : 0);
+      case Opcode::kScalar:
+      case Opcode::kCount:
+        return distance(value, rounded(value, DType::f32));
+      case Opcode::kNeg:
+      case Opcode::kAbs:
+      case Opcode::kNot:
+        return a.error;
+      case Opcode::kSqrt: {
+        // NaN where a kernel's argument may be negative.
+        const Value error = value - sqrt(a.value - a.error) + rounding(value);
+        return within_range(value, error, has_sure_sign(a));
+      }
+      case Opcode::kExp:
+        return within_range(value, select(is_finite(a.error), exp_error(a), kInfinity),
+                            is_finite(a.error));
+      case Opcode::kLog:
+        return within_range(value, inverse_error(a) + rounding(value, kLogUnits), has_sure_sign(a));
+      case Opcode::kAdd:
+      case Opcode::kSub:
+        return within_range(value, a.error + b.error + rounding(value),
+                            is_finite(a.error + b.error));
+      case Opcode::kMul:
+      case Opcode::kChainMul:
+        return within_range(value, product_error(a, b) + rounding(value),
+                            has_sure_sign(a) & has_sure_sign(b));
+      case Opcode::kFma:
+        return within_range(value, product_error(a, b) + c.error + rounding(value),
+                            has_sure_sign(a) & has_sure_sign(b) & is_finite(c.error));
+      case Opcode::kDiv:
+      case Opcode::kChainDiv: {
+        const Value error = (a.error + abs(value) * b.error) / maximum(abs(b.value) - b.error, 0);
+        return within_range(value, error + rounding(value), has_sure_sign(a) & has_sure_sign(b));
+      }
+      case Opcode::kMaximum:
+        return within_range(value, distance(maximum(a.value + a.error, b.value + b.error), value),
+                            is_finite(a.error + b.error));
+      case Opcode::kLess:
+      case Opcode::kLessEqual:
+      case Opcode::kEqual:
+        return comparison_error(node);
+      case Opcode::kAnd:
+        return (a.error & (b.value | b.error)) | (b.error & a.value);
+      case Opcode::kOr:
+        return (a.error & ((!b.value) | b.error)) | (b.error & !a.value);
+      case Opcode::kBefore:
+      case Opcode::kAt:
+      case Opcode::kIntLess:
+      case Opcode::kIntEqual:
+        return constant(0) < 0;
+      case Opcode::kSelect:
+        return select(a.error, distance(b.value, c.value) + maximum(b.error, c.error),
+                      select(a.value, b.error, c.error));
+      case Opcode::kRoundF32:
+      case Opcode::kRoundF16:
+      case Opcode::kRoundBf16:
+        return maximum(distance(apply(node.opcode, {a.value + a.error}), value),
+                       distance(apply(node.opcode, {a.value - a.error}), value));
+      case Opcode::kSum:
+        return reduced(node, value, sum_error(a, node.axes));
+      case Opcode::kMax:
+        return reduced(node, value, max_error(a, node.axes));
+      case Opcode::kTop:
+      case Opcode::kTotal:
+      case Opcode::kNormalized:
+      case Opcode::kMean:
+      case Opcode::kRstd:
+        return part_error(node, value);
+      case Opcode::kSegmentSum: {  // Of an input's rows, which are exact.
+        const Value size = apply(node.opcode, {a.value, abs(b.value)});
+        const Value units = kChainOfKey + builder_.count(kPerColumn) / 2;
+        return select(size < kOverflow, size * units * kUnit + select(size == 0, 0, kTiny),
+                      kInfinity);
+      }
+      case Opcode::kLoad:
+      case Opcode::kPick:
+      case Opcode::kGather:
+      case Opcode::kIndex:
+        return constant(0);
+      default:
+        if (node.type() != Type::kFloat && node.type() != Type::kBool) return constant(0);
+        throw std::logic_error("no error bound for " + std::string(info(node.opcode).name));
+    }
+  }
+
+  const Program& old_;
+  Bound bound_;
+  Builder builder_;
+  std::vector<Value> values_, errors_;
+};
+
+}  // namespace
+
+Program error_bound(const Program& program, Bound bound) { return Analysis(program, bound).run(); }
+
+}  // namespace rowjit::ir
