@@ -15,6 +15,7 @@ nanobind_add_module(
   src/module.cpp
   src/numpy.cpp
   src/torch.cpp
+  src/torch_kinds.cpp
   src/torch_threads.cpp)
 target_compile_options(rowjit_python PRIVATE ${options})
 target_compile_definitions(rowjit_python PRIVATE NPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION)
@@ -31,6 +32,9 @@ list(FILTER parts EXCLUDE REGEX "^__pycache__$|\\.so$")
 foreach(part IN LISTS parts)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/rowjit/${part} ${package}/${part} SYMBOLIC)
 endforeach()
+if(TARGET rowjit_command) # As in a wheel, where `python -m rowjit` starts it.
+  file(CREATE_LINK ${PROJECT_BINARY_DIR}/rowjit ${package}/rowjit SYMBOLIC)
+endif()
 
 if(SKBUILD)
   include(wheel.cmake)

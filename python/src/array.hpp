@@ -45,6 +45,9 @@ inline nb::object owned(PyObject* result) {
   return nb::steal(result);
 }
 
+/// It is never released.
+inline nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
+
 inline Tensor make_tensor(void* data, bool writable, DType dtype, const Dims& shape,
                           const Dims& strides, Device device = {}) {
   return writable ? Tensor(data, dtype, shape, strides, device)
@@ -77,9 +80,17 @@ nb::object hand_over(nb::handle made, nb::handle like);
 
 namespace torch {
 bool is_tensor(nb::handle object);
-void view(Array& array, const Argument& argument);
+/// Refuses a call that a trace would miss.
+void check_modes(const Argument& argument);
+/// Refuses a tensor whose gradient or tangent would be lost.
+void check_autograd(nb::handle tensor, const Argument& argument);
+/// Unless it is `written`, `array.object` may become a copy.
+void view(Array& array, const Argument& argument, bool written);
 void allocate(Array& array, const detail::OutputType& type, const Array& like,
               const Argument& argument);
+/// Whether a plain tensor has elements, and row-major strides even on its axes of size 1. It is
+/// false where that cannot be told quickly.
+bool is_row_major(nb::handle tensor);
 /// Tells autograd.
 void mark_written(nb::handle tensor);
 void* current_stream(int device);

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "errors.hpp"
 #include "gil.hpp"
@@ -23,9 +24,15 @@ constexpr std::int64_t kElementsToRelease = 16384;
                   (given.is_none() ? "None" : nb::type_name(given.type()).c_str()));
 }
 
+/// Python's own numbers and text.
+bool is_builtin(nb::handle object) {
+  return PyLong_Check(object.ptr()) || PyFloat_CheckExact(object.ptr()) ||
+         PyUnicode_CheckExact(object.ptr());
+}
+
 std::optional<Kind> kind_of(nb::handle object) {
   if (numpy::is_array(object)) return Kind::numpy;
-  if (PyFloat_CheckExact(object.ptr()) || PyLong_CheckExact(object.ptr())) return std::nullopt;
+  if (is_builtin(object)) return std::nullopt;
   if (torch::is_tensor(object)) return Kind::torch;
   if (numpy::is_scalar(object)) return Kind::numpy;
   if (nb::hasattr(object, "__dlpack__")) return Kind::dlpack;
@@ -75,15 +82,21 @@ class Call {
   void take(const Slot& slot, nb::handle value) {
     const Argument& argument = slot.argument;
     const std::optional<Kind> kind = slot.takes_array ? kind_of(value) : std::nullopt;
-    if (slot.takes_option && (!kind || numpy::is_scalar(value)))
+    if (slot.takes_option && (!kind || numpy::is_scalar(value))) {
+      if (!is_builtin(value) && torch::is_tensor(value)) {
+        check_torch_modes(argument);
+        torch::check_autograd(value, argument);
+      }
       return set_option(call_, slot, value);
+    }
     if (!kind) refuse_type(argument, "a NumPy array, a PyTorch tensor or a DLPack array", value);
     Array& array = next_array(*kind);
     array.object = nb::borrow(value);
     if (*kind == Kind::numpy) {
       numpy::view(array, argument);
     } else if (*kind == Kind::torch) {
-      torch::view(array, argument);
+      check_torch_modes(argument);
+      torch::view(array, argument, slot.written);
     } else {
       dlpack::view(array, argument, stream_for_dlpack());
     }
@@ -138,6 +151,10 @@ class Call {
     return array;
   }
 
+  void check_torch_modes(const Argument& argument) {
+    if (!std::exchange(modes_checked_, true)) torch::check_modes(argument);
+  }
+
   /// As `__dlpack__` wants it: None on the CPU, and 1 for the default stream.
   nb::handle stream_for_dlpack() {
     if (dlpack_stream_.is_valid()) return dlpack_stream_;
@@ -169,6 +186,7 @@ class Call {
   };
   int count_ = 0;
   unsigned written_ = 0;  ///< A bit for each of `arrays_` that is a tensor of the caller's.
+  bool modes_checked_ = false;
   const Array* data_ = nullptr;
   nb::object dlpack_stream_;
 };

@@ -74,6 +74,7 @@ void bind(nb::module_& module) {
   module.def("function", [](const Program& op, const std::vector<std::string>& names) {
     return make_function(detail::AnyOp(op), names);
   });
+  module.def("is_row_major", torch::is_row_major);
   module.def("version", detail::version);
   module.def("verbose", [] { return default_context().config().verbose; });
   module.def("stats", stats_by_name);

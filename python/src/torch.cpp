@@ -1,77 +1,50 @@
-// PyTorch is reached through Python, DLPack and its stable C ABI, so one build serves all versions.
+#include <algorithm>
 #include <array>
 
-#include "dlpack.hpp"
-#include "torch_allocator.hpp"
+#include "torch_library.hpp"
 
 namespace rowjit::python::torch {
 namespace {
 
-nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
-
-/// What is looked up once. None of it is ever released.
-struct Library {
-  nb::handle tensor, parameter, empty_like, is_grad_enabled, increment_version;
-  std::array<nb::handle, 7> dtypes;  ///< By DType.
-  const dlpack::Exchange* exchange = nullptr;
-  QuickAllocator quick;
-  nb::handle requires_grad = interned("requires_grad"), is_neg = interned("is_neg"),
-             new_empty = interned("new_empty"), dtype_keyword = nb::make_tuple("dtype").release();
-
-  explicit Library(nb::handle module) {
-    const auto keep = [](nb::handle owner, const char* name) {
-      return nb::getattr(owner, name).release();
-    };
-    tensor = keep(module, "Tensor");
-    parameter = keep(module.attr("nn"), "Parameter");
-    empty_like = keep(module, "empty_like");
-    is_grad_enabled = keep(module, "is_grad_enabled");
-    increment_version = keep(module.attr("autograd").attr("graph"), "increment_version");
-    auto* dtype = dtypes.begin();
-    for (const char* name : kDtypeNames) *dtype++ = keep(module, name);
-    const nb::object capsule = nb::getattr(tensor, "__dlpack_c_exchange_api__", nb::none());
-    if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return;
-    exchange = static_cast<const dlpack::Exchange*>(
-        PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
-    if (exchange->version.major != 1 || exchange->describe == nullptr) exchange = nullptr;
+/// PyTorch counts an empty axis as one of size 1.
+Dims row_major_strides(const Dims& shape) {
+  Dims strides = shape;
+  std::int64_t step = 1;
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    strides[axis] = step;
+    if (__builtin_mul_overflow(step, std::max<std::int64_t>(shape[axis], 1), &step)) step = 1;
   }
-};
-
-const Library* library = nullptr;
-
-nb::object imported_torch() {
-  return nb::borrow(PyDict_GetItemString(PyImport_GetModuleDict(), "torch"));
-}
-
-bool is_plain(nb::handle tensor) {
-  return tensor.type().is(library->tensor) || tensor.type().is(library->parameter);
-}
-
-void describe(Array& array, const Argument& argument) {
-  try {
-    if (library->exchange != nullptr) {
-      dlpack::Description description;
-      if (library->exchange->describe(array.object.ptr(), &description) != 0)
-        throw nb::python_error();
-      array.tensor = dlpack::tensor_of(description, true, argument);
-    } else {
-      array.lease = imported_torch().attr("utils").attr("dlpack").attr("to_dlpack")(array.object);
-      array.tensor = dlpack::tensor_in(array.lease, argument);
-    }
-  } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_Exception)) throw;
-    const std::string cause = nb::str(error.value()).c_str();
-    argument.refuse(
-        "expected a dense tensor on the CPU or a CUDA device: " + cause.substr(0, cause.find('\n')),
-        ErrorCode::unsupported);
-  }
+  return strides;
 }
 
 }  // namespace
 
+Library::Library(nb::handle imported) : module(imported.inc_ref()) {
+  const auto keep = [](nb::handle owner, const char* name) {
+    return nb::getattr(owner, name).release();
+  };
+  const nb::object native = module.attr("_C"), autograd = module.attr("autograd");
+  tensor = keep(module, "Tensor");
+  parameter = keep(module.attr("nn"), "Parameter");
+  forward_ad = keep(autograd, "forward_ad");
+  empty_like = keep(module, "empty_like");
+  is_grad_enabled = keep(module, "is_grad_enabled");
+  increment_version = keep(autograd.attr("graph"), "increment_version");
+  dispatch_mode_count = keep(native, "_len_torch_dispatch_stack");
+  python_dispatch = nb::module_::import_("torch.utils._python_dispatch").release();
+  if (nb::hasattr(native, "_is_tracing")) is_jit_tracing = keep(native, "_is_tracing");
+  auto* dtype = dtypes.begin();
+  for (const char* name : kDtypeNames) *dtype++ = keep(module, name);
+  const nb::object capsule = nb::getattr(tensor, "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return;
+  exchange = static_cast<const dlpack::Exchange*>(
+      PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  if (exchange->version.major != 1 || exchange->describe == nullptr) exchange = nullptr;
+}
+
 bool is_tensor(nb::handle object) {
   if (library == nullptr) {
-    const nb::object module = imported_torch();
+    const nb::object module = nb::borrow(PyDict_GetItemString(PyImport_GetModuleDict(), "torch"));
     if (!module.is_valid() || !nb::hasattr(module, "Tensor") ||
         !nb::isinstance(object, module.attr("Tensor")))
       return false;
@@ -80,32 +53,12 @@ bool is_tensor(nb::handle object) {
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(library->tensor.ptr()));
 }
 
-void view(Array& array, const Argument& argument) {
-  const nb::handle tensor = array.object, type = tensor.type();
-  if (!is_plain(tensor) &&
-      !type.attr("__torch_dispatch__").is(library->tensor.attr("__torch_dispatch__"))) {
-    argument.refuse(std::string("expected a tensor that holds its own elements, got a ") +
-                        nb::type_name(type).c_str(),
-                    ErrorCode::unsupported);
-  }
-  if (nb::getattr(tensor, library->requires_grad).is(Py_True) &&
-      library->is_grad_enabled().is(Py_True)) {
-    argument.refuse(
-        "expected a tensor that needs no gradient, got one that does; use rowjit.torch, or "
-        "detach() it");
-  }
-  if (owned(PyObject_CallMethodNoArgs(tensor.ptr(), library->is_neg.ptr())).is(Py_True))
-    argument.refuse("expected stored elements, got a negated view; call resolve_neg() on it");
-  describe(array, argument);
-}
-
 void allocate(Array& array, const detail::OutputType& type, const Array& like,
               const Argument& argument) {
   const bool same_shape = type.shape == like.tensor.shape();
-  if (like.tensor.device().kind == Device::Kind::cpu && is_plain(like.object) &&
+  if (like.tensor.device().kind == Device::Kind::cpu && library->is_plain(like.object) &&
       (!same_shape || like.tensor.contiguous())) {
-    const Dims strides =
-        same_shape ? like.tensor.strides() : Tensor(nullptr, type.dtype, type.shape).strides();
+    const Dims strides = same_shape ? like.tensor.strides() : row_major_strides(type.shape);
     if (library->quick.allocate(array, type, strides)) return;
   }
   const bool same_dtype = type.dtype == like.tensor.dtype();
@@ -123,8 +76,25 @@ void allocate(Array& array, const detail::OutputType& type, const Array& like,
     array.object =
         owned(PyObject_VectorcallMethod(library->new_empty.ptr(), arguments.data(), 2, keywords));
   }
-  // Under a mode such as FakeTensorMode, it may be anything.
-  view(array, argument);
+  // A mode or a subclass may have made anything.
+  view(array, argument, true);
+}
+
+bool is_row_major(nb::handle tensor) {
+  if (!is_tensor(tensor) || !library->is_plain(tensor) || library->exchange == nullptr ||
+      holds(library->dispatch_mode_count))
+    return false;
+  dlpack::Description description;
+  if (library->exchange->describe(tensor.ptr(), &description) != 0) {
+    PyErr_Clear();
+    return false;
+  }
+  std::int64_t step = 1;
+  for (int axis = description.ndim - 1; axis >= 0; --axis) {
+    if (description.strides[axis] != step || description.shape[axis] == 0) return false;
+    step *= description.shape[axis];
+  }
+  return true;
 }
 
 void mark_written(nb::handle tensor) { library->increment_version(tensor); }
@@ -133,7 +103,7 @@ void* current_stream(int device) {
   void* stream = nullptr;
   if (library->exchange == nullptr) {
     return PyLong_AsVoidPtr(
-        nb::object(imported_torch().attr("cuda").attr("current_stream")(device).attr("cuda_stream"))
+        nb::object(library->module.attr("cuda").attr("current_stream")(device).attr("cuda_stream"))
             .ptr());
   }
   if (library->exchange->current_stream(dlpack::kCuda, device, &stream) != 0)

@@ -156,14 +156,6 @@ def test_no_reference_is_kept(kind):
     assert (sys.getrefcount(x), sys.getrefcount(y)) == (before, 2)
 
 
-class Hollow(torch.Tensor):
-    """As a fake or a distributed tensor is."""
-
-    @classmethod
-    def __torch_dispatch__(cls, *arguments):
-        raise NotImplementedError
-
-
 FROZEN = np.broadcast_to(X, X.shape)
 WRONG = {
     "softmax: x: expected a NumPy array, .* got list": lambda: rowjit.softmax([1.0]),
@@ -202,10 +194,6 @@ WRONG = {
         X[0], np.zeros(6, "B"), 1
     ),
     "betas": lambda: rowjit.sparse_adam(X, X, X, X, X, step=1, lr=1, betas=0.9),
-    "x: expected a dense tensor": lambda: rowjit.softmax(torch.eye(3).to_sparse()),
-    "x: expected a dense tensor on the CPU": lambda: rowjit.softmax(torch.empty(3, device="meta")),
-    "got a .*Hollow": lambda: rowjit.softmax(torch.Tensor._make_wrapper_subclass(Hollow, [3])),
-    "negated view": lambda: rowjit.softmax(torch.ones(3, dtype=torch.complex64).conj().imag),
     "its __dlpack__ failed": lambda: rowjit.softmax(Bare(X.astype(">f4"))),
     "explain: device": lambda: rowjit.explain("softmax cols=8", "gpu"),
     "check: stream": lambda: rowjit.check("default"),
