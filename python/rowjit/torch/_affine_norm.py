@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rowjit._types import bind
 from rowjit.torch import _norms
+from rowjit.torch._layout import row_major
 from rowjit.torch._operator import Backward, Context, Forward, Gradients, Results, derive
 from rowjit.torch._routes import why_not_weights
 
@@ -25,11 +26,14 @@ def define_affine_norm(
     weight_shape: Callable[[Tensor, int], tuple[int, ...]],
     formula: Callable[[Tensor, int, Tensor | None, Tensor | None, float], Tensor],
     why_not_part: Callable[[Tensor, int], str | None] = lambda x, part: None,
+    empty_dx: Callable[[Tensor], Tensor] = torch.empty_like,
+    lay_out_dx: Callable[[Tensor, Tensor], Tensor] = lambda x, dx: dx,
 ) -> tuple[Kernel, Forward]:
     """Gives the kernel, for the direct route, and the op.
 
     `argument` is that integer in a schema, such as "int axis". Each callback takes the data and
     its value, `part`. `statistic` gives a fake mean, and `formula` is PyTorch's own op.
+    The last two give dx the strides of PyTorch's: as the kernel writes it, or afterwards.
     """
     option = argument.split()[1]
     kernel: Kernel = bind(name, f"x weight bias {option} eps y mean rstd")
@@ -81,7 +85,7 @@ def define_affine_norm(
         dweight: bool,
         dbias: bool,
     ) -> Gradients:
-        return backward_kernel(dy, x, mean, rstd, weight, part, True, dweight, dbias)
+        return backward_kernel(dy, x, mean, rstd, weight, part, empty_dx(x), dweight, dbias)
 
     backward_op = Backward(
         f"{name}_backward",
@@ -89,9 +93,10 @@ def define_affine_norm(
         "bool dweight, bool dbias",
         compute=gradients,
         optional=2,
-        fake=lambda dy, x, mean, rstd, weight, part, *wanted: _norms.fake_gradients(
-            x, weight_shape(x, part), *wanted
-        ),
+        fake=lambda dy, x, mean, rstd, weight, part, *wanted: [
+            empty_dx(x),
+            *_norms.fake_sums(x, weight_shape(x, part), *wanted),
+        ],
     )
 
     def pass_back(ctx: Context, dy: Tensor) -> Gradients:
@@ -99,7 +104,9 @@ def define_affine_norm(
         dweight, dbias = ctx.needs_input_grad[1:3]
         found = backward_op.run(dy, x, mean, rstd, weight, ctx.part, dweight, dbias)
         if found is not None:
-            return (*found, None, None, None)
+            dx, *sums = found
+            sums = [None if total is None else row_major(total) for total in sums]
+            return (lay_out_dx(x, dx), *sums, None, None, None)
 
         def of_tensors(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
             # Some of PyTorch's derivatives fail for a bias without a weight.

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rowjit import Error
 from rowjit._types import bind
+from rowjit.torch._layout import empty_row_major, row_major
 from rowjit.torch._operator import Backward, Context, Forward, Gradients, Results
 from rowjit.torch._routes import (
     HALVES,
@@ -18,6 +19,7 @@ from rowjit.torch._routes import (
     differ,
     log_fallback,
     log_refusal,
+    scripted_as,
     why_not_weights,
     wide_dtype,
     widened,
@@ -31,6 +33,7 @@ _backward_kernel: Callable[..., Gradients] = bind(
 _REDUCTIONS = ("mean", "sum", "none")
 
 
+@scripted_as(F.cross_entropy)
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -133,12 +136,12 @@ def _save(ctx: Context, inputs: tuple[Any, ...], results: Results) -> None:
 def _backward(ctx: Context, dloss: Tensor) -> Gradients:
     inputs: Any = (dloss, *ctx.saved_tensors, *ctx.options)
     found = _BACKWARD.run(*inputs)
-    dlogits = _formula_of_gradient(*inputs) if found is None else found[0]
+    dlogits = row_major(_formula_of_gradient(*inputs)) if found is None else found[0]
     return dlogits, None, None, None, None, None
 
 
 def _gradient(dloss: Tensor, logits: Tensor, *others: object) -> Gradients:
-    return _backward_kernel(logits, *others, _class_axis(logits), dloss, True)
+    return _backward_kernel(logits, *others, _class_axis(logits), dloss, empty_row_major(logits))
 
 
 def _formula_of_gradient(
@@ -184,5 +187,5 @@ _BACKWARD = Backward(
     "cross_entropy_backward",
     f"Tensor dloss, {_ARGUMENTS}",
     compute=_gradient,
-    fake=lambda dloss, logits, *_: [torch.empty_like(logits)],
+    fake=lambda dloss, logits, *_: [empty_row_major(logits)],
 )

@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from rowjit import Error
-from rowjit.torch import _norms
 from rowjit.torch._affine_norm import define_affine_norm
+from rowjit.torch._layout import as_group_norm, as_group_norm_gradient
 from rowjit.torch._routes import (
     INTEGERS,
     NUMBERS,
@@ -15,11 +15,13 @@ from rowjit.torch._routes import (
     differ,
     log_fallback,
     log_refusal,
+    scripted_as,
     wide_dtype,
     widened,
 )
 
 
+@scripted_as(F.group_norm)
 def group_norm(
     input: Tensor,
     num_groups: int,
@@ -37,11 +39,11 @@ def group_norm(
             out = dtype and torch.empty_like(input, dtype=dtype)
             try:
                 result = _kernel(input, weight, bias, num_groups, eps, out, False, False)[0]
-                return _norms.contiguous_or_channels_last(result)
+                return as_group_norm(input, result)
             except Error as error:
                 log_refusal("group_norm", error)
         elif (y := _FORWARD.run(route, input, weight, bias, num_groups, eps, dtype)) is not None:
-            return _norms.contiguous_or_channels_last(y)
+            return as_group_norm(input, y)
     elif route:
         log_fallback("group_norm", "a num_groups or eps of this type")
     return F.group_norm(input, num_groups, weight, bias, eps)
@@ -58,6 +60,7 @@ _kernel, _FORWARD = define_affine_norm(
     "SymInt groups",
     statistic=lambda x, groups: x.new_empty((x.shape[0], groups), dtype=wide_dtype(x)),
     weight_shape=lambda x, groups: (x.shape[1],),
+    lay_out_dx=as_group_norm_gradient,
     formula=torch.group_norm,
     why_not_part=_why_not_groups,
 )

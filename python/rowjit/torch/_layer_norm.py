@@ -9,16 +9,19 @@ from torch import Tensor
 from rowjit import Error
 from rowjit.torch import _norms
 from rowjit.torch._affine_norm import define_affine_norm
+from rowjit.torch._layout import empty_row_major, row_major
 from rowjit.torch._routes import (
     NUMBERS,
     autocasts_to_f32,
     choose,
     log_fallback,
     log_refusal,
+    scripted_as,
     widened,
 )
 
 
+@scripted_as(F.layer_norm)
 def layer_norm(
     input: Tensor,
     normalized_shape: Sequence[int],
@@ -35,12 +38,11 @@ def layer_norm(
         if route == "direct":
             out = dtype and torch.empty_like(input, dtype=dtype)
             try:
-                result = _kernel(input, weight, bias, axis, eps, out, False, False)[0]
-                return result.contiguous()
+                return row_major(_kernel(input, weight, bias, axis, eps, out, False, False)[0])
             except Error as error:
                 log_refusal("layer_norm", error)
         elif (y := _FORWARD.run(route, input, weight, bias, axis, eps, dtype)) is not None:
-            return y.contiguous()
+            return row_major(y)
     elif route:
         log_fallback("layer_norm", "this normalized_shape or eps")
     return F.layer_norm(input, normalized_shape, weight, bias, eps)
@@ -51,5 +53,6 @@ _kernel, _FORWARD = define_affine_norm(
     "int axis",
     statistic=_norms.fake_statistic,
     weight_shape=lambda x, axis: x.shape[axis:],
+    empty_dx=empty_row_major,
     formula=lambda x, axis, *others: F.layer_norm(x, x.shape[axis:], *others),
 )

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from rowjit.torch._operator import Results
-from rowjit.torch._routes import INTEGERS, differ, known, wide_dtype
+from rowjit.torch._routes import INTEGERS, differ, wide_dtype
 
 _SEQUENCES = (tuple, list)
 _F32 = torch.finfo(torch.float32)
@@ -40,22 +40,6 @@ def fake_statistic(x: Tensor, axis: int) -> Tensor:
     return x.new_empty((*kept, *[1] * (x.dim() - len(kept))), dtype=wide_dtype(x))
 
 
-def fake_gradients(x: Tensor, shape: Sequence[int], *wanted: bool) -> Results:
-    """dx, then those of dweight and dbias that are wanted."""
-    sums = [x.new_empty(shape, dtype=wide_dtype(x)) for want in wanted if want]
-    return [torch.empty_like(x), *sums]
-
-
-def contiguous_or_channels_last(y: Tensor) -> Tensor:
-    """As PyTorch lays out an RMS or group norm, so that the same `view`s of it work."""
-    if not is_dynamo_compiling() and y.is_contiguous():
-        return y
-    if y.dim() not in (4, 5) or not y.is_cpu:
-        return y.contiguous()
-    # `is_contiguous` cannot be traced for sizes that come from data.
-    step = 1
-    for axis in (1, *range(y.dim() - 1, 1, -1), 0):
-        if not known(y.shape[axis] == 1) and not known(y.stride(axis) == step):
-            return y.contiguous()
-        step *= y.shape[axis]
-    return y
+def fake_sums(x: Tensor, shape: Sequence[int], *wanted: bool) -> Results:
+    """Those of dweight and dbias that are wanted."""
+    return [x.new_empty(shape, dtype=wide_dtype(x)) for want in wanted if want]

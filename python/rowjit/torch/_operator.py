@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
+from torch.compiler import is_dynamo_compiling
 
 from rowjit import Error
 from rowjit.torch._routes import (
     Route,
     choose,
     is_direct,
-    is_refusal,
     log_fallback,
     log_refusal,
     widened,
@@ -55,6 +55,16 @@ def _with_plain_extras(compute: Callable[..., Sequence[Any]]) -> Callable[..., R
     return kernel
 
 
+def savable(inputs: Sequence[Any]) -> Sequence[Any]:
+    """With copies of any inference tensors, which autograd refuses to save.
+
+    PyTorch's ops take such an input where they save only what they compute from it.
+    """
+    if is_dynamo_compiling() or not is_grad_enabled():
+        return inputs
+    return [x.clone() if isinstance(x, Tensor) and x.is_inference() else x for x in inputs]
+
+
 class Forward:
     """An op whose first result has a gradient, and whose others are kept for its backward.
 
@@ -78,23 +88,29 @@ class Forward:
     ) -> None:
         def setup_context(ctx: Context, inputs: tuple[Any, ...], output: Results) -> None:
             ctx.mark_non_differentiable(*output[1:])
+            ctx.set_materialize_grads(False)
             save(ctx, inputs, output)
 
         def forward(ctx: Context, *inputs: Any) -> Tensor:
             results = compute(*inputs)
+            ctx.set_materialize_grads(False)
             save(ctx, inputs, results)
             return results[0]
+
+        def pass_back(ctx: Context, dy: Tensor | None) -> Gradients:
+            # As in PyTorch, a missing gradient stays missing, so that an optimizer skips its step.
+            return (None,) * len(ctx.needs_input_grad) if dy is None else backward(ctx, dy)
 
         self._op = define(name, arguments, _with_plain_extras(compute), fake)
         torch.library.register_autograd(
             f"rowjit::{name}",
-            lambda ctx, grads: backward(ctx, grads[0]),
+            lambda ctx, grads: pass_back(ctx, grads[0]),
             setup_context=setup_context,
         )
         function: Any = type(
             "Rowjit" + name.title().replace("_", ""),
             (torch.autograd.Function,),
-            {"forward": staticmethod(forward), "backward": staticmethod(backward)},
+            {"forward": staticmethod(forward), "backward": staticmethod(pass_back)},
         )
         self.name = name
         self._why_not = why_not
@@ -104,14 +120,14 @@ class Forward:
         """The first result, or None if the call is left to PyTorch."""
         if route == "autograd":
             try:
-                return self._apply(*inputs)
+                return self._apply(*savable(inputs))
             except Error as error:
                 log_refusal(self.name, error)
                 return None
         if why := self._why_not(*inputs):
             log_fallback(self.name, why)
             return None
-        return self._op(*inputs)[0]
+        return self._op(*savable(inputs))[0]
 
 
 class Backward:
@@ -130,12 +146,18 @@ class Backward:
         fake: Callable[..., Results],
         optional: int = 0,
     ) -> None:
+        def refuse(ctx: Context, grads: Results) -> Gradients:
+            fault = "it has no gradient; trace the backward with create_graph=True"
+            raise Error(f"{name}: {fault}", "unsupported")
+
         self._op = define(name, arguments, _with_plain_extras(compute), fake)
+        # A trace of a backward may be run again on tensors that require a gradient.
+        torch.library.register_autograd(f"rowjit::{name}", refuse)
         self.name = name
         self._compute = compute
         self._optional = optional
 
-    def run(self, *inputs: Any) -> Gradients | None:
+    def run(self, *inputs: Any) -> tuple[Any, ...] | None:
         """The gradients, or None if they are left to PyTorch. The first input is dy."""
         if is_grad_enabled():
             log_fallback(self.name, "create_graph=True")
@@ -144,10 +166,9 @@ class Backward:
             try:
                 return self._compute(*inputs)
             except Error as error:
-                # The dispatcher gives elements to a dy that is only marked as zero or negated.
-                if not is_refusal(error):
-                    raise
-        elif not choose(self.name, inputs[0]):
+                log_refusal(self.name, error)
+                return None
+        if not choose(self.name, inputs[0]):
             return None
         dx, *others = self._op(*inputs)
         wanted = inputs[len(inputs) - self._optional :]

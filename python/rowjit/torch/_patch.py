@@ -4,14 +4,17 @@ A module is not replaced, but given another class. So whatever refers to it or i
 still does, and its hooks and mode stay as they are.
 """
 
+import copyreg
 import functools
-from collections.abc import Hashable
+import types
+from collections.abc import Callable, Hashable
 from typing import Any, SupportsIndex, TypeVar
 
 from torch import nn
 from torch.nn.utils.parametrize import is_parametrized
 
 from rowjit.torch._modules import GroupNorm, LayerNorm, Marked, RMSNorm
+from rowjit.torch._quiet_class import quiet_subclass
 from rowjit.torch._rms_styles import (
     BOOKKEEPING,
     STYLES,
@@ -46,7 +49,7 @@ def patch(model: ModuleT) -> ModuleT:
         if isinstance(found, str):
             log(f"patch: left {name or 'the model'} ({type(module).__name__}) alone: {found}")
         else:
-            module.__class__ = found
+            object.__setattr__(module, "__class__", found)
     return model
 
 
@@ -101,25 +104,53 @@ def _subclass(base: Any, rms: tuple[Any, ...] | None) -> type[nn.Module]:
     """
 
     def reduce(self: nn.Module, protocol: SupportsIndex) -> tuple[Any, ...]:
-        return (_new_module, (base, rms), *base.__reduce_ex__(self, 2)[2:])
+        """No module has this class by name, so a pickle makes a `base` and then patches it."""
+        make, arguments, *state = base.__reduce_ex__(self, 2)
+        if type(self) is not patched:
+            return (make, arguments, *state)
+        recipe = [base if part is patched else part for part in (make, *arguments)]
+        is_usual = make is vars(copyreg)["__newobj__"] and len(arguments) == 1
+        return (_new_module, (base, rms, *([] if is_usual else recipe)), *state)
 
     members: dict[str, Any] = {"__module__": "rowjit.torch", "__reduce_ex__": reduce}
     if rms is None:
         ours = next(ours for theirs, ours in _OURS.items() if issubclass(base, theirs))
-        return type(base.__name__, (base, ours), {**members, "forward": ours.forward})
-    style_name, eps_name, settings = rms
+        patched = quiet_subclass(base, {**members, "forward": ours.forward}, after=(ours,))
+    else:
+        members["forward"] = _styled_forward(base, *rms)
+        patched = quiet_subclass(base, members, before=(Marked,))
+    return patched
+
+
+def _styled_forward(
+    base: Any, style_name: str, eps_name: str, settings: tuple[tuple[str, object], ...]
+) -> Callable[..., Any]:
+    """It passes for that of `base` with `inspect`, torch.fx and torch.jit.script."""
     style = STYLES[style_name]
 
+    def on_rowjit(self: Any, args: tuple[Any, ...]) -> Any:
+        if len(args) != 1 or (settings and not has_settings(self, settings)):
+            return None
+        return styled_rms_norm(style, args[0], self.weight, getattr(self, eps_name))
+
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if len(args) == 1 and not kwargs and (not settings or has_settings(self, settings)):
-            y = styled_rms_norm(style, args[0], self.weight, getattr(self, eps_name))
-            if y is not None:
-                return y
-        return base.forward(self, *args, **kwargs)
+        y = None if kwargs else on_rowjit(self, args)
+        return base.forward(self, *args, **kwargs) if y is None else y
 
-    return type(base.__name__, (Marked, base), {**members, "forward": forward})
+    # TorchScript reads the source of the wrapped function, but the globals of the wrapper.
+    scope = getattr(base.forward, "__globals__", {})
+    return functools.wraps(base.forward)(
+        types.FunctionType(forward.__code__, scope, closure=forward.__closure__)
+    )
 
 
-def _new_module(base: Any, rms: tuple[Any, ...] | None) -> nn.Module:
-    """Pickles of patched models name this function."""
-    return object.__new__(_subclass(base, rms))
+def _new_module(base: Any, rms: tuple[Any, ...] | None, *recipe: Any) -> nn.Module:
+    """Pickles of patched models name this function.
+
+    `recipe` is a function and its arguments, if the class has a way of its own to be pickled.
+    """
+    patched = _subclass(base, rms)
+    module: nn.Module = recipe[0](*recipe[1:]) if recipe else object.__new__(base)
+    if type(module) is base:
+        object.__setattr__(module, "__class__", patched)
+    return module

@@ -10,6 +10,7 @@ from torch import Tensor
 from rowjit import Error
 from rowjit._types import bind
 from rowjit.torch import _norms
+from rowjit.torch._layout import as_rms_gradient, as_rms_norm, as_rms_weight_gradient
 from rowjit.torch._operator import (
     Backward,
     Context,
@@ -25,6 +26,7 @@ from rowjit.torch._routes import (
     choose,
     log_fallback,
     log_refusal,
+    scripted_as,
     why_not_weights,
     widened,
 )
@@ -36,6 +38,7 @@ _F32_EPS, _F64_EPS = torch.finfo(torch.float32).eps, torch.finfo(torch.float64).
 _HAS_AUTOCAST = torch._C._dispatch_has_kernel_for_dispatch_key("aten::rms_norm", "AutocastCUDA")
 
 
+@scripted_as(F.rms_norm)
 def rms_norm(
     input: Tensor,
     normalized_shape: Sequence[int],
@@ -56,7 +59,7 @@ def rms_norm(
             dtype, weight = torch.float32, widened(weight)
         y = run_rms_norm(route, input, weight, axis, eps, 0.0, False, dtype)
         if y is not None:
-            return _norms.contiguous_or_channels_last(y)
+            return as_rms_norm(input, y, weight, axis)
     elif route:
         log_fallback("rms_norm", "this normalized_shape or eps")
     return F.rms_norm(input, normalized_shape, weight, eps)
@@ -126,7 +129,9 @@ def _backward(ctx: Context, dy: Tensor) -> Gradients:
     dweight = ctx.needs_input_grad[1]
     found = _BACKWARD.run(dy, x, rstd, weight, ctx.axis, ctx.offset, dweight)
     if found is not None:
-        return (*found, None, None, None, None, None)
+        dx, total = found
+        total = None if total is None else as_rms_weight_gradient(dy, x, total)
+        return as_rms_gradient(dy, dx, weight, ctx.axis), total, None, None, None, None, None
 
     def formula(x: Tensor, weight: Tensor | None) -> Tensor:
         scale = None if weight is None else weight + ctx.offset
@@ -144,7 +149,8 @@ def _gradients(
     offset: float,
     dweight: bool,
 ) -> Gradients:
-    found: Gradients = _backward_kernel(dy, x, rstd, weight, axis, offset, True, dweight)
+    dx = torch.empty_like(dy, dtype=x.dtype)
+    found: Gradients = _backward_kernel(dy, x, rstd, weight, axis, offset, dx, dweight)
     return found
 
 
@@ -157,7 +163,7 @@ def _fake_gradients(
     offset: float,
     dweight: bool,
 ) -> Results:
-    return _norms.fake_gradients(x, x.shape[axis:], dweight)
+    return [torch.empty_like(dy, dtype=x.dtype), *_norms.fake_sums(x, x.shape[axis:], dweight)]
 
 
 _FORWARD = Forward(

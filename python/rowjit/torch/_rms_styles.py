@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from rowjit.torch._layout import as_rms_product
+from rowjit.torch._quiet_class import quiet_subclass
 from rowjit.torch._rms_norm import run_rms_norm
 from rowjit.torch._routes import HALVES, NUMBERS, choose, log_fallback
 
@@ -69,7 +71,8 @@ def styled_rms_norm(style: Style, x: Tensor, weight: Tensor | None, eps: float) 
     if rounding is None:
         log_fallback("rms_norm", "data and a weight of these dtypes")
         return None
-    return run_rms_norm(route, x, weight, -1, eps, style.weight_offset, *rounding)
+    y = run_rms_norm(route, x, weight, -1, eps, style.weight_offset, *rounding)
+    return None if y is None else as_rms_product(x, y, weight)
 
 
 def eps_name_of(module: nn.Module) -> str | None:
@@ -91,6 +94,9 @@ def examine(module: nn.Module, eps_name: str) -> Finding | str:
         return "it computes no RMS norm that rowjit has, or has other gradients"
     # An eps that `forward` does not read has the right value only by chance.
     names = (read ^ {eps_name}) - BOOKKEEPING - {"weight"}
+    for name in sorted(names):
+        if inspect.ismemberdescriptor(inspect.getattr_static(type(module), name, None)):
+            return f"it reads {name} from __slots__"
     settings = tuple(
         (name, getattr(module, name, ...)) for name in sorted(names) if not _is_code(module, name)
     )
@@ -128,7 +134,8 @@ def _noting_reads(base: Any, read: set[str]) -> type[nn.Module]:
         read.add(name)
         return base.__getattribute__(self, name)
 
-    return type(base.__name__, (base,), {"__getattribute__": note})
+    # A copy shares the module's state, so its end must release nothing.
+    return quiet_subclass(base, {"__getattribute__": note, "__del__": lambda self: None})
 
 
 def _style_of(module: nn.Module, eps: float, kind: type[nn.Module]) -> str | None:

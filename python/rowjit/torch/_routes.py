@@ -7,6 +7,9 @@ library   Something is watching, such as torch.compile or a dispatch mode: throu
           torch.ops.rowjit. There may be no data yet, so the arguments are checked in Python.
 none      PyTorch's own op, which also raises PyTorch's own errors.
 
+A tensor that passes for plain here may still not be plain memory. python/src/torch_kinds.cpp
+decides that on every route, and after its refusal the call goes to PyTorch's own op.
+
 torch.compile traces the code here, so it must stay within what Dynamo understands. In PyTorch 2.7
 that leaves out `any` of a generator.
 """
@@ -30,6 +33,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
+from torch.utils import _python_dispatch
 from torch.utils._device import DeviceContext
 
 from rowjit import Error, _core
@@ -57,6 +61,16 @@ def _outside_the_graph(function: FunctionT) -> FunctionT:
     return function
 
 
+def scripted_as(theirs: Callable[..., Any]) -> Callable[[FunctionT], FunctionT]:
+    """torch.jit.script compiles PyTorch's function in place of the one that this decorates."""
+
+    def mark(function: FunctionT) -> FunctionT:
+        vars(function)["__prepare_scriptable__"] = lambda: theirs
+        return function
+
+    return mark
+
+
 def is_direct(x: Tensor, a: Tensor | None = None, b: Tensor | None = None) -> bool:
     return (
         not is_dynamo_compiling()
@@ -64,6 +78,7 @@ def is_direct(x: Tensor, a: Tensor | None = None, b: Tensor | None = None) -> bo
         and (a is None or type(a) in _PLAIN)
         and (b is None or type(b) in _PLAIN)
         and not _len_torch_dispatch_stack()
+        and not (_python_dispatch._is_in_torch_dispatch_mode and _is_in_unstacked_mode())
         and (not _is_torch_function_mode_enabled() or _only_sets_a_device())
         and not _are_functorch_transforms_active()
         and forward_ad._current_level < 0
@@ -96,6 +111,14 @@ def choose(name: str, x: Tensor, a: Tensor | None = None, b: Tensor | None = Non
 @_outside_the_graph  # Where some versions of Dynamo take torch.compile for an export too.
 def _is_exporting() -> bool:
     return torch.compiler.is_exporting() or bool(_is_jit_tracing())
+
+
+def _is_in_unstacked_mode() -> bool:
+    """Whether this thread is in a pre-dispatch trace or a C++ fake mode, which no stack holds."""
+    return (
+        torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
+        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+    )
 
 
 def _only_sets_a_device() -> bool:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rowjit import Error
 from rowjit._types import bind
+from rowjit.torch._layout import empty_row_major, row_major
 from rowjit.torch._operator import Backward, Context, Forward, Gradients, Results
 from rowjit.torch._routes import (
     HALVES,
@@ -17,6 +18,7 @@ from rowjit.torch._routes import (
     choose,
     log_fallback,
     log_refusal,
+    scripted_as,
 )
 
 Kernel = Callable[..., Results]
@@ -24,20 +26,22 @@ _softmax_kernel: Kernel = bind("softmax", "x axis y")
 _log_softmax_kernel: Kernel = bind("log_softmax", "x axis y")
 
 
+@scripted_as(F.softmax)
 def softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None
 ) -> Tensor:
     """As torch.nn.functional.softmax, but a row of only -inf gives 0."""
     y = _run(_SOFTMAX, _softmax_kernel, input, dim, dtype)
-    return F.softmax(input, dim, _stacklevel + 1, dtype) if y is None else y.contiguous()
+    return F.softmax(input, dim, _stacklevel + 1, dtype) if y is None else row_major(y)
 
 
+@scripted_as(F.log_softmax)
 def log_softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None
 ) -> Tensor:
     """As torch.nn.functional.log_softmax, but a row of only -inf gives -inf."""
     y = _run(_LOG_SOFTMAX, _log_softmax_kernel, input, dim, dtype)
-    return F.log_softmax(input, dim, _stacklevel + 1, dtype) if y is None else y.contiguous()
+    return F.log_softmax(input, dim, _stacklevel + 1, dtype) if y is None else row_major(y)
 
 
 def _run(
@@ -89,15 +93,13 @@ def _define(
         ctx.save_for_backward(results[0])
 
     def gradient(dy: Tensor, y: Tensor, axis: int, dtype: torch.dtype) -> Gradients:
-        return backward_kernel(
-            dy, y, axis, None if dtype == y.dtype else torch.empty_like(y, dtype=dtype)
-        )
+        return backward_kernel(dy, y, axis, empty_row_major(y, dtype))
 
     backward_op = Backward(
         f"{name}_backward",
         "Tensor dy, Tensor y, int axis, ScalarType dtype",
         compute=gradient,
-        fake=lambda dy, y, axis, dtype: [torch.empty_like(y, dtype=dtype)],
+        fake=lambda dy, y, axis, dtype: [empty_row_major(y, dtype)],
     )
 
     def pass_back(ctx: Context, dy: Tensor) -> Gradients:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from rowjit import Error, Op
-from rowjit.torch._operator import Context, define
+from rowjit.torch._operator import Context, define, savable
 from rowjit.torch._routes import is_direct, why_not
 
 _parse = functools.lru_cache(256)(Op.parse)
@@ -91,11 +91,11 @@ def _call(
     )
     if all(is_direct(tensor) for tensor in inputs):
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
-            return _apply((text, names, options, axis, wide), *inputs)
+            return _apply((text, names, options, axis, wide), *savable(inputs))
         return _compute(text, names, inputs, options, axis, wide)
     if why := why_not(*inputs):
         raise Error(f"{name}: a wrapped op does not support {why}", "unsupported")
-    return _run(text, names, inputs, options, axis, wide)
+    return _run(text, names, savable(inputs), options, axis, wide)
 
 
 def _allocate(

@@ -112,12 +112,6 @@ def test_another_device(case: Case, logged: Logged) -> None:
 
 
 @each(BASIC)
-def test_a_negated_view(case: Case) -> None:
-    x, *weights = case.inputs()
-    torch.testing.assert_close(case.by(R)(x._neg_view(), *weights), case.by(F)(-x, *weights))
-
-
-@each(BASIC)
 def test_the_transforms_of_torch_func(case: Case, logged: Logged) -> None:
     x, *weights = case.inputs()
 

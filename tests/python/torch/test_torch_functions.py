@@ -1,6 +1,5 @@
 """The functions in eager mode, against f64 formulas and against PyTorch."""
 
-import contextlib
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,6 @@ import torch
 import torch.nn.functional as F
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils.checkpoint import checkpoint
-from torch.utils.flop_counter import FlopCounterMode
 from torch_support import (
     BASIC,
     CASES,
@@ -19,6 +17,7 @@ from torch_support import (
     Formulas,
     assert_rounded,
     each,
+    either_route,
     on_rowjit,
     targets,
     upstream,
@@ -105,11 +104,7 @@ def test_f32_weights_beside_16_bit_data(case: Case, device: str) -> None:
 
 
 @each(BASIC[:3])
-@pytest.mark.parametrize(
-    "mode",
-    [contextlib.nullcontext, lambda: FlopCounterMode(display=False)],
-    ids=["direct", "library"],
-)
+@either_route
 def test_any_inputs_may_be_frozen(case: Case, mode: Callable[[], Any]) -> None:
     inputs = case.inputs()
     y, *gradients = with_gradients(case.by(F), *inputs)
@@ -268,6 +263,19 @@ def test_autograd_sees_a_saved_tensor_change(case: Case) -> None:
     (y if "softmax" in case.name else x).detach().add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         torch.autograd.backward(y.sum())
+
+
+@each(BASIC)
+@either_route
+def test_a_missing_gradient_stays_missing(case: Case, mode: Callable[[], Any]) -> None:
+    class Stop(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.clone())
+        backward = staticmethod(lambda ctx, dy: None)
+
+    inputs = [x.requires_grad_() for x in case.inputs()]
+    with mode():
+        Stop.apply(case.by(R)(*inputs)).sum().backward()
+    assert [x.grad for x in inputs] == [None] * len(inputs)
 
 
 def test_the_result_of_a_norm_may_be_changed_in_place() -> None:

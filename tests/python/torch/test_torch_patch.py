@@ -1,6 +1,8 @@
 """patch, on modules made for the purpose."""
 
+import abc
 import copy
+import inspect
 import pickle
 from collections.abc import Callable
 from typing import Any
@@ -113,6 +115,128 @@ def test_copies_stay_patched(duplicate: Callable[[nn.Module], nn.Module]) -> Non
         y = other(x)
     assert torch.equal(y, model(x))
     assert not set(other.parameters()) & set(model.parameters())
+
+
+@pytest.mark.parametrize("base", [nn.LayerNorm, OwnRMSNorm])
+def test_the_hooks_of_a_class_hear_only_of_the_models_own_subclasses(base):
+    heard = []
+
+    class Registry(abc.ABCMeta):
+        def __new__(cls, name, *others, **options):
+            heard.append(name)
+            return super().__new__(cls, name, *others, **options)
+
+    class Registered(base, metaclass=Registry):
+        def __init_subclass__(cls, *, key):
+            heard.append(key)
+
+    class MyNorm(Registered, key="mine"):
+        def __setattr__(self, name, value):
+            assert name != "__class__"
+            super().__setattr__(name, value)
+
+    norm = R.patch(MyNorm(16))
+    with on_rowjit():
+        norm(torch.randn(2, 16))
+    assert heard == ["Registered", "MyNorm", "mine"]
+    assert isinstance(norm, MyNorm)
+    assert not isinstance(MyNorm(16), type(norm))
+
+    class Later(type(norm), key="later"):
+        pass
+
+    assert heard[3:] == ["Later", "later"]
+
+
+class SlottedLayerNorm(nn.LayerNorm):
+    __slots__ = ("note",)
+
+
+class RebuiltLayerNorm(nn.LayerNorm):
+    def __reduce__(self):
+        return type(self), (self.normalized_shape, self.eps)
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))]
+)
+@pytest.mark.parametrize("kind", [SlottedLayerNorm, RebuiltLayerNorm])
+def test_a_class_is_copied_in_its_own_way(kind, duplicate):
+    norm, x = R.patch(kind(16, eps=0.5)), torch.randn(2, 16)
+    other = duplicate(norm)
+    with on_rowjit(2):
+        assert torch.equal(other(x), norm(x))
+
+
+def test_a_module_that_reads_a_slot_is_left(logged):
+    class SlottedRMSNorm(SwitchedRMSNorm):
+        __slots__ = ("shift",)
+
+    norm = SlottedRMSNorm()
+    norm.shift = 1
+    assert type(R.patch(norm)) is SlottedRMSNorm
+    assert "it reads shift from __slots__" in logged()
+
+
+def test_the_trials_release_nothing():
+    released = []
+
+    class ClosingRMSNorm(OwnRMSNorm):
+        def __del__(self):
+            released.append(self.variance_epsilon)
+
+    norm = R.patch(ClosingRMSNorm())
+    assert repr(norm).startswith("rowjit.")
+    assert released == []
+
+
+def test_a_pickle_names_no_class_that_patch_made():
+    """This is what pickles hold, so every release must load it."""
+    stored = b"crowjit.torch._patch\n_new_module\n(ctest_torch_patch\nOwnRMSNorm\n"
+    norm = pickle.loads(stored + b"(Vllama\nVvariance_epsilon\n(tttR.")
+    norm.__setstate__(vars(OwnRMSNorm()))
+    with on_rowjit():
+        norm(torch.randn(2, 16))
+    assert type(norm) is type(R.patch(OwnRMSNorm()))
+
+
+def test_a_patched_norm_may_be_parametrized():
+    plain, x = every_kind(), torch.randn(2, 16)
+    patched = R.patch(copy.deepcopy(plain))
+    for model in (plain, patched):
+        for norm in (model[0], model[2], model[3]):
+            nn.utils.parametrize.register_parametrization(norm, "weight", nn.Softplus())
+    with on_rowjit(5):
+        torch.testing.assert_close(copy.deepcopy(patched)(x), plain(x))
+    for norm in (patched[0], patched[2], patched[3]):
+        nn.utils.parametrize.remove_parametrizations(norm, "weight")
+    with on_rowjit(5):
+        torch.testing.assert_close(pickle.loads(pickle.dumps(patched))(x), plain(x))
+
+
+def test_forward_keeps_its_signature():
+    plain, x = OwnRMSNorm(), torch.randn(2, 16)
+    patched = R.patch(copy.deepcopy(plain))
+    assert inspect.signature(patched.forward) == inspect.signature(plain.forward)
+    torch.testing.assert_close(torch.fx.symbolic_trace(patched)(x, x), plain(x, x))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_torchscript_compiles_the_code_of_pytorch_and_of_the_model():
+    class Head(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norms, self.loss = R.patch(every_kind()), R.CrossEntropyLoss()
+
+        def forward(self, x, target):
+            return self.loss(R.softmax(self.norms(x), -1) + R.log_softmax(x, 0), target)
+
+    model, x, target = Head(), torch.randn(2, 16), torch.tensor([1, 5])
+    scripted = torch.jit._script.script(model)
+    with on_rowjit(8):
+        wanted = model(x, target)
+    with on_pytorch():
+        torch.testing.assert_close(scripted(x, target), wanted)
 
 
 def test_a_patched_model_compiles_whole() -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import rowjit
 
@@ -18,6 +19,18 @@ FLOATS = [torch.float32, torch.bfloat16, torch.float16]
 
 thorough = pytest.mark.skipif(
     os.environ.get("TEST_THOROUGH") != "1", reason="needs TEST_THOROUGH=1"
+)
+
+
+class Watcher(TorchDispatchMode):
+    """Any mode takes the route of torch.compile."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **(kwargs or {}))
+
+
+either_route = pytest.mark.parametrize(
+    "mode", [contextlib.nullcontext, Watcher], ids=["direct", "library"]
 )
 
 
