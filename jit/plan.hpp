@@ -43,7 +43,7 @@ struct Stage : StageOutline {
   /// Offsets into Plan::code. The constants lie between `start` and `entry`.
   struct Function {
     std::size_t start, entry, end;
-    std::size_t frame_bytes;  ///< Of stack, for the values that its registers cannot hold.
+    std::size_t frame_bytes = 0;  ///< Of stack, for the values that its registers cannot hold.
   };
 
   std::vector<ir::Pass> passes;  ///< In which the interpreter runs a scalar stage.

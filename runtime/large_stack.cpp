@@ -45,6 +45,9 @@ void give_back_stack(void* stack) {
   setcontext(&to);
 }
 
+/// The compiler takes getcontext for a setjmp, and would warn of every variable around it.
+[[gnu::noinline]] void start_context(ucontext_t& context) { getcontext(&context); }
+
 // makecontext can pass no pointer.
 thread_local void (*next_function)(const void*) noexcept = nullptr;
 thread_local const void* next_state = nullptr;
@@ -56,7 +59,7 @@ void on_large_stack(void (*function)(const void*) noexcept, const void* state) {
   next_function = function;
   next_state = state;
   ucontext_t caller, callee;
-  getcontext(&callee);
+  start_context(callee);
   callee.uc_stack.ss_sp = static_cast<std::byte*>(stack) + kStackGuardBytes;
   callee.uc_stack.ss_size = kStackBytes - kStackGuardBytes;
   callee.uc_link = &caller;
