@@ -54,11 +54,22 @@ add_library(rowjit_headers INTERFACE)
 target_include_directories(rowjit_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(rowjit_headers INTERFACE cxx_std_20)
 
-# For the layers and their tests, which include each other as "layer/file.hpp".
+# For all that includes the library's own headers, as "layer/file.hpp".
 add_library(rowjit_internal INTERFACE)
 target_include_directories(rowjit_internal INTERFACE ${PROJECT_SOURCE_DIR})
 target_link_libraries(rowjit_internal INTERFACE rowjit_headers fmt::fmt-header-only)
 
+# The objects of a folder's sources, but for those that match the pattern after WITHOUT.
+function(rowjit_add_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" WITHOUT "")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+  if(layer_WITHOUT)
+    list(FILTER sources EXCLUDE REGEX ${layer_WITHOUT})
+  endif()
+  add_library(rowjit_${name} OBJECT ${sources})
+endfunction()
+
+add_subdirectory(base)
 add_subdirectory(ir)
 add_subdirectory(jit)
 add_subdirectory(cache)

@@ -4,13 +4,13 @@
 #include <cstdio>
 #include <fstream>
 #include <functional>
-#include <rowjit/detail/tooling.hpp>
 
 #include "filter.hpp"
 #include "json.hpp"
 #include "measure.hpp"
 #include "onednn.hpp"
 #include "report.hpp"
+#include "runtime/api/info.hpp"
 
 namespace bench {
 namespace {
@@ -84,7 +84,7 @@ bool run(const Options& options) {
   JsonFile json(options.json_path);
   Report report({{"cpu", cpu_name()},
                  {"rowjit", fmt::format("{} ({})", rowjit::detail::version(),
-                                        rowjit::detail::name_of(make_context(1).isa()))},
+                                        name_of(make_context(1).isa()))},
                  {"oneDNN", onednn::version()}});
   for (const Job& job : jobs) job.run(options.quick ? kQuickEffort : kFullEffort, report);
   report.print_summary();

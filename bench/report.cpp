@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <rowjit/detail/tooling.hpp>
 
 #include "json.hpp"
+#include "runtime/api/info.hpp"
 
 namespace bench {
 namespace {
@@ -53,11 +53,10 @@ static std::string to_json(const KernelResult& result) {
       R"("threads": {}, "rowjit": {}, "class_kernel": {}, "one_thread": {}, "onednn": {}, )"
       R"("onednn_implementation": {}, "copy_ns_per_element": {}, "warmed": {}, "ratio": {}}})",
       to_json(result.source.section), to_json(name_of(problem)), to_json(name_of(problem.op)),
-      problem.rows, problem.cols, problem.inner, rowjit::detail::name_of(problem.dtype),
-      result.source.threads, to_json(result.rowjit), to_json(result.class_kernel),
-      to_json(result.one_thread), to_json(result.onednn),
-      result.onednn ? to_json(result.implementation) : "null", to_json(result.copy_ns_per_element),
-      result.warmed, to_json(result.ratio()));
+      problem.rows, problem.cols, problem.inner, name_of(problem.dtype), result.source.threads,
+      to_json(result.rowjit), to_json(result.class_kernel), to_json(result.one_thread),
+      to_json(result.onednn), result.onednn ? to_json(result.implementation) : "null",
+      to_json(result.copy_ns_per_element), result.warmed, to_json(result.ratio()));
 }
 
 static std::string to_json(const FamilyResult& result) {

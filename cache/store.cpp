@@ -12,7 +12,7 @@
 #include <memory>
 #include <rowjit/error.hpp>
 
-#include "cache/file.hpp"
+#include "base/file.hpp"
 
 namespace rowjit::cache {
 namespace {

@@ -11,8 +11,7 @@ install(
   ARCHIVE COMPONENT rowjit_development
   LIBRARY COMPONENT rowjit_runtime NAMELINK_COMPONENT rowjit_development
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/rowjit TYPE INCLUDE COMPONENT rowjit_development
-        PATTERN detail EXCLUDE)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/rowjit TYPE INCLUDE COMPONENT rowjit_development)
 if(TARGET rowjit_command)
   install(TARGETS rowjit_command COMPONENT rowjit_command)
   # Lets the command find the Zydis that it was linked to.

@@ -6,7 +6,8 @@ list(FILTER ROWJIT_CXX_RUNTIME INCLUDE REGEX "^(stdc\\+\\+|c\\+\\+|c\\+\\+abi|m)
 list(REMOVE_DUPLICATES ROWJIT_CXX_RUNTIME)
 
 function(rowjit_add_library name type)
-  add_library(${name} ${type} $<TARGET_OBJECTS:rowjit_ir> $<TARGET_OBJECTS:rowjit_jit>
+  add_library(${name} ${type} $<TARGET_OBJECTS:rowjit_base>
+                              $<TARGET_OBJECTS:rowjit_ir> $<TARGET_OBJECTS:rowjit_jit>
                               $<TARGET_OBJECTS:rowjit_cache> $<TARGET_OBJECTS:rowjit_runtime>)
   set_target_properties(${name} PROPERTIES OUTPUT_NAME rowjit EXPORT_NAME rowjit)
   target_include_directories(${name} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

@@ -4,11 +4,11 @@
 
 #include <cstdio>
 #include <exception>
-#include <rowjit/detail/tooling.hpp>
 #include <rowjit/rowjit.hpp>
 #include <string_view>
 #include <vector>
 
+#include "runtime/api/info.hpp"
 #include "workload/family_workload.hpp"
 #include "workload/keyed_workload.hpp"
 #include "workload/workload.hpp"
@@ -100,7 +100,7 @@ bool run_demo() {
   config.num_threads = 1;  // Like the copy.
   const rowjit::Context context(config);
   fmt::print("rowjit {}, {} back end, one thread\n\n", rowjit::detail::version(),
-             rowjit::detail::name_of(context.isa()));
+             name_of(context.isa()));
   fmt::print("{:<38} {:>8} {:>10} {:>10} {:>9}\n", "", "error", "rowjit", "memcpy", "time");
   fmt::print("{:<38} {:>8} {:>10} {:>10} {:>9}\n", "", "vs f64", "ns/element", "ns/element",
              "vs memcpy");

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "base/elements.hpp"
 #include "ir/opcode.hpp"
-#include "ir/storage.hpp"
 
 namespace rowjit::ir {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "ir/own/definition.hpp"
+#include "ir/user/definition.hpp"
 
 namespace rowjit::ir {
 namespace {

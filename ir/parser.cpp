@@ -2,13 +2,13 @@
 #include <limits>
 #include <map>
 
-#include "ir/format.hpp"
-#include "ir/lines.hpp"
-#include "ir/own/definition.hpp"
-#include "ir/storage.hpp"
+#include "base/elements.hpp"
+#include "base/format.hpp"
+#include "base/lines.hpp"
+#include "base/words.hpp"
 #include "ir/text.hpp"
+#include "ir/user/definition.hpp"
 #include "ir/verifier.hpp"
-#include "ir/words.hpp"
 
 namespace rowjit::ir {
 namespace {
@@ -161,7 +161,7 @@ class Parser {
   }
 
   void node(std::string_view label) {
-    const int most = own_ ? kMaxOwnNodes : kMaxNodes;
+    const int most = own_ ? kMaxUserNodes : kMaxNodes;
     if (program_.size() == most) fail(formatted("more than {} nodes", most));
     if (const auto word = take("'='"); word != "=") expected("'='", word);
     const std::string_view name = take("an opcode");

@@ -1,9 +1,9 @@
 #include <cmath>
 
-#include "ir/format.hpp"
-#include "ir/own/definition.hpp"
-#include "ir/storage.hpp"
+#include "base/elements.hpp"
+#include "base/format.hpp"
 #include "ir/text.hpp"
+#include "ir/user/definition.hpp"
 
 namespace rowjit::ir {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/format.hpp"
-#include "ir/storage.hpp"
+#include "base/elements.hpp"
+#include "base/format.hpp"
 
 namespace rowjit::ir {
 

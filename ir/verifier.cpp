@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/format.hpp"
+#include "base/elements.hpp"
+#include "base/format.hpp"
 #include "ir/selection.hpp"
-#include "ir/storage.hpp"
 
 namespace rowjit::ir {
 namespace {
@@ -35,7 +35,7 @@ void verify_list(const Items& items, std::string_view kind, int limit, Name name
 }
 
 std::string dtype_fault(const Operand& operand) {
-  return formatted("'{}' has dtype {}", operand.name, ir::name_of(operand.dtype));
+  return formatted("'{}' has dtype {}", operand.name, name_of(operand.dtype));
 }
 
 std::string attribute_fault(const Program& program, const Node& node) {

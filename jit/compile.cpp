@@ -1,6 +1,6 @@
 #include "jit/compile.hpp"
 
-#include "ir/format.hpp"
+#include "base/format.hpp"
 #include "jit/schedule/stages.hpp"
 #include "jit/schedule/sweeps.hpp"
 #include "jit/schedule/unsupported.hpp"

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "ir/binding.hpp"
+#include "ir/interpret/binding.hpp"
 #include "ir/selection.hpp"
 #include "jit/schedule/keyed.hpp"
 #include "jit/schedule/uniforms.hpp"

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "ir/passes.hpp"
+#include "ir/interpret/passes.hpp"
 #include "jit/outline.hpp"
 #include "jit/schedule/size_class.hpp"
 

@@ -19,7 +19,7 @@ nanobind_add_module(
   src/torch_threads.cpp)
 target_compile_options(rowjit_python PRIVATE ${options})
 target_compile_definitions(rowjit_python PRIVATE NPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION)
-target_link_libraries(rowjit_python PRIVATE rowjit_static Python::NumPy ${CMAKE_DL_LIBS})
+target_link_libraries(rowjit_python PRIVATE rowjit_static rowjit_internal Python::NumPy ${CMAKE_DL_LIBS})
 target_link_options(rowjit_python PRIVATE LINKER:--exclude-libs,ALL)
 rowjit_unite(rowjit_python)
 

@@ -12,14 +12,15 @@ from pathlib import Path
 # What each folder may include, apart from itself and the public headers.
 MAY_INCLUDE: dict[str, set[str]] = {
     "include": set(),
-    "ir": set(),
-    "jit": {"ir"},
-    "cache": set(),
-    "runtime": {"ir", "jit", "cache"},
-    "tools": set(),
-    "examples": set(),
-    "python": set(),
-    "bench": {"examples"},
+    "base": set(),
+    "ir": {"base"},
+    "jit": {"base", "ir"},
+    "cache": {"base"},
+    "runtime": {"base", "ir", "jit", "cache"},
+    "tools": {"base", "ir", "runtime"},
+    "examples": {"base", "ir", "runtime"},
+    "python": {"base", "ir", "runtime"},
+    "bench": {"base", "ir", "runtime", "examples"},
 }
 
 # The runtime implements these, so the layers below it get only the other public headers: the types.
@@ -29,11 +30,6 @@ RUNTIME_HEADERS = {
     "include/rowjit/ir.hpp",
     "include/rowjit/prepared.hpp",
     "include/rowjit/warm.hpp",
-    "include/rowjit/detail/dynamic_call.hpp",
-    "include/rowjit/detail/lent_threads.hpp",
-    "include/rowjit/detail/store.hpp",
-    "include/rowjit/detail/tooling.hpp",
-    "include/rowjit/detail/gpu.hpp",
 }
 
 # The folders that may use each library, by the start of its headers' names.
@@ -90,7 +86,7 @@ def include_fault(layer: str, name: str, header: str | None) -> str | None:
         return None
     allowed = header.split("/")[0] in {layer, "include", *MAY_INCLUDE[layer]}
     allowed |= (layer, header) in EXCEPTIONS
-    if layer in {"ir", "jit", "cache"} and header in RUNTIME_HEADERS:
+    if layer in {"base", "ir", "jit", "cache"} and header in RUNTIME_HEADERS:
         allowed = False
     if layer == "jit" and header.startswith(("ir/ops/", "include/rowjit/ops.hpp")):
         allowed = False

@@ -5,18 +5,18 @@
 #include <algorithm>
 #include <charconv>
 #include <memory>
-#include <rowjit/detail/gpu.hpp>
 #include <vector>
 
-namespace tools {
+#include "runtime/cuda/tooling.hpp"
+
+namespace rowjit::tools {
 namespace {
 
-using rowjit::Device;
-using rowjit::detail::DynamicCall;
+using detail::DynamicCall;
 
 template <class Use>
 auto with_call(const NamedCall& named, Use use) {
-  const rowjit::detail::AnyOp op(named.op);
+  const detail::AnyOp op(named.op);
   DynamicCall call(op);
   for (const auto& [name, tensor] : named.tensors) call.set_tensor(name, tensor);
   for (const auto& [name, value] : named.integers) call.set_integer(name, value);
@@ -27,7 +27,7 @@ auto with_call(const NamedCall& named, Use use) {
 
 }  // namespace
 
-rowjit::detail::OutputType infer_output(const NamedCall& call, std::string_view output) {
+detail::OutputType infer_output(const NamedCall& call, std::string_view output) {
   return with_call(call, [&](DynamicCall& own) { return own.infer_output(output); });
 }
 
@@ -46,7 +46,7 @@ std::optional<Device> parse_device(std::string_view text) {
 }
 
 void run_on(Device device, const NamedCall& call, const Storage& inputs, const Storage& outputs,
-            const rowjit::Exec& exec) {
+            const Exec& exec) {
   const auto run = [&](DynamicCall& own) { own.run(exec); };
   if (device.kind == Device::Kind::cpu) return with_call(call, run);
 
@@ -55,19 +55,17 @@ void run_on(Device device, const NamedCall& call, const Storage& inputs, const S
   for (auto& [name, tensor] : moved.tensors) {
     const std::span<std::byte> bytes = inputs.contains(name) ? inputs.at(name) : outputs.at(name);
     allocations.push_back(
-        rowjit::detail::gpu_allocate(device.index, std::max<std::size_t>(bytes.size(), 1)));
+        detail::gpu_allocate(device.index, std::max<std::size_t>(bytes.size(), 1)));
     void* const memory = allocations.back().get();
-    if (!bytes.empty())
-      rowjit::detail::gpu_upload(device.index, memory, bytes.data(), bytes.size());
-    tensor = rowjit::Tensor(memory, tensor.dtype(), tensor.shape(), tensor.strides(), device);
+    if (!bytes.empty()) detail::gpu_upload(device.index, memory, bytes.data(), bytes.size());
+    tensor = Tensor(memory, tensor.dtype(), tensor.shape(), tensor.strides(), device);
   }
   with_call(moved, run);
-  rowjit::check(exec.stream);
+  check(exec.stream);
   for (const auto& [name, bytes] : outputs) {
     if (bytes.empty()) continue;
-    rowjit::detail::gpu_download(device.index, bytes.data(), moved.tensors.at(name).data(),
-                                 bytes.size());
+    detail::gpu_download(device.index, bytes.data(), moved.tensors.at(name).data(), bytes.size());
   }
 }
 
-}  // namespace tools
+}  // namespace rowjit::tools

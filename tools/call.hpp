@@ -4,34 +4,35 @@
 #include <cstddef>
 #include <map>
 #include <optional>
-#include <rowjit/detail/tooling.hpp>
 #include <span>
 #include <string>
 #include <string_view>
 
-namespace tools {
+#include "runtime/api/info.hpp"
+
+namespace rowjit::tools {
 
 /// The arguments of a DynamicCall, as a value.
 struct NamedCall {
   std::string op;
-  std::map<std::string, rowjit::Tensor> tensors;
+  std::map<std::string, Tensor> tensors;
   std::map<std::string, double> options;
   std::map<std::string, std::int64_t> integers = {};
   std::map<std::string, std::string> choices = {};
 };
 
 /// Checks the inputs and options of `call`, and gives the usual type of the output so named.
-rowjit::detail::OutputType infer_output(const NamedCall& call, std::string_view output);
+detail::OutputType infer_output(const NamedCall& call, std::string_view output);
 
 /// Reads "cpu", "cuda" or "cuda:N", in any case.
-std::optional<rowjit::Device> parse_device(std::string_view text);
+std::optional<Device> parse_device(std::string_view text);
 
 /// The memory that each tensor of a call starts at and lies in, by the tensor's name.
 using Storage = std::map<std::string, std::span<std::byte>>;
 
 /// For a GPU, this copies the inputs and the outputs there, and the outputs back. A bad key
 /// is an error on any device.
-void run_on(rowjit::Device device, const NamedCall& call, const Storage& inputs,
-            const Storage& outputs, const rowjit::Exec& exec = {});
+void run_on(Device device, const NamedCall& call, const Storage& inputs, const Storage& outputs,
+            const Exec& exec = {});
 
-}  // namespace tools
+}  // namespace rowjit::tools

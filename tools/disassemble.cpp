@@ -15,10 +15,10 @@
 
 #include "failure.hpp"
 
-namespace tools {
+namespace rowjit::tools {
 namespace {
 
-using Function = rowjit::detail::Listing::Function;
+using Function = detail::Listing::Function;
 using Labels = std::map<std::uint64_t, std::string>;
 
 constexpr std::size_t kWordsPerLine = 8;
@@ -155,4 +155,4 @@ std::string disassemble(const Function& function) {
   return text + format_constants(function);
 }
 
-}  // namespace tools
+}  // namespace rowjit::tools

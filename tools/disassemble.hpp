@@ -1,11 +1,12 @@
 #pragma once
 
-#include <rowjit/detail/tooling.hpp>
 #include <string>
 
-namespace tools {
+#include "runtime/api/info.hpp"
+
+namespace rowjit::tools {
 
 /// Intel syntax, with a label at each jump's target, and then the constants.
-std::string disassemble(const rowjit::detail::Listing::Function& function);
+std::string disassemble(const detail::Listing::Function& function);
 
-}  // namespace tools
+}  // namespace rowjit::tools

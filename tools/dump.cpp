@@ -3,17 +3,16 @@
 #include <fmt/ranges.h>
 
 #include <charconv>
-#include <rowjit/detail/gpu.hpp>
-#include <rowjit/detail/tooling.hpp>
 
 #include "disassemble.hpp"
 #include "failure.hpp"
+#include "runtime/api/info.hpp"
+#include "runtime/cuda/tooling.hpp"
 
-namespace tools {
+namespace rowjit::tools {
 namespace {
 
-using rowjit::Isa;
-using rowjit::detail::GpuStage;
+using detail::GpuStage;
 
 constexpr int kArchWithoutGpu = 90;
 
@@ -23,8 +22,8 @@ void print_text(const std::string& text) {
 
 int default_arch() {
   try {
-    return rowjit::detail::list_gpus().front().arch;
-  } catch (const rowjit::Error&) {
+    return detail::list_gpus().front().arch;
+  } catch (const Error&) {
     return kArchWithoutGpu;
   }
 }
@@ -33,7 +32,7 @@ void dump_gpu(const std::string& descriptor, const std::string& stage, int arch)
   if (stage == "asm") {
     fail("--stage asm is x86 code, and sm_{} is a GPU; expected cuda, ptx, plan or ir", arch);
   }
-  const auto listing = rowjit::detail::compile_gpu_listing(
+  const auto listing = detail::compile_gpu_listing(
       descriptor, arch, stage == "ptx" ? GpuStage::binary : GpuStage::source);
   if (stage == "ir") return print_text(listing.ir);
   if (stage == "plan") return print_text(listing.plan);
@@ -41,7 +40,7 @@ void dump_gpu(const std::string& descriptor, const std::string& stage, int arch)
 }
 
 void dump_cpu(const std::string& descriptor, const std::string& stage, Isa target) {
-  const auto listing = rowjit::detail::compile_listing(descriptor, target);
+  const auto listing = detail::compile_listing(descriptor, target);
   if (stage == "ir") return print_text(listing.ir);
   if (target == Isa::portable) {
     fail("the back end here is the interpreter, which has no {}; add --target avx2 or avx512",
@@ -75,9 +74,8 @@ void dump(const DumpOptions& options) {
     }
     return dump_gpu(descriptor, stage, default_arch());
   }
-  dump_cpu(
-      descriptor, stage.empty() ? "asm" : stage,
-      target.empty() ? rowjit::default_context().isa() : rowjit::detail::parse_isa(target).value());
+  dump_cpu(descriptor, stage.empty() ? "asm" : stage,
+           target.empty() ? default_context().isa() : runtime::parse_isa(target).value());
 }
 
-}  // namespace tools
+}  // namespace rowjit::tools

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace tools {
+namespace rowjit::tools {
 
 struct DumpOptions {
   std::vector<std::string> descriptor;
@@ -19,4 +19,4 @@ std::optional<int> parse_arch(std::string_view target);
 
 void dump(const DumpOptions& options);
 
-}  // namespace tools
+}  // namespace rowjit::tools

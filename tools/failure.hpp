@@ -2,23 +2,16 @@
 
 #include <fmt/format.h>
 
-#include <cerrno>
 #include <stdexcept>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 
-namespace tools {
+namespace rowjit::tools {
 
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
   throw std::runtime_error(fmt::format(format, std::forward<Args>(args)...));
-}
-
-[[noreturn]] inline void fail_with_errno(std::string_view action) {
-  const int code = errno;
-  fail("{}: {}", action, std::generic_category().message(code));
 }
 
 /// Runs `action`, and puts `subject` in front of the message if it fails.
@@ -33,4 +26,4 @@ auto about(std::string_view subject, const Action& action) {
   }
 }
 
-}  // namespace tools
+}  // namespace rowjit::tools

@@ -4,7 +4,6 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstdio>
-#include <rowjit/detail/tooling.hpp>
 #include <string>
 #include <vector>
 
@@ -13,10 +12,11 @@
 #include "failure.hpp"
 #include "request.hpp"
 #include "run.hpp"
+#include "runtime/api/info.hpp"
 #include "selftest/selftest.hpp"
 #include "store.hpp"
 
-namespace tools {
+namespace rowjit::tools {
 namespace {
 
 constexpr char kRunHelp[] = R"(
@@ -186,11 +186,11 @@ int run_command(int argc, char** argv) {
 }
 
 }  // namespace
-}  // namespace tools
+}  // namespace rowjit::tools
 
 int main(int argc, char** argv) {
   try {
-    return tools::run_command(argc, argv);
+    return rowjit::tools::run_command(argc, argv);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "rowjit: error: %s\n", error.what());
     return 1;

@@ -10,14 +10,13 @@
 #include <limits>
 #include <string_view>
 
-#include "elements.hpp"
+#include "base/elements.hpp"
+#include "base/file.hpp"
 #include "failure.hpp"
-#include "file.hpp"
 
-namespace tools {
+namespace rowjit::tools {
 namespace {
 
-using rowjit::DType;
 using Bytes = std::vector<std::byte>;
 
 constexpr std::string_view kMagic = "\x93NUMPY";
@@ -97,8 +96,8 @@ double element(const Array& array, std::size_t index) {
 
 }  // namespace
 
-rowjit::Tensor Array::view() {
-  rowjit::Dims strides;
+Tensor Array::view() {
+  Dims strides;
   if (header.fortran_order) {
     std::int64_t stride = 1;
     for (const std::int64_t size : header.shape) {
@@ -109,7 +108,7 @@ rowjit::Tensor Array::view() {
   return {data.data(), header.dtype, header.shape, strides};
 }
 
-Array make_array(DType dtype, const rowjit::Dims& shape) {
+Array make_array(DType dtype, const Dims& shape) {
   const NpyHeader header = {.dtype = dtype, .shape = shape};
   return {header, Bytes(data_bytes(header))};
 }
@@ -166,4 +165,4 @@ std::string npy_preamble(const Array& array) {
   return std::string(kMagic) + version_and_length + header;
 }
 
-}  // namespace tools
+}  // namespace rowjit::tools

@@ -8,21 +8,21 @@
 
 #include "npy_header.hpp"
 
-namespace tools {
+namespace rowjit::tools {
 
 /// An array in this machine's byte order.
 struct Array {
   NpyHeader header;
   std::vector<std::byte> data;
 
-  [[nodiscard]] rowjit::Tensor view();
+  [[nodiscard]] Tensor view();
 };
 
 /// Zeros, in C order.
-Array make_array(rowjit::DType dtype, const rowjit::Dims& shape);
+Array make_array(DType dtype, const Dims& shape);
 
 /// To f32 or f64. Fails if a finite value does not fit.
-Array convert(const Array& array, rowjit::DType dtype);
+Array convert(const Array& array, DType dtype);
 
 /// The file may be a pipe, and "-" is standard input.
 Array read_npy(const std::string& path, Contents contents);
@@ -30,4 +30,4 @@ Array read_npy(const std::string& path, Contents contents);
 /// What goes in front of the data in the array's file.
 std::string npy_preamble(const Array& array);
 
-}  // namespace tools
+}  // namespace rowjit::tools

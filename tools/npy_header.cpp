@@ -10,13 +10,11 @@
 #include <set>
 #include <vector>
 
-#include "elements.hpp"
+#include "base/elements.hpp"
 #include "failure.hpp"
 
-namespace tools {
+namespace rowjit::tools {
 namespace {
-
-using rowjit::DType;
 
 constexpr bool kLittleEndian = std::endian::native == std::endian::little;
 
@@ -155,9 +153,19 @@ bool may_hold(Contents contents, DType dtype) {
   return contents == Contents::numbers || is_integer(dtype) != (contents == Contents::floats);
 }
 
+/// Empty if NumPy has no such dtype.
 std::string code_of(DType dtype) {
-  if (dtype == DType::boolean) return "b1";
-  return fmt::format("{}{}", is_integer(dtype) ? 'i' : 'f', size_of(dtype));
+  switch (info(dtype).code) {
+    case DTypeCode::kInt:
+      return fmt::format("i{}", size_of(dtype));
+    case DTypeCode::kFloat:
+      return fmt::format("f{}", size_of(dtype));
+    case DTypeCode::kBool:
+      return "b1";
+    case DTypeCode::kBrainFloat:
+      break;
+  }
+  return {};
 }
 
 void parse_descr(Cursor& cursor, Contents contents, NpyHeader& header) {
@@ -167,25 +175,25 @@ void parse_descr(Cursor& cursor, Contents contents, NpyHeader& header) {
   const std::string_view descr = cursor.string();
   const bool has_order = descr.find_first_of("<>=|") == 0;
   const std::string_view code = descr.substr(has_order ? 1 : 0);
-  constexpr std::array kDTypes = {DType::f16, DType::f32, DType::f64,
-                                  DType::i32, DType::i64, DType::boolean};
-  const auto* const dtype = std::ranges::find(kDTypes, code, code_of);
-  if (dtype == kDTypes.end() || !may_hold(contents, *dtype)) refuse_descr(contents, descr, code);
-  header.dtype = *dtype;
+  const auto* const entry =
+      std::ranges::find(kDTypes, code, [](const DTypeInfo& other) { return code_of(other.dtype); });
+  if (code.empty() || entry == kDTypes.end() || !may_hold(contents, entry->dtype))
+    refuse_descr(contents, descr, code);
+  header.dtype = entry->dtype;
   header.foreign_byte_order = descr.starts_with(kLittleEndian ? '>' : '<');
 }
 
-rowjit::Dims parse_shape(Cursor& cursor) {
+Dims parse_shape(Cursor& cursor) {
   std::vector<std::int64_t> sizes;
   cursor.sequence("(", ")", [&] { sizes.push_back(cursor.size()); });
-  if (sizes.size() > rowjit::kMaxRank) {
-    fail("expected at most {} axes, got {}; reshape the array to merge some", rowjit::kMaxRank,
+  if (sizes.size() > kMaxRank) {
+    fail("expected at most {} axes, got {}; reshape the array to merge some", kMaxRank,
          sizes.size());
   }
   return sizes;
 }
 
-std::string format_shape(const rowjit::Dims& shape) {
+std::string format_shape(const Dims& shape) {
   return fmt::format("({}{})", fmt::join(shape.begin(), shape.end(), ", "),
                      shape.size() == 1 ? "," : "");
 }
@@ -210,17 +218,15 @@ NpyHeader parse_npy_header(std::string_view text, Contents contents) {
 }
 
 std::string format_npy_header(const NpyHeader& header) {
-  if (header.dtype == DType::bf16) fail("NumPy has no bfloat16");
+  if (code_of(header.dtype).empty()) fail("NumPy has no {}", info(header.dtype).long_name);
   const char order = kLittleEndian ? '<' : '>';
   return fmt::format("{{'descr': '{}{}', 'fortran_order': {}, 'shape': {}, }}",
-                     header.dtype == DType::boolean ? '|' : order, code_of(header.dtype),
+                     size_of(header.dtype) == 1 ? '|' : order, code_of(header.dtype),
                      header.fortran_order ? "True" : "False", format_shape(header.shape));
 }
 
 std::string describe(const NpyHeader& header) {
-  if (header.dtype == DType::boolean) return "bool " + format_shape(header.shape);
-  return fmt::format("{}{} {}", is_integer(header.dtype) ? "int" : "float",
-                     8 * size_of(header.dtype), format_shape(header.shape));
+  return fmt::format("{} {}", info(header.dtype).long_name, format_shape(header.shape));
 }
 
 // As in NumPy, an empty axis does not excuse the others: their product makes the strides.
@@ -236,4 +242,4 @@ std::size_t data_bytes(const NpyHeader& header) {
   return empty ? 0 : bytes;
 }
 
-}  // namespace tools
+}  // namespace rowjit::tools

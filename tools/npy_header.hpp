@@ -8,11 +8,11 @@
 #include <string>
 #include <string_view>
 
-namespace tools {
+namespace rowjit::tools {
 
 struct NpyHeader {
-  rowjit::DType dtype = rowjit::DType::f32;
-  rowjit::Dims shape = {};
+  DType dtype = DType::f32;
+  Dims shape = {};
   bool fortran_order = false;
   bool foreign_byte_order = false;
 };
@@ -38,4 +38,4 @@ std::string describe(const NpyHeader& header);
 /// Fails if the size overflows.
 std::size_t data_bytes(const NpyHeader& header);
 
-}  // namespace tools
+}  // namespace rowjit::tools

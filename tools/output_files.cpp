@@ -10,10 +10,10 @@
 #include <list>
 #include <random>
 
+#include "base/file.hpp"
 #include "failure.hpp"
-#include "file.hpp"
 
-namespace tools {
+namespace rowjit::tools {
 namespace {
 
 namespace fs = std::filesystem;
@@ -216,4 +216,4 @@ void write_all(const std::vector<OutputFile>& outputs) {
   }
 }
 
-}  // namespace tools
+}  // namespace rowjit::tools

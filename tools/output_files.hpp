@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-namespace tools {
+namespace rowjit::tools {
 
 /// What a path given as an output turns out to be.
 struct Destination {
@@ -37,4 +37,4 @@ struct OutputFile {
 /// complete under its temporary name.
 void write_all(const std::vector<OutputFile>& outputs);
 
-}  // namespace tools
+}  // namespace rowjit::tools

@@ -6,16 +6,16 @@
 #include <charconv>
 #include <filesystem>
 #include <optional>
-#include <rowjit/detail/tooling.hpp>
 #include <set>
 #include <string_view>
 
 #include "failure.hpp"
+#include "runtime/api/info.hpp"
 
-namespace tools {
+namespace rowjit::tools {
 namespace {
 
-using rowjit::detail::OpSummary;
+using detail::OpSummary;
 using Names = std::vector<std::string_view>;
 
 constexpr std::string_view kPadded = "padded";
@@ -147,7 +147,7 @@ Request parse_request(const OpSummary& op, const std::vector<std::string>& argum
     }
     const std::string name = argument.substr(0, equals);
     // Not every shell expands a ~ after a =.
-    const std::string value = rowjit::detail::expand_home(argument.substr(equals + 1));
+    const std::string value = expand_home(argument.substr(equals + 1));
     if (!seen.insert(name).second) fail("argument '{}' is given twice", name);
     if (!about(argument, [&] { return add_argument(op, name, value, request); })) {
       fail("unknown argument '{}' ({})", name, list_arguments(op));
@@ -168,11 +168,11 @@ Request parse_request(const OpSummary& op, const std::vector<std::string>& argum
 std::string describe_ops() {
   std::string text =
       "Ops, each with its INPUTS [OPTIONAL] -> OUTPUTS, and below them its options:\n";
-  for (const OpSummary& op : rowjit::detail::list_ops()) {
+  for (const OpSummary& op : detail::list_ops()) {
     text += fmt::format("  {}: {} -> {}\n      {}\n", op.name, list_inputs(op), list_outputs(op),
                         list_options(op));
   }
   return text;
 }
 
-}  // namespace tools
+}  // namespace rowjit::tools

@@ -3,14 +3,14 @@
 
 #include <cstdint>
 #include <map>
-#include <rowjit/detail/tooling.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "npy_header.hpp"
+#include "runtime/api/info.hpp"
 
-namespace tools {
+namespace rowjit::tools {
 
 struct FileArgument {
   std::string name;
@@ -31,10 +31,9 @@ struct Request {
   bool padded = false;  ///< Outputs for each distinct key keep the rows after `count`.
 };
 
-Request parse_request(const rowjit::detail::OpSummary& op,
-                      const std::vector<std::string>& arguments);
+Request parse_request(const detail::OpSummary& op, const std::vector<std::string>& arguments);
 
 /// Every op with its inputs, outputs and options, for --help.
 std::string describe_ops();
 
-}  // namespace tools
+}  // namespace rowjit::tools

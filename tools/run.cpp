@@ -5,21 +5,20 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <rowjit/detail/tooling.hpp>
 #include <string_view>
 
+#include "base/elements.hpp"
 #include "call.hpp"
-#include "elements.hpp"
 #include "failure.hpp"
 #include "npy.hpp"
 #include "output_files.hpp"
 #include "request.hpp"
+#include "runtime/api/info.hpp"
 
-namespace tools {
+namespace rowjit::tools {
 namespace {
 
-using rowjit::DType;
-using rowjit::detail::OpSummary;
+using detail::OpSummary;
 
 std::vector<OutputFile> locate_outputs(const std::vector<FileArgument>& outputs) {
   std::vector<OutputFile> files;
@@ -72,17 +71,16 @@ void keep_rows(Array& array, std::int64_t count) {
 }  // namespace
 
 OpSummary find_op(const std::string& name) {
-  if (name.starts_with('@')) return rowjit::detail::AnyOp(name).summary();
+  if (name.starts_with('@')) return detail::AnyOp(name).summary();
   std::vector<std::string_view> names;
-  for (const OpSummary& op : rowjit::detail::list_ops()) {
+  for (const OpSummary& op : detail::list_ops()) {
     if (op.name == name) return op;
     names.push_back(op.name);
   }
   fail("unknown op '{}'; expected one of {}", name, fmt::join(names, ", "));
 }
 
-void run_op(const std::string& op_name, const std::vector<std::string>& arguments,
-            rowjit::Device device) {
+void run_op(const std::string& op_name, const std::vector<std::string>& arguments, Device device) {
   const OpSummary op = find_op(op_name);
   const Request request = about(op.name, [&] { return parse_request(op, arguments); });
   std::vector<OutputFile> files = locate_outputs(request.outputs);
@@ -99,7 +97,7 @@ void run_op(const std::string& op_name, const std::vector<std::string>& argument
   Storage written;
   const auto add_output = [&](const std::string& name, const std::string& label) {
     if (!arrays.contains(name)) {
-      const rowjit::detail::OutputType type = infer_output(inputs_only, name);
+      const detail::OutputType type = infer_output(inputs_only, name);
       arrays[name] = about(label, [&] { return make_array(type.dtype, type.shape); });
     }
     call.tensors[name] = arrays.at(name).view();
@@ -121,4 +119,4 @@ void run_op(const std::string& op_name, const std::vector<std::string>& argument
   write_all(files);
 }
 
-}  // namespace tools
+}  // namespace rowjit::tools

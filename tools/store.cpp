@@ -5,16 +5,15 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
-#include <rowjit/detail/store.hpp>
-#include <rowjit/detail/tooling.hpp>
 
 #include "failure.hpp"
+#include "runtime/api/info.hpp"
+#include "runtime/kernels/store/upkeep.hpp"
 
-namespace tools {
+namespace rowjit::tools {
 namespace {
 
-using rowjit::detail::expand_home;
-using rowjit::detail::StoredFile;
+using detail::StoredFile;
 using State = StoredFile::State;
 
 /// On standard error, and gone when it is destroyed.
@@ -58,19 +57,19 @@ void print_file(const StoredFile& file) {
 
 }  // namespace
 
-void warm(rowjit::WarmArgs args) {
+void warm(WarmArgs args) {
   if (args.manifest == "-") args.manifest = "/dev/stdin";
   std::error_code ignored;
-  if (args.dir.empty() && !rowjit::detail::environment_names_a_store() &&
+  if (args.dir.empty() && !detail::environment_names_a_store() &&
       std::filesystem::is_directory(expand_home(args.manifest), ignored)) {
     args.dir = args.manifest;
   }
-  rowjit::Warmed warmed;
+  Warmed warmed;
   {
     ProgressBar bar;
-    if (isatty(STDERR_FILENO) != 0 && rowjit::default_context().config().verbose == 0)
+    if (isatty(STDERR_FILENO) != 0 && default_context().config().verbose == 0)
       args.progress = [&](std::size_t done, std::size_t total) { bar.show(done, total); };
-    warmed = rowjit::warm(args);
+    warmed = warm(args);
   }
   for (const auto& [descriptor, target, fault] : warmed.missing)
     fmt::print("{}  # {}{}{}\n", descriptor, target, fault.empty() ? "" : ": ", fault);
@@ -84,7 +83,7 @@ void warm(rowjit::WarmArgs args) {
 }
 
 void look_after_store(const CacheOptions& options) {
-  const rowjit::Config& config = rowjit::default_context().config();
+  const Config& config = default_context().config();
   if (options.dir.empty() && !config.cache_dir)
     fail("there is no store; give --dir, or set ROWJIT_CACHE_DIR");
   const std::string dir = options.dir.empty() ? *config.cache_dir : expand_home(options.dir);
@@ -93,12 +92,11 @@ void look_after_store(const CacheOptions& options) {
   std::error_code ignored;
   if (verifies && !std::filesystem::exists(dir, ignored)) fail("{}: there is no such folder", dir);
 
-  std::vector<StoredFile> files = rowjit::detail::list_store(dir, verifies);
+  std::vector<StoredFile> files = detail::list_store(dir, verifies);
   if (options.action == "prune" || options.action == "clear") {
-    options.action == "clear"
-        ? rowjit::detail::clear_store(dir)
-        : rowjit::detail::prune_store(dir, config.disk_bytes, options.other_builds);
-    const std::vector<StoredFile> left = rowjit::detail::list_store(dir, false);
+    options.action == "clear" ? detail::clear_store(dir)
+                              : detail::prune_store(dir, config.disk_bytes, options.other_builds);
+    const std::vector<StoredFile> left = detail::list_store(dir, false);
     fmt::print("{}: removed {} of {} files; {} are left\n", dir,
                files.size() - std::min(files.size(), left.size()), files.size(), size_text(left));
     return;
@@ -122,4 +120,4 @@ void look_after_store(const CacheOptions& options) {
     fail("{0}: no kernel is of this build; run rowjit warm {0} --dir {0}", dir);
 }
 
-}  // namespace tools
+}  // namespace rowjit::tools

@@ -4,9 +4,9 @@
 #include <rowjit/warm.hpp>
 #include <string>
 
-namespace tools {
+namespace rowjit::tools {
 
-void warm(rowjit::WarmArgs args);
+void warm(WarmArgs args);
 
 struct CacheOptions {
   std::string action;
@@ -16,4 +16,4 @@ struct CacheOptions {
 
 void look_after_store(const CacheOptions& options);
 
-}  // namespace tools
+}  // namespace rowjit::tools

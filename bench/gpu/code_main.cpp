@@ -4,13 +4,13 @@
 #include <climits>
 #include <cstdio>
 #include <mutex>
-#include <rowjit/detail/tooling.hpp>
 
 #include "../filter.hpp"
 #include "../json.hpp"
 #include "code_table.hpp"
 #include "keyed_code.hpp"
 #include "parallel.hpp"
+#include "runtime/api/info.hpp"
 
 namespace bench {
 
@@ -19,7 +19,7 @@ static std::string to_json(const CodeRow& row) {
   std::vector<std::string> kernels;
   std::vector<std::string> traffic;
   for (std::size_t type = 0; type < kTableDTypes.size(); ++type) {
-    const std::string_view dtype = rowjit::detail::name_of(kTableDTypes[type]);
+    const std::string_view dtype = name_of(kTableDTypes[type]);
     for (std::size_t arch = 0; arch < kArchitectures.size(); ++arch) {
       const MachineCode& code = row.code[arch][type];
       kernels.push_back(fmt::format(

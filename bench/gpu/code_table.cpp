@@ -4,8 +4,9 @@
 
 #include <algorithm>
 #include <ranges>
-#include <rowjit/detail/gpu.hpp>
-#include <rowjit/detail/tooling.hpp>
+
+#include "runtime/api/info.hpp"
+#include "runtime/cuda/tooling.hpp"
 
 namespace bench {
 namespace {
@@ -63,8 +64,8 @@ std::string SizeClass::name() const {
 }
 
 std::string SizeClass::descriptor(rowjit::DType dtype) const {
-  std::string text = fmt::format("{} dtype={} cols={}{}", op, rowjit::detail::name_of(dtype),
-                                 columns_of(*this), strided ? " layout=strided" : "");
+  std::string text = fmt::format("{} dtype={} cols={}{}", op, name_of(dtype), columns_of(*this),
+                                 strided ? " layout=strided" : "");
   if (is_softmax(op) && !fused) return text;
   const OpSummary summary = rowjit::detail::AnyOp(op).summary();
   for (const OpSummary::Operand& operand : summary.operands) {

@@ -3,9 +3,9 @@
 #include <initializer_list>
 #include <map>
 #include <memory>
-#include <rowjit/detail/gpu.hpp>
 #include <span>
 
+#include "runtime/cuda/tooling.hpp"
 #include "workload/arguments.hpp"
 
 namespace bench {

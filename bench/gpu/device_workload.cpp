@@ -2,9 +2,10 @@
 
 #include <cmath>
 #include <cstring>
-#include <rowjit/detail/gpu.hpp>
 #include <rowjit/prepared.hpp>
 #include <vector>
+
+#include "runtime/cuda/tooling.hpp"
 
 namespace bench {
 namespace {

@@ -9,9 +9,10 @@
 #include <cstdio>
 #include <memory>
 #include <regex>
-#include <rowjit/detail/gpu.hpp>
 #include <sstream>
 #include <stdexcept>
+
+#include "runtime/cuda/tooling.hpp"
 
 namespace bench {
 namespace {

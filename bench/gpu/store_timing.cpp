@@ -4,10 +4,10 @@
 
 #include <cstdlib>
 #include <filesystem>
-#include <rowjit/detail/gpu.hpp>
 #include <rowjit/rowjit.hpp>
 #include <stdexcept>
 
+#include "runtime/cuda/tooling.hpp"
 #include "workload/timing.hpp"
 
 namespace bench {

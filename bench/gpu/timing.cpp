@@ -1,10 +1,10 @@
 #include "timing.hpp"
 
 #include <algorithm>
-#include <rowjit/detail/gpu.hpp>
 
 #include "device_workload.hpp"
 #include "parallel.hpp"
+#include "runtime/cuda/tooling.hpp"
 
 namespace bench {
 namespace {

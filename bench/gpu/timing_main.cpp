@@ -2,14 +2,14 @@
 
 #include <CLI/CLI.hpp>
 #include <cstdio>
-#include <rowjit/detail/gpu.hpp>
-#include <rowjit/detail/tooling.hpp>
 #include <rowjit/error.hpp>
 
 #include "../filter.hpp"
 #include "../json.hpp"
 #include "family_timing.hpp"
 #include "keyed_timing.hpp"
+#include "runtime/api/info.hpp"
+#include "runtime/cuda/tooling.hpp"
 #include "store_timing.hpp"
 #include "timing.hpp"
 
@@ -27,8 +27,8 @@ static std::string to_json(const TimedResult& result) {
       R"({{"name": {}, "op": {}, "shape": [{}, {}, {}], "dtype": "{}", "beyond_cache": {}, )"
       R"("bytes": {}, "seconds": {}, "of_copy": {}, "met": {}, "error": {}, "right": {}}})",
       to_json(name_of(problem)), to_json(name_of(problem.op)), problem.rows, problem.cols,
-      problem.inner, rowjit::detail::name_of(problem.dtype), result.source.beyond_cache,
-      result.bytes, to_json(result.times), to_json(result.of_copy()), to_json(result.met()),
+      problem.inner, name_of(problem.dtype), result.source.beyond_cache, result.bytes,
+      to_json(result.times), to_json(result.of_copy()), to_json(result.met()),
       to_json(result.error), result.right);
 }
 

@@ -6,11 +6,12 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
-#include <rowjit/detail/tooling.hpp>
 #include <sstream>
 #include <stdexcept>
 #include <string_view>
 #include <vector>
+
+#include "runtime/api/info.hpp"
 
 namespace workload {
 namespace {
@@ -44,7 +45,7 @@ std::string name_of(const Case& problem) {
   std::string name = fmt::format("{} {}x{}", name_of(problem.op), problem.rows, problem.cols);
   if (problem.inner != 1) name += fmt::format("x{}", problem.inner);
   if (problem.dtype != rowjit::DType::f32) {
-    name += fmt::format(" {}", rowjit::detail::name_of(problem.dtype));
+    name += fmt::format(" {}", name_of(problem.dtype));
   }
   if (problem.data != Data::normal) name += " " + name_of(problem.data);
   if (problem.unaligned) name += " unaligned";
@@ -71,7 +72,7 @@ Case parse_case(const std::string& text) {
     std::int64_t size = 0;
     const char* const end = word.data() + word.size();
     const auto* const data = std::ranges::find(kDataNames, word);
-    const auto dtype = rowjit::detail::parse_dtype(word);
+    const auto dtype = rowjit::parse_dtype(word);
     if (std::from_chars(word.data(), end, size).ptr == end) {
       if (size < 1 || size > kMaxElements / elements) refuse(text, "expected 1 to 2^31 elements");
       elements *= size;

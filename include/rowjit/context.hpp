@@ -12,7 +12,7 @@ namespace rowjit {
 
 namespace detail {
 struct ContextAccess;
-class Engine;
+class Dispatcher;
 }  // namespace detail
 
 /// The CPU back ends, slowest first. `portable` is the interpreter.
@@ -86,7 +86,7 @@ class Context {
 
  private:
   friend struct detail::ContextAccess;
-  std::shared_ptr<detail::Engine> engine_;
+  std::shared_ptr<detail::Dispatcher> dispatcher_;
 };
 
 /// The context of calls that name none. It reads the environment at its first use.

@@ -18,9 +18,20 @@ enum class DType : std::uint8_t { f32, f16, bf16, f64, i32, i64, boolean };
 
 /// Bytes per element.
 constexpr std::int64_t size_of(DType dtype) {
-  if (dtype == DType::f32 || dtype == DType::i32) return 4;
-  if (dtype == DType::boolean) return 1;
-  return dtype == DType::f64 || dtype == DType::i64 ? 8 : 2;
+  switch (dtype) {
+    case DType::boolean:
+      return 1;
+    case DType::f16:
+    case DType::bf16:
+      return 2;
+    case DType::f32:
+    case DType::i32:
+      return 4;
+    case DType::f64:
+    case DType::i64:
+      return 8;
+  }
+  return 0;
 }
 
 /// Where a tensor's memory lives.
@@ -165,10 +176,10 @@ class Scalar {
  public:
   /// An option that is left out.
   Scalar() = default;
-  Scalar(double number) : number_(number) {}
+  constexpr Scalar(double number) : number_(number) {}
   Scalar(const Tensor& tensor) : tensor_(tensor) {}
 
-  [[nodiscard]] double number() const { return number_; }
+  [[nodiscard]] constexpr double number() const { return number_; }
   [[nodiscard]] const Tensor& tensor() const { return tensor_; }
 
  private:

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "ir/format.hpp"
-#include "ir/storage.hpp"
+#include "base/elements.hpp"
+#include "base/format.hpp"
+#include "base/words.hpp"
 #include "ir/verifier.hpp"
-#include "ir/words.hpp"
 
 namespace rowjit::ir {
 namespace {

@@ -91,7 +91,7 @@ enum class Reduces : std::uint8_t {
 };
 
 class Formula;
-struct OwnOp;
+struct UserOp;
 
 struct Op {
   std::string_view name;
@@ -101,8 +101,8 @@ struct Op {
   Reduces reduces;
   void (*formula)(Formula&);
   bool flush_subnormals = false;
-  bool sums_rows = false;      ///< For each column, even if no output is per column.
-  const OwnOp* own = nullptr;  ///< If a user defined it: then that stands in for the formula.
+  bool sums_rows = false;        ///< For each column, even if no output is per column.
+  const UserOp* user = nullptr;  ///< If a user defined it: then that stands in for the formula.
 
   [[nodiscard]] bool is_keyed() const { return reduces == Reduces::kByKey; }
   [[nodiscard]] bool ranks() const { return reduces == Reduces::kToRanks; }

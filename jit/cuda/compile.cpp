@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "ir/format.hpp"
+#include "base/format.hpp"
 #include "jit/cuda/keyed.hpp"
 #include "jit/cuda/plan.hpp"
 #include "jit/cuda/prelude.hpp"

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <rowjit/error.hpp>
 
-#include "ir/format.hpp"
+#include "base/format.hpp"
 
 namespace rowjit::jit::cuda {
 

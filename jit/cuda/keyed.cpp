@@ -1,6 +1,6 @@
 #include "jit/cuda/keyed.hpp"
 
-#include "ir/storage.hpp"
+#include "base/elements.hpp"
 #include "jit/cuda/expression.hpp"
 #include "jit/cuda/prelude.hpp"
 #include "jit/cuda/source_text.hpp"
@@ -105,7 +105,7 @@ class KeyedPrinter {
 
   [[nodiscard]] std::string scalar_load(int operand) const {
     const DType own = program_.operands[operand].dtype;
-    if (own == DType::f64 || ir::is_integer(own))
+    if (own == DType::f64 || is_integer(own))
       return formatted("call.at_row<{}>({}, 0)", type_name(own), operand);
     return formatted("call.scalar<{}>({})", dtype(operand), operand);
   }

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/elements.hpp"
 #include "ir/depth_first.hpp"
-#include "ir/storage.hpp"
 #include "jit/cuda/expression.hpp"
 #include "jit/cuda/source_text.hpp"
 
@@ -27,7 +27,7 @@ class Printer {
       if (node.opcode != Opcode::kStore || sources[node.index].kind != Source::Kind::kOperand)
         continue;
       out_.line("thread.template fill<{}>({}, {});", type(node), node.index,
-                ir::is_float(program_.operands[node.index].dtype) ? "not_a_number()" : "0");
+                is_float(program_.operands[node.index].dtype) ? "not_a_number()" : "0");
     }
     out_.line("return;");
     out_.close();

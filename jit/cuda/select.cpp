@@ -1,6 +1,6 @@
 #include "jit/cuda/select.hpp"
 
-#include "ir/storage.hpp"
+#include "base/elements.hpp"
 #include "jit/cuda/prelude.hpp"
 #include "jit/cuda/source_text.hpp"
 
@@ -16,7 +16,7 @@ void generate_select(Plan& plan) {
       "host\");",
       sizeof(SelectArguments), kSelectThreads, kSiftTile);
   out.line("using Program = Selection<{}, /*kLeast=*/{}, /*kValues=*/{}, /*kIndices=*/{}>;",
-           ir::name_of(selection.dtype), selection.least, selection.values >= 0,
+           name_of(selection.dtype), selection.least, selection.values >= 0,
            selection.indices >= 0);
   for (const std::string_view name : {"take_turns", "sift", "merge"}) {
     stage.kernels.push_back({formatted("rowjit_{}", name), Access::kGeneral, 0});

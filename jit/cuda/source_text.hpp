@@ -3,7 +3,7 @@
 #include <string>
 #include <utility>
 
-#include "ir/format.hpp"
+#include "base/format.hpp"
 
 namespace rowjit::jit::cuda {
 

@@ -1,6 +1,6 @@
 #include "jit/cuda/tiling.hpp"
 
-#include "ir/format.hpp"
+#include "base/format.hpp"
 #include "jit/outline.hpp"
 
 namespace rowjit::jit::cuda {

@@ -1,7 +1,7 @@
 #include "jit/schedule/keyed.hpp"
 
-#include "ir/format.hpp"
-#include "ir/storage.hpp"
+#include "base/elements.hpp"
+#include "base/format.hpp"
 #include "ir/text.hpp"
 #include "jit/schedule/expand.hpp"
 #include "jit/schedule/fuse.hpp"
@@ -188,7 +188,7 @@ KeyedSchedule schedule_keyed(const ir::Program& program, UniformCode& uniforms) 
 
 std::string print(const KeyedSchedule& schedule) {
   std::string text =
-      formatted("stage 0: numbers {} keys by hash{}{}\n", ir::name_of(schedule.key_dtype()),
+      formatted("stage 0: numbers {} keys by hash{}{}\n", name_of(schedule.key_dtype()),
                 schedule.bounded ? ", or by index if the bound is small" : "",
                 schedule.sorted ? ", then sorts them" : "");
   if (schedule.has_rows())

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/keyed_binding.hpp"
+#include "ir/interpret/keyed_binding.hpp"
 #include "jit/schedule/uniforms.hpp"
 
 namespace rowjit::jit {

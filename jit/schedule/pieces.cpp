@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "ir/format.hpp"
+#include "base/format.hpp"
 #include "jit/schedule/placement.hpp"
 #include "jit/schedule/rewriter.hpp"
 #include "jit/schedule/unsupported.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "ir/storage.hpp"
+#include "base/elements.hpp"
 
 namespace rowjit::jit {
 namespace {
@@ -21,7 +21,7 @@ bool needs_scalar_stage(const ir::Program& program, const Node& node) {
     case Opcode::kLoad:
     case Opcode::kStore:
       return (node.varies & columns) == 0 &&
-             (node.varies != rows || !ir::is_float(program.operands[node.index].dtype));
+             (node.varies != rows || !is_float(program.operands[node.index].dtype));
     case Opcode::kCount:
       return node.axes != rows && node.axes != columns;
     case Opcode::kSum:
@@ -40,7 +40,7 @@ bool starts_wide(const ir::Program& program, const Node& node) {
   if (node.opcode == Opcode::kCount) return needs_scalar_stage(program, node);
   if (node.opcode == Opcode::kLoad) {
     const DType dtype = program.operands[node.index].dtype;
-    return ir::is_integer(dtype) || dtype == DType::f64;
+    return is_integer(dtype) || dtype == DType::f64;
   }
   return node.opcode == Opcode::kIndex || node.opcode == Opcode::kWiden;
 }

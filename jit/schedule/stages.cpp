@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/format.hpp"
-#include "ir/storage.hpp"
+#include "base/elements.hpp"
+#include "base/format.hpp"
 #include "ir/text.hpp"
 #include "jit/schedule/expand.hpp"
 #include "jit/schedule/fuse.hpp"
@@ -42,9 +42,9 @@ void check_supported(const ir::Program& program, const Node& node) {
   const ir::Operand& operand = program.operands[node.index];
   if (operand.dtype == DType::f64) unsupported(formatted("'{}', which is f64", operand.name));
   const bool readable = !operand.output && operand.dtype == DType::boolean;
-  if ((operand.axes & columns) != 0 && !ir::is_float(operand.dtype) && !readable) {
-    unsupported(formatted("'{}', which has a {} for each column", operand.name,
-                          ir::name_of(operand.dtype)));
+  if ((operand.axes & columns) != 0 && !is_float(operand.dtype) && !readable) {
+    unsupported(
+        formatted("'{}', which has a {} for each column", operand.name, name_of(operand.dtype)));
   }
   if (operand.axes != 0 && operand.axes != rows && operand.axes != columns &&
       operand.axes != (rows | columns)) {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/format.hpp"
 #include "ir/depth_first.hpp"
-#include "ir/format.hpp"
 #include "ir/text.hpp"
 #include "jit/schedule/stages.hpp"
 

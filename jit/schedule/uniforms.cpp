@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/format.hpp"
 #include "ir/arithmetic.hpp"
 #include "ir/depth_first.hpp"
-#include "ir/format.hpp"
 #include "ir/text.hpp"
 #include "jit/schedule/unsupported.hpp"
 

@@ -2,7 +2,7 @@
 // predicted, so both cases run the same instructions.
 #include <xbyak/xbyak.h>
 
-#include "ir/key_hash.hpp"
+#include "ir/interpret/key_hash.hpp"
 #include "jit/x86/keyed.hpp"
 
 namespace rowjit::jit::x86 {

@@ -35,7 +35,7 @@ struct KeyArguments {
   std::int64_t count;        ///< Of those that are there already.
   std::byte* numbers;        ///< For each position; -1 where the key is not kept.
   Integers integers;
-  std::uint64_t seed;  ///< See ir/key_hash.hpp.
+  std::uint64_t seed;  ///< See ir/interpret/key_hash.hpp.
 };
 
 /// In place of the scratch memory. A function stops short at a key that fails the requirement, and

@@ -4,10 +4,11 @@
 #include <nanobind/nanobind.h>
 
 #include <cstdint>
-#include <rowjit/detail/dynamic_call.hpp>
 #include <rowjit/tensor.hpp>
 #include <string>
 #include <string_view>
+
+#include "runtime/call/by_name.hpp"
 
 namespace rowjit::python {
 

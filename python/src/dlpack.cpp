@@ -4,8 +4,9 @@
 #include <array>
 #include <memory>
 #include <new>
-#include <rowjit/detail/gpu.hpp>
 #include <span>
+
+#include "runtime/cuda/tooling.hpp"
 
 namespace rowjit::python::dlpack {
 namespace {

@@ -3,7 +3,6 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <rowjit/detail/tooling.hpp>
 #include <rowjit/ir.hpp>
 #include <rowjit/rowjit.hpp>
 
@@ -11,6 +10,7 @@
 #include "formulas.hpp"
 #include "function.hpp"
 #include "gil.hpp"
+#include "runtime/api/info.hpp"
 
 namespace rowjit::python {
 namespace {

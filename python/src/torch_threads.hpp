@@ -1,7 +1,8 @@
 #pragma once
 
 #include <optional>
-#include <rowjit/detail/lent_threads.hpp>
+
+#include "runtime/cpu/lent_threads.hpp"
 
 namespace rowjit::python::torch {
 

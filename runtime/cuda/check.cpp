@@ -1,6 +1,6 @@
 #include "runtime/cuda/check.hpp"
 
-#include "ir/format.hpp"
+#include "base/format.hpp"
 
 namespace rowjit::runtime::cuda {
 namespace {

@@ -1,11 +1,11 @@
-// What a call on a GPU must meet, beyond runtime/call.hpp. A bad address there would not fail one
-// call, but ruin the whole CUDA context.
+// What a call on a GPU must meet, beyond runtime/call/call.hpp. A bad address there would not fail
+// one call, but ruin the whole CUDA context.
 #pragma once
 
 #include <rowjit/context.hpp>
 #include <span>
 
-#include "runtime/call.hpp"
+#include "runtime/call/call.hpp"
 #include "runtime/cuda/scope.hpp"
 
 namespace rowjit::runtime::cuda {

@@ -2,7 +2,11 @@
 
 #include <optional>
 
-#include "ir/format.hpp"
+#include "base/float_mode.hpp"
+#include "base/format.hpp"
+#include "runtime/api/settings.hpp"
+#include "runtime/call/shapes.hpp"
+#include "runtime/call/workspace.hpp"
 #include "runtime/cuda/check.hpp"
 #include "runtime/cuda/executable.hpp"
 #include "runtime/cuda/faults.hpp"
@@ -10,12 +14,8 @@
 #include "runtime/cuda/launch.hpp"
 #include "runtime/cuda/select_launch.hpp"
 #include "runtime/cuda/workspace.hpp"
-#include "runtime/float_mode.hpp"
-#include "runtime/settings.hpp"
-#include "runtime/shapes.hpp"
-#include "runtime/store/kernels.hpp"
-#include "runtime/verify.hpp"
-#include "runtime/workspace.hpp"
+#include "runtime/kernels/store/kernels.hpp"
+#include "runtime/kernels/verify.hpp"
 
 namespace rowjit::runtime::cuda {
 
@@ -33,9 +33,9 @@ using jit::Layout;
 /// A call, on the thread and in the CUDA context that it runs in.
 class GpuCall {
  public:
-  GpuCall(detail::Engine& engine, const Call& call, const Checked& checked, const Exec& exec,
-          const Scope& scope)
-      : engine_(engine),
+  GpuCall(detail::Dispatcher& dispatcher, const Call& call, const Checked& checked,
+          const Exec& exec, const Scope& scope)
+      : dispatcher_(dispatcher),
         call_(call),
         checked_(checked),
         exec_(exec),
@@ -54,9 +54,10 @@ class GpuCall {
       executable = fits ? pinned->as_prepared : pinned->for_any_strides;
     }
     if (!executable)
-      executable = from_cache<GpuExecutable>(engine_.choose(call_, checked_, target(), layout_));
-    if (needs_verifying(engine_, *executable) && !scope_.capturing()) verify_here(*executable);
-    if (engine_.config().verbose >= 2) {
+      executable =
+          from_cache<GpuExecutable>(dispatcher_.choose(call_, checked_, target(), layout_));
+    if (needs_verifying(dispatcher_, *executable) && !scope_.capturing()) verify_here(*executable);
+    if (dispatcher_.config().verbose >= 2) {
       log(formatted("call {} x {}: {} on cuda:{}", checked_.rows, checked_.cols,
                     print(executable->descriptor), call_.data().device().index));
     }
@@ -80,18 +81,18 @@ class GpuCall {
     check_workspace_memory(scope_, call_, exec_.workspace);
     const auto load = [&](Layout layout, Want want) {
       auto executable =
-          from_cache<GpuExecutable>(engine_.find(call_, checked_, target(), layout, want));
+          from_cache<GpuExecutable>(dispatcher_.find(call_, checked_, target(), layout, want));
       if (executable) static_cast<void>(executable->module(scope_));
       return executable;
     };
-    const SharedGpuExecutable own = load(layout_, engine_.prepared_want());
+    const SharedGpuExecutable own = load(layout_, dispatcher_.prepared_want());
     if (keyed_ || own->plan().expects) fault_record(scope_);
     with_launch(own->plan(),
                 [&](const auto& launch) { static_cast<void>(given_workspace(launch)); });
     if (layout_ == for_any_strides()) return {own, own};
-    return {own,
-            load(for_any_strides(),
-                 engine_.config().jit == Jit::cache_only ? Want::kClassIfStored : Want::kClass)};
+    return {own, load(for_any_strides(), dispatcher_.config().jit == Jit::cache_only
+                                             ? Want::kClassIfStored
+                                             : Want::kClass)};
   }
 
  private:
@@ -117,11 +118,11 @@ class GpuCall {
     const DeviceMemory memory = {fetch, place};
     const auto run_kernel = [&](const Call& copy, const Checked& of_copy) {
       const Exec exec = {.stream = exec_.stream};
-      const GpuCall trial(engine_, copy, of_copy, exec, scope_);
+      const GpuCall trial(dispatcher_, copy, of_copy, exec, scope_);
       trial.with_launch(executable.plan(),
                         [&](const auto& launch) { trial.enqueue(executable, launch); });
     };
-    verify(engine_, executable, call_, checked_, run_kernel, &memory);
+    verify(dispatcher_, executable, call_, checked_, run_kernel, &memory);
   }
 
   template <class Use>
@@ -163,7 +164,7 @@ class GpuCall {
     if (own) own->give_back();
   }
 
-  detail::Engine& engine_;
+  detail::Dispatcher& dispatcher_;
   const Call& call_;
   const Checked& checked_;
   const Exec& exec_;
@@ -175,14 +176,14 @@ class GpuCall {
 
 /// Runs `work` in the call's Scope, and puts the op's name to what fails.
 template <class Work>
-void within_scope(detail::Engine& engine, const Call& call, const Checked& checked,
+void within_scope(detail::Dispatcher& dispatcher, const Call& call, const Checked& checked,
                   const Exec& exec, Work work) {
-  check_for_gpu(engine.config(), call, checked);
+  check_for_gpu(dispatcher.config(), call, checked);
   const int index = call.data().device().index;
   try {
     Scope scope(index, exec.stream);
     const FloatMode mode(false);
-    work(GpuCall(engine, call, checked, exec, scope));
+    work(GpuCall(dispatcher, call, checked, exec, scope));
     scope.leave();
   } catch (const Failure& failure) {
     refuse(*call.op, formatted("cuda:{}", index), failure.what(), failure.code());
@@ -197,23 +198,23 @@ cache::Lru::Made make_kernel(const Descriptor& descriptor, int arch, std::string
   return {std::shared_ptr<const Compiled>(made), made->bytes()};
 }
 
-void run(detail::Engine& engine, const Call& call, const Checked& checked, const Exec& exec,
+void run(detail::Dispatcher& dispatcher, const Call& call, const Checked& checked, const Exec& exec,
          const Pinned* pinned) {
-  within_scope(engine, call, checked, exec, [&](const GpuCall& gpu) { gpu.run(pinned); });
+  within_scope(dispatcher, call, checked, exec, [&](const GpuCall& gpu) { gpu.run(pinned); });
 }
 
-std::size_t workspace_bytes(detail::Engine& engine, const Call& call, const Checked& checked,
-                            const Exec& exec) {
+std::size_t workspace_bytes(detail::Dispatcher& dispatcher, const Call& call,
+                            const Checked& checked, const Exec& exec) {
   std::int64_t bytes = 0;
-  within_scope(engine, call, checked, exec,
+  within_scope(dispatcher, call, checked, exec,
                [&](const GpuCall& gpu) { bytes = gpu.workspace_bytes(); });
   return Workspace::needed_for(bytes);
 }
 
-std::shared_ptr<const Pinned> pin(detail::Engine& engine, const Call& call, const Checked& checked,
-                                  const Exec& exec) {
+std::shared_ptr<const Pinned> pin(detail::Dispatcher& dispatcher, const Call& call,
+                                  const Checked& checked, const Exec& exec) {
   const auto pinned = std::make_shared<Pinned>();
-  within_scope(engine, call, checked, exec, [&](const GpuCall& gpu) { *pinned = gpu.pin(); });
+  within_scope(dispatcher, call, checked, exec, [&](const GpuCall& gpu) { *pinned = gpu.pin(); });
   return pinned;
 }
 

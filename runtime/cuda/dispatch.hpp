@@ -1,5 +1,5 @@
 // Calls whose tensors are on a GPU. This header needs none of CUDA's; a build without them links
-// runtime/without_cuda.cpp.
+// runtime/cuda/absent.cpp.
 #pragma once
 
 #include <cstddef>
@@ -8,20 +8,20 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/engine.hpp"
+#include "runtime/kernels/dispatcher.hpp"
 
 namespace rowjit::runtime::cuda {
 
 /// The kernels of a prepared call.
 struct Pinned;
 
-/// Without `pinned`, the kernel comes from the engine's cache.
-void run(detail::Engine& engine, const Call& call, const Checked& checked, const Exec& exec,
+/// Without `pinned`, the kernel comes from the dispatcher's cache.
+void run(detail::Dispatcher& dispatcher, const Call& call, const Checked& checked, const Exec& exec,
          const Pinned* pinned = nullptr);
-std::size_t workspace_bytes(detail::Engine& engine, const Call& call, const Checked& checked,
-                            const Exec& exec);
-std::shared_ptr<const Pinned> pin(detail::Engine& engine, const Call& call, const Checked& checked,
-                                  const Exec& exec);
+std::size_t workspace_bytes(detail::Dispatcher& dispatcher, const Call& call,
+                            const Checked& checked, const Exec& exec);
+std::shared_ptr<const Pinned> pin(detail::Dispatcher& dispatcher, const Call& call,
+                                  const Checked& checked, const Exec& exec);
 
 /// From what `compile_for_store` gave.
 cache::Lru::Made make_kernel(const Descriptor& descriptor, int arch, std::string_view code);

@@ -6,7 +6,7 @@
 #include <atomic>
 #include <cstdio>
 
-#include "ir/format.hpp"
+#include "base/format.hpp"
 #include "runtime/cuda/dispatch.hpp"
 
 namespace rowjit::runtime::cuda {

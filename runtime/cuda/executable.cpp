@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/format.hpp"
+#include "base/format.hpp"
 
 namespace rowjit::runtime::cuda {
 namespace {

@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/cuda/nvrtc.hpp"
+#include "runtime/cpu/executable.hpp"
+#include "runtime/cuda/nvrtc/compile.hpp"
 #include "runtime/cuda/scope.hpp"
-#include "runtime/executable.hpp"
 
 namespace rowjit::runtime::cuda {
 

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cstring>
 
-#include "ir/format.hpp"
+#include "base/format.hpp"
 #include "jit/cuda/keyed.hpp"
 #include "runtime/cuda/dispatch.hpp"
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "ir/format.hpp"
+#include "base/format.hpp"
 #include "runtime/cuda/driver.hpp"
 
 namespace rowjit::runtime::cuda {

@@ -2,11 +2,11 @@
 
 #include <utility>
 
-#include "ir/key_hash.hpp"
+#include "ir/interpret/key_hash.hpp"
+#include "runtime/call/keyed_shapes.hpp"
+#include "runtime/cpu/share_out.hpp"
 #include "runtime/cuda/faults.hpp"
 #include "runtime/cuda/kernel_launch.hpp"
-#include "runtime/keyed/call.hpp"
-#include "runtime/share_out.hpp"
 
 namespace rowjit::runtime::cuda {
 namespace {

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "jit/cuda/keyed.hpp"
-#include "runtime/call.hpp"
+#include "runtime/call/call.hpp"
 #include "runtime/cuda/scope.hpp"
 
 namespace rowjit::runtime::cuda {

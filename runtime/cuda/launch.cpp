@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "ir/format.hpp"
+#include "base/format.hpp"
+#include "runtime/call/shapes.hpp"
+#include "runtime/cpu/share_out.hpp"
 #include "runtime/cuda/kernel_launch.hpp"
 #include "runtime/cuda/scalar_launch.hpp"
-#include "runtime/shapes.hpp"
-#include "runtime/share_out.hpp"
 
 namespace rowjit::runtime::cuda {
 namespace {

@@ -5,9 +5,9 @@
 #include <span>
 
 #include "jit/cuda/plan.hpp"
+#include "runtime/call/geometry.hpp"
+#include "runtime/call/handed.hpp"
 #include "runtime/cuda/scope.hpp"
-#include "runtime/geometry.hpp"
-#include "runtime/handed.hpp"
 
 namespace rowjit::runtime::cuda {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "jit/cuda/plan.hpp"
-#include "runtime/call.hpp"
+#include "runtime/call/call.hpp"
 #include "runtime/cuda/scope.hpp"
 
 namespace rowjit::runtime::cuda {

@@ -5,7 +5,7 @@
 #include <map>
 #include <utility>
 
-#include "ir/format.hpp"
+#include "base/format.hpp"
 
 namespace rowjit::runtime::cuda {
 namespace {

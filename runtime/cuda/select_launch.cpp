@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "ir/format.hpp"
+#include "base/format.hpp"
 #include "runtime/cuda/failure.hpp"
 #include "runtime/cuda/kernel_launch.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "ir/select_interpreter.hpp"
+#include "ir/interpret/select_interpreter.hpp"
 #include "jit/cuda/select.hpp"
 #include "runtime/cuda/scope.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "ir/format.hpp"
+#include "base/format.hpp"
 
 namespace rowjit::runtime::cuda {
 

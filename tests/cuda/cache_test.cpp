@@ -2,7 +2,7 @@
 #include <deque>
 #include <future>
 
-#include "runtime/dispatch.hpp"
+#include "runtime/kernels/run.hpp"
 #include "tests/cuda/driver.hpp"
 #include "tests/cuda/samples.hpp"
 #include "tests/support/process_state.hpp"

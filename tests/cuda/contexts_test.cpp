@@ -1,8 +1,8 @@
 // The driver's contexts, and several threads and devices.
 #include <deque>
 #include <future>
-#include <rowjit/detail/gpu.hpp>
 
+#include "runtime/cuda/tooling.hpp"
 #include "tests/cuda/driver.hpp"
 #include "tests/cuda/samples.hpp"
 #include "tests/support/child.hpp"

@@ -2,8 +2,9 @@
 
 #include <dlfcn.h>
 
-#include <rowjit/detail/gpu.hpp>
 #include <stdexcept>
+
+#include "runtime/cuda/tooling.hpp"
 
 namespace rowjit::test {
 namespace {

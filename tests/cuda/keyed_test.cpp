@@ -1,7 +1,7 @@
 // The ops that group keys stay on the device: streams, graphs, and errors that come later.
-#include <rowjit/detail/gpu.hpp>
 #include <sstream>
 
+#include "runtime/cuda/tooling.hpp"
 #include "tests/cuda/driver.hpp"
 #include "tests/support/keyed_check.hpp"
 

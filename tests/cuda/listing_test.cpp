@@ -1,6 +1,5 @@
 // A sample of the generated code, which needs no GPU. The benchmark checks every op and class.
-#include <rowjit/detail/gpu.hpp>
-
+#include "runtime/cuda/tooling.hpp"
 #include "tests/support/check.hpp"
 
 namespace rowjit::test {

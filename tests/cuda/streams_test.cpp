@@ -1,6 +1,5 @@
 // The caller's stream, eagerly and under capture.
-#include <rowjit/detail/gpu.hpp>
-
+#include "runtime/cuda/tooling.hpp"
 #include "tests/cuda/driver.hpp"
 #include "tests/cuda/samples.hpp"
 #include "tests/support/allocations.hpp"

@@ -1,5 +1,5 @@
 set(tools ${PROJECT_SOURCE_DIR}/tools)
-add_executable(rowjit_fuzz parsers.cpp ${tools}/elements.cpp ${tools}/npy.cpp ${tools}/npy_header.cpp)
+add_executable(rowjit_fuzz parsers.cpp ${tools}/npy.cpp ${tools}/npy_header.cpp)
 target_link_libraries(rowjit_fuzz PRIVATE rowjit_static rowjit_internal)
 if(ROWJIT_SANITIZE MATCHES fuzzer)
   target_link_options(rowjit_fuzz PRIVATE -fsanitize=fuzzer)

@@ -7,8 +7,8 @@
 #include <stdexcept>
 
 #include "jit/compile.hpp"
-#include "runtime/store/kernels.hpp"
-#include "runtime/store/manifest.hpp"
+#include "runtime/kernels/store/kernels.hpp"
+#include "runtime/kernels/store/manifest.hpp"
 #include "tools/npy.hpp"
 
 namespace {
@@ -28,7 +28,7 @@ void without_fail(Action action) noexcept {
   action();
 }
 
-void use(const runtime::Wanted& wanted, std::size_t choice) {
+void use(const runtime::ManifestEntry& wanted, std::size_t choice) {
   const Target target = kTargets[choice % kTargets.size()];
   const std::vector<runtime::Descriptor> kernels = kernels_for(wanted, target);
   if (kernels.empty()) return;
@@ -47,7 +47,8 @@ void read_descriptor(std::string_view text) {
 
 void read_manifest(std::string_view text) {
   // No file lies below that one.
-  const std::vector<runtime::Wanted> all = runtime::parse_manifest(text, "text", "/dev/null");
+  const std::vector<runtime::ManifestEntry> all =
+      runtime::parse_manifest(text, "text", "/dev/null");
   if (!all.empty()) without_fail([&] { use(all.back(), text.size()); });
 }
 
@@ -67,7 +68,7 @@ void read_entry(std::string_view body) {
       cache::decode(body.starts_with("build") ? "rowjit-kernel 1\nchecksum " + cache::digest(body) +
                                                     "\n" + std::string(body)
                                               : std::string(body));
-  const runtime::Wanted wanted = runtime::wanted_by(entry);
+  const runtime::ManifestEntry wanted = runtime::wanted_by(entry);
   if (wanted.target->is_gpu()) return void(runtime::restore_binary(entry.code));
   for (const runtime::Descriptor& kernel : kernels_for(wanted, *wanted.target))
     jit::restore(program_of(kernel), variant_of(kernel, *wanted.target), entry.code);

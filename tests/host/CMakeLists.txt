@@ -1,5 +1,5 @@
 add_library(rowjit_plugin MODULE plugin.cpp)
-target_link_libraries(rowjit_plugin PRIVATE rowjit_static)
+target_link_libraries(rowjit_plugin PRIVATE rowjit_static rowjit_internal)
 # Or these would keep it loaded, whatever the library does.
 target_link_options(rowjit_plugin PRIVATE LINKER:--exclude-libs,ALL)
 target_compile_options(rowjit_plugin PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)

@@ -1,8 +1,9 @@
 // A host's plugin that has the library in it.
 #include <cstdio>
-#include <rowjit/detail/gpu.hpp>
 #include <rowjit/rowjit.hpp>
 #include <vector>
+
+#include "runtime/cuda/tooling.hpp"
 
 /// Whether a softmax of this shape is right.
 extern "C" bool softmax_is_right(std::int64_t rows, std::int64_t cols) {

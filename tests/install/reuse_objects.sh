@@ -13,8 +13,8 @@ done
 path=$PWD/$object
 case $path in
   # So that some of the library is compiled as a subproject. This one looks for NaNs.
-  */_deps/rowjit-build/runtime/*/check.cpp.o) exec "$@" ;;
-  */_deps/rowjit-build/runtime/*/units/runtime/call.cpp.o) exec "$@" ;; # The unit that has it.
+  */_deps/rowjit-build/runtime/*/call/check.cpp.o) exec "$@" ;;
+  */_deps/rowjit-build/runtime/*/units/runtime/call/call.cpp.o) exec "$@" ;; # The unit that has it.
   */rowjit-build/*) finished=$build/${path#*/rowjit-build/} ;;
   *) finished=$build/${path##*/build/release/} ;;
 esac

@@ -46,8 +46,6 @@ def test_the_command_runs(prefix):
 def test_the_headers_are_the_public_ones(prefix):
     public = {path.name for path in (ROOT / "include/rowjit").glob("*.h*")}
     assert files_in(prefix / "include/rowjit") == public
-    for name in public:
-        assert "rowjit/detail" not in (prefix / "include/rowjit" / name).read_text()
 
 
 def test_no_package_file_names_the_checkout_or_the_build(prefix, build):

@@ -30,10 +30,8 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_UNITY_BUILD ON)
 add_compile_options(-ffast-math)
 """
-# A mangled name that is in no namespace below rowjit, and no helper of the layers.
-PUBLIC = re.compile(
-    r"rowjit_\w+|_Z(N|NK|T[ISV]N)6rowjit(?!2ir|3jit|5cache|6detail|7runtime|\d+format).*"
-)
+# A mangled name that is in no namespace below rowjit. Those of base/ are such too.
+PUBLIC = re.compile(r"rowjit_\w+|_Z(N|NK|T[ISV]N)6rowjit(?!2ir|3jit|5cache|6detail|7runtime).*")
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +39,7 @@ def url(tmp_path_factory):
     """A repository of the working tree as it is."""
     folder = tmp_path_factory.mktemp("repository")
     shutil.copy(ROOT / "CMakeLists.txt", folder)
-    for name in ["cache", "cmake", "include", "ir", "jit", "runtime", "scripts"]:
+    for name in ["base", "cache", "cmake", "include", "ir", "jit", "runtime", "scripts"]:
         shutil.copytree(ROOT / name, folder / name)
     settings = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
     for words in ["init -b main", "add .", "commit --no-gpg-sign --no-verify -m rowjit"]:
@@ -116,8 +114,14 @@ def test_it_installs_nothing_unless_asked(installed_by_default):
     assert not installed_by_default
 
 
-def test_only_public_symbols_are_exported(prefix):
+def defined_in_base(project):
+    objects = (project / "build/_deps/rowjit-build/base").rglob("*.o")
+    return {name for kind, name in symbols(*objects) if kind == "T"}
+
+
+def test_only_public_symbols_are_exported(project, prefix):
     exported = symbols("--dynamic", library_folder(prefix) / "librowjit.so")
+    assert defined_in_base(project).isdisjoint(name for _, name in exported)
     assert [name for kind, name in exported if kind != "A" and not PUBLIC.fullmatch(name)] == []
 
 
@@ -131,7 +135,7 @@ def test_every_public_function_is_exported(project, prefix):
     }
     exported = {name for _, name in symbols("--dynamic", library_folder(prefix) / "librowjit.so")}
     assert len(public) > 150
-    assert public - exported == set()
+    assert public - exported == defined_in_base(project)
 
 
 def test_it_has_a_soname_and_versions_and_stays_loaded(prefix):

@@ -1,10 +1,10 @@
-#include "ir/interpreter.hpp"
+#include "ir/interpret/interpreter.hpp"
 
 #include <cmath>
 #include <cstring>
 
+#include "base/elements.hpp"
 #include "ir/builder.hpp"
-#include "ir/storage.hpp"
 #include "ir/verifier.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/compare.hpp"
@@ -64,7 +64,7 @@ TEST_CASE("Every 16-bit value widens exactly, and rounds to the nearest even") {
   for (const DType dtype : {DType::f16, DType::bf16}) {
     const auto through_library = [&](double value) {
       std::array<std::byte, 2> place = {};
-      ir::store_element(dtype, place.data(), value);
+      store_element(dtype, place.data(), value);
       return load(dtype, place.data());
     };
     int wrong = 0;
@@ -74,7 +74,7 @@ TEST_CASE("Every 16-bit value widens exactly, and rounds to the nearest even") {
       const auto bits = static_cast<std::uint16_t>(pattern);
       std::memcpy(place.data(), &bits, 2);
       const double value = load(dtype, place.data()), tie = (below + value) / 2;
-      wrong += !same_bits(ir::load_element(dtype, place.data()), value);
+      wrong += !same_bits(load_element(dtype, place.data()), value);
       for (const double near :
            {value, tie, std::nextafter(tie, 0), std::nextafter(tie, value), below * 1.001}) {
         wrong += !same_bits(through_library(near), round_to(dtype, near));

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <map>
 
-#include "runtime/dispatch.hpp"
+#include "runtime/kernels/run.hpp"
 #include "tests/support/array.hpp"
 #include "tests/support/backend.hpp"
 #include "tests/support/compare.hpp"

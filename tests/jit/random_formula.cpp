@@ -7,8 +7,8 @@
 #include <memory>
 #include <vector>
 
-#include "ir/own/grad.hpp"
-#include "ir/own/op.hpp"
+#include "ir/user/grad.hpp"
+#include "ir/user/op.hpp"
 #include "tests/support/random.hpp"
 
 namespace rowjit::test {
@@ -337,13 +337,13 @@ const Op& random_op(const Recipe& recipe) {
   const Program program = build_program(op, signature);
   op.sums_rows = sums_rows(program);
   if (recipe.purpose != Purpose::kGradient) return op;
-  static std::vector<std::shared_ptr<OwnOp>> backward_ops;
+  static std::vector<std::shared_ptr<UserOp>> backward_ops;
   const Definition forward = finish({"random",
                                      recipe.reduces == Reduces::kOneAxis,
                                      {kOptions[0].usual, kOptions[1].usual},
                                      program});
   return backward_ops
-      .emplace_back(std::make_shared<OwnOp>(grad(forward, {"y", "total"}, {}, {}), ""))
+      .emplace_back(std::make_shared<UserOp>(grad(forward, {"y", "total"}, {}, {}), ""))
       ->op;
 }
 

@@ -7,12 +7,12 @@
 #include <map>
 #include <sstream>
 
+#include "base/elements.hpp"
 #include "ir/error_bound.hpp"
-#include "ir/interpreter.hpp"
-#include "ir/storage.hpp"
+#include "ir/interpret/interpreter.hpp"
 #include "ir/text.hpp"
-#include "runtime/dispatch.hpp"
-#include "runtime/shapes.hpp"
+#include "runtime/call/shapes.hpp"
+#include "runtime/kernels/run.hpp"
 #include "tests/jit/random_formula.hpp"
 #include "tests/support/array.hpp"
 #include "tests/support/backend.hpp"
@@ -116,7 +116,7 @@ Values Trial::draw_values(Random& random, int index, std::int64_t cols) const {
   for (std::int64_t i = 0; i < std::ssize(values); ++i) {
     if (dtype == DType::boolean) {
       values[i] = any_of(random, {0, 1, 1, 255});
-    } else if (ir::is_integer(dtype)) {
+    } else if (is_integer(dtype)) {
       values[i] = static_cast<double>(random.below(cols + 3) - 1);
     } else {
       const double value = random.uniform(-1, 1) + (offset && i % (3 * cols) < 64 ? 3 : 0);
@@ -164,7 +164,7 @@ class Placed {
       call.tensors[index] = replaces ? call.tensors[0] : &array.tensor();
       if (parameter.is_written()) {
         outputs_.push_back(index);
-      } else if (const Values& values = trial.inputs.at(index); ir::is_integer(dtype)) {
+      } else if (const Values& values = trial.inputs.at(index); is_integer(dtype)) {
         write_integers(array.tensor(), Integers(values.begin(), values.end()));
       } else {
         write(array.tensor(), values);

@@ -1,8 +1,8 @@
 // Streamed stores and split rows are chosen only for tensors too large to emulate. Here they are
 // forced on small ones, and must give the bits of the ordinary path.
-#include "runtime/direct_call.hpp"
-#include "runtime/dispatch.hpp"
-#include "runtime/float_mode.hpp"
+#include "base/float_mode.hpp"
+#include "runtime/cpu/direct_call.hpp"
+#include "runtime/kernels/run.hpp"
 #include "tests/support/array.hpp"
 #include "tests/support/backend.hpp"
 #include "tests/support/compare.hpp"
@@ -39,11 +39,11 @@ class Norm {
 
   Values streamed(bool exact, std::int64_t alignment) {
     const auto executable = kernel(jit::Layout::contiguous, exact);
-    const runtime::FloatMode mode(false);
+    const FloatMode mode(false);
     jit::Arguments arguments = {};
     fill_direct_arguments(*executable, call_, checked_, arguments);
     arguments.stream = alignment;
-    call_directly(engine(), *executable, arguments, {});
+    call_directly(dispatcher(), *executable, arguments, {});
     return read(y_.tensor());
   }
 
@@ -51,16 +51,16 @@ class Norm {
     runtime::Geometry geometry;
     find_geometry(call_, checked_, geometry);
     const auto executable = kernel(jit::Layout::split, exact);
-    const runtime::Launch launch(engine(), *executable, call_, checked_, geometry);
+    const runtime::Launch launch(dispatcher(), *executable, call_, checked_, geometry);
     launch.run(runtime::Workspace(*call_.op, {}, launch.workspace_bytes()).start());
     return read(y_.tensor());
   }
 
  private:
-  detail::Engine& engine() { return *detail::ContextAccess::engine(context_); }
+  detail::Dispatcher& dispatcher() { return *detail::ContextAccess::dispatcher(context_); }
   runtime::SharedExecutable kernel(jit::Layout layout, bool exact) {
-    return engine().get(call_, checked_, layout,
-                        exact ? runtime::Want::kExact : runtime::Want::kClass);
+    return dispatcher().get(call_, checked_, layout,
+                            exact ? runtime::Want::kExact : runtime::Want::kClass);
   }
 
   const Context& context_;

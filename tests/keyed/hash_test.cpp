@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "ir/key_hash.hpp"
+#include "ir/interpret/key_hash.hpp"
 #include "jit/x86/keyed.hpp"
-#include "runtime/emulation.hpp"
+#include "runtime/cpu/emulation.hpp"
 #include "tests/support/child.hpp"
 #include "tests/support/keyed_check.hpp"
 #include "tests/support/random.hpp"
@@ -65,8 +65,8 @@ Integers keys_chosen_against_the_crc() {
 }
 
 /// The first keys whose hash under kKnownSeed is `wanted`.
-template <class Wanted>
-Integers keys_chosen_by_hash(std::size_t count, Wanted wanted) {
+template <class ManifestEntry>
+Integers keys_chosen_by_hash(std::size_t count, ManifestEntry wanted) {
   Integers keys;
   for (std::int64_t key = 0; keys.size() < count; ++key) {
     if (wanted(ir::KeyHash{kKnownSeed}(key))) keys.push_back(key);

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include <optional>
-#include <rowjit/detail/gpu.hpp>
 
+#include "runtime/cuda/tooling.hpp"
 #include "tests/support/keyed_check.hpp"
 #include "tests/support/sanitizer.hpp"
 

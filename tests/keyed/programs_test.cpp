@@ -3,8 +3,8 @@
 
 #include "ir/text.hpp"
 #include "jit/schedule/keyed.hpp"
-#include "runtime/descriptor.hpp"
-#include "runtime/dispatch.hpp"
+#include "runtime/kernels/descriptor.hpp"
+#include "runtime/kernels/run.hpp"
 #include "tests/support/keyed_check.hpp"
 
 namespace rowjit::test {

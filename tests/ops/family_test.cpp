@@ -2,11 +2,11 @@
 // gives the same right result, and they keep the runtime's promises.
 #include <sys/mman.h>
 
-#include <rowjit/detail/gpu.hpp>
-#include <rowjit/detail/tooling.hpp>
 #include <thread>
 #include <utility>
 
+#include "runtime/api/info.hpp"
+#include "runtime/cuda/tooling.hpp"
 #include "tests/support/allocations.hpp"
 #include "tests/support/family_check.hpp"
 #include "tests/support/process_state.hpp"

@@ -2,8 +2,8 @@
 // calls do that there.
 #include <algorithm>
 #include <cstring>
-#include <rowjit/detail/gpu.hpp>
 
+#include "runtime/cuda/tooling.hpp"
 #include "tests/support/check.hpp"
 
 namespace rowjit::test {

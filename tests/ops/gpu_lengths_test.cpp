@@ -1,8 +1,8 @@
 // The edges of a GPU's size classes. Each class costs a compile, so an op meets it in one dtype,
 // and the ops take turns: every class meets every dtype, both forward and backward.
-#include <rowjit/detail/gpu.hpp>
 #include <set>
 
+#include "runtime/cuda/tooling.hpp"
 #include "tests/support/check.hpp"
 
 namespace rowjit::test {

@@ -2,9 +2,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <rowjit/detail/gpu.hpp>
 #include <utility>
 
+#include "runtime/cuda/tooling.hpp"
 #include "tests/support/check.hpp"
 
 namespace rowjit::test {

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <rowjit/detail/gpu.hpp>
 #include <rowjit/rowjit.hpp>
 
+#include "runtime/cuda/tooling.hpp"
 #include "tests/support/allocations.hpp"
 #include "tests/support/array.hpp"
 #include "tests/support/backend.hpp"

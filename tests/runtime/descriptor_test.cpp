@@ -1,4 +1,4 @@
-#include "runtime/descriptor.hpp"
+#include "runtime/kernels/descriptor.hpp"
 
 #include "tests/support/catch.hpp"
 

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/share_out.hpp"
+#include "runtime/cpu/share_out.hpp"
 #include "tests/support/keyed_check.hpp"
 #include "tests/support/process_state.hpp"
 
@@ -47,13 +47,13 @@ TEST_CASE("any number of threads share out each row once", "[runtime]") {
     while (count > 0) task(--count);
   };
   const Context context(Config{.num_threads = 2, .executor = backwards});
-  detail::Engine& engine = *detail::ContextAccess::engine(context);
+  detail::Dispatcher& dispatcher = *detail::ContextAccess::dispatcher(context);
   for (const int workers : {2, 7, 300, 2000}) {
     for (const auto& [size, grain] : {std::pair{1, 32}, {5, 1}, {2049, 32}, {70001, 1}}) {
       CAPTURE(workers, size, grain);
       std::vector<int> visits(size);
       bool in_bounds = true;
-      runtime::share_out(engine, workers, false, size, grain,
+      runtime::share_out(dispatcher, workers, false, size, grain,
                          [&](std::int64_t begin, std::int64_t end, int worker) {
                            in_bounds &= begin % grain == 0 && worker < std::min(workers, size);
                            for (; begin < end; ++begin) ++visits.at(begin);

@@ -8,10 +8,10 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <rowjit/detail/gpu.hpp>
 #include <rowjit/ir.hpp>
 #include <thread>
 
+#include "runtime/cuda/tooling.hpp"
 #include "tests/support/check.hpp"
 #include "tests/support/child.hpp"
 #include "tests/support/process_state.hpp"

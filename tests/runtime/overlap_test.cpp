@@ -1,4 +1,4 @@
-#include "runtime/overlap.hpp"
+#include "runtime/call/overlap.hpp"
 
 #include <set>
 

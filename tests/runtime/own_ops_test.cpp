@@ -207,7 +207,7 @@ TEST_CASE("Equal programs share a kernel, and no other program ever gets it") {
             return right;
           }) == 0);
 
-    std::weak_ptr<const ir::OwnOp> op;
+    std::weak_ptr<const ir::UserOp> op;
     {
       const Program first = scale_by(1000);
       op = detail::IrAccess::op(first).weak_from_this();

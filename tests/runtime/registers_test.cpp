@@ -4,7 +4,7 @@
 #include <atomic>
 #include <utility>
 
-#include "runtime/emulation.hpp"
+#include "runtime/cpu/emulation.hpp"
 #include "tests/support/bochs/shared_emulator.hpp"
 #include "tests/support/keyed_check.hpp"
 

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <fstream>
 #include <future>
-#include <rowjit/detail/gpu.hpp>
-#include <rowjit/detail/tooling.hpp>
 
+#include "runtime/api/info.hpp"
+#include "runtime/cuda/tooling.hpp"
 #include "tests/support/backend.hpp"
 #include "tests/support/own_op.hpp"
 #include "tests/support/process_state.hpp"

@@ -11,8 +11,8 @@
 #include <stdexcept>
 #include <thread>
 
-#include "runtime/engine.hpp"
-#include "runtime/process_cpus.hpp"
+#include "runtime/cpu/process_cpus.hpp"
+#include "runtime/kernels/dispatcher.hpp"
 #include "tests/support/check.hpp"
 #include "tests/support/child.hpp"
 #include "tests/support/process_state.hpp"
@@ -97,7 +97,7 @@ TEST_CASE("the default number of threads is the lesser of affinity and quota", "
 }
 
 runtime::Threads& threads_of(const Context& context) {
-  return detail::ContextAccess::engine(context)->threads();
+  return detail::ContextAccess::dispatcher(context)->threads();
 }
 
 std::set<pid_t> running_threads() {

@@ -1,9 +1,8 @@
 // Config::verify. A wrong kernel is planted in a store, under the name of the right one.
-#include <rowjit/detail/gpu.hpp>
-
 #include "cache/store.hpp"
-#include "runtime/store/kernels.hpp"
-#include "runtime/store/manifest.hpp"
+#include "runtime/cuda/tooling.hpp"
+#include "runtime/kernels/store/kernels.hpp"
+#include "runtime/kernels/store/manifest.hpp"
 #include "tests/support/family_check.hpp"
 #include "tests/support/keyed_check.hpp"
 #include "tests/support/own_op.hpp"
@@ -19,7 +18,7 @@ void plant(const Backend& backend, const std::string& dir, const std::string& ri
                                      ? runtime::Target{.arch = detail::list_gpus().at(0).arch}
                                      : runtime::Target{backend.isa};
   const auto kernel_of = [&](const std::string& text) {
-    runtime::Wanted wanted = runtime::parse_manifest(text, "text", "").at(0);
+    runtime::ManifestEntry wanted = runtime::parse_manifest(text, "text", "").at(0);
     runtime::Descriptor& kernel = wanted.descriptor;
     kernel.cols = class_of(*kernel.op, target, kernel.layout, kernel.cols.min);
     return wanted;

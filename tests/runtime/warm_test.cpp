@@ -1,10 +1,10 @@
 // Record, warm, and run with nothing but the store.
 #include <numeric>
-#include <rowjit/detail/gpu.hpp>
 #include <rowjit/warm.hpp>
 
-#include "runtime/store/kernels.hpp"
-#include "runtime/store/manifest.hpp"
+#include "runtime/cuda/tooling.hpp"
+#include "runtime/kernels/store/kernels.hpp"
+#include "runtime/kernels/store/manifest.hpp"
 #include "tests/support/family_check.hpp"
 #include "tests/support/keyed_check.hpp"
 #include "tests/support/own_op.hpp"
@@ -178,7 +178,7 @@ TEST_CASE("threads share a store and a recording through a cache of two", "[stor
 
 TEST_CASE("every op's kernels are named by descriptors that parse back", "[store]") {
   for (const ir::Op* const op : ir::all_ops()) {
-    const runtime::Wanted wanted =
+    const runtime::ManifestEntry wanted =
         runtime::parse_manifest(std::string(op->name) + " cols=any", "text", "").at(0);
     for (const runtime::Target target : {runtime::Target{Isa::avx512}, {.arch = 90}}) {
       for (const runtime::Descriptor& kernel : kernels_for(wanted, target)) {

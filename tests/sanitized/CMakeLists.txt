@@ -1,12 +1,13 @@
 # The same test objects, linked to the library as built with each sanitizer.
 set(sources)
-foreach(layer ir jit cache runtime)
+foreach(layer base ir jit cache runtime)
   get_target_property(own rowjit_${layer} SOURCES)
   list(FILTER own EXCLUDE REGEX "/${layer}/units/")
   list(TRANSFORM own PREPEND ${PROJECT_SOURCE_DIR}/${layer}/ REGEX "^[^/]")
   list(APPEND sources ${own})
 endforeach()
-set_property(SOURCE ${PROJECT_SOURCE_DIR}/ir/interpreter.cpp ${PROJECT_SOURCE_DIR}/ir/storage.cpp
+set_property(SOURCE ${PROJECT_SOURCE_DIR}/ir/interpret/interpreter.cpp
+                    ${PROJECT_SOURCE_DIR}/base/elements.cpp
              PROPERTY COMPILE_OPTIONS -O1)
 
 # CMake lists a precompiled header among the objects.

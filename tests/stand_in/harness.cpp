@@ -7,7 +7,7 @@
 #include <stdexcept>
 
 #include "runtime/cuda/failure.hpp"
-#include "runtime/cuda/nvrtc_search.hpp"
+#include "runtime/cuda/nvrtc/search.hpp"
 
 namespace rowjit::test {
 namespace {

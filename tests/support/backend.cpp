@@ -5,7 +5,7 @@
 #include <iterator>
 #include <map>
 
-#include "runtime/emulation.hpp"
+#include "runtime/cpu/emulation.hpp"
 #include "tests/support/bochs/shared_emulator.hpp"
 #include "tests/support/sanitizer.hpp"
 

@@ -1,7 +1,8 @@
 #include "tests/support/device_buffer.hpp"
 
 #include <algorithm>
-#include <rowjit/detail/gpu.hpp>
+
+#include "runtime/cuda/tooling.hpp"
 
 namespace rowjit::test {
 namespace {

@@ -1,11 +1,12 @@
-// Conversions between f64 and the storage types, which share no code with the library's.
+// Elements as f64.
 #pragma once
 
 #include <cstddef>
 #include <limits>
-#include <rowjit/tensor.hpp>
 #include <span>
 #include <vector>
+
+#include "base/elements.hpp"
 
 namespace rowjit::test {
 
@@ -14,11 +15,6 @@ using Values = std::vector<double>;
 
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 inline constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-
-const char* name_of(DType dtype);
-
-/// The nearest value of `dtype`, ties to even, in one rounding.
-double round_to(DType dtype, double value);
 
 double load(DType dtype, const std::byte* address);
 void store(DType dtype, std::byte* address, double value);

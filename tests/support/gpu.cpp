@@ -7,11 +7,11 @@
 #include <cstdlib>
 #include <filesystem>
 #include <mutex>
-#include <rowjit/detail/gpu.hpp>
 #include <stdexcept>
 #include <string>
 #include <utility>
 
+#include "runtime/cuda/tooling.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/sample.hpp"
 

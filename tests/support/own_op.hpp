@@ -5,7 +5,7 @@
 #include <rowjit/ir.hpp>
 #include <string>
 
-#include "runtime/own/access.hpp"
+#include "runtime/api/program_access.hpp"
 #include "tests/support/array.hpp"
 #include "tests/support/random.hpp"
 

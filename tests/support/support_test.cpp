@@ -19,7 +19,7 @@ int encode(DType dtype, double value) {
   return word;
 }
 
-TEST_CASE("the tests' 16-bit floats have the standard encodings", "[support]") {
+TEST_CASE("16-bit floats have the standard encodings", "[support]") {
   CHECK(decode(DType::f16, 0x0001) == 0x1p-24);
   CHECK(decode(DType::f16, 0x3c01) == 1 + 0x1p-10);
   CHECK(decode(DType::f16, 0xfbff) == -65504);
@@ -33,7 +33,7 @@ TEST_CASE("the tests' 16-bit floats have the standard encodings", "[support]") {
   CHECK(encode(DType::bf16, -0.0) == 0x8000);
 }
 
-TEST_CASE("the tests' 16-bit floats round to nearest, ties to even", "[support]") {
+TEST_CASE("16-bit floats round to nearest, ties to even", "[support]") {
   for (const DType dtype : {DType::f16, DType::bf16}) {
     int mistakes = 0;
     for (int bits = 0; std::isfinite(decode(dtype, bits + 1)); ++bits) {

@@ -2,33 +2,29 @@
 
 #include <fmt/format.h>
 
-#include <rowjit/detail/gpu.hpp>
-#include <rowjit/detail/tooling.hpp>
 #include <utility>
 
 #include "dense_problem.hpp"
+#include "runtime/api/info.hpp"
+#include "runtime/cuda/tooling.hpp"
 
-namespace tools::selftest {
+namespace rowjit::tools::selftest {
 namespace {
-
-using rowjit::Config;
-using rowjit::Device;
-using rowjit::Isa;
 
 Backend make_backend(std::string name, Device device, Config config) {
   // Rows are split among threads only if there are several.
   if (config.num_threads == 0) config.num_threads = 2;
-  config.specialize = rowjit::Specialize::never;
-  const rowjit::Context classes(config);
-  config.specialize = rowjit::Specialize::always;
-  return {std::move(name), "", false, device, classes, rowjit::Context(config)};
+  config.specialize = Specialize::never;
+  const Context classes(config);
+  config.specialize = Specialize::always;
+  return {std::move(name), "", false, device, classes, Context(config)};
 }
 
 void add_cpu(Isa isa, Config config, Backends& backends) {
-  const std::string name(rowjit::detail::name_of(isa));
+  const std::string name(name_of(isa));
   const Isa allowed = std::exchange(config.max_isa, isa);
   const Backend backend = make_backend(name, {}, config);
-  if (config.jit == rowjit::Jit::off) {
+  if (config.jit == Jit::off) {
     backends.left_out.push_back(name + ": ROWJIT_JIT is off");
   } else if (backend.classes.isa() != isa) {
     backends.left_out.push_back(name + ": this CPU or its system lacks it");
@@ -42,20 +38,20 @@ void add_cpu(Isa isa, Config config, Backends& backends) {
 /// Why no op can run there, such as that NVRTC is missing. Other faults are for the checks to show.
 std::optional<std::string> obstacle(const Backend& backend) {
   try {
-    make_dense_problem(rowjit::detail::list_ops().front(), rowjit::DType::f32, {1, 5}, false)
+    make_dense_problem(detail::list_ops().front(), DType::f32, {1, 5}, false)
         .check(backend.device, backend.classes);
-  } catch (const rowjit::Error& error) {
-    if (error.code() == rowjit::ErrorCode::unsupported) return error.what();
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::unsupported) return error.what();
   }
   return std::nullopt;
 }
 
 void add_gpus(std::optional<Device> only, const Config& config, Backends& backends) {
-  std::vector<rowjit::detail::GpuSummary> gpus;
+  std::vector<detail::GpuSummary> gpus;
   try {
-    gpus = rowjit::detail::list_gpus();
-  } catch (const rowjit::Error& error) {
-    if (error.code() != rowjit::ErrorCode::unsupported) throw;
+    gpus = detail::list_gpus();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unsupported) throw;
     return backends.left_out.push_back(fmt::format("cuda: {}", error.what()));
   }
   if (only && only->index >= std::ssize(gpus)) {
@@ -79,7 +75,7 @@ void add_gpus(std::optional<Device> only, const Config& config, Backends& backen
 }  // namespace
 
 Backends find_backends(std::optional<Device> only) {
-  const Config& config = rowjit::default_context().config();
+  const Config& config = default_context().config();
   Backends backends;
   if (!only || only->kind == Device::Kind::cpu) {
     for (const Isa isa : {Isa::avx2, Isa::avx512}) add_cpu(isa, config, backends);
@@ -88,4 +84,4 @@ Backends find_backends(std::optional<Device> only) {
   return backends;
 }
 
-}  // namespace tools::selftest
+}  // namespace rowjit::tools::selftest

@@ -7,15 +7,15 @@
 #include <string>
 #include <vector>
 
-namespace tools::selftest {
+namespace rowjit::tools::selftest {
 
 struct Backend {
   std::string name;
   std::string hardware;  ///< Empty for the CPU.
   bool simulated = false;
-  rowjit::Device device;
-  rowjit::Context classes;  ///< It compiles only the kernels of size classes.
-  rowjit::Context exact;    ///< It compiles only exact kernels.
+  Device device;
+  Context classes;  ///< It compiles only the kernels of size classes.
+  Context exact;    ///< It compiles only exact kernels.
 };
 
 struct Backends {
@@ -24,6 +24,6 @@ struct Backends {
 };
 
 /// Those of `only`, or all.
-Backends find_backends(std::optional<rowjit::Device> only);
+Backends find_backends(std::optional<Device> only);
 
-}  // namespace tools::selftest
+}  // namespace rowjit::tools::selftest

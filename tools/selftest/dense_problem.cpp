@@ -4,13 +4,12 @@
 #include <random>
 #include <utility>
 
-#include "../elements.hpp"
+#include "base/elements.hpp"
 
-namespace tools::selftest {
+namespace rowjit::tools::selftest {
 namespace {
 
-using rowjit::DType;
-using rowjit::detail::OpSummary;
+using detail::OpSummary;
 
 constexpr std::int64_t kIgnoredTarget = -100;
 constexpr std::int64_t kChannelsPerGroup = 3;
@@ -46,7 +45,7 @@ class Maker {
     for (const OpSummary::Operand& operand : op_.operands) {
       const std::string name(operand.name);
       if (inputs.contains(name)) continue;
-      const rowjit::detail::OutputType type = infer_output(required, name);
+      const detail::OutputType type = infer_output(required, name);
       if (operand.output) {
         outputs[name] = make_buffer(type.dtype, type.shape, shape_);
       } else if (with_options_ || is_norm()) {
@@ -80,12 +79,12 @@ class Maker {
     }
   }
 
-  [[nodiscard]] rowjit::detail::OutputType required_type(const OpSummary::Operand& operand) const {
+  [[nodiscard]] detail::OutputType required_type(const OpSummary::Operand& operand) const {
     const auto [rows, cols, layout] = shape_;
     if (operand.integer) return {dtype_ == DType::f16 ? DType::i32 : DType::i64, {rows}};
     if (operand.name == "dloss") {
       const bool per_row = with_options_ && call_.choices.at("reduction") == "none";
-      return {DType::f32, per_row ? rowjit::Dims{rows} : rowjit::Dims{}};
+      return {DType::f32, per_row ? Dims{rows} : Dims{}};
     }
     if (!call_.integers.contains("groups")) return {dtype_, {rows, cols}};
     return {dtype_, {kSamples, call_.integers.at("groups") * kChannelsPerGroup, cols}};
@@ -100,13 +99,13 @@ class Maker {
     return with_options_ && below(8) == 0 ? kIgnoredTarget : below(shape_.cols);
   }
 
-  Buffer random_input(const std::string& name, const rowjit::detail::OutputType& type) {
+  Buffer random_input(const std::string& name, const detail::OutputType& type) {
     Buffer buffer = make_buffer(type.dtype, type.shape, shape_);
     // Not centred on 0, so that a mean which is left out shows. Class weights must not cancel.
     std::uniform_real_distribution<float> uniform(name == "weight" && !is_norm() ? 0.5f : -2, 3);
     for (std::size_t at = 0; at < buffer.bytes.size(); at += size_of(type.dtype)) {
       if (is_integer(type.dtype) || type.dtype == DType::boolean) {
-        store_integer(type.dtype, random_integer(name), &buffer.bytes[at]);
+        store_integer(type.dtype, &buffer.bytes[at], random_integer(name));
       } else {
         store_element(type.dtype, &buffer.bytes[at], uniform(generator_));
       }
@@ -127,11 +126,11 @@ class Maker {
 Problem make_dense_problem(const OpSummary& op, DType dtype, const Shape& shape,
                            bool with_options) {
   Buffers saved;
-  for (const OpSummary& forward : rowjit::detail::list_ops()) {
+  for (const OpSummary& forward : detail::list_ops()) {
     if (std::string(forward.name) + "_backward" != op.name) continue;
     saved = Maker(forward, dtype, shape, with_options).make({}).operands();
   }
   return Maker(op, dtype, shape, with_options).make(std::move(saved));
 }
 
-}  // namespace tools::selftest
+}  // namespace rowjit::tools::selftest

@@ -3,11 +3,11 @@
 
 #include "problem.hpp"
 
-namespace tools::selftest {
+namespace rowjit::tools::selftest {
 
 /// Every output is asked for, and a norm has all its inputs. `with_options` adds masks, a scale,
 /// class weights, smoothing and the like. A group norm gets about as many elements as `shape` has.
-Problem make_dense_problem(const rowjit::detail::OpSummary& op, rowjit::DType dtype,
-                           const Shape& shape, bool with_options);
+Problem make_dense_problem(const detail::OpSummary& op, DType dtype, const Shape& shape,
+                           bool with_options);
 
-}  // namespace tools::selftest
+}  // namespace rowjit::tools::selftest

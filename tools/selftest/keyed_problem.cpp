@@ -6,13 +6,12 @@
 #include <random>
 #include <utility>
 
-#include "../elements.hpp"
+#include "base/elements.hpp"
 
-namespace tools::selftest {
+namespace rowjit::tools::selftest {
 namespace {
 
-using rowjit::DType;
-using rowjit::detail::OpSummary;
+using detail::OpSummary;
 
 constexpr std::int64_t kPaddingIndex = 1;
 
@@ -29,7 +28,7 @@ Buffer random_keys(DType dtype, const KeyedShape& shape, bool bounded, bool inde
     std::int64_t key = static_cast<std::int64_t>(generator() % shape.entries) * spacing;
     if (generator() % 16 == 0) key = edges[generator() % edges.size()];
     if (shape.frequent && generator() % 2 == 0) key = shape.entries / 2 * spacing;
-    store_integer(dtype, key, &keys.bytes[at]);
+    store_integer(dtype, &keys.bytes[at], key);
   }
   return keys;
 }
@@ -102,4 +101,4 @@ Problem make_keyed_problem(const OpSummary& op, DType dtype, const KeyedShape& s
   return {call, std::move(inputs), std::move(outputs), 1};
 }
 
-}  // namespace tools::selftest
+}  // namespace rowjit::tools::selftest

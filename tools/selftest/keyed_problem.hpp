@@ -6,7 +6,7 @@
 
 #include "problem.hpp"
 
-namespace tools::selftest {
+namespace rowjit::tools::selftest {
 
 struct KeyedShape {
   Shape rows;                ///< One for each key.
@@ -17,7 +17,6 @@ struct KeyedShape {
 
 /// Each dtype stands for a variant too, since `unique` has no floats. With f16 the keys are i32.
 /// With bf16 flags are set, there is a `padding_idx`, and options are tensors where they may be.
-Problem make_keyed_problem(const rowjit::detail::OpSummary& op, rowjit::DType dtype,
-                           const KeyedShape& shape);
+Problem make_keyed_problem(const detail::OpSummary& op, DType dtype, const KeyedShape& shape);
 
-}  // namespace tools::selftest
+}  // namespace rowjit::tools::selftest

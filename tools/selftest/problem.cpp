@@ -5,24 +5,21 @@
 #include <algorithm>
 #include <cmath>
 
-#include "../elements.hpp"
+#include "base/elements.hpp"
 
-namespace tools::selftest {
+namespace rowjit::tools::selftest {
 namespace {
-
-using rowjit::DType;
 
 // Kernels compute in f32, so an output is off by some roundings of the terms that made it. Those
 // are about as large as the output or, after cancellation, as its tensor's root mean square.
 constexpr double kArithmeticError = 32 * 0x1p-24;
 
-const rowjit::Context& interpreter() {
-  static const rowjit::Context kContext({.jit = rowjit::Jit::off, .num_threads = 1});
+const Context& interpreter() {
+  static const Context kContext({.jit = Jit::off, .num_threads = 1});
   return kContext;
 }
 
-void run(NamedCall call, Buffers& inputs, Buffers& outputs, rowjit::Device device,
-         const rowjit::Context& context) {
+void run(NamedCall call, Buffers& inputs, Buffers& outputs, Device device, const Context& context) {
   const Storage read = add_tensors(call, inputs);
   const Storage written = add_tensors(call, outputs);
   run_on(device, call, read, written, {.context = &context});
@@ -86,9 +83,9 @@ Deviation compare(const std::string& name, const Buffer& actual, const Buffer& e
 
 }  // namespace
 
-Buffer make_buffer(DType dtype, const rowjit::Dims& dims, const Shape& data) {
-  Buffer buffer = {dtype, dims, rowjit::Tensor(nullptr, dtype, dims).strides()};
-  if (dims == rowjit::Dims{data.rows, data.cols}) {
+Buffer make_buffer(DType dtype, const Dims& dims, const Shape& data) {
+  Buffer buffer = {dtype, dims, Tensor(nullptr, dtype, dims).strides()};
+  if (dims == Dims{data.rows, data.cols}) {
     if (data.layout == Layout::transposed) buffer.strides = {1, data.rows};
     if (data.layout == Layout::gapped) buffer.strides = {2 * data.cols + 3, 2};
   } else if (dims.size() == 3) {
@@ -126,7 +123,7 @@ Buffers Problem::operands() const {
   return all;
 }
 
-Deviation Problem::check(rowjit::Device device, const rowjit::Context& context) {
+Deviation Problem::check(Device device, const Context& context) {
   Buffers outputs = blank_outputs_;
   run(call_, inputs_, outputs, device, context);
   Deviation worst;
@@ -137,4 +134,4 @@ Deviation Problem::check(rowjit::Device device, const rowjit::Context& context) 
   return worst;
 }
 
-}  // namespace tools::selftest
+}  // namespace rowjit::tools::selftest

@@ -5,13 +5,13 @@
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <rowjit/detail/tooling.hpp>
 #include <string>
 #include <vector>
 
 #include "../call.hpp"
+#include "runtime/api/info.hpp"
 
-namespace tools::selftest {
+namespace rowjit::tools::selftest {
 
 enum class Layout : std::uint8_t {
   dense,
@@ -27,9 +27,9 @@ struct Shape {
 
 /// A tensor with its memory, gaps included. What nothing has written is NaN, or -1.
 struct Buffer {
-  rowjit::DType dtype = rowjit::DType::f32;
-  rowjit::Dims shape = {};
-  rowjit::Dims strides = {};
+  DType dtype = DType::f32;
+  Dims shape = {};
+  Dims strides = {};
   std::vector<std::byte> bytes = {};
 };
 
@@ -37,7 +37,7 @@ using Buffers = std::map<std::string, Buffer>;
 
 /// The layout applies to tensors of the data's shape, and to those of [N, C, positions], which
 /// transposed makes channels-last. The others are dense.
-Buffer make_buffer(rowjit::DType dtype, const rowjit::Dims& dims, const Shape& data);
+Buffer make_buffer(DType dtype, const Dims& dims, const Shape& data);
 
 /// Gives the memory of the tensors that it adds.
 Storage add_tensors(NamedCall& call, Buffers& buffers);
@@ -57,7 +57,7 @@ class Problem {
   [[nodiscard]] Buffers operands() const;
 
   /// Runs the op, and compares its outputs, and the gaps in them, with the interpreter's.
-  Deviation check(rowjit::Device device, const rowjit::Context& context);
+  Deviation check(Device device, const Context& context);
 
  private:
   NamedCall call_;
@@ -67,4 +67,4 @@ class Problem {
   Buffers expected_;
 };
 
-}  // namespace tools::selftest
+}  // namespace rowjit::tools::selftest

@@ -8,7 +8,6 @@
 #include <cmath>
 #include <cstdio>
 #include <future>
-#include <rowjit/detail/tooling.hpp>
 #include <span>
 
 #include "../failure.hpp"
@@ -17,12 +16,12 @@
 #include "dense_problem.hpp"
 #include "keyed_problem.hpp"
 #include "problem.hpp"
+#include "runtime/api/info.hpp"
 
-namespace tools::selftest {
+namespace rowjit::tools::selftest {
 namespace {
 
-using rowjit::DType;
-using rowjit::detail::OpSummary;
+using detail::OpSummary;
 
 constexpr std::array kDTypes = {DType::f32, DType::f16, DType::bf16};
 // A thread holds up to 100 MB of tensors, and NVRTC's memory.
@@ -106,7 +105,7 @@ std::vector<Trial> list_trials(const OpSummary& op, bool quick) {
 std::string name_of(const Trial& trial) {
   constexpr std::array kLayouts = {"", " transposed", " with gaps"};
   const auto [rows, cols, layout] = trial.source.shape;
-  return fmt::format("{} {}x{}{}", rowjit::detail::name_of(trial.dtype), rows, cols,
+  return fmt::format("{} {}x{}{}", name_of(trial.dtype), rows, cols,
                      kLayouts[static_cast<std::size_t>(layout)]);
 }
 
@@ -145,7 +144,7 @@ std::vector<Outcomes> run_trials(const OpSummary& op, const std::vector<Trial>& 
       outcomes[i] = run_trial(op, trials[i], backends);
     }
   };
-  std::vector<std::future<void>> workers(std::min(rowjit::detail::usable_cpus(), kMaxThreads));
+  std::vector<std::future<void>> workers(std::min(runtime::usable_cpus(), kMaxThreads));
   // Work whose thread cannot start is deferred, and so done by this one.
   for (auto& worker : workers)
     worker = std::async(std::launch::async | std::launch::deferred, work);
@@ -197,7 +196,7 @@ void introduce(const Backends& backends, bool quick) {
 void run(const Options& options) {
   std::vector<OpSummary> ops(options.ops.size());
   std::ranges::transform(options.ops, ops.begin(), find_op);
-  if (ops.empty()) ops = rowjit::detail::list_ops();
+  if (ops.empty()) ops = detail::list_ops();
   const Backends backends = find_backends(options.device);
   if (backends.present.empty()) fail("nothing to check: {}", fmt::join(backends.left_out, "; "));
   introduce(backends, options.quick);
@@ -215,4 +214,4 @@ void run(const Options& options) {
   fmt::print("all {} checks passed\n", checks);
 }
 
-}  // namespace tools::selftest
+}  // namespace rowjit::tools::selftest

@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
-namespace tools::selftest {
+namespace rowjit::tools::selftest {
 
 struct Options {
-  std::optional<rowjit::Device> device;  ///< Nothing: all.
-  std::vector<std::string> ops;          ///< None: all.
+  std::optional<Device> device;  ///< Nothing: all.
+  std::vector<std::string> ops;  ///< None: all.
   bool quick = false;
 };
 
@@ -18,4 +18,4 @@ struct Options {
 /// checked.
 void run(const Options& options);
 
-}  // namespace tools::selftest
+}  // namespace rowjit::tools::selftest

@@ -1,0 +1,223 @@
+// A value is computed for one row at a time: a position, or a group, as its axes say.
+#include "ir/interpret/keyed_interpreter.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <unordered_map>
+#include <vector>
+
+#include "base/elements.hpp"
+#include "ir/arithmetic.hpp"
+#include "ir/interpret/key_hash.hpp"
+
+namespace rowjit::ir {
+namespace {
+
+struct Group {
+  std::int64_t key;
+  std::vector<std::int64_t> members;
+};
+
+class KeyedInterpreter {
+ public:
+  KeyedInterpreter(const Program& program, const KeyedBinding& binding)
+      : program_(program), binding_(binding), values_(program.nodes.size()) {}
+
+  std::optional<DataFault> run() {
+    for (const Node& node : program_.nodes) {
+      if (node.opcode != Opcode::kRequire) continue;
+      for (std::int64_t row = 0; row < rows_along(node.varies); ++row) {
+        if (floats(node.args[0], row)[0] != 0) continue;
+        const KeyedBinding::View& view = binding_.operands[node.index];
+        const std::byte* const at = address(view, row, 0);
+        const std::int64_t value = node.varies == 0 || !is_integer(view.dtype)
+                                       ? std::bit_cast<std::int64_t>(load_element(view.dtype, at))
+                                       : load_integer(view.dtype, at);
+        return DataFault{node.index, row, integer(node.args[1], 0), value};
+      }
+    }
+    find_groups(program_[program_.grouping()]);
+    for (const Node& node : program_.nodes) {
+      if (node.opcode == Opcode::kClear) clear(binding_.operands[node.index]);
+    }
+    for (const AxisSet axis : {AxisSet{0}, kPerRow, kPerKey}) store_rows(axis);
+    return std::nullopt;
+  }
+
+ private:
+  /// One number for each column, or a single one. A bool is 0 or 1.
+  using Row = std::vector<double>;
+  struct Remembered {
+    std::int64_t row = -1;
+    Row numbers;
+  };
+
+  [[nodiscard]] std::int64_t rows_along(AxisSet axes) const {
+    return binding_.extent(axes & ~kPerColumn);
+  }
+  [[nodiscard]] std::int64_t columns_along(AxisSet axes) const {
+    return binding_.extent(axes & kPerColumn);
+  }
+  [[nodiscard]] std::byte* address(const KeyedBinding::View& view, std::int64_t row,
+                                   std::int64_t column) const {
+    return view.data + binding_.offset(view, row) + column * view.column_stride;
+  }
+  [[nodiscard]] bool is_entry(std::int64_t index) const {
+    return index >= 0 && index < binding_.entries;
+  }
+
+  void find_groups(const Node& node) {
+    std::unordered_map<std::int64_t, std::size_t, KeyHash> numbers;
+    for (std::int64_t position = 0; position < binding_.positions; ++position) {
+      if (floats(node.args[1], position)[0] == 0) continue;
+      const std::int64_t key = integer(node.args[0], position);
+      const auto [found, is_new] = numbers.emplace(key, groups_.size());
+      if (is_new) groups_.push_back({key, {}});
+      groups_[found->second].members.push_back(position);
+    }
+    if (node.opcode == Opcode::kSortedGroup) std::ranges::sort(groups_, {}, &Group::key);
+    inverse_.assign(binding_.positions, -1);
+    for (std::int64_t number = 0; number < std::ssize(groups_); ++number) {
+      for (const std::int64_t position : groups_[number].members) inverse_[position] = number;
+    }
+  }
+
+  [[nodiscard]] std::int64_t integer(NodeId id, std::int64_t row) const {
+    const Node& node = program_[id];
+    switch (node.opcode) {
+      case Opcode::kInteger:
+        return static_cast<std::int64_t>(node.number);
+      case Opcode::kExtent:
+        return binding_.extent(node.axes);
+      case Opcode::kLoadInt: {
+        const KeyedBinding::View& view = binding_.operands[node.index];
+        return view.data == nullptr ? view.integer
+                                    : load_integer(view.dtype, address(view, row, 0));
+      }
+      case Opcode::kKey:
+        return groups_[row].key;
+      case Opcode::kMembers:
+        return std::ssize(groups_[row].members);
+      case Opcode::kFirst:
+        return groups_[row].members[0];
+      case Opcode::kInverse:
+        return inverse_[row];
+      default:
+        return std::ssize(groups_);
+    }
+  }
+
+  const Row& floats(NodeId id, std::int64_t row) {
+    const Node& node = program_[id];
+    Remembered& value = values_[id];
+    if ((node.varies & ~kPerColumn) == 0) row = 0;
+    if (value.row == row) return value.numbers;
+    value.numbers.assign(columns_along(node.varies), 0);
+    if (!value.numbers.empty()) compute(node, row, value.numbers);
+    value.row = row;
+    return value.numbers;
+  }
+
+  static double at(const Row& row, std::size_t column) { return row[row.size() == 1 ? 0 : column]; }
+
+  void compute(const Node& node, std::int64_t row, Row& out) {
+    switch (node.opcode) {
+      case Opcode::kConstant:
+        return void(out[0] = node.number);
+      case Opcode::kScalar:
+        return void(out[0] = binding_.scalars[node.index]);
+      case Opcode::kCount:
+        return void(out[0] = static_cast<double>(binding_.extent(node.axes)));
+      case Opcode::kIntLess:
+        return void(out[0] = integer(node.args[0], row) < integer(node.args[1], row) ? 1 : 0);
+      case Opcode::kIntEqual:
+        return void(out[0] = integer(node.args[0], row) == integer(node.args[1], row) ? 1 : 0);
+      case Opcode::kLoad:
+        return load(binding_.operands[node.index], row, out);
+      case Opcode::kGather:
+        if (const std::int64_t index = integer(node.args[0], row); is_entry(index)) {
+          load(binding_.operands[node.index], index, out);
+        }
+        return;
+      case Opcode::kSegmentSum:
+        return sum_members(node.args[1], groups_[row], out);
+      default:
+        std::array<const Row*, 3> rows = {};
+        for (int i = 0; i < 3; ++i) rows[i] = &floats(node.args[node.args[i] < 0 ? 0 : i], row);
+        with_function(node.opcode, [&](auto function) {
+          for (std::size_t column = 0; column < out.size(); ++column) {
+            out[column] =
+                function(at(*rows[0], column), at(*rows[1], column), at(*rows[2], column));
+          }
+        });
+    }
+  }
+
+  void load(const KeyedBinding::View& view, std::int64_t row, Row& out) const {
+    const std::byte* const start = address(view, row, 0);
+    for (std::int64_t column = 0; column < std::ssize(out); ++column) {
+      out[column] = load_element(view.dtype, start + column * view.column_stride);
+    }
+  }
+
+  void sum_members(NodeId term, const Group& group, Row& out) {
+    std::vector<Sum> sums(out.size());
+    for (const std::int64_t position : group.members) {
+      const Row& terms = floats(term, position);
+      for (std::size_t column = 0; column < out.size(); ++column) sums[column].add(terms[column]);
+    }
+    std::ranges::transform(sums, out.begin(), &Sum::value);
+  }
+
+  void clear(const KeyedBinding::View& view) const {
+    for (std::int64_t row = 0; row < rows_along(view.axes); ++row) store(view, row, {0});
+  }
+
+  void store(const KeyedBinding::View& view, std::int64_t row, const Row& values) const {
+    std::byte* const start = address(view, row, 0);
+    for (std::int64_t column = 0; column < columns_along(view.axes); ++column) {
+      store_element(view.dtype, start + column * view.column_stride, at(values, column));
+    }
+  }
+
+  /// All values of a row are computed before any is stored.
+  void store_rows(AxisSet axis) {
+    std::vector<const Node*> stores;
+    for (const Node& node : program_.nodes) {
+      const bool is_store =
+          info(node.opcode).attribute == Attribute::kOutput && node.opcode != Opcode::kClear;
+      if (is_store && (node.varies & ~kPerColumn) == axis) stores.push_back(&node);
+    }
+    for (std::int64_t row = 0; !stores.empty() && row < rows_along(axis); ++row) {
+      const bool exists = axis != kPerKey || row < std::ssize(groups_);
+      for (const Node* node : stores) {
+        if (exists && node->opcode != Opcode::kStoreInt) floats(node->arguments().back(), row);
+      }
+      for (const Node* node : stores) {
+        const KeyedBinding::View& view = binding_.operands[node->index];
+        if (node->opcode == Opcode::kStoreInt) {
+          store_integer(view.dtype, address(view, row, 0),
+                        integer(node->args[exists ? 0 : 1], row));
+        } else if (exists && node->opcode == Opcode::kStore) {
+          store(view, row, floats(node->args[0], row));
+        } else if (exists && is_entry(groups_[row].key)) {
+          store(view, groups_[row].key, floats(node->args[1], row));
+        }
+      }
+    }
+  }
+
+  const Program& program_;
+  const KeyedBinding& binding_;
+  std::vector<Remembered> values_;
+  std::vector<Group> groups_;
+  std::vector<std::int64_t> inverse_;
+};
+
+}  // namespace
+
+std::optional<DataFault> interpret(const Program& program, const KeyedBinding& binding) {
+  return KeyedInterpreter(program, binding).run();
+}
+
+}  // namespace rowjit::ir

@@ -1,0 +1,175 @@
+#include "ir/user/definition.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/elements.hpp"
+#include "base/format.hpp"
+#include "ir/verifier.hpp"
+
+namespace rowjit::ir {
+namespace {
+
+std::string new_name_fault(const Interface& interface, std::string_view name) {
+  if (std::string fault = name_fault(name); !fault.empty()) return fault;
+  if (name == "axis" || name == "cols" || name == "dtype" || name == "layout") {
+    return formatted("'{}' is a word of descriptors; expected another name", name);
+  }
+  if (std::ranges::count(interface.operands, name, &Operand::name) > 0 ||
+      std::ranges::count(interface.scalars, name) > 0) {
+    return formatted("'{}' is declared twice", name);
+  }
+  return {};
+}
+
+std::string axes_fault(const Node& node) {
+  if (info(node.opcode).attribute != Attribute::kAxes || node.axes == kPerColumn) return {};
+  if (node.opcode != Opcode::kSum && node.opcode != Opcode::kCount) {
+    return "expected the column axis alone";
+  }
+  return node.axes == kPerRow ? "" : "expected one axis at a time";
+}
+
+void check_nodes(const Definition& definition, const std::function<std::string(NodeId)>& place) {
+  const Program& program = definition.program;
+  std::vector<int> depths(program.nodes.size(), 1);
+  int reductions = 0;
+  for (NodeId id = 0; id < program.size(); ++id) {
+    const Node& node = program[id];
+    for (const NodeId argument : node.arguments())
+      depths[id] = std::max(depths[id], depths[argument] + 1);
+    std::string fault = axes_fault(node);
+    if (id == kMaxUserNodes) fault = formatted("more than {} nodes", kMaxUserNodes);
+    if (depths[id] > kMaxUserDepth)
+      fault = formatted("a chain of more than {} nodes", kMaxUserDepth);
+    if (node.form() == Form::kReduction && ++reductions > kMaxUserReductions) {
+      fault = formatted("more than {} reductions", kMaxUserReductions);
+    }
+    if (fault.empty()) continue;
+    const std::string_view opcode = info(node.opcode).name;
+    refuse_program(definition.name, place ? formatted("{}: {}: {}", place(id), opcode, fault)
+                                          : formatted("%{} ({}): {}", id, opcode, fault));
+  }
+}
+
+/// Depth first from each output in turn. It keeps its own stack, since no limit has been checked.
+Program in_normal_order(const Program& old) {
+  Interface interface = old;
+  interface.axes = {{"row", false}, {"col", true}};
+  std::ranges::stable_partition(interface.operands, std::not_fn(&Operand::output));
+  std::vector<int> moved;
+  moved.reserve(old.operands.size());
+  for (const Operand& operand : old.operands)
+    moved.push_back(index_of(interface.operands, operand.name, &Operand::name));
+
+  std::vector<NodeId> pending;
+  for (NodeId id = 0; id < old.size(); ++id) {
+    if (old[id].opcode == Opcode::kStore) pending.push_back(id);
+  }
+  std::ranges::sort(pending, std::greater(), [&](NodeId id) { return old[id].index; });
+
+  Builder builder(std::move(interface));
+  std::vector<Value> values(old.nodes.size(), 0);
+  const auto is_missing = [&](NodeId id) { return values[id].builder == nullptr; };
+  while (!pending.empty()) {
+    Node node = old[pending.back()];
+    const std::span<const NodeId> arguments = node.arguments();
+    if (const auto next = std::ranges::find_if(arguments, is_missing); next != arguments.end()) {
+      pending.push_back(*next);
+      continue;
+    }
+    if (names_operand(info(node.opcode).attribute)) node.index = moved[node.index];
+    values[pending.back()] = copy_node(builder, node, values);
+    pending.pop_back();
+  }
+  return builder.release();
+}
+
+}  // namespace
+
+bool is_public(Opcode opcode) {
+  using enum Opcode;
+  constexpr std::array kPublic = {
+      kConstant, kScalar,     kCount,      kLoad, kStore, kNeg,      kAbs,      kSqrt,    kExp,
+      kLog,      kAdd,        kSub,        kMul,  kDiv,   kChainMul, kChainDiv, kMaximum, kFma,
+      kLess,     kLessEqual,  kEqual,      kAnd,  kOr,    kNot,      kSelect,   kSum,     kMax,
+      kMoments,  kRawMoments, kNormalized, kMean, kRstd,  kExpSum,   kTop,      kTotal};
+  return std::ranges::count(kPublic, opcode) > 0;
+}
+
+std::string name_fault(std::string_view name) {
+  if (!name.empty() && name.size() <= kMaxNameLength && name[0] >= 'a' &&
+      name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == std::string_view::npos) {
+    return {};
+  }
+  return formatted(
+      "expected a name of up to {} lower-case letters, digits and underscores that starts with a "
+      "letter, got '{}'",
+      kMaxNameLength, name.substr(0, 2 * kMaxNameLength));
+}
+
+std::string operand_fault(const Interface& interface, const Operand& operand) {
+  if (std::string fault = new_name_fault(interface, operand.name); !fault.empty()) return fault;
+  if (interface.operands.size() == kMaxOperands) {
+    return formatted("'{}': more than {} tensors", operand.name, kMaxOperands);
+  }
+  if (is_float(operand.dtype) || (operand.dtype == DType::boolean && !operand.output)) return {};
+  return formatted("'{}': expected floats{}, got {}", operand.name,
+                   operand.output ? "" : " or bools", name_of(operand.dtype));
+}
+
+std::string scalar_fault(const Interface& interface, std::string_view name, double usual) {
+  if (std::string fault = new_name_fault(interface, name); !fault.empty()) return fault;
+  if (interface.scalars.size() == kMaxScalars) {
+    return formatted("'{}': more than {} options", name, kMaxScalars);
+  }
+  const double size = std::abs(usual);
+  using Limits = std::numeric_limits<float>;
+  if (size > Limits::max() || (size > 0 && size < Limits::min())) {
+    return formatted("'{}': expected 0 or a magnitude that f32 can hold, got {}", name, usual);
+  }
+  return {};
+}
+
+int data_operand(const Interface& interface) {
+  return index_of(interface.operands, true, [](const Operand& operand) {
+    return !operand.output && operand.axes == kPerElement && operand.dtype != DType::boolean;
+  });
+}
+
+Definition finish(Definition definition, const std::function<std::string(NodeId)>& place) {
+  Program& program = definition.program;
+  if (program.axes.size() != 2 || program.column_axes() != kPerColumn) {
+    refuse_program(definition.name, "expected one row_axis, and then one column_axis");
+  }
+  if (data_operand(program) < 0) {
+    refuse_program(definition.name,
+                   "expected a float input for each element, which sets the shape, got none");
+  }
+  if (std::ranges::none_of(program.operands, &Operand::output)) {
+    refuse_program(definition.name, "expected at least one output, got none");
+  }
+  if (place) check_nodes(definition, place);
+  for (Operand& operand : program.operands) {
+    if (operand.dtype != DType::boolean) operand.dtype = DType::f32;
+  }
+  // The first pass may fold nodes, and leave their arguments unused.
+  program = in_normal_order(in_normal_order(program));
+  check_nodes(definition, {});
+  verify(program);
+  return definition;
+}
+
+Value copy_node(Builder& builder, Node node, const std::vector<Value>& values) {
+  for (NodeId& argument : node.args) {
+    if (argument != kNoNode) argument = values[argument].id;
+  }
+  return builder.make(node);
+}
+
+void refuse_program(std::string_view name, const std::string& fault, ErrorCode code) {
+  throw Error(code, formatted("{}: {}", name, fault));
+}
+
+}  // namespace rowjit::ir

@@ -1,0 +1,48 @@
+// An op as a user defines it, and the rules that it keeps to. Users store these as text, so a rule
+// may be loosened but never tightened.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/builder.hpp"
+
+namespace rowjit::ir {
+
+// These bound the time and the stack that a compile takes.
+inline constexpr int kMaxUserNodes = 1024, kMaxUserDepth = 256, kMaxUserReductions = 32;
+inline constexpr std::size_t kMaxTextBytes = 1 << 20, kMaxNameLength = 64;
+
+struct Definition {
+  std::string name = "own_op";
+  bool one_axis = false;
+  std::vector<double> defaults = {};  ///< Of the scalars; NaN where a call must give one.
+  /// Its axes are a row and a column. A float operand stands for any float dtype.
+  Program program = {};
+};
+
+/// Whether docs/own_ops.md lists it. The others may change from release to release.
+bool is_public(Opcode opcode);
+
+// Each of these says what is wrong, or gives an empty string.
+std::string name_fault(std::string_view name);
+/// For the next operand or scalar of `interface`.
+std::string operand_fault(const Interface& interface, const Operand& operand);
+std::string scalar_fault(const Interface& interface, std::string_view name, double usual);
+
+/// The first float input with a value for each element, or -1.
+int data_operand(const Interface& interface);
+
+/// Checks the whole, and gives its normal form: inputs ahead of outputs, and only the nodes that
+/// the outputs need, in an order that the formula alone decides. `place` names a node in an Error.
+Definition finish(Definition definition, const std::function<std::string(NodeId)>& place = {});
+
+/// `node` in `builder`, with values[id] in the place of each argument `id`.
+Value copy_node(Builder& builder, Node node, const std::vector<Value>& values);
+
+[[noreturn]] void refuse_program(std::string_view name, const std::string& fault,
+                                 ErrorCode code = ErrorCode::invalid_program);
+
+}  // namespace rowjit::ir

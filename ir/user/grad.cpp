@@ -1,0 +1,410 @@
+// The adjoint of a value that was broadcast is a sum. One along the row is taken at that value. One
+// across rows is put off until an input or another such sum is reached: the rules are linear, and
+// so the whole backward pass stays in the sweeps of a row, with one accumulation for each input.
+#include "ir/user/grad.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <optional>
+
+#include "base/format.hpp"
+#include "ir/ops/norms.hpp"
+#include "ir/user/shift.hpp"
+
+namespace rowjit::ir {
+namespace {
+
+/// It is 0 where `live` is false, whatever `value` is there. Applying that as late as possible
+/// keeps a NaN on the side that a select did not take out of the result.
+struct Adjoint {
+  Value value;
+  std::optional<Value> live = {};
+
+  [[nodiscard]] Value plain() const { return live ? select(*live, value, 0) : value; }
+  [[nodiscard]] Adjoint with(Value other) const { return {other, live}; }
+  [[nodiscard]] Adjoint where(Value mask) const { return {value, live ? *live & mask : mask}; }
+};
+
+Node node_of(Value value) { return value.builder->program()[value.id]; }
+bool along_row(Value value) { return (node_of(value).varies & kPerColumn) != 0; }
+
+void add(std::optional<Adjoint>& total, const Adjoint& term) {
+  if (!total) {
+    total = term;
+  } else if (!total->live || !term.live) {
+    total = {total->plain() + term.plain()};
+  } else if (total->live->id == term.live->id) {
+    total->value = total->value + term.value;
+  } else {
+    total = {total->plain() + term.plain(), *total->live | *term.live};
+  }
+}
+
+/// The same adjoint, with no mask but one of whole rows.
+Adjoint for_reduction(const Adjoint& g) {
+  return g.live && along_row(*g.live) ? Adjoint{g.plain()} : g;
+}
+
+/// Whether it can be neither the zero nor the infinity of a product.
+bool is_ordinary(Value value) {
+  const Node node = node_of(value);
+  return node.opcode == Opcode::kConstant && std::isnormal(static_cast<float>(node.number));
+}
+
+// The steps of the chain rule, where zero times infinity is zero.
+Value times(Value a, Value b) {
+  return apply(is_ordinary(a) || is_ordinary(b) ? Opcode::kMul : Opcode::kChainMul, {a, b});
+}
+Value over(Value a, Value b) {
+  return apply(is_ordinary(b) ? Opcode::kDiv : Opcode::kChainDiv, {a, b});
+}
+
+/// What is fixed along the row is taken out of the sum.
+Value sum_along_row(Value x) {
+  Builder& builder = *x.builder;
+  if (!along_row(x)) return x * builder.count(kPerColumn);
+  std::vector<Node> taken_out;  // Each has what stays in the sum as its first argument.
+  for (;; x.id = taken_out.back().args[0]) {
+    Node node = node_of(x);
+    const bool is_product = node.opcode == Opcode::kMul || node.opcode == Opcode::kChainMul;
+    if (is_product && !along_row({builder, node.args[0]})) std::swap(node.args[0], node.args[1]);
+    if (is_product ? along_row({builder, node.args[1]}) : node.opcode != Opcode::kNeg) break;
+    taken_out.push_back(node);
+  }
+  Value total = sum(x);
+  for (; !taken_out.empty(); taken_out.pop_back()) {
+    taken_out.back().args[0] = total.id;
+    total = builder.make(taken_out.back());
+  }
+  return total;
+}
+
+class Differentiator {
+ public:
+  explicit Differentiator(const Definition& forward)
+      : name_(forward.name),
+        old_(forward.program),
+        builder_({old_.axes, {}, old_.scalars, old_.flush_subnormals}),
+        adjoints_(old_.nodes.size()) {}
+
+  Program run(const Names& of, const Names& wrt, const Names& saved) {
+    const std::vector<int> seeds = find("of", of, true), targets = find("wrt", wrt, false);
+    for (const Operand& operand : old_.operands) {
+      if (!operand.output) declare(operand);
+    }
+    if (!saved.empty()) read_saved(find("saved", saved, true));
+    copy_forward();
+    mark_active(seeds, targets);
+    for (const int index : seeds) {
+      const Operand& output = old_.operands[index];
+      const Value seed = builder_.load(declare({"d" + output.name, DType::f32, output.axes}));
+      give(stored_in(index), output.axes, {seed});
+    }
+    std::map<int, Value> gradients;
+    for (NodeId id = old_.size() - 1; id >= 0; --id) {
+      settle(id);
+      for (const AxisSet pending : {AxisSet{0}, kPerRow}) {
+        const std::optional<Adjoint> g = adjoints_[id][pending];
+        if (g && old_[id].opcode == Opcode::kLoad) {
+          gradients.emplace(old_[id].index, g->plain());
+        } else if (g) {
+          pass_back(id, *g, pending);
+        }
+      }
+    }
+    for (const int index : targets) {
+      const Operand& input = old_.operands[index];
+      builder_.store(declare({"d" + input.name, DType::f32, input.axes, true}),
+                     gradients.try_emplace(index, 0).first->second);
+    }
+    return builder_.release();
+  }
+
+ private:
+  /// The mean that was saved is rounded, which leaves `rough` a remainder for a mean.
+  struct Rough {
+    Value rough, remainder;
+  };
+
+  [[noreturn]] void fail(const std::string& fault,
+                         ErrorCode code = ErrorCode::invalid_argument) const {
+    refuse_program(formatted("grad of {}", name_), fault, code);
+  }
+
+  /// No names stand for the first output, or for all float inputs.
+  [[nodiscard]] std::vector<int> find(std::string_view field, const Names& names,
+                                      bool outputs) const {
+    std::vector<int> indices;
+    std::string known;
+    for (int index = 0; index < std::ssize(old_.operands); ++index) {
+      const Operand& operand = old_.operands[index];
+      if (operand.output != outputs || operand.dtype == DType::boolean) continue;
+      known += (known.empty() ? "" : ", ") + operand.name;
+      if (names.empty() ? !outputs || indices.empty() : std::ranges::count(names, operand.name) > 0)
+        indices.push_back(index);
+    }
+    for (const std::string& name : names) {
+      if (std::ranges::any_of(indices, [&](int i) { return old_.operands[i].name == name; }))
+        continue;
+      fail(formatted("{}: expected one of the {} {}, got '{}'", field,
+                     outputs ? "outputs" : "float inputs", known, name));
+    }
+    return indices;
+  }
+
+  int declare(Operand operand) {
+    const std::string fault = operand_fault(builder_.program(), operand);
+    if (!fault.empty()) fail(fault, ErrorCode::invalid_program);
+    return builder_.declare(std::move(operand));
+  }
+
+  [[nodiscard]] NodeId stored_in(int output) const {
+    const auto stores = [&](const Node& node) {
+      return node.opcode == Opcode::kStore && node.index == output;
+    };
+    return std::ranges::find_if(old_.nodes, stores)->args[0];
+  }
+
+  void read_saved(const std::vector<int>& outputs) {
+    for (const int index : outputs) {
+      const Operand& output = old_.operands[index];
+      if (old_[stored_in(index)].varies != output.axes) {
+        fail(formatted("saved: expected an output that is not broadcast, got '{}'", output.name));
+      }
+      saved_.emplace(stored_in(index),
+                     builder_.load(declare({output.name, DType::f32, output.axes})));
+    }
+  }
+
+  /// Of a part of the same moments as `part`.
+  [[nodiscard]] std::optional<Value> saved_part(const Node& part, Opcode opcode) const {
+    for (const auto& [id, value] : saved_) {
+      if (old_[id].opcode == opcode && old_[id].args[0] == part.args[0]) return value;
+    }
+    return std::nullopt;
+  }
+
+  /// A part of the same moments as `part`, from the saved statistics if those suffice.
+  Value statistic(const Node& part, Opcode opcode) {
+    if (const std::optional<Value> value = saved_part(part, opcode)) return *value;
+    const Node& source = old_[part.args[0]];
+    const std::optional<Value> rstd = saved_part(part, Opcode::kRstd);
+    const std::optional<Value> center = saved_part(part, Opcode::kMean);
+    const Value x = values_[source.args[0]];
+    if (opcode == Opcode::kNormalized && rstd) {
+      if (source.opcode == Opcode::kRawMoments) return x * *rstd;
+      if (center) {
+        const Value centered = centered_by(x, *center, *rstd, builder_.count(kPerColumn));
+        const Value rough = centered * *rstd, remainder = mean(rough);
+        const Value normalized = fma(centered, *rstd, -remainder);
+        rough_.emplace(normalized.id, Rough{rough, remainder});
+        return normalized;
+      }
+    }
+    return apply(opcode, {values_[part.args[0]]});
+  }
+
+  /// The values in which a node should compare its arguments. A maximum that was saved may have
+  /// been rounded, and equal no element.
+  [[nodiscard]] const std::vector<Value>& to_compare(NodeId id) const {
+    return from_saved_maximum_[id] ? unsaved_ : values_;
+  }
+
+  // The inputs come first in both programs, so they have the same indices.
+  void copy_forward() {
+    std::vector<bool> from_maximum;
+    for (NodeId id = 0; id < old_.size(); ++id) {
+      const Node& node = old_[id];
+      const auto follows = [&](const std::vector<bool>& flags) {
+        return std::ranges::any_of(node.arguments(), [&](NodeId other) { return flags[other]; });
+      };
+      from_maximum.push_back(node.opcode == Opcode::kMax || node.opcode == Opcode::kTop ||
+                             follows(from_maximum));
+      from_saved_maximum_.push_back(saved_.contains(id) ? from_maximum.back()
+                                                        : follows(from_saved_maximum_));
+      unsaved_.push_back(node.form() == Form::kEffect ? 0 : copy_node(builder_, node, unsaved_));
+      if (saved_.contains(id)) {
+        values_.push_back(saved_.at(id));
+      } else if (node.type() == Type::kBool) {
+        values_.push_back(copy_node(builder_, node, to_compare(id)));
+      } else if (node.opcode == Opcode::kNormalized) {
+        values_.push_back(statistic(node, node.opcode));
+      } else {
+        values_.push_back(node.form() == Form::kEffect ? 0 : copy_node(builder_, node, values_));
+      }
+    }
+  }
+
+  void mark_active(const std::vector<int>& seeds, const std::vector<int>& targets) {
+    std::vector<NodeId> results(seeds.size());
+    std::ranges::transform(seeds, results.begin(), [&](int index) { return stored_in(index); });
+    for (NodeId id = 0; id < old_.size(); ++id) {
+      const Node& node = old_[id];
+      top_cancels_.push_back(node.opcode == Opcode::kExpSum && top_cancels(old_, id, results));
+      const bool is_flat =
+          node.type() == Type::kBool || (node.opcode == Opcode::kTop && top_cancels_[node.args[0]]);
+      active_.push_back(node.opcode == Opcode::kLoad
+                            ? std::ranges::count(targets, node.index) > 0
+                            : !is_flat && std::ranges::any_of(
+                                              node.arguments(),
+                                              [&](NodeId argument) { return active_[argument]; }));
+    }
+  }
+
+  /// Adds `g`, which stands for a term at each position of `space`, to the adjoint of `id`.
+  void give(NodeId id, AxisSet space, const Adjoint& g) {
+    if (active_[id]) add(adjoints_[id][space & ~old_[id].varies], g);
+  }
+
+  /// Takes the sums that cannot wait.
+  void settle(NodeId id) {
+    std::array<std::optional<Adjoint>, 4>& parts = adjoints_[id];
+    for (const AxisSet pending : {AxisSet{0}, kPerRow}) {
+      if (!parts[pending | kPerColumn]) continue;
+      const Adjoint g = for_reduction(*parts[pending | kPerColumn]);
+      add(parts[pending], g.with(sum_along_row(g.value)));
+    }
+    if (parts[kPerRow] && (old_[id].opcode == Opcode::kLoad || old_[id].axes == kPerRow)) {
+      add(parts[0], {sum_across_rows(parts[kPerRow]->plain())});
+      parts[kPerRow].reset();
+    }
+  }
+
+  void pass_back(NodeId id, const Adjoint& g, AxisSet pending) {
+    const Node& node = old_[id];
+    const Node& source = node.form() == Form::kPart ? old_[node.args[0]] : node;
+    const AxisSet space = pending | node.varies | source.axes;
+    const auto argument = [&](int i) { return values_[std::max(source.args[i], 0)]; };
+    const auto to = [&](int i, const Adjoint& term) { give(source.args[i], space, term); };
+    const Value a = argument(0), b = argument(1), result = values_[id], v = g.value;
+    switch (node.opcode) {
+      case Opcode::kNeg:
+        return to(0, g.with(-v));
+      case Opcode::kAbs:
+        return to(0, g.with(select(a < 0, -v, v)).where(!(a == 0)));
+      case Opcode::kSqrt:
+        return to(0, g.with(times(v, 0.5 / result)));
+      case Opcode::kExp:
+        return to(0, g.with(times(v, result)));
+      case Opcode::kLog:
+        return to(0, g.with(over(v, a)));
+      case Opcode::kAdd:
+      case Opcode::kSub:
+        to(0, g);
+        return to(1, node.opcode == Opcode::kAdd ? g : g.with(-v));
+      case Opcode::kFma:
+        to(2, g);
+        [[fallthrough]];
+      case Opcode::kMul:
+      case Opcode::kChainMul: {
+        const bool plain = weighs_norm(node) && node_of(v).opcode == Opcode::kLoad;
+        to(0, g.with(plain ? v * b : times(v, b)));
+        return to(1, g.with(plain ? v * a : times(v, a)));
+      }
+      case Opcode::kDiv:
+      case Opcode::kChainDiv: {
+        const bool once_a_row = along_row(result) && !along_row(b);
+        to(0, g.with(once_a_row ? times(v, 1 / b) : over(v, b)));
+        return to(
+            1, g.with(once_a_row ? -times(times(v, result), 1 / b) : -times(over(v, b), result)));
+      }
+      case Opcode::kMaximum: {
+        const Value left = to_compare(id)[node.args[0]], right = to_compare(id)[node.args[1]];
+        const Adjoint share = g.with(select(left == right, v * 0.5, v));
+        to(0, share.where(!(left < right)));
+        return to(1, share.where(!(right < left)));
+      }
+      case Opcode::kSelect:
+        to(1, g.where(a));
+        return to(2, g.where(!a));
+      case Opcode::kSum:
+        return to(0, g);
+      // Never the maximum that was saved, which may equal no element.
+      case Opcode::kMax:
+        return to(0, among(a, max(a), g));
+      case Opcode::kTop:
+        return to(0, among(a, exp_sum(a).top, g));
+      case Opcode::kTotal: {
+        const Value top = saved_part(node, Opcode::kTop).value_or(exp_sum(a).top);
+        to(0, g.with(times(exp(a - top), v)));
+        if (top_cancels_[node.args[0]]) return;
+        return to(0, among(a, exp_sum(a).top, g.with(-times(v, result))));
+      }
+      case Opcode::kMean:
+        if (source.opcode == Opcode::kMoments) to(0, g.with(v / builder_.count(kPerColumn)));
+        return;
+      case Opcode::kRstd:
+      case Opcode::kNormalized:
+        return through_moments(node, for_reduction(g), space);
+      default:
+        fail(formatted("%{} ({}): it has no derivative", id, info(node.opcode).name),
+             ErrorCode::unsupported);
+    }
+  }
+
+  /// Whether a product is of `normalized` and an input, perhaps with a number added. Between that
+  /// and an incoming gradient no step can overflow, so a norm's backward pays for no test.
+  [[nodiscard]] bool weighs_norm(const Node& product) const {
+    const auto is_leaf = [&](NodeId id) { return old_[id].form() == Form::kLeaf; };
+    const auto is_weight = [&](NodeId id) {
+      return is_leaf(id) || (old_[id].opcode == Opcode::kAdd &&
+                             std::ranges::all_of(old_[id].arguments(), is_leaf));
+    };
+    const NodeId a = product.args[0], b = product.args[1];
+    return (old_[a].opcode == Opcode::kNormalized && is_weight(b)) ||
+           (old_[b].opcode == Opcode::kNormalized && is_weight(a));
+  }
+
+  /// Shared equally by the elements of `x` that are tied for `top`. NaN for all if that is.
+  static Adjoint among(Value x, Value top, const Adjoint& g) {
+    return g.with(g.value / select(top == top, sum(select(x == top, 1, 0)), top)).where(!(x < top));
+  }
+
+  void through_moments(const Node& part, const Adjoint& g, AxisSet space) {
+    const Node& source = old_[part.args[0]];
+    const Value normalized = statistic(part, Opcode::kNormalized);
+    const Value rstd = statistic(part, Opcode::kRstd), v = g.value;
+    const Value length = builder_.count(kPerColumn);
+    Value slope = 0;  // mean(v * normalized), or what stands for it in the adjoint of rstd.
+    if (part.opcode == Opcode::kRstd) {
+      slope = times(v, rstd) / length;
+      // With an eps of 0, `normalized` is itself zero times infinity in a constant row.
+      const Value factor = -times(slope, rstd);
+      give(source.args[0], space, g.with(normalized * factor).where(!(factor == 0)));
+    } else {
+      const auto found = rough_.find(normalized.id);
+      slope = found == rough_.end()
+                  ? mean(v * normalized)
+                  : mean(v * found->second.rough) - mean(v) * found->second.remainder;
+      const Value centered = source.opcode == Opcode::kMoments ? v - mean(v) : v;
+      give(source.args[0], space, g.with((centered - normalized * slope) * rstd));
+    }
+    give(source.args[1], space & ~kPerColumn,
+         g.with(times(times(slope, rstd), rstd) * (length * -0.5)));
+  }
+
+  std::string_view name_;
+  const Program& old_;
+  Builder builder_;
+  std::map<NodeId, Value> saved_;
+  std::map<NodeId, Rough> rough_;  // By the new node that is normalized with saved statistics.
+  // The rest are by old node.
+  std::vector<Value> values_;
+  std::vector<Value> unsaved_;  // As if nothing had been saved.
+  std::vector<bool> from_saved_maximum_;
+  std::vector<bool> top_cancels_;
+  std::vector<bool> active_;  // It changes smoothly with an input that gets a gradient.
+  std::vector<std::array<std::optional<Adjoint>, 4>> adjoints_;  // By the axes still to be summed.
+};
+
+}  // namespace
+
+Definition grad(const Definition& forward, const Names& of, const Names& wrt, const Names& saved) {
+  const std::string name = forward.name + "_backward";
+  if (const std::string fault = name_fault(name); !fault.empty()) refuse_program("grad", fault);
+  return finish(
+      {name, forward.one_axis, forward.defaults, Differentiator(forward).run(of, wrt, saved)});
+}
+
+}  // namespace rowjit::ir

@@ -1,0 +1,16 @@
+// Reverse-mode differentiation of a user's op.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/user/definition.hpp"
+
+namespace rowjit::ir {
+
+using Names = std::vector<std::string>;
+
+/// See rowjit::grad. `forward` must be finished, and so is the result.
+Definition grad(const Definition& forward, const Names& of, const Names& wrt, const Names& saved);
+
+}  // namespace rowjit::ir

@@ -1,0 +1,30 @@
+// A user's Definition as an Op, which the runtime treats like any other.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/ops/op.hpp"
+#include "ir/user/definition.hpp"
+
+namespace rowjit::ir {
+
+struct UserOp : std::enable_shared_from_this<UserOp> {
+  UserOp(Definition finished, std::string printed);
+  UserOp(const UserOp&) = delete;
+  UserOp& operator=(const UserOp&) = delete;
+
+  Definition definition;
+  std::string text;
+  std::vector<Parameter> parameters;  ///< One for each operand.
+  std::vector<Option> options;
+  Op op;  ///< It points into the fields above.
+};
+
+/// Keeps `op` alive, and thus its address from being used again. Empty for a built-in op.
+inline std::shared_ptr<const void> hold(const Op& op) {
+  return op.user != nullptr ? op.user->shared_from_this() : nullptr;
+}
+
+}  // namespace rowjit::ir

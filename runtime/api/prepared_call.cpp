@@ -1,0 +1,126 @@
+#include "runtime/api/prepared_call.hpp"
+
+#include "base/float_mode.hpp"
+#include "base/format.hpp"
+#include "runtime/call/overlap.hpp"
+#include "runtime/cpu/direct_call.hpp"
+
+namespace rowjit::detail {
+
+using runtime::Call;
+using runtime::Checked;
+
+PreparedCall::PreparedCall(const Call& call, const Exec& exec)
+    : dispatcher_(ContextAccess::dispatcher(exec)),
+      op_(hold(*call.op)),
+      call_(call),
+      checked_(check(call)),
+      workspace_(exec.workspace),
+      stream_(exec.stream) {
+  const FloatMode mode(call.op->flush_subnormals);
+  for (int index = 0; index < call.size(); ++index)
+    call_.tensors[index] = &(tensors_[index] = *call.tensors[index]);
+  if (!workspace_.empty()) check_workspace(call_, checked_.spans, workspace_);
+  pinned_ = pin(*dispatcher_, call_, checked_, exec);
+  const runtime::Executable* const kernel = pinned_.kernel();
+  if (kernel != nullptr && is_small_and_dense(call_, checked_) &&
+      can_call_directly(*dispatcher_, *kernel))
+    fill_direct_arguments(*kernel, call_, checked_, direct_.emplace());
+}
+
+void PreparedCall::run(const Exec& exec) const {
+  if (!direct_) return run_checked(call_, checked_, exec);
+  if (!exec.workspace.empty()) check_workspace(call_, checked_.spans, exec.workspace);
+  const FloatMode mode(call_.op->flush_subnormals);
+  call_directly(*dispatcher_, *pinned_.kernels[0], *direct_, workspace(exec));
+}
+
+void PreparedCall::run(const Call& call, const Exec& exec) const {
+  if (call.op != call_.op)
+    runtime::refuse(*call_.op, "program", "expected the one that was prepared, got another");
+  const Change change = direct_ ? compare(call) : Change::kForm;
+  if (change == Change::kNone) return run(exec);
+  if (change == Change::kForm || !try_direct_call(call, exec)) check_and_run(call, exec);
+}
+
+// The prepared tensors are contiguous, so equal shapes make equal strides.
+PreparedCall::Change PreparedCall::compare(const Call& call) const {
+  bool moved = false;
+  const Tensor* before = tensors_.data();
+  for (const Tensor* const now : std::span(call.tensors).first(call.size())) {
+    if (before->defined()) {
+      if (!now->contiguous() || now->dtype() != before->dtype() ||
+          now->device().kind != Device::Kind::cpu || now->shape() != before->shape()) {
+        return Change::kForm;
+      }
+      if (now->data() != before->data() || now->writable() != before->writable()) moved = true;
+    } else if (now->defined()) {
+      return Change::kForm;
+    }
+    ++before;
+  }
+  if (call.axis != call_.axis) return Change::kForm;
+  for (std::size_t i = 0; i < call.op->options.size(); ++i)
+    moved |= call.scalars[i] != call_.scalars[i];
+  return moved ? Change::kPointersOrScalars : Change::kNone;
+}
+
+bool PreparedCall::try_direct_call(const Call& call, const Exec& exec) const {
+  const std::span<const ir::Parameter> parameters = call.op->parameters;
+  runtime::Spans spans;
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const Tensor& tensor = *call.tensors[i];
+    spans[i] = runtime::Span{0, checked_.spans[i].high - checked_.spans[i].low}.at(tensor.data());
+    if (!tensor.defined() || parameters[i].is_by_value()) continue;
+    const bool output = parameters[i].use == ir::Use::kOutput;
+    if (tensor.data() == nullptr || (output && !tensor.writable())) return false;
+    for (std::size_t other = 0; output && other < i; ++other) {
+      const bool replaces = spans[i].low == spans[other].low &&
+                            spans[i].high == spans[other].high &&
+                            runtime::may_replace(parameters[i], parameters[other]);
+      if (spans[i].meets(spans[other]) && !replaces) return false;
+    }
+  }
+  check_options(call);
+  if (!workspace(exec).empty()) check_workspace(call, spans, workspace(exec));
+  const FloatMode mode(call.op->flush_subnormals);
+  jit::Arguments arguments;
+  fill_direct_arguments(*pinned_.kernels[0], call, checked_, arguments);
+  call_directly(*dispatcher_, *pinned_.kernels[0], arguments, workspace(exec));
+  return true;
+}
+
+void PreparedCall::check_and_run(const Call& call, const Exec& exec) const {
+  const Checked checked = check(call);
+  for (int index = 0; index < call.size() && checked.dtypes != checked_.dtypes; ++index) {
+    const ir::Parameter& parameter = call.op->parameters[index];
+    const std::string now = runtime::text_of(parameter, call.dtype(index));
+    const std::string before = runtime::text_of(parameter, call_.dtype(index));
+    if (now == before || parameter.use == ir::Use::kOption) continue;
+    runtime::refuse(*call.op, parameter.name,
+                    formatted("expected {}, as prepared, got {}", before, now));
+  }
+  if ((pinned_.gpu || call.on_gpu()) && call.data().device() != call_.data().device()) {
+    runtime::refuse(
+        *call.op, call.op->parameters[call.op->data].name,
+        formatted("expected a tensor on {}, as prepared, got one on {}",
+                  runtime::name_of(call_.data().device()), runtime::name_of(call.data().device())));
+  }
+  if (checked.cols != checked_.cols) {
+    runtime::refuse(*call.op, call.op->parameters[call.op->data].name,
+                    formatted("expected rows of {} elements, as prepared, got {}", checked_.cols,
+                              checked.cols));
+  }
+  if (checked.dtypes != checked_.dtypes) {
+    // An option has moved to or from its usual value, which has kernels of its own.
+    return runtime::run(*dispatcher_, call, {nullptr, stream(exec), workspace(exec)});
+  }
+  run_checked(call, checked, exec);
+}
+
+void PreparedCall::run_checked(const Call& call, const Checked& checked, const Exec& exec) const {
+  if (!workspace(exec).empty()) check_workspace(call, checked.spans, workspace(exec));
+  run_pinned(*dispatcher_, call, checked, {nullptr, stream(exec), workspace(exec)}, pinned_);
+}
+
+}  // namespace rowjit::detail

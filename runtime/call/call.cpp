@@ -1,0 +1,97 @@
+#include "runtime/call/call.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/elements.hpp"
+#include "base/format.hpp"
+
+namespace rowjit::runtime {
+
+const Tensor* chosen(const ir::Op& op, int word) {
+  static const std::array kWords = {Tensor(nullptr, ir::dtype_of_choice(1), {0}),
+                                    Tensor(nullptr, ir::dtype_of_choice(2), {0})};
+  if (word == 0) return by_value(false);
+  const ir::Parameter& choice =
+      *std::ranges::find(op.parameters, ir::Use::kChoice, &ir::Parameter::use);
+  if (word < 0 || word > std::ranges::count(choice.expects, ' '))
+    refuse(op, choice.name, formatted("expected one of '{}', got number {}", choice.expects, word));
+  return &kWords.at(word - 1);
+}
+
+int parameter_of(const Call& call, int operand) {
+  int index = 0;
+  while (!call.tensors[index]->defined() || operand-- > 0) ++index;
+  return index;
+}
+
+bool writes_anything(const Call& call, const Checked& checked) {
+  for (int index = 0; index < call.size(); ++index) {
+    const bool output = call.op->parameters[index].use == ir::Use::kOutput;
+    if (output && checked.spans[index].high != 0) return true;
+  }
+  return false;
+}
+
+ir::Signature signature_of(const Call& call) {
+  ir::Signature signature;
+  for (int index = 0; index < call.size(); ++index) signature[index] = call.dtype(index);
+  return signature;
+}
+
+std::string name_of(Device device) {
+  return device.kind == Device::Kind::cpu ? "the cpu" : formatted("cuda:{}", device.index);
+}
+
+std::string text_of(const Dims& dims) {
+  std::string text;
+  for (const std::int64_t value : dims) text += formatted("{}{}", text.empty() ? "" : ", ", value);
+  return formatted("[{}]", text);
+}
+
+std::string text_of(const ir::Parameter& parameter, std::optional<DType> held, bool any_dtype) {
+  if (parameter.use == ir::Use::kChoice) return std::string(word_of(parameter, held));
+  if (parameter.is_by_value()) return held ? "it set" : "it left out";
+  if (!held) return "no tensor";
+  return any_dtype ? "a tensor" : formatted("dtype {}", name_of(*held));
+}
+
+void refuse(const ir::Op& op, std::string_view argument, const std::string& fault, ErrorCode code) {
+  throw Error(code, formatted("{}: {}: {}", op.name, argument, fault));
+}
+
+void refuse_no_output(const ir::Op& op) {
+  std::string names;
+  for (const ir::Parameter& parameter : op.parameters) {
+    if (parameter.use == ir::Use::kOutput)
+      names += (names.empty() ? "" : ", ") + std::string(parameter.name);
+  }
+  refuse(op, names, "expected at least one output, got none");
+}
+
+void refuse_extents(const Call& call, int parameter) {
+  const Dims& shape = call.tensors[parameter]->shape();
+  refuse(
+      *call.op, call.op->parameters[parameter].name,
+      formatted("{}, got shape {}",
+                std::ranges::min(shape) < 0 ? "expected no negative extent"
+                                            : "the size overflows: expected at most 2^52 elements",
+                text_of(shape)));
+}
+
+void refuse_data(const ir::Op& op, const ir::DataFault& fault) {
+  const ir::Parameter& parameter = op.parameters[fault.operand];
+  refuse(
+      op, parameter.name,
+      formatted("expected {} {}, got {}", parameter.expects, fault.limit,
+                parameter.axes == 0 ? formatted("{}", std::bit_cast<double>(fault.value))
+                                    : formatted("{} at position {}", fault.value, fault.position)),
+      ErrorCode::invalid_data);
+}
+
+void refuse_data(const Call& call, ir::DataFault fault) {
+  fault.operand = parameter_of(call, fault.operand);
+  refuse_data(*call.op, fault);
+}
+
+}  // namespace rowjit::runtime

@@ -1,0 +1,147 @@
+#include "runtime/call/keyed_shapes.hpp"
+
+#include <algorithm>
+
+#include "base/format.hpp"
+#include "jit/schedule/keyed.hpp"
+
+namespace rowjit::runtime::keyed {
+namespace {
+
+using ir::Parameter;
+
+[[noreturn, gnu::noinline]] void fail(const Call& call, int index, const std::string& fault,
+                                      ErrorCode code = ErrorCode::invalid_argument) {
+  refuse(*call.op, call.op->parameters[index].name, fault, code);
+}
+
+std::int64_t count_elements(const Call& call, int index) {
+  std::int64_t size = 1;
+  const Dims& shape = call.tensors[index]->shape();
+  for (const std::int64_t extent : shape) {
+    if (!grow_size(size, extent)) refuse_extents(call, index);
+  }
+  return std::ranges::count(shape, 0) > 0 ? 0 : size;
+}
+
+/// For a tensor with columns.
+void check_rank(const Call& call, int index, int keys) {
+  const Dims &shape = call.tensors[index]->shape(), &of_keys = call.tensors[keys]->shape();
+  const bool per_position = call.op->parameters[index].axes == ir::kPerElement;
+  const int rank = per_position ? of_keys.size() + 1 : 2;
+  if (shape.size() == rank) return;
+  fail(call, index,
+       formatted("expected {} axes, {} and then the width, got shape {}", rank,
+                 per_position ? formatted("those of {} of shape {}", call.op->parameters[keys].name,
+                                          text_of(of_keys))
+                              : "the rows",
+                 text_of(shape)));
+}
+
+}  // namespace
+
+// The first tensor that has an axis sets its size.
+void find_space(const Call& call, Checked& checked) {
+  for (int index = 0; index < call.size(); ++index) {
+    if (call.op->parameters[index].is_required() && !call.tensors[index]->defined())
+      fail(call, index, "expected a tensor, got none");
+  }
+  const int keys = call.op->keys();
+  checked.first_column_axis = checked.end_column_axis = 0;
+  checked.rows = count_elements(call, keys);
+  if (checked.rows > jit::kMaxKeys) {
+    fail(call, keys, formatted("expected at most 2^30 keys, got {}", checked.rows),
+         ErrorCode::unsupported);
+  }
+  checked.cols = checked.entries = -1;
+  bool has_entries = false;
+  for (int index = 0, integer = 0; index < call.size(); ++index) {
+    const Parameter& parameter = call.op->parameters[index];
+    const Tensor& tensor = *call.tensors[index];
+    const bool per_entry = (parameter.axes & ir::kPerEntry) != 0;
+    const std::int64_t value = parameter.use == ir::Use::kInteger ? call.integers[integer++] : 0;
+    has_entries = has_entries || per_entry;
+    if (!tensor.defined()) continue;
+    if (value < 0 && !parameter.may_be_negative)
+      fail(call, index, formatted("expected 0 or more, got {}", value));
+    if (parameter.axes == ir::kPerEntry) checked.entries = value;
+    if ((parameter.axes & ir::kPerColumn) == 0) continue;
+    check_rank(call, index, keys);
+    count_elements(call, index);
+    if (checked.cols < 0) checked.cols = tensor.shape()[tensor.rank() - 1];
+    if (checked.entries < 0 && per_entry) checked.entries = tensor.shape()[0];
+  }
+  if (checked.cols < 0) checked.cols = 1;
+  if (!has_entries) checked.entries = 0;
+  check_options(call);
+}
+
+Dims expected_shape(const Call& call, const Checked& checked, int index) {
+  const ir::AxisSet axes = call.op->parameters[index].axes;
+  Dims shape;
+  if ((axes & ir::kPerRow) != 0) shape = call.tensors[call.op->keys()]->shape();
+  if ((axes & ir::kPerKey) != 0) shape.push_back(checked.rows);
+  if ((axes & ir::kPerEntry) != 0) {
+    if (checked.entries < 0) {
+      fail(call, ir::index_of(call.op->parameters, ir::kPerEntry, &Parameter::axes),
+           "expected a number, got none");
+    }
+    shape.push_back(checked.entries);
+  }
+  if ((axes & ir::kPerColumn) != 0) shape.push_back(checked.cols);
+  return shape;
+}
+
+void check_shape(const Call& call, const Checked& checked, int index) {
+  const ir::AxisSet axes = call.op->parameters[index].axes;
+  const Dims& own = call.tensors[index]->shape();
+  const Dims shape = keyed::expected_shape(call, checked, index);
+  if (own == shape || (axes == 0 && own == Dims{1})) return;
+  fail(call, index,
+       formatted("expected shape {}, for {} keys{}, got {}", text_of(shape), checked.rows,
+                 (axes & ir::kPerColumn) == 0 ? "" : formatted(" and a width of {}", checked.cols),
+                 text_of(own)));
+}
+
+ir::KeyedBinding bind(const Call& call, const Checked& checked) {
+  ir::KeyedBinding binding;
+  binding.positions = checked.rows;
+  binding.cols = checked.cols;
+  binding.entries = checked.entries;
+  binding.scalars = call.scalars;
+  binding.rank = 1;
+  binding.extents = {1};
+  binding.size = 0;
+  for (int index = 0, integer = 0; index < call.size(); ++index) {
+    const Parameter& parameter = call.op->parameters[index];
+    const Tensor& tensor = *call.tensors[index];
+    const std::int64_t value = parameter.use == ir::Use::kInteger ? call.integers[integer++] : 1;
+    if (!tensor.defined()) continue;
+    const ir::AxisSet axes = parameter.is_by_value() ? 0 : parameter.axes;
+    const std::int64_t size = size_of(tensor.dtype());
+    const bool has_columns = (axes & ir::kPerColumn) != 0;
+    const bool has_rows = (axes & (ir::kPerKey | ir::kPerEntry)) != 0;
+    binding.operands[binding.size++] = {
+        static_cast<std::byte*>(tensor.data()),
+        tensor.dtype(),
+        axes,
+        {has_rows ? tensor.strides()[0] * size : 0},
+        has_columns ? (checked.cols > 1 ? tensor.strides()[tensor.rank() - 1] : 1) * size : 0,
+        value};
+  }
+  if (checked.rows == 0) return binding;
+  const Dims& shape = call.tensors[call.op->keys()]->shape();
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    ir::add_axis(binding.rank, binding.extents, shape[axis], [&](auto set_stride) {
+      for (int i = 0; i < binding.size; ++i) {
+        ir::KeyedBinding::View& view = binding.operands[i];
+        if ((view.axes & ir::kPerRow) == 0) continue;
+        const Tensor& tensor = *call.tensors[parameter_of(call, i)];
+        set_stride(view.row_strides, tensor.strides()[axis] * size_of(view.dtype));
+      }
+    });
+  }
+  return binding;
+}
+
+}  // namespace rowjit::runtime::keyed

@@ -1,0 +1,47 @@
+// Runs the Plan of a Program that groups keys on the CPU.
+#pragma once
+
+#include <optional>
+
+#include "ir/interpret/keyed_binding.hpp"
+#include "runtime/cpu/keys/numbering.hpp"
+
+namespace rowjit::runtime::keyed {
+
+class Launch {
+ public:
+  Launch(detail::Dispatcher& dispatcher, const Executable& executable,
+         const ir::KeyedBinding& binding);
+
+  /// It also suffices for fewer keys of the same strides.
+  [[nodiscard]] std::int64_t workspace_bytes() const { return scratch_start_ + scratch_bytes_; }
+  [[nodiscard]] bool indexes() const { return numbering_.indexes(); }
+
+  std::optional<ir::DataFault> run(std::byte* workspace) const;
+
+ private:
+  using View = ir::KeyedBinding::View;
+
+  [[nodiscard]] bool is_dense(int operand) const;
+  [[nodiscard]] std::int64_t integer(ir::NodeId id) const {
+    return integers_[schedule_.slot_of(id)];
+  }
+  std::optional<ir::DataFault> evaluate_uniforms(jit::Uniforms& uniforms) const;
+  template <class Number>
+  void finish(std::int64_t count, std::byte* distinct, Number* numbers,
+              const jit::Uniforms& uniforms, std::byte* scratch) const;
+  template <class Value>
+  void write(const jit::KeyedSchedule::Output& output, std::int64_t count, Value value) const;
+
+  detail::Dispatcher& dispatcher_;
+  const Executable& executable_;
+  const jit::KeyedSchedule& schedule_;
+  const ir::KeyedBinding& binding_;
+  jit::Integers integers_;
+  Numbering numbering_;
+  // In the workspace, or -1 where a tensor itself serves. The scratch is used by each step in turn.
+  std::int64_t keys_start_ = -1, distinct_start_ = -1, numbers_start_ = -1;
+  std::int64_t scratch_start_ = 0, scratch_bytes_ = 0;
+};
+
+}  // namespace rowjit::runtime::keyed

@@ -1,0 +1,60 @@
+// The key stage on the CPU: numbers the distinct keys in the order in which they first appear.
+//
+// Threads each number a share of the keys in a table of their own. The first one's table then takes
+// the distinct keys of the others, in turn, which gives the numbers that one thread would have.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "jit/x86/keyed.hpp"
+#include "runtime/kernels/dispatcher.hpp"
+
+namespace rowjit::runtime::keyed {
+
+class Numbering {
+ public:
+  Numbering(detail::Dispatcher& dispatcher, const Executable& executable, std::int64_t keys,
+            const jit::Integers& integers);
+
+  /// It grows with the number of keys: at most 40 bytes for each, and 4 MB.
+  [[nodiscard]] std::int64_t scratch_bytes() const;
+
+  struct Result {
+    std::int64_t count;
+    std::int64_t failed_at;  ///< -1 if every key meets the requirement.
+  };
+  /// All three are dense, and have room for every key. There is at least one.
+  Result run(const std::byte* keys, std::byte* distinct, std::byte* numbers,
+             std::byte* scratch) const;
+
+  [[nodiscard]] bool indexes() const { return indexes_; }
+
+ private:
+  static constexpr int kMostShares = 16;
+  using Shares = std::array<jit::x86::KeyArguments, kMostShares>;
+  using Results = std::array<jit::x86::KeyResult, kMostShares>;
+
+  /// Sharing pays only then: the merge numbers the distinct keys again, on one thread.
+  bool repeats_often(const std::byte* keys, std::byte* distinct, std::byte* numbers,
+                     std::byte* scratch) const;
+  /// Gives nothing if a key has no slot of its own.
+  std::optional<Result> attempt(bool by_index, const std::byte* keys, std::byte* distinct,
+                                std::byte* numbers, std::byte* scratch) const;
+  /// With a count of 0 it starts the table.
+  jit::x86::KeyResult number(bool by_index, const jit::x86::KeyArguments& arguments) const;
+  std::int64_t merge(bool by_index, const Shares& shares, const Results& results, int count,
+                     std::byte* renumbered) const;
+
+  detail::Dispatcher& dispatcher_;
+  const Executable& executable_;
+  std::int64_t keys_, key_bytes_, number_bytes_;
+  jit::Integers integers_;
+  std::uint64_t seed_;
+  std::int64_t bound_;
+  bool indexes_;
+  int shares_;
+};
+
+}  // namespace rowjit::runtime::keyed

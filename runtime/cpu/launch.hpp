@@ -1,0 +1,77 @@
+// Runs the stages of a Plan on a call's memory: over threads, outer axes and packed copies.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "runtime/call/geometry.hpp"
+#include "runtime/call/handed.hpp"
+#include "runtime/cpu/share_out.hpp"
+#include "runtime/kernels/dispatcher.hpp"
+
+namespace rowjit::runtime {
+
+/// Stores past the cache win from outputs of this size, and lose below half of it.
+inline constexpr std::int64_t kStreamBytes = 16 << 20;
+
+/// Shorter rows are never shared among threads.
+inline constexpr std::int64_t kLeastSplitColumns = 128 << 10;
+
+/// Whether threads could ever share one of these rows.
+bool may_split(const Geometry& geometry, int threads);
+/// The geometry's own layout, or the split one if there are too few rows to go round.
+jit::Layout choose_layout(const Geometry& geometry, int threads);
+
+class Launch {
+ public:
+  Launch(detail::Dispatcher& dispatcher, const Executable& executable, const Call& call,
+         const Checked& checked, const Geometry& geometry);
+
+  [[nodiscard]] std::int64_t workspace_bytes() const { return workers_start_ + workers_bytes_; }
+  [[nodiscard]] int workers() const { return workers_; }
+  [[nodiscard]] bool packs() const { return packed_ != 0; }
+
+  void run(std::byte* workspace) const;
+
+ private:
+  [[nodiscard]] bool is_packed(int operand) const { return (packed_ >> operand & 1) != 0; }
+  [[nodiscard]] std::int64_t stream_alignment() const;
+  /// The uniforms, and the operands of `stage` at the first row.
+  void fill_arguments(const jit::Stage& stage, std::byte* workspace,
+                      jit::Arguments& arguments) const;
+  void run_scalar(const jit::Stage& stage, const jit::ScalarStage& scalar, const ir::Binding& whole,
+                  std::byte* workspace) const;
+  void transfer_columns(bool outputs, std::byte* workspace) const;
+  void run_along_rows(const jit::Stage& stage, const jit::Arguments& origin,
+                      std::byte* workspace) const;
+  void run_rows(const jit::Stage& stage, const jit::Arguments& origin, std::int64_t begin,
+                std::int64_t end, std::byte* own) const;
+  void run_split(const jit::Stage& stage, const jit::Arguments& arguments,
+                 std::byte* scratch) const;
+  void run_across_rows(const jit::Stage& stage, const jit::Arguments& origin,
+                       std::byte* workspace) const;
+
+  detail::Dispatcher& dispatcher_;
+  const Executable& executable_;
+  const jit::Plan& plan_;
+  const Call& call_;
+  const Checked& checked_;
+  const Geometry& geometry_;
+  HandedMemory handed_;
+  int workers_;
+
+  unsigned packed_ = 0;      // A bit for each operand.
+  std::int64_t batch_rows_;  // How many are packed at a time.
+
+  // The workspace has the packed per-column operands, the handed values, the temporaries and the
+  // partials. Then, for each worker, its other packed operands and its scratch; or the
+  // interpreter's memory.
+  std::array<std::int64_t, ir::kMaxOperands> pack_offsets_;
+  std::int64_t sum_bytes_ = 0;  // Of one row of sums.
+  std::int64_t partial_rows_ = 0;
+  std::int64_t handed_start_, temporaries_start_, partials_start_, workers_start_;
+  std::int64_t scratch_offset_, worker_bytes_, workers_bytes_;
+};
+
+}  // namespace rowjit::runtime

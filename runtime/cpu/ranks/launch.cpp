@@ -1,0 +1,185 @@
+// Short rows with a small k go in tiles, a row to a lane: each of k rounds finds every row's best
+// key, and strikes it out. So do rows that lie side by side. The others go to a Sifter.
+#include "runtime/cpu/ranks/launch.hpp"
+
+#include <cstring>
+#include <new>
+#include <type_traits>
+
+#include "runtime/cpu/share_out.hpp"
+
+namespace rowjit::runtime::select {
+namespace {
+
+using namespace jit::x86;
+
+// A tile's keys should stay in L1, and must in L2. So should packed rows, but a line of x has 16.
+constexpr std::int64_t kTileKeyCount = 4096, kMostTileRows = 256, kMostTileColumns = 4096;
+constexpr std::int64_t kPackedElements = 1 << 20, kPackedRows = 16;
+// With one round, the keys of side-by-side rows need not be kept, and come this many at a time.
+constexpr std::int64_t kPassingColumns = 8;
+
+template <class Visit>
+void with_size(std::int64_t bytes, Visit visit) {
+  bytes == 4 ? visit(std::integral_constant<int, 4>()) : visit(std::integral_constant<int, 2>());
+}
+
+}  // namespace
+
+Launch::Launch(detail::Dispatcher& dispatcher, const Executable& executable,
+               const ir::Binding& binding)
+    : dispatcher_(dispatcher),
+      run_{dispatcher, executable},
+      binding_(*executable.plan.selection, binding),
+      workers_(workers_for(binding_.rows * binding_.cols, dispatcher.threads().count())) {
+  const std::int64_t cols = binding_.cols, k = binding_.k, side = binding_.extents[0];
+  const bool dense = binding_.x.step == binding_.element_bytes;
+  const bool across = !dense && binding_.x.strides[0] == binding_.element_bytes;
+  // Costs in cycles for a row, as measured.
+  const std::int64_t lanes = std::min(side, run_.lanes);
+  const bool passes = across && k == 1 && cols <= std::numeric_limits<std::int32_t>::max();
+  tiles_ = passes || (cols <= kMostTileColumns &&
+                      cols * (2 * k + 4) < lanes * (200 + 16 * k + (across ? 3 * cols : cols / 4)));
+  packs_ = !dense && !(across && tiles_);
+
+  const std::int64_t packed_rows = std::clamp<std::int64_t>(kPackedElements / cols, 1, kPackedRows);
+  const std::int64_t tile_rows =
+      std::clamp(kTileKeyCount / cols & -kPackedRows, kPackedRows, kMostTileRows);
+  batch_rows_ = passes ? kMostTileRows : tiles_ ? tile_rows : packs_ ? packed_rows : side;
+  if (!tiles_ && binding_.rows < workers_) parts_ = workers_for(cols, workers_, kElementsPerWorker);
+
+  // The same whichever way this call goes, since one with fewer rows may go the other.
+  if (!dense) {
+    const std::int64_t rows = cols <= kMostTileColumns ? tile_rows : packed_rows;
+    pack_bytes_ = jit::padded(std::min(rows, binding_.rows) * cols * binding_.element_bytes);
+  }
+  Arena for_tile, for_sifter = {nullptr, jit::padded(sizeof(Sifter))};
+  static_cast<void>(take_tile(for_tile));
+  const Sifter sifter(run_, cols, k, for_sifter);
+  worker_bytes_ = pack_bytes_ + std::max(for_tile.used, for_sifter.used);
+}
+
+Launch::Tile Launch::take_tile(Arena& arena) const {
+  const std::int64_t cols = binding_.cols <= kMostTileColumns ? binding_.cols : 0;
+  const std::int64_t keys = std::max(kTileKeyCount, kPackedRows * cols) + 16 * kMostTileRows;
+  return {arena.take<std::int32_t>(keys), arena.take<std::int32_t>(kMostTileRows),
+          arena.take<std::int32_t>(kMostTileRows), arena.take<std::int64_t>(kMostTileRows)};
+}
+
+void Launch::run(std::byte* workspace) const {
+  const FloatMode mode(false);
+  share_out(dispatcher_, parts_ > 1 ? 1 : workers_, false, binding_.rows, tiles_ ? run_.lanes : 1,
+            [&](std::int64_t begin, std::int64_t end, int worker) {
+              run_rows(begin, end, workspace + worker * worker_bytes_);
+            });
+}
+
+void Launch::run_rows(std::int64_t begin, std::int64_t end, std::byte* own) const {
+  const std::int64_t side = binding_.extents[0];
+  while (begin < end) {
+    const std::int64_t left = binding_.rank == 1 ? side : side - begin % side;
+    Batch batch = {binding_.row(begin), std::min({end - begin, left, batch_rows_}),
+                   binding_.x.strides[0], binding_.x.step};
+    if (packs_) pack(batch, own);
+    tiles_ ? run_tile(batch, {own + pack_bytes_}) : run_sifter(batch, {own + pack_bytes_});
+    begin += batch.rows;
+  }
+}
+
+// In blocks of columns whose lines stay in L1 while each row takes its elements from them.
+void Launch::pack(Batch& batch, std::byte* dense) const {
+  const std::int64_t cols = binding_.cols, step = batch.step;
+  const std::int64_t block = std::abs(batch.stride) < std::abs(step) && batch.rows > 1 ? 8 : cols;
+  with_size(binding_.element_bytes, [&](auto size) {
+    for (std::int64_t first = 0; first < cols; first += block) {
+      const std::int64_t count = std::min(block, cols - first);
+      for (std::int64_t row = 0; row < batch.rows; ++row) {
+        const std::byte* const from = batch.first.x + row * batch.stride + first * step;
+        std::byte* const to = dense + (row * cols + first) * size;
+#pragma GCC unroll 8
+        for (std::int64_t i = 0; i < count; ++i) std::memcpy(to + i * size, from + i * step, size);
+      }
+    }
+  });
+  batch.first.x = dense;
+  batch.step = binding_.element_bytes;
+  batch.stride = cols * batch.step;
+}
+
+/// A tile's columns, which are i32, are one rank of every row. A Sifter's are every rank of one.
+template <class Column>
+void Launch::write(const Batch& batch, std::int64_t row, std::int64_t rank,
+                   const Column* columns) const {
+  constexpr bool kByRow = sizeof(Column) == 4;
+  const std::int64_t count = kByRow ? batch.rows : binding_.k;
+  const auto each = [&](std::byte* first, const ir::SelectionBinding::View& view, auto store) {
+    if (first == nullptr) return;
+    std::byte* const to = first + row * view.strides[0] + rank * view.step;
+    const std::int64_t step = kByRow ? view.strides[0] : view.step;
+    for (std::int64_t i = 0; i < count; ++i) store(to + i * step, i, columns[i]);
+  };
+  each(batch.first.indices, binding_.indices,
+       [](std::byte* to, std::int64_t, std::int64_t column) { std::memcpy(to, &column, 8); });
+  with_size(binding_.element_bytes, [&](auto size) {
+    each(batch.first.values, binding_.values,
+         [size, x = batch.first.x + row * batch.stride, stride = kByRow ? batch.stride : 0,
+          step = batch.step](std::byte* to, std::int64_t i, std::int64_t column) {
+           std::memcpy(to, x + i * stride + column * step, size);
+         });
+  });
+}
+
+void Launch::run_tile(const Batch& batch, Arena arena) const {
+  const auto [keys, best, columns, offsets] = take_tile(arena);
+  const std::int64_t rows = batch.rows, pitch = (rows + run_.lanes - 1) & -run_.lanes;
+  const std::int64_t cols = binding_.cols, k = binding_.k;
+  const bool dense = batch.step == binding_.element_bytes;
+  const std::int64_t at_once = dense || k > 1 ? cols : kPassingColumns;
+  SelectArguments round = {.from = keys, .count = rows, .stride = 4 * pitch, .best = best};
+  for (std::int64_t first = 0; first < cols; first += at_once) {
+    round.size = std::min(at_once, cols - first);
+    round.column = static_cast<std::int32_t>(first);
+    const std::byte* const x = batch.first.x + first * batch.step;
+    if (dense) {
+      for (std::int64_t i = 0; i < pitch; ++i) offsets[i] = std::min(i, rows - 1) * batch.stride;
+      run_(kTileKeys,
+           {.from = x, .count = rows, .size = cols, .stride = 4 * pitch, .offsets = offsets}, keys);
+    } else {
+      run_(kRunKeys, {.from = x, .count = round.size, .size = rows, .stride = batch.step}, keys);
+    }
+    run_(kFirstBest, round, columns);
+  }
+  write(batch, 0, 0, columns);
+  for (std::int64_t rank = 1; rank < k; ++rank) {
+    for (std::int64_t row = 0; row < rows; ++row) keys[columns[row] * pitch + row] = kNoKey;
+    run_(kFirstBest, round, columns);
+    write(batch, 0, rank, columns);
+  }
+}
+
+void Launch::run_sifter(const Batch& batch, Arena arena) const {
+  const std::int64_t cols = binding_.cols;
+  // Each part has the memory of one worker, which starts with its Sifter.
+  const auto place = [&](std::int64_t part) { return arena.start + part * worker_bytes_; };
+  const auto sifter = [&](std::int64_t part) -> Sifter& {
+    return *std::launder(reinterpret_cast<Sifter*>(place(part)));
+  };
+  for (int part = 0; part < parts_; ++part) {
+    Arena own = {place(part), jit::padded(sizeof(Sifter))};
+    new (own.start) Sifter(run_, cols, binding_.k, own);
+  }
+  for (std::int64_t row = 0; row < batch.rows; ++row) {
+    const std::byte* const x = batch.first.x + row * batch.stride;
+    if (parts_ == 1) {
+      sifter(0).scan(x, 0, cols);
+    } else {
+      share_out(dispatcher_, parts_, false, parts_, 1, [&](std::int64_t part, std::int64_t, int) {
+        sifter(part).scan(x, cols * part / parts_, cols * (part + 1) / parts_);
+      });
+    }
+    for (int part = 1; part < parts_; ++part) sifter(0).merge(sifter(part));
+    write(batch, row, 0, sifter(0).columns());
+  }
+}
+
+}  // namespace rowjit::runtime::select

@@ -1,0 +1,46 @@
+// Runs a Plan that ranks on a call's memory: over threads, outer axes and packed copies.
+#pragma once
+
+#include "ir/interpret/select_interpreter.hpp"
+#include "runtime/cpu/ranks/sifter.hpp"
+
+namespace rowjit::runtime::select {
+
+class Launch {
+ public:
+  Launch(detail::Dispatcher& dispatcher, const Executable& executable, const ir::Binding& binding);
+
+  /// It also suffices for fewer rows.
+  [[nodiscard]] std::int64_t workspace_bytes() const { return workers_ * worker_bytes_; }
+  [[nodiscard]] int workers() const { return workers_; }
+  [[nodiscard]] bool uses_tiles() const { return tiles_; }
+  void run(std::byte* workspace) const;
+
+ private:
+  /// Rows along the first row axis.
+  struct Batch {
+    ir::SelectionBinding::Row first;
+    std::int64_t rows, stride, step;  // The last two are those of x.
+  };
+  struct Tile {
+    std::int32_t *keys, *best, *columns;
+    std::int64_t* offsets;
+  };
+
+  [[nodiscard]] Tile take_tile(Arena& arena) const;
+  void run_rows(std::int64_t begin, std::int64_t end, std::byte* own) const;
+  void pack(Batch& batch, std::byte* dense) const;
+  void run_tile(const Batch& batch, Arena arena) const;
+  void run_sifter(const Batch& batch, Arena arena) const;
+  template <class Column>
+  void write(const Batch& batch, std::int64_t row, std::int64_t rank, const Column* columns) const;
+
+  detail::Dispatcher& dispatcher_;
+  Functions run_;
+  ir::SelectionBinding binding_;
+  int workers_, parts_ = 1;  // Threads share each row if it has several parts.
+  bool tiles_, packs_;
+  std::int64_t batch_rows_, pack_bytes_ = 0, worker_bytes_;
+};
+
+}  // namespace rowjit::runtime::select

@@ -1,0 +1,68 @@
+// Finds the k best of one dense row, in a time that hardly depends on its order.
+#pragma once
+
+#include <cstdint>
+
+#include "jit/x86/select.hpp"
+#include "runtime/kernels/dispatcher.hpp"
+
+namespace rowjit::runtime::select {
+
+/// The functions of a Plan that ranks.
+struct Functions {
+  const detail::Dispatcher& dispatcher;
+  const Executable& executable;
+  std::int64_t lanes = jit::lanes_of(executable.plan.variant.isa);
+
+  void operator()(jit::x86::SelectFunction function, const jit::x86::SelectArguments& arguments,
+                  void* results) const {
+    dispatcher.invoke(executable, executable.plan.stages[0].functions[function], &arguments,
+                      results);
+  }
+};
+
+/// Cuts arrays from memory that starts on a cache line. With none, it only adds up their sizes.
+struct Arena {
+  std::byte* start = nullptr;
+  std::int64_t used = 0;
+
+  template <class T>
+  T* take(std::int64_t count) {
+    T* const array = start == nullptr ? nullptr : reinterpret_cast<T*>(start + used);
+    used += jit::padded(count * std::int64_t{sizeof(T)});
+    return array;
+  }
+};
+
+class Sifter {
+ public:
+  Sifter(const Functions& functions, std::int64_t cols, std::int64_t k, Arena& arena);
+
+  /// Forgets what it held, and finds the best in some columns of the row.
+  void scan(const std::byte* row, std::int64_t begin, std::int64_t end);
+  /// Takes in what the other found in later columns.
+  void merge(const Sifter& other);
+  /// The columns of the best, in order.
+  [[nodiscard]] const std::int64_t* columns() const { return held_.columns; }
+
+ private:
+  struct List {
+    std::int32_t* keys;
+    std::int64_t* columns;
+  };
+
+  void scan_segment(const std::byte* x, std::int64_t first, std::int64_t size);
+  std::int32_t raise(std::int32_t floor, std::int64_t size);
+  std::int64_t sift(std::int32_t floor, std::int64_t size, std::int64_t most);
+  void keep_best();
+  void sort_by_radix();
+
+  const Functions& run_;
+  std::int64_t k_, segment_, element_bytes_, count_ = 0;
+  List held_, spare_;  // Of equal keys, the one with the lower column is first.
+  std::int32_t *keys_, *groups_, *positions_;
+  std::int64_t* chunks_;
+  std::uint64_t* marks_;
+};
+
+}  // namespace rowjit::runtime::select

@@ -1,0 +1,119 @@
+#include <rowjit/warm.hpp>
+#include <system_error>
+
+#include "base/format.hpp"
+#include "runtime/cuda/tooling.hpp"
+#include "runtime/kernels/dispatcher.hpp"
+#include "runtime/kernels/store/kernels.hpp"
+
+namespace rowjit {
+namespace {
+
+using runtime::Descriptor;
+using runtime::Target;
+using runtime::Want;
+
+cache::Key key_of(const Descriptor& descriptor, Target target) {
+  std::uint64_t dtypes = 0;
+  for (std::size_t i = 0; i < descriptor.signature.size(); ++i) {
+    if (const std::optional<DType> dtype = descriptor.signature[i])
+      dtypes |= (static_cast<std::uint64_t>(*dtype) + 1) << 4 * i;
+  }
+  return key_of(*descriptor.op, dtypes, target, descriptor.layout, descriptor.cols);
+}
+
+struct Origin {
+  bool exists;
+  std::string text;
+};
+
+Origin origin_of(const detail::Dispatcher& dispatcher, const Descriptor& descriptor,
+                 Target target) {
+  if (const cache::Lru::Value held = dispatcher.kernels().peek(key_of(descriptor, target))) {
+    if (target.is_gpu()) return {true, "memory"};
+    const int error = runtime::from_cache<runtime::Executable>(held)->pages.error();
+    if (error == 0) return {true, "memory"};
+    return {true, formatted("nowhere: executable memory was refused ({}), so the interpreter runs",
+                            std::generic_category().message(error))};
+  }
+  const Config& config = dispatcher.config();
+  std::string why = "there is no store";
+  try {
+    if (config.cache_dir) {
+      const cache::Store store(*config.cache_dir);
+      if (runtime::find_code(store, entry_for(descriptor, target)))
+        return {true, "the store " + store.path()};
+      why = runtime::why_absent(store);
+    }
+  } catch (const Error& error) {
+    why = error.what();
+  }
+  return {false, (config.jit == Jit::cache_only ? "nowhere, which is an error under cache-only: "
+                                                : "the compiler: ") +
+                     why};
+}
+
+/// Gives why, and makes `descriptor` that of the kernel.
+std::string choose_kernel(detail::Dispatcher& dispatcher, Descriptor& descriptor, Target target) {
+  const Config& config = dispatcher.config();
+  const ir::Op& op = *descriptor.op;
+  const jit::SizeClass size_class = class_of(op, target, descriptor.layout, descriptor.cols.min);
+  if (!descriptor.cols.exact() || size_class.exact() || !has_exact_kernels(op, target)) {
+    widen_to_class(descriptor, size_class, target.name());
+    descriptor.cols = size_class;
+    return "it is the kernel of that size class";
+  }
+  const std::optional<Want> fixed = dispatcher.fixed_want(op, target);
+  const bool is_hot =
+      dispatcher.heat().state(key_of(descriptor, target)) == cache::Heat::State::kHot;
+  const bool exists = origin_of(dispatcher, descriptor, target).exists;
+  const bool can_have = exists || (config.jit == Jit::on && (fixed || !target.is_gpu()));
+  if (can_have && fixed == Want::kExact)
+    return config.specialize == Specialize::always ? "ROWJIT_SPECIALIZE is always"
+                                                   : "each width of embedding gets its own";
+  if (exists && !fixed && is_hot) return "this length has done enough work to earn its own";
+  descriptor.cols = size_class;
+  if (config.specialize == Specialize::never) return "ROWJIT_SPECIALIZE is never";
+  if (can_have && !fixed) {
+    return formatted("this length gets its own after {} rows, or from prepare",
+                     runtime::kRowsToSpecialize);
+  }
+  return config.jit == Jit::cache_only ? "the store has no exact kernel for this length"
+                                       : "this length gets its own only from prepare or a warm-up";
+}
+
+}  // namespace
+
+std::string explain(std::string_view descriptor, Device device, const Exec& exec) {
+  detail::Dispatcher& dispatcher = *detail::ContextAccess::dispatcher(exec);
+  Descriptor kernel = runtime::parse_descriptor(descriptor);
+  const ir::Op& op = *kernel.op;
+  static_cast<void>(program_of(kernel));  // It refuses what does not go together.
+  Target target = {dispatcher.isa()};
+  std::string back_end = describe_back_end(dispatcher);
+  if (device.kind == Device::Kind::cuda) {
+    const std::vector<detail::GpuSummary> gpus = detail::list_gpus();
+    if (device.index < 0 || device.index >= std::ssize(gpus))
+      runtime::refuse(op, runtime::name_of(device), "there is no such GPU", ErrorCode::unsupported);
+    target = {.arch = gpus[device.index].arch};
+    back_end = formatted("{} ({})", target.name(), gpus[device.index].name);
+  }
+  const bool has_f64 = is_for_the_interpreter(kernel, target.is_gpu());
+  if (has_f64 || dispatcher.config().jit == Jit::off || target.number() == Target().number()) {
+    const bool fails = target.is_gpu() || dispatcher.config().jit == Jit::cache_only;
+    return formatted(
+        "back end  {}\nkernel    none: {}\nwhy       {}\n", back_end,
+        fails ? "the call is an error" : "the interpreter runs",
+        has_f64 ? "f64 has no kernels" : "no code is generated with this back end and ROWJIT_JIT");
+  }
+  // A CPU packs such rows, and a GPU splits rows without a layout for it.
+  const jit::Layout absent = target.is_gpu() ? jit::Layout::split : jit::Layout::general;
+  if (op.is_keyed() ? target.is_gpu() || kernel.layout != jit::Layout::general
+                    : kernel.layout == absent)
+    kernel.layout = jit::Layout::contiguous;
+  const std::string why = choose_kernel(dispatcher, kernel, target);
+  return formatted("back end  {}\nkernel    {}\nwhy       {}\nfrom      {}\n", back_end,
+                   print(kernel), why, origin_of(dispatcher, kernel, target).text);
+}
+
+}  // namespace rowjit

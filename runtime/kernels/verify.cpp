@@ -1,0 +1,215 @@
+#include "runtime/kernels/verify.hpp"
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <new>
+#include <tuple>
+
+#include "base/elements.hpp"
+#include "base/float_mode.hpp"
+#include "base/format.hpp"
+#include "ir/error_bound.hpp"
+#include "ir/interpret/interpreter.hpp"
+#include "ir/interpret/keyed_interpreter.hpp"
+#include "runtime/api/settings.hpp"
+#include "runtime/call/keyed_shapes.hpp"
+#include "runtime/call/shapes.hpp"
+
+namespace rowjit::runtime {
+namespace {
+
+// Of an element's size, or of its tensor's root mean square if that is larger.
+constexpr double kTolerance = 0x1p-14;
+
+double unit_of(DType dtype) {
+  return dtype == DType::bf16 ? 0x1p-7 : dtype == DType::f16 ? 0x1p-10 : 0x1p-20;
+}
+
+/// Calls visit(number, bytes from the data pointer) for each element.
+template <class Visit>
+void for_each_element(const Tensor& tensor, Visit visit) {
+  if (std::ranges::count(tensor.shape(), 0) > 0) return;
+  std::array<std::int64_t, kMaxRank> position = {};
+  for (std::int64_t number = 0, offset = 0;; ++number) {
+    visit(number, offset * size_of(tensor.dtype()));
+    int axis = tensor.rank() - 1;
+    for (; axis >= 0 && ++position[axis] == tensor.shape()[axis]; position[axis--] = 0)
+      offset -= (tensor.shape()[axis] - 1) * tensor.strides()[axis];
+    if (axis < 0) return;
+    offset += tensor.strides()[axis];
+  }
+}
+
+/// A call on copies of its tensors, with the same strides. Outputs start as NaN.
+class Copy {
+ public:
+  Copy(const Call& original, const Checked& checked, const DeviceMemory* device) : call(original) {
+    for (int i = 0; i < call.size(); ++i) {
+      const Tensor& tensor = *original.tensors[i];
+      if (!tensor.defined() || call.op->parameters[i].is_by_value()) continue;
+      const auto [low, high] = checked.spans[i];
+      // A GPU chooses its kernel by the alignment.
+      const std::int64_t skip = low % 16;
+      memory_[i].assign(skip + high - low, std::byte{0xff});
+      starts_[i] = low == high ? 0 : skip + reinterpret_cast<std::intptr_t>(tensor.data()) - low;
+      aim(i, memory_[i].data(), {});
+      if (low == high || call.op->parameters[i].use == ir::Use::kOutput) continue;
+      void* const to = memory_[i].data() + skip;
+      const void* const from = reinterpret_cast<const void*>(low);
+      device != nullptr ? device->fetch(to, from, high - low)
+                        : void(std::memcpy(to, from, high - low));
+    }
+  }
+  Copy(const Copy&) = delete;
+  Copy& operator=(const Copy&) = delete;
+
+  /// False if its data is bad.
+  [[nodiscard]] bool interpret(const ir::Program& program) const {
+    const Checked checked = check(call);
+    return call.op->is_keyed() ? !ir::interpret(program, keyed::bind(call, checked))
+                               : !ir::interpret(program, bind(call, checked));
+  }
+
+  template <class Run>
+  void run_on(Device where, const DeviceMemory& device, const Run& run) {
+    std::array<std::shared_ptr<void>, ir::kMaxOperands> placed;
+    for_each_tensor([&](int i) {
+      if (!memory_[i].empty()) placed[i] = device.place(memory_[i].data(), memory_[i].size());
+      aim(i, placed[i].get(), where);
+    });
+    run(call, check(call));
+    for_each_tensor([&](int i) {
+      if (placed[i]) device.fetch(memory_[i].data(), placed[i].get(), memory_[i].size());
+      aim(i, memory_[i].data(), {});
+    });
+  }
+
+  [[nodiscard]] const std::byte* at(int i, std::int64_t offset) const {
+    return memory_[i].data() + starts_[i] + offset;
+  }
+  [[nodiscard]] double value(int i, std::int64_t offset) const {
+    return load_element(tensors_[i].dtype(), at(i, offset));
+  }
+
+  Call call;
+
+ private:
+  template <class Visit>
+  void for_each_tensor(Visit visit) {
+    for (int i = 0; i < call.size(); ++i) {
+      if (tensors_[i].defined()) visit(i);
+    }
+  }
+
+  void aim(int i, void* memory, Device device) {
+    const Tensor& old = *call.tensors[i];
+    tensors_[i] = Tensor(static_cast<std::byte*>(memory) + starts_[i], old.dtype(), old.shape(),
+                         old.strides(), device);
+    call.tensors[i] = &tensors_[i];
+  }
+
+  std::array<std::vector<std::byte>, ir::kMaxOperands> memory_;
+  std::array<std::int64_t, ir::kMaxOperands> starts_ = {};
+  std::array<Tensor, ir::kMaxOperands> tensors_;
+};
+
+/// Of the finite elements of tensor `i`.
+double root_mean_square(const Copy& copy, int i) {
+  double sum = 0, count = 0;
+  for_each_element(*copy.call.tensors[i], [&](std::int64_t, std::int64_t offset) {
+    if (const double value = copy.value(i, offset); std::isfinite(value))
+      sum += value * value, ++count;
+  });
+  return std::sqrt(sum / std::max(count, 1.0));
+}
+
+/// The results that rounding in f32 can give for a call's data. They are far apart where terms
+/// cancel or a comparison is close, and infinite where a step overflows.
+class RightResults {
+ public:
+  RightResults(const ir::Program& program, const Call& call, const Checked& checked,
+               const DeviceMemory* device)
+      : least_(call, checked, device), most_(call, checked, device) {
+    // The data is good, as the program itself has run on it.
+    std::ignore = least_.interpret(error_bound(program, ir::Bound::kLeast));
+    std::ignore = most_.interpret(error_bound(program, ir::Bound::kMost));
+  }
+
+  [[nodiscard]] bool include(double got, int i, std::int64_t offset) const {
+    const double least = least_.value(i, offset), most = most_.value(i, offset);
+    return (least <= got && got <= most) || (least == -kInfinity && most == kInfinity);
+  }
+
+ private:
+  static constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+  Copy least_, most_;
+};
+
+/// The first difference that is too large, if any. A float beyond the tolerance is put to
+/// is_right(got, tensor, offset).
+template <class IsRight>
+std::string compare(const Copy& actual, const Copy& expected, IsRight is_right) {
+  std::string fault;
+  for (int i = 0; i < expected.call.size() && fault.empty(); ++i) {
+    const ir::Parameter& parameter = expected.call.op->parameters[i];
+    const Tensor& tensor = *expected.call.tensors[i];
+    if (!tensor.defined() || !parameter.is_written()) continue;
+    const DType dtype = tensor.dtype();
+    const double usual_size = root_mean_square(expected, i);
+    const double least = dtype == DType::f16 ? 0x1p-24 : std::numeric_limits<float>::min();
+    for_each_element(tensor, [&](std::int64_t number, std::int64_t offset) {
+      if (!fault.empty() ||
+          std::memcmp(actual.at(i, offset), expected.at(i, offset), size_of(dtype)) == 0)
+        return;
+      const double got = actual.value(i, offset), wanted = expected.value(i, offset);
+      const double allowed =
+          (kTolerance + 2 * unit_of(dtype)) * std::max(std::abs(wanted), usual_size) + least;
+      const bool close =
+          std::isfinite(wanted) ? std::abs(got - wanted) <= allowed : !std::isfinite(got);
+      if (is_float(dtype) && (close || is_right(got, i, offset))) return;
+      fault = formatted("element {} of {} is {:.9g}, where the interpreter has {:.9g}", number,
+                        parameter.name, got, wanted);
+    });
+  }
+  return fault;
+}
+
+}  // namespace
+
+void verify(const detail::Dispatcher& dispatcher, const Compiled& kernel, const Call& call,
+            const Checked& checked,
+            const std::function<void(const Call&, const Checked&)>& run_kernel,
+            const DeviceMemory* device) {
+  if (checked.rows == 0) return;
+  const FloatMode mode(false);
+  std::string fault;
+  try {
+    const ir::Program program = program_of(call);
+    const Copy expected(call, checked, device);
+    if (!expected.interpret(program)) return;
+    Copy actual(call, checked, device);
+    device != nullptr ? actual.run_on(call.data().device(), *device, run_kernel)
+                      : run_kernel(actual.call, check(actual.call));
+    // The bounds cost far more than the results, and most calls need none.
+    std::unique_ptr<RightResults> right;
+    fault = compare(actual, expected, [&](double got, int i, std::int64_t offset) {
+      if (call.op->ranks()) return false;  // It computes nothing.
+      if (!right) right = std::make_unique<RightResults>(program, call, checked, device);
+      return right->include(got, i, offset);
+    });
+  } catch (const std::bad_alloc&) {
+    refuse(*call.op, "ROWJIT_VERIFY", "could not allocate copies of the tensors",
+           ErrorCode::out_of_memory);
+  }
+  const std::string name = print(kernel.descriptor);
+  if (!fault.empty()) {
+    refuse(*call.op, "ROWJIT_VERIFY", formatted("the kernel '{}' is wrong: {}", name, fault),
+           ErrorCode::wrong_kernel);
+  }
+  kernel.verified = true;
+  if (dispatcher.config().verbose >= 1) log("verified " + name);
+}
+
+}  // namespace rowjit::runtime
