@@ -32,8 +32,9 @@ constexpr double kLeastReach = 0x1p-100;
 /// cancel.
 struct Measured {
   Value d, scale, shift;
-  Value remainder;  // mean(d)
-  Value variance, inverse_deviation;
+  Value total, squares;  // sum(d) and sum(d^2)
+  Value remainder;       // mean(d)
+  Value inverse_deviation;
 };
 
 class Expander : public Rewriter<Expander> {
@@ -176,10 +177,13 @@ class Expander : public Rewriter<Expander> {
     const auto wide = [](Value x) { return apply(Opcode::kWiden, {x}); };
     const bool centered = moments.opcode == Opcode::kMoments;
     const Value unscale = 1 / wide(m.scale);  // Exact for a guess, which is a power of two.
-    const Value own = centered ? (wide(m.remainder) - m.shift) * unscale : 0;
+    const Value share = 1 / builder_.count(moments.axes & ~rows);
+    const Value remainder = centered ? wide(m.total) * share : 0, square = wide(m.squares) * share;
+    const Value own = centered ? (remainder - m.shift) * unscale : 0;
     const Value mean = centered ? merged(own) : 0;
     if (part.opcode == Opcode::kMean) return mean;
-    const Value spread = m.variance * (unscale * unscale);
+    const Value spread =
+        (centered ? fma(-remainder, remainder, square) : square) * (unscale * unscale);
     const Value variance = merged(centered ? spread + (own - mean) * (own - mean) : spread);
     const Value rstd = 1 / sqrt(variance + get(moments.args[1]));
     if (part.opcode == Opcode::kRstd) return rstd;
@@ -200,8 +204,9 @@ class Expander : public Rewriter<Expander> {
     const Value shift = centered ? guess(-apply(Opcode::kHeadMean, {x}, node.axes)) : 0;
     const Value d = centered ? fma(x, scale, shift) : x * scale;
 
-    const Value remainder = centered ? sum(d, node.axes) * share : 0;
-    const Value square = apply(Opcode::kDot, {d, d}, node.axes) * share;
+    const Value total = centered ? sum(d, node.axes) : 0;
+    const Value remainder = centered ? total * share : 0;
+    const Value squares = apply(Opcode::kDot, {d, d}, node.axes), square = squares * share;
     const Value variance = centered ? fma(-remainder, remainder, square) : square;
     const Value padded = variance + eps * scale * scale;
 
@@ -218,7 +223,7 @@ class Expander : public Rewriter<Expander> {
       apply(Opcode::kRevise, {shift, select(rescale, shift * factor, recentered), again});
     }
     apply(Opcode::kRevise, {scale, select(rescale, factor, scale), again});
-    return {d, scale, shift, remainder, variance, 1 / sqrt(padded)};
+    return {d, scale, shift, total, squares, remainder, 1 / sqrt(padded)};
   }
 
   // For what is the same in every row. A guess is a row's own, and would make the results vary.
@@ -231,11 +236,12 @@ class Expander : public Rewriter<Expander> {
     const Value reach = peak + sqrt(abs(eps)) + kLeastReach;
     const Value scale = select(reach < 1 / kLeastReach, 1 / reach, kLeastReach);
     const Value d = (x - pivot) * scale;
-    const Value remainder = centered ? sum(d, node.axes) * share : 0;
-    const Value square = sum(d * d, node.axes) * share;
+    const Value total = centered ? sum(d, node.axes) : 0;
+    const Value remainder = centered ? total * share : 0;
+    const Value squares = sum(d * d, node.axes), square = squares * share;
     const Value variance = centered ? square - remainder * remainder : square;
     const Value shift = centered ? -pivot * scale : 0;
-    return {d, scale, shift, remainder, variance, 1 / sqrt(variance + eps * scale * scale)};
+    return {d, scale, shift, total, squares, remainder, 1 / sqrt(variance + eps * scale * scale)};
   }
 
   std::map<NodeId, Measured> measured_;
