@@ -11,6 +11,7 @@
 #include "onednn.hpp"
 #include "report.hpp"
 #include "runtime/api/info.hpp"
+#include "runtime/api/settings.hpp"
 
 namespace bench {
 namespace {
@@ -84,7 +85,7 @@ bool run(const Options& options) {
   JsonFile json(options.json_path);
   Report report({{"cpu", cpu_name()},
                  {"rowjit", fmt::format("{} ({})", rowjit::detail::version(),
-                                        name_of(make_context(1).isa()))},
+                                        rowjit::runtime::name_of(make_context(1).isa()))},
                  {"oneDNN", onednn::version()}});
   for (const Job& job : jobs) job.run(options.quick ? kQuickEffort : kFullEffort, report);
   report.print_summary();

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "base/dtypes.hpp"
 #include "json.hpp"
 #include "runtime/api/info.hpp"
 

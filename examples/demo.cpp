@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runtime/api/info.hpp"
+#include "runtime/api/settings.hpp"
 #include "workload/family_workload.hpp"
 #include "workload/keyed_workload.hpp"
 #include "workload/workload.hpp"
@@ -100,7 +101,7 @@ bool run_demo() {
   config.num_threads = 1;  // Like the copy.
   const rowjit::Context context(config);
   fmt::print("rowjit {}, {} back end, one thread\n\n", rowjit::detail::version(),
-             name_of(context.isa()));
+             rowjit::runtime::name_of(context.isa()));
   fmt::print("{:<38} {:>8} {:>10} {:>10} {:>9}\n", "", "error", "rowjit", "memcpy", "time");
   fmt::print("{:<38} {:>8} {:>10} {:>10} {:>9}\n", "", "vs f64", "ns/element", "ns/element",
              "vs memcpy");

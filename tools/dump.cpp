@@ -7,6 +7,7 @@
 #include "disassemble.hpp"
 #include "failure.hpp"
 #include "runtime/api/info.hpp"
+#include "runtime/api/settings.hpp"
 #include "runtime/cuda/tooling.hpp"
 
 namespace rowjit::tools {

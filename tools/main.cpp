@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/file.hpp"
 #include "call.hpp"
 #include "dump.hpp"
 #include "failure.hpp"

@@ -9,6 +9,7 @@
 #include <set>
 #include <string_view>
 
+#include "base/home.hpp"
 #include "failure.hpp"
 #include "runtime/api/info.hpp"
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <filesystem>
 
+#include "base/home.hpp"
 #include "failure.hpp"
 #include "runtime/api/info.hpp"
 #include "runtime/kernels/store/upkeep.hpp"
@@ -69,7 +70,7 @@ void warm(WarmArgs args) {
     ProgressBar bar;
     if (isatty(STDERR_FILENO) != 0 && default_context().config().verbose == 0)
       args.progress = [&](std::size_t done, std::size_t total) { bar.show(done, total); };
-    warmed = warm(args);
+    warmed = rowjit::warm(args);
   }
   for (const auto& [descriptor, target, fault] : warmed.missing)
     fmt::print("{}  # {}{}{}\n", descriptor, target, fault.empty() ? "" : ": ", fault);

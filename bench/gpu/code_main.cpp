@@ -7,6 +7,7 @@
 
 #include "../filter.hpp"
 #include "../json.hpp"
+#include "base/dtypes.hpp"
 #include "code_table.hpp"
 #include "keyed_code.hpp"
 #include "parallel.hpp"
@@ -19,7 +20,7 @@ static std::string to_json(const CodeRow& row) {
   std::vector<std::string> kernels;
   std::vector<std::string> traffic;
   for (std::size_t type = 0; type < kTableDTypes.size(); ++type) {
-    const std::string_view dtype = name_of(kTableDTypes[type]);
+    const std::string_view dtype = rowjit::name_of(kTableDTypes[type]);
     for (std::size_t arch = 0; arch < kArchitectures.size(); ++arch) {
       const MachineCode& code = row.code[arch][type];
       kernels.push_back(fmt::format(

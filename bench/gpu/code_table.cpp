@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/dtypes.hpp"
 #include "runtime/api/info.hpp"
 #include "runtime/cuda/tooling.hpp"
 

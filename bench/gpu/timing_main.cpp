@@ -6,6 +6,7 @@
 
 #include "../filter.hpp"
 #include "../json.hpp"
+#include "base/dtypes.hpp"
 #include "family_timing.hpp"
 #include "keyed_timing.hpp"
 #include "runtime/api/info.hpp"

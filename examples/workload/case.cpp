@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/dtypes.hpp"
 #include "runtime/api/info.hpp"
 
 namespace workload {

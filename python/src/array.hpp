@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/dtypes.hpp"
+#include "base/format.hpp"
 #include "runtime/call/by_name.hpp"
 
 namespace rowjit::python {

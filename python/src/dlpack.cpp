@@ -11,9 +11,10 @@
 namespace rowjit::python::dlpack {
 namespace {
 
-/// By DType.
-constexpr std::array<nb::dlpack::dtype, 7> kCodes = {
-    {{2, 32, 1}, {2, 16, 1}, {4, 16, 1}, {2, 64, 1}, {0, 32, 1}, {0, 64, 1}, {6, 8, 1}}};
+nb::dlpack::dtype code_of(DType dtype) {
+  return {static_cast<std::uint8_t>(info(dtype).code),
+          static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+}
 
 std::string name_of(nb::dlpack::dtype dtype) {
   constexpr std::array kKinds = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
@@ -40,15 +41,14 @@ Tensor tensor_of(const Description& description, bool writable, const Argument& 
                         std::to_string(type),
                     ErrorCode::unsupported);
   }
-  const auto* const code = std::ranges::find(kCodes, description.dtype);
-  if (code == kCodes.end()) argument.refuse_dtype(name_of(description.dtype));
+  const std::optional<DType> dtype = find_dtype(description.dtype.code, description.dtype.bits);
+  if (!dtype || description.dtype.lanes != 1) argument.refuse_dtype(name_of(description.dtype));
   argument.check_rank(description.ndim);
   const auto dims = [&](const std::int64_t* values) {
     return Dims(std::span(values, values == nullptr ? 0 : description.ndim));
   };
   return make_tensor(static_cast<std::byte*>(description.data) + description.byte_offset, writable,
-                     static_cast<DType>(code - kCodes.begin()), dims(description.shape),
-                     dims(description.strides),
+                     *dtype, dims(description.shape), dims(description.strides),
                      on_gpu ? Device{Device::Kind::cuda, index} : Device{});
 }
 
@@ -94,7 +94,7 @@ void allocate(Array& array, const detail::OutputType& type, const Tensor& data) 
                           [](void* held) noexcept { delete static_cast<Memory*>(held); });
   array.object =
       nb::ndarray<nb::array_api>(array.tensor.data(), type.shape.size(), shape.data(), owner,
-                                 nullptr, kCodes[static_cast<int>(type.dtype)],
+                                 nullptr, code_of(type.dtype),
                                  device.kind == Device::Kind::cuda ? kCuda : kCpu, device.index)
           .cast();
 }

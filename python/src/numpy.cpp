@@ -15,6 +15,26 @@ PyArrayObject* as_array(nb::handle object) {
   return reinterpret_cast<PyArrayObject*>(object.ptr());
 }
 
+constexpr int number_of(DType dtype) {
+  switch (dtype) {
+    case DType::f32:
+      return NPY_FLOAT;
+    case DType::f16:
+      return NPY_HALF;
+    case DType::f64:
+      return NPY_DOUBLE;
+    case DType::i32:
+      return NPY_INT32;
+    case DType::i64:
+      return NPY_INT64;
+    case DType::boolean:
+      return NPY_BOOL;
+    case DType::bf16:
+      break;
+  }
+  return NPY_NOTYPE;
+}
+
 DType element_type(PyArrayObject* array, const Argument& argument) {
   PyArray_Descr* const type = PyArray_DESCR(array);
   const nb::handle dtype = reinterpret_cast<PyObject*>(type);
@@ -22,12 +42,15 @@ DType element_type(PyArrayObject* array, const Argument& argument) {
     argument.refuse(std::string("expected this machine's byte order, got dtype ") +
                     nb::str(dtype).c_str());
   }
-  if (type->type_num == NPY_FLOAT) return DType::f32;
-  if (type->type_num == NPY_DOUBLE) return DType::f64;
-  if (type->type_num == NPY_HALF) return DType::f16;
-  if (type->type_num == NPY_BOOL) return DType::boolean;
-  if (PyArray_ISSIGNED(array) && PyArray_ITEMSIZE(array) == 4) return DType::i32;
-  if (PyArray_ISSIGNED(array) && PyArray_ITEMSIZE(array) == 8) return DType::i64;
+  for (const DTypeInfo& entry : kDTypes) {
+    if (type->type_num == number_of(entry.dtype)) return entry.dtype;
+  }
+  // NumPy has two numbers for some integers, as C has `long` and `long long`.
+  if (PyArray_ISSIGNED(array)) {
+    if (const auto same =
+            find_dtype(static_cast<int>(DTypeCode::kInt), 8 * PyArray_ITEMSIZE(array)))
+      return *same;
+  }
   if (type != bfloat16) {
     const std::string name = nb::str(dtype).c_str();
     if (name != "bfloat16") argument.refuse_dtype(name);
@@ -38,9 +61,7 @@ DType element_type(PyArrayObject* array, const Argument& argument) {
 }
 
 PyArray_Descr* new_descr(DType dtype, const Argument& argument) {
-  constexpr std::array kTypes = {NPY_FLOAT, NPY_HALF,  NPY_NOTYPE, NPY_DOUBLE,
-                                 NPY_INT32, NPY_INT64, NPY_BOOL};
-  if (dtype != DType::bf16) return PyArray_DescrFromType(kTypes[static_cast<int>(dtype)]);
+  if (dtype != DType::bf16) return PyArray_DescrFromType(number_of(dtype));
   if (bfloat16 == nullptr) argument.refuse("NumPy has no bfloat16 for this result; give out=");
   Py_INCREF(bfloat16);
   return bfloat16;

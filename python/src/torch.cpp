@@ -34,7 +34,8 @@ Library::Library(nb::handle imported) : module(imported.inc_ref()) {
   python_dispatch = nb::module_::import_("torch.utils._python_dispatch").release();
   if (nb::hasattr(native, "_is_tracing")) is_jit_tracing = keep(native, "_is_tracing");
   auto* dtype = dtypes.begin();
-  for (const char* name : kDtypeNames) *dtype++ = keep(module, name);
+  for (const DTypeInfo& entry : kDTypes)
+    *dtype++ = keep(module, std::string(entry.long_name).c_str());
   const nb::object capsule = nb::getattr(tensor, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return;
   exchange = static_cast<const dlpack::Exchange*>(

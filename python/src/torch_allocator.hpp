@@ -7,10 +7,6 @@
 
 namespace rowjit::python::torch {
 
-/// By DType.
-inline constexpr std::array kDtypeNames = {"float32", "float16", "bfloat16", "float64",
-                                           "int32",   "int64",   "bool"};
-
 /// Makes a tensor on the CPU in half the time of `empty_like`, if this PyTorch's stable ABI has all
 /// the functions. They give 0 unless they fail.
 class QuickAllocator {
@@ -21,8 +17,8 @@ class QuickAllocator {
               find(release_, "aoti_torch_delete_tensor_object") &&
               read(cpu_, "aoti_torch_device_type_cpu");
     for (std::size_t dtype = 0; dtype < dtypes_.size(); ++dtype) {
-      usable_ =
-          usable_ && read(dtypes_[dtype], std::string("aoti_torch_dtype_") + kDtypeNames[dtype]);
+      usable_ = usable_ &&
+                read(dtypes_[dtype], formatted("aoti_torch_dtype_{}", kDTypes[dtype].long_name));
     }
   }
 
@@ -55,7 +51,7 @@ class QuickAllocator {
   std::int32_t (*wrap_)(void* handle, void* type, void** object) = nullptr;
   std::int32_t (*release_)(void* handle) = nullptr;
   std::int32_t cpu_ = 0;
-  std::array<std::int32_t, kDtypeNames.size()> dtypes_ = {};
+  std::array<std::int32_t, kDTypes.size()> dtypes_ = {};
 };
 
 }  // namespace rowjit::python::torch

@@ -19,8 +19,8 @@ struct Library {
 
   nb::handle module, tensor, parameter, forward_ad, empty_like, is_grad_enabled, increment_version;
   nb::handle python_dispatch, dispatch_mode_count;
-  nb::handle is_jit_tracing;         ///< Null in a PyTorch without torch.jit.trace.
-  std::array<nb::handle, 7> dtypes;  ///< By DType.
+  nb::handle is_jit_tracing;                      ///< Null in a PyTorch without torch.jit.trace.
+  std::array<nb::handle, kDTypes.size()> dtypes;  ///< By DType.
   const dlpack::Exchange* exchange = nullptr;
   QuickAllocator quick;
   StorageReader storage;

@@ -5,6 +5,7 @@
 #include "jit/x86/keyed.hpp"
 #include "jit/x86/select.hpp"
 #include "runtime/api/info.hpp"
+#include "runtime/api/settings.hpp"
 #include "runtime/call/call.hpp"
 #include "runtime/cuda/nvrtc/compile.hpp"
 #include "runtime/cuda/tooling.hpp"
@@ -23,12 +24,12 @@ Listing compile_listing(std::string_view descriptor, Isa target) {
     runtime::refuse(*op, "layout", "expected contiguous or general for the rows of keys");
   }
   if (!op->is_keyed() && layout == jit::Layout::general) {
-    runtime::refuse(
-        *op, "layout",
-        formatted("expected contiguous, strided or split for {}, got general", name_of(target)));
+    runtime::refuse(*op, "layout",
+                    formatted("expected contiguous, strided or split for {}, got general",
+                              runtime::name_of(target)));
   }
-  widen_to_class(name, jit::size_class(target, layout, cols.min), name_of(target));
-  listing.plan = formatted("{} for {}\n", print(name), name_of(target));
+  widen_to_class(name, jit::size_class(target, layout, cols.min), runtime::name_of(target));
+  listing.plan = formatted("{} for {}\n", print(name), runtime::name_of(target));
   const jit::Plan plan = jit::compile(program, {target, layout, cols}, &listing.plan);
   for (std::size_t stage = 0; stage < plan.stages.size(); ++stage) {
     const std::vector<jit::Stage::Function>& functions = plan.stages[stage].functions;

@@ -405,7 +405,7 @@ TEST_CASE("a fused op refuses a wrong shape, dtype or overlap by name", "[family
       if (!operand.is_output) spoiled.set(name, {1});
       const DType wrong = name == "grad_scale" ? boolean : is_float ? i32 : f32;
       check_refused(FamilyProblem(spoiled).retype(name, wrong), backend,
-                    {name, std::string(detail::name_of(wrong))});
+                    {name, std::string(name_of(wrong))});
       if (name == problem.data().name) continue;
       Dims shape = operand.shape.size() == 0 ? Dims{2} : operand.shape;
       ++shape[0];

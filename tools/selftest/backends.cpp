@@ -6,6 +6,7 @@
 
 #include "dense_problem.hpp"
 #include "runtime/api/info.hpp"
+#include "runtime/api/settings.hpp"
 #include "runtime/cuda/tooling.hpp"
 
 namespace rowjit::tools::selftest {
@@ -21,7 +22,7 @@ Backend make_backend(std::string name, Device device, Config config) {
 }
 
 void add_cpu(Isa isa, Config config, Backends& backends) {
-  const std::string name(name_of(isa));
+  const std::string name(runtime::name_of(isa));
   const Isa allowed = std::exchange(config.max_isa, isa);
   const Backend backend = make_backend(name, {}, config);
   if (config.jit == Jit::off) {

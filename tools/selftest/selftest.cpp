@@ -17,6 +17,7 @@
 #include "keyed_problem.hpp"
 #include "problem.hpp"
 #include "runtime/api/info.hpp"
+#include "runtime/cpu/process_cpus.hpp"
 
 namespace rowjit::tools::selftest {
 namespace {
@@ -105,7 +106,7 @@ std::vector<Trial> list_trials(const OpSummary& op, bool quick) {
 std::string name_of(const Trial& trial) {
   constexpr std::array kLayouts = {"", " transposed", " with gaps"};
   const auto [rows, cols, layout] = trial.source.shape;
-  return fmt::format("{} {}x{}{}", name_of(trial.dtype), rows, cols,
+  return fmt::format("{} {}x{}{}", rowjit::name_of(trial.dtype), rows, cols,
                      kLayouts[static_cast<std::size_t>(layout)]);
 }
 
