@@ -55,16 +55,16 @@ void run_on(Device device, const NamedCall& call, const Storage& inputs, const S
   for (auto& [name, tensor] : moved.tensors) {
     const std::span<std::byte> bytes = inputs.contains(name) ? inputs.at(name) : outputs.at(name);
     allocations.push_back(
-        detail::gpu_allocate(device.index, std::max<std::size_t>(bytes.size(), 1)));
+        runtime::gpu_allocate(device.index, std::max<std::size_t>(bytes.size(), 1)));
     void* const memory = allocations.back().get();
-    if (!bytes.empty()) detail::gpu_upload(device.index, memory, bytes.data(), bytes.size());
+    if (!bytes.empty()) runtime::gpu_upload(device.index, memory, bytes.data(), bytes.size());
     tensor = Tensor(memory, tensor.dtype(), tensor.shape(), tensor.strides(), device);
   }
   with_call(moved, run);
   check(exec.stream);
   for (const auto& [name, bytes] : outputs) {
     if (bytes.empty()) continue;
-    detail::gpu_download(device.index, bytes.data(), moved.tensors.at(name).data(), bytes.size());
+    runtime::gpu_download(device.index, bytes.data(), moved.tensors.at(name).data(), bytes.size());
   }
 }
 

@@ -18,7 +18,7 @@
 namespace rowjit::tools {
 namespace {
 
-using Function = detail::Listing::Function;
+using Function = runtime::Listing::Function;
 using Labels = std::map<std::uint64_t, std::string>;
 
 constexpr std::size_t kWordsPerLine = 8;

@@ -6,14 +6,14 @@
 
 #include "disassemble.hpp"
 #include "failure.hpp"
-#include "runtime/api/info.hpp"
 #include "runtime/api/settings.hpp"
 #include "runtime/cuda/tooling.hpp"
+#include "runtime/kernels/listing.hpp"
 
 namespace rowjit::tools {
 namespace {
 
-using detail::GpuStage;
+using runtime::ListingDepth;
 
 constexpr int kArchWithoutGpu = 90;
 
@@ -23,7 +23,7 @@ void print_text(const std::string& text) {
 
 int default_arch() {
   try {
-    return detail::list_gpus().front().arch;
+    return runtime::list_gpus().front().arch;
   } catch (const Error&) {
     return kArchWithoutGpu;
   }
@@ -33,15 +33,15 @@ void dump_gpu(const std::string& descriptor, const std::string& stage, int arch)
   if (stage == "asm") {
     fail("--stage asm is x86 code, and sm_{} is a GPU; expected cuda, ptx, plan or ir", arch);
   }
-  const auto listing = detail::compile_gpu_listing(
-      descriptor, arch, stage == "ptx" ? GpuStage::binary : GpuStage::source);
+  const auto listing = runtime::compile_listing(
+      descriptor, {.arch = arch}, stage == "ptx" ? ListingDepth::kBinary : ListingDepth::kSource);
   if (stage == "ir") return print_text(listing.ir);
   if (stage == "plan") return print_text(listing.plan);
   print_text(stage == "ptx" ? listing.ptx : listing.source);
 }
 
 void dump_cpu(const std::string& descriptor, const std::string& stage, Isa target) {
-  const auto listing = detail::compile_listing(descriptor, target);
+  const auto listing = runtime::compile_listing(descriptor, {target});
   if (stage == "ir") return print_text(listing.ir);
   if (target == Isa::portable) {
     fail("the back end here is the interpreter, which has no {}; add --target avx2 or avx512",

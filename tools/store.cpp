@@ -9,12 +9,13 @@
 #include "base/home.hpp"
 #include "failure.hpp"
 #include "runtime/api/info.hpp"
+#include "runtime/api/settings.hpp"
 #include "runtime/kernels/store/upkeep.hpp"
 
 namespace rowjit::tools {
 namespace {
 
-using detail::StoredFile;
+using runtime::StoredFile;
 using State = StoredFile::State;
 
 /// On standard error, and gone when it is destroyed.
@@ -61,7 +62,7 @@ void print_file(const StoredFile& file) {
 void warm(WarmArgs args) {
   if (args.manifest == "-") args.manifest = "/dev/stdin";
   std::error_code ignored;
-  if (args.dir.empty() && !detail::environment_names_a_store() &&
+  if (args.dir.empty() && !runtime::environment_names_a_store() &&
       std::filesystem::is_directory(expand_home(args.manifest), ignored)) {
     args.dir = args.manifest;
   }
@@ -93,11 +94,11 @@ void look_after_store(const CacheOptions& options) {
   std::error_code ignored;
   if (verifies && !std::filesystem::exists(dir, ignored)) fail("{}: there is no such folder", dir);
 
-  std::vector<StoredFile> files = detail::list_store(dir, verifies);
+  std::vector<StoredFile> files = runtime::list_store(dir, verifies);
   if (options.action == "prune" || options.action == "clear") {
-    options.action == "clear" ? detail::clear_store(dir)
-                              : detail::prune_store(dir, config.disk_bytes, options.other_builds);
-    const std::vector<StoredFile> left = detail::list_store(dir, false);
+    options.action == "clear" ? runtime::clear_store(dir)
+                              : runtime::prune_store(dir, config.disk_bytes, options.other_builds);
+    const std::vector<StoredFile> left = runtime::list_store(dir, false);
     fmt::print("{}: removed {} of {} files; {} are left\n", dir,
                files.size() - std::min(files.size(), left.size()), files.size(), size_text(left));
     return;

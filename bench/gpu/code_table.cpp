@@ -7,7 +7,7 @@
 
 #include "base/dtypes.hpp"
 #include "runtime/api/info.hpp"
-#include "runtime/cuda/tooling.hpp"
+#include "runtime/kernels/listing.hpp"
 
 namespace bench {
 namespace {
@@ -38,7 +38,7 @@ bool ranks(std::string_view op) { return op == "top_k" || op == "argmax"; }
 void add_layout(const std::string& op, bool strided, std::vector<SizeClass>& classes) {
   std::int64_t min = 1;
   for (const std::int64_t max :
-       rowjit::detail::gpu_size_classes(strided ? "strided" : "contiguous")) {
+       rowjit::runtime::gpu_size_classes(strided ? "strided" : "contiguous")) {
     classes.push_back({op, strided, min, max});
     min = max + 1;
   }

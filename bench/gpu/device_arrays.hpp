@@ -21,22 +21,22 @@ class DeviceArrays {
 
   void upload(Arrays arrays) {
     for (const workload::Array* array : arrays)
-      rowjit::detail::gpu_upload(kGpu.index, address(*array), array->data(), array->bytes());
+      rowjit::runtime::gpu_upload(kGpu.index, address(*array), array->data(), array->bytes());
   }
 
   void download(Arrays arrays) {
     for (const workload::Array* array : arrays)
-      rowjit::detail::gpu_download(kGpu.index, array->data(), address(*array), array->bytes());
+      rowjit::runtime::gpu_download(kGpu.index, array->data(), address(*array), array->bytes());
   }
 
   /// Queues a copy that fills `to`.
   void copy(const workload::Array& to, const workload::Array& from, void* stream) {
-    rowjit::detail::gpu_copy(kGpu.index, address(to), address(from), to.bytes(), stream);
+    rowjit::runtime::gpu_copy(kGpu.index, address(to), address(from), to.bytes(), stream);
   }
 
   void reserve_workspace(std::size_t bytes) {
     if (bytes <= workspace_.size()) return;
-    workspace_memory_ = rowjit::detail::gpu_allocate(kGpu.index, bytes);
+    workspace_memory_ = rowjit::runtime::gpu_allocate(kGpu.index, bytes);
     workspace_ = {static_cast<std::byte*>(workspace_memory_.get()), bytes};
   }
   [[nodiscard]] std::span<std::byte> workspace() const { return workspace_; }
@@ -46,7 +46,7 @@ class DeviceArrays {
 
   void* address(const workload::Array& array) {
     std::shared_ptr<void>& memory = memory_[&array];
-    if (!memory) memory = rowjit::detail::gpu_allocate(kGpu.index, array.bytes());
+    if (!memory) memory = rowjit::runtime::gpu_allocate(kGpu.index, array.bytes());
     return memory.get();
   }
 

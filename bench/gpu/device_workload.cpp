@@ -27,7 +27,7 @@ void DeviceWorkload::prepare(const rowjit::Context& context) {
   with_arguments(host_, placement(), [&](auto*, const auto& args) {
     const std::size_t bytes = rowjit::workspace_bytes(args, {.context = &context});
     if (bytes <= workspace_.size()) return;
-    workspace_memory_ = rowjit::detail::gpu_allocate(kGpu.index, bytes);
+    workspace_memory_ = rowjit::runtime::gpu_allocate(kGpu.index, bytes);
     workspace_ = {static_cast<std::byte*>(workspace_memory_.get()), bytes};
   });
 }
@@ -37,7 +37,7 @@ std::size_t DeviceWorkload::workspace_bytes(const rowjit::Context& context,
   std::vector<std::shared_ptr<void>> untouched;
   const auto allocate = [&](const Array& array) {
     return untouched
-        .emplace_back(rowjit::detail::gpu_allocate(
+        .emplace_back(rowjit::runtime::gpu_allocate(
             kGpu.index, array.bytes() * (is_per_column(array) ? 1 : copies)))
         .get();
   };
@@ -55,13 +55,13 @@ void DeviceWorkload::enqueue(const rowjit::Context& context, void* stream) const
 }
 
 void DeviceWorkload::enqueue_copy(void* stream) const {
-  rowjit::detail::gpu_copy(kGpu.index, addresses_.at(&host_.result), addresses_.at(&host_.x),
-                           host_.x.bytes() * copies_, stream);
+  rowjit::runtime::gpu_copy(kGpu.index, addresses_.at(&host_.result), addresses_.at(&host_.x),
+                            host_.x.bytes() * copies_, stream);
 }
 
 void DeviceWorkload::wait() const {
   std::byte first = {};
-  rowjit::detail::gpu_download(kGpu.index, &first, addresses_.at(&host_.x), 1);
+  rowjit::runtime::gpu_download(kGpu.index, &first, addresses_.at(&host_.x), 1);
 }
 
 double DeviceWorkload::error(const rowjit::Context& context) {
@@ -93,7 +93,7 @@ std::byte* DeviceWorkload::place(const Array& array) {
   const bool per_column = is_per_column(array);
   const std::size_t bytes = array.bytes() * (per_column ? 1 : copies_);
   const std::size_t offset = reinterpret_cast<std::uintptr_t>(array.data()) % 16;
-  tensor_memory_.push_back(rowjit::detail::gpu_allocate(kGpu.index, offset + bytes));
+  tensor_memory_.push_back(rowjit::runtime::gpu_allocate(kGpu.index, offset + bytes));
   std::byte* const start = static_cast<std::byte*>(tensor_memory_.back().get()) + offset;
   addresses_[&array] = start;
   (per_column ? column_bytes_ : row_bytes_) += bytes;
@@ -104,21 +104,21 @@ std::byte* DeviceWorkload::place(const Array& array) {
 
 void DeviceWorkload::upload(const Array& array) {
   std::byte* const first = addresses_.at(&array);
-  rowjit::detail::gpu_upload(kGpu.index, first, array.data(), array.bytes());
+  rowjit::runtime::gpu_upload(kGpu.index, first, array.data(), array.bytes());
   for (std::int64_t copy = 1; copy < copies_ && !is_per_column(array); ++copy) {
-    rowjit::detail::gpu_copy(kGpu.index, first + copy * array.bytes(), first, array.bytes(),
-                             nullptr);
+    rowjit::runtime::gpu_copy(kGpu.index, first + copy * array.bytes(), first, array.bytes(),
+                              nullptr);
   }
 }
 
 bool DeviceWorkload::download_result() {
   const Array& result = host_.result;
   const std::byte* const first = addresses_.at(&result);
-  rowjit::detail::gpu_download(kGpu.index, result.data(), first, result.bytes());
+  rowjit::runtime::gpu_download(kGpu.index, result.data(), first, result.bytes());
   std::vector<std::byte> other(result.bytes());
   for (std::int64_t copy = 1; copy < copies_; ++copy) {
-    rowjit::detail::gpu_download(kGpu.index, other.data(), first + copy * other.size(),
-                                 other.size());
+    rowjit::runtime::gpu_download(kGpu.index, other.data(), first + copy * other.size(),
+                                  other.size());
     if (std::memcmp(other.data(), result.data(), other.size()) != 0) return false;
   }
   return true;
@@ -126,7 +126,7 @@ bool DeviceWorkload::download_result() {
 
 /// Leaves the share of one copy of the rows in `array`.
 void DeviceWorkload::download_sum(Array& array) {
-  rowjit::detail::gpu_download(kGpu.index, array.data(), addresses_.at(&array), array.bytes());
+  rowjit::runtime::gpu_download(kGpu.index, array.data(), addresses_.at(&array), array.bytes());
   workload::Row values(host_.problem.cols);
   array.read(0, 1, values);
   for (double& value : values) value /= static_cast<double>(copies_);

@@ -12,12 +12,12 @@
 #include <sstream>
 #include <stdexcept>
 
-#include "runtime/cuda/tooling.hpp"
+#include "runtime/kernels/listing.hpp"
 
 namespace bench {
 namespace {
 
-using rowjit::detail::GpuListing;
+using rowjit::runtime::Listing;
 
 /// The limits of one multiprocessor that differ between architectures.
 struct Multiprocessor {
@@ -51,7 +51,7 @@ Resources read_log(const std::string& log, const std::string& kernel) {
 }
 
 /// By NVIDIA's own calculator, which knows the units in which each resource is handed out.
-int resident_threads(int arch, const GpuListing::Kernel& kernel, const Resources& resources) {
+int resident_threads(int arch, const Listing::Kernel& kernel, const Resources& resources) {
   const auto* const limits = std::ranges::find(kMultiprocessors, arch, &Multiprocessor::arch);
   if (limits == kMultiprocessors.end()) throw std::invalid_argument("unknown architecture");
   cudaOccDeviceProp device;
@@ -126,12 +126,12 @@ Accesses count_accesses(const std::string& listing, const std::string& kernel) {
 }  // namespace
 
 MachineCode inspect(const std::string& descriptor, int arch) {
-  const GpuListing listing =
-      rowjit::detail::compile_gpu_listing(descriptor, arch, rowjit::detail::GpuStage::binary);
+  const Listing listing = rowjit::runtime::compile_listing(descriptor, {.arch = arch},
+                                                           rowjit::runtime::ListingDepth::kBinary);
   const std::string instructions = disassemble(listing.cubin);
   MachineCode code;
   code.first_registers = read_log(listing.log, listing.kernels.front().name).registers;
-  for (const GpuListing::Kernel& kernel : listing.kernels) {
+  for (const Listing::Kernel& kernel : listing.kernels) {
     const Resources resources = read_log(listing.log, kernel.name);
     code.most_registers = std::max(code.most_registers, resources.registers);
     code.spill_bytes = std::max(code.spill_bytes, resources.spill_bytes);

@@ -17,7 +17,7 @@ std::string show_store_times(bool simulated) {
   std::string store = std::filesystem::temp_directory_path() / "rowjit-bench-XXXXXX";
   if (mkdtemp(store.data()) == nullptr) throw std::runtime_error("cannot make " + store);
   const std::shared_ptr<void> cleanup(nullptr, [&](void*) { std::filesystem::remove_all(store); });
-  const std::shared_ptr<void> memory = rowjit::detail::gpu_allocate(0, 32 << 10);
+  const std::shared_ptr<void> memory = rowjit::runtime::gpu_allocate(0, 32 << 10);
 
   // For the general layout `prepare` makes and loads one kernel, and launches none.
   const auto milliseconds = [&](rowjit::Jit jit) {

@@ -98,7 +98,7 @@ double GpuTimer::time(const std::function<void(void* stream)>& enqueue) const {
   const auto several = [&](void* stream) {
     for (int call = 0; call < calls_in_graph(); ++call) enqueue(stream);
   };
-  return workload::median(rowjit::detail::gpu_time(0, replays_, several)) / calls_in_graph();
+  return workload::median(rowjit::runtime::gpu_time(0, replays_, several)) / calls_in_graph();
 }
 
 TimedResult GpuTimer::measure(TimedCase source) const {

@@ -152,9 +152,9 @@ bool run(const Options& options) {
     return true;
   }
   JsonFile json(options.json_path);
-  rowjit::detail::GpuSummary gpu;
+  rowjit::runtime::GpuSummary gpu;
   try {
-    gpu = rowjit::detail::list_gpus().front();
+    gpu = rowjit::runtime::list_gpus().front();
   } catch (const rowjit::Error& error) {
     if (error.code() != rowjit::ErrorCode::unsupported) throw;
     fmt::print("gpu-time: left out: {}\n", error.what());

@@ -25,7 +25,7 @@ std::string name_of(nb::dlpack::dtype dtype) {
 nb::object protocol(const char* name) { return nb::module_::import_("rowjit._dlpack").attr(name); }
 
 std::shared_ptr<void> new_memory(Device device, std::size_t bytes) {
-  if (device.kind == Device::Kind::cuda) return detail::gpu_allocate(device.index, bytes);
+  if (device.kind == Device::Kind::cuda) return runtime::gpu_allocate(device.index, bytes);
   // Some libraries copy what is less aligned.
   static constexpr std::align_val_t kAlignment{256};
   return {operator new(bytes, kAlignment), [](void* data) { operator delete(data, kAlignment); }};

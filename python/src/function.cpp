@@ -131,7 +131,7 @@ class Call {
       if ((written_ >> index & 1U) != 0) torch::mark_written(arrays_[index].object);
     }
     if (!on_gpu && !is_long()) return call_.run(exec);
-    std::optional<detail::LentThreads> lent;
+    std::optional<runtime::LentThreads> lent;
     if (first().kind == Kind::torch && !on_gpu) torch::borrow_threads(lent);
     // DLPack has no way to tell a library when its memory is free again, or a result is ready.
     const bool waits = on_gpu && std::any_of(arrays_, arrays_ + count_, [](auto& array) {

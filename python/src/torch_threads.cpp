@@ -58,7 +58,7 @@ void run_on_team(int count, Task task) {
 
 }  // namespace
 
-void borrow_threads(std::optional<detail::LentThreads>& lent) {
+void borrow_threads(std::optional<runtime::LentThreads>& lent) {
   static const Executor& team = *new Executor(run_on_team);
   if (!open_mp().found()) return;
   const int threads = open_mp().threads(), most = default_context().config().num_threads;

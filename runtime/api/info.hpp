@@ -20,21 +20,6 @@ std::string_view version();
 
 std::vector<OpSummary> list_ops();
 
-/// One kernel at each stage of compilation.
-struct Listing {
-  struct Function {
-    std::string name;
-    std::vector<std::uint8_t> bytes;  ///< Constants, then code.
-    std::size_t entry = 0;            ///< Where the code starts.
-  };
-  std::string ir;
-  std::string plan;                 ///< Empty for Isa::portable.
-  std::vector<Function> functions;  ///< Likewise.
-};
-
-/// Compiles for any target, whether or not this machine can run it.
-Listing compile_listing(std::string_view descriptor, Isa target);
-
 /// Labelled lines: the CPU's features, the back end and why it was chosen, and each setting.
 std::vector<std::pair<std::string, std::string>> describe(const Context& context);
 

@@ -1,9 +1,8 @@
-// Like all of rowjit::detail this is not part of the API, and may change in any release.
 #pragma once
 
 #include <rowjit/context.hpp>
 
-namespace rowjit::detail {
+namespace rowjit::runtime {
 
 /// While it lives, calls from this thread run on a host's pool, whatever their context says. So one
 /// cache serves PyTorch, whose number of threads may change between calls, and NumPy, which has
@@ -22,4 +21,4 @@ class LentThreads {
   const LentThreads* outer_;
 };
 
-}  // namespace rowjit::detail
+}  // namespace rowjit::runtime

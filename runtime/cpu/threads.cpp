@@ -10,7 +10,7 @@
 namespace rowjit::runtime {
 namespace {
 
-thread_local const detail::LentThreads* lent = nullptr;
+thread_local const LentThreads* lent = nullptr;
 
 }  // namespace
 
@@ -43,13 +43,9 @@ void Threads::run(int tasks, const void* task, void (*call)(const void*, int)) c
   if (shared.failure) std::rethrow_exception(shared.failure);
 }
 
-}  // namespace rowjit::runtime
-
-namespace rowjit::detail {
-
 LentThreads::LentThreads(const Executor& pool, int threads)
-    : executor(&pool), count(threads), outer_(std::exchange(runtime::lent, this)) {}
+    : executor(&pool), count(threads), outer_(std::exchange(lent, this)) {}
 
-LentThreads::~LentThreads() { runtime::lent = outer_; }
+LentThreads::~LentThreads() { lent = outer_; }
 
-}  // namespace rowjit::detail
+}  // namespace rowjit::runtime

@@ -38,7 +38,7 @@ Binary compile_binary(const jit::cuda::Plan&, int, bool) { refuse_tool(); }
 
 }  // namespace runtime::cuda
 
-namespace detail {
+namespace runtime {
 
 std::vector<GpuSummary> list_gpus() { refuse_tool(); }
 std::shared_ptr<void> gpu_allocate(int, std::size_t) { refuse_tool(); }
@@ -47,5 +47,5 @@ void gpu_download(int, void*, const void*, std::size_t) { refuse_tool(); }
 void gpu_copy(int, void*, const void*, std::size_t, void*) { refuse_tool(); }
 std::vector<double> gpu_time(int, int, const std::function<void(void*)>&) { refuse_tool(); }
 
-}  // namespace detail
+}  // namespace runtime
 }  // namespace rowjit

@@ -6,11 +6,11 @@
 #include "runtime/cuda/nvrtc/compile.hpp"
 #include "runtime/cuda/scope.hpp"
 
-namespace rowjit::detail {
+namespace rowjit::runtime {
 namespace {
 
-using runtime::cuda::driver;
-using runtime::cuda::Scope;
+using cuda::driver;
+using cuda::Scope;
 
 CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
 
@@ -45,12 +45,12 @@ auto make_event() {
 
 std::vector<GpuSummary> list_gpus() {
   int count = 0;
-  runtime::cuda::open_driver().cuDeviceGetCount(&count);
+  cuda::open_driver().cuDeviceGetCount(&count);
   if (count == 0) throw Error(ErrorCode::unsupported, "the NVIDIA driver found no GPU");
   std::vector<GpuSummary> gpus;
   for (int index = 0; index < count; ++index) {
-    const CUdevice device = runtime::cuda::device_at(index);
-    const runtime::cuda::Properties properties = runtime::cuda::properties_of(device);
+    const CUdevice device = cuda::device_at(index);
+    const cuda::Properties properties = cuda::properties_of(device);
     std::array<char, 256> name = {};
     driver().cuDeviceGetName(name.data(), name.size() - 1, device);
     gpus.push_back({name.data(), properties.arch, properties.multiprocessors});
@@ -94,7 +94,7 @@ void gpu_copy(int device, void* to, const void* from, std::size_t bytes, void* s
 
 std::vector<double> gpu_time(int device, int replays, const std::function<void(void*)>& enqueue) {
   const Scope scope(device, nullptr);
-  const runtime::cuda::Driver& api = driver();
+  const cuda::Driver& api = driver();
   api.cuCtxSynchronize();
   CUstream stream = nullptr;
   api.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
@@ -121,7 +121,7 @@ std::vector<double> gpu_time(int device, int replays, const std::function<void(v
   return seconds;
 }
 
-}  // namespace rowjit::detail
+}  // namespace rowjit::runtime
 
 namespace rowjit::runtime::cuda {
 
@@ -129,7 +129,7 @@ std::vector<std::pair<std::string, std::string>> describe(bool may_load_nvrtc) {
   std::vector<std::pair<std::string, std::string>> lines;
   int driver_version = 0;
   try {
-    for (const detail::GpuSummary& gpu : detail::list_gpus()) {
+    for (const GpuSummary& gpu : list_gpus()) {
       lines.emplace_back(
           formatted("cuda:{}", lines.size()),
           formatted("{}, sm_{}, {} multiprocessors", gpu.name, gpu.arch, gpu.multiprocessors));

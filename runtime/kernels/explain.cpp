@@ -92,7 +92,7 @@ std::string explain(std::string_view descriptor, Device device, const Exec& exec
   Target target = {dispatcher.isa()};
   std::string back_end = describe_back_end(dispatcher);
   if (device.kind == Device::Kind::cuda) {
-    const std::vector<detail::GpuSummary> gpus = detail::list_gpus();
+    const std::vector<runtime::GpuSummary> gpus = runtime::list_gpus();
     if (device.index < 0 || device.index >= std::ssize(gpus))
       runtime::refuse(op, runtime::name_of(device), "there is no such GPU", ErrorCode::unsupported);
     target = {.arch = gpus[device.index].arch};

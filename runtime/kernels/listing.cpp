@@ -1,4 +1,5 @@
-// One kernel at each stage of compilation, for any target. A GPU's needs no driver.
+#include "runtime/kernels/listing.hpp"
+
 #include "base/format.hpp"
 #include "ir/text.hpp"
 #include "jit/compile.hpp"
@@ -12,24 +13,26 @@
 #include "runtime/kernels/descriptor.hpp"
 #include "runtime/kernels/target.hpp"
 
-namespace rowjit::detail {
+namespace rowjit::runtime {
 
-Listing compile_listing(std::string_view descriptor, Isa target) {
-  runtime::Descriptor name = runtime::parse_descriptor(descriptor);
+namespace {
+
+Listing list_for_cpu(std::string_view descriptor, Isa target) {
+  Descriptor name = parse_descriptor(descriptor);
   const auto& [op, signature, layout, cols] = name;
   const ir::Program program = program_of(name);
-  Listing listing = {ir::print(program), {}, {}};
+  Listing listing;
+  listing.ir = ir::print(program);
   if (target == Isa::portable) return listing;
   if (op->is_keyed() && layout != jit::Layout::contiguous && layout != jit::Layout::general) {
-    runtime::refuse(*op, "layout", "expected contiguous or general for the rows of keys");
+    refuse(*op, "layout", "expected contiguous or general for the rows of keys");
   }
   if (!op->is_keyed() && layout == jit::Layout::general) {
-    runtime::refuse(*op, "layout",
-                    formatted("expected contiguous, strided or split for {}, got general",
-                              runtime::name_of(target)));
+    refuse(*op, "layout",
+           formatted("expected contiguous, strided or split for {}, got general", name_of(target)));
   }
-  widen_to_class(name, jit::size_class(target, layout, cols.min), runtime::name_of(target));
-  listing.plan = formatted("{} for {}\n", print(name), runtime::name_of(target));
+  widen_to_class(name, jit::size_class(target, layout, cols.min), name_of(target));
+  listing.plan = formatted("{} for {}\n", print(name), name_of(target));
   const jit::Plan plan = jit::compile(program, {target, layout, cols}, &listing.plan);
   for (std::size_t stage = 0; stage < plan.stages.size(); ++stage) {
     const std::vector<jit::Stage::Function>& functions = plan.stages[stage].functions;
@@ -52,25 +55,23 @@ Listing compile_listing(std::string_view descriptor, Isa target) {
   return listing;
 }
 
-GpuListing compile_gpu_listing(std::string_view descriptor, int arch, GpuStage stage) {
-  runtime::Descriptor name = runtime::parse_descriptor(descriptor);
+Listing list_for_gpu(std::string_view descriptor, int arch, ListingDepth depth) {
+  Descriptor name = parse_descriptor(descriptor);
   const std::string target = formatted("sm_{}", arch);
   if (name.layout == jit::Layout::split) {
-    runtime::refuse(*name.op, "layout",
-                    formatted("expected contiguous, strided or general for {}, got split", target));
+    refuse(*name.op, "layout",
+           formatted("expected contiguous, strided or general for {}, got split", target));
   }
   const bool keyed = name.op->is_keyed();
   if (keyed && name.layout != jit::Layout::contiguous) {
-    runtime::refuse(
-        *name.op, "layout",
-        formatted("expected none for {}, where the rows of keys may have any strides", target));
+    refuse(*name.op, "layout",
+           formatted("expected none for {}, where the rows of keys may have any strides", target));
   }
-  const jit::SizeClass size_class =
-      runtime::class_of(*name.op, {.arch = arch}, name.layout, name.cols.min);
-  runtime::widen_to_class(name, size_class, target);
-  if (!runtime::has_exact_kernels(*name.op, {.arch = arch})) name.cols = size_class;
+  const jit::SizeClass size_class = class_of(*name.op, {.arch = arch}, name.layout, name.cols.min);
+  widen_to_class(name, size_class, target);
+  if (!has_exact_kernels(*name.op, {.arch = arch})) name.cols = size_class;
   const ir::Program program = program_of(name);
-  GpuListing listing;
+  Listing listing;
   listing.ir = ir::print(program);
   listing.plan = formatted("{} for {}\n", print(name), target);
   const jit::cuda::Plan plan =
@@ -84,12 +85,19 @@ GpuListing compile_gpu_listing(std::string_view descriptor, int arch, GpuStage s
                                  part.tiling.slots, part.mask_bytes});
     }
   }
-  if (stage == GpuStage::source) return listing;
-  runtime::cuda::Binary binary = runtime::cuda::compile_binary(plan, 0, true);
+  if (depth == ListingDepth::kSource) return listing;
+  cuda::Binary binary = cuda::compile_binary(plan, 0, true);
   listing.ptx = std::move(binary.ptx);
   listing.log = std::move(binary.log);
   listing.cubin = std::move(binary.cubin);
   return listing;
+}
+
+}  // namespace
+
+Listing compile_listing(std::string_view descriptor, Target target, ListingDepth depth) {
+  return target.is_gpu() ? list_for_gpu(descriptor, target.arch, depth)
+                         : list_for_cpu(descriptor, target.isa);
 }
 
 std::vector<std::int64_t> gpu_size_classes(std::string_view layout) {
@@ -102,4 +110,4 @@ std::vector<std::int64_t> gpu_size_classes(std::string_view layout) {
   return ends;
 }
 
-}  // namespace rowjit::detail
+}  // namespace rowjit::runtime

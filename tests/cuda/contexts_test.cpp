@@ -37,7 +37,7 @@ TEST_CASE("a second device shares the compile, and the caller's context stays cu
   ON_THE_GPU(backend) {
     if (!has_second_gpu()) return;
     const Context context = backend.context();
-    const std::vector<detail::GpuSummary> gpus = detail::list_gpus();
+    const std::vector<runtime::GpuSummary> gpus = runtime::list_gpus();
     for (const Problem& problem : sample_problems()) {
       const Results results = solve_and_check(problem, context);
       const std::uint64_t compiles = kernels_made(context);

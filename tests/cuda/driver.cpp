@@ -59,7 +59,7 @@ void throw_if_failed(const char* name, CUresult result) {
   throw std::runtime_error(std::string(name) + " gave error " + std::to_string(result));
 }
 
-int gpu_count() { return static_cast<int>(detail::list_gpus().size()); }
+int gpu_count() { return static_cast<int>(runtime::list_gpus().size()); }
 
 CUcontext current_context() {
   CUcontext context = nullptr;

@@ -1,7 +1,7 @@
 // The ops that group keys stay on the device: streams, graphs, and errors that come later.
 #include <sstream>
 
-#include "runtime/cuda/tooling.hpp"
+#include "runtime/kernels/listing.hpp"
 #include "tests/cuda/driver.hpp"
 #include "tests/support/keyed_check.hpp"
 
@@ -197,8 +197,8 @@ TEST_CASE("kernels of keys do not spill, and have no atomics on floats", "[keyed
              {"unique dtype=i64 key_bound sorted inverse counts first count", 90},
              {"segment_sum dtype=f16 cols=32", 80},
              {"sparse_adam dtype=bf16 cols=2.. keys=i32 padding_idx step=i64 lr=f32", 90}}) {
-      const detail::GpuListing listing =
-          detail::compile_gpu_listing(descriptor, arch, detail::GpuStage::binary);
+      const runtime::Listing listing =
+          runtime::compile_listing(descriptor, {.arch = arch}, runtime::ListingDepth::kBinary);
       CAPTURE(descriptor, arch, listing.log);
       std::size_t without_spills = 0;
       std::istringstream log(listing.log), ptx(listing.ptx);

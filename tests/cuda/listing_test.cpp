@@ -1,5 +1,6 @@
 // A sample of the generated code, which needs no GPU. The benchmark checks every op and class.
-#include "runtime/cuda/tooling.hpp"
+#include "runtime/kernels/listing.hpp"
+
 #include "tests/support/check.hpp"
 
 namespace rowjit::test {
@@ -21,8 +22,8 @@ TEST_CASE("GPU kernels have 16-byte loads, no spills and no atomics", "[cuda]") 
              {"rms_norm_backward dtype=f32 cols=16385..32768 weight dweight", 90},
              {"softmax dtype=f32 cols=131073..", 90},
              {"log_softmax_backward dtype=bf16 cols=65..128 layout=strided", 80}}) {
-      const detail::GpuListing listing =
-          detail::compile_gpu_listing(descriptor, arch, detail::GpuStage::binary);
+      const runtime::Listing listing =
+          runtime::compile_listing(descriptor, {.arch = arch}, runtime::ListingDepth::kBinary);
       CAPTURE(descriptor, arch, listing.log);
       CHECK_FALSE(listing.cubin.empty());
       CHECK(occurrences(listing.ptx, ".entry") == listing.kernels.size());

@@ -24,9 +24,9 @@ class Pipeline {
 
   void enqueue(const Stream& stream, const std::function<void()>& op) const {
     const std::size_t bytes = element_count(problem_.shape()) * sizeof(float);
-    detail::gpu_copy(0, input().data(), source_.tensor().data(), bytes, stream.get());
+    runtime::gpu_copy(0, input().data(), source_.tensor().data(), bytes, stream.get());
     op();
-    detail::gpu_copy(0, sink_.tensor().data(), output().data(), bytes, stream.get());
+    runtime::gpu_copy(0, sink_.tensor().data(), output().data(), bytes, stream.get());
   }
 
   /// Whether nothing has run since the last check.

@@ -3,7 +3,7 @@
 #include <rowjit/rowjit.hpp>
 #include <vector>
 
-#include "runtime/cuda/tooling.hpp"
+#include "runtime/kernels/listing.hpp"
 
 /// Whether a softmax of this shape is right.
 extern "C" bool softmax_is_right(std::int64_t rows, std::int64_t cols) {
@@ -15,7 +15,8 @@ extern "C" bool softmax_is_right(std::int64_t rows, std::int64_t cols) {
 
 extern "C" bool compiles_for_a_gpu() {
   try {
-    rowjit::detail::compile_gpu_listing("softmax cols=3", 90, rowjit::detail::GpuStage::binary);
+    rowjit::runtime::compile_listing("softmax cols=3", {.arch = 90},
+                                     rowjit::runtime::ListingDepth::kBinary);
   } catch (const rowjit::Error& error) {
     std::puts(error.what());
     return false;

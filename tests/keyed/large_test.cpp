@@ -118,7 +118,7 @@ class SparseRows {
   SparseRows(DType dtype, const Dims& shape, const Dims& strides)
       : size_((((shape[0] - 1) * strides[0]) + 1024) * size_of(dtype)) {
     if (is_gpu(current_device())) {
-      memory_ = detail::gpu_allocate(current_device().index, size_);
+      memory_ = runtime::gpu_allocate(current_device().index, size_);
     } else {
       void* const base =
           mmap(nullptr, size_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

@@ -282,7 +282,7 @@ TEST_CASE("fused ops take tensors without elements, and null pointers for them",
 
 /// Memory that costs nothing until it is touched.
 std::shared_ptr<void> reserve(std::size_t bytes) {
-  if (is_gpu(current_device())) return detail::gpu_allocate(current_device().index, bytes);
+  if (is_gpu(current_device())) return runtime::gpu_allocate(current_device().index, bytes);
   void* base = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   REQUIRE(base != MAP_FAILED);

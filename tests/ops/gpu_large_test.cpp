@@ -66,10 +66,10 @@ class HugeMatrix {
 
   /// Every row repeats `pattern`.
   HugeMatrix(std::int64_t rows, const Values& pattern)
-      : rows_(rows), memory_(detail::gpu_allocate(0, static_cast<std::size_t>(rows * kRowBytes))) {
+      : rows_(rows), memory_(runtime::gpu_allocate(0, static_cast<std::size_t>(rows * kRowBytes))) {
     set_row(0, pattern);
     for (std::int64_t done = 1; done < rows; done *= 2) {
-      detail::gpu_copy(0, row(done), row(0), std::min(done, rows - done) * kRowBytes, nullptr);
+      runtime::gpu_copy(0, row(done), row(0), std::min(done, rows - done) * kRowBytes, nullptr);
     }
   }
 

@@ -2,7 +2,7 @@
 // and the ops take turns: every class meets every dtype, both forward and backward.
 #include <set>
 
-#include "runtime/cuda/tooling.hpp"
+#include "runtime/kernels/listing.hpp"
 #include "tests/support/check.hpp"
 
 namespace rowjit::test {
@@ -17,7 +17,7 @@ struct SizeClass {
 
 /// The last class has no end. Here it gets one, a little beyond its start.
 std::vector<SizeClass> classes_of(std::string_view layout) {
-  std::vector<std::int64_t> ends = detail::gpu_size_classes(layout);
+  std::vector<std::int64_t> ends = runtime::gpu_size_classes(layout);
   REQUIRE(ends.size() >= 8);
   ends.push_back(ends.back() + (ends.back() / 8));
   std::vector<SizeClass> classes;

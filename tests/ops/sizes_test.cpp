@@ -21,7 +21,7 @@ class SparseMatrix {
     const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
     size_ = offset(shape[0] - 1, shape[1] - 1) + page;
     if (is_gpu(current_device())) {
-      on_gpu_ = detail::gpu_allocate(current_device().index, size_);
+      on_gpu_ = runtime::gpu_allocate(current_device().index, size_);
       tensor_ = Tensor(on_gpu_.get(), dtype, shape, strides, current_device());
       return;
     }

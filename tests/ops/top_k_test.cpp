@@ -263,7 +263,7 @@ TEST_CASE("top_k has 64-bit offsets, and reads a broadcast input", "[top-k]") {
     constexpr std::size_t kBytes = 4 * kFar + 80;
     const std::shared_ptr<void> memory =
         backend.on_gpu()
-            ? detail::gpu_allocate(0, kBytes)
+            ? runtime::gpu_allocate(0, kBytes)
             : std::shared_ptr<void>(mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
                                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0),
                                     [](void* mapping) { munmap(mapping, kBytes); });

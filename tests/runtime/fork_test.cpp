@@ -11,7 +11,7 @@
 #include <rowjit/ir.hpp>
 #include <thread>
 
-#include "runtime/cuda/tooling.hpp"
+#include "runtime/kernels/listing.hpp"
 #include "tests/support/check.hpp"
 #include "tests/support/child.hpp"
 #include "tests/support/process_state.hpp"
@@ -90,7 +90,7 @@ TEST_CASE("a child forked while another thread is in NVRTC is refused, and does 
           "[runtime][fork]") {
   if (!nvrtc_available()) return;
   const auto compile = [] {
-    detail::compile_gpu_listing("softmax cols=3", 90, detail::GpuStage::binary);
+    runtime::compile_listing("softmax cols=3", {.arch = 90}, runtime::ListingDepth::kBinary);
   };
   const auto child_is_refused = [&] {
     return succeeds_in_child([&] {

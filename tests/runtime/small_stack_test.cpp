@@ -6,7 +6,7 @@
 #include <future>
 
 #include "runtime/api/info.hpp"
-#include "runtime/cuda/tooling.hpp"
+#include "runtime/kernels/listing.hpp"
 #include "tests/support/backend.hpp"
 #include "tests/support/own_op.hpp"
 #include "tests/support/process_state.hpp"
@@ -132,9 +132,9 @@ TEST_CASE("the largest formulas compile and run on a small stack", "[stack]") {
       std::ofstream(folder / "f.rjir") << program.text();
       on_small_stack([&] {
         const std::string op = "@" + folder / "f.rjir";
-        detail::compile_listing(op + " cols=3", Isa::avx2);
+        runtime::compile_listing(op + " cols=3", {Isa::avx2});
         for (const char* const rest : {" cols=3", " cols=100000", " cols=300 layout=strided"})
-          detail::compile_gpu_listing(op + rest, 90, detail::GpuStage::source);
+          runtime::compile_listing(op + rest, {.arch = 90});
       });
       // Verification runs the interpreter there too, and throws if a kernel differs from it.
       for (const Backend& backend : backends) {
@@ -158,8 +158,9 @@ TEST_CASE("the largest formulas compile and run on a small stack", "[stack]") {
 
 TEST_CASE("NVRTC compiles for a caller with a small stack", "[stack]") {
   if (!nvrtc_available()) return;
-  const detail::GpuListing listing = on_small_stack(
-      [] { return detail::compile_gpu_listing("softmax cols=3", 90, detail::GpuStage::binary); });
+  const runtime::Listing listing = on_small_stack([] {
+    return runtime::compile_listing("softmax cols=3", {.arch = 90}, runtime::ListingDepth::kBinary);
+  });
   CHECK_FALSE(listing.cubin.empty());
 }
 

@@ -15,7 +15,7 @@ namespace {
 void plant(const Backend& backend, const std::string& dir, const std::string& right,
            const std::string& wrong) {
   const runtime::Target target = backend.on_gpu()
-                                     ? runtime::Target{.arch = detail::list_gpus().at(0).arch}
+                                     ? runtime::Target{.arch = runtime::list_gpus().at(0).arch}
                                      : runtime::Target{backend.isa};
   const auto kernel_of = [&](const std::string& text) {
     runtime::ManifestEntry wanted = runtime::parse_manifest(text, "text", "").at(0);

@@ -17,7 +17,7 @@ namespace {
 Warmed warm_on(const Backend& backend, WarmArgs args) {
   const Context context = backend.context({.num_threads = 2});
   if (!backend.on_gpu()) args.targets = {backend.name()};
-  if (backend.on_gpu()) args.targets = {"sm_" + std::to_string(detail::list_gpus().at(0).arch)};
+  if (backend.on_gpu()) args.targets = {"sm_" + std::to_string(runtime::list_gpus().at(0).arch)};
   return warm(args, {&context});
 }
 

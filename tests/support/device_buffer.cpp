@@ -28,13 +28,13 @@ std::vector<std::byte> download(Device device, std::span<const std::byte> from) 
   std::vector<std::byte> copy(from.size());
   if (from.empty()) return copy;
   with_diagnostic(
-      [&] { detail::gpu_download(device.index, copy.data(), from.data(), from.size()); });
+      [&] { runtime::gpu_download(device.index, copy.data(), from.data(), from.size()); });
   return copy;
 }
 
 void upload(Device device, std::span<const std::byte> from, std::byte* to) {
   if (from.empty()) return;
-  with_diagnostic([&] { detail::gpu_upload(device.index, to, from.data(), from.size()); });
+  with_diagnostic([&] { runtime::gpu_upload(device.index, to, from.data(), from.size()); });
 }
 
 DeviceBuffer::DeviceBuffer(std::size_t size, Edge edge, std::size_t margin, Device device)
@@ -44,7 +44,7 @@ DeviceBuffer::DeviceBuffer(std::size_t size, Edge edge, std::size_t margin, Devi
       edge == Edge::start ? margin : padding + ((0 - size - margin) % kWidestAccess);
   const std::size_t after = edge == Edge::start ? padding : margin;
   const std::size_t total = std::max<std::size_t>(before + size + after, 1);
-  memory_ = detail::gpu_allocate(device.index, total);
+  memory_ = runtime::gpu_allocate(device.index, total);
   accessible_ = {static_cast<std::byte*>(memory_.get()), total};
   bytes_ = accessible_.subspan(before, size);
   upload(device, std::vector(total, kPoison), accessible_.data());

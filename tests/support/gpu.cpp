@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "runtime/cuda/tooling.hpp"
+#include "runtime/kernels/listing.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/sample.hpp"
 
@@ -67,7 +68,8 @@ void load_driver() {
 /// Empty if a kernel compiles.
 std::string why_nothing_compiles() {
   try {
-    detail::compile_gpu_listing("softmax_backward cols=1", 90, detail::GpuStage::binary);
+    runtime::compile_listing("softmax_backward cols=1", {.arch = 90},
+                             runtime::ListingDepth::kBinary);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::unsupported) throw;
     return error.what();
@@ -111,7 +113,7 @@ stand_in::Counts stand_in_counts() {
 
 bool gpu_has_room(std::int64_t bytes) {
   try {
-    detail::gpu_allocate(device_in_use.index, static_cast<std::size_t>(bytes));
+    runtime::gpu_allocate(device_in_use.index, static_cast<std::size_t>(bytes));
   } catch (const Error& error) {
     if (error.code() != ErrorCode::out_of_memory || control != nullptr) throw;
     WARN("Skipping a test that needs " << (bytes >> 20) << " MiB on the GPU");

@@ -48,9 +48,9 @@ std::optional<std::string> obstacle(const Backend& backend) {
 }
 
 void add_gpus(std::optional<Device> only, const Config& config, Backends& backends) {
-  std::vector<detail::GpuSummary> gpus;
+  std::vector<runtime::GpuSummary> gpus;
   try {
-    gpus = detail::list_gpus();
+    gpus = runtime::list_gpus();
   } catch (const Error& error) {
     if (error.code() != ErrorCode::unsupported) throw;
     return backends.left_out.push_back(fmt::format("cuda: {}", error.what()));

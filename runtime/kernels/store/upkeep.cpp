@@ -3,14 +3,11 @@
 #include <rowjit/error.hpp>
 
 #include "cache/store.hpp"
-#include "runtime/api/settings.hpp"
 #include "runtime/kernels/store/kernels.hpp"
 
-namespace rowjit::detail {
+namespace rowjit::runtime {
 
 using State = StoredFile::State;
-
-bool environment_names_a_store() { return runtime::environment_names_a_store(); }
 
 std::vector<StoredFile> list_store(const std::string& dir, bool as_a_call_would) {
   const cache::Store store(dir);
@@ -21,8 +18,8 @@ std::vector<StoredFile> list_store(const std::string& dir, bool as_a_call_would)
     if (item.unfinished) continue;
     try {
       const cache::Entry entry = store.read(item.name);
-      file.state = entry.build == runtime::build_id() ? State::usable : State::other_build;
-      if (as_a_call_would && file.state == State::usable) runtime::find_code(store, entry);
+      file.state = entry.build == build_id() ? State::usable : State::other_build;
+      if (as_a_call_would && file.state == State::usable) find_code(store, entry);
       file.target = entry.target;
       file.text = entry.descriptor;
     } catch (const Error& error) {
@@ -49,4 +46,4 @@ void clear_store(const std::string& dir) {
   for (const cache::Store::Item& item : store.list()) store.remove(item.name);
 }
 
-}  // namespace rowjit::detail
+}  // namespace rowjit::runtime

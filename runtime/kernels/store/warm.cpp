@@ -95,7 +95,8 @@ std::vector<Target> targets_here(const detail::Dispatcher& dispatcher) {
   std::vector<Target> targets;
   if (dispatcher.isa() != Isa::portable) targets.push_back({dispatcher.isa()});
   try {
-    for (const detail::GpuSummary& gpu : detail::list_gpus()) targets.push_back({.arch = gpu.arch});
+    for (const runtime::GpuSummary& gpu : runtime::list_gpus())
+      targets.push_back({.arch = gpu.arch});
   } catch (const Error& error) {
     if (error.code() != ErrorCode::unsupported) throw;
   }
