@@ -1,10 +1,10 @@
 """One definition of an op, for both of the routes in _routes.py."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
-from torch import Tensor, is_grad_enabled
+from torch import Tensor, is_grad_enabled, is_inference_mode_enabled
 from torch.compiler import is_dynamo_compiling
 
 from rowjit import Error
@@ -18,12 +18,23 @@ from rowjit.torch._routes import (
 )
 
 Context = Any  # Autograd's, which takes any attribute.
+ResultT = TypeVar("ResultT")
 Results = Sequence[Tensor]
 Gradients = tuple[Tensor | None, ...]
 
 
 # A result is laid out as the data is, so a compiler must keep the strides that it traced.
 _STRIDES_TAG = getattr(torch.Tag, "needs_exact_strides", None) or torch.Tag.needs_fixed_stride_order
+
+
+def without_grad(function: Callable[..., ResultT], *inputs: Any) -> ResultT:
+    """For calls in inference mode, where PyTorch's ops record nothing even under `enable_grad`.
+
+    There an autograd.Function would still save its inputs, and a kernel would refuse any input
+    that requires a gradient.
+    """
+    with torch.no_grad():
+        return function(*inputs)
 
 
 def define(
@@ -33,9 +44,15 @@ def define(
 
     torch.library.custom_op would do, but it checks every call for aliases, which takes longer.
     """
+
+    def kernel(*inputs: Any) -> Results:
+        if is_grad_enabled() and is_inference_mode_enabled():
+            return without_grad(compute, *inputs)
+        return compute(*inputs)
+
     tags = (torch.Tag.pt2_compliant_tag, _STRIDES_TAG)
     torch.library.define(f"rowjit::{name}", f"({arguments}) -> Tensor[]", tags=tags)
-    torch.library.impl(f"rowjit::{name}", ("cpu", "cuda"), compute)
+    torch.library.impl(f"rowjit::{name}", ("cpu", "cuda"), kernel)
     torch.library.register_fake(f"rowjit::{name}", fake)
     op: Callable[..., Results] = getattr(torch.ops.rowjit, name).default
     return op
@@ -120,6 +137,8 @@ class Forward:
         """The first result, or None if the call is left to PyTorch."""
         if route == "autograd":
             try:
+                if is_inference_mode_enabled():
+                    return without_grad(self._apply, *inputs)
                 return self._apply(*savable(inputs))
             except Error as error:
                 log_refusal(self.name, error)
@@ -160,6 +179,8 @@ class Backward:
     def run(self, *inputs: Any) -> tuple[Any, ...] | None:
         """The gradients, or None if they are left to PyTorch. The first input is dy."""
         if is_grad_enabled():
+            if is_inference_mode_enabled():
+                return without_grad(self.run, *inputs)
             log_fallback(self.name, "create_graph=True")
             return None
         if is_direct(inputs[0]):

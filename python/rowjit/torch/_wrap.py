@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from rowjit import Error, Op
-from rowjit.torch._operator import Context, define, savable
+from rowjit.torch._operator import Context, define, savable, without_grad
 from rowjit.torch._routes import is_direct, why_not
 
 _parse = functools.lru_cache(256)(Op.parse)
@@ -91,6 +91,8 @@ def _call(
     )
     if all(is_direct(tensor) for tensor in inputs):
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
+            if torch.is_inference_mode_enabled():
+                return without_grad(_compute, text, names, inputs, options, axis, wide)
             return _apply((text, names, options, axis, wide), *savable(inputs))
         return _compute(text, names, inputs, options, axis, wide)
     if why := why_not(*inputs):

@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import BaseTorchFunctionMode
 from torch.testing._internal.two_tensor import TwoTensor
-from torch_support import BASIC, Watcher, each, either_route, on_rowjit
+from torch_support import BASIC, Watcher, each, either_route, on_rowjit, upstream
 
 import rowjit
 import rowjit.torch as R
@@ -110,6 +110,44 @@ def test_training_on_features_that_were_made_in_inference_mode(mode):
         ours(features).sum().backward()
     theirs(features).sum().backward()
     torch.testing.assert_close(ours.weight.grad, theirs.weight.grad)
+
+
+@each(BASIC)
+@either_route
+@pytest.mark.parametrize("made_inside", [False, True])
+def test_gradients_that_are_enabled_inside_inference_mode(case, mode, made_inside):
+    with torch.inference_mode(made_inside):
+        leaves = [x.requires_grad_() for x in case.inputs()]
+    with torch.inference_mode(), torch.enable_grad():
+        wanted = case.by(F)(*leaves)
+        with mode(), on_rowjit(2):
+            y, cube = case.by(R)(*leaves), product(leaves[0], leaves[0])
+    torch.testing.assert_close([y, cube], [wanted, leaves[0].detach() ** 3])
+    assert not y.requires_grad
+    assert not cube.requires_grad
+
+
+@each(BASIC)
+def test_a_backward_that_asks_for_a_graph_inside_inference_mode(case):
+    def gradients(function):
+        y = function(*leaves)
+        dy = upstream(y)
+        with torch.inference_mode():
+            return torch.autograd.grad(y, leaves, dy, create_graph=True)
+
+    leaves = [x.requires_grad_() for x in case.inputs()]
+    torch.testing.assert_close(gradients(case.by(R)), gradients(case.by(F)))
+    leaves = leaves[:1]
+    torch.testing.assert_close(gradients(lambda x: product(x, x)), gradients(lambda x: x**3))
+
+
+def test_a_graph_runs_with_gradients_enabled_inside_inference_mode():
+    norm, x = R.patch(torch.nn.LayerNorm(8)), torch.randn(4, 8)
+    wanted = F.layer_norm(x, (8,))
+    graphs = [make_fx(norm)(x), torch.compile(norm, backend="aot_eager", fullgraph=True)]
+    for graph in graphs:
+        with torch.inference_mode(), torch.enable_grad(), on_rowjit():
+            torch.testing.assert_close(graph(x), wanted)
 
 
 HOLLOW = {
@@ -265,6 +303,25 @@ def test_a_trace_holds_no_result_as_a_constant(trace):
         trace(lambda x: rowjit.argmax(x), x)
     traced = trace(lambda x: product(R.softmax(x, -1), x), x)
     torch.testing.assert_close(traced(other), other.softmax(-1).square() * other)
+
+
+@torch.library.custom_op("rowjit_tests::softmax", mutates_args=())
+def custom_softmax(x: torch.Tensor) -> torch.Tensor:
+    return rowjit.softmax(x)
+
+
+custom_softmax.register_fake(torch.empty_like)
+
+
+@pytest.mark.parametrize("trace", TRACERS.values(), ids=TRACERS)
+def test_a_call_is_traced_from_a_custom_op_but_not_from_an_autograd_function(trace):
+    class Softmax(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: rowjit.softmax(x))
+
+    x, other = torch.randn(3, 8), torch.randn(3, 8)
+    with pytest.raises(rowjit.Error, match="expected an eager call"):
+        trace(lambda x: Softmax.apply(x), x)
+    torch.testing.assert_close(trace(lambda x: custom_softmax(x), x)(other), other.softmax(-1))
 
 
 @pytest.mark.parametrize(
