@@ -6,6 +6,7 @@ still does, and its hooks and mode stay as they are.
 
 import copyreg
 import functools
+import sys
 import types
 from collections.abc import Callable, Hashable
 from typing import Any, SupportsIndex, TypeVar
@@ -33,6 +34,21 @@ _OURS: dict[type[nn.Module], type[nn.Module]] = {
     nn.RMSNorm: RMSNorm,
     nn.GroupNorm: GroupNorm,
 }
+
+
+def _share_quantized_classes() -> None:
+    """Eager quantization finds a module's quantized class by the module's exact type.
+
+    `import torch` loads that table, in every version that still has it.
+    """
+    mappings = sys.modules.get("torch.ao.quantization.quantization_mappings")
+    quantized = getattr(mappings, "DEFAULT_STATIC_QUANT_MODULE_MAPPINGS", {})
+    for theirs, ours in _OURS.items():
+        if theirs in quantized:
+            quantized[ours] = quantized[theirs]
+
+
+_share_quantized_classes()
 
 
 def patch(model: ModuleT) -> ModuleT:

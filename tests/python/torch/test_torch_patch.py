@@ -239,6 +239,28 @@ def test_torchscript_compiles_the_code_of_pytorch_and_of_the_model():
         torch.testing.assert_close(scripted(x, target), wanted)
 
 
+@pytest.mark.filterwarnings("ignore:.*(quantiz|reduce_range)")
+@pytest.mark.parametrize("patch_first", [True, False])
+def test_static_quantization_converts_patched_norms(patch_first):
+    from torch.ao import quantization
+
+    def quantized(before, after):
+        model = before(copy.deepcopy(plain))
+        model.qconfig = quantization.get_default_qconfig()
+        model = after(quantization.prepare(model))
+        model(x)
+        return quantization.convert(model)
+
+    norms = nn.LayerNorm(16), nn.GroupNorm(2, 16)
+    plain = nn.Sequential(quantization.QuantStub(), *norms, quantization.DeQuantStub()).eval()
+    x = torch.randn(5, 16, 16)
+    theirs = quantized(copy.copy, copy.copy)
+    with on_rowjit(2):
+        ours = quantized(R.patch, copy.copy) if patch_first else quantized(copy.copy, R.patch)
+    assert list(map(type, ours)) == list(map(type, theirs))
+    torch.testing.assert_close(ours(x), theirs(x))
+
+
 def test_a_patched_model_compiles_whole() -> None:
     model, x = R.patch(every_kind()), torch.randn(2, 16)
     with on_rowjit(10):
