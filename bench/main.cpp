@@ -84,7 +84,7 @@ bool run(const Options& options) {
 
   JsonFile json(options.json_path);
   Report report({{"cpu", cpu_name()},
-                 {"rowjit", fmt::format("{} ({})", rowjit::detail::version(),
+                 {"rowjit", fmt::format("{} ({})", rowjit::runtime::version(),
                                         rowjit::runtime::name_of(make_context(1).isa()))},
                  {"oneDNN", onednn::version()}});
   for (const Job& job : jobs) job.run(options.quick ? kQuickEffort : kFullEffort, report);

@@ -7,7 +7,6 @@
 
 #include "base/dtypes.hpp"
 #include "json.hpp"
-#include "runtime/api/info.hpp"
 
 namespace bench {
 namespace {

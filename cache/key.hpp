@@ -9,11 +9,11 @@ namespace rowjit::cache {
 class Key {
  public:
   Key() = default;
-  /// `dtypes` also tells which operands are given.
+  /// `dtypes` also tells which operands are given, and `form` has the layout and the options.
   Key(std::uint64_t program, std::uint64_t dtypes, std::int64_t min_cols, std::int64_t max_cols,
-      std::uint32_t layout, std::uint32_t target)
+      std::uint32_t form, std::uint32_t target)
       : words_{program, dtypes, static_cast<std::uint64_t>(min_cols),
-               static_cast<std::uint64_t>(max_cols), std::uint64_t{layout} << 32 | target} {
+               static_cast<std::uint64_t>(max_cols), std::uint64_t{form} << 32 | target} {
     // Independent products, since this is on the path of every call.
     const std::uint64_t sum = words_[0] * 0x9e3779b97f4a7c15U + words_[1] * 0xc2b2ae3d27d4eb4fU +
                               words_[2] * 0x165667b19e3779f9U + words_[3] * 0xd6e8feb86659fd93U +

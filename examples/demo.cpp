@@ -100,7 +100,7 @@ bool run_demo() {
   rowjit::Config config = rowjit::Config::from_environment();
   config.num_threads = 1;  // Like the copy.
   const rowjit::Context context(config);
-  fmt::print("rowjit {}, {} back end, one thread\n\n", rowjit::detail::version(),
+  fmt::print("rowjit {}, {} back end, one thread\n\n", rowjit::runtime::version(),
              rowjit::runtime::name_of(context.isa()));
   fmt::print("{:<38} {:>8} {:>10} {:>10} {:>9}\n", "", "error", "rowjit", "memcpy", "time");
   fmt::print("{:<38} {:>8} {:>10} {:>10} {:>9}\n", "", "vs f64", "ns/element", "ns/element",

@@ -72,7 +72,8 @@ enum class Opcode : std::uint8_t {
 
   // These are for a Program that groups keys. An integer has 64 bits.
   kInteger,
-  kExtent,  // kCount, as an integer.
+  kExtent,     // kCount, as an integer.
+  kIntScalar,  // kScalar, as an integer.
   kLoadInt,
   kStoreInt,  // (value, padding): the padding is for the positions after the last group.
   kIntLess,
@@ -209,6 +210,7 @@ inline constexpr auto kOpcodes = [] {
       {O::kRankedIndex, "ranked_index", Form::kRanked, A::kNone, kF, {Type::kRanks}},
       {O::kInteger, "integer", Form::kLeaf, A::kNumber, kI, {}},
       {O::kExtent, "extent", Form::kLeaf, A::kAxes, kI, {}},
+      {O::kIntScalar, "int_scalar", Form::kLeaf, A::kScalar, kI, {}},
       {O::kLoadInt, "load_int", Form::kLeaf, A::kInput, kI, {}},
       {O::kStoreInt, "store_int", Form::kEffect, A::kOutput, kVoid, {kI, kI}},
       {O::kIntLess, "int_less", kEach, A::kNone, kB, {kI, kI}},

@@ -8,28 +8,9 @@
 #include <vector>
 
 #include "runtime/cuda/tooling.hpp"
+#include "runtime/kernels/run.hpp"
 
 namespace rowjit::tools {
-namespace {
-
-using detail::DynamicCall;
-
-template <class Use>
-auto with_call(const NamedCall& named, Use use) {
-  const detail::AnyOp op(named.op);
-  DynamicCall call(op);
-  for (const auto& [name, tensor] : named.tensors) call.set_tensor(name, tensor);
-  for (const auto& [name, value] : named.integers) call.set_integer(name, value);
-  for (const auto& [name, value] : named.options) call.set_number(name, value);
-  for (const auto& [name, word] : named.choices) call.set_word(name, word);
-  return use(call);
-}
-
-}  // namespace
-
-detail::OutputType infer_output(const NamedCall& call, std::string_view output) {
-  return with_call(call, [&](DynamicCall& own) { return own.infer_output(output); });
-}
 
 std::optional<Device> parse_device(std::string_view text) {
   const std::size_t colon = text.find(':');
@@ -45,26 +26,30 @@ std::optional<Device> parse_device(std::string_view text) {
   return device;
 }
 
-void run_on(Device device, const NamedCall& call, const Storage& inputs, const Storage& outputs,
+void run_on(Device device, const runtime::Call& call, const Storage& inputs, const Storage& outputs,
             const Exec& exec) {
-  const auto run = [&](DynamicCall& own) { own.run(exec); };
-  if (device.kind == Device::Kind::cpu) return with_call(call, run);
+  if (device.kind == Device::Kind::cpu) return runtime::run(call, exec);
 
-  NamedCall moved = call;
+  runtime::Call moved = call;
+  std::map<std::string, Tensor> tensors;
   std::vector<std::shared_ptr<void>> allocations;
-  for (auto& [name, tensor] : moved.tensors) {
+  for (int index = 0; index < call.size(); ++index) {
+    const Tensor& tensor = *call.tensors[index];
+    if (!tensor.defined()) continue;
+    const std::string name(call.op->parameters[index].name);
     const std::span<std::byte> bytes = inputs.contains(name) ? inputs.at(name) : outputs.at(name);
     allocations.push_back(
         runtime::gpu_allocate(device.index, std::max<std::size_t>(bytes.size(), 1)));
     void* const memory = allocations.back().get();
     if (!bytes.empty()) runtime::gpu_upload(device.index, memory, bytes.data(), bytes.size());
-    tensor = Tensor(memory, tensor.dtype(), tensor.shape(), tensor.strides(), device);
+    tensors[name] = Tensor(memory, tensor.dtype(), tensor.shape(), tensor.strides(), device);
+    moved.tensors[index] = &tensors[name];
   }
-  with_call(moved, run);
+  runtime::run(moved, exec);
   check(exec.stream);
   for (const auto& [name, bytes] : outputs) {
-    if (bytes.empty()) continue;
-    runtime::gpu_download(device.index, bytes.data(), moved.tensors.at(name).data(), bytes.size());
+    if (!bytes.empty())
+      runtime::gpu_download(device.index, bytes.data(), tensors.at(name).data(), bytes.size());
   }
 }
 

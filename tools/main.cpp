@@ -67,7 +67,7 @@ prune   removes damaged files, and then the oldest beyond ROWJIT_DISK_BYTES
 clear   removes every kernel, and no other file)";
 
 void show_info() {
-  const auto lines = rowjit::detail::describe(rowjit::default_context());
+  const auto lines = rowjit::runtime::describe(rowjit::default_context());
   std::size_t width = 0;
   for (const auto& line : lines) width = std::max(width, line.first.size());
   for (const auto& [label, value] : lines) fmt::print("{:<{}}  {}\n", label, width, value);
@@ -90,7 +90,7 @@ std::string check_device(const std::string& text) {
 int run_command(int argc, char** argv) {
   CLI::App app("Runs and inspects rowjit's normalization, softmax, loss, top-k and dedup kernels.",
                "rowjit");
-  app.set_version_flag("--version", fmt::format("rowjit {}", rowjit::detail::version()));
+  app.set_version_flag("--version", fmt::format("rowjit {}", rowjit::runtime::version()));
   app.require_subcommand(0, 1);
   app.footer(describe_ops() + "\nSee also: rowjit SUBCOMMAND --help");
 

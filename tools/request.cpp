@@ -10,13 +10,14 @@
 #include <string_view>
 
 #include "base/home.hpp"
+#include "base/words.hpp"
 #include "failure.hpp"
-#include "runtime/api/info.hpp"
+#include "ir/ops/list.hpp"
 
 namespace rowjit::tools {
 namespace {
 
-using detail::OpSummary;
+using ir::OptionKind;
 using Names = std::vector<std::string_view>;
 
 constexpr std::string_view kPadded = "padded";
@@ -25,46 +26,46 @@ bool contains(const Names& names, std::string_view name) {
   return std::ranges::find(names, name) != names.end();
 }
 
-/// The op's own, and the command's.
-Names flags_of(const OpSummary& op) {
-  Names flags = op.flags;
-  if (std::ranges::any_of(op.operands, &OpSummary::Operand::per_key)) flags.push_back(kPadded);
-  return flags;
-}
+bool is_per_key(const ir::Parameter& parameter) { return (parameter.axes & ir::kPerKey) != 0; }
+bool takes_padded(const ir::Op& op) { return std::ranges::any_of(op.parameters, is_per_key); }
 
-std::string list_inputs(const OpSummary& op) {
+std::string list_inputs(const ir::Op& op) {
   std::vector<std::string> names;
-  for (const OpSummary::Operand& operand : op.operands) {
-    if (operand.output || operand.updated || contains(op.options, operand.name)) continue;
-    names.push_back(operand.required ? std::string(operand.name)
-                                     : fmt::format("[{}]", operand.name));
+  for (const ir::Parameter& parameter : op.parameters) {
+    if (parameter.is_written() || op.option_named(parameter.name) >= 0) continue;
+    names.push_back(parameter.is_required() ? std::string(parameter.name)
+                                            : fmt::format("[{}]", parameter.name));
   }
   return fmt::format("{}", fmt::join(names, " "));
 }
 
-std::string list_outputs(const OpSummary& op) {
+std::string list_outputs(const ir::Op& op) {
   Names names;
-  for (const OpSummary::Operand& operand : op.operands) {
-    if (operand.output || operand.updated) names.push_back(operand.name);
+  for (const ir::Parameter& parameter : op.parameters) {
+    if (parameter.is_written()) names.push_back(parameter.name);
   }
-  if (std::ranges::any_of(op.operands, &OpSummary::Operand::updated)) {
+  if (std::ranges::count(op.parameters, ir::Use::kUpdate, &ir::Parameter::use) > 0)
     names.emplace_back("(updated in place)");
-  }
   return fmt::format("{}", fmt::join(names, " "));
 }
 
-std::string list_options(const OpSummary& op) {
+std::string list_options(const ir::Op& op) {
   std::vector<std::string> names;
-  for (const Names& kind : {op.options, op.integers, flags_of(op)}) {
-    names.insert(names.end(), kind.begin(), kind.end());
-  }
-  for (const auto& [name, words] : op.choices) {
-    names.push_back(fmt::format("{}={}", name, fmt::join(words, "|")));
+  for (const OptionKind kind :
+       {OptionKind::kNumber, OptionKind::kInteger, OptionKind::kFlag, OptionKind::kChoice}) {
+    for (const ir::Option& option : op.options) {
+      if (option.kind != kind) continue;
+      names.emplace_back(option.name);
+      if (kind == OptionKind::kChoice)
+        names.back() += fmt::format("={}", fmt::join(split_words(option.words), "|"));
+    }
+    if (kind == OptionKind::kNumber && op.has_axis()) names.emplace_back("axis");
+    if (kind == OptionKind::kFlag && takes_padded(op)) names.emplace_back(kPadded);
   }
   return fmt::format("{}", fmt::join(names, " "));
 }
 
-std::string list_arguments(const OpSummary& op) {
+std::string list_arguments(const ir::Op& op) {
   return fmt::format("inputs: {}; outputs: {}; options: {}", list_inputs(op), list_outputs(op),
                      list_options(op));
 }
@@ -98,46 +99,50 @@ bool looks_like_a_file(const std::string& text) {
   return text == "-" || text.ends_with(".npy") || std::filesystem::exists(text, ignored);
 }
 
-Contents contents_of(const OpSummary& op, const OpSummary::Operand& operand) {
-  if (operand.integer) return op.keyed ? Contents::keys : Contents::integers;
-  return operand.boolean ? Contents::booleans : Contents::floats;
+Contents contents_of(const ir::Op& op, const ir::Parameter& parameter) {
+  if (parameter.holds_integers()) return op.is_keyed() ? Contents::keys : Contents::integers;
+  return parameter.precision == ir::Precision::kBoolean ? Contents::booleans : Contents::floats;
+}
+
+void add_option(const ir::Op& op, OptionKind kind, const std::string& name,
+                const std::string& value, Request& request) {
+  const bool may_be_tensor = op.parameter_named(name) >= 0;
+  if (kind == OptionKind::kChoice) {
+    request.options[name] = value;
+  } else if (kind != OptionKind::kNumber) {
+    request.options[name] = kind == OptionKind::kFlag ? parse_flag(value) : parse_integer(value);
+  } else if (const auto number = read_number<double>(value, "float64")) {
+    request.options[name] = *number;
+  } else if (may_be_tensor && looks_like_a_file(value)) {
+    request.inputs.push_back({name, value, Contents::numbers});
+  } else {
+    fail("expected a number such as -1, 0.5 or 1e-6{}", may_be_tensor ? ", or a .npy file" : "");
+  }
 }
 
 /// False if the op has no such argument.
-bool add_argument(const OpSummary& op, const std::string& name, const std::string& value,
+bool add_argument(const ir::Op& op, const std::string& name, const std::string& value,
                   Request& request) {
-  const auto operand = std::ranges::find(op.operands, name, &OpSummary::Operand::name);
-  const bool is_operand = operand != op.operands.end();
-  if (contains(op.options, name)) {
-    if (const auto number = read_number<double>(value, "float64")) {
-      request.options[name] = *number;
-    } else if (is_operand && looks_like_a_file(value)) {
-      request.inputs.push_back({name, value, Contents::numbers});
-    } else {
-      fail("expected a number such as -1, 0.5 or 1e-6{}", is_operand ? ", or a .npy file" : "");
-    }
-  } else if (is_operand) {
-    const FileArgument file = {name, value, contents_of(op, *operand), operand->updated,
-                               operand->per_key};
-    if (!operand->output) request.inputs.push_back(file);
-    if (operand->output || operand->updated) request.outputs.push_back(file);
-  } else if (contains(op.integers, name)) {
-    request.integers[name] = parse_integer(value);
-  } else if (std::ranges::count(op.choices, name, &OpSummary::Choice::name) > 0) {
-    request.choices[name] = value;
-  } else if (!contains(flags_of(op), name)) {
-    return false;
-  } else if (name == kPadded) {
+  if (const int option = op.option_named(name); option >= 0 || (name == "axis" && op.has_axis())) {
+    add_option(op, option >= 0 ? op.options[option].kind : OptionKind::kNumber, name, value,
+               request);
+  } else if (const int index = op.parameter_named(name); index >= 0) {
+    const ir::Parameter& parameter = op.parameters[index];
+    const FileArgument file = {name, value, contents_of(op, parameter),
+                               parameter.use == ir::Use::kUpdate, is_per_key(parameter)};
+    if (parameter.use != ir::Use::kOutput) request.inputs.push_back(file);
+    if (parameter.is_written()) request.outputs.push_back(file);
+  } else if (name == kPadded && takes_padded(op)) {
     request.padded = parse_flag(value);
   } else {
-    request.integers[name] = parse_flag(value);
+    return false;
   }
   return true;
 }
 
 }  // namespace
 
-Request parse_request(const OpSummary& op, const std::vector<std::string>& arguments) {
+Request parse_request(const ir::Op& op, const std::vector<std::string>& arguments) {
   Request request;
   std::set<std::string, std::less<>> seen;
   for (const std::string& argument : arguments) {
@@ -155,8 +160,8 @@ Request parse_request(const OpSummary& op, const std::vector<std::string>& argum
     }
   }
 
-  for (const OpSummary::Operand& operand : op.operands) {
-    if (operand.required && !seen.contains(operand.name)) {
+  for (const ir::Parameter& operand : op.parameters) {
+    if (operand.is_required() && !seen.contains(operand.name)) {
       fail("missing {}=FILE.npy ({})", operand.name, list_arguments(op));
     }
   }
@@ -169,9 +174,9 @@ Request parse_request(const OpSummary& op, const std::vector<std::string>& argum
 std::string describe_ops() {
   std::string text =
       "Ops, each with its INPUTS [OPTIONAL] -> OUTPUTS, and below them its options:\n";
-  for (const OpSummary& op : detail::list_ops()) {
-    text += fmt::format("  {}: {} -> {}\n      {}\n", op.name, list_inputs(op), list_outputs(op),
-                        list_options(op));
+  for (const ir::Op* op : ir::all_ops()) {
+    text += fmt::format("  {}: {} -> {}\n      {}\n", op->name, list_inputs(*op), list_outputs(*op),
+                        list_options(*op));
   }
   return text;
 }

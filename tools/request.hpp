@@ -5,10 +5,11 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
+#include "ir/ops/op.hpp"
 #include "npy_header.hpp"
-#include "runtime/api/info.hpp"
 
 namespace rowjit::tools {
 
@@ -25,13 +26,11 @@ struct FileArgument {
 struct Request {
   std::vector<FileArgument> inputs;
   std::vector<FileArgument> outputs;
-  std::map<std::string, double> options;
-  std::map<std::string, std::int64_t> integers;
-  std::map<std::string, std::string> choices;
+  std::map<std::string, std::variant<double, std::int64_t, std::string>> options;
   bool padded = false;  ///< Outputs for each distinct key keep the rows after `count`.
 };
 
-Request parse_request(const detail::OpSummary& op, const std::vector<std::string>& arguments);
+Request parse_request(const ir::Op& op, const std::vector<std::string>& arguments);
 
 /// Every op with its inputs, outputs and options, for --help.
 std::string describe_ops();

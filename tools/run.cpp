@@ -13,12 +13,9 @@
 #include "npy.hpp"
 #include "output_files.hpp"
 #include "request.hpp"
-#include "runtime/api/info.hpp"
 
 namespace rowjit::tools {
 namespace {
-
-using detail::OpSummary;
 
 std::vector<OutputFile> locate_outputs(const std::vector<FileArgument>& outputs) {
   std::vector<OutputFile> files;
@@ -44,13 +41,13 @@ bool is_weight_or_statistic(std::string_view name) {
 
 // np.ones and np.random give float64 whatever the data is. So weights and statistics are brought to
 // the type that the op computes in, which loses nothing it would have used. Data is left as it is.
-std::map<std::string, Array> read_inputs(const OpSummary& op,
+std::map<std::string, Array> read_inputs(const ir::Op& op,
                                          const std::vector<FileArgument>& inputs) {
   std::map<std::string, Array> arrays;
   for (const FileArgument& input : inputs) {
     arrays[input.name] = about(input.label(), [&] { return read_npy(input.path, input.contents); });
   }
-  const std::string data(op.operands[op.data].name);
+  const std::string data(op.parameters[op.data].name);
   const DType arithmetic = arrays.at(data).header.dtype == DType::f64 ? DType::f64 : DType::f32;
   for (const FileArgument& input : inputs) {
     Array& array = arrays.at(input.name);
@@ -70,38 +67,44 @@ void keep_rows(Array& array, std::int64_t count) {
 
 }  // namespace
 
-OpSummary find_op(const std::string& name) {
-  if (name.starts_with('@')) return detail::AnyOp(name).summary();
+const ir::Op& find_op(const std::string& name) {
+  if (name.starts_with('@')) return runtime::find_op(name);
   std::vector<std::string_view> names;
-  for (const OpSummary& op : detail::list_ops()) {
-    if (op.name == name) return op;
-    names.push_back(op.name);
+  for (const ir::Op* op : ir::all_ops()) {
+    if (op->name == name) return *op;
+    names.push_back(op->name);
   }
   fail("unknown op '{}'; expected one of {}", name, fmt::join(names, ", "));
 }
 
 void run_op(const std::string& op_name, const std::vector<std::string>& arguments, Device device) {
-  const OpSummary op = find_op(op_name);
+  const ir::Op& op = find_op(op_name);
   const Request request = about(op.name, [&] { return parse_request(op, arguments); });
   std::vector<OutputFile> files = locate_outputs(request.outputs);
   std::map<std::string, Array> arrays = read_inputs(op, request.inputs);
 
-  NamedCall call = {op_name, {}, request.options, request.integers, request.choices};
-  Storage read;
-  for (auto& [name, array] : arrays) {
-    call.tensors[name] = array.view();
-    read[name] = array.data;
+  runtime::Call call = runtime::usual_call(op);
+  for (const auto& [name, value] : request.options) {
+    if (const auto* const number = std::get_if<double>(&value)) set_number(call, name, *number);
+    if (const auto* const whole = std::get_if<std::int64_t>(&value))
+      set_integer(call, name, *whole);
+    if (const auto* const word = std::get_if<std::string>(&value)) set_word(call, name, *word);
   }
+  std::map<std::string, Tensor> views;
+  Storage read, written;
+  const auto add_tensor = [&](const std::string& name, Storage& storage) {
+    set_tensor(call, name, views[name] = arrays.at(name).view());
+    storage[name] = arrays.at(name).data;
+  };
+  for (const FileArgument& input : request.inputs) add_tensor(input.name, read);
 
-  const NamedCall inputs_only = call;
-  Storage written;
+  const runtime::Call inputs_only = call;
   const auto add_output = [&](const std::string& name, const std::string& label) {
     if (!arrays.contains(name)) {
-      const detail::OutputType type = infer_output(inputs_only, name);
+      const runtime::OutputType type = infer_output(inputs_only, name);
       arrays[name] = about(label, [&] { return make_array(type.dtype, type.shape); });
     }
-    call.tensors[name] = arrays.at(name).view();
-    written[name] = arrays.at(name).data;
+    add_tensor(name, written);
   };
   for (const FileArgument& output : request.outputs) add_output(output.name, output.label());
   const bool cuts = !request.padded && std::ranges::any_of(request.outputs, &FileArgument::per_key);

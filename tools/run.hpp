@@ -4,12 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "runtime/api/info.hpp"
+#include "ir/ops/op.hpp"
 
 namespace rowjit::tools {
 
 /// Fails, listing the ops, if there is no such one.
-detail::OpSummary find_op(const std::string& name);
+const ir::Op& find_op(const std::string& name);
 
 /// Each argument is NAME=FILE or NAME=NUMBER.
 void run_op(const std::string& op_name, const std::vector<std::string>& arguments, Device device);

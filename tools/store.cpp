@@ -8,7 +8,6 @@
 
 #include "base/home.hpp"
 #include "failure.hpp"
-#include "runtime/api/info.hpp"
 #include "runtime/api/settings.hpp"
 #include "runtime/kernels/store/upkeep.hpp"
 

@@ -11,7 +11,6 @@
 #include "code_table.hpp"
 #include "keyed_code.hpp"
 #include "parallel.hpp"
-#include "runtime/api/info.hpp"
 
 namespace bench {
 

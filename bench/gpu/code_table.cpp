@@ -6,13 +6,11 @@
 #include <ranges>
 
 #include "base/dtypes.hpp"
-#include "runtime/api/info.hpp"
+#include "runtime/call/names.hpp"
 #include "runtime/kernels/listing.hpp"
 
 namespace bench {
 namespace {
-
-using rowjit::detail::OpSummary;
 
 // Little's law: 3.35 TB/s for some 650 ns, over 132 multiprocessors, is 16 KB on each. They do not
 // load while they reduce and store, so twice that is asked for. In a row of up to 64 columns a
@@ -68,11 +66,11 @@ std::string SizeClass::descriptor(rowjit::DType dtype) const {
   std::string text = fmt::format("{} dtype={} cols={}{}", op, name_of(dtype), columns_of(*this),
                                  strided ? " layout=strided" : "");
   if (is_softmax(op) && !fused) return text;
-  const OpSummary summary = rowjit::detail::AnyOp(op).summary();
-  for (const OpSummary::Operand& operand : summary.operands) {
+  for (const rowjit::ir::Parameter& operand : rowjit::runtime::find_op(op).parameters) {
     // Weights in f32 take the most registers.
-    const bool widest = !operand.output && (operand.name == "weight" || operand.name == "bias");
-    if (!operand.required) text += fmt::format(" {}{}", operand.name, widest ? "=f32" : "");
+    const bool widest =
+        !operand.is_written() && (operand.name == "weight" || operand.name == "bias");
+    if (!operand.is_required()) text += fmt::format(" {}{}", operand.name, widest ? "=f32" : "");
   }
   if (op == "cross_entropy") text += " top_k label_smoothing";
   return text;
@@ -90,10 +88,10 @@ std::optional<double> SizeClass::traffic_target() const {
 
 std::vector<SizeClass> list_size_classes(bool quick) {
   std::vector<SizeClass> all;
-  const std::vector<OpSummary> ops = rowjit::detail::list_ops();
+  const auto ops = rowjit::ir::all_ops();
   for (std::size_t number = 0; number < ops.size(); ++number) {
-    if (ops[number].keyed) continue;  // See keyed_code.hpp.
-    const std::string op(ops[number].name);
+    if (ops[number]->is_keyed()) continue;  // See keyed_code.hpp.
+    const std::string op(ops[number]->name);
     std::vector<SizeClass> classes;
     if (ranks(op)) {
       all.push_back({op});  // One Plan takes any length and strides.

@@ -9,7 +9,6 @@
 #include "base/dtypes.hpp"
 #include "family_timing.hpp"
 #include "keyed_timing.hpp"
-#include "runtime/api/info.hpp"
 #include "runtime/cuda/tooling.hpp"
 #include "store_timing.hpp"
 #include "timing.hpp"

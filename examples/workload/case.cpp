@@ -12,7 +12,6 @@
 #include <vector>
 
 #include "base/dtypes.hpp"
-#include "runtime/api/info.hpp"
 
 namespace workload {
 namespace {

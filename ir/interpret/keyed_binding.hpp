@@ -19,7 +19,6 @@ struct KeyedBinding {
     AxisSet axes;
     PerAxis row_strides;  ///< Along the axes of the keys; for a group or an entry, only the first.
     std::int64_t column_stride;
-    std::int64_t integer;  ///< If it is given by value. It then has no data.
   };
 
   std::int64_t positions, cols, entries;
@@ -29,6 +28,7 @@ struct KeyedBinding {
   int size;
   std::array<View, kMaxOperands> operands;
   std::array<double, kMaxScalars> scalars;
+  std::array<std::int64_t, kMaxScalars> integers;  ///< The scalars, for an `int_scalar`.
 
   /// The positions along some axes. Along the groups, that is as many as there could be.
   [[nodiscard]] std::int64_t extent(AxisSet axes) const {

@@ -89,10 +89,11 @@ class KeyedInterpreter {
         return static_cast<std::int64_t>(node.number);
       case Opcode::kExtent:
         return binding_.extent(node.axes);
+      case Opcode::kIntScalar:
+        return binding_.integers[node.index];
       case Opcode::kLoadInt: {
         const KeyedBinding::View& view = binding_.operands[node.index];
-        return view.data == nullptr ? view.integer
-                                    : load_integer(view.dtype, address(view, row, 0));
+        return load_integer(view.dtype, address(view, row, 0));
       }
       case Opcode::kKey:
         return groups_[row].key;

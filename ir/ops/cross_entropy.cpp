@@ -1,8 +1,7 @@
 // The ops that judge a row's scores by its target class.
 #include <limits>
-#include <rowjit/ops.hpp>
 
-#include "ir/ops/op.hpp"
+#include "ir/ops/table.hpp"
 
 namespace rowjit::ir {
 namespace {
@@ -49,7 +48,7 @@ class Loss {
       : op_(op),
         target_(op.input("target")),
         counts_(!(target_ == op.option("ignore_index"))),
-        smooths_(op.has("label_smoothing")),
+        smooths_(op.is_set("label_smoothing")),
         weighs_(op.has("weight")) {
     const Value classes = op.row_length();
     op.require("target", (!counts_) | ((target_ >= 0) & (target_ < classes)), classes - 1);
@@ -102,7 +101,7 @@ class Loss {
 };
 
 void forward(Formula& op) {
-  if (op.has("topk_hits") && !op.has("top_k")) {
+  if (op.has("topk_hits") && !op.is_set("top_k")) {
     op.refuse("top_k", "expected a number, to go with topk_hits, got none");
   }
   const Loss loss(op);
@@ -126,60 +125,74 @@ constexpr Parameter kLogits = {"logits", Use::kInput, kPerElement, Precision::kA
 constexpr Parameter kTarget = {"target", Use::kInput, kPerRow, Precision::kKey,
                                "ignore_index or classes from 0 to"};
 constexpr Parameter kWeight = {"weight", Use::kOptionalInput, kPerColumn, Precision::kDataOrWide};
-constexpr Parameter kSmoothing = {"label_smoothing", Use::kOption, 0, Precision::kIndex};
-constexpr Parameter kReduction = {"reduction", Use::kChoice, 0, Precision::kIndex, "mean sum none"};
-
-constexpr auto kForward = std::to_array<Parameter>({
-    kLogits,
-    kTarget,
-    kWeight,
-    {"grad_scale", Use::kOptionalInput, 0, Precision::kNumber},
-    kSmoothing,
-    kReduction,
-    {"top_k", Use::kOption, 0, Precision::kIndex},
-    {"loss", Use::kOutput, kPerRow, Precision::kWide, {}, Shape::kReduced},
-    {"loss_sum", Use::kOutput, 0, Precision::kWide},
-    {"weight_sum", Use::kOutput, 0, Precision::kWide},
-    {"count", Use::kOutput, 0, Precision::kIndex},
-    {"top1_hits", Use::kOutput, 0, Precision::kIndex},
-    {"topk_hits", Use::kOutput, 0, Precision::kIndex},
-    {"grad", Use::kOutput, kPerElement, Precision::kAny},
-});
-
-constexpr auto kBackward = std::to_array<Parameter>({
-    {"dloss", Use::kInput, kPerRow, Precision::kAny, {}, Shape::kReduced},
-    kLogits,
-    kTarget,
-    kWeight,
-    kSmoothing,
-    kReduction,
-    {"dlogits", Use::kOutput, kPerElement, Precision::kAny},
-});
-
-constexpr auto kInTopKParameters = std::to_array<Parameter>({
-    {"x", Use::kInput, kPerElement, Precision::kAny},
-    {"target", Use::kInput, kPerRow, Precision::kKey, "classes below"},
-    {"hits", Use::kOutput, kPerRow, Precision::kBoolean},
-});
-
-constexpr Option kIgnored = {"ignore_index", CrossEntropyBackwardArgs().ignore_index, -kInfinity,
-                             kInfinity, true};
+constexpr Option kIgnored = {"ignore_index"};
 // Up to and including 1.
-constexpr Option kSmoothingOption = {"label_smoothing", 0, 0, 1 + 0x1p-52};
-constexpr std::array kOptions = {kIgnored, kSmoothingOption,
-                                 Option{"top_k", kNoDefault, 0, kInfinity, true},
-                                 Option{"grad_scale", 1, -kInfinity}};
-constexpr std::array kBackwardOptions = {kIgnored, kSmoothingOption};
-constexpr std::array kInTopKOptions = {Option{"k", kNoDefault, 0, kInfinity, true}};
-constexpr bool kFlush = true;  // As for softmax.
+constexpr Option kSmoothing = {
+    .name = "label_smoothing", .min = 0, .below = 1 + 0x1p-52, .in_key = true};
+constexpr Option kReduction = {
+    .name = "reduction", .role = Role::kReduction, .words = "mean sum none"};
+
+constexpr Parameter over_all_rows(std::string_view name, Precision precision) {
+  return {name, Use::kOutput, 0, precision};
+}
+
+using Args = CrossEntropyArgs;
+constexpr std::tuple kForward = {
+    Field{&Args::logits, kLogits},
+    Field{&Args::target, kTarget},
+    Field{&Args::weight, kWeight},
+    Field{&Args::ignore_index, kIgnored},
+    Field{&Args::grad_scale, Option{"grad_scale"}},
+    Field{&Args::label_smoothing, kSmoothing},
+    Field{&Args::reduction, kReduction},
+    Field{&Args::top_k, Option{.name = "top_k", .min = 0, .in_key = true}},
+    Field{&Args::loss,
+          Parameter{"loss", Use::kOutput, kPerRow, Precision::kWide, {}, Shape::kReduced}},
+    Field{&Args::loss_sum, over_all_rows("loss_sum", Precision::kWide)},
+    Field{&Args::weight_sum, over_all_rows("weight_sum", Precision::kWide)},
+    Field{&Args::count, over_all_rows("count", Precision::kIndex)},
+    Field{&Args::top1_hits, over_all_rows("top1_hits", Precision::kIndex)},
+    Field{&Args::topk_hits, over_all_rows("topk_hits", Precision::kIndex)},
+    Field{&Args::grad, Parameter{"grad", Use::kOutput, kPerElement, Precision::kAny}},
+};
+
+using BackwardArgs = CrossEntropyBackwardArgs;
+constexpr std::tuple kBackward = {
+    Field{&BackwardArgs::dloss,
+          Parameter{"dloss", Use::kInput, kPerRow, Precision::kAny, {}, Shape::kReduced}},
+    Field{&BackwardArgs::logits, kLogits},
+    Field{&BackwardArgs::target, kTarget},
+    Field{&BackwardArgs::weight, kWeight},
+    Field{&BackwardArgs::ignore_index, kIgnored},
+    Field{&BackwardArgs::label_smoothing, kSmoothing},
+    Field{&BackwardArgs::reduction, kReduction},
+    Field{&BackwardArgs::dlogits, Parameter{"dlogits", Use::kOutput, kPerElement, Precision::kAny}},
+};
+
+constexpr std::tuple kInTopKTable = {
+    Field{&InTopKArgs::x, Parameter{"x", Use::kInput, kPerElement, Precision::kAny}},
+    Field{&InTopKArgs::target,
+          Parameter{"target", Use::kInput, kPerRow, Precision::kKey, "classes below"}},
+    Field{&InTopKArgs::k, Option{.name = "k", .min = 0, .required = true}},
+    Field{&InTopKArgs::hits, Parameter{"hits", Use::kOutput, kPerRow, Precision::kBoolean}},
+};
 
 }  // namespace
 
-constinit const Op kCrossEntropy = {"cross_entropy",   kForward, kOptions, 0,
-                                    Reduces::kOneAxis, forward,  kFlush};
-constinit const Op kCrossEntropyBackward = {
-    "cross_entropy_backward", kBackward, kBackwardOptions, 1, Reduces::kOneAxis, backward, kFlush};
-constinit const Op kInTopK = {"in_top_k", kInTopKParameters, kInTopKOptions,
-                              0,          Reduces::kOneAxis, in_top_k};
+// The losses flush subnormals as softmax does.
+constinit const BuiltInOp<CrossEntropyArgs> kCrossEntropy =
+    make_op<kForward>({.name = "cross_entropy",
+                       .reduces = Reduces::kOneAxis,
+                       .formula = forward,
+                       .flush_subnormals = true},
+                      "logits");
+constinit const BuiltInOp<CrossEntropyBackwardArgs> kCrossEntropyBackward =
+    make_op<kBackward>({.name = "cross_entropy_backward",
+                        .reduces = Reduces::kOneAxis,
+                        .formula = backward,
+                        .flush_subnormals = true},
+                       "logits");
+constinit const BuiltInOp<InTopKArgs> kInTopK =
+    make_op<kInTopKTable>({.name = "in_top_k", .reduces = Reduces::kOneAxis, .formula = in_top_k});
 
 }  // namespace rowjit::ir

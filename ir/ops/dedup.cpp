@@ -1,18 +1,16 @@
 // The ops that find equal keys, and those that sum their rows and update a table.
-#include <rowjit/ops.hpp>
-
-#include "ir/ops/op.hpp"
+#include "ir/ops/table.hpp"
 
 namespace rowjit::ir {
 namespace {
 
 /// No other negative key is padding: half of all 64-bit hashes are negative.
 Value is_padding(Formula& op, Value keys) {
-  return op.has("padding_idx") ? (keys == -1) | (keys == op.input("padding_idx")) : keys == -1;
+  return op.is_set("padding_idx") ? (keys == -1) | (keys == op.integer("padding_idx")) : keys == -1;
 }
 
 std::optional<Value> key_bound(Formula& op) {
-  return op.has("key_bound") ? std::optional(op.input("key_bound")) : std::nullopt;
+  return op.is_set("key_bound") ? std::optional(op.integer("key_bound")) : std::nullopt;
 }
 
 void unique(Formula& op) {
@@ -20,7 +18,7 @@ void unique(Formula& op) {
   const std::optional<Value> bound = key_bound(op);
   if (bound) op.require("keys", keys < *bound, *bound);
   const Value all = apply(Opcode::kEqual, {keys, keys});
-  const Groups groups = group(keys, all, bound.value_or(0), op.has("sorted"));
+  const Groups groups = group(keys, all, bound.value_or(0), op.is_set("sorted"));
   op.output("values", groups.key, -1);
   op.output("inverse", groups.inverse, -1);
   op.output("counts", groups.members, 0);
@@ -101,82 +99,98 @@ constexpr Parameter kTableKeys = {"keys", Use::kInput, kPerRow, Precision::kKey,
 constexpr Parameter kRows = {"rows", Use::kInput, kPerElement, Precision::kAny};
 constexpr Parameter kGrads = {"grads", Use::kInput, kPerElement, Precision::kAny};
 constexpr Parameter kWeights = {"table", Use::kUpdate, kTable, Precision::kAny};
-constexpr Parameter kKeyBound = {"key_bound", Use::kInteger, 0, Precision::kIndex};
-constexpr Parameter kPadding = {"padding_idx", Use::kInteger, 0, Precision::kIndex};
-constexpr Parameter kRate = {"lr", Use::kOptionalInput, 0, Precision::kNumber,
-                             "a finite number of at least"};
 constexpr Parameter kCount = {"count", Use::kOutput, 0, Precision::kIndex};
 
-constexpr auto kUniqueParameters = std::to_array<Parameter>({
-    kKeys,
-    kKeyBound,
-    {"sorted", Use::kFlag, 0, Precision::kIndex},
-    {"values", Use::kOutput, kPerKey, Precision::kLikeKeys},
-    {"inverse", Use::kOutput, kPerRow, Precision::kIndex},
-    {"counts", Use::kOutput, kPerKey, Precision::kIndex},
-    {"first", Use::kOutput, kPerKey, Precision::kIndex},
-    kCount,
-});
+constexpr Option optional_integer(std::string_view name, double min, Role role = Role::kNone) {
+  return {.name = name, .min = min, .in_key = true, .fixed = true, .role = role};
+}
 
-constexpr auto kSegmentParameters = std::to_array<Parameter>({
-    kRows,
-    {"ids", Use::kInput, kPerRow, Precision::kKey, "ids below"},
-    {"segments", Use::kInteger, kPerEntry, Precision::kIndex},
-    {"sums", Use::kOutput, kTable, Precision::kAny},
-});
+constexpr Option kKeyBound = optional_integer("key_bound", 0);
+constexpr Option kPadding = optional_integer("padding_idx", 0);
+constexpr Option kRate = {
+    .name = "lr", .min = 0, .required = true, .expects = "a finite number of at least"};
+constexpr Option kStep = {
+    .name = "step", .min = 1, .required = true, .expects = "a step of at least"};
+constexpr Option kDenominatorEps = {.name = "eps", .min = 0};
 
-constexpr auto kDedupParameters = std::to_array<Parameter>({
-    kKeys,
-    kRows,
-    kKeyBound,
-    {.name = "padding_idx",
-     .use = Use::kInteger,
-     .axes = 0,
-     .precision = Precision::kIndex,
-     .may_be_negative = true},
-    {"unique_keys", Use::kOutput, kPerKey, Precision::kLikeKeys},
-    {"sums", Use::kOutput, kPerKey | kPerColumn, Precision::kAny},
-    kCount,
-});
+constexpr std::tuple kUniqueTable = {
+    Field{&UniqueArgs::keys, kKeys},
+    Field{&UniqueArgs::key_bound, kKeyBound},
+    Field{&UniqueArgs::sorted, Option{"sorted"}},
+    Field{&UniqueArgs::values, Parameter{"values", Use::kOutput, kPerKey, Precision::kLikeKeys}},
+    Field{&UniqueArgs::inverse, Parameter{"inverse", Use::kOutput, kPerRow, Precision::kIndex}},
+    Field{&UniqueArgs::counts, Parameter{"counts", Use::kOutput, kPerKey, Precision::kIndex}},
+    Field{&UniqueArgs::first, Parameter{"first", Use::kOutput, kPerKey, Precision::kIndex}},
+    Field{&UniqueArgs::count, kCount},
+};
 
-constexpr std::array kSgdParameters = {kWeights, kTableKeys, kGrads, kRate, kPadding};
+constexpr std::tuple kSegmentTable = {
+    Field{&SegmentSumArgs::rows, kRows},
+    Field{&SegmentSumArgs::ids,
+          Parameter{"ids", Use::kInput, kPerRow, Precision::kKey, "ids below"}},
+    Field{&SegmentSumArgs::segments, optional_integer("segments", 0, Role::kEntries)},
+    Field{&SegmentSumArgs::sums, Parameter{"sums", Use::kOutput, kTable, Precision::kAny}},
+};
 
-constexpr auto kAdagradParameters =
-    std::to_array<Parameter>({kWeights,
-                              {"state", Use::kUpdate, kTable, Precision::kWide},
-                              kTableKeys,
-                              kGrads,
-                              kRate,
-                              kPadding});
+constexpr std::tuple kDedupTable = {
+    Field{&DedupSumArgs::keys, kKeys},
+    Field{&DedupSumArgs::rows, kRows},
+    Field{&DedupSumArgs::key_bound, kKeyBound},
+    Field{&DedupSumArgs::padding_idx, optional_integer("padding_idx", -kInfinity)},
+    Field{&DedupSumArgs::unique_keys,
+          Parameter{"unique_keys", Use::kOutput, kPerKey, Precision::kLikeKeys}},
+    Field{&DedupSumArgs::sums,
+          Parameter{"sums", Use::kOutput, kPerKey | kPerColumn, Precision::kAny}},
+    Field{&DedupSumArgs::count, kCount},
+};
 
-constexpr auto kAdamParameters = std::to_array<Parameter>({
-    kWeights,
-    {"m", Use::kUpdate, kTable, Precision::kWide},
-    {"v", Use::kUpdate, kTable, Precision::kWide},
-    kTableKeys,
-    kGrads,
-    {"step", Use::kOptionalInput, 0, Precision::kNumber, "a step of at least"},
-    kRate,
-    kPadding,
-});
+constexpr std::tuple kSgdTable = {
+    Field{&SparseSgdArgs::table, kWeights},       Field{&SparseSgdArgs::keys, kTableKeys},
+    Field{&SparseSgdArgs::grads, kGrads},         Field{&SparseSgdArgs::lr, kRate},
+    Field{&SparseSgdArgs::padding_idx, kPadding},
+};
 
-constexpr Option kRateOption = {"lr", kNoDefault, 0};
-constexpr std::array kSgdOptions = {kRateOption};
-constexpr std::array kAdagradOptions = {kRateOption, Option{"eps", SparseAdagradArgs().eps, 0}};
-constexpr std::array kAdamOptions = {
-    Option{"step", kNoDefault, 1}, kRateOption, Option{"beta1", SparseAdamArgs().betas[0], 0, 1},
-    Option{"beta2", SparseAdamArgs().betas[1], 0, 1}, Option{"eps", SparseAdamArgs().eps, 0}};
+constexpr std::tuple kAdagradTable = {
+    Field{&SparseAdagradArgs::table, kWeights},
+    Field{&SparseAdagradArgs::state, Parameter{"state", Use::kUpdate, kTable, Precision::kWide}},
+    Field{&SparseAdagradArgs::keys, kTableKeys},
+    Field{&SparseAdagradArgs::grads, kGrads},
+    Field{&SparseAdagradArgs::lr, kRate},
+    Field{&SparseAdagradArgs::eps, kDenominatorEps},
+    Field{&SparseAdagradArgs::padding_idx, kPadding},
+};
 
-constexpr Reduces kByKey = Reduces::kByKey;
+constexpr std::tuple kAdamTable = {
+    Field{&SparseAdamArgs::table, kWeights},
+    Field{&SparseAdamArgs::m, Parameter{"m", Use::kUpdate, kTable, Precision::kWide}},
+    Field{&SparseAdamArgs::v, Parameter{"v", Use::kUpdate, kTable, Precision::kWide}},
+    Field{&SparseAdamArgs::keys, kTableKeys},
+    Field{&SparseAdamArgs::grads, kGrads},
+    Field{&SparseAdamArgs::step, kStep},
+    Field{&SparseAdamArgs::lr, kRate},
+    Field{&SparseAdamArgs::betas, Option{.name = "beta1", .min = 0, .below = 1}, 0},
+    Field{&SparseAdamArgs::betas, Option{.name = "beta2", .min = 0, .below = 1}, 1},
+    Field{&SparseAdamArgs::eps, kDenominatorEps},
+    Field{&SparseAdamArgs::padding_idx, kPadding},
+};
+
+constexpr Op by_key(std::string_view name, void (*formula)(Formula&)) {
+  return {.name = name, .reduces = Reduces::kByKey, .formula = formula};
+}
 
 }  // namespace
 
-constinit const Op kUnique = {"unique", kUniqueParameters, {}, 0, kByKey, unique};
-constinit const Op kSegmentSum = {"segment_sum", kSegmentParameters, {}, 0, kByKey, sum_segments};
-constinit const Op kDedupSum = {"dedup_sum", kDedupParameters, {}, 1, kByKey, dedup_sum};
-constinit const Op kSparseSgd = {"sparse_sgd", kSgdParameters, kSgdOptions, 0, kByKey, sgd};
-constinit const Op kSparseAdagrad = {
-    "sparse_adagrad", kAdagradParameters, kAdagradOptions, 0, kByKey, adagrad};
-constinit const Op kSparseAdam = {"sparse_adam", kAdamParameters, kAdamOptions, 0, kByKey, adam};
+constinit const BuiltInOp<UniqueArgs> kUnique =
+    make_op<kUniqueTable>(by_key("unique", unique), "keys");
+constinit const BuiltInOp<SegmentSumArgs> kSegmentSum =
+    make_op<kSegmentTable>(by_key("segment_sum", sum_segments), "rows");
+constinit const BuiltInOp<DedupSumArgs> kDedupSum =
+    make_op<kDedupTable>(by_key("dedup_sum", dedup_sum), "rows");
+constinit const BuiltInOp<SparseSgdArgs> kSparseSgd =
+    make_op<kSgdTable>(by_key("sparse_sgd", sgd), "table");
+constinit const BuiltInOp<SparseAdagradArgs> kSparseAdagrad =
+    make_op<kAdagradTable>(by_key("sparse_adagrad", adagrad), "table");
+constinit const BuiltInOp<SparseAdamArgs> kSparseAdam =
+    make_op<kAdamTable>(by_key("sparse_adam", adam), "table");
 
 }  // namespace rowjit::ir

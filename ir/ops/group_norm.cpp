@@ -1,6 +1,4 @@
 // A row is one channel of one sample, so a group spans several rows.
-#include <rowjit/ops.hpp>
-
 #include "ir/ops/norms.hpp"
 
 namespace rowjit::ir {
@@ -41,34 +39,36 @@ constexpr Parameter per_group(std::string_view name, Use use) {
   return {name, use, kPerRow, Precision::kWide, {}, Shape::kGroups};
 }
 
-constexpr std::array kForward = {
-    kX,
-    per_channel("weight", Use::kOptionalInput),
-    per_channel("bias", Use::kOptionalInput),
-    kY,
-    per_group("mean", Use::kOutput),
-    per_group("rstd", Use::kOutput),
+constexpr Option kGroups = {.name = "groups", .min = 1, .required = true, .role = Role::kGroups};
+
+constexpr std::tuple kForward = {
+    Field{&GroupNormArgs::x, kX},
+    Field{&GroupNormArgs::groups, kGroups},
+    Field{&GroupNormArgs::weight, per_channel("weight", Use::kOptionalInput)},
+    Field{&GroupNormArgs::bias, per_channel("bias", Use::kOptionalInput)},
+    Field{&GroupNormArgs::eps, kEps},
+    Field{&GroupNormArgs::y, kY},
+    Field{&GroupNormArgs::mean, per_group("mean", Use::kOutput)},
+    Field{&GroupNormArgs::rstd, per_group("rstd", Use::kOutput)},
 };
 
-constexpr std::array kBackward = {
-    kDy,
-    kX,
-    per_group("mean", Use::kInput),
-    per_group("rstd", Use::kInput),
-    per_channel("weight", Use::kOptionalInput),
-    kDx,
-    per_channel("dweight", Use::kOutput),
-    per_channel("dbias", Use::kOutput),
+constexpr std::tuple kBackward = {
+    Field{&GroupNormBackwardArgs::dy, kDy},
+    Field{&GroupNormBackwardArgs::x, kX},
+    Field{&GroupNormBackwardArgs::mean, per_group("mean", Use::kInput)},
+    Field{&GroupNormBackwardArgs::rstd, per_group("rstd", Use::kInput)},
+    Field{&GroupNormBackwardArgs::groups, kGroups},
+    Field{&GroupNormBackwardArgs::weight, per_channel("weight", Use::kOptionalInput)},
+    Field{&GroupNormBackwardArgs::dx, kDx},
+    Field{&GroupNormBackwardArgs::dweight, per_channel("dweight", Use::kOutput)},
+    Field{&GroupNormBackwardArgs::dbias, per_channel("dbias", Use::kOutput)},
 };
-
-constexpr Option kGroups = {"groups", kNoDefault, 1, kInfinity, true};
-constexpr std::array kOptions = {kGroups, Option{"eps", GroupNormArgs().eps, 0}};
-constexpr std::array kBackwardOptions = {kGroups};
 
 }  // namespace
 
-constinit const Op kGroupNorm = {"group_norm", kForward, kOptions, 0, Reduces::kByGroup, forward};
-constinit const Op kGroupNormBackward = {"group_norm_backward", kBackward, kBackwardOptions, 1,
-                                         Reduces::kByGroup,     backward};
+constinit const BuiltInOp<GroupNormArgs> kGroupNorm =
+    make_op<kForward>({.name = "group_norm", .reduces = Reduces::kByGroup, .formula = forward});
+constinit const BuiltInOp<GroupNormBackwardArgs> kGroupNormBackward = make_op<kBackward>(
+    {.name = "group_norm_backward", .reduces = Reduces::kByGroup, .formula = backward});
 
 }  // namespace rowjit::ir

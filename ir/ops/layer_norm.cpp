@@ -1,5 +1,3 @@
-#include <rowjit/ops.hpp>
-
 #include "ir/ops/norms.hpp"
 
 namespace rowjit::ir {
@@ -31,22 +29,53 @@ constexpr Parameter kBias = {"bias", Use::kOptionalInput, kPerColumn, Precision:
 constexpr Parameter kMean = {"mean", Use::kOutput, kPerRow, Precision::kWide};
 constexpr Parameter kDbias = {"dbias", Use::kOutput, kPerColumn, Precision::kWide};
 
-constexpr std::array kForward = {kX, kWeight, kBias, kY, kMean, kRstd};
-constexpr std::array kAddForward = {kX, kResidual, kWeight, kBias, kY, kSum, kMean, kRstd};
-constexpr std::array kBackward = {kDy,     kX,  saved(kMean), saved(kRstd),
-                                  kWeight, kDx, kDweight,     kDbias};
-constexpr std::array kAddBackward = {kDy,     kDsum, saved(kSum), saved(kMean), saved(kRstd),
-                                     kWeight, kDx,   kDweight,    kDbias};
-constexpr std::array kOptions = {Option{"eps", LayerNormArgs().eps, 0}};
-constexpr Reduces kTrailing = Reduces::kTrailingAxes;
+constexpr std::tuple kForward = {
+    Field{&LayerNormArgs::x, kX},       Field{&LayerNormArgs::weight, kWeight},
+    Field{&LayerNormArgs::bias, kBias}, Field{&LayerNormArgs::eps, kEps},
+    Field{&LayerNormArgs::y, kY},       Field{&LayerNormArgs::mean, kMean},
+    Field{&LayerNormArgs::rstd, kRstd},
+};
+
+constexpr std::tuple kAddForward = {
+    Field{&AddLayerNormArgs::x, kX},           Field{&AddLayerNormArgs::residual, kResidual},
+    Field{&AddLayerNormArgs::weight, kWeight}, Field{&AddLayerNormArgs::bias, kBias},
+    Field{&AddLayerNormArgs::eps, kEps},       Field{&AddLayerNormArgs::y, kY},
+    Field{&AddLayerNormArgs::sum, kSum},       Field{&AddLayerNormArgs::mean, kMean},
+    Field{&AddLayerNormArgs::rstd, kRstd},
+};
+
+constexpr std::tuple kBackward = {
+    Field{&LayerNormBackwardArgs::dy, kDy},
+    Field{&LayerNormBackwardArgs::x, kX},
+    Field{&LayerNormBackwardArgs::mean, saved(kMean)},
+    Field{&LayerNormBackwardArgs::rstd, saved(kRstd)},
+    Field{&LayerNormBackwardArgs::weight, kWeight},
+    Field{&LayerNormBackwardArgs::dx, kDx},
+    Field{&LayerNormBackwardArgs::dweight, kDweight},
+    Field{&LayerNormBackwardArgs::dbias, kDbias},
+};
+
+constexpr std::tuple kAddBackward = {
+    Field{&AddLayerNormBackwardArgs::dy, kDy},
+    Field{&AddLayerNormBackwardArgs::dsum, kDsum},
+    Field{&AddLayerNormBackwardArgs::sum, saved(kSum)},
+    Field{&AddLayerNormBackwardArgs::mean, saved(kMean)},
+    Field{&AddLayerNormBackwardArgs::rstd, saved(kRstd)},
+    Field{&AddLayerNormBackwardArgs::weight, kWeight},
+    Field{&AddLayerNormBackwardArgs::dx, kDx},
+    Field{&AddLayerNormBackwardArgs::dweight, kDweight},
+    Field{&AddLayerNormBackwardArgs::dbias, kDbias},
+};
 
 }  // namespace
 
-constinit const Op kLayerNorm = {"layer_norm", kForward, kOptions, 0, kTrailing, forward};
-constinit const Op kLayerNormBackward = {
-    "layer_norm_backward", kBackward, {}, 1, kTrailing, backward};
-constinit const Op kAddLayerNorm = {"add_layer_norm", kAddForward, kOptions, 0, kTrailing, forward};
-constinit const Op kAddLayerNormBackward = {
-    "add_layer_norm_backward", kAddBackward, {}, 2, kTrailing, backward};
+constinit const BuiltInOp<LayerNormArgs> kLayerNorm =
+    make_op<kForward>({.name = "layer_norm", .formula = forward});
+constinit const BuiltInOp<LayerNormBackwardArgs> kLayerNormBackward =
+    make_op<kBackward>({.name = "layer_norm_backward", .formula = backward});
+constinit const BuiltInOp<AddLayerNormArgs> kAddLayerNorm =
+    make_op<kAddForward>({.name = "add_layer_norm", .formula = forward});
+constinit const BuiltInOp<AddLayerNormBackwardArgs> kAddLayerNormBackward =
+    make_op<kAddBackward>({.name = "add_layer_norm_backward", .formula = backward}, "sum");
 
 }  // namespace rowjit::ir

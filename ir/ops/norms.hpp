@@ -1,7 +1,7 @@
 // What the formulas of the norms share.
 #pragma once
 
-#include "ir/ops/op.hpp"
+#include "ir/ops/table.hpp"
 
 namespace rowjit::ir {
 
@@ -39,6 +39,7 @@ inline constexpr Parameter kDy = {"dy", Use::kInput, kPerElement, Precision::kAn
 inline constexpr Parameter kDsum = {"dsum", Use::kOptionalInput, kPerElement, Precision::kAny};
 inline constexpr Parameter kDx = {"dx", Use::kOutput, kPerElement, Precision::kAny};
 inline constexpr Parameter kDweight = {"dweight", Use::kOutput, kPerColumn, Precision::kWide};
+inline constexpr Option kEps = {.name = "eps", .min = 0};
 
 /// An output of a forward op, as its backward takes it.
 constexpr Parameter saved(Parameter output) {

@@ -4,7 +4,6 @@
 
 #include "base/elements.hpp"
 #include "base/format.hpp"
-#include "base/words.hpp"
 #include "ir/verifier.hpp"
 
 namespace rowjit::ir {
@@ -15,9 +14,7 @@ std::vector<Axis> axes_for(const Op& op, const Signature& signature) {
   if (op.is_keyed()) return {row, col, {"key"}, {"entry"}};
   if (op.reduces == Reduces::kByGroup) return {row, col, {"group"}, {"channel"}};
   if (op.ranks()) return {row, col, {"rank"}};
-  for (std::size_t i = 0; i < op.parameters.size(); ++i) {
-    if (signature[i] && op.parameters[i].axes == kPerQuery) return {row, col, {"query"}};
-  }
+  if (op.has_queries(signature.options)) return {row, col, {"query"}};
   return {row, col};
 }
 
@@ -25,36 +22,25 @@ std::vector<Axis> axes_for(const Op& op, const Signature& signature) {
 AxisSet operand_axes(const Op& op, int index, const Signature& signature, AxisSet rows) {
   const Parameter& parameter = op.parameters[index];
   if (op.is_keyed()) return parameter.axes;
-  if (parameter.is_by_value()) return 0;
   if (parameter.shape == Shape::kChannels) return kPerGroup | kPerChannel;
   if (parameter.shape == Shape::kGroups) return kPerRow | kPerGroup;
   if (parameter.shape == Shape::kRanks) return kPerRow | kPerRank;
-  const AxisSet axes = op.axes_of(index, signature);
+  const AxisSet axes = op.axes_of(index, signature.options);
   return (axes & kPerRow) != 0 && !op.ranks() ? axes | rows : axes;
 }
 
 }  // namespace
 
-std::vector<std::string_view> words_of(const Parameter& choice) {
-  return split_words(choice.expects);
-}
-
-std::string_view word_of(const Parameter& choice, std::optional<DType> held) {
-  std::string_view rest = choice.expects;
-  for (int skip = held ? static_cast<int>(*held) + 1 : 0; skip > 0; --skip)
-    rest.remove_prefix(rest.find(' ') + 1);
+std::string_view Option::word(int number) const {
+  std::string_view rest = words;
+  for (; number > 0; --number) rest.remove_prefix(rest.find(' ') + 1);
   return rest.substr(0, rest.find(' '));
 }
 
-AxisSet Op::axes_of(int parameter, const Signature& signature) const {
+AxisSet Op::axes_of(int parameter, OptionStates states) const {
   if (parameters[parameter].shape != Shape::kReduced) return parameters[parameter].axes;
-  const auto choice = std::ranges::find(parameters, Use::kChoice, &Parameter::use);
-  const std::string_view word = word_of(*choice, signature[choice - parameters.begin()]);
-  return word.end() == choice->expects.end() ? kPerRow : 0;
-}
-
-const Parameter& Formula::parameter(std::string_view name) const {
-  return *std::ranges::find(op_.parameters, name, &Parameter::name);
+  const int choice = option_for(Role::kReduction);
+  return states[choice] + 1 == options[choice].below ? kPerRow : 0;
 }
 
 Value Formula::input(std::string_view name) {
@@ -65,12 +51,16 @@ Value Formula::input(std::string_view name) {
 }
 
 Value Formula::option(std::string_view name) {
-  if (has(name) && !parameter(name).is_by_value()) return builder_.load(find(name));
-  return builder_.scalar(index_of(builder_.program().scalars, name));
+  return has(name) ? builder_.load(find(name)) : builder_.scalar(op_.option_named(name));
+}
+
+Value Formula::integer(std::string_view name) {
+  return builder_.make({.opcode = Opcode::kIntScalar, .index = op_.option_named(name)});
 }
 
 std::string_view Formula::choice(std::string_view name) const {
-  return word_of(parameter(name), has(name) ? std::optional(dtype(name)) : std::nullopt);
+  const int index = op_.option_named(name);
+  return op_.options[index].word(states_[index]);
 }
 
 void Formula::output(std::string_view name, Value value) {
@@ -100,7 +90,7 @@ Program build_program(const Op& op, const Signature& signature) {
     }
   }
   for (const Option& option : op.options) interface.scalars.emplace_back(option.name);
-  Formula formula(op, std::move(interface));
+  Formula formula(op, signature.options, std::move(interface));
   op.formula(formula);
   Program program = formula.builder_.release();
   verify(program);
@@ -111,24 +101,6 @@ bool sums_rows(const Program& program) {
   return std::ranges::any_of(program.nodes, [&](const Node& node) {
     return node.form() == Form::kReduction && (node.varies & program.column_axes()) != 0;
   });
-}
-
-std::span<const Op* const> all_ops() {
-  static constexpr std::array kOps = {&kLayerNorm,    &kLayerNormBackward,
-                                      &kRmsNorm,      &kRmsNormBackward,
-                                      &kAddLayerNorm, &kAddLayerNormBackward,
-                                      &kAddRmsNorm,   &kAddRmsNormBackward,
-                                      &kGroupNorm,    &kGroupNormBackward,
-                                      &kL2Normalize,  &kL2NormalizeBackward,
-                                      &kSoftmax,      &kSoftmaxBackward,
-                                      &kLogSoftmax,   &kLogSoftmaxBackward,
-                                      &kCrossEntropy, &kCrossEntropyBackward,
-                                      &kTopK,         &kArgmax,
-                                      &kInTopK,       &kUnique,
-                                      &kSegmentSum,   &kDedupSum,
-                                      &kSparseSgd,    &kSparseAdagrad,
-                                      &kSparseAdam};
-  return kOps;
 }
 
 }  // namespace rowjit::ir

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -17,11 +18,7 @@ enum class Use : std::uint8_t {
   kInput,
   kOptionalInput,
   kOutput,
-  kUpdate,   ///< Read, and written in place.
-  kInteger,  ///< An optional i64 that is given by value, and not in a tensor.
-  kFlag,     ///< Likewise, but all that counts is whether it is given.
-  kOption,   ///< A flag that the option of this name does not have its usual value.
-  kChoice,   ///< One of the words in `expects`. For the first it is left out.
+  kUpdate,  ///< Read, and written in place.
 };
 
 /// The dtypes that an operand may have. The wide dtype is f32, or f64 beside f64 data.
@@ -41,12 +38,13 @@ enum class Precision : std::uint8_t {
 enum class Shape : std::uint8_t {
   kPlain,
   kBroadcast,  ///< Axes may have size 1, and leading ones may be left off.
-  kReduced,    ///< One element, but one for each row if the op's choice is its last word.
+  kReduced,    ///< One element, or one for each row: see Role::kReduction.
   kChannels,   ///< [C]
   kGroups,     ///< [N, groups]
   kRanks,      ///< The data's, with k columns.
 };
 
+/// A tensor that an op takes.
 struct Parameter {
   std::string_view name;
   Use use;
@@ -54,39 +52,96 @@ struct Parameter {
   Precision precision;
   std::string_view expects = {};  ///< If a `require` blames it: the words before the limit.
   Shape shape = Shape::kPlain;
-  bool may_be_negative = false;  ///< For Use::kInteger.
 
   [[nodiscard]] bool is_written() const { return use == Use::kOutput || use == Use::kUpdate; }
   [[nodiscard]] bool is_required() const { return use == Use::kInput || use == Use::kUpdate; }
-  [[nodiscard]] bool is_by_value() const { return use >= Use::kInteger; }
+  [[nodiscard]] bool holds_integers() const {
+    return precision == Precision::kKey || precision == Precision::kLikeKeys ||
+           precision == Precision::kIndex;
+  }
 };
 
-/// A number given with each call. It must be in [min, below), and fit the precision of the call.
-/// A tensor of the same name takes its place where that is given.
-struct Option {
-  std::string_view name;
-  double usual;  ///< NaN if it must be given.
-  double min;
-  double below = kInfinity;
-  bool whole = false;
+enum class OptionKind : std::uint8_t {
+  kNumber,   ///< It must fit the precision of the call.
+  kInteger,  ///< An i64.
+  kFlag,     ///< 0 or 1.
+  kChoice,   ///< The number of one of its words. The first is the default.
+};
+
+/// What an option means for the shapes of a call.
+enum class Role : std::uint8_t {
+  kNone,
+  kRanks,      ///< How many ranks a row has. Without such an option, there is one.
+  kGroups,     ///< How many groups the channels are split into.
+  kEntries,    ///< How many rows the tables have.
+  kQueries,    ///< If this flag is set, the data's axis -2 is kPerQuery.
+  kReduction,  ///< With the last word of this choice, Shape::kReduced is one for each row.
 };
 
 inline constexpr double kNoDefault = std::numeric_limits<double>::quiet_NaN();
 
-/// The dtype of each of an op's parameters, or nothing where it is left out.
-using Signature = std::array<std::optional<DType>, kMaxOperands>;
+/// A value that is given with each call. It must be in [min, below). If the op has a tensor of the
+/// same name, a call may give that instead.
+struct Option {
+  std::string_view name;
+  double usual = kNoDefault;
+  double min = -kInfinity;
+  double below = kInfinity;
+  OptionKind kind = OptionKind::kNumber;
+  bool required = false;
+  /// It is *set* if it does not have its usual value. Whether it is, or which word a choice has,
+  /// is then part of a kernel's key, and the formula may ask.
+  bool in_key = false;
+  bool fixed = false;  ///< A prepared call, or one under a C descriptor, may not change that.
+  Role role = Role::kNone;
+  std::string_view words = {};    ///< Of a choice, with blanks between.
+  std::string_view expects = {};  ///< As in a Parameter, for the tensor of the same name.
+  int position = 0;               ///< How many tensors come before it in the op's table.
 
-/// In a Signature, a choice of word number `word` >= 1 is held as this dtype.
-constexpr DType dtype_of_choice(int word) { return static_cast<DType>(word - 1); }
-std::vector<std::string_view> words_of(const Parameter& choice);
-std::string_view word_of(const Parameter& choice, std::optional<DType> held);
+  /// 0 unless it is set. Then 1, or for a choice the number of its word.
+  [[nodiscard]] int state(double value) const {
+    if (value == usual || std::isnan(value)) return 0;
+    return kind == OptionKind::kChoice ? static_cast<int>(value) : 1;
+  }
+  [[nodiscard]] std::string_view word(int number) const;
+};
+
+/// Option::state of each option that is in the key, and 0 for the others.
+struct OptionStates {
+  static constexpr int kBits = 3, kMask = (1 << kBits) - 1;
+
+  int operator[](int option) const { return static_cast<int>(bits >> kBits * option) & kMask; }
+  void set(int option, int state) { bits ^= ((*this)[option] ^ state) << kBits * option; }
+  friend bool operator==(OptionStates, OptionStates) = default;
+
+  std::uint32_t bits = 0;
+};
+
+/// All of a call that its Program depends on.
+struct Signature {
+  /// The dtype of a parameter, or nothing where it is left out.
+  std::optional<DType>& operator[](std::size_t parameter) { return dtypes[parameter]; }
+  const std::optional<DType>& operator[](std::size_t parameter) const { return dtypes[parameter]; }
+  friend bool operator==(const Signature&, const Signature&) = default;
+
+  std::array<std::optional<DType>, kMaxOperands> dtypes = {};
+  OptionStates options = {};
+};
+
+/// What a call gives, in the order of the op's parameters and of its options.
+struct Arguments {
+  std::array<const Tensor*, kMaxOperands> tensors;  ///< Those left out are not defined().
+  std::array<double, kMaxScalars> scalars;          ///< NaN where an option is left out.
+  std::array<std::int64_t, kMaxScalars> integers;   ///< The same exactly, for OptionKind::kInteger.
+  int axis;
+};
 
 /// Which axes of the data are the columns, and which axes of program.hpp the Program has.
 enum class Reduces : std::uint8_t {
   kTrailingAxes,  ///< From `axis` to the last.
-  kOneAxis,       ///< `axis`. If a flag of kPerQuery is given, the data's axis -2 is that.
-  kToRanks,       ///< `axis`. The first option, if there is one, is k.
-  kByGroup,       ///< Those after [N, C]. The first option splits C into groups of channels.
+  kOneAxis,       ///< `axis`.
+  kToRanks,       ///< `axis`, and outputs have ranks in its place.
+  kByGroup,       ///< Those after [N, C], where C is split into groups of channels.
   kByKey,
 };
 
@@ -95,11 +150,11 @@ struct UserOp;
 
 struct Op {
   std::string_view name;
-  std::span<const Parameter> parameters;  ///< Inputs, then outputs.
-  std::span<const Option> options;
-  int data;  ///< The parameter that sets the shape and the dtype of the call.
-  Reduces reduces;
-  void (*formula)(Formula&);
+  std::span<const Parameter> parameters = {};  ///< Inputs, then outputs.
+  std::span<const Option> options = {};
+  int data = 0;  ///< The parameter that sets the shape and the dtype of the call.
+  Reduces reduces = Reduces::kTrailingAxes;
+  void (*formula)(Formula&) = nullptr;
   bool flush_subnormals = false;
   bool sums_rows = false;        ///< For each column, even if no output is per column.
   const UserOp* user = nullptr;  ///< If a user defined it: then that stands in for the formula.
@@ -116,8 +171,30 @@ struct Op {
   [[nodiscard]] int deciding(const Parameter& other) const {
     return other.precision == Precision::kLikeKeys ? keys() : data;
   }
+  // These three give -1 if there is none.
+  [[nodiscard]] int parameter_named(std::string_view word) const {
+    return index_of(parameters, word, &Parameter::name);
+  }
+  [[nodiscard]] int option_named(std::string_view word) const {
+    return index_of(options, word, &Option::name);
+  }
+  [[nodiscard]] int option_for(Role role) const { return index_of(options, role, &Option::role); }
   /// Those of a parameter, with Shape::kReduced settled.
-  [[nodiscard]] AxisSet axes_of(int parameter, const Signature& signature) const;
+  [[nodiscard]] AxisSet axes_of(int parameter, OptionStates states) const;
+  [[nodiscard]] bool has_queries(OptionStates states) const {
+    const int flag = option_for(Role::kQueries);
+    return flag >= 0 && states[flag] != 0;
+  }
+
+  /// Calls on_parameter(index) and on_option(index) in the order of the op's table.
+  template <class OnParameter, class OnOption>
+  void for_each_argument(OnParameter on_parameter, OnOption on_option) const {
+    for (int parameter = 0, option = 0; parameter <= std::ssize(parameters); ++parameter) {
+      while (option < std::ssize(options) && options[option].position <= parameter)
+        on_option(option++);
+      if (parameter < std::ssize(parameters)) on_parameter(parameter);
+    }
+  }
 };
 
 /// Whether it sums across the rows for each column.
@@ -139,7 +216,14 @@ class Formula {
   Value input_or(std::string_view name, double otherwise) {
     return has(name) ? input(name) : otherwise;
   }
+  /// From the tensor of that name, if the call gives one.
   Value option(std::string_view name);
+  /// An option as an exact integer, for an op on keys.
+  Value integer(std::string_view name);
+  // These two are for an option that is in the key.
+  [[nodiscard]] bool is_set(std::string_view name) const {
+    return states_[op_.option_named(name)] != 0;
+  }
   [[nodiscard]] std::string_view choice(std::string_view name) const;
   Value count(AxisSet axes) { return builder_.count(axes); }
   Value row_length() { return count(kPerColumn); }
@@ -169,28 +253,19 @@ class Formula {
 
  private:
   friend Program build_program(const Op& op, const Signature& signature);
-  Formula(const Op& op, Interface interface) : op_(op), builder_(std::move(interface)) {}
+  Formula(const Op& op, OptionStates states, Interface interface)
+      : op_(op), states_(states), builder_(std::move(interface)) {}
 
   Value on(std::string_view name, Opcode opcode, std::initializer_list<Value> arguments) {
     return builder_.make({.opcode = opcode, .index = find(name)}, arguments);
   }
 
-  [[nodiscard]] const Parameter& parameter(std::string_view name) const;
-
   const Op& op_;
+  OptionStates states_;
   Builder builder_;
 };
 
 /// The verified Program of a call. Its operands are the parameters that are given, in order.
 Program build_program(const Op& op, const Signature& signature);
-
-extern const Op kLayerNorm, kLayerNormBackward, kRmsNorm, kRmsNormBackward;
-extern const Op kAddLayerNorm, kAddLayerNormBackward, kAddRmsNorm, kAddRmsNormBackward;
-extern const Op kGroupNorm, kGroupNormBackward, kL2Normalize, kL2NormalizeBackward;
-extern const Op kCrossEntropy, kCrossEntropyBackward, kInTopK, kTopK, kArgmax;
-extern const Op kSoftmax, kSoftmaxBackward, kLogSoftmax, kLogSoftmaxBackward;
-extern const Op kUnique, kSegmentSum, kDedupSum, kSparseSgd, kSparseAdagrad, kSparseAdam;
-
-std::span<const Op* const> all_ops();
 
 }  // namespace rowjit::ir

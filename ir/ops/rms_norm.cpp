@@ -1,6 +1,4 @@
 // The norms that subtract no mean.
-#include <rowjit/ops.hpp>
-
 #include "ir/ops/norms.hpp"
 
 namespace rowjit::ir {
@@ -8,12 +6,12 @@ namespace {
 
 Value weight_of(Formula& op) {
   if (!op.has("weight")) return 1;
-  return op.input("weight") + (op.has("weight_offset") ? op.option("weight_offset") : -0.0);
+  return op.input("weight") + (op.is_set("weight_offset") ? op.option("weight_offset") : -0.0);
 }
 
 void forward(Formula& op) {
   const Moments raw = raw_moments(summed_input(op), op.option("eps"));
-  const bool rounds = op.has("round_before_weight");
+  const bool rounds = op.is_set("round_before_weight");
   op.output("y",
             (rounds ? rounded(raw.normalized, op.dtype("x")) : raw.normalized) * weight_of(op));
   op.output("rstd", raw.rstd);
@@ -54,34 +52,78 @@ void l2_backward(Formula& op) {
                       select(is_below_eps, 1 / op.option("eps"), raw.rstd));
 }
 
-constexpr Parameter kOffset = {"weight_offset", Use::kOption, 0, Precision::kIndex};
-constexpr Parameter kRounds = {"round_before_weight", Use::kFlag, 0, Precision::kIndex};
+constexpr Option kOffset = {.name = "weight_offset", .in_key = true};
+constexpr Option kRounds = {"round_before_weight"};
 
-constexpr std::array kForward = {kX, kWeight, kOffset, kRounds, kY, kRstd};
-constexpr std::array kAddForward = {kX, kResidual, kWeight, kOffset, kRounds, kY, kSum, kRstd};
-constexpr std::array kBackward = {kDy, kX, saved(kRstd), kWeight, kOffset, kDx, kDweight};
-constexpr std::array kAddBackward = {kDy,     kDsum,   saved(kSum), saved(kRstd),
-                                     kWeight, kOffset, kDx,         kDweight};
-constexpr std::array kL2Forward = {kX, kY};
-constexpr std::array kL2Backward = {kDy, kX, kDx};
+constexpr std::tuple kForward = {
+    Field{&RmsNormArgs::x, kX},
+    Field{&RmsNormArgs::weight, kWeight},
+    Field{&RmsNormArgs::eps, kEps},
+    Field{&RmsNormArgs::weight_offset, kOffset},
+    Field{&RmsNormArgs::round_before_weight, kRounds},
+    Field{&RmsNormArgs::y, kY},
+    Field{&RmsNormArgs::rstd, kRstd},
+};
 
-constexpr Option kOffsetOption = {"weight_offset", RmsNormArgs().weight_offset, -kInfinity};
-constexpr std::array kOptions = {Option{"eps", RmsNormArgs().eps, 0}, kOffsetOption};
-constexpr std::array kBackwardOptions = {kOffsetOption};
-constexpr std::array kL2Options = {Option{"eps", L2NormalizeArgs().eps, 0}};
-constexpr Reduces kTrailing = Reduces::kTrailingAxes;
+constexpr std::tuple kAddForward = {
+    Field{&AddRmsNormArgs::x, kX},
+    Field{&AddRmsNormArgs::residual, kResidual},
+    Field{&AddRmsNormArgs::weight, kWeight},
+    Field{&AddRmsNormArgs::eps, kEps},
+    Field{&AddRmsNormArgs::weight_offset, kOffset},
+    Field{&AddRmsNormArgs::round_before_weight, kRounds},
+    Field{&AddRmsNormArgs::y, kY},
+    Field{&AddRmsNormArgs::sum, kSum},
+    Field{&AddRmsNormArgs::rstd, kRstd},
+};
+
+constexpr std::tuple kBackward = {
+    Field{&RmsNormBackwardArgs::dy, kDy},
+    Field{&RmsNormBackwardArgs::x, kX},
+    Field{&RmsNormBackwardArgs::rstd, saved(kRstd)},
+    Field{&RmsNormBackwardArgs::weight, kWeight},
+    Field{&RmsNormBackwardArgs::weight_offset, kOffset},
+    Field{&RmsNormBackwardArgs::dx, kDx},
+    Field{&RmsNormBackwardArgs::dweight, kDweight},
+};
+
+constexpr std::tuple kAddBackward = {
+    Field{&AddRmsNormBackwardArgs::dy, kDy},
+    Field{&AddRmsNormBackwardArgs::dsum, kDsum},
+    Field{&AddRmsNormBackwardArgs::sum, saved(kSum)},
+    Field{&AddRmsNormBackwardArgs::rstd, saved(kRstd)},
+    Field{&AddRmsNormBackwardArgs::weight, kWeight},
+    Field{&AddRmsNormBackwardArgs::weight_offset, kOffset},
+    Field{&AddRmsNormBackwardArgs::dx, kDx},
+    Field{&AddRmsNormBackwardArgs::dweight, kDweight},
+};
+
+constexpr std::tuple kL2Forward = {
+    Field{&L2NormalizeArgs::x, kX},
+    Field{&L2NormalizeArgs::eps, kEps},
+    Field{&L2NormalizeArgs::y, kY},
+};
+
+constexpr std::tuple kL2Backward = {
+    Field{&L2NormalizeBackwardArgs::dy, kDy},
+    Field{&L2NormalizeBackwardArgs::x, kX},
+    Field{&L2NormalizeBackwardArgs::eps, kEps},
+    Field{&L2NormalizeBackwardArgs::dx, kDx},
+};
 
 }  // namespace
 
-constinit const Op kRmsNorm = {"rms_norm", kForward, kOptions, 0, kTrailing, forward};
-constinit const Op kRmsNormBackward = {"rms_norm_backward", kBackward, kBackwardOptions, 1,
-                                       kTrailing,           backward};
-constinit const Op kAddRmsNorm = {"add_rms_norm", kAddForward, kOptions, 0, kTrailing, forward};
-constinit const Op kAddRmsNormBackward = {
-    "add_rms_norm_backward", kAddBackward, kBackwardOptions, 2, kTrailing, backward};
-constinit const Op kL2Normalize = {"l2_normalize",    kL2Forward, kL2Options, 0,
-                                   Reduces::kOneAxis, l2_forward};
-constinit const Op kL2NormalizeBackward = {"l2_normalize_backward", kL2Backward, kL2Options, 1,
-                                           Reduces::kOneAxis,       l2_backward};
+constinit const BuiltInOp<RmsNormArgs> kRmsNorm =
+    make_op<kForward>({.name = "rms_norm", .formula = forward});
+constinit const BuiltInOp<RmsNormBackwardArgs> kRmsNormBackward =
+    make_op<kBackward>({.name = "rms_norm_backward", .formula = backward});
+constinit const BuiltInOp<AddRmsNormArgs> kAddRmsNorm =
+    make_op<kAddForward>({.name = "add_rms_norm", .formula = forward});
+constinit const BuiltInOp<AddRmsNormBackwardArgs> kAddRmsNormBackward =
+    make_op<kAddBackward>({.name = "add_rms_norm_backward", .formula = backward}, "sum");
+constinit const BuiltInOp<L2NormalizeArgs> kL2Normalize = make_op<kL2Forward>(
+    {.name = "l2_normalize", .reduces = Reduces::kOneAxis, .formula = l2_forward});
+constinit const BuiltInOp<L2NormalizeBackwardArgs> kL2NormalizeBackward = make_op<kL2Backward>(
+    {.name = "l2_normalize_backward", .reduces = Reduces::kOneAxis, .formula = l2_backward});
 
 }  // namespace rowjit::ir

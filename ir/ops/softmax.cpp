@@ -1,26 +1,27 @@
 // Softmax and log-softmax. A row that keeps nothing, or only -inf, has probabilities of 0 and no
 // gradient.
-#include "ir/ops/op.hpp"
+#include "ir/ops/table.hpp"
 
 namespace rowjit::ir {
 namespace {
 
 void limit_columns(Formula& op) {
-  if (!op.has("lengths") && !op.has("causal")) return;
+  if (!op.has("lengths") && !op.is_set("causal")) return;
   Value length = op.row_length();
   if (op.has("lengths")) {
     const Value given = op.input("lengths");
     op.require("lengths", (given >= 0) & (given <= length), length);
     length = given;
   }
-  op.limit(op.has("causal") ? length + (op.index(kPerQuery) + (1 - op.count(kPerQuery))) : length);
+  op.limit(op.is_set("causal") ? length + (op.index(kPerQuery) + (1 - op.count(kPerQuery)))
+                               : length);
 }
 
 Value masked(Formula& op, Value kept, double otherwise) {
   return op.has("mask") ? select(op.input("mask"), kept, otherwise) : kept;
 }
 
-Value scaled(Formula& op, Value x) { return op.has("scale") ? x * op.option("scale") : x; }
+Value scaled(Formula& op, Value x) { return op.is_set("scale") ? x * op.option("scale") : x; }
 
 Value logits(Formula& op) {
   limit_columns(op);
@@ -56,47 +57,52 @@ void log_softmax_backward(Formula& op) {
   op.output("dx", masked(op, select(is_empty, 0, dx), 0));
 }
 
-constexpr Parameter kScale = {"scale", Use::kOption, 0, Precision::kIndex};
 constexpr Parameter kMask = {"mask", Use::kOptionalInput, kPerElement, Precision::kBoolean,
                              {},     Shape::kBroadcast};
 constexpr Parameter kLengths = {"lengths",       Use::kOptionalInput, kPerRow,
                                 Precision::kKey, "lengths from 0 to", Shape::kBroadcast};
-constexpr Parameter kCausal = {"causal", Use::kFlag, kPerQuery, Precision::kIndex};
+constexpr Parameter kBias = {"bias", Use::kOptionalInput, kPerElement, Precision::kAny,
+                             {},     Shape::kBroadcast};
+constexpr Option kScale = {.name = "scale", .in_key = true};
+constexpr Option kCausal = {.name = "causal", .role = Role::kQueries};
 
-constexpr auto kForward = std::to_array<Parameter>({
-    {"x", Use::kInput, kPerElement, Precision::kAny},
-    kScale,
-    {"bias", Use::kOptionalInput, kPerElement, Precision::kAny, {}, Shape::kBroadcast},
-    kMask,
-    kLengths,
-    kCausal,
-    {"y", Use::kOutput, kPerElement, Precision::kAny},
-});
+template <class Args>
+constexpr std::tuple kForward = {
+    Field{&Args::x, Parameter{"x", Use::kInput, kPerElement, Precision::kAny}},
+    Field{&Args::scale, kScale},
+    Field{&Args::bias, kBias},
+    Field{&Args::mask, kMask},
+    Field{&Args::lengths, kLengths},
+    Field{&Args::causal, kCausal},
+    Field{&Args::y, Parameter{"y", Use::kOutput, kPerElement, Precision::kAny}},
+};
 
-constexpr auto kBackward = std::to_array<Parameter>({
-    {"dy", Use::kInput, kPerElement, Precision::kAny},
-    {"y", Use::kInput, kPerElement, Precision::kAny},
-    kScale,
-    kMask,
-    kLengths,
-    kCausal,
-    {"dx", Use::kOutput, kPerElement, Precision::kAny},
-});
+template <class Args>
+constexpr std::tuple kBackward = {
+    Field{&Args::dy, Parameter{"dy", Use::kInput, kPerElement, Precision::kAny}},
+    Field{&Args::y, Parameter{"y", Use::kInput, kPerElement, Precision::kAny}},
+    Field{&Args::scale, kScale},
+    Field{&Args::mask, kMask},
+    Field{&Args::lengths, kLengths},
+    Field{&Args::causal, kCausal},
+    Field{&Args::dx, Parameter{"dx", Use::kOutput, kPerElement, Precision::kAny}},
+};
 
-constexpr std::array kOptions = {Option{"scale", 1, -kInfinity}};
-
-constexpr Op make_op(std::string_view name, std::span<const Parameter> parameters, int data,
-                     void (*formula)(Formula&)) {
-  // Subnormal probabilities would slow these kernels, and whichever ones read their results.
-  return {name, parameters, kOptions, data, Reduces::kOneAxis, formula, true};
+// Subnormal probabilities would slow these kernels, and whichever ones read their results.
+constexpr Op flushing(std::string_view name, void (*formula)(Formula&)) {
+  return {.name = name, .reduces = Reduces::kOneAxis, .formula = formula, .flush_subnormals = true};
 }
 
 }  // namespace
 
-constinit const Op kSoftmax = make_op("softmax", kForward, 0, softmax);
-constinit const Op kSoftmaxBackward = make_op("softmax_backward", kBackward, 1, softmax_backward);
-constinit const Op kLogSoftmax = make_op("log_softmax", kForward, 0, log_softmax);
-constinit const Op kLogSoftmaxBackward =
-    make_op("log_softmax_backward", kBackward, 1, log_softmax_backward);
+constinit const BuiltInOp<SoftmaxArgs> kSoftmax =
+    make_op<kForward<SoftmaxArgs>>(flushing("softmax", softmax));
+constinit const BuiltInOp<SoftmaxBackwardArgs> kSoftmaxBackward =
+    make_op<kBackward<SoftmaxBackwardArgs>>(flushing("softmax_backward", softmax_backward), "y");
+constinit const BuiltInOp<LogSoftmaxArgs> kLogSoftmax =
+    make_op<kForward<LogSoftmaxArgs>>(flushing("log_softmax", log_softmax));
+constinit const BuiltInOp<LogSoftmaxBackwardArgs> kLogSoftmaxBackward =
+    make_op<kBackward<LogSoftmaxBackwardArgs>>(
+        flushing("log_softmax_backward", log_softmax_backward), "y");
 
 }  // namespace rowjit::ir

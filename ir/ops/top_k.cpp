@@ -1,5 +1,5 @@
 // The ops that select the largest or smallest elements of a row.
-#include "ir/ops/op.hpp"
+#include "ir/ops/table.hpp"
 
 namespace rowjit::ir {
 namespace {
@@ -17,22 +17,29 @@ void argmax(Formula& op) {
 }
 
 constexpr Parameter kX = {"x", Use::kInput, kPerElement, Precision::kAny};
+constexpr Parameter kValues = {"values",         Use::kOutput, kPerRow,
+                               Precision::kData, {},           Shape::kRanks};
+constexpr Parameter kIndices = {"indices",         Use::kOutput, kPerRow,
+                                Precision::kIndex, {},           Shape::kRanks};
 
-constexpr auto kTopKParameters = std::to_array<Parameter>({
-    kX,
-    {"largest", Use::kChoice, 0, Precision::kIndex, "true false"},
-    {"values", Use::kOutput, kPerRow, Precision::kData, {}, Shape::kRanks},
-    {"indices", Use::kOutput, kPerRow, Precision::kIndex, {}, Shape::kRanks},
-});
+constexpr std::tuple kTopKTable = {
+    Field{&TopKArgs::x, kX},
+    Field{&TopKArgs::k, Option{.name = "k", .min = 0, .required = true, .role = Role::kRanks}},
+    Field{&TopKArgs::largest, Option{.name = "largest", .words = "true false"}},
+    Field{&TopKArgs::values, kValues},
+    Field{&TopKArgs::indices, kIndices},
+};
 
-constexpr auto kArgmaxParameters = std::to_array<Parameter>(
-    {kX, {"indices", Use::kOutput, kPerRow, Precision::kIndex, {}, Shape::kRanks}});
-
-constexpr std::array kOptions = {Option{"k", kNoDefault, 0, kInfinity, true}};
+constexpr std::tuple kArgmaxTable = {
+    Field{&ArgmaxArgs::x, kX},
+    Field{&ArgmaxArgs::indices, kIndices},
+};
 
 }  // namespace
 
-constinit const Op kTopK = {"top_k", kTopKParameters, kOptions, 0, Reduces::kToRanks, top_k};
-constinit const Op kArgmax = {"argmax", kArgmaxParameters, {}, 0, Reduces::kToRanks, argmax};
+constinit const BuiltInOp<TopKArgs> kTopK =
+    make_op<kTopKTable>({.name = "top_k", .reduces = Reduces::kToRanks, .formula = top_k});
+constinit const BuiltInOp<ArgmaxArgs> kArgmax =
+    make_op<kArgmaxTable>({.name = "argmax", .reduces = Reduces::kToRanks, .formula = argmax});
 
 }  // namespace rowjit::ir

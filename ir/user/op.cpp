@@ -29,12 +29,18 @@ UserOp::UserOp(Definition finished, std::string printed)
     if (operand.axes == kPerElement) parameters.back().shape = Shape::kBroadcast;
   }
   // What the formula does not read may be left out.
-  for (const std::string& name : program.scalars) options.push_back({name, 0, -kInfinity});
+  const auto inputs =
+      static_cast<int>(std::ranges::count(program.operands, false, &Operand::output));
+  for (const std::string& name : program.scalars)
+    options.push_back({.name = name, .usual = 0, .position = inputs});
   const int data = data_operand(program);
   parameters[data].use = Use::kInput;
   for (const Node& node : program.nodes) {
     if (node.opcode == Opcode::kLoad) parameters[node.index].use = Use::kInput;
-    if (node.opcode == Opcode::kScalar) options[node.index].usual = definition.defaults[node.index];
+    if (node.opcode == Opcode::kScalar) {
+      options[node.index].usual = definition.defaults[node.index];
+      options[node.index].required = std::isnan(definition.defaults[node.index]);
+    }
     if (node.type() != Type::kMoments) continue;
     if (const Node& eps = program[node.args[1]]; eps.opcode == Opcode::kScalar)
       options[eps.index].min = 0;

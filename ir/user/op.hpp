@@ -22,9 +22,9 @@ struct UserOp : std::enable_shared_from_this<UserOp> {
   Op op;  ///< It points into the fields above.
 };
 
-/// Keeps `op` alive, and thus its address from being used again. Empty for a built-in op.
-inline std::shared_ptr<const void> hold(const Op& op) {
-  return op.user != nullptr ? op.user->shared_from_this() : nullptr;
+/// Keeps a user's op alive, and thus its address from being used again.
+inline std::shared_ptr<const Op> hold(const Op& op) {
+  return {op.user != nullptr ? op.user->shared_from_this() : nullptr, &op};
 }
 
 }  // namespace rowjit::ir

@@ -56,7 +56,7 @@ class Scheduler {
  private:
   void add_integer(NodeId id) {
     const Node& node = program_[id];
-    if (node.form() != ir::Form::kLeaf || node.varies != 0) {
+    if (node.form() != ir::Form::kLeaf || node.opcode == Opcode::kLoadInt) {
       unsupported(
           formatted("'{}' where the same integer for all keys is needed", info(node.opcode).name));
     }
@@ -171,7 +171,7 @@ Integers KeyedSchedule::evaluate_integers(const ir::KeyedBinding& binding) const
   Integers values = {};
   std::ranges::transform(integers, values.begin(), [&](NodeId id) {
     const Node& node = program[id];
-    if (node.opcode == Opcode::kLoadInt) return binding.operands[node.index].integer;
+    if (node.opcode == Opcode::kIntScalar) return binding.integers[node.index];
     return node.opcode == Opcode::kExtent ? binding.extent(node.axes)
                                           : static_cast<std::int64_t>(node.number);
   });

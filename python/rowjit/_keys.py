@@ -6,12 +6,12 @@ from ._dlpack import counted
 from ._error import Error
 from ._types import A, Array, bind, named
 
-_unique = bind("unique", "keys key_bound sorted values inverse counts first count")
-_segment_sum = bind("segment_sum", "rows ids segments sums")
-_dedup_sum = bind("dedup_sum", "keys rows key_bound padding_idx unique_keys sums count")
-_sgd = bind("sparse_sgd", "table keys grads lr padding_idx")
-_adagrad = bind("sparse_adagrad", "table state keys grads lr eps padding_idx")
-_adam = bind("sparse_adam", "table m v keys grads step lr beta1 beta2 eps padding_idx")
+_unique = bind("unique")
+_segment_sum = bind("segment_sum")
+_dedup_sum = bind("dedup_sum")
+_sgd = bind("sparse_sgd")
+_adagrad = bind("sparse_adagrad")
+_adam = bind("sparse_adam")
 
 
 class Unique(NamedTuple):

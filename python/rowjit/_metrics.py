@@ -6,16 +6,15 @@ from ._types import A, Array, bind, named
 
 Reduction = Literal["mean", "sum", "none"]
 
-_OPTIONS = "weight axis ignore_index label_smoothing reduction"
-_loss = bind(
-    "cross_entropy",
-    f"logits target {_OPTIONS} top_k grad_scale "
-    "loss loss_sum weight_sum count top1_hits topk_hits grad",
+_loss = bind("cross_entropy")
+# The first argument decides the kind of the results, and `dloss` may be a mere number of NumPy's.
+_loss_backward = bind(
+    "cross_entropy_backward",
+    "logits dloss target weight axis ignore_index label_smoothing reduction dlogits",
 )
-_loss_backward = bind("cross_entropy_backward", f"logits dloss target {_OPTIONS} dlogits")
-_top_k = bind("top_k", "x k axis largest values indices")
-_argmax = bind("argmax", "x axis indices")
-_in_top_k = bind("in_top_k", "x target k axis hits")
+_top_k = bind("top_k")
+_argmax = bind("argmax")
+_in_top_k = bind("in_top_k")
 
 
 class CrossEntropy(NamedTuple):
@@ -56,7 +55,7 @@ def cross_entropy(
     """
     hits = top_k is not None
     results = _loss(
-        logits, target, weight, axis, ignore_index, label_smoothing, reduction, top_k, grad_scale,
+        logits, target, weight, ignore_index, grad_scale, label_smoothing, reduction, top_k, axis,
         True, True, True, True, hits, hits, bool(return_grad),
     )  # fmt: skip
     return named(CrossEntropy, results)
@@ -83,7 +82,7 @@ def cross_entropy_backward(
 
 def top_k(x: Array, k: int, *, axis: int = -1, largest: bool = True) -> TopK:
     """The k largest or smallest along `axis`, sorted. Ties go by index, and NaN is largest."""
-    return named(TopK, _top_k(x, k, axis, largest, None, None))
+    return named(TopK, _top_k(x, k, largest, axis, None, None))
 
 
 def argmax(x: Array, *, axis: int = -1) -> Any:

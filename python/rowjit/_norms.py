@@ -4,24 +4,18 @@ from typing import Any, Literal, overload
 
 from ._types import A, Array, bind
 
-_layer = bind("layer_norm", "x weight bias eps axis y mean rstd")
-_layer_backward = bind("layer_norm_backward", "dy x mean rstd weight axis dx dweight dbias")
-_rms = bind("rms_norm", "x weight eps axis weight_offset round_before_weight y rstd")
-_rms_backward = bind("rms_norm_backward", "dy x rstd weight axis weight_offset dx dweight")
-_add_layer = bind("add_layer_norm", "x residual weight bias eps axis y sum mean rstd")
-_add_layer_backward = bind(
-    "add_layer_norm_backward", "dy dsum sum mean rstd weight axis dx dweight dbias"
-)
-_add_rms = bind(
-    "add_rms_norm", "x residual weight eps axis weight_offset round_before_weight y sum rstd"
-)
-_add_rms_backward = bind(
-    "add_rms_norm_backward", "dy dsum sum rstd weight axis weight_offset dx dweight"
-)
-_group = bind("group_norm", "x groups weight bias eps y mean rstd")
-_group_backward = bind("group_norm_backward", "dy x mean rstd groups weight dx dweight dbias")
-_l2 = bind("l2_normalize", "x axis eps y")
-_l2_backward = bind("l2_normalize_backward", "dy x axis eps dx")
+_layer = bind("layer_norm")
+_layer_backward = bind("layer_norm_backward")
+_rms = bind("rms_norm")
+_rms_backward = bind("rms_norm_backward")
+_add_layer = bind("add_layer_norm")
+_add_layer_backward = bind("add_layer_norm_backward")
+_add_rms = bind("add_rms_norm")
+_add_rms_backward = bind("add_rms_norm_backward")
+_group = bind("group_norm")
+_group_backward = bind("group_norm_backward")
+_l2 = bind("l2_normalize")
+_l2_backward = bind("l2_normalize_backward")
 
 
 @overload
@@ -145,7 +139,7 @@ def rms_norm(
     and rstd.
     """
     stats = bool(return_stats)
-    results = _rms(x, weight, eps, axis, weight_offset, round_before_weight, out, stats)
+    results = _rms(x, weight, eps, weight_offset, round_before_weight, axis, out, stats)
     return results if stats else results[0]
 
 
@@ -161,7 +155,7 @@ def rms_norm_backward(
 ) -> tuple[A, Any]:
     """dx and dweight, which is None without a weight."""
     sums = weight is not None
-    results: tuple[A, Any] = _rms_backward(dy, x, rstd, weight, axis, weight_offset, out, sums)
+    results: tuple[A, Any] = _rms_backward(dy, x, rstd, weight, weight_offset, axis, out, sums)
     return results
 
 
@@ -299,7 +293,7 @@ def add_rms_norm(
     """rms_norm of the rounded x + residual, and that sum; then rstd if asked."""
     stats = bool(return_stats)
     results = _add_rms(
-        x, residual, weight, eps, axis, weight_offset, round_before_weight, out, sum_out, stats
+        x, residual, weight, eps, weight_offset, round_before_weight, axis, out, sum_out, stats
     )
     return results if stats else results[:2]
 
@@ -318,7 +312,7 @@ def add_rms_norm_backward(
     """As rms_norm_backward, with `dsum` added to dx, which is the gradient of both inputs."""
     sums = weight is not None
     results: tuple[A, Any] = _add_rms_backward(
-        dy, dsum, sum, rstd, weight, axis, weight_offset, out, sums
+        dy, dsum, sum, rstd, weight, weight_offset, axis, out, sums
     )
     return results
 
@@ -395,7 +389,7 @@ def group_norm_backward(
 
 def l2_normalize(x: A, *, axis: int = -1, eps: float = 1e-12, out: Array | None = None) -> A:
     """x / max(norm, eps), along `axis`."""
-    y: A = _l2(x, axis, eps, out)[0]
+    y: A = _l2(x, eps, axis, out)[0]
     return y
 
 
@@ -403,5 +397,5 @@ def l2_normalize_backward(
     dy: A, x: Array, *, axis: int = -1, eps: float = 1e-12, out: Array | None = None
 ) -> A:
     """The gradient of x."""
-    dx: A = _l2_backward(dy, x, axis, eps, out)[0]
+    dx: A = _l2_backward(dy, x, eps, axis, out)[0]
     return dx

@@ -30,7 +30,7 @@ class Op:
         self.inputs = tuple(name for name, output, _, _ in operands if not output)
         self.outputs = tuple(name for name, output, _, _ in operands if output)
         self.masks = tuple(name for name, _, boolean, _ in operands if boolean)
-        self.options = tuple(program.options[:-1])
+        self.options = tuple(program.options)
         self.per: Mapping[str, str] = MappingProxyType({one[0]: one[3].name for one in operands})
         self.one_axis = program.one_axis
         self._names = (*self.inputs, *self.options)

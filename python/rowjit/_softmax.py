@@ -2,10 +2,10 @@
 
 from ._types import A, Array, bind
 
-_softmax = bind("softmax", "x axis scale bias mask lengths causal y")
-_softmax_backward = bind("softmax_backward", "dy y axis scale mask lengths causal dx")
-_log_softmax = bind("log_softmax", "x axis scale bias mask lengths causal y")
-_log_softmax_backward = bind("log_softmax_backward", "dy y axis scale mask lengths causal dx")
+_softmax = bind("softmax")
+_softmax_backward = bind("softmax_backward")
+_log_softmax = bind("log_softmax")
+_log_softmax_backward = bind("log_softmax_backward")
 
 
 def softmax(
@@ -25,7 +25,7 @@ def softmax(
     broadcast. `causal` keeps column j of query i, along axis -2, when j <= i + length - queries,
     where the length is the row's own if `lengths` is given.
     """
-    y: A = _softmax(x, axis, scale, bias, mask, lengths, causal, out)[0]
+    y: A = _softmax(x, scale, bias, mask, lengths, causal, axis, out)[0]
     return y
 
 
@@ -41,7 +41,7 @@ def softmax_backward(
     out: Array | None = None,
 ) -> A:
     """The gradient of x, from the result of `softmax` and its options."""
-    dx: A = _softmax_backward(dy, y, axis, scale, mask, lengths, causal, out)[0]
+    dx: A = _softmax_backward(dy, y, scale, mask, lengths, causal, axis, out)[0]
     return dx
 
 
@@ -57,7 +57,7 @@ def log_softmax(
     out: Array | None = None,
 ) -> A:
     """The logarithm of `softmax`, with the same options. Columns that are not kept get -inf."""
-    y: A = _log_softmax(x, axis, scale, bias, mask, lengths, causal, out)[0]
+    y: A = _log_softmax(x, scale, bias, mask, lengths, causal, axis, out)[0]
     return y
 
 
@@ -73,5 +73,5 @@ def log_softmax_backward(
     out: Array | None = None,
 ) -> A:
     """The gradient of x, from the result of `log_softmax` and its options."""
-    dx: A = _log_softmax_backward(dy, y, axis, scale, mask, lengths, causal, out)[0]
+    dx: A = _log_softmax_backward(dy, y, scale, mask, lengths, causal, axis, out)[0]
     return dx

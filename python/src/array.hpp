@@ -68,7 +68,7 @@ void initialize();
 bool is_array(nb::handle object);
 bool is_scalar(nb::handle object);
 void view(Array& array, const Argument& argument);
-void allocate(Array& array, const detail::OutputType& type, const Tensor& data,
+void allocate(Array& array, const runtime::OutputType& type, const Tensor& data,
               const Argument& argument);
 }  // namespace numpy
 
@@ -76,7 +76,7 @@ namespace dlpack {
 /// The stream that the array's library would use, or None if it is not on a GPU.
 nb::object stream_of(nb::handle object);
 void view(Array& array, const Argument& argument, nb::handle stream);
-void allocate(Array& array, const detail::OutputType& type, const Tensor& data);
+void allocate(Array& array, const runtime::OutputType& type, const Tensor& data);
 /// Hands what `allocate` made, once it is written, to the library of `like`.
 nb::object hand_over(nb::handle made, nb::handle like);
 }  // namespace dlpack
@@ -89,7 +89,7 @@ void check_modes(const Argument& argument);
 void check_autograd(nb::handle tensor, const Argument& argument);
 /// Unless it is `written`, `array.object` may become a copy.
 void view(Array& array, const Argument& argument, bool written);
-void allocate(Array& array, const detail::OutputType& type, const Array& like,
+void allocate(Array& array, const runtime::OutputType& type, const Array& like,
               const Argument& argument);
 /// Whether a plain tensor has elements, and row-major strides even on its axes of size 1. It is
 /// false where that cannot be told quickly.

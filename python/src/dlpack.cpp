@@ -78,7 +78,7 @@ void view(Array& array, const Argument& argument, nb::handle stream) {
   array.tensor = tensor_in(array.lease, argument);
 }
 
-void allocate(Array& array, const detail::OutputType& type, const Tensor& data) {
+void allocate(Array& array, const runtime::OutputType& type, const Tensor& data) {
   // Row-major, as some libraries take nothing else.
   std::array<std::size_t, kMaxRank> shape = {};
   std::ranges::copy(type.shape, shape.begin());

@@ -8,6 +8,7 @@
 #include <rowjit/ir.hpp>
 
 #include "array.hpp"
+#include "runtime/api/program.hpp"
 
 namespace rowjit::python {
 namespace {
@@ -55,9 +56,10 @@ Per per_of(bool row, bool column) {
 
 nb::list operands_of(const Program& program) {
   nb::list operands;
-  for (const auto& operand : detail::AnyOp(program).summary().operands) {
-    operands.append(nb::make_tuple(operand.name, operand.output, operand.boolean,
-                                   per_of(operand.per_row, operand.per_column)));
+  for (const ir::Parameter& parameter : runtime::op_of(program).parameters) {
+    operands.append(nb::make_tuple(
+        parameter.name, parameter.is_written(), parameter.precision == ir::Precision::kBoolean,
+        per_of((parameter.axes & ir::kPerRow) != 0, (parameter.axes & ir::kPerColumn) != 0)));
   }
   return operands;
 }
@@ -78,10 +80,12 @@ void bind_formulas(nb::module_& module) {
       .def_prop_ro("name", &Program::name)
       .def_prop_ro("text", &Program::text)
       .def_prop_ro("operands", operands_of)
-      .def_prop_ro("options",
-                   [](const Program& self) { return detail::AnyOp(self).summary().options; })
-      .def_prop_ro("one_axis",
-                   [](const Program& self) { return detail::AnyOp(self).summary().one_axis; })
+      .def_prop_ro(
+          "options",
+          [](const Program& self) { return runtime::op_of(self).user->definition.program.scalars; })
+      .def_prop_ro(
+          "one_axis",
+          [](const Program& self) { return runtime::op_of(self).user->definition.one_axis; })
       .def("grad", [](const Program& self, const Names& of, const Names& wrt, const Names& saved) {
         return grad(self, {of, wrt, saved});
       });

@@ -3,6 +3,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include <algorithm>
+#include <cmath>
 #include <memory>
 #include <optional>
 #include <span>
@@ -10,6 +11,7 @@
 
 #include "errors.hpp"
 #include "gil.hpp"
+#include "runtime/kernels/run.hpp"
 #include "torch_threads.hpp"
 
 namespace rowjit::python {
@@ -41,32 +43,31 @@ std::optional<Kind> kind_of(nb::handle object) {
 
 struct Slot {
   Argument argument;
-  detail::ArgumentName name;
-  bool takes_array = false;
-  bool takes_option = false;
+  int parameter = -1;                        ///< If it takes an array.
+  std::optional<int> option = std::nullopt;  ///< If it takes a number or a word.
   bool takes_word = false;
   bool is_data = false;  ///< It sets the shape of a call.
   bool written = false;
   bool needed = false;  ///< None is an error, and does not leave it out.
 };
 
-void set_option(detail::DynamicCall& call, const Slot& slot, nb::handle value) {
+void set_option(runtime::Call& call, const Slot& slot, nb::handle value) {
   PyObject* const object = value.ptr();
-  if (PyFloat_CheckExact(object)) return call.set_number(slot.name, PyFloat_AS_DOUBLE(object));
+  if (PyFloat_CheckExact(object)) return set_number(call, *slot.option, PyFloat_AS_DOUBLE(object));
   if (PyUnicode_Check(object)) {
     std::string_view word;
     if (!nb::try_cast(value, word)) slot.argument.refuse("expected text that UTF-8 can hold");
-    return call.set_word(slot.name, word);
+    return set_word(call, slot.argument.name, word);
   }
   if (PyIndex_Check(object) != 0) {
     int overflow = 0;
     const std::int64_t integer = PyLong_AsLongLongAndOverflow(object, &overflow);
     if (overflow == 0 && (integer != -1 || PyErr_Occurred() == nullptr))
-      return call.set_integer(slot.name, integer);
+      return set_integer(call, *slot.option, integer);
     PyErr_Clear();
   }
   const double number = PyFloat_AsDouble(object);
-  if (PyErr_Occurred() == nullptr) return call.set_number(slot.name, number);
+  if (PyErr_Occurred() == nullptr) return set_number(call, *slot.option, number);
   PyErr_Clear();
   refuse_type(slot.argument, slot.takes_word ? "a word" : "a number", value);
 }
@@ -74,15 +75,15 @@ void set_option(detail::DynamicCall& call, const Slot& slot, nb::handle value) {
 /// The state of one call.
 class Call {
  public:
-  explicit Call(const detail::AnyOp& op) : call_(op) {}
+  explicit Call(const ir::Op& op) : call_(runtime::usual_call(op)) {}
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call() { std::destroy_n(arrays_, count_); }
 
   void take(const Slot& slot, nb::handle value) {
     const Argument& argument = slot.argument;
-    const std::optional<Kind> kind = slot.takes_array ? kind_of(value) : std::nullopt;
-    if (slot.takes_option && (!kind || numpy::is_scalar(value))) {
+    const std::optional<Kind> kind = slot.parameter >= 0 ? kind_of(value) : std::nullopt;
+    if (slot.option && (!kind || numpy::is_scalar(value))) {
       if (!is_builtin(value) && torch::is_tensor(value)) {
         check_torch_modes(argument);
         torch::check_autograd(value, argument);
@@ -106,12 +107,12 @@ class Call {
       if (*kind == Kind::torch) written_ |= 1U << (count_ - 1);
     }
     if (slot.is_data) data_ = &array;
-    call_.set_tensor(slot.name, array.tensor);
+    call_.tensors[slot.parameter] = &array.tensor;
   }
 
   nb::handle allocate(const Slot& slot) {
     const Argument& argument = slot.argument;
-    const detail::OutputType type = call_.guess_output(slot.name);
+    const runtime::OutputType type = guess_output(call_, slot.parameter);
     Array& array = next_array(first().kind);
     if (array.kind == Kind::numpy) {
       numpy::allocate(array, type, data_->tensor, argument);
@@ -120,7 +121,7 @@ class Call {
     } else {
       dlpack::allocate(array, type, data_->tensor);
     }
-    call_.set_tensor(slot.name, array.tensor);
+    call_.tensors[slot.parameter] = &array.tensor;
     return array.object;
   }
 
@@ -130,7 +131,7 @@ class Call {
     for (int index = 0; written_ >> index != 0; ++index) {
       if ((written_ >> index & 1U) != 0) torch::mark_written(arrays_[index].object);
     }
-    if (!on_gpu && !is_long()) return call_.run(exec);
+    if (!on_gpu && !is_long()) return runtime::run(call_, exec);
     std::optional<runtime::LentThreads> lent;
     if (first().kind == Kind::torch && !on_gpu) torch::borrow_threads(lent);
     // DLPack has no way to tell a library when its memory is free again, or a result is ready.
@@ -138,7 +139,7 @@ class Call {
                          return array.kind == Kind::dlpack;
                        });
     const WithoutGil released;
-    call_.run(exec);
+    runtime::run(call_, exec);
     if (waits) check(exec.stream);
   }
 
@@ -179,7 +180,7 @@ class Call {
     return false;
   }
 
-  detail::DynamicCall call_;
+  runtime::Call call_;
   // Only those in use are made: all of them would be a large part of a small call.
   union {
     Array arrays_[kMaxArrays];
@@ -191,36 +192,50 @@ class Call {
   nb::object dlpack_stream_;
 };
 
+/// The inputs and options in the order of the op's table, then `axis`, then the outputs.
+std::vector<std::string> all_names(const ir::Op& op) {
+  std::vector<std::string> names, outputs;
+  op.for_each_argument(
+      [&](int index) {
+        const ir::Parameter& parameter = op.parameters[index];
+        (parameter.use == ir::Use::kOutput ? outputs : names).emplace_back(parameter.name);
+      },
+      [&](int index) {
+        const std::string_view name = op.options[index].name;
+        if (op.parameter_named(name) < 0) names.emplace_back(name);
+      });
+  if (op.has_axis()) names.emplace_back("axis");
+  names.insert(names.end(), outputs.begin(), outputs.end());
+  return names;
+}
+
 class Function {
  public:
-  Function(detail::AnyOp op, std::vector<std::string> names)
-      : op_(std::move(op)), names_(std::move(names)) {
-    const detail::OpSummary summary = op_.summary();
+  Function(const ir::Op& op, std::vector<std::string> names)
+      : op_(hold(op)), names_(names.empty() ? all_names(op) : std::move(names)) {
     for (const std::string& name : names_) {
-      Slot& slot = slots_.emplace_back(Slot{{summary.name, name}, op_.look_up(name)});
-      const auto operand =
-          std::ranges::find(summary.operands, name, &detail::OpSummary::Operand::name);
-      slot.takes_array = operand != summary.operands.end();
-      slot.takes_option = !slot.takes_array || slot.name.option >= 0;
-      slot.takes_word =
-          std::ranges::count(summary.choices, name, &detail::OpSummary::Choice::name) > 0;
-      slot.is_data = operand - summary.operands.begin() == summary.data;
-      const bool has_default =
-          slot.takes_option && std::ranges::count(summary.without_default, name) == 0;
-      slot.needed = slots_.size() == 1 || has_default;
-      if (slot.takes_array && !slot.takes_option) {
-        slot.argument.dtypes = operand->boolean   ? "bool"
-                               : operand->integer ? "int32 or int64"
-                                                  : "float32, float16, bfloat16 or float64";
+      Slot& slot = slots_.emplace_back(Slot{{op.name, name}, op.parameter_named(name)});
+      slot.needed = slots_.size() == 1 || name == "axis";
+      if (slot.parameter < 0 || op.option_named(name) >= 0)
+        slot.option = runtime::find_option(op, name);
+      if (slot.option && *slot.option != runtime::kAxisOption) {
+        slot.takes_word = op.options[*slot.option].kind == ir::OptionKind::kChoice;
+        slot.needed = !std::isnan(op.options[*slot.option].usual);
       }
-      slot.written = slot.takes_array && (operand->output || operand->updated);
-      if (!slot.takes_array || !operand->output) first_output_ = slots_.size();
+      const ir::Parameter* const tensor = slot.option ? nullptr : &op.parameters[slot.parameter];
+      if (tensor == nullptr || tensor->use != ir::Use::kOutput) first_output_ = slots_.size();
+      if (tensor == nullptr) continue;
+      slot.is_data = slot.parameter == op.data;
+      slot.written = tensor->is_written();
+      slot.argument.dtypes = tensor->precision == ir::Precision::kBoolean ? "bool"
+                             : tensor->holds_integers()                   ? "int32 or int64"
+                                                        : "float32, float16, bfloat16 or float64";
     }
   }
 
   nb::object operator()(std::span<PyObject* const> given) const {
     if (given.size() != slots_.size()) slots_[0].argument.refuse("wrong number of arguments");
-    Call call(op_);
+    Call call(*op_);
     for (std::size_t index = 0; index < given.size(); ++index) {
       PyObject* const value = given[index];
       const bool absent = value == Py_None || (index >= first_output_ && PyBool_Check(value));
@@ -246,7 +261,7 @@ class Function {
   }
 
  private:
-  detail::AnyOp op_;
+  std::shared_ptr<const ir::Op> op_;
   std::vector<std::string> names_;
   std::vector<Slot> slots_;
   std::size_t first_output_ = 0;
@@ -271,7 +286,7 @@ PyObject* call_function(PyObject* self, PyObject* const* arguments, Py_ssize_t c
 
 }  // namespace
 
-nb::object make_function(const detail::AnyOp& op, const std::vector<std::string>& names) {
+nb::object make_function(const ir::Op& op, const std::vector<std::string>& names) {
   static PyMethodDef method = {
       "op", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_function)),
       METH_FASTCALL, nullptr};

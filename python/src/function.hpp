@@ -11,6 +11,6 @@ namespace rowjit::python {
 /// first an array, and then outputs. None leaves out an input, or an option that has no default. An
 /// output is an array to write, False to leave it out, or else allocated. The result is a tuple of
 /// the outputs, with None for those left out.
-nb::object make_function(const detail::AnyOp& op, const std::vector<std::string>& names);
+nb::object make_function(const ir::Op& op, const std::vector<std::string>& names);
 
 }  // namespace rowjit::python

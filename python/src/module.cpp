@@ -11,6 +11,7 @@
 #include "function.hpp"
 #include "gil.hpp"
 #include "runtime/api/info.hpp"
+#include "runtime/api/program.hpp"
 
 namespace rowjit::python {
 namespace {
@@ -69,13 +70,13 @@ void bind(nb::module_& module) {
   bind_formulas(module);
 
   module.def("function", [](std::string_view op, const std::vector<std::string>& names) {
-    return make_function(detail::AnyOp(op), names);
+    return make_function(runtime::find_op(op), names);
   });
   module.def("function", [](const Program& op, const std::vector<std::string>& names) {
-    return make_function(detail::AnyOp(op), names);
+    return make_function(runtime::op_of(op), names);
   });
   module.def("is_row_major", torch::is_row_major);
-  module.def("version", detail::version);
+  module.def("version", runtime::version);
   module.def("verbose", [] { return default_context().config().verbose; });
   module.def("stats", stats_by_name);
   module.def("warm", warm_store);

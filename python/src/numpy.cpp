@@ -102,7 +102,7 @@ void view(Array& array, const Argument& argument) {
       make_tensor(PyArray_DATA(source), PyArray_ISWRITEABLE(source), dtype, shape, strides);
 }
 
-void allocate(Array& array, const detail::OutputType& type, const Tensor& data,
+void allocate(Array& array, const runtime::OutputType& type, const Tensor& data,
               const Argument& argument) {
   const Dims strides = strides_for(type.shape, data);
   std::array<npy_intp, kMaxRank> extents = {}, bytes = {};

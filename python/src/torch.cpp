@@ -54,7 +54,7 @@ bool is_tensor(nb::handle object) {
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(library->tensor.ptr()));
 }
 
-void allocate(Array& array, const detail::OutputType& type, const Array& like,
+void allocate(Array& array, const runtime::OutputType& type, const Array& like,
               const Argument& argument) {
   const bool same_shape = type.shape == like.tensor.shape();
   if (like.tensor.device().kind == Device::Kind::cpu && library->is_plain(like.object) &&

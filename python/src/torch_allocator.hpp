@@ -23,7 +23,7 @@ class QuickAllocator {
   }
 
   /// False if it cannot.
-  bool allocate(Array& array, const detail::OutputType& type, const Dims& strides) const {
+  bool allocate(Array& array, const runtime::OutputType& type, const Dims& strides) const {
     void *handle = nullptr, *data = nullptr, *object = nullptr;
     if (!usable_ || empty_(type.shape.size(), type.shape.begin(), strides.begin(),
                            dtypes_[static_cast<int>(type.dtype)], cpu_, 0, &handle) != 0)

@@ -71,7 +71,7 @@ bool PreparedCall::try_direct_call(const Call& call, const Exec& exec) const {
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const Tensor& tensor = *call.tensors[i];
     spans[i] = runtime::Span{0, checked_.spans[i].high - checked_.spans[i].low}.at(tensor.data());
-    if (!tensor.defined() || parameters[i].is_by_value()) continue;
+    if (!tensor.defined()) continue;
     const bool output = parameters[i].use == ir::Use::kOutput;
     if (tensor.data() == nullptr || (output && !tensor.writable())) return false;
     for (std::size_t other = 0; output && other < i; ++other) {
@@ -81,7 +81,7 @@ bool PreparedCall::try_direct_call(const Call& call, const Exec& exec) const {
       if (spans[i].meets(spans[other]) && !replaces) return false;
     }
   }
-  check_options(call);
+  if (check_options(call) != checked_.options) return false;
   if (!workspace(exec).empty()) check_workspace(call, spans, workspace(exec));
   const FloatMode mode(call.op->flush_subnormals);
   jit::Arguments arguments;
@@ -92,13 +92,21 @@ bool PreparedCall::try_direct_call(const Call& call, const Exec& exec) const {
 
 void PreparedCall::check_and_run(const Call& call, const Exec& exec) const {
   const Checked checked = check(call);
+  const auto refuse_change = [&](std::string_view name, const std::string& before,
+                                 const std::string& now) {
+    runtime::refuse(*call.op, name, formatted("expected {}, as prepared, got {}", before, now));
+  };
   for (int index = 0; index < call.size() && checked.dtypes != checked_.dtypes; ++index) {
     const ir::Parameter& parameter = call.op->parameters[index];
-    const std::string now = runtime::text_of(parameter, call.dtype(index));
-    const std::string before = runtime::text_of(parameter, call_.dtype(index));
-    if (now == before || parameter.use == ir::Use::kOption) continue;
-    runtime::refuse(*call.op, parameter.name,
-                    formatted("expected {}, as prepared, got {}", before, now));
+    if (call.dtype(index) == call_.dtype(index)) continue;
+    refuse_change(parameter.name, runtime::text_of(call_.dtype(index)),
+                  runtime::text_of(call.dtype(index)));
+  }
+  for (int i = 0; i < std::ssize(call.op->options) && checked.options != checked_.options; ++i) {
+    const ir::Option& option = call.op->options[i];
+    if (!option.fixed || checked.options[i] == checked_.options[i]) continue;
+    refuse_change(option.name, runtime::text_of(option, checked_.options[i]),
+                  runtime::text_of(option, checked.options[i]));
   }
   if ((pinned_.gpu || call.on_gpu()) && call.data().device() != call_.data().device()) {
     runtime::refuse(
@@ -111,7 +119,7 @@ void PreparedCall::check_and_run(const Call& call, const Exec& exec) const {
                     formatted("expected rows of {} elements, as prepared, got {}", checked_.cols,
                               checked.cols));
   }
-  if (checked.dtypes != checked_.dtypes) {
+  if (checked.options != checked_.options) {
     // An option has moved to or from its usual value, which has kernels of its own.
     return runtime::run(*dispatcher_, call, {nullptr, stream(exec), workspace(exec)});
   }

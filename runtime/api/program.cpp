@@ -15,7 +15,7 @@
 #include "ir/user/grad.hpp"
 #include "jit/cuda/plan.hpp"
 #include "runtime/api/program_access.hpp"
-#include "runtime/call/names.hpp"
+#include "runtime/call/by_name.hpp"
 
 namespace rowjit {
 namespace {
@@ -73,16 +73,17 @@ Program runtime::make_program(ir::Definition definition) {
   return IrAccess::program(std::move(own));
 }
 
+const ir::Op& runtime::op_of(const Program& program) { return IrAccess::op(program).op; }
+
 runtime::Call runtime::call_of(const ProgramArgs& args) {
   const ir::Op& op = IrAccess::op(args.program).op;
-  Call call = {&op, {}, {}, args.axis};
-  call.tensors.fill(by_value(false));
+  Call call = usual_call(op);
+  call.axis = args.axis;
   for (const auto& [name, tensor] : args.tensors) call.tensors[find_parameter(op, name)] = &tensor;
-  std::ranges::transform(op.options, call.scalars.begin(), &ir::Option::usual);
   for (const auto& [name, value] : args.options) {
-    const auto found = std::ranges::find(op.options, name, &ir::Option::name);
-    if (found == op.options.end()) refuse(op, name, "there is no such option");
-    call.scalars[found - op.options.begin()] = value;
+    const int option = op.option_named(name);
+    if (option < 0) refuse(op, name, "there is no such option");
+    call.scalars[option] = value;
   }
   return call;
 }

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "ir/user/definition.hpp"
+#include "ir/user/op.hpp"
 #include "runtime/call/call.hpp"
 
 namespace rowjit {
@@ -15,6 +15,9 @@ namespace rowjit::runtime {
 
 /// Throws unless the compiler takes this finished Definition.
 Program make_program(ir::Definition definition);
+
+/// It lasts as long as `program`, or as the result of ir::hold.
+const ir::Op& op_of(const Program& program);
 
 /// The result points into `args`.
 Call call_of(const ProgramArgs& args);

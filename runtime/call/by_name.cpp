@@ -2,213 +2,111 @@
 
 #include <algorithm>
 #include <cmath>
-#include <new>
 
 #include "base/format.hpp"
-#include "runtime/api/program_access.hpp"
-#include "runtime/call/names.hpp"
+#include "runtime/call/keyed_shapes.hpp"
 #include "runtime/call/shapes.hpp"
-#include "runtime/kernels/run.hpp"
 
-namespace rowjit::detail {
+namespace rowjit::runtime {
 namespace {
 
-// These two give -1 if there is none.
-int option_of(const ir::Op& op, const ArgumentName& name) {
-  return name.option != ArgumentName::kUnknown
-             ? name.option
-             : ir::index_of(op.options, name.text, &ir::Option::name);
-}
+using ir::OptionKind;
 
-int parameter_of(const ir::Op& op, const ArgumentName& name) {
-  return name.parameter != ArgumentName::kUnknown
-             ? name.parameter
-             : ir::index_of(op.parameters, name.text, &ir::Parameter::name);
-}
-
-/// Throws if there is none.
-int operand_of(const ir::Op& op, const ArgumentName& name) {
-  return name.parameter >= 0 ? name.parameter : runtime::find_parameter(op, name.text);
-}
-
-OutputType usual_type(const runtime::Call& call, const runtime::Checked& checked, int index) {
+OutputType usual_type(const Call& call, const Checked& checked, int index) {
   const ir::Parameter& parameter = call.op->parameters[index];
   const Tensor& deciding = *call.tensors[call.op->deciding(parameter)];
-  return {runtime::usual_dtype(parameter, deciding.dtype()), expected_shape(call, checked, index)};
+  return {usual_dtype(parameter, deciding.dtype()), expected_shape(call, checked, index)};
 }
 
-void choose(runtime::Call& call, int index, std::string_view word) {
-  const ir::Op& op = *call.op;
-  const ir::Parameter& choice = op.parameters[index];
-  const bool is_usual = word == word_of(choice, std::nullopt);
-  call.tensors[index] = runtime::chosen(op, is_usual ? 0 : runtime::find_word(op, choice, word));
+void choose(Call& call, int option, std::string_view word) {
+  const ir::Option& choice = call.op->options[option];
+  call.scalars[option] = word == choice.word(0) ? 0 : find_word(*call.op, choice, word);
 }
 
 template <class Number>
-[[noreturn, gnu::cold, gnu::noinline]] void refuse_value(const ir::Op& op, const ArgumentName& name,
+[[noreturn, gnu::cold, gnu::noinline]] void refuse_value(const ir::Op& op, int option,
                                                          std::string_view expected, Number value) {
-  runtime::refuse(op, name.text, formatted("expected {}, got {}", expected, value));
-}
-
-/// `integer` is there if `number` is whole, and cannot have been rounded on its way.
-void set_value(runtime::Call& call, unsigned& options_given, const ArgumentName& name,
-               double number, std::optional<std::int64_t> integer) {
-  const ir::Op& op = *call.op;
-  const int option = option_of(op, name), index = parameter_of(op, name);
-  const bool by_value = index >= 0 && op.parameters[index].is_by_value();
-  if (option >= 0) {
-    if (op.options[option].whole && !integer && number != std::trunc(number))
-      refuse_value(op, name, "a whole number", number);
-    call.scalars[option] = number;
-    options_given |= 1U << option;
-    if (by_value) call.tensors[index] = runtime::by_value(number != op.options[option].usual);
-  } else if (!by_value) {
-    if (name.text != "axis" || !op.has_axis()) {
-      runtime::refuse(op, name.text,
-                      index < 0 ? "there is no such option" : "expected a tensor, got a number");
-    }
-    if (!integer || std::abs(number) > 1e9) refuse_value(op, name, "the number of an axis", number);
-    call.axis = static_cast<int>(*integer);
-  } else if (!integer) {
-    refuse_value(op, name,
-                 number == std::trunc(number) ? "an int64, or a float below 2^53 in magnitude"
-                                              : "a whole number",
-                 number);
-  } else if (const ir::Use use = op.parameters[index].use; use == ir::Use::kChoice) {
-    choose(call, index, *integer == 1 ? "true" : std::to_string(*integer));
-  } else if (use == ir::Use::kFlag) {
-    if (*integer != 0 && *integer != 1) refuse_value(op, name, "0 or 1", *integer);
-    call.tensors[index] = runtime::by_value(*integer == 1);
-  } else {
-    call.tensors[index] = runtime::by_value(true);
-    call.integers[std::ranges::count(op.parameters.first(index), use, &ir::Parameter::use)] =
-        *integer;
-  }
+  refuse(op, option == kAxisOption ? "axis" : op.options[option].name,
+         formatted("expected {}, got {}",
+                   option == kAxisOption ? "the number of an axis" : expected, value));
 }
 
 }  // namespace
 
-AnyOp::AnyOp(std::string_view name) : op_(&runtime::find_op(name)) {}
-AnyOp::AnyOp(const Program& program) : op_(&IrAccess::op(program).op), owner_(hold(*op_)) {}
-
-ArgumentName AnyOp::look_up(std::string_view name) const {
-  ArgumentName found = name;
-  found.parameter = parameter_of(*op_, found);
-  found.option = option_of(*op_, found);
-  return found;
-}
-
-OpSummary AnyOp::summary() const {
-  OpSummary summary;
-  summary.name = op_->name;
-  for (const ir::Parameter& parameter : op_->parameters) {
-    const ir::Precision precision = parameter.precision;
-    if (parameter.use == ir::Use::kFlag) summary.flags.push_back(parameter.name);
-    if (parameter.use == ir::Use::kInteger) {
-      summary.integers.push_back(parameter.name);
-      summary.without_default.push_back(parameter.name);
-    }
-    if (parameter.use == ir::Use::kChoice)
-      summary.choices.push_back({parameter.name, words_of(parameter)});
-    if (parameter.is_by_value()) continue;
-    if (&parameter == &op_->parameters[op_->data])
-      summary.data = static_cast<int>(summary.operands.size());
-    summary.operands.push_back(
-        {.name = parameter.name,
-         .output = parameter.use == ir::Use::kOutput,
-         .required = parameter.is_required(),
-         .updated = parameter.use == ir::Use::kUpdate,
-         .per_key = (parameter.axes & ir::kPerKey) != 0,
-         .boolean = precision == ir::Precision::kBoolean,
-         .integer = precision >= ir::Precision::kKey && precision <= ir::Precision::kIndex,
-         .per_row = (parameter.axes & ir::kPerRow) != 0,
-         .per_column = (parameter.axes & ir::kPerColumn) != 0});
+Call usual_call(const ir::Op& op) {
+  static constinit const Tensor kLeftOut;
+  Call call;
+  call.op = &op;
+  call.axis = -1;
+  call.tensors.fill(&kLeftOut);
+  call.scalars = {};
+  call.integers = {};
+  for (std::size_t i = 0; i < op.options.size(); ++i) {
+    const double usual = call.scalars[i] = op.options[i].usual;
+    if (op.options[i].kind == OptionKind::kInteger && !std::isnan(usual))
+      call.integers[i] = static_cast<std::int64_t>(usual);
   }
-  for (const ir::Option& option : op_->options) {
-    (option.whole ? summary.integers : summary.options).push_back(option.name);
-    if (std::isnan(option.usual)) summary.without_default.push_back(option.name);
+  return call;
+}
+
+int find_option(const ir::Op& op, std::string_view name) {
+  if (const int option = op.option_named(name); option >= 0) return option;
+  if (name == "axis" && op.has_axis()) return kAxisOption;
+  refuse(
+      op, name,
+      op.parameter_named(name) < 0 ? "there is no such option" : "expected a tensor, got a number");
+}
+
+void set_number(Call& call, int option, double value) {
+  if (option != kAxisOption && call.op->options[option].kind == OptionKind::kNumber) {
+    call.scalars[option] = value;
+    return;
   }
-  summary.keyed = op_->is_keyed();
-  summary.one_axis = op_->has_axis() && op_->reduces != ir::Reduces::kTrailingAxes;
-  if (op_->has_axis()) summary.options.emplace_back("axis");
-  return summary;
-}
-
-struct DynamicCall::State {
-  runtime::Call call;
-  unsigned options_given = 0;
-  /// Of the inputs and options as they are now.
-  std::optional<runtime::Checked> checked = std::nullopt;
-};
-
-DynamicCall::State& DynamicCall::state() {
-  static_assert(sizeof(State) <= sizeof state_ && std::is_trivially_destructible_v<State>);
-  return *std::launder(reinterpret_cast<State*>(state_));
-}
-
-DynamicCall::DynamicCall(const AnyOp& op) {
-  runtime::Call& call = (new (state_) State{{&op.op(), {}, {}, -1}})->call;
-  call.tensors.fill(runtime::by_value(false));
-  std::ranges::transform(call.op->options, call.scalars.begin(), &ir::Option::usual);
-}
-
-void DynamicCall::set_tensor(const ArgumentName& name, const Tensor& tensor) {
-  auto& [call, options_given, checked] = state();
-  const int index = operand_of(*call.op, name);
-  const ir::Parameter& parameter = call.op->parameters[index];
-  if (parameter.is_by_value())
-    runtime::refuse(*call.op, name.text, "expected a number, got a tensor");
-  call.tensors[index] = &tensor;
-  if (parameter.use == ir::Use::kOutput) return;
-  checked.reset();
-  const int option = option_of(*call.op, name);
-  if (option >= 0 && (options_given >> option & 1U) == 0) call.scalars[option] = ir::kNoDefault;
-}
-
-void DynamicCall::set_number(const ArgumentName& name, double value) {
+  if (value != std::trunc(value)) refuse_value(*call.op, option, "a whole number", value);
   // From 2^53 on a double stands for several integers, and so might name the wrong key.
-  const bool fits = std::abs(value) < 0x1p53 && value == std::trunc(value);
-  state().checked.reset();
-  set_value(state().call, state().options_given, name, value,
-            fits ? std::optional(static_cast<std::int64_t>(value)) : std::nullopt);
+  if (std::abs(value) >= 0x1p53)
+    refuse_value(*call.op, option, "an int64, or a float below 2^53 in magnitude", value);
+  set_integer(call, option, static_cast<std::int64_t>(value));
 }
 
-void DynamicCall::set_integer(const ArgumentName& name, std::int64_t value) {
-  state().checked.reset();
-  set_value(state().call, state().options_given, name, static_cast<double>(value), value);
+void set_integer(Call& call, int option, std::int64_t value) {
+  if (option == kAxisOption) {
+    if (std::abs(static_cast<double>(value)) > 1e9) refuse_value(*call.op, option, "", value);
+    call.axis = static_cast<int>(value);
+    return;
+  }
+  const OptionKind kind = call.op->options[option].kind;
+  if (kind == OptionKind::kChoice)
+    return choose(call, option, value == 1 ? "true" : std::to_string(value));
+  if (kind == OptionKind::kFlag && value != 0 && value != 1)
+    refuse_value(*call.op, option, "0 or 1", value);
+  call.scalars[option] = static_cast<double>(value);
+  call.integers[option] = value;
 }
 
-void DynamicCall::set_word(const ArgumentName& name, std::string_view word) {
-  runtime::Call& call = state().call;
+void set_tensor(Call& call, std::string_view name, const Tensor& tensor) {
   const ir::Op& op = *call.op;
-  const int index = parameter_of(op, name);
-  if (index < 0 || op.parameters[index].use != ir::Use::kChoice)
-    runtime::refuse(op, name.text,
-                    formatted("there is no such option that takes a word, as '{}'", word));
-  state().checked.reset();
-  choose(call, index, word);
+  if (op.parameter_named(name) < 0 && op.option_named(name) >= 0)
+    refuse(op, name, "expected a number, got a tensor");
+  call.tensors[find_parameter(op, name)] = &tensor;
 }
 
-OutputType DynamicCall::infer_output(const ArgumentName& name) {
-  auto& [call, options_given, checked] = state();
-  if (!checked) checked = check(call, runtime::Outputs::kOptional);
-  return usual_type(call, *checked, operand_of(*call.op, name));
+void set_word(Call& call, std::string_view name, std::string_view word) {
+  const int option = call.op->option_named(name);
+  if (option < 0 || call.op->options[option].kind != OptionKind::kChoice)
+    refuse(*call.op, name, formatted("there is no such option that takes a word, as '{}'", word));
+  choose(call, option, word);
 }
 
-OutputType DynamicCall::guess_output(const ArgumentName& name) {
-  const runtime::Call& call = state().call;
-  if (call.op->is_keyed()) return infer_output(name);
-  runtime::Checked space;
-  find_space(call, space);
-  return usual_type(call, space, operand_of(*call.op, name));
+OutputType infer_output(const Call& call, std::string_view name) {
+  const Checked checked = check(call, Outputs::kOptional);
+  return usual_type(call, checked, find_parameter(*call.op, name));
 }
 
-std::size_t DynamicCall::workspace_bytes(const Exec& exec) {
-  return runtime::workspace_bytes(state().call, exec);
+OutputType guess_output(const Call& call, int parameter) {
+  Checked space;
+  call.op->is_keyed() ? keyed::find_space(call, space) : find_space(call, space);
+  return usual_type(call, space, parameter);
 }
 
-void DynamicCall::run(const Exec& exec) { runtime::run(state().call, exec); }
-
-const runtime::Call& DynamicCall::resolved() { return state().call; }
-
-}  // namespace rowjit::detail
+}  // namespace rowjit::runtime

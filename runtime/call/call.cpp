@@ -8,15 +8,12 @@
 
 namespace rowjit::runtime {
 
-const Tensor* chosen(const ir::Op& op, int word) {
-  static const std::array kWords = {Tensor(nullptr, ir::dtype_of_choice(1), {0}),
-                                    Tensor(nullptr, ir::dtype_of_choice(2), {0})};
-  if (word == 0) return by_value(false);
-  const ir::Parameter& choice =
-      *std::ranges::find(op.parameters, ir::Use::kChoice, &ir::Parameter::use);
-  if (word < 0 || word > std::ranges::count(choice.expects, ' '))
-    refuse(op, choice.name, formatted("expected one of '{}', got number {}", choice.expects, word));
-  return &kWords.at(word - 1);
+ir::OptionStates option_states(const Call& call) {
+  ir::OptionStates states;
+  for (int i = 0; i < std::ssize(call.op->options); ++i) {
+    if (call.op->options[i].in_key) states.set(i, call.op->options[i].state(call.scalars[i]));
+  }
+  return states;
 }
 
 int parameter_of(const Call& call, int operand) {
@@ -34,7 +31,7 @@ bool writes_anything(const Call& call, const Checked& checked) {
 }
 
 ir::Signature signature_of(const Call& call) {
-  ir::Signature signature;
+  ir::Signature signature = {.options = option_states(call)};
   for (int index = 0; index < call.size(); ++index) signature[index] = call.dtype(index);
   return signature;
 }
@@ -49,9 +46,12 @@ std::string text_of(const Dims& dims) {
   return formatted("[{}]", text);
 }
 
-std::string text_of(const ir::Parameter& parameter, std::optional<DType> held, bool any_dtype) {
-  if (parameter.use == ir::Use::kChoice) return std::string(word_of(parameter, held));
-  if (parameter.is_by_value()) return held ? "it set" : "it left out";
+std::string text_of(const ir::Option& option, int state) {
+  if (option.kind == ir::OptionKind::kChoice) return std::string(option.word(state));
+  return state != 0 ? "it set" : "it left out";
+}
+
+std::string text_of(std::optional<DType> held, bool any_dtype) {
   if (!held) return "no tensor";
   return any_dtype ? "a tensor" : formatted("dtype {}", name_of(*held));
 }

@@ -10,8 +10,9 @@
 #include <string>
 #include <string_view>
 
+#include "base/dtypes.hpp"
 #include "ir/interpret/binding.hpp"
-#include "ir/ops/op.hpp"
+#include "ir/ops/list.hpp"
 
 namespace rowjit::runtime {
 
@@ -24,13 +25,8 @@ inline bool grow_size(std::int64_t& size, std::int64_t extent) {
          size <= kMaxSize;
 }
 
-struct Call {
+struct Call : ir::Arguments {
   const ir::Op* op;
-  /// One for each of the op's parameters. Those left out are not defined().
-  std::array<const Tensor*, ir::kMaxOperands> tensors;
-  std::array<double, ir::kMaxScalars> scalars;
-  int axis;
-  std::array<std::int64_t, 2> integers = {};  ///< For the parameters of Use::kInteger, in order.
 
   [[nodiscard]] int size() const { return static_cast<int>(op->parameters.size()); }
   [[nodiscard]] const Tensor& data() const { return *tensors[op->data]; }
@@ -43,15 +39,8 @@ struct Call {
   [[nodiscard]] bool on_gpu() const { return data().device().kind != Device::Kind::cpu; }
 };
 
-/// What stands for a parameter that is given by value, or left out.
-inline const Tensor* by_value(bool given) {
-  static constinit const Tensor kLeftOut;
-  if (!given) return &kLeftOut;
-  static const Tensor kGiven(nullptr, DType::i64, {0});
-  return &kGiven;
-}
-/// The same for word number `word` of a Use::kChoice. Throws if it has no such word.
-const Tensor* chosen(const ir::Op& op, int word);
+/// The option states of a call whose options are in range.
+ir::OptionStates option_states(const Call& call);
 
 /// The addresses that a tensor's elements lie between, or {0, 0} if it has none.
 struct Span {
@@ -74,6 +63,7 @@ struct Checked {
   int first_column_axis, end_column_axis;
   std::int64_t rows, cols;
   std::uint64_t dtypes;  ///< Four bits for each parameter; 0 where it is left out.
+  ir::OptionStates options;
 
   bool contiguous;  ///< Every tensor is, and none is broadcast over the elements.
   Spans spans;
@@ -95,7 +85,7 @@ enum class Outputs : std::uint8_t { kRequired, kOptional };
 /// Throws an Error for the first argument that is wrong.
 Checked check(const Call& call, Outputs outputs = Outputs::kRequired);
 /// The part of `check` that looks at options.
-void check_options(const Call& call);
+ir::OptionStates check_options(const Call& call);
 /// For a workspace that is not empty.
 void check_workspace(const Call& call, const Spans& spans, std::span<std::byte> workspace);
 
@@ -119,8 +109,9 @@ std::string name_of(Device device);
 
 std::string text_of(const Dims& dims);
 /// What a call gives for a parameter, such as "dtype f16" or "no tensor".
-std::string text_of(const ir::Parameter& parameter, std::optional<DType> held,
-                    bool any_dtype = false);
+std::string text_of(std::optional<DType> held, bool any_dtype = false);
+/// The same for an option's state, such as "it set" or "sum".
+std::string text_of(const ir::Option& option, int state);
 
 [[noreturn]] void refuse_no_output(const ir::Op& op);
 /// For a tensor with a negative extent, or with more than kMaxSize elements.

@@ -21,7 +21,7 @@ DType wide_dtype(DType data) { return data == DType::f64 ? DType::f64 : DType::f
 
 bool is_allowed(ir::Precision precision, DType dtype, DType data) {
   if (precision == ir::Precision::kAny) return is_float(dtype);
-  if (precision == ir::Precision::kNumber) return dtype <= DType::i64;
+  if (precision == ir::Precision::kNumber) return is_float(dtype) || is_integer(dtype);
   if (precision == ir::Precision::kKey) return is_integer(dtype);
   if (precision == ir::Precision::kLikeKeys || precision == ir::Precision::kData)
     return dtype == data;
@@ -89,15 +89,16 @@ bool is_allowed(ir::Precision precision, DType dtype, DType data) {
 
 [[gnu::noinline]] void check_unusual_option(const Call& call, const ir::Option& option,
                                             double value) {
-  for (int index = 0; index < call.size(); ++index) {
-    const ir::Parameter& parameter = call.op->parameters[index];
-    if (parameter.name != option.name) continue;
-    const bool given = call.tensors[index]->defined();
-    if (parameter.is_by_value() ? !given : given && std::isnan(value)) return;
-    if (given && !parameter.is_by_value())
-      refuse(*call.op, option.name, "expected a number or a tensor, got both");
+  if (const int index = call.op->parameter_named(option.name);
+      index >= 0 && call.tensors[index]->defined()) {
+    if (std::isnan(value)) return;
+    refuse(*call.op, option.name, "expected a number or a tensor, got both");
   }
   if (!std::isfinite(value) || value < option.min || value >= option.below) {
+    if (option.kind == ir::OptionKind::kChoice) {
+      refuse(*call.op, option.name,
+             formatted("expected one of '{}', got number {}", option.words, value));
+    }
     const bool left_out = std::isnan(value) && std::isnan(option.usual);
     const double most = std::nextafter(option.below, 0);
     std::string range = std::isinf(option.min) ? "" : formatted(" of at least {}", option.min);
@@ -106,7 +107,8 @@ bool is_allowed(ir::Precision precision, DType dtype, DType data) {
                                         : formatted(" and below {}", option.below);
     }
     refuse(*call.op, option.name,
-           formatted("expected a {} number{}, got {}", option.whole ? "whole" : "finite", range,
+           formatted("expected a {} number{}, got {}",
+                     option.kind == ir::OptionKind::kInteger ? "whole" : "finite", range,
                      left_out ? "none" : formatted("{}", value)));
   }
   if (value == 0 || call.data().dtype() == DType::f64) return;
@@ -139,11 +141,6 @@ Checked check_all(const Call& call, Outputs outputs) {
     }
     const DType dtype = tensor.dtype();
     dtypes |= (static_cast<std::uint64_t>(dtype) + 1) << 4 * index;
-    if (parameter.is_by_value()) {
-      if (!kKeyed) check_shape(call, checked, index);
-      checked.spans[index] = {0, 0};
-      continue;
-    }
     if (tensor.device() != data.device()) check_device(call, index);
     const DType deciding = (kKeyed ? *call.tensors[call.op->deciding(parameter)] : data).dtype();
     if (!is_allowed(parameter.precision, dtype, deciding))
@@ -183,16 +180,20 @@ Checked check_all(const Call& call, Outputs outputs) {
 
 }  // namespace
 
-void check_options(const Call& call) {
-  for (std::size_t i = 0; i < call.op->options.size(); ++i) {
+ir::OptionStates check_options(const Call& call) {
+  using Limits = std::numeric_limits<float>;
+  ir::OptionStates states;
+  for (int i = 0; i < std::ssize(call.op->options); ++i) {
     const ir::Option& option = call.op->options[i];
     const double value = call.scalars[i], size = std::abs(value);
     if (value == option.usual) continue;
-    if (value >= option.min && value < option.below && size >= std::numeric_limits<float>::min() &&
-        size <= std::numeric_limits<float>::max())
-      continue;
-    check_unusual_option(call, option, value);
+    if (std::isnan(value) && std::isnan(option.usual) && !option.required) continue;
+    if (!(value >= option.min && value < option.below && size >= Limits::min() &&
+          size <= Limits::max()))
+      check_unusual_option(call, option, value);
+    if (option.in_key) states.set(i, option.state(value));
   }
+  return states;
 }
 
 void check_workspace(const Call& call, const Spans& spans, std::span<std::byte> workspace) {
@@ -222,8 +223,12 @@ DType usual_dtype(const ir::Parameter& parameter, DType data) {
 void check_dtype(const ir::Op& op, const ir::Parameter& parameter, DType dtype, DType data) {
   if (is_allowed(parameter.precision, dtype, data)) return;
   std::string allowed;
-  for (const DType candidate :
-       {DType::f16, DType::bf16, DType::f32, DType::f64, DType::i32, DType::i64, DType::boolean}) {
+  // The narrow floats come first.
+  std::array candidates = kDTypes;
+  std::ranges::stable_partition(candidates, [](const DTypeInfo& entry) {
+    return is_float(entry.dtype) && size_of(entry.dtype) < 4;
+  });
+  for (const DType candidate : candidates | std::views::transform(&DTypeInfo::dtype)) {
     if (!is_allowed(parameter.precision, candidate, data)) continue;
     allowed += (allowed.empty() ? "" : " or ") + std::string(name_of(candidate));
   }

@@ -53,19 +53,19 @@ void find_space(const Call& call, Checked& checked) {
     fail(call, keys, formatted("expected at most 2^30 keys, got {}", checked.rows),
          ErrorCode::unsupported);
   }
+  checked.options = check_options(call);
   checked.cols = checked.entries = -1;
+  if (const int option = call.op->option_for(ir::Role::kEntries);
+      option >= 0 && checked.options[option] != 0) {
+    checked.entries = call.integers[option];
+  }
   bool has_entries = false;
-  for (int index = 0, integer = 0; index < call.size(); ++index) {
+  for (int index = 0; index < call.size(); ++index) {
     const Parameter& parameter = call.op->parameters[index];
     const Tensor& tensor = *call.tensors[index];
     const bool per_entry = (parameter.axes & ir::kPerEntry) != 0;
-    const std::int64_t value = parameter.use == ir::Use::kInteger ? call.integers[integer++] : 0;
     has_entries = has_entries || per_entry;
-    if (!tensor.defined()) continue;
-    if (value < 0 && !parameter.may_be_negative)
-      fail(call, index, formatted("expected 0 or more, got {}", value));
-    if (parameter.axes == ir::kPerEntry) checked.entries = value;
-    if ((parameter.axes & ir::kPerColumn) == 0) continue;
+    if (!tensor.defined() || (parameter.axes & ir::kPerColumn) == 0) continue;
     check_rank(call, index, keys);
     count_elements(call, index);
     if (checked.cols < 0) checked.cols = tensor.shape()[tensor.rank() - 1];
@@ -73,7 +73,6 @@ void find_space(const Call& call, Checked& checked) {
   }
   if (checked.cols < 0) checked.cols = 1;
   if (!has_entries) checked.entries = 0;
-  check_options(call);
 }
 
 Dims expected_shape(const Call& call, const Checked& checked, int index) {
@@ -83,8 +82,8 @@ Dims expected_shape(const Call& call, const Checked& checked, int index) {
   if ((axes & ir::kPerKey) != 0) shape.push_back(checked.rows);
   if ((axes & ir::kPerEntry) != 0) {
     if (checked.entries < 0) {
-      fail(call, ir::index_of(call.op->parameters, ir::kPerEntry, &Parameter::axes),
-           "expected a number, got none");
+      refuse(*call.op, call.op->options[call.op->option_for(ir::Role::kEntries)].name,
+             "expected a number, got none");
     }
     shape.push_back(checked.entries);
   }
@@ -109,15 +108,15 @@ ir::KeyedBinding bind(const Call& call, const Checked& checked) {
   binding.cols = checked.cols;
   binding.entries = checked.entries;
   binding.scalars = call.scalars;
+  binding.integers = call.integers;
   binding.rank = 1;
   binding.extents = {1};
   binding.size = 0;
-  for (int index = 0, integer = 0; index < call.size(); ++index) {
+  for (int index = 0; index < call.size(); ++index) {
     const Parameter& parameter = call.op->parameters[index];
     const Tensor& tensor = *call.tensors[index];
-    const std::int64_t value = parameter.use == ir::Use::kInteger ? call.integers[integer++] : 1;
     if (!tensor.defined()) continue;
-    const ir::AxisSet axes = parameter.is_by_value() ? 0 : parameter.axes;
+    const ir::AxisSet axes = parameter.axes;
     const std::int64_t size = size_of(tensor.dtype());
     const bool has_columns = (axes & ir::kPerColumn) != 0;
     const bool has_rows = (axes & (ir::kPerKey | ir::kPerEntry)) != 0;
@@ -126,8 +125,7 @@ ir::KeyedBinding bind(const Call& call, const Checked& checked) {
         tensor.dtype(),
         axes,
         {has_rows ? tensor.strides()[0] * size : 0},
-        has_columns ? (checked.cols > 1 ? tensor.strides()[tensor.rank() - 1] : 1) * size : 0,
-        value};
+        has_columns ? (checked.cols > 1 ? tensor.strides()[tensor.rank() - 1] : 1) * size : 0};
   }
   if (checked.rows == 0) return binding;
   const Dims& shape = call.tensors[call.op->keys()]->shape();

@@ -60,14 +60,14 @@ const ir::Op& find_op(std::string_view name) {
 }
 
 int find_parameter(const ir::Op& op, std::string_view name) {
-  const int index = ir::index_of(op.parameters, name, &ir::Parameter::name);
+  const int index = op.parameter_named(name);
   if (index < 0) refuse_name(op, name, {});
   return index;
 }
 
-int find_word(const ir::Op& op, const ir::Parameter& choice, std::string_view word) {
+int find_word(const ir::Op& op, const ir::Option& choice, std::string_view word) {
   const std::string wanted = word == "1" ? "true" : word == "0" ? "false" : lower_case(word);
-  const std::vector<std::string_view> words = words_of(choice);
+  const std::vector<std::string_view> words = split_words(choice.words);
   if (const int number = ir::index_of(words, wanted); number >= 0) return number;
   refuse(
       op, choice.name,
@@ -75,8 +75,11 @@ int find_word(const ir::Op& op, const ir::Parameter& choice, std::string_view wo
 }
 
 void refuse_name(const ir::Op& op, std::string_view name, std::vector<std::string_view> others) {
-  std::vector<std::string_view> names(op.parameters.size());
-  std::ranges::transform(op.parameters, names.begin(), &ir::Parameter::name);
+  std::vector<std::string_view> names;
+  op.for_each_argument([&](int index) { names.push_back(op.parameters[index].name); },
+                       [&](int index) {
+                         if (op.options[index].in_key) names.push_back(op.options[index].name);
+                       });
   others.insert(others.end(), names.begin(), names.end());
   std::string hint = suggestion(name, others);
   if (parse_dtype(name)) hint = formatted("; did you mean 'dtype={}'?", name);

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ir/ops/op.hpp"
+#include "ir/ops/list.hpp"
 
 namespace rowjit::runtime {
 
@@ -19,8 +19,8 @@ std::string suggestion(std::string_view word, std::span<const std::string_view> 
 /// These throw an Error that lists the names there are. `@PATH` is a user's op in a file.
 const ir::Op& find_op(std::string_view name);
 int find_parameter(const ir::Op& op, std::string_view name);
-/// The number of a word of a Use::kChoice. It ignores case, and takes 1 and 0 for true and false.
-int find_word(const ir::Op& op, const ir::Parameter& choice, std::string_view word);
+/// The number of a word of a choice. It ignores case, and takes 1 and 0 for true and false.
+int find_word(const ir::Op& op, const ir::Option& choice, std::string_view word);
 
 /// For a name that no parameter has. `others` are further words that may have been meant.
 [[noreturn]] void refuse_name(const ir::Op& op, std::string_view name,

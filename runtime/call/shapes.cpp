@@ -24,9 +24,14 @@ std::string_view data_name(const Call& call) { return call.op->parameters[call.o
          formatted("{}, got shape {}", expected, text_of(call.data().shape())));
 }
 
-/// The groups, or k.
-std::int64_t first_option(const Call& call) {
-  return call.op->options.empty() ? 1 : to_integer(call.scalars[0]);
+/// The option that gives the number of groups or of ranks, or -1.
+int extent_option(const ir::Op& op) {
+  return op.option_for(op.reduces == Reduces::kByGroup ? ir::Role::kGroups : ir::Role::kRanks);
+}
+
+std::int64_t groups_or_ranks(const Call& call) {
+  const int option = extent_option(*call.op);
+  return option < 0 ? 1 : call.integers[option];
 }
 
 void find_columns(const Call& call, Checked& checked) {
@@ -50,17 +55,18 @@ void find_columns(const Call& call, Checked& checked) {
     checked.end_column_axis = checked.first_column_axis + 1;
 }
 
-[[gnu::noinline]] void check_first_option(const Call& call, const Checked& checked) {
+[[gnu::noinline]] void check_groups_or_ranks(const Call& call, const Checked& checked) {
   const Dims& shape = call.data().shape();
-  const std::int64_t given = first_option(call);
+  const std::int64_t given = groups_or_ranks(call);
   const bool groups = call.op->reduces == Reduces::kByGroup;
   if (groups ? shape[kChannelAxis] % given == 0 &&
                    given <= kMaxSize / std::max<std::int64_t>(shape[0], 1)
              : given <= checked.cols) {
     return;
   }
-  if (call.op->options.empty()) refuse_data_shape(call, "expected an axis that is not empty");
-  refuse(*call.op, call.op->options[0].name,
+  const int option = extent_option(*call.op);
+  if (option < 0) refuse_data_shape(call, "expected an axis that is not empty");
+  refuse(*call.op, call.op->options[option].name,
          formatted("expected {} {}, for {} of shape {}, got {}",
                    groups ? "a divisor of the channels," : "at most the row length,",
                    groups ? shape[kChannelAxis] : checked.cols, data_name(call), text_of(shape),
@@ -89,16 +95,17 @@ bool broadcasts_to(const Dims& shape, const Dims& whole) {
 }
 
 bool is_one_for_each_row(const Call& call, Shape shape) {
-  return shape == Shape::kRanks && call.op->options.empty();
+  return shape == Shape::kRanks && extent_option(*call.op) < 0;
 }
 
-/// The data's axis of queries, if a flag asks for one; otherwise -1.
-int query_axis(const Call& call) {
-  for (int index = 0; index < call.size(); ++index) {
-    if (call.op->parameters[index].axes == ir::kPerQuery && call.tensors[index]->defined())
-      return call.data().rank() - 2;
-  }
-  return -1;
+[[gnu::noinline]] void check_queries(const Call& call, const Checked& checked) {
+  const Dims& data = call.data().shape();
+  if (!call.op->has_queries(checked.options)) return;
+  if (data.size() >= 2 && !checked.is_column_axis(data.size() - 2)) return;
+  refuse(*call.op, call.op->options[call.op->option_for(ir::Role::kQueries)].name,
+         formatted("expected queries along axis -2, and keys along another, got {} of shape {} "
+                   "and axis {}",
+                   data_name(call), text_of(data), call.axis));
 }
 
 }  // namespace
@@ -112,8 +119,9 @@ void find_space(const Call& call, Checked& checked) {
     if (!grow_size(size, extent)) refuse_extents(call, call.op->data);
     (checked.is_column_axis(axis) ? checked.cols : checked.rows) *= extent;
   }
-  if (!call.op->options.empty()) check_options(call);
-  if (call.op->reduces >= Reduces::kToRanks) check_first_option(call, checked);
+  checked.options = call.op->options.empty() ? ir::OptionStates() : check_options(call);
+  if (checked.options.bits != 0) check_queries(call, checked);
+  if (call.op->reduces >= Reduces::kToRanks) check_groups_or_ranks(call, checked);
 }
 
 Dims expected_shape(const Call& call, const Checked& checked, int index) {
@@ -121,9 +129,9 @@ Dims expected_shape(const Call& call, const Checked& checked, int index) {
   if (call.op->is_keyed()) return keyed::expected_shape(call, checked, index);
   Dims data = call.data().shape();
   if (parameter.shape == Shape::kChannels) return {data[kChannelAxis]};
-  if (parameter.shape == Shape::kGroups) return {data[0], first_option(call)};
+  if (parameter.shape == Shape::kGroups) return {data[0], groups_or_ranks(call)};
   if (parameter.shape == Shape::kRanks && !is_one_for_each_row(call, parameter.shape)) {
-    data[checked.first_column_axis] = first_option(call);
+    data[checked.first_column_axis] = groups_or_ranks(call);
     return data;
   }
   return shape_over(call, checked, axes_of(call, index),
@@ -134,15 +142,6 @@ void check_shape(const Call& call, const Checked& checked, int index) {
   const ir::Parameter& parameter = call.op->parameters[index];
   const Tensor& tensor = *call.tensors[index];
   const Dims& data = call.data().shape();
-  if (parameter.is_by_value()) {
-    if (parameter.axes != ir::kPerQuery ||
-        (data.size() >= 2 && !checked.is_column_axis(data.size() - 2)))
-      return;
-    refuse(*call.op, parameter.name,
-           formatted("expected queries along axis -2, and keys along another, got {} of shape {} "
-                     "and axis {}",
-                     data_name(call), text_of(data), call.axis));
-  }
   const ir::AxisSet axes = axes_of(call, index);
   if (parameter.shape == Shape::kBroadcast) {
     const Dims whole = shape_over(call, checked, axes, tensor.rank() >= data.size());
@@ -180,7 +179,8 @@ std::int64_t stride_along(const Call& call, const Checked& checked, int index, i
 }
 
 ir::Binding bind(const Call& call, const Checked& checked) {
-  const int rank = call.data().rank(), queries = query_axis(call);
+  const int rank = call.data().rank();
+  const int queries = call.op->has_queries(checked.options) ? rank - 2 : -1;
   const bool splits = call.op->reduces == Reduces::kByGroup;
   const auto dimension = [&](int axis) { return axis + (splits && axis >= kChannelAxis ? 1 : 0); };
   const auto number_of = [](ir::AxisSet axis) { return std::countr_zero(axis); };
@@ -193,7 +193,7 @@ ir::Binding bind(const Call& call, const Checked& checked) {
   }
   constexpr int kGroup = kChannelAxis, kChannel = kGroup + 1;
   if (splits) {
-    binding.extents[kChannel] /= binding.extents[kGroup] = first_option(call);
+    binding.extents[kChannel] /= binding.extents[kGroup] = groups_or_ranks(call);
     binding.axes[kGroup] = number_of(ir::kPerGroup);
     binding.axes[kChannel] = number_of(ir::kPerChannel);
   }
@@ -202,7 +202,7 @@ ir::Binding bind(const Call& call, const Checked& checked) {
     if (!call.tensors[index]->defined()) continue;
     const ir::Parameter& parameter = call.op->parameters[index];
     view->data = static_cast<std::byte*>(call.tensors[index]->data());
-    for (int axis = 0; axis < rank && !parameter.is_by_value(); ++axis)
+    for (int axis = 0; axis < rank; ++axis)
       view->strides[dimension(axis)] = stride_along(call, checked, index, axis);
     if (splits) {
       std::int64_t& channel = view->strides[kChannel];

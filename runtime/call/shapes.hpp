@@ -14,8 +14,7 @@ void find_space(const Call& call, Checked& checked);
 /// Which of kPerRow and kPerColumn a parameter varies over.
 inline ir::AxisSet axes_of(const Call& call, int index) {
   const ir::Parameter& parameter = call.op->parameters[index];
-  if (parameter.is_by_value()) return 0;
-  return parameter.shape == ir::Shape::kReduced ? call.op->axes_of(index, signature_of(call))
+  return parameter.shape == ir::Shape::kReduced ? call.op->axes_of(index, option_states(call))
                                                 : parameter.axes;
 }
 

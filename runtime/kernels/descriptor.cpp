@@ -69,24 +69,42 @@ Fields read_fields(const ir::Op& op, std::string_view text) {
     if (!fields.emplace(name, value).second) refuse(op, name, "expected it once, got it twice");
     if (std::ranges::count(own_words, name) > 0) continue;
 
-    const auto parameter = std::ranges::find(op.parameters, name, &ir::Parameter::name);
-    const bool is_option =
-        name == "axis" || std::ranges::count(op.options, name, &ir::Option::name) > 0;
-    // An option's name alone, or with a dtype, says that it comes in a tensor.
-    if (is_option &&
-        (parameter == op.parameters.end() || (value && parse_number<double>(*value)))) {
+    const int index = op.option_named(name);
+    const bool in_key = index >= 0 && op.options[index].in_key;
+    const bool is_tensor = op.parameter_named(name) >= 0;
+    const bool gives_number = value && parse_number<double>(*value) && index >= 0 &&
+                              op.options[index].kind == ir::OptionKind::kNumber;
+    // An option's name alone, or with a dtype, says that it is set, or comes in a tensor.
+    if (name == "axis" || gives_number || (index >= 0 && !in_key && !is_tensor)) {
       refuse(
           op, name,
           formatted("expected no option in a descriptor, as one kernel serves all their values{}",
-                    parameter != op.parameters.end() && parameter->is_by_value()
-                        ? formatted("; did you mean '{}' alone?", name)
-                        : ""));
+                    in_key ? formatted("; did you mean '{}' alone?", name) : ""));
     }
-    if (parameter == op.parameters.end()) refuse_name(op, name, own_words);
-    if (parameter->is_by_value() && parameter->use != ir::Use::kChoice && value && value != "none")
+    if (!in_key && !is_tensor) refuse_name(op, name, own_words);
+    if (in_key && op.options[index].kind != ir::OptionKind::kChoice && value && value != "none")
       refuse(op, name, "expected its name alone, as a kernel depends only on whether it is given");
   }
   return fields;
+}
+
+// These two give a word after a blank, or nothing where the descriptor has the default.
+std::string print_parameter(const Descriptor& descriptor, int index) {
+  const ir::Op& op = *descriptor.op;
+  const ir::Parameter& parameter = op.parameters[index];
+  const std::optional<DType> dtype = descriptor.signature[index];
+  if (dtype && dtype != usual_dtype(parameter, deciding_dtype(op, descriptor.signature, parameter)))
+    return formatted(" {}={}", parameter.name, name_of(*dtype));
+  if (dtype.has_value() == is_given_by_default(op, index)) return {};
+  return formatted(" {}{}", parameter.name, dtype ? "" : "=none");
+}
+
+std::string print_option(const Descriptor& descriptor, int index) {
+  const ir::Option& option = descriptor.op->options[index];
+  const int state = descriptor.signature.options[index];
+  if (state == 0) return {};
+  if (option.kind != ir::OptionKind::kChoice) return formatted(" {}", option.name);
+  return formatted(" {}={}", option.name, option.word(state));
 }
 
 }  // namespace
@@ -116,18 +134,8 @@ std::string print(const Descriptor& descriptor) {
     text += cols.max == jit::kAnyLength ? ".." : formatted("..{}", cols.max);
   if (layout != jit::Layout::contiguous)
     text += formatted(" layout={}", kLayoutNames[static_cast<std::size_t>(layout)]);
-  for (std::size_t index = 0; index < op->parameters.size(); ++index) {
-    const ir::Parameter& parameter = op->parameters[index];
-    const std::optional<DType> dtype = signature[index];
-    if (dtype && parameter.use == ir::Use::kChoice) {
-      text += formatted(" {}={}", parameter.name, word_of(parameter, dtype));
-    } else if (dtype &&
-               dtype != usual_dtype(parameter, deciding_dtype(*op, signature, parameter))) {
-      text += formatted(" {}={}", parameter.name, name_of(*dtype));
-    } else if (dtype.has_value() != is_given_by_default(*op, index)) {
-      text += formatted(" {}{}", parameter.name, dtype ? "" : "=none");
-    }
-  }
+  op->for_each_argument([&](int index) { text += print_parameter(descriptor, index); },
+                        [&](int index) { text += print_option(descriptor, index); });
   return text;
 }
 
@@ -179,15 +187,19 @@ Descriptor parse_descriptor(const ir::Op& op, std::string_view text, std::int64_
     refuse(op, "layout", "expected none, as one kernel takes any strides");
   descriptor.layout = static_cast<jit::Layout>(found - kLayoutNames.begin());
 
+  for (int index = 0; index < std::ssize(op.options); ++index) {
+    const ir::Option& option = op.options[index];
+    const auto field = fields.find(option.name);
+    if (!option.in_key || field == fields.end()) continue;
+    const std::string_view value = field->second.value_or("");
+    descriptor.signature.options.set(index, option.kind == ir::OptionKind::kChoice
+                                                ? find_word(op, option, value)
+                                                : static_cast<int>(value != "none"));
+  }
   for (int index = 0; index < std::ssize(op.parameters); ++index) {
     const ir::Parameter& parameter = op.parameters[index];
     const auto field = fields.find(parameter.name);
     const auto value = field == fields.end() ? std::nullopt : field->second;
-    if (parameter.use == ir::Use::kChoice) {
-      const int word = field == fields.end() ? 0 : find_word(op, parameter, value.value_or(""));
-      if (word > 0) descriptor.signature[index] = ir::dtype_of_choice(word);
-      continue;
-    }
     if (field == fields.end() ? !is_given_by_default(op, index)
                               : value == "none" && !parameter.is_required())
       continue;

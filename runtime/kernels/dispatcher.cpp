@@ -70,8 +70,8 @@ Lru::Value Dispatcher::choose(const Call& call, const Checked& checked, Target t
                               jit::Layout layout) {
   if (const std::optional<Want> want = fixed_want(*call.op, target))
     return find(call, checked, target, layout, *want);
-  const cache::Key exact =
-      key_of(*call.op, checked.dtypes, target, layout, {checked.cols, checked.cols});
+  const cache::Key exact = key_of(*call.op, checked.dtypes, checked.options, target, layout,
+                                  {checked.cols, checked.cols});
   const Heat::State heat = heat_.add(exact, checked.rows);
   if (heat == Heat::State::kHot) {
     if (Lru::Value found = kernels_.find(exact)) return found;
@@ -88,7 +88,7 @@ Lru::Value Dispatcher::find(const Call& call, const Checked& checked, Target tar
     const jit::SizeClass cols = {checked.cols, checked.cols};
     if (want == Want::kExact && config_.jit != Jit::cache_only)
       return find_or_supply(call, checked, target, layout, cols, true);
-    const cache::Key key = key_of(*call.op, checked.dtypes, target, layout, cols);
+    const cache::Key key = key_of(*call.op, checked.dtypes, checked.options, target, layout, cols);
     if (heat_.state(key) != Heat::State::kHopeless) {
       if (Lru::Value found = find_or_supply(call, checked, target, layout, cols, false))
         return found;
@@ -102,7 +102,7 @@ Lru::Value Dispatcher::find(const Call& call, const Checked& checked, Target tar
 
 Lru::Value Dispatcher::find_or_supply(const Call& call, const Checked& checked, Target target,
                                       jit::Layout layout, jit::SizeClass cols, bool needed) {
-  const cache::Key key = key_of(*call.op, checked.dtypes, target, layout, cols);
+  const cache::Key key = key_of(*call.op, checked.dtypes, checked.options, target, layout, cols);
   try {
     Lru::Value found = kernels_.find(key);
     // This goes round again if it has waited for a thread that did not need the kernel.

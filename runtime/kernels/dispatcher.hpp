@@ -20,10 +20,14 @@ namespace rowjit::runtime {
 inline constexpr std::uint64_t kRowsToSpecialize = 50'000;
 
 /// `dtypes` is as in Checked.
-inline cache::Key key_of(const ir::Op& op, std::uint64_t dtypes, Target target, jit::Layout layout,
-                         jit::SizeClass cols) {
-  return {reinterpret_cast<std::uintptr_t>(&op), dtypes,         cols.min, cols.max,
-          static_cast<std::uint32_t>(layout),    target.number()};
+inline cache::Key key_of(const ir::Op& op, std::uint64_t dtypes, ir::OptionStates options,
+                         Target target, jit::Layout layout, jit::SizeClass cols) {
+  return {reinterpret_cast<std::uintptr_t>(&op),
+          dtypes,
+          cols.min,
+          cols.max,
+          options.bits << 8 | static_cast<std::uint32_t>(layout),
+          target.number()};
 }
 
 /// Which kernel is asked for. The class kernel stands in for an exact one that cannot be had.

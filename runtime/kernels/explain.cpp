@@ -15,11 +15,12 @@ using runtime::Want;
 
 cache::Key key_of(const Descriptor& descriptor, Target target) {
   std::uint64_t dtypes = 0;
-  for (std::size_t i = 0; i < descriptor.signature.size(); ++i) {
+  for (std::size_t i = 0; i < descriptor.op->parameters.size(); ++i) {
     if (const std::optional<DType> dtype = descriptor.signature[i])
       dtypes |= (static_cast<std::uint64_t>(*dtype) + 1) << 4 * i;
   }
-  return key_of(*descriptor.op, dtypes, target, descriptor.layout, descriptor.cols);
+  return key_of(*descriptor.op, dtypes, descriptor.signature.options, target, descriptor.layout,
+                descriptor.cols);
 }
 
 struct Origin {

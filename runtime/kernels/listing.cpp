@@ -5,7 +5,6 @@
 #include "jit/compile.hpp"
 #include "jit/x86/keyed.hpp"
 #include "jit/x86/select.hpp"
-#include "runtime/api/info.hpp"
 #include "runtime/api/settings.hpp"
 #include "runtime/call/call.hpp"
 #include "runtime/cuda/nvrtc/compile.hpp"

@@ -47,7 +47,7 @@ class Copy {
   Copy(const Call& original, const Checked& checked, const DeviceMemory* device) : call(original) {
     for (int i = 0; i < call.size(); ++i) {
       const Tensor& tensor = *original.tensors[i];
-      if (!tensor.defined() || call.op->parameters[i].is_by_value()) continue;
+      if (!tensor.defined()) continue;
       const auto [low, high] = checked.spans[i];
       // A GPU chooses its kernel by the alignment.
       const std::int64_t skip = low % 16;

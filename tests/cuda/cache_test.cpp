@@ -2,6 +2,7 @@
 #include <deque>
 #include <future>
 
+#include "runtime/call/by_name.hpp"
 #include "runtime/kernels/run.hpp"
 #include "tests/cuda/driver.hpp"
 #include "tests/cuda/samples.hpp"
@@ -167,7 +168,9 @@ TEST_CASE("a compile blocks the callers of its own kernel and no others", "[cuda
     const auto call_gated = [&] {
       const Array x(DType::f32, {1});
       write(x.tensor(), Values{1});
-      runtime::run({&kGatedOp, {&x.tensor(), &x.tensor()}, {}, -1}, {.context = &context});
+      runtime::Call call = runtime::usual_call(kGatedOp);
+      call.tensors = {&x.tensor(), &x.tensor()};
+      runtime::run(call, {.context = &context});
       return read(x.tensor());
     };
     auto first = std::async(std::launch::async, call_gated);

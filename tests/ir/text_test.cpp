@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "ir/ops/op.hpp"
+#include "ir/ops/list.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/compare.hpp"
 
@@ -37,8 +37,9 @@ TEST_CASE("The text of every op parses back to the same program") {
                               precision == ir::Precision::kIndex;
       signature[i] = is_integer ? DType::i64 : DType::bf16;
       if (precision == ir::Precision::kBoolean) signature[i] = DType::boolean;
-      if (op->parameters[i].use == ir::Use::kChoice) signature[i] = ir::dtype_of_choice(1);
     }
+    for (int i = 0; i < std::ssize(op->options); ++i)
+      signature.options.set(i, op->options[i].in_key ? 1 : 0);
     const ir::Program program = build_program(*op, signature);
     const ir::Program parsed = ir::parse(print(program));
     CAPTURE(op->name);

@@ -1,5 +1,5 @@
 // A value means the same wherever the compiler puts it: it keeps its bits, its axes and its NaNs.
-#include "ir/ops/op.hpp"
+#include "ir/ops/list.hpp"
 #include "jit/schedule/lost_nan.hpp"
 #include "tests/support/backend.hpp"
 #include "tests/support/compare.hpp"
@@ -82,13 +82,16 @@ TEST_CASE("The top of an exp_sum keeps a NaN", "[formulas]") {
 
 TEST_CASE("The built-in ops pay nothing to keep a NaN in a top") {
   int checked = 0;
-  for (const ir::Op* op : {&ir::kSoftmax, &ir::kLogSoftmax, &ir::kCrossEntropy}) {
+  for (const ir::Op* op :
+       std::initializer_list<const ir::Op*>{&ir::kSoftmax, &ir::kLogSoftmax, &ir::kCrossEntropy}) {
     ir::Signature signature;
     for (std::size_t i = 0; i < op->parameters.size(); ++i) {
       const ir::Parameter& parameter = op->parameters[i];
       signature[i] = parameter.precision == ir::Precision::kKey ? DType::i64 : DType::f32;
       if (parameter.precision == ir::Precision::kBoolean) signature[i] = DType::boolean;
     }
+    for (int i = 0; i < std::ssize(op->options); ++i)
+      signature.options.set(i, op->options[i].in_key ? 1 : 0);
     const ir::Program program = build_program(*op, signature);
     checked += jit::shows_lost_nan(program, program.find(ir::Opcode::kExpSum)) ? 0 : 1;
   }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <map>
 
+#include "runtime/call/by_name.hpp"
 #include "runtime/kernels/run.hpp"
 #include "tests/support/array.hpp"
 #include "tests/support/backend.hpp"
@@ -107,9 +108,7 @@ struct Setup {
 /// All outputs, one after the other. The interpreter gets its tensors on the CPU.
 Values run(const Case& test, const Setup& setup, const Context& context) {
   const ScopedDevice scope(context.config().jit == Jit::off ? Device{} : current_device());
-  const Tensor left_out;
-  runtime::Call call = {&test.op, {}, {kOptions[0].usual}, -1};
-  call.tensors.fill(&left_out);
+  runtime::Call call = runtime::usual_call(test.op);
   std::map<int, Array> arrays;
   Random random(setup.cols);
   for (int index = 0; index < std::ssize(kParameters); ++index) {
@@ -160,13 +159,13 @@ Values map_elements(const ir::Op& op, const Values& values, const Context& conte
   const std::int64_t cols = std::ssize(values) / rows;
   const Array x(DType::f32, {rows, cols}), y(DType::f32, {rows, cols}), w(DType::f32, {cols}),
       r(DType::f32, {rows});
-  const Tensor none;
   write(x.tensor(), values);
-  runtime::run({&op,
-                {&x.tensor(), &x.tensor(), &w.tensor(), &r.tensor(), &y.tensor(), &none, &none},
-                {0},
-                -1},
-               {.context = &context});
+  runtime::Call call = runtime::usual_call(op);
+  call.tensors[kX] = call.tensors[kZ] = &x.tensor();
+  call.tensors[kW] = &w.tensor();
+  call.tensors[kR] = &r.tensor();
+  call.tensors[kY] = &y.tensor();
+  runtime::run(call, {.context = &context});
   return read(y.tensor());
 }
 

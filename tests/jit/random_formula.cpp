@@ -47,7 +47,12 @@ constexpr auto kGroupedParameters = std::to_array<Parameter>({
     {"total", Use::kOutput, 0, Precision::kAny},
 });
 
-constexpr std::array kOptions = {Option{"groups", 2, 1, kInfinity, true}, Option{"k", 0.3, 0}};
+constexpr std::array kOptions = {Option{.name = "groups",
+                                        .usual = 2,
+                                        .min = 1,
+                                        .kind = OptionKind::kInteger,
+                                        .role = Role::kGroups},
+                                 Option{"k", 0.3, 0}};
 
 struct RandomOp : Op {
   Recipe recipe;

@@ -11,6 +11,7 @@
 #include "ir/error_bound.hpp"
 #include "ir/interpret/interpreter.hpp"
 #include "ir/text.hpp"
+#include "runtime/call/by_name.hpp"
 #include "runtime/call/shapes.hpp"
 #include "runtime/kernels/run.hpp"
 #include "tests/jit/random_formula.hpp"
@@ -71,7 +72,9 @@ Trial::Trial(std::uint64_t seed, Purpose purpose) {
   op = &random_op(recipe);
 
   const Tensor data(nullptr, DType::f32, draw_shape(random));
-  runtime::Call call = {op, {&data}, {op->options[0].usual, op->options[1].usual}, axis};
+  runtime::Call call = runtime::usual_call(*op);
+  call.tensors[0] = &data;
+  call.axis = axis;
   runtime::Checked checked;
   find_space(call, checked);
   const bool mixed = random.below(2) == 0;
@@ -147,8 +150,8 @@ class Placed {
  public:
   /// `exact`: the outputs are f64.
   Placed(const Trial& trial, std::uint64_t seed, bool exact)
-      : call{trial.op, {}, {trial.op->options[0].usual, trial.op->options[1].usual}, trial.axis} {
-    call.tensors.fill(runtime::by_value(false));
+      : call(runtime::usual_call(*trial.op)) {
+    call.axis = trial.axis;
     Random random(seed);
     const bool alike = random.below(4) != 0, in_place = random.below(3) == 0 && !exact;
     const std::uint64_t style = random.bits();

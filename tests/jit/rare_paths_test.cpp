@@ -1,6 +1,7 @@
 // Streamed stores and split rows are chosen only for tensors too large to emulate. Here they are
 // forced on small ones, and must give the bits of the ordinary path.
 #include "base/float_mode.hpp"
+#include "runtime/call/by_name.hpp"
 #include "runtime/cpu/direct_call.hpp"
 #include "runtime/kernels/run.hpp"
 #include "tests/support/array.hpp"
@@ -13,16 +14,20 @@ namespace {
 
 /// A norm whose output is `shift` bytes past a page.
 class Norm {
+  static runtime::Call call_on(const Tensor& x, const Tensor& y) {
+    runtime::Call call = runtime::usual_call(ir::kLayerNorm);
+    set_tensor(call, "x", x);
+    set_tensor(call, "y", y);
+    return call;
+  }
+
  public:
   Norm(const Context& context, DType dtype, std::int64_t rows, std::int64_t cols,
        std::int64_t shift = 0)
       : context_(context),
         x_(dtype, {rows, cols}),
         y_(dtype, {rows, cols}, {}, Edge::start, shift / size_of(dtype)),
-        call_{&ir::kLayerNorm,
-              {&x_.tensor(), &none_, &none_, &y_.tensor(), &none_, &none_},
-              {1e-5},
-              -1},
+        call_(call_on(x_.tensor(), y_.tensor())),
         checked_(check(call_)) {
     Random random(cols);
     Values values(rows * cols);
@@ -64,7 +69,6 @@ class Norm {
   }
 
   const Context& context_;
-  Tensor none_;
   Array x_, y_;
   runtime::Call call_;
   runtime::Checked checked_;

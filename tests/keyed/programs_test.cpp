@@ -3,6 +3,7 @@
 
 #include "ir/text.hpp"
 #include "jit/schedule/keyed.hpp"
+#include "runtime/call/by_name.hpp"
 #include "runtime/kernels/descriptor.hpp"
 #include "runtime/kernels/run.hpp"
 #include "tests/support/keyed_check.hpp"
@@ -132,23 +133,23 @@ constexpr auto kParameters = std::to_array<ir::Parameter>({
     {"decay", Use::kInput, kOfTable, Precision::kAny},
     {"keys", Use::kInput, ir::kPerRow, Precision::kKey},
     {"rows", Use::kInput, ir::kPerElement, Precision::kAny},
-    {"least", Use::kInteger, 0, Precision::kIndex},
     {"order", Use::kOutput, ir::kPerKey, Precision::kLikeKeys},
     {"counts", Use::kOutput, ir::kPerKey, Precision::kIndex},
     {"inverse", Use::kOutput, ir::kPerRow, Precision::kIndex},
 });
-constexpr std::array kOptions = {ir::Option{"k", 0.25, 0}};
+constexpr std::array kOptions = {ir::Option{"k", 0.25, 0},
+                                 ir::Option{.name = "least", .kind = ir::OptionKind::kInteger}};
 
 // Unlike any op it sorts keys that have rows, keeps some that the table lacks, only reads one of
 // its tables, and has paddings of its own.
 void signed_step(ir::Formula& op) {
   const Value keys = op.input("keys");
-  const ir::Groups groups = group(keys, (keys >= op.input("least")) | (keys == -2), 0, true);
+  const ir::Groups groups = group(keys, (keys >= op.integer("least")) | (keys == -2), 0, true);
   const Value g = segment_sum(groups, op.input("rows")), k = op.option("k");
   const Value decayed = op.gather("table", groups.key) * op.gather("decay", groups.key);
   op.scatter("table", groups.key, decayed - select(g < 0, -k, maximum(abs(g), k * k)));
   op.output("order", groups.key, 77);
-  op.output("counts", groups.members, op.input("least"));
+  op.output("counts", groups.members, op.integer("least"));
   op.output("inverse", groups.inverse, -1);
 }
 
@@ -172,13 +173,12 @@ TEST_CASE("a formula with keys that the compiler has never seen runs on every ba
     write(decay.tensor(), rows_of({3, 0.5, 0.25, 2}));
     write_integers(keys.tensor(), {3, 4, 0, 1, -2, 3, 2, -1});
     write(rows.tensor(), rows_of({1, 9, 9, -3, 9, 2, 0, 9}));
-    runtime::run({&kSignedStep,
-                  {&table.tensor(), &decay.tensor(), &keys.tensor(), &rows.tensor(),
-                   runtime::by_value(true), &order.tensor(), &counts.tensor(), &inverse.tensor()},
-                  {0.5},
-                  0,
-                  {1}},
-                 {.context = &context});
+    runtime::Call call = runtime::usual_call(kSignedStep);
+    call.tensors = {&table.tensor(), &decay.tensor(),  &keys.tensor(),   &rows.tensor(),
+                    &order.tensor(), &counts.tensor(), &inverse.tensor()};
+    set_number(call, "k", 0.5);
+    set_integer(call, "least", 1);
+    runtime::run(call, {.context = &context});
     CHECK(read(table.tensor()) == rows_of({1, 1.5, 0.75, 13}));
     CHECK(read_integers(order.tensor()) == Integers{-2, 1, 2, 3, 4, 77, 77, 77});
     CHECK(read_integers(counts.tensor()) == Integers{1, 1, 1, 2, 1, 1, 1, 1});

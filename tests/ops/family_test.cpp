@@ -5,7 +5,6 @@
 #include <thread>
 #include <utility>
 
-#include "runtime/api/info.hpp"
 #include "runtime/cuda/tooling.hpp"
 #include "tests/support/allocations.hpp"
 #include "tests/support/family_check.hpp"

@@ -5,7 +5,6 @@
 #include <fstream>
 #include <future>
 
-#include "runtime/api/info.hpp"
 #include "runtime/kernels/listing.hpp"
 #include "tests/support/backend.hpp"
 #include "tests/support/own_op.hpp"

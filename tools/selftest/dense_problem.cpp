@@ -9,8 +9,6 @@
 namespace rowjit::tools::selftest {
 namespace {
 
-using detail::OpSummary;
-
 constexpr std::int64_t kIgnoredTarget = -100;
 constexpr std::int64_t kChannelsPerGroup = 3;
 constexpr std::int64_t kSamples = 2;
@@ -18,7 +16,7 @@ constexpr std::int64_t kSamples = 2;
 /// Makes a call and its inputs, by the names that the op has.
 class Maker {
  public:
-  Maker(const OpSummary& op, DType dtype, const Shape& shape, bool with_options)
+  Maker(const ir::Op& op, DType dtype, const Shape& shape, bool with_options)
       : op_(op),
         dtype_(dtype),
         shape_(shape),
@@ -30,23 +28,23 @@ class Maker {
   /// Inputs come from `saved` where it has them.
   Problem make(Buffers saved) {
     Buffers inputs;
-    for (const OpSummary::Operand& operand : op_.operands) {
+    for (const ir::Parameter& operand : op_.parameters) {
       const std::string name(operand.name);
-      if (operand.output) continue;
+      if ((operand.use == ir::Use::kOutput)) continue;
       if (saved.contains(name)) {
         inputs.insert(saved.extract(name));
-      } else if (operand.required) {
+      } else if (operand.is_required()) {
         inputs[name] = random_input(name, required_type(operand));
       }
     }
-    NamedCall required = call_;
+    runtime::Call required = call_;
     add_tensors(required, inputs);
     Buffers outputs;
-    for (const OpSummary::Operand& operand : op_.operands) {
+    for (const ir::Parameter& operand : op_.parameters) {
       const std::string name(operand.name);
       if (inputs.contains(name)) continue;
-      const detail::OutputType type = infer_output(required, name);
-      if (operand.output) {
+      const runtime::OutputType type = infer_output(required, name);
+      if ((operand.use == ir::Use::kOutput)) {
         outputs[name] = make_buffer(type.dtype, type.shape, shape_);
       } else if (with_options_ || is_norm()) {
         inputs[name] = random_input(name, type);
@@ -59,35 +57,37 @@ class Maker {
   [[nodiscard]] bool is_norm() const { return op_.name.find("_norm") != std::string::npos; }
 
   void choose_options() {
-    const auto set = [](const auto& names, auto& given, const char* name, auto value) {
-      if (std::ranges::count(names, name) > 0) given[name] = value;
+    const auto set = [&](const char* name, double value) {
+      if (op_.option_named(name) >= 0) set_number(call_, name, value);
     };
     const auto [rows, cols, layout] = shape_;
-    set(op_.integers, call_.integers, "groups",
-        std::max<std::int64_t>(rows / (kSamples * kChannelsPerGroup), 1));
+    set("groups", std::max<std::int64_t>(rows / (kSamples * kChannelsPerGroup), 1));
     // With random targets, about half are then hits.
-    set(op_.integers, call_.integers, "top_k", cols / 2);
-    const std::int64_t few = std::min<std::int64_t>(cols, with_options_ ? 50 : 3);
-    set(op_.integers, call_.integers, "k", op_.name == "top_k" ? few : cols / 2);
+    const std::int64_t half = cols / 2, few = std::min<std::int64_t>(cols, with_options_ ? 50 : 3);
+    set("top_k", half);
+    set("k", op_.name == "top_k" ? few : half);
     if (!with_options_) return;
-    set(op_.options, call_.options, "scale", 0.75);
-    set(op_.options, call_.options, "weight_offset", 1);
-    set(op_.options, call_.options, "label_smoothing", 0.125);
-    set(op_.flags, call_.integers, "causal", 2 * rows < cols);
-    for (const auto& [name, words] : op_.choices) {
-      call_.choices[std::string(name)] = words[(1 + static_cast<int>(dtype_)) % words.size()];
+    set("scale", 0.75);
+    set("weight_offset", 1);
+    set("label_smoothing", 0.125);
+    set("causal", 2 * rows < cols);
+    for (const ir::Option& option : op_.options) {
+      if (option.kind != ir::OptionKind::kChoice) continue;
+      set_word(call_, option.name,
+               option.word((1 + static_cast<int>(dtype_)) % static_cast<int>(option.below)));
     }
   }
 
-  [[nodiscard]] detail::OutputType required_type(const OpSummary::Operand& operand) const {
+  [[nodiscard]] runtime::OutputType required_type(const ir::Parameter& operand) const {
     const auto [rows, cols, layout] = shape_;
-    if (operand.integer) return {dtype_ == DType::f16 ? DType::i32 : DType::i64, {rows}};
+    if (operand.holds_integers()) return {dtype_ == DType::f16 ? DType::i32 : DType::i64, {rows}};
     if (operand.name == "dloss") {
-      const bool per_row = with_options_ && call_.choices.at("reduction") == "none";
+      const bool per_row = op_.axes_of(0, option_states(call_)) != 0;
       return {DType::f32, per_row ? Dims{rows} : Dims{}};
     }
-    if (!call_.integers.contains("groups")) return {dtype_, {rows, cols}};
-    return {dtype_, {kSamples, call_.integers.at("groups") * kChannelsPerGroup, cols}};
+    if (op_.option_named("groups") < 0) return {dtype_, {rows, cols}};
+    return {dtype_,
+            {kSamples, call_.integers[op_.option_named("groups")] * kChannelsPerGroup, cols}};
   }
 
   std::int64_t random_integer(const std::string& name) {
@@ -99,7 +99,7 @@ class Maker {
     return with_options_ && below(8) == 0 ? kIgnoredTarget : below(shape_.cols);
   }
 
-  Buffer random_input(const std::string& name, const detail::OutputType& type) {
+  Buffer random_input(const std::string& name, const runtime::OutputType& type) {
     Buffer buffer = make_buffer(type.dtype, type.shape, shape_);
     // Not centred on 0, so that a mean which is left out shows. Class weights must not cancel.
     std::uniform_real_distribution<float> uniform(name == "weight" && !is_norm() ? 0.5f : -2, 3);
@@ -113,22 +113,21 @@ class Maker {
     return buffer;
   }
 
-  const OpSummary& op_;
+  const ir::Op& op_;
   DType dtype_;
   Shape shape_;
   bool with_options_;
   std::minstd_rand generator_;
-  NamedCall call_ = {std::string(op_.name), {}, {}};
+  runtime::Call call_ = runtime::usual_call(op_);
 };
 
 }  // namespace
 
-Problem make_dense_problem(const OpSummary& op, DType dtype, const Shape& shape,
-                           bool with_options) {
+Problem make_dense_problem(const ir::Op& op, DType dtype, const Shape& shape, bool with_options) {
   Buffers saved;
-  for (const OpSummary& forward : detail::list_ops()) {
-    if (std::string(forward.name) + "_backward" != op.name) continue;
-    saved = Maker(forward, dtype, shape, with_options).make({}).operands();
+  for (const ir::Op* forward : ir::all_ops()) {
+    if (std::string(forward->name) + "_backward" != op.name) continue;
+    saved = Maker(*forward, dtype, shape, with_options).make({}).operands();
   }
   return Maker(op, dtype, shape, with_options).make(std::move(saved));
 }

@@ -11,8 +11,6 @@
 namespace rowjit::tools::selftest {
 namespace {
 
-using detail::OpSummary;
-
 constexpr std::int64_t kPaddingIndex = 1;
 
 /// Some are padding. Other negative keys are among them unless they would be an error.
@@ -52,47 +50,48 @@ Buffer scalar(float value) {
 
 }  // namespace
 
-Problem make_keyed_problem(const OpSummary& op, DType dtype, const KeyedShape& shape) {
+Problem make_keyed_problem(const ir::Op& op, DType dtype, const KeyedShape& shape) {
   const bool with_extras = dtype == DType::bf16;
-  NamedCall call = {std::string(op.name), {}, {}};
-  bool bounded = true;
-  for (const std::string_view name : op.integers) {
-    if (name == "key_bound") bounded = shape.bounded;
+  runtime::Call call = runtime::usual_call(op);
+  const bool bounded = op.option_named("key_bound") < 0 || shape.bounded;
+  for (const ir::Option& option : op.options) {
+    const std::string_view name = option.name;
+    if (option.kind == ir::OptionKind::kFlag) set_integer(call, name, with_extras);
+    if (option.kind != ir::OptionKind::kInteger) continue;
     if (name == "padding_idx" ? !with_extras : !bounded) continue;
-    call.integers[std::string(name)] = name == "padding_idx" ? kPaddingIndex : shape.entries;
+    set_integer(call, name, name == "padding_idx" ? kPaddingIndex : shape.entries);
   }
-  for (const std::string_view name : op.flags) call.integers[std::string(name)] = with_extras;
 
   std::mt19937_64 generator(shape.rows.rows);
   const Shape table = {shape.entries, shape.rows.cols, shape.rows.layout};
-  const bool updates = std::ranges::any_of(op.operands, &OpSummary::Operand::updated);
+  const bool updates = op.parameters[0].use == ir::Use::kUpdate;
   Buffers inputs;
   Buffers outputs;
-  for (const OpSummary::Operand& operand : op.operands) {
+  for (const ir::Parameter& operand : op.parameters) {
     const std::string name(operand.name);
-    if (operand.integer && !operand.output) {
+    if (operand.holds_integers() && !(operand.use == ir::Use::kOutput)) {
       const DType key_dtype = dtype == DType::f16 ? DType::i32 : DType::i64;
       inputs[name] = random_keys(key_dtype, shape, bounded, updates, generator);
-    } else if (operand.updated) {
+    } else if ((operand.use == ir::Use::kUpdate)) {
       // An optimizer's state is f32, and it takes the square root of some.
       outputs[name] = name == "table" ? random_rows(dtype, table, -96, generator)
                                       : random_rows(DType::f32, table, 1, generator);
-    } else if (operand.required) {
+    } else if (operand.is_required()) {
       inputs[name] = random_rows(dtype, shape.rows, -96, generator);
-    } else if (!operand.output) {
+    } else if (!(operand.use == ir::Use::kOutput)) {
       const float value = name == "step" ? 7 : 0.3f;
       if (with_extras) {
         inputs[name] = scalar(value);
       } else {
-        call.options[name] = value;
+        set_number(call, name, value);
       }
     }
   }
 
-  NamedCall inputs_only = call;
+  runtime::Call inputs_only = call;
   add_tensors(inputs_only, inputs);
-  for (const OpSummary::Operand& operand : op.operands) {
-    if (!operand.output) continue;
+  for (const ir::Parameter& operand : op.parameters) {
+    if (!(operand.use == ir::Use::kOutput)) continue;
     const auto [type, dims] = infer_output(inputs_only, operand.name);
     const Shape layout = dims.size() == 2 ? Shape{dims[0], dims[1], shape.rows.layout} : Shape{};
     outputs[std::string(operand.name)] = make_buffer(type, dims, layout);

@@ -17,6 +17,6 @@ struct KeyedShape {
 
 /// Each dtype stands for a variant too, since `unique` has no floats. With f16 the keys are i32.
 /// With bf16 flags are set, there is a `padding_idx`, and options are tensors where they may be.
-Problem make_keyed_problem(const detail::OpSummary& op, DType dtype, const KeyedShape& shape);
+Problem make_keyed_problem(const ir::Op& op, DType dtype, const KeyedShape& shape);
 
 }  // namespace rowjit::tools::selftest

@@ -19,7 +19,8 @@ const Context& interpreter() {
   return kContext;
 }
 
-void run(NamedCall call, Buffers& inputs, Buffers& outputs, Device device, const Context& context) {
+void run(runtime::Call call, Buffers& inputs, Buffers& outputs, Device device,
+         const Context& context) {
   const Storage read = add_tensors(call, inputs);
   const Storage written = add_tensors(call, outputs);
   run_on(device, call, read, written, {.context = &context});
@@ -99,17 +100,18 @@ Buffer make_buffer(DType dtype, const Dims& dims, const Shape& data) {
   return buffer;
 }
 
-Storage add_tensors(NamedCall& call, Buffers& buffers) {
+Storage add_tensors(runtime::Call& call, Buffers& buffers) {
   Storage storage;
   for (auto& [name, buffer] : buffers) {
-    call.tensors[name] = {buffer.bytes.data(), buffer.dtype, buffer.shape, buffer.strides};
+    buffer.view = {buffer.bytes.data(), buffer.dtype, buffer.shape, buffer.strides};
+    set_tensor(call, name, buffer.view);
     storage[name] = buffer.bytes;
   }
   return storage;
 }
 
-Problem::Problem(NamedCall call, Buffers inputs, Buffers outputs, std::optional<double> typical)
-    : call_(std::move(call)),
+Problem::Problem(runtime::Call call, Buffers inputs, Buffers outputs, std::optional<double> typical)
+    : call_(call),
       typical_(typical),
       inputs_(std::move(inputs)),
       blank_outputs_(std::move(outputs)),

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "../call.hpp"
-#include "runtime/api/info.hpp"
 
 namespace rowjit::tools::selftest {
 
@@ -31,6 +30,7 @@ struct Buffer {
   Dims shape = {};
   Dims strides = {};
   std::vector<std::byte> bytes = {};
+  Tensor view = {};  ///< Set by add_tensors.
 };
 
 using Buffers = std::map<std::string, Buffer>;
@@ -40,7 +40,7 @@ using Buffers = std::map<std::string, Buffer>;
 Buffer make_buffer(DType dtype, const Dims& dims, const Shape& data);
 
 /// Gives the memory of the tensors that it adds.
-Storage add_tensors(NamedCall& call, Buffers& buffers);
+Storage add_tensors(runtime::Call& call, Buffers& buffers);
 
 struct Deviation {
   double of_tolerance = 0;  ///< The largest error over its tolerance; above 1 is wrong.
@@ -51,7 +51,7 @@ class Problem {
  public:
   /// `call` has no tensors. Those updated in place are among `outputs`. The error of an element
   /// smaller than `typical`, or else its tensor's root mean square, is measured against that.
-  Problem(NamedCall call, Buffers inputs, Buffers outputs, std::optional<double> typical = {});
+  Problem(runtime::Call call, Buffers inputs, Buffers outputs, std::optional<double> typical = {});
 
   /// The inputs, and the interpreter's outputs.
   [[nodiscard]] Buffers operands() const;
@@ -60,7 +60,7 @@ class Problem {
   Deviation check(Device device, const Context& context);
 
  private:
-  NamedCall call_;
+  runtime::Call call_;
   std::optional<double> typical_;
   Buffers inputs_;
   Buffers blank_outputs_;

@@ -16,13 +16,10 @@
 #include "dense_problem.hpp"
 #include "keyed_problem.hpp"
 #include "problem.hpp"
-#include "runtime/api/info.hpp"
 #include "runtime/cpu/process_cpus.hpp"
 
 namespace rowjit::tools::selftest {
 namespace {
-
-using detail::OpSummary;
 
 constexpr std::array kDTypes = {DType::f32, DType::f16, DType::bf16};
 // A thread holds up to 100 MB of tensors, and NVRTC's memory.
@@ -81,16 +78,16 @@ struct Trial {
 using Outcomes = std::vector<std::optional<Deviation>>;
 
 /// The others are built of the same loads, stores and sweeps, and meet each shape in one dtype.
-bool runs_in_every_dtype(const OpSummary& op) {
+bool runs_in_every_dtype(const ir::Op& op) {
   constexpr std::array kPlain = {"layer_norm", "rms_norm", "softmax", "log_softmax"};
-  return op.keyed ||
+  return op.is_keyed() ||
          std::ranges::any_of(kPlain, [&](const char* name) { return op.name.starts_with(name); });
 }
 
-std::vector<Trial> list_trials(const OpSummary& op, bool quick) {
+std::vector<Trial> list_trials(const ir::Op& op, bool quick) {
   std::vector<Trial> trials;
   std::size_t turn = 0;
-  for (const Case& source : op.keyed ? std::span<const Case>(kKeyedCases) : kCases) {
+  for (const Case& source : op.is_keyed() ? std::span<const Case>(kKeyedCases) : kCases) {
     if (quick && !source.quick) continue;
     const DType in_turn = source.large ? DType::f32 : kDTypes[turn % kDTypes.size()];
     if (quick || source.large || !runs_in_every_dtype(op)) {
@@ -110,14 +107,14 @@ std::string name_of(const Trial& trial) {
                      kLayouts[static_cast<std::size_t>(layout)]);
 }
 
-Problem make_problem(const OpSummary& op, const Trial& trial) {
+Problem make_problem(const ir::Op& op, const Trial& trial) {
   const Case& source = trial.source;
-  if (!op.keyed) return make_dense_problem(op, trial.dtype, source.shape, trial.with_options);
+  if (!op.is_keyed()) return make_dense_problem(op, trial.dtype, source.shape, trial.with_options);
   return make_keyed_problem(op, trial.dtype,
                             {source.shape, source.entries, source.bounded, source.frequent});
 }
 
-Outcomes run_trial(const OpSummary& op, const Trial& trial, const std::vector<Backend>& backends) {
+Outcomes run_trial(const ir::Op& op, const Trial& trial, const std::vector<Backend>& backends) {
   Outcomes outcomes(backends.size());
   std::optional<Problem> problem;
   for (std::size_t i = 0; i < backends.size(); ++i) {
@@ -135,7 +132,7 @@ Outcomes run_trial(const OpSummary& op, const Trial& trial, const std::vector<Ba
 }
 
 /// On several threads, since most of a GPU's time goes into NVRTC.
-std::vector<Outcomes> run_trials(const OpSummary& op, const std::vector<Trial>& trials,
+std::vector<Outcomes> run_trials(const ir::Op& op, const std::vector<Trial>& trials,
                                  const std::vector<Backend>& backends) {
   std::vector<Outcomes> outcomes(trials.size());
   std::atomic<std::ptrdiff_t> left = std::ssize(trials);
@@ -154,7 +151,7 @@ std::vector<Outcomes> run_trials(const OpSummary& op, const std::vector<Trial>& 
 }
 
 /// Prints the line of one op and back end, and gives whether it passed.
-bool report(const OpSummary& op, const std::vector<Trial>& trials,
+bool report(const ir::Op& op, const std::vector<Trial>& trials,
             const std::vector<Outcomes>& outcomes, const Backend& backend, std::size_t column) {
   int count = 0;
   double worst = 0;
@@ -195,15 +192,17 @@ void introduce(const Backends& backends, bool quick) {
 }  // namespace
 
 void run(const Options& options) {
-  std::vector<OpSummary> ops(options.ops.size());
+  std::vector<ir::Op> ops(options.ops.size());
   std::ranges::transform(options.ops, ops.begin(), find_op);
-  if (ops.empty()) ops = detail::list_ops();
+  if (ops.empty()) {
+    for (const ir::Op* op : ir::all_ops()) ops.push_back(*op);
+  }
   const Backends backends = find_backends(options.device);
   if (backends.present.empty()) fail("nothing to check: {}", fmt::join(backends.left_out, "; "));
   introduce(backends, options.quick);
 
   int failures = 0;
-  for (const OpSummary& op : ops) {
+  for (const ir::Op& op : ops) {
     const std::vector<Trial> trials = list_trials(op, options.quick);
     const std::vector<Outcomes> outcomes = run_trials(op, trials, backends.present);
     for (std::size_t i = 0; i < backends.present.size(); ++i) {

@@ -8,40 +8,45 @@
 
 namespace rowjit::runtime::c_api {
 
-Arguments::Arguments(const detail::AnyOp& op, const Constraints& constraints,
-                     const rowjit_arg* args, std::size_t count, Outputs outputs)
-    : call_(op) {
+Arguments::Arguments(const ir::Op& op, const Constraints& constraints, const rowjit_arg* args,
+                     std::size_t count, Outputs outputs)
+    : call_(usual_call(op)) {
   if (args == nullptr && count > 0)
-    refuse(op.op(), "args", formatted("expected {} arguments, got null", count));
+    refuse(op, "args", formatted("expected {} arguments, got null", count));
   constraints.preset(call_);
   for (std::size_t i = 0; i < count; ++i) {
     const char* const name = args[i].name;
-    if (name == nullptr) refuse(op.op(), formatted("args[{}]", i), "expected a name, got null");
+    if (name == nullptr) refuse(op, formatted("args[{}]", i), "expected a name, got null");
     for (std::size_t other = 0; other < i; ++other) {
       if (args[other].name[0] == name[0] && std::strcmp(args[other].name, name) == 0)
-        refuse(op.op(), name, "expected it once, got it twice");
+        refuse(op, name, "expected it once, got it twice");
     }
-    add(op.op(), args[i]);
+    add(op, args[i]);
   }
-  constraints.check(call_.resolved(), outputs);
+  constraints.check(call_, outputs);
 }
 
 void Arguments::add(const ir::Op& op, const rowjit_arg& arg) {
   const std::string_view name = arg.name;
   switch (arg.kind) {
     case ROWJIT_ARG_TENSOR: {
-      Tensor& tensor = tensors_[find_parameter(op, name)];
+      if (op.parameter_named(name) < 0 && op.option_named(name) >= 0) {
+        if (arg.value.tensor == nullptr) return;
+        refuse(op, name, "expected a number, got a tensor");
+      }
+      const int index = find_parameter(op, name);
       if (arg.value.tensor == nullptr) return;
-      tensor = import_tensor(op, name, arg.value.tensor);
-      return call_.set_tensor(name, tensor);
+      tensors_[index] = import_tensor(op, name, arg.value.tensor);
+      call_.tensors[index] = &tensors_[index];
+      return;
     }
     case ROWJIT_ARG_NUMBER:
-      return call_.set_number(name, arg.value.number);
+      return set_number(call_, name, arg.value.number);
     case ROWJIT_ARG_INTEGER:
-      return call_.set_integer(name, arg.value.integer);
+      return set_integer(call_, name, arg.value.integer);
     case ROWJIT_ARG_WORD:
       if (arg.value.word == nullptr) refuse(op, name, "expected a word, got null");
-      return call_.set_word(name, arg.value.word);
+      return set_word(call_, name, arg.value.word);
     default:
       refuse(op, name, formatted("expected one of the ROWJIT_ARG_ kinds, got {}", arg.kind));
   }

@@ -14,16 +14,16 @@ namespace rowjit::runtime::c_api {
 /// A call that keeps its op's constraints, and the tensors that it points to. It allocates nothing.
 class Arguments {
  public:
-  Arguments(const detail::AnyOp& op, const Constraints& constraints, const rowjit_arg* args,
+  Arguments(const ir::Op& op, const Constraints& constraints, const rowjit_arg* args,
             std::size_t count, Outputs outputs);
 
-  detail::DynamicCall& call() { return call_; }
+  const Call& call() const { return call_; }
 
  private:
   void add(const ir::Op& op, const rowjit_arg& arg);
 
   std::array<Tensor, ir::kMaxOperands> tensors_;
-  detail::DynamicCall call_;
+  Call call_;
 };
 
 Exec import_exec(const ir::Op& op, const rowjit_exec* exec);

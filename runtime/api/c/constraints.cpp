@@ -18,7 +18,7 @@ std::string text_of_cols(jit::SizeClass cols) {
 
 }  // namespace
 
-Constraints::Constraints(const ir::Op& op, std::span<const std::string_view> words) : op_(&op) {
+Constraints::Constraints(const ir::Op& op, std::span<const std::string_view> words) {
   std::string text;
   bool names_cols = false, bounds_cols = false;
   for (const std::string_view word : words) {
@@ -34,38 +34,46 @@ Constraints::Constraints(const ir::Op& op, std::span<const std::string_view> wor
   for (const std::string_view word : split_words(text)) {
     const std::string_view name = word.substr(0, word.find('='));
     if (name == "cols" || name == "layout") continue;
+    if (const int option = op.option_named(name); option >= 0 && op.options[option].in_key) {
+      // A kernel for any `scale` is also one for a scale of 1.
+      const int state = descriptor.signature.options[option];
+      if (state == 0 || op.options[option].fixed) options_.push_back({option, state});
+      continue;
+    }
     const int index = name == "dtype" ? op.data : find_parameter(op, name);
-    const std::optional<DType> held = descriptor.signature[index];
-    const ir::Parameter& parameter = op.parameters[index];
-    // A kernel for any `scale` is also one for a scale of 1.
-    if (held && parameter.use == ir::Use::kOption) continue;
-    terms_.push_back({index, held, name == word,
-                      parameter.use == ir::Use::kChoice ? word_of(parameter, held) : ""});
+    tensors_.push_back({index, descriptor.signature[index], name == word});
   }
 }
 
-void Constraints::preset(detail::DynamicCall& call) const {
-  for (const Term& term : terms_) {
-    const ir::Parameter& parameter = op_->parameters[term.parameter];
-    if (parameter.use == ir::Use::kFlag) call.set_integer(parameter.name, term.held ? 1 : 0);
-    if (parameter.use == ir::Use::kChoice) call.set_word(parameter.name, term.word);
+void Constraints::preset(Call& call) const {
+  for (const auto [option, state] : options_) {
+    const ir::OptionKind kind = call.op->options[option].kind;
+    if (kind == ir::OptionKind::kFlag || kind == ir::OptionKind::kChoice)
+      call.scalars[option] = state;
   }
 }
 
 std::optional<DType> Constraints::dtype_of(int parameter) const {
-  const auto term = std::ranges::find(terms_, parameter, &Term::parameter);
-  return term == terms_.end() || term->any_dtype ? std::nullopt : term->held;
+  const auto found = std::ranges::find(tensors_, parameter, &OfTensor::parameter);
+  return found == tensors_.end() || found->any_dtype ? std::nullopt : found->held;
 }
 
 void Constraints::check(const Call& call, Outputs outputs) const {
-  for (const auto& [index, held, any_dtype, word] : terms_) {
+  const auto fail = [&](std::string_view name, const std::string& stated,
+                        const std::string& given) {
+    refuse(*call.op, name, formatted("expected {}, as in the descriptor, got {}", stated, given));
+  };
+  for (const auto& [index, held, any_dtype] : tensors_) {
     const ir::Parameter& parameter = call.op->parameters[index];
     const std::optional<DType> given = call.dtype(index);
     if (any_dtype ? given.has_value() : given == held) continue;
     if (!given && parameter.use == ir::Use::kOutput && outputs == Outputs::kOptional) continue;
-    refuse(*call.op, parameter.name,
-           formatted("expected {}, as in the descriptor, got {}",
-                     text_of(parameter, held, any_dtype), text_of(parameter, given)));
+    fail(parameter.name, text_of(held, any_dtype), text_of(given));
+  }
+  for (const auto [index, state] : options_) {
+    const ir::Option& option = call.op->options[index];
+    const int given = option.state(call.scalars[index]);
+    if (given != state) fail(option.name, text_of(option, state), text_of(option, given));
   }
   if (!cols_) return;
   const std::int64_t cols = runtime::check(call, outputs).cols;

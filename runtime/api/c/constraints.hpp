@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "jit/schedule/size_class.hpp"
-#include "runtime/call/by_name.hpp"
 #include "runtime/call/call.hpp"
 
 namespace rowjit::runtime::c_api {
@@ -20,22 +19,24 @@ class Constraints {
   Constraints(const ir::Op& op, std::span<const std::string_view> words);
 
   /// Gives the call the flags and choices.
-  void preset(detail::DynamicCall& call) const;
+  void preset(Call& call) const;
   /// If it states one.
   [[nodiscard]] std::optional<DType> dtype_of(int parameter) const;
   /// Throws if the call breaks it.
   void check(const Call& call, Outputs outputs) const;
 
  private:
-  struct Term {
+  struct OfTensor {
     int parameter;
     std::optional<DType> held;  ///< As in a Signature.
     bool any_dtype;
-    std::string_view word;  ///< Of a choice.
+  };
+  struct OfOption {
+    int option, state;
   };
 
-  const ir::Op* op_ = nullptr;
-  std::vector<Term> terms_;
+  std::vector<OfTensor> tensors_;
+  std::vector<OfOption> options_;
   std::optional<jit::SizeClass> cols_;
 };
 

@@ -16,7 +16,7 @@
 
 // NOLINTNEXTLINE(readability-identifier-naming): a name of C
 struct rowjit_op {
-  rowjit::detail::AnyOp op;
+  std::shared_ptr<const rowjit::ir::Op> op;
   rowjit::runtime::c_api::Constraints constraints = {};
   std::unique_ptr<const rowjit::detail::PreparedCall> prepared = {};
 };
@@ -38,9 +38,9 @@ rowjit_op* op_or_null(const Make& make) noexcept {
 }
 
 /// A file's op lasts only as long as its users, unlike one that `find_op` opens.
-detail::AnyOp op_named(std::string_view name) {
-  if (name.starts_with('@')) return detail::AnyOp(read_program(name.substr(1)));
-  return detail::AnyOp(lower_case(name));
+std::shared_ptr<const ir::Op> op_named(std::string_view name) {
+  if (name.starts_with('@')) return hold(op_of(read_program(name.substr(1))));
+  return hold(find_op(lower_case(name)));
 }
 
 }  // namespace
@@ -51,15 +51,15 @@ rowjit_op* rowjit_op_create(const char* descriptor) {
   return op_or_null([&] {
     require("rowjit_op_create", "descriptor", descriptor);
     const std::vector<std::string_view> words = split_words(descriptor);
-    const detail::AnyOp op = op_named(words.empty() ? "" : words[0]);
-    return rowjit_op{op, Constraints(op.op(), std::span(words).subspan(1))};
+    const std::shared_ptr<const ir::Op> op = op_named(words.empty() ? "" : words[0]);
+    return rowjit_op{op, Constraints(*op, std::span(words).subspan(1))};
   });
 }
 
 rowjit_op* rowjit_op_parse(const char* text) {
   return op_or_null([&] {
     require("rowjit_op_parse", "text", text);
-    return rowjit_op{detail::AnyOp(Program::parse(text))};
+    return rowjit_op{hold(op_of(Program::parse(text)))};
   });
 }
 
@@ -67,10 +67,10 @@ rowjit_op* rowjit_op_prepare(const rowjit_op* op, const rowjit_arg* args, std::s
                              const rowjit_exec* exec) {
   return op_or_null([&] {
     require("rowjit_op_prepare", "op", op);
-    Arguments arguments(op->op, op->constraints, args, count, Outputs::kRequired);
-    return rowjit_op{op->op, op->constraints,
-                     std::make_unique<detail::PreparedCall>(arguments.call().resolved(),
-                                                            import_exec(op->op.op(), exec))};
+    const Arguments arguments(*op->op, op->constraints, args, count, Outputs::kRequired);
+    return rowjit_op{
+        op->op, op->constraints,
+        std::make_unique<detail::PreparedCall>(arguments.call(), import_exec(*op->op, exec))};
   });
 }
 
@@ -80,10 +80,10 @@ int rowjit_op_run(const rowjit_op* op, const rowjit_arg* args, std::size_t count
                   const rowjit_exec* exec) {
   return guarded([&] {
     require("rowjit_op_run", "op", op);
-    Arguments arguments(op->op, op->constraints, args, count, Outputs::kRequired);
-    const Exec where = import_exec(op->op.op(), exec);
-    if (op->prepared) return op->prepared->run(arguments.call().resolved(), where);
-    arguments.call().run(where);
+    const Arguments arguments(*op->op, op->constraints, args, count, Outputs::kRequired);
+    const Exec where = import_exec(*op->op, exec);
+    if (op->prepared) return op->prepared->run(arguments.call(), where);
+    run(arguments.call(), where);
   });
 }
 
@@ -94,13 +94,13 @@ int rowjit_op_output(const rowjit_op* op, const rowjit_arg* args, std::size_t co
     require("rowjit_op_output", "name", name);
     require("rowjit_op_output", "output", output);
     require("rowjit_op_output", "shape", shape);
-    const ir::Op& own = op->op.op();
+    const ir::Op& own = *op->op;
     if (own.parameters[find_parameter(own, name)].use != ir::Use::kOutput)
       refuse(own, name, "expected the name of an output, got that of another argument");
-    Arguments arguments(op->op, op->constraints, args, count, Outputs::kOptional);
-    const auto [usual, dims] = arguments.call().infer_output(name);
+    const Arguments arguments(*op->op, op->constraints, args, count, Outputs::kOptional);
+    const auto [usual, dims] = infer_output(arguments.call(), name);
     const DType dtype = op->constraints.dtype_of(find_parameter(own, name)).value_or(usual);
-    *output = export_tensor(dtype, dims, arguments.call().resolved().data().device(), shape);
+    *output = export_tensor(dtype, dims, arguments.call().data().device(), shape);
   });
 }
 
@@ -109,8 +109,8 @@ int rowjit_op_workspace_bytes(const rowjit_op* op, const rowjit_arg* args, std::
   return guarded([&] {
     require("rowjit_op_workspace_bytes", "op", op);
     require("rowjit_op_workspace_bytes", "bytes", bytes);
-    Arguments arguments(op->op, op->constraints, args, count, Outputs::kRequired);
-    *bytes = arguments.call().workspace_bytes(import_exec(op->op.op(), exec));
+    const Arguments arguments(*op->op, op->constraints, args, count, Outputs::kRequired);
+    *bytes = workspace_bytes(arguments.call(), import_exec(*op->op, exec));
   });
 }
 
@@ -120,7 +120,7 @@ int rowjit_check(void* stream) {
 
 // It views a string literal.
 // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage)
-const char* rowjit_version() { return detail::version().data(); }
+const char* rowjit_version() { return runtime::version().data(); }
 
 }  // extern "C"
 }  // namespace rowjit::runtime::c_api

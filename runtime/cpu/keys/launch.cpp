@@ -57,8 +57,7 @@ std::optional<ir::DataFault> Launch::evaluate_uniforms(jit::Uniforms& uniforms) 
   for (int i = 0; i < binding_.size; ++i) {
     const View& view = binding_.operands[i];
     if (view.axes != 0 || schedule_.program.operands[i].output) continue;
-    loads[i] = view.data == nullptr ? static_cast<double>(view.integer)
-                                    : load_element(view.dtype, view.data);
+    loads[i] = load_element(view.dtype, view.data);
   }
   executable_.plan.uniforms.evaluate(binding_.scalars, binding_.positions, binding_.cols, uniforms,
                                      loads);

@@ -72,13 +72,10 @@ std::vector<Descriptor> kernels_for(const ManifestEntry& entry, Target target) {
   if (target.is_gpu() && is_dense && cols.exact())
     add(Layout::general, class_of(*op, target, Layout::general, cols.max));
   // A scale that was recorded may pass through 1, which has kernels of its own.
-  for (std::size_t i = 0; i < op->parameters.size(); ++i) {
-    if (!signature[i] || op->parameters[i].use != ir::Use::kOption) continue;
-    if (std::isnan(
-            std::ranges::find(op->options, op->parameters[i].name, &ir::Option::name)->usual))
-      continue;
+  for (int i = 0; i < std::ssize(op->options); ++i) {
+    if (signature.options[i] == 0 || op->options[i].kind != ir::OptionKind::kNumber) continue;
     ManifestEntry usual = entry;
-    usual.descriptor.signature[i].reset();
+    usual.descriptor.signature.options.set(i, 0);
     std::ranges::copy(kernels_for(usual, target), back_inserter(kernels));
   }
   return kernels;
