@@ -60,6 +60,14 @@ Value over(Value a, Value b) {
   return apply(is_ordinary(b) ? Opcode::kDiv : Opcode::kChainDiv, {a, b});
 }
 
+/// Whether it is an incoming gradient, perhaps times a factor that needed no `times`.
+bool is_incoming(Value adjoint) {
+  const Node node = node_of(adjoint);
+  return node.opcode == Opcode::kLoad ||
+         (node.opcode == Opcode::kMul &&
+          node_of({*adjoint.builder, node.args[0]}).opcode == Opcode::kLoad);
+}
+
 /// What is fixed along the row is taken out of the sum.
 Value sum_along_row(Value x) {
   Builder& builder = *x.builder;
@@ -374,9 +382,12 @@ class Differentiator {
       give(source.args[0], space, g.with(normalized * factor).where(!(factor == 0)));
     } else {
       const auto found = rough_.find(normalized.id);
+      const auto product = [&](Value factor) {
+        return is_incoming(v) ? v * factor : times(v, factor);
+      };
       slope = found == rough_.end()
-                  ? mean(v * normalized)
-                  : mean(v * found->second.rough) - mean(v) * found->second.remainder;
+                  ? mean(product(normalized))
+                  : mean(product(found->second.rough)) - mean(v) * found->second.remainder;
       const Value centered = source.opcode == Opcode::kMoments ? v - mean(v) : v;
       give(source.args[0], space, g.with((centered - normalized * slope) * rstd));
     }
@@ -401,7 +412,7 @@ class Differentiator {
 }  // namespace
 
 Definition grad(const Definition& forward, const Names& of, const Names& wrt, const Names& saved) {
-  const std::string name = forward.name + "_backward";
+  const std::string name = backward_name(forward.name);
   if (const std::string fault = name_fault(name); !fault.empty()) refuse_program("grad", fault);
   return finish(
       {name, forward.one_axis, forward.defaults, Differentiator(forward).run(of, wrt, saved)});

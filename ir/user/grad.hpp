@@ -10,6 +10,8 @@ namespace rowjit::ir {
 
 using Names = std::vector<std::string>;
 
+inline std::string backward_name(const std::string& forward) { return forward + "_backward"; }
+
 /// See rowjit::grad. `forward` must be finished, and so is the result.
 Definition grad(const Definition& forward, const Names& of, const Names& wrt, const Names& saved);
 
