@@ -1,6 +1,7 @@
 """What shows only in a process of its own: the cache, the settings, threads and exit."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -125,3 +126,15 @@ def test_tensors_run_on_the_threads_of_pytorch(python):
     assert log.count("rowjit: compiled softmax") == 2  # One in each process.
     middling = [line.split(", ")[-1] for line in log.splitlines() if "1024: layer_norm" in line]
     assert middling == ["2 threads", "1 thread"]
+
+
+def test_a_gradient_that_an_earlier_release_recorded_is_derived_again(python):
+    manifest = Path(__file__).with_name("version1_gradient.manifest")
+    python(f"import rowjit; rowjit.warm({str(manifest)!r}, dir='store')")
+    calls = """
+        import numpy as np, rowjit
+        x = np.full((4, 8), -100, np.float32)
+        silu = rowjit.op(lambda x: x / (1 + rowjit.ir.exp(-x)), name="silu")
+        print(abs(silu.grad()(x, dy=x)).max())
+    """
+    assert python(calls, ROWJIT_JIT="cache-only", ROWJIT_CACHE_DIR="store").stdout == "0.0\n"

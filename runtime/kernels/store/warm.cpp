@@ -11,6 +11,7 @@
 #include "base/home.hpp"
 #include "runtime/cuda/tooling.hpp"
 #include "runtime/kernels/dispatcher.hpp"
+#include "runtime/kernels/store/gradients.hpp"
 #include "runtime/kernels/store/kernels.hpp"
 #include "runtime/kernels/store/manifest.hpp"
 
@@ -229,7 +230,8 @@ Warmed warm(const WarmArgs& args, const Exec& exec) {
   if (config.jit != Jit::on && !args.check)
     refuse_warm("it compiles, so ROWJIT_JIT must be on", ErrorCode::invalid_setting);
   const WarmArgs resolved = with_paths_resolved(args, config);
-  const Source source = read_source(resolved);
+  Source source = read_source(resolved);
+  runtime::add_current_gradients(source.wanted);
   Warmed warmed =
       Warmer(dispatcher, resolved, list_jobs(dispatcher, resolved, source.wanted)).run();
   refuse_unread(cache::Store(resolved.manifest), source.unread);
