@@ -95,6 +95,11 @@ bool is_allowed(ir::Precision precision, DType dtype, DType data) {
     refuse(*call.op, option.name, "expected a number or a tensor, got both");
   }
   if (!std::isfinite(value) || value < option.min || value >= option.below) {
+    if (option.kind == ir::OptionKind::kInteger && option.fixed) {
+      refuse(*call.op, option.name,
+             formatted("expected {} or more, got {}", option.min,
+                       call.integers[&option - call.op->options.data()]));
+    }
     if (option.kind == ir::OptionKind::kChoice) {
       refuse(*call.op, option.name,
              formatted("expected one of '{}', got number {}", option.words, value));

@@ -95,7 +95,8 @@ int rowjit_op_output(const rowjit_op* op, const rowjit_arg* args, std::size_t co
     require("rowjit_op_output", "output", output);
     require("rowjit_op_output", "shape", shape);
     const ir::Op& own = *op->op;
-    if (own.parameters[find_parameter(own, name)].use != ir::Use::kOutput)
+    if (own.option_named(name) >= 0 ||
+        own.parameters[find_parameter(own, name)].use != ir::Use::kOutput)
       refuse(own, name, "expected the name of an output, got that of another argument");
     const Arguments arguments(*op->op, op->constraints, args, count, Outputs::kOptional);
     const auto [usual, dims] = infer_output(arguments.call(), name);
