@@ -65,8 +65,8 @@ enum class Opcode : std::uint8_t {
   kExpect,  // (holds, limit): kRequire with a float.
   // (x, k): a position along `axes` for each of the row's k largest elements, in order. NaN is
   // above +inf, and of equal elements the first comes first.
-  kSelectK,
-  kSelectLeastK,  // The same for the smallest.
+  kRankLargest,
+  kRankSmallest,  // The same for the smallest.
   kRankedValue,
   kRankedIndex,
 
@@ -204,8 +204,8 @@ inline constexpr auto kOpcodes = [] {
       {O::kLimit, "limit", Form::kEffect, A::kNone, kVoid, {kF}},
       {O::kPad, "pad", Form::kEffect, A::kOutput, kVoid, {kF}},
       {O::kExpect, "expect", Form::kEffect, A::kInput, kVoid, {kB, kF}},
-      {O::kSelectK, "select_k", Form::kRanked, A::kAxes, Type::kRanks, {kF, kF}},
-      {O::kSelectLeastK, "select_least_k", Form::kRanked, A::kAxes, Type::kRanks, {kF, kF}},
+      {O::kRankLargest, "select_k", Form::kRanked, A::kAxes, Type::kRanks, {kF, kF}},
+      {O::kRankSmallest, "select_least_k", Form::kRanked, A::kAxes, Type::kRanks, {kF, kF}},
       {O::kRankedValue, "ranked_value", Form::kRanked, A::kNone, kF, {Type::kRanks}},
       {O::kRankedIndex, "ranked_index", Form::kRanked, A::kNone, kF, {Type::kRanks}},
       {O::kInteger, "integer", Form::kLeaf, A::kNumber, kI, {}},

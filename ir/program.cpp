@@ -33,8 +33,8 @@ AxisSet infer_varies(const Program& program, const Node& node) {
       return varies | (program.operands[node.index].axes & program.row_axes());
     case Opcode::kExpect:
       return varies | program.operands[node.index].axes;
-    case Opcode::kSelectK:
-    case Opcode::kSelectLeastK:
+    case Opcode::kRankLargest:
+    case Opcode::kRankSmallest:
       return (varies & ~program.column_axes()) | node.axes;
     case Opcode::kInverse:
       return kPerRow;

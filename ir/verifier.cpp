@@ -5,7 +5,7 @@
 
 #include "base/elements.hpp"
 #include "base/format.hpp"
-#include "ir/selection.hpp"
+#include "ir/ranking.hpp"
 
 namespace rowjit::ir {
 namespace {
@@ -199,7 +199,7 @@ void verify(const Program& program) {
       fault = grouping == kNoNode ? dense_fault(program, id, limit)
                                   : keyed_fault(program, id, grouping);
     }
-    if (fault.empty() && ranking != kNoNode) fault = selection_fault(program, id, ranking);
+    if (fault.empty() && ranking != kNoNode) fault = ranking_fault(program, id, ranking);
     if (!fault.empty()) fail(formatted("%{} ({}): {}", id, info(node.opcode).name, fault));
     if (info(node.opcode).attribute == Attribute::kOutput && node.opcode != Opcode::kClear &&
         node.opcode != Opcode::kPad) {

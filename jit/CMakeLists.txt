@@ -1,5 +1,5 @@
 # The part of every GPU kernel's source that is not generated.
-foreach(name memory fault thread reduce scalar grid keys rows select)
+foreach(name memory arguments fault thread reduce scalar grid group segment rank)
   file(READ cuda/prelude/${name}.cuh ${name})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cuda/prelude/${name}.cuh)
 endforeach()
@@ -13,6 +13,7 @@ if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_definitions(rowjit_jit PRIVATE XBYAK64)
 endif()
 # Most of a compile is spent in these, and inlining makes it an eighth faster.
-set_property(SOURCE x86/allocator.cpp x86/avx2.cpp x86/avx512.cpp x86/builder.cpp x86/emitter.cpp
-                    x86/liveness.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+set_property(SOURCE cpu/vector/allocator.cpp cpu/vector/builder.cpp cpu/vector/liveness.cpp
+                    cpu/x86/avx2.cpp cpu/x86/avx512.cpp cpu/x86/emitter.cpp
+             PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 rowjit_unite(rowjit_jit)

@@ -1,75 +1,91 @@
-// A Plan is a compiled Program: stages of position-independent code, and what it takes to call
-// them.
+// What the scheduler makes of a Program for any target: a list of stages, and the memory between
+// them. cpu::Plan and cuda::Plan add the code.
 #pragma once
 
-#include <array>
-#include <cstddef>
 #include <cstdint>
+#include <variant>
 #include <vector>
 
-#include "ir/interpret/passes.hpp"
-#include "jit/outline.hpp"
-#include "jit/schedule/size_class.hpp"
+#include "ir/interpret/binding.hpp"
+#include "ir/ranking.hpp"
+#include "jit/schedule/keyed.hpp"
+#include "jit/schedule/uniforms.hpp"
 
 namespace rowjit::jit {
 
-/// A stage adds this many rows into one set of partial sums, in order.
-inline constexpr std::int64_t kRowsPerPartial = 64;
+inline constexpr int kMaxStageOperands = ir::kMaxBoundOperands;
 
-/// What a kernel reads, at offsets built into its code.
-struct Arguments {
-  struct Operand {
-    std::byte* data;
-    /// In bytes: between rows, or between columns in the strided layout. The other direction is
-    /// dense, and so are operands that vary over rows alone or columns alone.
-    std::int64_t stride;
+/// Scratch and buffers of the workspace start on a cache line, and are padded to one.
+inline constexpr std::int64_t kLineBytes = 64;
+
+constexpr std::int64_t padded(std::int64_t bytes) { return (bytes + kLineBytes - 1) & -kLineBytes; }
+constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+
+/// The memory behind an operand of a stage.
+struct Source {
+  enum class Kind : std::uint8_t {
+    kOperand,       ///< One of the Program's.
+    kPartials,      ///< In the workspace: a row of f32 for each part of the rows, zero at first.
+    kTemporary,     ///< In the workspace: one row of f32.
+    kIntermediate,  ///< In the workspace: see Intermediate.
   };
-  std::int64_t rows;  ///< At least 1.
-  std::int64_t cols;
-  std::int64_t first_col, end_col;  ///< The part of the row for a sweep of the split layout.
-  std::int64_t stream;  ///< Not 0: store past the cache. The rows' alignment in bytes, 16 or more.
-  Uniforms uniforms;
-  std::array<Operand, kMaxStageOperands> operands;
+  Kind kind;
+  int index;
 };
 
-using Kernel = void (*)(const void* arguments, void* scratch);
-
-struct ScratchSize {
-  std::int64_t fixed = 0;
-  std::int64_t per_block = 0;  ///< For each block of a row, whole or not.
+/// A value that one stage stores and later ones load. It has a place for each row, in the order in
+/// which the rows are run, or for each column, or just one if `axes` is 0. Along other row axes
+/// only position 0 counts.
+struct Intermediate {
+  DType dtype;
+  ir::AxisSet axes;
 };
 
-struct Stage : StageOutline {
-  /// Offsets into Plan::code. The constants lie between `start` and `entry`.
-  struct Function {
-    std::size_t start, entry, end;
-    std::size_t frame_bytes = 0;  ///< Of stack, for the values that its registers cannot hold.
-  };
+/// Sweeps along each row, with reductions between them.
+struct SweepStage {
+  ir::Program
+      program;  ///< It has the axes ir::kPerRow and ir::kPerColumn, and reduces along the row.
+  std::vector<Source> sources;  ///< One for each operand of `program`.
+  /// This stage adds up partial sums. Its rows are the call's columns, and its layout is strided.
+  bool across_rows = false;
+};
 
-  std::vector<ir::Pass> passes;  ///< In which the interpreter runs a scalar stage.
-  ScratchSize scratch;
-  int block_columns = 0;
-  /// One, but for the split layout: there the even ones run once for a row, and each odd one runs
-  /// on all its parts. All share the row's scratch.
-  std::vector<Function> functions;
+/// Work on values that are fixed along the rows, in f64. For each position along `kept` it runs its
+/// reductions over `reduced`, none of which needs another, and then its stores.
+struct ScalarStage {
+  ir::Program program;
+  std::vector<Source> sources;  ///< One for each operand of `program`.
+  ir::AxisSet kept, reduced;
+};
 
-  [[nodiscard]] std::int64_t scratch_bytes(std::int64_t cols) const {
-    if (scratch.per_block == 0) return scratch.fixed;
-    return scratch.fixed + scratch.per_block * ((cols - 1) / block_columns + 1);
+/// Finds the k best elements of each row.
+struct RankStage : ir::Ranking {};
+
+/// GroupStage and SegmentStage are in schedule/keyed.hpp.
+using Stage = std::variant<SweepStage, ScalarStage, GroupStage, SegmentStage, RankStage>;
+
+struct Plan {
+  UniformCode uniforms;
+  std::vector<Stage> stages;  ///< They run in order.
+  int partials = 0;
+  int temporaries = 0;
+  std::vector<Intermediate> intermediates;
+
+  /// The first stage of a kind, or null.
+  template <class Kind>
+  [[nodiscard]] const Kind* find() const {
+    for (const Stage& stage : stages) {
+      if (const Kind* const found = std::get_if<Kind>(&stage)) return found;
+    }
+    return nullptr;
   }
-};
 
-/// What a Plan is specialized for, beside its Program.
-struct Variant {
-  Isa isa = Isa::avx2;
-  Layout layout = Layout::contiguous;
-  SizeClass cols;
-};
-
-struct Plan : Outline {
-  Variant variant;
-  std::vector<Stage> stages;       ///< Or those of x86/keyed.hpp or x86/select.hpp.
-  std::vector<std::uint8_t> code;  ///< To be placed on a cache line.
+  /// Saves memory once the code is made. Running the stages does not need these.
+  void drop_sweep_programs() {
+    for (Stage& stage : stages) {
+      if (auto* const sweeps = std::get_if<SweepStage>(&stage)) sweeps->program = ir::Program();
+    }
+  }
 };
 
 }  // namespace rowjit::jit

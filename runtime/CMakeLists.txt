@@ -17,7 +17,7 @@ if(ROWJIT_HAS_CUDA)
   target_link_libraries(rowjit_runtime PRIVATE rowjit::cuda_headers)
 else()
   rowjit_add_layer(runtime WITHOUT "^cuda/")
-  target_sources(rowjit_runtime PRIVATE cuda/absent.cpp)
+  target_sources(rowjit_runtime PRIVATE cuda/absent.cpp cuda/backend.cpp)
 endif()
 target_sources(rowjit_runtime PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/build_id.cpp)
 target_link_libraries(rowjit_runtime PUBLIC rowjit_jit rowjit_cache PRIVATE xbyak::xbyak)
@@ -25,7 +25,7 @@ set_source_files_properties(api/info.cpp PROPERTIES COMPILE_DEFINITIONS
                                                         ROWJIT_VERSION="${PROJECT_VERSION}")
 
 # These are on the path of every call.
-set_property(SOURCE api/prepared_call.cpp call/call.cpp call/check.cpp cpu/keys/rows.cpp
-                    kernels/dispatcher.cpp kernels/run.cpp
+set_property(SOURCE api/prepared_call.cpp call/call.cpp call/check.cpp cpu/keys/segments.cpp
+                    cpu/run.cpp kernels/dispatcher.cpp kernels/run.cpp
              PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 rowjit_unite(rowjit_runtime)

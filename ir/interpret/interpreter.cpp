@@ -10,7 +10,7 @@
 #include "base/elements.hpp"
 #include "base/vectorized.hpp"
 #include "ir/arithmetic.hpp"
-#include "ir/interpret/select_interpreter.hpp"
+#include "ir/interpret/rank_interpreter.hpp"
 #include "ir/interpret/walk.hpp"
 
 namespace rowjit::ir {
@@ -370,8 +370,8 @@ class Interpreter {
 }  // namespace
 
 std::optional<DataFault> interpret(const Program& program, const Binding& binding) {
-  if (const std::optional<Selection> selection = find_selection(program)) {
-    interpret(*selection, SelectionBinding(*selection, binding));
+  if (const std::optional<Ranking> ranking = find_ranking(program)) {
+    interpret(*ranking, RankBinding(*ranking, binding));
     return std::nullopt;
   }
   return interpret(program, plan_passes(program), binding, {});

@@ -14,7 +14,7 @@ namespace rowjit::ir {
 /// `program` must be verified. An output may be the very same view as an input over the same axes.
 /// After a fault nothing has been stored.
 std::optional<DataFault> interpret(const Program& program, const Binding& binding);
-/// The same for a Program that selects nothing, by passes that were planned ahead. It allocates
+/// The same for a Program that ranks nothing, by passes that were planned ahead. It allocates
 /// only what does not fit in `memory`.
 std::optional<DataFault> interpret(const Program& program, std::span<const Pass> passes,
                                    const Binding& binding, std::span<std::byte> memory);

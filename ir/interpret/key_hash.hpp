@@ -15,7 +15,7 @@ std::uint64_t hash_seed();
 /// For tests. The lowest bit is ignored.
 void set_hash_seed(std::uint64_t seed);
 
-/// The hash of the interpreter and of jit/cuda/prelude/keys.cuh. With a single round, strided keys
+/// The hash of the interpreter and of jit/cuda/prelude/group.cuh. With a single round, strided keys
 /// crowd together under some seeds, and a seed such as 2^32 + 1 undoes the first round.
 struct KeyHash {
   std::uint64_t seed = hash_seed();

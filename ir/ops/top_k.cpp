@@ -5,14 +5,15 @@ namespace rowjit::ir {
 namespace {
 
 void top_k(Formula& op) {
-  const Opcode order = op.choice("largest") == "true" ? Opcode::kSelectK : Opcode::kSelectLeastK;
+  const Opcode order =
+      op.choice("largest") == "true" ? Opcode::kRankLargest : Opcode::kRankSmallest;
   const Value ranks = apply(order, {op.input("x"), op.option("k")}, kPerRank);
   op.output("values", apply(Opcode::kRankedValue, {ranks}));
   op.output("indices", apply(Opcode::kRankedIndex, {ranks}));
 }
 
 void argmax(Formula& op) {
-  const Value ranks = apply(Opcode::kSelectK, {op.input("x"), 1}, kPerRank);
+  const Value ranks = apply(Opcode::kRankLargest, {op.input("x"), 1}, kPerRank);
   op.output("indices", apply(Opcode::kRankedIndex, {ranks}));
 }
 

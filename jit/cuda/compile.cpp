@@ -5,10 +5,10 @@
 #include "jit/cuda/plan.hpp"
 #include "jit/cuda/prelude.hpp"
 #include "jit/cuda/printer.hpp"
+#include "jit/cuda/rank.hpp"
 #include "jit/cuda/scalar.hpp"
-#include "jit/cuda/select.hpp"
+#include "jit/lower.hpp"
 #include "jit/schedule/empty_rows.hpp"
-#include "jit/schedule/stages.hpp"
 
 namespace rowjit::jit::cuda {
 namespace {
@@ -21,7 +21,7 @@ int count_row_values(const ir::Program& program) {
 
 /// The threads that must fit on a multiprocessor, and so share its 65,536 registers. Given a limit,
 /// the compiler uses all of it, and may spill. Left alone, it takes fewer registers.
-int resident_threads(const Stage& stage, Access access) {
+int resident_threads(const StageCode& stage, Access access) {
   if (stage.accumulates) return kAccumulatingThreads;
   const Tiling& tiling = stage.tiling;
   if (tiling.blocks != 1) return 512;
@@ -35,14 +35,15 @@ int resident_threads(const Stage& stage, Access access) {
   return stage.row_values < 10 ? 512 : std::max(tiling.threads, 384);
 }
 
-std::vector<Kernel> list_kernels(const Stage& stage, Layout layout, std::size_t number) {
+std::vector<Kernel> list_kernels(const StageCode& stage, bool across_rows, Layout layout,
+                                 std::size_t number) {
   std::vector<Kernel> kernels;
   const auto add = [&](Access access, std::string_view suffix) {
     kernels.push_back({formatted("rowjit_stage{}_{}", number, suffix), access,
                        resident_threads(stage, access) / stage.tiling.threads});
   };
   const Tiling& tiling = stage.tiling;
-  if (stage.across_rows) {
+  if (across_rows) {
     add(Access::kUnaligned, "sums");
   } else if (layout == Layout::general) {
     add(Access::kGeneral, "general");
@@ -55,8 +56,8 @@ std::vector<Kernel> list_kernels(const Stage& stage, Layout layout, std::size_t 
   return kernels;
 }
 
-void plan_stage(const ir::Program& whole, const StageProgram& part, const Variant& variant,
-                Stage& stage) {
+void plan_stage(const ir::Program& whole, const SweepStage& part, const Variant& variant,
+                StageCode& stage) {
   stage.accumulates = part.program.find(ir::Opcode::kAccumulate) != ir::kNoNode;
   stage.row_values = count_row_values(part.program);
 
@@ -70,60 +71,70 @@ void plan_stage(const ir::Program& whole, const StageProgram& part, const Varian
   }
 }
 
-void generate_scalar(const ScalarStage& scalar, std::size_t number, Plan& plan) {
-  Stage& stage = plan.stages[number];
-  stage.tiling.threads = kScalarThreads;
-  stage.kernels = {{formatted("rowjit_stage{}_scalar", number), Access::kGeneral, 0}};
-  plan.expects = plan.expects || scalar.program.find(ir::Opcode::kExpect) != ir::kNoNode;
-  plan.source +=
-      formatted("// stage {}: row values, in f64\n", number) + print_scalar_stage(stage, scalar);
+/// The passes from each kind of stage to its kernels and their source.
+struct StageCompiler {
+  const ir::Program& whole;
+  Plan& plan;
+  std::size_t number;
+  std::string* report;
+  StageCode& code = plan.stage_code[number];
+
+  void operator()(const SweepStage& stage) const {
+    plan_stage(whole, stage, plan.variant, code);
+    code.kernels = list_kernels(code, stage.across_rows, plan.variant.layout, number);
+    const Schedule schedule =
+        cut_into_sweeps(stage.program, Keeping{code.tiling.storage == Storage::kRegisters});
+    const std::string title =
+        (stage.across_rows ? "sums across rows; " : "") + describe(code.tiling) + "\n";
+    plan.source +=
+        formatted("// stage {}: {}", number, title) + print_stage(stage, schedule, code, number);
+    if (report != nullptr) *report += title + print(schedule, stage.program);
+  }
+
+  void operator()(const ScalarStage& stage) const {
+    code.tiling.threads = kScalarThreads;
+    code.kernels = {{formatted("rowjit_stage{}_scalar", number), Access::kGeneral, 0}};
+    plan.expects = plan.expects || stage.program.find(ir::Opcode::kExpect) != ir::kNoNode;
+    plan.source +=
+        formatted("// stage {}: row values, in f64\n", number) + print_scalar_stage(stage, code);
+  }
+
+  void operator()(const GroupStage&) const { plan.source += generate_group(plan, code); }
+  void operator()(const SegmentStage&) const { plan.source += generate_segment(plan, code); }
+  void operator()(const RankStage& stage) const { plan.source += generate_rank(stage, code); }
+};
+
+/// The files of prelude/ that its stages need.
+std::string prelude_of(const Plan& plan) {
+  std::string text(kCommonPrelude);
+  if (plan.find<RankStage>() != nullptr) return text.append(kRankPrelude);
+  if (plan.find<GroupStage>() != nullptr) return text.append(kKeyedPrelude);
+  text += kSweepPrelude;
+  if (plan.find<ScalarStage>() != nullptr) text += kScalarPrelude;
+  return text;
 }
 
 }  // namespace
 
 Plan compile(const ir::Program& program, const Variant& variant, std::string* report) {
-  Plan plan;
-  plan.variant = variant;
+  const bool has_empty_rows = variant.cols.max == 0 && program.grouping() == ir::kNoNode &&
+                              program.find(ir::Type::kRanks) == ir::kNoNode;
+  Plan plan = {
+      has_empty_rows ? lower(for_empty_rows(program)) : lower(program), variant, {}, false, {}, {}};
+  // Only threads that run along the rows keep sums for their columns.
+  if (variant.layout == Layout::strided && plan.partials > 0) plan.variant.layout = Layout::general;
   plan.options = {"--std=c++17", "--fmad=false"};
   if (program.flush_subnormals) plan.options.emplace_back("--ftz=true");
   plan.source = "// Generated by rowjit. Compile with";
   for (const std::string& option : plan.options) plan.source += " " + option;
-  plan.source += "\n\n";
-  const bool sweeps =
-      program.grouping() == ir::kNoNode && program.find(ir::Type::kRanks) == ir::kNoNode;
-  const std::vector<StageProgram> parts =
-      cut_into_stages(sweeps && variant.cols.max == 0 ? for_empty_rows(program) : program, plan);
-  if (report != nullptr) *report += print(plan, program);
-  if (plan.selection) generate_select(plan);
-  if (plan.keyed) generate_keyed(plan);
-  if (!sweeps) return plan;
+  plan.source += "\n\n" + prelude_of(plan);
 
-  // Only threads that run along the rows keep sums for their columns.
-  if (variant.layout == Layout::strided && plan.partials > 0) plan.variant.layout = Layout::general;
-
-  plan.source += kPrelude;
-  if (std::ranges::any_of(parts, [](const StageProgram& part) { return part.scalar.has_value(); }))
-    plan.source += kScalarPrelude;
-
-  for (const StageProgram& part : parts) {
-    const std::size_t number = plan.stages.size();
-    Stage& stage = plan.stages.emplace_back();
-    static_cast<StageOutline&>(stage) = part;
-    stage.may_be_stopped = plan.expects;
-    if (part.scalar) {
-      generate_scalar(*part.scalar, number, plan);
-      if (report != nullptr) *report += formatted("stage {}: {}", number, print(*part.scalar));
-      continue;
-    }
-    plan_stage(program, part, plan.variant, stage);
-    stage.kernels = list_kernels(stage, plan.variant.layout, number);
-    const Schedule schedule =
-        cut_into_sweeps(part.program, Keeping{stage.tiling.storage == Storage::kRegisters});
-    const std::string title =
-        formatted("stage {}: {}{}", number, part.across_rows ? "sums across rows; " : "",
-                  describe(stage.tiling));
-    plan.source += "// " + title + "\n" + print_stage(part.program, schedule, stage, number);
-    if (report != nullptr) *report += title + "\n" + print(schedule, part.program);
+  if (report != nullptr) *report += print(plan.uniforms, program);
+  plan.stage_code.resize(plan.stages.size());
+  for (std::size_t number = 0; number < plan.stages.size(); ++number) {
+    if (report != nullptr) *report += print(plan, number, program);
+    plan.stage_code[number].may_be_stopped = plan.expects;
+    std::visit(StageCompiler{program, plan, number, report}, plan.stages[number]);
   }
   return plan;
 }

@@ -17,9 +17,38 @@ std::string literal(double number) {
 }
 
 std::string_view type_name(DType dtype) {
-  constexpr std::array<std::string_view, 7> kNames = {"f32", "f16", "bf16",   "double",
-                                                      "int", "i64", "boolean"};
-  return kNames[static_cast<std::size_t>(dtype)];
+  switch (dtype) {
+    case DType::f32:
+      return "f32";
+    case DType::f16:
+      return "f16";
+    case DType::bf16:
+      return "bf16";
+    case DType::boolean:
+      return "boolean";
+    case DType::f64:
+      return "double";
+    case DType::i32:
+      return "int";
+    case DType::i64:
+      return "i64";
+  }
+  return {};
+}
+
+bool is_built_in(DType dtype) {
+  switch (dtype) {
+    case DType::f32:
+    case DType::f16:
+    case DType::bf16:
+    case DType::boolean:
+      return false;
+    case DType::f64:
+    case DType::i32:
+    case DType::i64:
+      return true;
+  }
+  return false;
 }
 
 std::string expression(ir::Opcode opcode, const std::array<std::string, 3>& arguments) {

@@ -26,5 +26,7 @@ std::string expression(ir::Opcode opcode, const std::array<std::string, 3>& argu
 
 /// What the prelude calls a dtype.
 std::string_view type_name(DType dtype);
+/// Whether that is a type of C++. The others are structs of prelude/memory.cuh.
+bool is_built_in(DType dtype);
 
 }  // namespace rowjit::jit::cuda

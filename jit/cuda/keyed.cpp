@@ -1,8 +1,8 @@
 #include "jit/cuda/keyed.hpp"
 
 #include "base/elements.hpp"
+#include "jit/cuda/arguments.hpp"
 #include "jit/cuda/expression.hpp"
-#include "jit/cuda/prelude.hpp"
 #include "jit/cuda/source_text.hpp"
 
 namespace rowjit::jit::cuda {
@@ -12,15 +12,25 @@ using ir::Node;
 using ir::NodeId;
 using ir::Opcode;
 
+/// The columns that a thread of the SegmentStage takes at once.
+int chunk_width(const ir::Program& program) {
+  const auto has_halves = [](const ir::Operand& operand) {
+    return (operand.axes & ir::kPerColumn) != 0 && size_of(operand.dtype) == 2;
+  };
+  return std::ranges::any_of(program.operands, has_halves) ? 8 : 4;
+}
+
 class KeyedPrinter {
  public:
-  KeyedPrinter(const Plan& plan, int width)
-      : plan_(plan), schedule_(*plan.keyed), program_(schedule_.program), width_(width) {}
+  explicit KeyedPrinter(const Plan& plan)
+      : plan_(plan), group_(*plan.find<GroupStage>()), program_(group_.program) {
+    if (const auto* const segment = plan.find<SegmentStage>()) segment_ = *segment;
+  }
 
-  std::string print() {
+  std::string print_group(const StageCode& code) {
     out_.line(
         "static_assert(sizeof(KeyedCall) == {} && sizeof(KeyedState) == {}, \"as on the host\");",
-        sizeof(KeyedArguments), kStateBytes);
+        sizeof(KeyedArguments), sizeof(KeyedState));
     out_.blank();
     out_.open("struct Program");
     print_constants();
@@ -28,13 +38,16 @@ class KeyedPrinter {
     print_fills();
     print_uniforms();
     out_.close(";");
-    print_kernel(plan_.stages[0].kernels[0], "kGridThreads, 1", "KeyStage<Program>{call}.run();");
-    if (!schedule_.has_rows()) return out_.release();
+    print_kernel(code.kernels[0], "kGridThreads, 1", "GroupStage<Program>{call}.run();");
+    return out_.release();
+  }
+
+  std::string print_segment(const StageCode& code) {
     print_rows();
-    for (const Kernel& kernel : plan_.stages[1].kernels) {
-      print_kernel(
-          kernel, "kRowThreads, 2",
-          formatted("run_rows(RowStage<Program, {}>{{call}});", kernel.access == Access::kAligned));
+    for (const Kernel& kernel : code.kernels) {
+      print_kernel(kernel, "kSegmentThreads, 2",
+                   formatted("run_rows(SegmentStage<Program, {}>{{call}});",
+                             kernel.access == Access::kAligned));
     }
     return out_.release();
   }
@@ -44,7 +57,7 @@ class KeyedPrinter {
     return type_name(program_.operands[operand].dtype);
   }
   [[nodiscard]] std::string integer(NodeId id) const {
-    return program_[id].varies != 0 ? "key" : formatted("call.integers[{}]", schedule_.slot_of(id));
+    return program_[id].varies != 0 ? "key" : formatted("call.integers[{}]", group_.slot_of(id));
   }
 
   [[nodiscard]] std::string condition(NodeId id) const {
@@ -60,27 +73,26 @@ class KeyedPrinter {
 
   void print_constants() {
     const SizeClass cols = plan_.variant.cols;
-    out_.line("using Key = {};", type_name(schedule_.key_dtype()));
-    out_.line("static constexpr bool kSorted = {}, kHasRows = {}, kIndexed = {};", schedule_.sorted,
-              schedule_.has_rows(), schedule_.is_indexed());
-    out_.line("static constexpr int kWidth = {};", width_);
+    out_.line("using Key = {};", type_name(group_.key_dtype()));
+    out_.line("static constexpr bool kSorted = {}, kHasRows = {}, kIndexed = {};", group_.sorted,
+              group_.lists_members, segment_.indexed);
+    out_.line("static constexpr int kWidth = {};", chunk_width(program_));
     out_.line("static constexpr i64 kCols = {};  // 0: any.", cols.exact() ? cols.max : 0);
-    out_.line("// Operands, or -1 where they are not wanted.");
-    out_.line("static constexpr int kKeys = {}, kInverse = {}, kDistinct = {};", schedule_.keys,
-              schedule_.inverse.operand, schedule_.distinct.operand);
-    for (const auto& [name, output] : {std::pair("Key", schedule_.key),
-                                       {"Members", schedule_.members},
-                                       {"First", schedule_.first}}) {
+    out_.line("// Operands, or -1 where the call leaves them out.");
+    out_.line("static constexpr int kKeys = {}, kInverse = {}, kDistinct = {};", group_.keys,
+              group_.inverse.operand, group_.distinct.operand);
+    for (const auto& [name, output] :
+         {std::pair("Key", group_.key), {"Members", group_.members}, {"First", group_.first}}) {
       out_.line("static constexpr int k{0} = {1}, k{0}Padding = {2};", name, output.operand,
-                output.operand < 0 ? 0 : schedule_.slot_of(output.padding));
+                output.operand < 0 ? 0 : group_.slot_of(output.padding));
     }
   }
 
   void print_key_functions() {
-    const auto& required = schedule_.of_keys;
+    const auto& required = group_.of_keys;
     out_.blank();
     out_.line("static DEVICE bool keep(const KeyedCall& call, i64 key) {{ return {}; }}",
-              condition(schedule_.keep));
+              condition(group_.keep));
     out_.line("static DEVICE bool holds(const KeyedCall& call, i64 key) {{ return {}; }}",
               required ? condition(required->holds) : "true");
     out_.line("static DEVICE i64 limit(const KeyedCall& call) {{ return {}; }}",
@@ -90,11 +102,11 @@ class KeyedPrinter {
   // After a fault the outputs are NaN. A table that is updated in place is left alone.
   void print_fills() {
     out_.open("static DEVICE void fill_outputs(const KeyedCall& call, bool failed)");
-    for (const int operand : schedule_.cleared) {
+    for (const int operand : group_.cleared) {
       out_.line("call.fill<{}>({}, call.entries, failed ? not_a_number() : 0);", dtype(operand),
                 operand);
     }
-    for (const NodeId id : schedule_.stores) {
+    for (const NodeId id : segment_.stores) {
       const Node& node = program_[id];
       if (node.opcode != Opcode::kStore) continue;
       out_.line("if (failed) call.fill<{}>({}, call.positions, not_a_number());", dtype(node.index),
@@ -104,9 +116,8 @@ class KeyedPrinter {
   }
 
   [[nodiscard]] std::string scalar_load(int operand) const {
-    const DType own = program_.operands[operand].dtype;
-    if (own == DType::f64 || is_integer(own))
-      return formatted("call.at_row<{}>({}, 0)", type_name(own), operand);
+    if (is_built_in(program_.operands[operand].dtype))
+      return formatted("call.at_row<{}>({}, 0)", dtype(operand), operand);
     return formatted("call.scalar<{}>({})", dtype(operand), operand);
   }
 
@@ -114,8 +125,8 @@ class KeyedPrinter {
   void print_uniforms() {
     out_.open("static DEVICE bool evaluate_uniforms(const KeyedCall& call)");
     if (plan_.uniforms.loads()) print_uniform_nodes();
-    for (const KeyedSchedule::Requirement& required : schedule_.of_scalars) {
-      out_.open(formatted("if (!({} > 0))", uniform(schedule_.uniform_of(required))));
+    for (const GroupStage::Requirement& required : group_.of_scalars) {
+      out_.open(formatted("if (!({} > 0))", uniform(group_.uniform_of(required))));
       out_.line("call.report({}, 0, {}, __double_as_longlong({}));", required.operand,
                 integer(required.limit), scalar_load(required.operand));
       out_.line("return false;");
@@ -158,7 +169,7 @@ class KeyedPrinter {
     out_.open("DEVICE void run_rows(Rows rows)");
     out_.line("constexpr int kWidth = Program::kWidth;");
     out_.line("const KeyedCall& call = rows.call;");
-    for (const NodeId id : schedule_.nodes) {
+    for (const NodeId id : segment_.nodes) {
       const Node& node = program_[id];
       if (node.opcode == Opcode::kConstant)
         out_.line("const float v{} = {};", id, literal(node.number));
@@ -167,22 +178,22 @@ class KeyedPrinter {
     }
     out_.open("for (i64 work = rows.first_work(); work < rows.total_work(); work += rows.step())");
     out_.line("if (!rows.take(work)) continue;");
-    for (const NodeId id : schedule_.nodes) {
+    for (const NodeId id : segment_.nodes) {
       const Node& node = program_[id];
       if (node.opcode != Opcode::kGather) continue;
       out_.line("const auto in{} = rows.template gather<{}>({});", id, dtype(node.index),
                 node.index);
     }
     out_.line("float sums[kWidth];");
-    out_.line("if (!rows.template sum<{}>({}, sums)) continue;", dtype(schedule_.summed),
-              schedule_.summed);
-    for (const NodeId id : schedule_.stores) out_.line("float out{}[kWidth];", id);
+    out_.line("if (!rows.template sum<{}>({}, sums)) continue;", dtype(segment_.summed),
+              segment_.summed);
+    for (const NodeId id : segment_.stores) out_.line("float out{}[kWidth];", id);
     out_.open("EACH(e, kWidth)");
-    for (const NodeId id : schedule_.nodes) print_element(id);
-    for (const NodeId id : schedule_.stores)
+    for (const NodeId id : segment_.nodes) print_element(id);
+    for (const NodeId id : segment_.stores)
       out_.line("out{}[e] = v{};", id, program_[id].arguments().back());
     out_.close();
-    for (const NodeId id : schedule_.stores) {
+    for (const NodeId id : segment_.stores) {
       const Node& node = program_[id];
       out_.line("rows.template store<{}>({}, rows.{}, out{});", dtype(node.index), node.index,
                 node.opcode == Opcode::kScatter ? "key" : "group", id);
@@ -209,32 +220,26 @@ class KeyedPrinter {
   }
 
   const Plan& plan_;
-  const KeyedSchedule& schedule_;
+  const GroupStage& group_;
   const ir::Program& program_;
-  int width_;
+  SegmentStage segment_;  // Empty if the Plan has none.
   SourceText out_;
 };
 
 }  // namespace
 
-void generate_keyed(Plan& plan) {
-  const KeyedSchedule& schedule = *plan.keyed;
-  Stage& keys = plan.stages.emplace_back();
-  keys.tiling.threads = kGridThreads;
-  keys.kernels = {{"rowjit_keys", Access::kGeneral, 1}};
-  int width = 4;
-  for (const ir::Operand& operand : schedule.program.operands) {
-    if ((operand.axes & ir::kPerColumn) != 0 && size_of(operand.dtype) == 2) width = 8;
-  }
-  if (schedule.has_rows()) {
-    Stage& rows = plan.stages.emplace_back();
-    rows.tiling.threads = kRowThreads;
-    rows.tiling.width = width;
-    rows.kernels = {{"rowjit_rows_aligned", Access::kAligned, 0},
-                    {"rowjit_rows_unaligned", Access::kUnaligned, 0}};
-  }
-  plan.source += kKeyedPrelude;
-  plan.source += KeyedPrinter(plan, width).print();
+std::string generate_group(const Plan& plan, StageCode& code) {
+  code.tiling.threads = kGridThreads;
+  code.kernels = {{"rowjit_keys", Access::kGeneral, 1}};
+  return KeyedPrinter(plan).print_group(code);
+}
+
+std::string generate_segment(const Plan& plan, StageCode& code) {
+  code.tiling.threads = kSegmentThreads;
+  code.tiling.width = chunk_width(plan.find<GroupStage>()->program);
+  code.kernels = {{"rowjit_rows_aligned", Access::kAligned, 0},
+                  {"rowjit_rows_unaligned", Access::kUnaligned, 0}};
+  return KeyedPrinter(plan).print_segment(code);
 }
 
 }  // namespace rowjit::jit::cuda

@@ -1,31 +1,14 @@
 // A Plan for a GPU: the source of its kernels, and what it takes to launch them.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
 
 #include "jit/cuda/tiling.hpp"
-#include "jit/outline.hpp"
+#include "jit/plan.hpp"
 
 namespace rowjit::jit::cuda {
-
-/// A kernel's one parameter, as in prelude/thread.cuh. It takes only the operands that it has.
-struct Arguments {
-  struct Operand {
-    std::uint64_t data;
-    ir::PerAxis row_strides, column_strides;
-  };
-  std::int64_t units, groups, parts, cols, inner_rows;
-  ir::PerAxis row_extents, column_extents;
-  int row_rank, column_rank, team_blocks, teams;
-  std::uint64_t mail, stopped;
-  std::uint64_t in_place;  ///< A bit for each operand that is an output in an input's memory.
-  Uniforms uniforms;
-  std::array<Operand, kMaxStageOperands> operands;
-};
-static_assert(sizeof(Arguments) <= 4096, "the limit on a kernel's parameters");
 
 enum class Access : std::uint8_t { kAligned, kUnaligned, kGeneral };
 
@@ -41,7 +24,8 @@ struct Kernel {
 /// access, so that all of them cut the rows into the same parts.
 inline constexpr int kAccumulatingThreads = 512;
 
-struct Stage : StageOutline {
+/// What a GPU runs for one stage.
+struct StageCode {
   bool accumulates = false;
   bool may_be_stopped = false;  ///< By an `expect` in an earlier stage.
   Tiling tiling;
@@ -52,12 +36,12 @@ struct Stage : StageOutline {
   std::vector<Kernel> kernels;
 };
 
-struct Plan : Outline {
+struct Plan : jit::Plan {
   Variant variant;
-  std::vector<Stage> stages;  ///< Or those of keyed.hpp or select.hpp.
-  bool expects = false;
-  std::string source;                ///< CUDA C++ that needs no header.
-  std::vector<std::string> options;  ///< That NVRTC must be given for it.
+  std::vector<StageCode> stage_code;  ///< One for each of `stages`.
+  bool expects = false;               ///< A ScalarStage has an `expect`.
+  std::string source;                 ///< CUDA C++ that needs no header.
+  std::vector<std::string> options;   ///< That NVRTC must be given for it.
 };
 
 /// A pure function of a verified Program. If `report` is given, a readable account of the stages

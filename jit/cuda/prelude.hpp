@@ -5,7 +5,8 @@
 
 namespace rowjit::jit::cuda {
 
-extern const std::string_view kPrelude, kKeyedPrelude, kSelectPrelude;
-extern const std::string_view kScalarPrelude;  ///< It follows kPrelude.
+extern const std::string_view kCommonPrelude;  ///< It comes first.
+extern const std::string_view kSweepPrelude, kKeyedPrelude, kRankPrelude;
+extern const std::string_view kScalarPrelude;  ///< It follows kSweepPrelude.
 
 }  // namespace rowjit::jit::cuda

@@ -6,9 +6,9 @@
 #include <cctype>
 
 #include "ir/depth_first.hpp"
+#include "jit/cuda/arguments.hpp"
 #include "jit/cuda/expression.hpp"
 #include "jit/cuda/source_text.hpp"
-#include "jit/schedule/stages.hpp"
 #include "jit/schedule/unsupported.hpp"
 
 namespace rowjit::jit::cuda {
@@ -21,18 +21,19 @@ using ir::Opcode;
 
 class Printer {
  public:
-  Printer(const ir::Program& program, const Schedule& schedule, const Stage& stage, SourceText& out)
-      : program_(program),
+  Printer(const SweepStage& stage, const Schedule& schedule, const StageCode& code, SourceText& out)
+      : program_(stage.program),
+        sources_(stage.sources),
         schedule_(schedule),
-        stage_(stage),
-        tiling_(stage.tiling),
+        code_(code),
+        tiling_(code.tiling),
         out_(out),
         row_(tiling_.strided ? "e" : "0"),
-        in_scope_(program.nodes.size()) {}
+        in_scope_(program_.nodes.size()) {}
 
   void print_body() {
-    if (stage_.may_be_stopped) print_stop();
-    if (!stage_.accumulates && tiling_.blocks == 1) return print_group("thread.team()");
+    if (code_.may_be_stopped) print_stop();
+    if (!code_.accumulates && tiling_.blocks == 1) return print_group("thread.team()");
     out_.open("for (i64 part = thread.team(); part < call.parts; part += call.teams)");
     const std::vector<NodeId> accumulations = all(Opcode::kAccumulate);
     for (const NodeId id : accumulations) {
@@ -58,7 +59,7 @@ class Printer {
     out_.open("if (is_stopped(call.stopped))");
     for (const NodeId id : all(Opcode::kStore)) {
       const int index = program_[id].index;
-      if (stage_.sources[index].kind != Source::Kind::kOperand) continue;
+      if (sources_[index].kind != Source::Kind::kOperand) continue;
       out_.line("thread.template fill_with_nan<{}, {}>({});", dtype(id),
                 program_.operands[index].axes == ir::kPerElement, index);
     }
@@ -187,7 +188,7 @@ class Printer {
         out_.line("EACH(k, {}) {} = {}[k];", slots, in_shared_memory(id, "batch"), operand(id));
         out_.close();
       } else if (tiling_.storage == Storage::kRegisters &&
-                 (stage_.accumulates || tiling_.blocks != 1)) {
+                 (code_.accumulates || tiling_.blocks != 1)) {
         out_.line("{});", access("prefetch", id));
       }
     }
@@ -349,8 +350,9 @@ class Printer {
   }
 
   const ir::Program& program_;
+  const std::vector<Source>& sources_;
   const Schedule& schedule_;
-  const Stage& stage_;
+  const StageCode& code_;
   const Tiling& tiling_;
   SourceText& out_;
   std::string_view row_;        // Which of a unit's rows a statement on row values is for.
@@ -383,28 +385,29 @@ void print_tiling(const ir::Program& program, const Tiling& tiling, bool limited
 
 }  // namespace
 
-std::string print_stage(const ir::Program& program, const Schedule& schedule, const Stage& stage,
+std::string print_stage(const SweepStage& stage, const Schedule& schedule, const StageCode& code,
                         std::size_t number) {
   constexpr std::array<std::string_view, 3> kAccess = {"kAligned", "kUnaligned", "kGeneral"};
+  const ir::Program& program = stage.program;
   const std::size_t operands = program.operands.size();
   SourceText out;
   out.line("namespace stage{} {{\n", number);
-  print_tiling(program, stage.tiling, schedule.limit != ir::kNoNode, out);
+  print_tiling(program, code.tiling, schedule.limit != ir::kNoNode, out);
   out.blank();
   out.line("template <class Thread>");
   out.open("DEVICE void run(Thread thread)");
   out.line("constexpr int kSlots = Tiling::kSlots, kWidth = Tiling::kWidth;");
-  out.line("const Call& call = thread.call;");
-  Printer(program, schedule, stage, out).print_body();
+  out.line("const SweepCall& call = thread.call;");
+  Printer(stage, schedule, code, out).print_body();
   out.close();
-  for (const Kernel& kernel : stage.kernels) {
+  for (const Kernel& kernel : code.kernels) {
     out.blank();
     const std::string blocks =
         kernel.resident_blocks == 0 ? "" : formatted(", {}", kernel.resident_blocks);
-    out.open_kernel(kernel.name, std::to_string(stage.tiling.threads) + blocks,
-                    formatted("Arguments<{}> arguments", operands));
+    out.open_kernel(kernel.name, std::to_string(code.tiling.threads) + blocks,
+                    formatted("SweepArguments<{}> arguments", operands));
     out.line("static_assert(sizeof arguments == {}, \"as on the host\");",
-             offsetof(Arguments, operands) + operands * sizeof(Arguments::Operand));
+             sizeof(SweepCall) + operands * sizeof(SweepOperand));
     out.line("run(Thread<Tiling, {}>(arguments));",
              kAccess[static_cast<std::size_t>(kernel.access)]);
     out.close();

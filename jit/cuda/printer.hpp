@@ -8,8 +8,8 @@
 
 namespace rowjit::jit::cuda {
 
-/// The stage's Tiling, its body and its kernels. `program` is a StageProgram's.
-std::string print_stage(const ir::Program& program, const Schedule& schedule, const Stage& stage,
+/// The stage's Tiling, its body and its kernels.
+std::string print_stage(const SweepStage& stage, const Schedule& schedule, const StageCode& code,
                         std::size_t number);
 
 }  // namespace rowjit::jit::cuda

@@ -5,6 +5,7 @@
 
 #include "base/elements.hpp"
 #include "ir/depth_first.hpp"
+#include "jit/cuda/arguments.hpp"
 #include "jit/cuda/expression.hpp"
 #include "jit/cuda/source_text.hpp"
 
@@ -34,9 +35,9 @@ class Printer {
   }
 
   void print_body() {
-    const auto each = [&](auto wanted, auto print) {
+    const auto each = [&](auto matches, auto print) {
       for (NodeId id = 0; id < program_.size(); ++id) {
-        if (wanted(program_[id])) print(id);
+        if (matches(program_[id])) print(id);
       }
     };
     const auto is = [](Opcode opcode) {
@@ -137,17 +138,17 @@ class Printer {
 
 }  // namespace
 
-std::string print_scalar_stage(const Stage& stage, const ScalarStage& scalar) {
+std::string print_scalar_stage(const ScalarStage& stage, const StageCode& code) {
   const std::size_t operands = stage.sources.size();
   SourceText out;
-  out.open_kernel(stage.kernels[0].name, std::to_string(kScalarThreads),
+  out.open_kernel(code.kernels[0].name, std::to_string(kScalarThreads),
                   formatted("ScalarArguments<{}> arguments", operands));
   out.line("static_assert(sizeof arguments == {}, \"as on the host\");",
-           offsetof(ScalarArguments, operands) + operands * sizeof(ScalarArguments::Operand));
-  out.line("ScalarThread<{}, {:#b}, {:#b}, {:#b}> thread(arguments);", operands, scalar.kept,
-           scalar.reduced, scalar.program.column_axes());
-  Printer printer(scalar, out);
-  if (stage.may_be_stopped) printer.print_stop(stage.sources);
+           sizeof(ScalarCall) + operands * sizeof(ScalarOperand));
+  out.line("ScalarThread<{}, {:#b}, {:#b}, {:#b}> thread(arguments);", operands, stage.kept,
+           stage.reduced, stage.program.column_axes());
+  Printer printer(stage, out);
+  if (code.may_be_stopped) printer.print_stop(stage.sources);
   printer.print_body();
   out.close();
   out.blank();

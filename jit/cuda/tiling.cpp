@@ -1,7 +1,7 @@
 #include "jit/cuda/tiling.hpp"
 
 #include "base/format.hpp"
-#include "jit/outline.hpp"
+#include "jit/plan.hpp"
 
 namespace rowjit::jit::cuda {
 namespace {
@@ -64,7 +64,7 @@ void tile_along(Tiling& tiling, const Inputs& inputs, std::int64_t longest, int 
 
 void tile_across(Tiling& tiling, const ir::Program& program, const Inputs& inputs,
                  std::int64_t longest) {
-  // Each row of a chunk has row values of its own. Where those are few, 16-bit inputs get as many
+  // Each row of a chunk has separate row values. Where those are few, 16-bit inputs get as many
   // bytes as f32 ones.
   const bool few_row_values = program.find(ir::Type::kMoments) == ir::kNoNode;
   tiling.slots = most_slots(inputs) * (few_row_values ? inputs.width / 4 : 1);

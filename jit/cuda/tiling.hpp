@@ -1,7 +1,7 @@
 // How the threads of a GPU share rows. prelude/thread.cuh explains the words.
 //
-// The layout, the size class and the inputs fix the order of a row's reductions. The outputs wanted
-// and an exact length change only what leaves that order alone.
+// The layout, the size class and the inputs fix the order of a row's reductions. Which outputs a
+// call has and an exact length change only what leaves that order alone.
 #pragma once
 
 #include <algorithm>
@@ -10,11 +10,11 @@
 #include <string>
 
 #include "ir/program.hpp"
-#include "jit/schedule/size_class.hpp"
+#include "jit/layout.hpp"
 
 namespace rowjit::jit::cuda {
 
-/// Powers of two from 8, and a last class for any length. Rows without columns have their own.
+/// Powers of two from 8, and a last class for any length. Rows without columns are a class too.
 constexpr SizeClass size_class(Layout layout, std::int64_t cols) {
   const std::int64_t last = layout == Layout::strided ? 1 << 10 : 1 << 17;
   if (cols == 0) return {0, 0};
@@ -67,8 +67,8 @@ struct Tiling {
   /// cache.
   [[nodiscard]] int team_blocks(std::int64_t length, int multiprocessors) const {
     if (blocks > 0) return blocks;
-    const std::int64_t wanted = (length - 1) / (strided ? 1 << 10 : 1 << 14) + 1;
-    return static_cast<int>(std::min<std::int64_t>({wanted, most_blocks(), multiprocessors}));
+    const std::int64_t needed = (length - 1) / (strided ? 1 << 10 : 1 << 14) + 1;
+    return static_cast<int>(std::min<std::int64_t>({needed, most_blocks(), multiprocessors}));
   }
 };
 

@@ -25,7 +25,7 @@ constexpr double kTinyPivot = 0x1p-20;
 // A pivot that is a deviation off doubles the error of the variance. One a little further is
 // redone.
 constexpr double kTrustedPivot = 0.8;
-// The reciprocal of anything between this and its own is normal.
+// The reciprocal of anything between this and 1 / this is normal.
 constexpr double kLeastReach = 0x1p-100;
 
 /// Statistics of d = x * scale + shift, where -shift is close to the mean, so squares do not
@@ -166,8 +166,8 @@ class Expander : public Rewriter<Expander> {
     return fma(m.d, m.inverse_deviation, -m.remainder * m.inverse_deviation);
   }
 
-  // Each row keeps its own scale and shift. The rest is for a scalar stage, whose f64 has the range
-  // and the precision to take them out.
+  // Each row keeps a separate scale and shift. The rest is for a scalar stage, whose f64 has the
+  // range and the precision to take them out.
   Value part_of_merged_moments(const Node& part, const Measured& m) {
     const Node& moments = old_[part.args[0]];
     const ir::AxisSet rows = outer_axes(moments);
@@ -226,7 +226,7 @@ class Expander : public Rewriter<Expander> {
     return {d, scale, shift, total, squares, remainder, 1 / sqrt(padded)};
   }
 
-  // For what is the same in every row. A guess is a row's own, and would make the results vary.
+  // For what is the same in every row. A guess belongs to one row, and would make the results vary.
   Measured measure_in_passes(const Node& node) {
     const bool centered = node.opcode == Opcode::kMoments;
     const Value x = get(node.args[0]), eps = get(node.args[1]);

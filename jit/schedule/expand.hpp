@@ -5,8 +5,7 @@
 namespace rowjit::jit {
 
 /// Replaces moments, exp_sum, max and maximum with forms that are stable in f32. Nodes that no
-/// output needs stay, so that no later pass
-/// rounds a result in a way that depends on which others are wanted.
+/// output needs stay, so that no later pass rounds a result by which outputs a call has.
 ir::Program expand(const ir::Program& program);
 
 }  // namespace rowjit::jit

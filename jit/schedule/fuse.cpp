@@ -110,7 +110,7 @@ class Fuser : public Rewriter<Fuser> {
 }  // namespace
 
 // A product with a second use stays whole: fused into one of them, it would not cancel against the
-// other. Stores do not count, so that no result depends on which others are wanted.
+// other. Stores do not count, so that no result depends on which outputs a call has.
 std::vector<bool> find_fusible(const ir::Program& program) {
   std::vector<bool> used(program.nodes.size()), fusible(program.nodes.size());
   for (const Node& node : program.nodes) {

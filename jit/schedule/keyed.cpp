@@ -3,8 +3,6 @@
 #include "base/elements.hpp"
 #include "base/format.hpp"
 #include "ir/text.hpp"
-#include "jit/schedule/expand.hpp"
-#include "jit/schedule/fuse.hpp"
 #include "jit/schedule/sweeps.hpp"
 #include "jit/schedule/unsupported.hpp"
 
@@ -17,37 +15,41 @@ using ir::Opcode;
 
 class Scheduler {
  public:
-  explicit Scheduler(KeyedSchedule& schedule) : schedule_(schedule), program_(schedule.program) {}
+  Scheduler(GroupStage& group, SegmentStage& segment)
+      : group_(group), segment_(segment), program_(group.program) {}
 
   void run() {
     if (program_.grouping() == ir::kNoNode) unsupported("a group that nothing is stored from");
     const Node& group = program_[program_.grouping()];
     if (program_[group.args[0]].opcode != Opcode::kLoadInt) unsupported("keys that are computed");
-    schedule_.keys = program_[group.args[0]].index;
-    schedule_.sorted = group.opcode == Opcode::kSortedGroup;
-    add_condition(schedule_.keep = group.args[1]);
-    add_integer(schedule_.bound = group.args[2]);
-    const Node& bound = program_[schedule_.bound];
-    schedule_.bounded = bound.opcode != Opcode::kInteger || bound.number > 0;
+    group_.keys = program_[group.args[0]].index;
+    group_.sorted = group.opcode == Opcode::kSortedGroup;
+    add_condition(group_.keep = group.args[1]);
+    add_integer(group_.bound = group.args[2]);
+    const Node& bound = program_[group_.bound];
+    group_.bounded = bound.opcode != Opcode::kInteger || bound.number > 0;
     for (NodeId id = 0; id < program_.size(); ++id) {
       const Node& node = program_[id];
       if (node.opcode == Opcode::kRequire) add_requirement(node);
       if (node.opcode == Opcode::kStoreInt) add_output(node);
-      if (node.opcode == Opcode::kClear) schedule_.cleared.push_back(node.index);
+      if (node.opcode == Opcode::kClear) group_.cleared.push_back(node.index);
       if (node.opcode == Opcode::kStore || node.opcode == Opcode::kScatter) add_store(id);
     }
-    if (schedule_.has_rows() && schedule_.summed < 0) unsupported("rows that need no segment_sum");
-    for (const NodeId id : schedule_.stores) {
-      if (program_[id].opcode == Opcode::kStore && schedule_.is_indexed()) {
+    group_.lists_members = !segment_.stores.empty();
+    segment_.indexed = program_.find(Opcode::kGather) != ir::kNoNode ||
+                       program_.find(Opcode::kScatter) != ir::kNoNode;
+    if (group_.lists_members && segment_.summed < 0) unsupported("rows that need no segment_sum");
+    for (const NodeId id : segment_.stores) {
+      if (program_[id].opcode == Opcode::kStore && segment_.indexed) {
         unsupported("a store for each group beside indexed access");
       }
     }
-    for (const int operand : schedule_.cleared) {
+    for (const int operand : group_.cleared) {
       const auto reads = [&](NodeId id) {
         return program_[id].opcode == Opcode::kGather && program_[id].index == operand;
       };
       if (program_.operands[operand].axes != (ir::kPerEntry | ir::kPerColumn) ||
-          std::ranges::any_of(schedule_.nodes, reads)) {
+          std::ranges::any_of(segment_.nodes, reads)) {
         unsupported("a clear of anything but a table that is not read");
       }
     }
@@ -60,11 +62,11 @@ class Scheduler {
       unsupported(
           formatted("'{}' where the same integer for all keys is needed", info(node.opcode).name));
     }
-    if (contains(schedule_.integers, id)) return;
-    if (schedule_.integers.size() == kMaxIntegers) {
+    if (contains(group_.integers, id)) return;
+    if (group_.integers.size() == kMaxIntegers) {
       unsupported(formatted("more than {} integers that are the same for all keys", kMaxIntegers));
     }
-    schedule_.integers.push_back(id);
+    group_.integers.push_back(id);
   }
 
   void add_condition(NodeId id) {
@@ -78,39 +80,39 @@ class Scheduler {
       const Node& other = program_[argument];
       if (!compares) {
         add_condition(argument);
-      } else if (other.opcode != Opcode::kLoadInt || other.index != schedule_.keys) {
+      } else if (other.opcode != Opcode::kLoadInt || other.index != group_.keys) {
         add_integer(argument);
       }
     }
   }
 
   void add_requirement(const Node& node) {
-    const KeyedSchedule::Requirement requirement = {node.args[0], node.args[1], node.index};
+    const GroupStage::Requirement requirement = {node.args[0], node.args[1], node.index};
     add_integer(requirement.limit);
     if (node.varies != 0) {
-      if (schedule_.of_keys) unsupported("more than one requirement of the keys");
-      if (node.index != schedule_.keys) unsupported("a requirement of a tensor beside the keys");
+      if (group_.of_keys) unsupported("more than one requirement of the keys");
+      if (node.index != group_.keys) unsupported("a requirement of a tensor beside the keys");
       add_condition(requirement.holds);
-      schedule_.of_keys = requirement;
+      group_.of_keys = requirement;
       return;
     }
     const Node& holds = program_[requirement.holds];
     if (holds.opcode != Opcode::kLess || program_[holds.args[1]].opcode != Opcode::kUniform) {
       unsupported("a requirement of the scalars that compares integers");
     }
-    schedule_.of_scalars.push_back(requirement);
+    group_.of_scalars.push_back(requirement);
   }
 
   void add_output(const Node& store) {
     const Node& part = program_[store.args[0]];
-    KeyedSchedule::Output* const output = part.opcode == Opcode::kKey        ? &schedule_.key
-                                          : part.opcode == Opcode::kMembers  ? &schedule_.members
-                                          : part.opcode == Opcode::kFirst    ? &schedule_.first
-                                          : part.opcode == Opcode::kInverse  ? &schedule_.inverse
-                                          : part.opcode == Opcode::kDistinct ? &schedule_.distinct
-                                                                             : nullptr;
+    GroupStage::Output* const output = part.opcode == Opcode::kKey        ? &group_.key
+                                       : part.opcode == Opcode::kMembers  ? &group_.members
+                                       : part.opcode == Opcode::kFirst    ? &group_.first
+                                       : part.opcode == Opcode::kInverse  ? &group_.inverse
+                                       : part.opcode == Opcode::kDistinct ? &group_.distinct
+                                                                          : nullptr;
     const ir::Operand& operand = program_.operands[store.index];
-    const DType dtype = part.opcode == Opcode::kKey ? schedule_.key_dtype() : DType::i64;
+    const DType dtype = part.opcode == Opcode::kKey ? group_.key_dtype() : DType::i64;
     if (output == nullptr || output->operand >= 0 || operand.axes != part.varies ||
         operand.dtype != dtype) {
       unsupported(formatted("'{}', which is not the one store of a part of the group, as it is",
@@ -127,19 +129,19 @@ class Scheduler {
     }
     check_dtype(store);
     add_node(store.arguments().back());
-    schedule_.stores.push_back(id);
+    segment_.stores.push_back(id);
   }
 
   void add_node(NodeId id) {
     const Node& node = program_[id];
-    if (contains(schedule_.nodes, id)) return;
+    if (contains(segment_.nodes, id)) return;
     if (node.opcode == Opcode::kSegmentSum) {
       const Node& term = program_[node.args[1]];
-      if (schedule_.summed >= 0 || term.opcode != Opcode::kLoad || term.varies != ir::kPerElement) {
+      if (segment_.summed >= 0 || term.opcode != Opcode::kLoad || term.varies != ir::kPerElement) {
         unsupported("more than one segment_sum, or one of anything but an input's rows");
       }
       check_dtype(term);
-      schedule_.summed = term.index;
+      segment_.summed = term.index;
     } else if (node.opcode == Opcode::kGather) {
       check_dtype(node);
     } else if (node.form() == ir::Form::kElementwise) {
@@ -147,7 +149,7 @@ class Scheduler {
     } else if (node.opcode != Opcode::kConstant && node.opcode != Opcode::kUniform) {
       unsupported(formatted("'{}' in the rows of a group", info(node.opcode).name));
     }
-    schedule_.nodes.push_back(id);
+    segment_.nodes.push_back(id);
   }
 
   void check_dtype(const Node& access) const {
@@ -155,19 +157,14 @@ class Scheduler {
     if (operand.dtype == DType::f64) unsupported(formatted("'{}', which is f64", operand.name));
   }
 
-  KeyedSchedule& schedule_;
+  GroupStage& group_;
+  SegmentStage& segment_;
   const ir::Program& program_;
 };
 
 }  // namespace
 
-bool KeyedSchedule::is_indexed() const {
-  return std::ranges::any_of(program.nodes, [](const Node& node) {
-    return node.opcode == Opcode::kGather || node.opcode == Opcode::kScatter;
-  });
-}
-
-Integers KeyedSchedule::evaluate_integers(const ir::KeyedBinding& binding) const {
+Integers GroupStage::evaluate_integers(const ir::KeyedBinding& binding) const {
   Integers values = {};
   std::ranges::transform(integers, values.begin(), [&](NodeId id) {
     const Node& node = program[id];
@@ -178,23 +175,24 @@ Integers KeyedSchedule::evaluate_integers(const ir::KeyedBinding& binding) const
   return values;
 }
 
-KeyedSchedule schedule_keyed(const ir::Program& program, UniformCode& uniforms) {
-  KeyedSchedule schedule;
-  const ir::Program expanded = expand(program);
-  schedule.program = fuse(expanded, find_fusible(expanded), uniforms);
-  Scheduler(schedule).run();
-  return schedule;
+KeyedStages cut_at_group(ir::Program program) {
+  KeyedStages stages;
+  stages.group.program = std::move(program);
+  Scheduler(stages.group, stages.segment.emplace()).run();
+  if (!stages.group.lists_members) stages.segment.reset();
+  return stages;
 }
 
-std::string print(const KeyedSchedule& schedule) {
-  std::string text =
-      formatted("stage 0: numbers {} keys by hash{}{}\n", name_of(schedule.key_dtype()),
-                schedule.bounded ? ", or by index if the bound is small" : "",
-                schedule.sorted ? ", then sorts them" : "");
-  if (schedule.has_rows())
-    text += "stage 1: sums each group's rows in registers\n  for each group:\n";
-  for (const auto* ids : {&schedule.nodes, &schedule.stores}) {
-    for (const NodeId id : *ids) text += "    " + ir::print(schedule.program, id) + "\n";
+std::string print(const GroupStage& stage) {
+  return formatted("numbers {} keys by hash{}{}\n", name_of(stage.key_dtype()),
+                   stage.bounded ? ", or by index if the bound is small" : "",
+                   stage.sorted ? ", then sorts them" : "");
+}
+
+std::string print(const SegmentStage& stage, const ir::Program& program) {
+  std::string text = "sums each group's rows in registers\n  for each group:\n";
+  for (const auto* ids : {&stage.nodes, &stage.stores}) {
+    for (const NodeId id : *ids) text += "    " + ir::print(program, id) + "\n";
   }
   return text;
 }

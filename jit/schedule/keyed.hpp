@@ -1,6 +1,4 @@
-// A Program that groups keys runs in two stages. The key stage checks the keys, numbers the
-// distinct ones and lists the members of each. The row stage sums each group's rows in registers,
-// and computes from the sum whatever is stored.
+// The two stages of a Program that groups keys.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +8,6 @@
 #include <vector>
 
 #include "ir/interpret/keyed_binding.hpp"
-#include "jit/schedule/uniforms.hpp"
 
 namespace rowjit::jit {
 
@@ -26,21 +23,21 @@ constexpr std::int64_t chain_length(std::int64_t cols) {
   return std::max<std::int64_t>(128, std::bit_ceil(static_cast<std::uint64_t>(cols)) / 2);
 }
 
-struct KeyedSchedule {
+/// Checks the keys, numbers the distinct ones, and stores the parts of the group.
+struct GroupStage {
   struct Requirement {
     ir::NodeId holds, limit;
     int operand;
   };
-  /// Of a part of the group. `operand` is -1 if it is not wanted.
+  /// Of a part of the group. `operand` is -1 if the call leaves it out.
   struct Output {
     int operand = -1;
     ir::NodeId padding = ir::kNoNode;
   };
 
-  ir::Program program;
-
-  // The key stage. Its conditions are made of the key and of `integers`.
+  ir::Program program;  ///< The whole of it, fused.
   int keys = -1;
+  /// Conditions are made of the key and of `integers`.
   ir::NodeId keep = ir::kNoNode, bound = ir::kNoNode;
   bool sorted = false;
   bool bounded = false;  ///< The bound may be more than 0.
@@ -49,17 +46,11 @@ struct KeyedSchedule {
   std::vector<ir::NodeId> integers;  ///< Those that are the same for every key, by slot.
   Output key, members, first, inverse, distinct;
   std::vector<int> cleared;
+  bool lists_members = false;  ///< Of each group, for the SegmentStage that follows.
 
-  // The row stage, unless `stores` is empty.
-  int summed = -1;                ///< The operand whose rows are summed.
-  std::vector<ir::NodeId> nodes;  ///< In order, all that the stores need.
-  std::vector<ir::NodeId> stores;
-
-  [[nodiscard]] bool has_rows() const { return !stores.empty(); }
-  [[nodiscard]] bool is_indexed() const;
-  /// Whether the key stage must note the group of each position.
+  /// Whether it must note the group of each position.
   [[nodiscard]] bool numbers_positions() const {
-    return has_rows() || inverse.operand >= 0 || members.operand >= 0 || first.operand >= 0;
+    return lists_members || inverse.operand >= 0 || members.operand >= 0 || first.operand >= 0;
   }
   [[nodiscard]] DType key_dtype() const { return program.operands[keys].dtype; }
   [[nodiscard]] int slot_of(ir::NodeId integer) const { return ir::index_of(integers, integer); }
@@ -70,9 +61,24 @@ struct KeyedSchedule {
   [[nodiscard]] Integers evaluate_integers(const ir::KeyedBinding& binding) const;
 };
 
-/// `program` is verified, and has a group.
-KeyedSchedule schedule_keyed(const ir::Program& program, UniformCode& uniforms);
+/// Sums each group's rows in registers, and computes from the sum whatever is stored. Its nodes and
+/// operands are those of the program of the GroupStage before it.
+struct SegmentStage {
+  int summed = -1;                ///< The operand whose rows are summed.
+  std::vector<ir::NodeId> nodes;  ///< In order, all that the stores need.
+  std::vector<ir::NodeId> stores;
+  bool indexed = false;  ///< It reaches the rows of tables by key.
+};
 
-std::string print(const KeyedSchedule& schedule);
+struct KeyedStages {
+  GroupStage group;
+  std::optional<SegmentStage> segment;  ///< If any rows are stored.
+};
+
+/// `program` is fused, and has a group.
+KeyedStages cut_at_group(ir::Program program);
+
+std::string print(const GroupStage& stage);
+std::string print(const SegmentStage& stage, const ir::Program& program);
 
 }  // namespace rowjit::jit

@@ -63,9 +63,9 @@ class Placer {
 
  private:
   struct Facts : Placement {
-    bool needs_column_sums = false;  // Those stay within a piece.
+    bool needs_column_sums = false;  // Those stay within a VectorSection.
     bool after_columns = false;      // It follows a scalar stage's reduction along the columns.
-    bool claimed = false;            // A scalar stage needs it, and vector code cannot hand it on.
+    bool claimed = false;            // A scalar stage needs it, and vector code cannot store it.
   };
 
   /// Gives whether it must be run again, because a guess has moved to the level of its test.
@@ -73,63 +73,63 @@ class Placer {
     bool moved = false;
     for (NodeId id = 0; id < program_.size(); ++id) {
       const Node& node = program_[id];
-      Facts& own = facts_[id];
+      Facts& facts = facts_[id];
       const auto follows = [&](bool Facts::* fact) {
         return std::ranges::any_of(node.arguments(), [&](NodeId i) { return facts_[i].*fact; });
       };
       bool uniform = node.varies == 0 && node.opcode != Opcode::kLoad &&
                      (node.form() == Form::kLeaf || node.form() == Form::kElementwise);
       for (const NodeId argument : node.arguments()) {
-        own.level = std::max(own.level, facts_[argument].level);
+        facts.level = std::max(facts.level, facts_[argument].level);
         uniform = uniform && facts_[argument].uniform;
       }
       const bool along_row = (node.varies & program_.column_axes()) != 0;
       const bool on_column_sums = follows(&Facts::needs_column_sums);
       const bool after_columns = follows(&Facts::after_columns);
       const bool measures = node.form() == Form::kReduction || node.form() == Form::kGuess;
-      own.needs_column_sums = along_row && (on_column_sums || measures);
-      own.scalar = (own.claimed || needs_scalar_stage(program_, node)) && !on_column_sums;
-      if (own.scalar || takes_position(node.opcode)) {
-        own.level = even(own.level);
+      facts.needs_column_sums = along_row && (on_column_sums || measures);
+      facts.scalar = (facts.claimed || needs_scalar_stage(program_, node)) && !on_column_sums;
+      if (facts.scalar || takes_position(node.opcode)) {
+        facts.level = even(facts.level);
       } else if (measures) {
-        own.level |= 1;
+        facts.level |= 1;
       } else if (node.opcode == Opcode::kRevise) {
-        own.level |= 1;
-        moved = std::exchange(facts_[node.args[0]].level, own.level) != own.level || moved;
+        facts.level |= 1;
+        moved = std::exchange(facts_[node.args[0]].level, facts.level) != facts.level || moved;
       } else {
         // Such as the softmax of a weight, which is then not computed again for each row.
         const bool with_its_reduction = after_columns && !on_column_sums &&
                                         node.varies == program_.column_axes() &&
                                         node.form() == Form::kElementwise;
-        own.scalar =
-            follows(&Facts::scalar) && (!along_row || with_its_reduction) && own.level % 2 == 0;
+        facts.scalar =
+            follows(&Facts::scalar) && (!along_row || with_its_reduction) && facts.level % 2 == 0;
       }
       const bool along_columns = node.form() == Form::kReduction && !along_row &&
                                  (node.axes & program_.column_axes()) != 0;
-      own.after_columns = own.scalar && (after_columns || along_columns);
-      own.uniform = uniform && !own.scalar;
-      own.wide =
-          (own.scalar || !measures) && (starts_wide(program_, node) || follows(&Facts::wide));
-      own.from_vectors =
-          !own.scalar && !along_row &&
-          (measures || (is_irreproducible(node.opcode) && !own.wide && own.level % 2 == 1));
+      facts.after_columns = facts.scalar && (after_columns || along_columns);
+      facts.uniform = uniform && !facts.scalar;
+      facts.wide =
+          (facts.scalar || !measures) && (starts_wide(program_, node) || follows(&Facts::wide));
+      facts.from_vectors =
+          !facts.scalar && !along_row &&
+          (measures || (is_irreproducible(node.opcode) && !facts.wide && facts.level % 2 == 1));
     }
     return moved;
   }
 
   /// Moves to the scalar stages what they need and would round in another way than vector code.
   /// Gives whether there was any. Nodes that no output needs count too, so that no result depends
-  /// on which others are wanted.
+  /// on which outputs a call has.
   bool claim_for_scalar_stages() {
     bool found = false;
     std::vector<bool> needed(program_.nodes.size());
     for (NodeId id = program_.size() - 1; id >= 0; --id) {
       const Node& node = program_[id];
-      Facts& own = facts_[id];
-      own.in_scalar_stage = own.scalar || (needed[id] && !own.from_vectors);
-      if (!own.in_scalar_stage && !takes_position(node.opcode)) continue;
-      if (!own.scalar && !own.wide && !own.uniform && is_irreproducible(node.opcode))
-        found = !std::exchange(own.claimed, true) || found;
+      Facts& facts = facts_[id];
+      facts.in_scalar_stage = facts.scalar || (needed[id] && !facts.from_vectors);
+      if (!facts.in_scalar_stage && !takes_position(node.opcode)) continue;
+      if (!facts.scalar && !facts.wide && !facts.uniform && is_irreproducible(node.opcode))
+        found = !std::exchange(facts.claimed, true) || found;
       for (const NodeId argument : node.arguments()) needed[argument] = true;
     }
     return found;

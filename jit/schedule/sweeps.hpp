@@ -3,28 +3,11 @@
 
 #include <algorithm>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "ir/program.hpp"
-#include "jit/plan.hpp"
 
 namespace rowjit::jit {
-
-/// What one stage is compiled for.
-struct Task {
-  Variant variant;
-  Order order;
-};
-
-enum class Strategy : std::uint8_t {
-  kNarrow,   ///< A tile of rows at a time, with their row values one to a lane.
-  kMedium,   ///< The sweeps of neighbouring rows share one loop.
-  kLong,     ///< Each sweep is a function of its own, which threads run on parts of a row.
-  kStrided,  ///< Lanes run across the rows.
-};
-
-std::string_view name_of(Strategy strategy);
 
 inline bool contains(const std::vector<ir::NodeId>& ids, ir::NodeId id) {
   return std::ranges::find(ids, id) != ids.end();
@@ -69,7 +52,6 @@ inline constexpr std::size_t kMaxKept = 8;
 inline constexpr int kMaxRevisions = 5;
 
 struct Schedule {
-  Strategy strategy = Strategy::kNarrow;
   Step prologue;
   std::vector<Sweep> sweeps;
   std::vector<Lifetime> kept;     ///< Whole rows of values, dearer to recompute than to store.
@@ -89,12 +71,13 @@ struct Keeping {
   bool widening_is_dear = false;  ///< Loads of 16-bit elements are.
 };
 
-/// The longest dense row for which widening is dear on x86, or 0.
-std::int64_t longest_kept_widened(const ir::Program& program);
+/// Whether it is an input with 16 bits for each element.
+inline bool is_half(const ir::Operand& operand) {
+  return operand.axes == ir::kPerElement && !operand.output && size_of(operand.dtype) == 2;
+}
 
-/// `program` is a StageProgram's. The second is for x86, and also chooses the strategy.
+/// `program` is a SweepStage's.
 Schedule cut_into_sweeps(const ir::Program& program, Keeping keeping);
-Schedule cut_into_sweeps(const ir::Program& program, const Task& task);
 
 std::string print(const Schedule& schedule, const ir::Program& program);
 

@@ -4,7 +4,7 @@
 
 #include "runtime/api/settings.hpp"
 #include "runtime/cpu/features.hpp"
-#include "runtime/cuda/dispatch.hpp"
+#include "runtime/cuda/backend.hpp"
 #include "runtime/kernels/dispatcher.hpp"
 #include "runtime/kernels/store/kernels.hpp"
 

@@ -5,6 +5,7 @@
 
 #include "runtime/api/prepared_call.hpp"
 #include "runtime/api/program.hpp"
+#include "runtime/cuda/backend.hpp"
 #include "runtime/kernels/run.hpp"
 
 namespace rowjit {

@@ -3,7 +3,7 @@
 #include "base/float_mode.hpp"
 #include "base/format.hpp"
 #include "runtime/call/overlap.hpp"
-#include "runtime/cpu/direct_call.hpp"
+#include "runtime/cpu/sweeps/direct_call.hpp"
 
 namespace rowjit::detail {
 
@@ -21,18 +21,19 @@ PreparedCall::PreparedCall(const Call& call, const Exec& exec)
   for (int index = 0; index < call.size(); ++index)
     call_.tensors[index] = &(tensors_[index] = *call.tensors[index]);
   if (!workspace_.empty()) check_workspace(call_, checked_.spans, workspace_);
-  pinned_ = pin(*dispatcher_, call_, checked_, exec);
-  const runtime::Executable* const kernel = pinned_.kernel();
-  if (kernel != nullptr && is_small_and_dense(call_, checked_) &&
-      can_call_directly(*dispatcher_, *kernel))
-    fill_direct_arguments(*kernel, call_, checked_, direct_.emplace());
+  pinned_ = backend_of(call_).pin({*dispatcher_, call_, checked_, exec});
+  if (!is_small_and_dense(*dispatcher_, call_, checked_)) return;
+  const auto& kernel = static_cast<const runtime::Executable&>(*pinned_[jit::Layout::contiguous]);
+  if (!can_call_directly(*dispatcher_, kernel)) return;
+  direct_kernel_ = &kernel;
+  fill_direct_arguments(kernel, call_, checked_, direct_.emplace());
 }
 
 void PreparedCall::run(const Exec& exec) const {
   if (!direct_) return run_checked(call_, checked_, exec);
   if (!exec.workspace.empty()) check_workspace(call_, checked_.spans, exec.workspace);
   const FloatMode mode(call_.op->flush_subnormals);
-  call_directly(*dispatcher_, *pinned_.kernels[0], *direct_, workspace(exec));
+  call_directly(*dispatcher_, *direct_kernel_, *direct_, workspace(exec));
 }
 
 void PreparedCall::run(const Call& call, const Exec& exec) const {
@@ -84,9 +85,9 @@ bool PreparedCall::try_direct_call(const Call& call, const Exec& exec) const {
   if (check_options(call) != checked_.options) return false;
   if (!workspace(exec).empty()) check_workspace(call, spans, workspace(exec));
   const FloatMode mode(call.op->flush_subnormals);
-  jit::Arguments arguments;
-  fill_direct_arguments(*pinned_.kernels[0], call, checked_, arguments);
-  call_directly(*dispatcher_, *pinned_.kernels[0], arguments, workspace(exec));
+  jit::cpu::Arguments arguments;
+  fill_direct_arguments(*direct_kernel_, call, checked_, arguments);
+  call_directly(*dispatcher_, *direct_kernel_, arguments, workspace(exec));
   return true;
 }
 
@@ -108,7 +109,7 @@ void PreparedCall::check_and_run(const Call& call, const Exec& exec) const {
     refuse_change(option.name, runtime::text_of(option, checked_.options[i]),
                   runtime::text_of(option, checked.options[i]));
   }
-  if ((pinned_.gpu || call.on_gpu()) && call.data().device() != call_.data().device()) {
+  if ((call_.on_gpu() || call.on_gpu()) && call.data().device() != call_.data().device()) {
     runtime::refuse(
         *call.op, call.op->parameters[call.op->data].name,
         formatted("expected a tensor on {}, as prepared, got one on {}",
@@ -128,7 +129,8 @@ void PreparedCall::check_and_run(const Call& call, const Exec& exec) const {
 
 void PreparedCall::run_checked(const Call& call, const Checked& checked, const Exec& exec) const {
   if (!workspace(exec).empty()) check_workspace(call, checked.spans, workspace(exec));
-  run_pinned(*dispatcher_, call, checked, {nullptr, stream(exec), workspace(exec)}, pinned_);
+  backend_of(call).run({*dispatcher_, call, checked, {nullptr, stream(exec), workspace(exec)}},
+                       &pinned_);
 }
 
 }  // namespace rowjit::detail

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 
+#include "runtime/kernels/backend.hpp"
 #include "runtime/kernels/run.hpp"
 
 namespace rowjit::detail {
@@ -43,7 +44,9 @@ class PreparedCall {
   std::span<std::byte> workspace_;
   void* stream_;
   runtime::Pinned pinned_;
-  std::optional<jit::Arguments> direct_;  // If the call as prepared needs no Launch.
+  // These two are set if the call as prepared is one call of one function on the CPU.
+  const runtime::Executable* direct_kernel_ = nullptr;
+  std::optional<jit::cpu::Arguments> direct_;
 };
 
 }  // namespace rowjit::detail

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "jit/target.hpp"
+#include "jit/layout.hpp"
 #include "runtime/call/call.hpp"
 
 namespace rowjit::runtime {

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "ir/ops/op.hpp"
-#include "jit/outline.hpp"
+#include "jit/plan.hpp"
 
 namespace rowjit::runtime {
 

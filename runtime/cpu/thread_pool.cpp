@@ -82,9 +82,9 @@ class alignas(64) Worker {
     state_.notify_all();
   }
 
-  void await(State wanted) const {
+  void await(State needed) const {
     const Clock::time_point end = Clock::now() + kSpinTime;
-    for (State seen = state_; seen != wanted; seen = state_)
+    for (State seen = state_; seen != needed; seen = state_)
       Clock::now() < end ? std::this_thread::yield() : state_.wait(seen);
   }
 
@@ -115,19 +115,19 @@ class Pool {
 
  private:
   /// Gives how many workers there are, which may be fewer or more.
-  int grow_to(int wanted) {
+  int grow_to(int needed) {
     const pid_t self = getpid();
     if (pid_t first = 0; !owner_.compare_exchange_strong(first, self) && first != self) return 0;
-    if (size_ >= wanted || growing_.exchange(true)) return size_;
-    if (Clock::now() >= next_try_) start_workers(wanted);
+    if (size_ >= needed || growing_.exchange(true)) return size_;
+    if (Clock::now() >= next_try_) start_workers(needed);
     growing_ = false;
     return size_;
   }
 
-  void start_workers(int wanted) {
+  void start_workers(int needed) {
     const Affinity affinity = Affinity::of_process();
     try {
-      for (; size_ < std::min({wanted, affinity.count() - 1, kMaxThreads}); ++size_) {
+      for (; size_ < std::min({needed, affinity.count() - 1, kMaxThreads}); ++size_) {
         std::thread thread([worker = &workers_[size_]] {
           pthread_setname_np(pthread_self(), "rowjit");
           worker->serve();

@@ -1,6 +1,6 @@
 // For a build that found no CUDA headers: whatever needs the driver or NVRTC says so.
 #include "base/format.hpp"
-#include "runtime/cuda/dispatch.hpp"
+#include "runtime/cuda/backend.hpp"
 #include "runtime/cuda/nvrtc/compile.hpp"
 #include "runtime/cuda/tooling.hpp"
 
@@ -20,18 +20,14 @@ constexpr char kAbsent[] = "this build has no CUDA back end";
 
 namespace runtime::cuda {
 
-void run(detail::Dispatcher&, const Call& call, const Checked&, const Exec&, const Pinned*) {
-  refuse_call(call);
+SharedKernel CudaBackend::restore(const Descriptor&, Target, std::string_view) const {
+  refuse_tool();
 }
-std::size_t workspace_bytes(detail::Dispatcher&, const Call& call, const Checked&, const Exec&) {
-  refuse_call(call);
-}
-std::shared_ptr<const Pinned> pin(detail::Dispatcher&, const Call& call, const Checked&,
-                                  const Exec&) {
-  refuse_call(call);
-}
+std::int64_t CudaBackend::workspace_bytes(const CheckedCall& call) const { refuse_call(call.call); }
+Pinned CudaBackend::pin(const CheckedCall& call) const { refuse_call(call.call); }
+void CudaBackend::run(const CheckedCall& call, const Pinned*) const { refuse_call(call.call); }
+
 std::vector<std::pair<std::string, std::string>> describe(bool) { return {{"cuda", kAbsent}}; }
-cache::Lru::Made make_kernel(const Descriptor&, int, std::string_view) { refuse_tool(); }
 int installed_driver_version() { return 0; }
 void check_stream(void*) {}
 Binary compile_binary(const jit::cuda::Plan&, int, bool) { refuse_tool(); }

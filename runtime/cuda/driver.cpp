@@ -7,7 +7,7 @@
 #include <cstdio>
 
 #include "base/format.hpp"
-#include "runtime/cuda/dispatch.hpp"
+#include "runtime/cuda/backend.hpp"
 
 namespace rowjit::runtime::cuda {
 namespace {

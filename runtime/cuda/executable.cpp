@@ -47,8 +47,10 @@ SharedModule make_module(Residence& residence) {
 }  // namespace
 
 GpuExecutable::GpuExecutable(const Descriptor& name, jit::cuda::Plan plan, Binary binary)
-    : Compiled{name}, plan_(std::move(plan)), binary_(std::move(binary)) {
+    : CompiledKernel{name}, plan_(std::move(plan)), binary_(std::move(binary)) {
+  bytes = binary_.cubin.size() + binary_.ptx.size();
   plan_.source = std::string();
+  plan_.drop_sweep_programs();
 }
 
 SharedModule GpuExecutable::module(const Scope& scope) const {
@@ -78,7 +80,7 @@ SharedModule GpuExecutable::load(const Scope& scope) const {
   }
   api.cuModuleLoadData.check(result);
   module->handle = handle;
-  for (const jit::cuda::Stage& stage : plan_.stages) {
+  for (const jit::cuda::StageCode& stage : plan_.stage_code) {
     std::vector<CUfunction>& functions = module->functions.emplace_back();
     for (const jit::cuda::Kernel& kernel : stage.kernels) {
       api.cuModuleGetFunction(&functions.emplace_back(), handle, kernel.name.c_str());

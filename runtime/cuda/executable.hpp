@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/cpu/executable.hpp"
 #include "runtime/cuda/nvrtc/compile.hpp"
 #include "runtime/cuda/scope.hpp"
+#include "runtime/kernels/compiled_kernel.hpp"
 
 namespace rowjit::runtime::cuda {
 
@@ -16,12 +16,11 @@ namespace rowjit::runtime::cuda {
 /// unloaded when another is loaded in that context, if its launches have finished by then.
 using SharedModule = std::shared_ptr<Module>;
 
-class GpuExecutable : public Compiled {
+class GpuExecutable : public CompiledKernel {
  public:
   GpuExecutable(const Descriptor& name, jit::cuda::Plan plan, Binary binary);
 
   [[nodiscard]] const jit::cuda::Plan& plan() const { return plan_; }
-  [[nodiscard]] std::size_t bytes() const { return binary_.cubin.size() + binary_.ptx.size(); }
   /// Loads it if need be.
   [[nodiscard]] SharedModule module(const Scope& scope) const;
 

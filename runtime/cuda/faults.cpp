@@ -4,8 +4,8 @@
 #include <cstring>
 
 #include "base/format.hpp"
-#include "jit/cuda/keyed.hpp"
-#include "runtime/cuda/dispatch.hpp"
+#include "jit/cuda/arguments.hpp"
+#include "runtime/cuda/backend.hpp"
 
 namespace rowjit::runtime::cuda {
 namespace {

@@ -30,7 +30,7 @@ Residence& find_residence(CUdevice device) {
   return *last.second;
 }
 
-bool current_context_is_on(CUdevice wanted) {
+bool current_context_is_on(CUdevice expected) {
   CUcontext current = nullptr;
   driver().cuCtxGetCurrent(&current);
   if (current == nullptr) return false;
@@ -38,7 +38,7 @@ bool current_context_is_on(CUdevice wanted) {
   const CUresult result = driver().cuCtxGetDevice.pointer(&device);
   if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED) return false;
   driver().cuCtxGetDevice.check(result);
-  return device == wanted;
+  return device == expected;
 }
 
 }  // namespace

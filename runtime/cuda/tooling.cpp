@@ -2,7 +2,7 @@
 #include "runtime/cuda/tooling.hpp"
 
 #include "base/format.hpp"
-#include "runtime/cuda/dispatch.hpp"
+#include "runtime/cuda/backend.hpp"
 #include "runtime/cuda/nvrtc/compile.hpp"
 #include "runtime/cuda/scope.hpp"
 

@@ -11,7 +11,7 @@ constexpr std::int64_t kLeastBytes = 1 << 20, kMostBytesKept = 256 << 20;
 
 }  // namespace
 
-OwnWorkspace::OwnWorkspace(const Scope& scope, std::int64_t bytes) : scope_(scope) {
+LibraryWorkspace::LibraryWorkspace(const Scope& scope, std::int64_t bytes) : scope_(scope) {
   const Driver& api = driver();
   if (scope.capturing() || bytes > kMostBytesKept) {
     const CUresult result = api.cuMemAllocAsync.pointer(&transient_, bytes, scope.stream());
@@ -42,7 +42,7 @@ OwnWorkspace::OwnWorkspace(const Scope& scope, std::int64_t bytes) : scope_(scop
   api.cuMemAlloc(&buffer.start, buffer.bytes);
 }
 
-void OwnWorkspace::give_back() {
+void LibraryWorkspace::give_back() {
   if (transient_ != 0) driver().cuMemFreeAsync(transient_, scope_.stream());
   transient_ = 0;
   if (kept_.empty()) return;
@@ -52,7 +52,7 @@ void OwnWorkspace::give_back() {
   idle.splice(idle.begin(), kept_);
 }
 
-OwnWorkspace::~OwnWorkspace() {
+LibraryWorkspace::~LibraryWorkspace() {
   try {
     give_back();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)

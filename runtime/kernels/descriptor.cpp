@@ -8,6 +8,7 @@
 #include "base/words.hpp"
 #include "runtime/call/call.hpp"
 #include "runtime/call/names.hpp"
+#include "runtime/kernels/backend.hpp"
 
 namespace rowjit::runtime {
 namespace {
@@ -18,10 +19,10 @@ constexpr std::array<std::string_view, 4> kLayoutNames = {"contiguous", "strided
 /// The inputs that are required, the first output, and the rows of keys or all the ranks.
 bool is_given_by_default(const ir::Op& op, std::size_t index) {
   const ir::Parameter& parameter = op.parameters[index];
-  return parameter.is_required() || (parameter.use == ir::Use::kOutput &&
-                                     (op.parameters[index - 1].use != ir::Use::kOutput ||
-                                      parameter.shape == ir::Shape::kRanks ||
-                                      (op.is_keyed() && (parameter.axes & ir::kPerColumn) != 0)));
+  return parameter.is_required() ||
+         (parameter.use == ir::Use::kOutput && (op.parameters[index - 1].use != ir::Use::kOutput ||
+                                                parameter.shape == ir::Shape::kRanks ||
+                                                parameter.axes == (ir::kPerKey | ir::kPerColumn)));
 }
 
 DType deciding_dtype(const ir::Op& op, const ir::Signature& signature,
@@ -54,6 +55,13 @@ jit::SizeClass parse_cols(const ir::Op& op, std::string_view text, std::int64_t 
         formatted("expected a length from 1 to 2^52, or a range such as 129..512, got '{}'", text));
   }
   return {min, max};
+}
+
+/// Whether any back end has more than one for the op.
+bool has_layouts(const ir::Op& op) {
+  return std::ranges::any_of(all_backends(), [&](const Backend* backend) {
+    return backend->kernels_of(op).layouts != LayoutSet{jit::Layout::contiguous};
+  });
 }
 
 using Fields = std::map<std::string_view, std::optional<std::string_view>>;
@@ -115,15 +123,6 @@ bool has_columns(const ir::Op& op) {
   });
 }
 
-bool is_for_the_interpreter(const Descriptor& descriptor, bool on_gpu) {
-  const ir::Op& op = *descriptor.op;
-  for (std::size_t i = 0; i < op.parameters.size(); ++i) {
-    const bool counts = op.parameters[i].axes != 0 || !(on_gpu || op.is_keyed());
-    if (counts && descriptor.signature[i] == DType::f64) return true;
-  }
-  return false;
-}
-
 std::string print(const Descriptor& descriptor) {
   const auto& [op, signature, layout, cols] = descriptor;
   const DType data = signature[op->data].value_or(DType::f32);
@@ -183,7 +182,7 @@ Descriptor parse_descriptor(const ir::Op& op, std::string_view text, std::int64_
            formatted("expected contiguous, strided, split or general, got '{}'{}", layout,
                      suggestion(layout, kLayoutNames)));
   }
-  if (op.ranks() && found != kLayoutNames.begin())
+  if (!has_layouts(op) && found != kLayoutNames.begin())
     refuse(op, "layout", "expected none, as one kernel takes any strides");
   descriptor.layout = static_cast<jit::Layout>(found - kLayoutNames.begin());
 

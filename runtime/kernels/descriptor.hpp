@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "ir/ops/op.hpp"
-#include "jit/schedule/size_class.hpp"
+#include "jit/layout.hpp"
 
 namespace rowjit::runtime {
 
@@ -26,8 +26,6 @@ inline ir::Program program_of(const Descriptor& descriptor) {
 }
 /// If not, its descriptors have no `cols`.
 bool has_columns(const ir::Op& op);
-/// Whether it has an f64 that no kernel takes.
-bool is_for_the_interpreter(const Descriptor& descriptor, bool on_gpu);
 /// Turns a range of lengths into `size_class`, that of its first. It must not go beyond that.
 void widen_to_class(Descriptor& descriptor, jit::SizeClass size_class, std::string_view target);
 

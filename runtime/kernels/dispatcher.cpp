@@ -12,16 +12,24 @@ namespace rowjit::detail {
 using cache::Heat;
 using cache::Lru;
 using runtime::Call;
-using runtime::Checked;
-using runtime::Target;
-using runtime::Want;
+using runtime::ExactKernels;
+using runtime::KernelChoice;
+using runtime::KernelQuery;
+
+namespace {
+
+cache::Key key_for(const KernelQuery& query, jit::SizeClass cols) {
+  return key_of(*query.call.op, query.checked.dtypes, query.checked.options, query.target,
+                query.layout, cols);
+}
+
+}  // namespace
 
 Dispatcher::Dispatcher(Config config, Isa isa, runtime::KernelCaller caller)
     : kernels_(config.cache_capacity, config.cache_bytes,
                [this](const Lru::Value& value) {
                  if (config_.verbose < 1) return;
-                 runtime::log("evicted " +
-                              print(runtime::from_cache<runtime::Compiled>(value)->descriptor));
+                 runtime::log("evicted " + print(runtime::from_cache(value)->descriptor));
                }),
       config_(std::move(config)),
       isa_(isa),
@@ -55,60 +63,57 @@ void Dispatcher::count_interpreted_call(const ir::Op& op) {
   interpreted_calls_.fetch_add(1, std::memory_order_relaxed);
 }
 
-std::optional<Want> Dispatcher::fixed_want(const ir::Op& op, Target target) const {
-  if (config_.specialize == Specialize::never) return Want::kClass;
-  if (config_.specialize == Specialize::always) return Want::kExact;
-  if (target.is_gpu()) {
-    // Row lengths vary, but a model has only a few widths of embedding.
-    if (op.is_keyed()) return Want::kExact;
-    if (!config_.cache_dir && !config_.record) return Want::kClass;
-  }
-  return config_.cache_capacity == 0 ? std::optional(Want::kClass) : std::nullopt;
+std::optional<KernelChoice> Dispatcher::fixed_choice(const runtime::KernelSet& kernels) const {
+  if (config_.specialize == Specialize::never) return KernelChoice::kClass;
+  if (config_.specialize == Specialize::always || kernels.exact == ExactKernels::kAtOnce)
+    return KernelChoice::kExact;
+  // Counting the work pays only if an exact kernel could come of it.
+  const bool counts =
+      kernels.exact == ExactKernels::kWhenEarned || config_.cache_dir || config_.record;
+  return counts && config_.cache_capacity > 0 ? std::nullopt : std::optional(KernelChoice::kClass);
 }
 
-Lru::Value Dispatcher::choose(const Call& call, const Checked& checked, Target target,
-                              jit::Layout layout) {
-  if (const std::optional<Want> want = fixed_want(*call.op, target))
-    return find(call, checked, target, layout, *want);
-  const cache::Key exact = key_of(*call.op, checked.dtypes, checked.options, target, layout,
-                                  {checked.cols, checked.cols});
-  const Heat::State heat = heat_.add(exact, checked.rows);
+Lru::Value Dispatcher::choose(const KernelQuery& query) {
+  if (const std::optional<KernelChoice> choice = fixed_choice(query.kernels))
+    return find(query, *choice);
+  const cache::Key exact = key_for(query, {query.checked.cols, query.checked.cols});
+  const Heat::State heat = heat_.add(exact, query.checked.rows);
   if (heat == Heat::State::kHot) {
     if (Lru::Value found = kernels_.find(exact)) return found;
     heat_.forget(exact);  // It was evicted, and has to earn its place again.
   }
-  if (heat != Heat::State::kJustHot) return find(call, checked, target, layout, Want::kClass);
-  // An exact kernel would seldom repay NVRTC's time.
-  return find(call, checked, target, layout, target.is_gpu() ? Want::kExactIfStored : Want::kExact);
+  if (heat != Heat::State::kJustHot) return find(query, KernelChoice::kClass);
+  return find(query, query.kernels.exact == ExactKernels::kWhenEarned
+                         ? KernelChoice::kExact
+                         : KernelChoice::kExactIfStored);
 }
 
-Lru::Value Dispatcher::find(const Call& call, const Checked& checked, Target target,
-                            jit::Layout layout, Want want) {
-  if (want >= Want::kExact && has_exact_kernels(*call.op, target)) {
-    const jit::SizeClass cols = {checked.cols, checked.cols};
-    if (want == Want::kExact && config_.jit != Jit::cache_only)
-      return find_or_supply(call, checked, target, layout, cols, true);
-    const cache::Key key = key_of(*call.op, checked.dtypes, checked.options, target, layout, cols);
+Lru::Value Dispatcher::find(const KernelQuery& query, KernelChoice choice) {
+  const std::int64_t length = query.checked.cols;
+  if (choice >= KernelChoice::kExact && query.kernels.has_exact()) {
+    const jit::SizeClass cols = {length, length};
+    if (choice == KernelChoice::kExact && config_.jit != Jit::cache_only)
+      return find_or_load(query, cols, true);
+    const cache::Key key = key_for(query, cols);
     if (heat_.state(key) != Heat::State::kHopeless) {
-      if (Lru::Value found = find_or_supply(call, checked, target, layout, cols, false))
-        return found;
+      if (Lru::Value found = find_or_load(query, cols, false)) return found;
       heat_.give_up(key);
     }
   }
-  return find_or_supply(call, checked, target, layout,
-                        class_of(*call.op, target, layout, checked.cols),
-                        want != Want::kClassIfStored);
+  return find_or_load(query, query.kernels.size_class(query.target, query.layout, length),
+                      choice != KernelChoice::kClassIfStored);
 }
 
-Lru::Value Dispatcher::find_or_supply(const Call& call, const Checked& checked, Target target,
-                                      jit::Layout layout, jit::SizeClass cols, bool needed) {
-  const cache::Key key = key_of(*call.op, checked.dtypes, checked.options, target, layout, cols);
+Lru::Value Dispatcher::find_or_load(const KernelQuery& query, jit::SizeClass cols, bool needed) {
+  const Call& call = query.call;
+  const cache::Key key = key_for(query, cols);
   try {
     Lru::Value found = kernels_.find(key);
     // This goes round again if it has waited for a thread that did not need the kernel.
     for (bool first = true; !found && (first || needed); first = false) {
       found = kernels_.find_or_make(key, [&] {
-        return loader_.supply({call.op, signature_of(call), layout, cols}, target, needed);
+        return loader_.load_or_compile({call.op, signature_of(call), query.layout, cols},
+                                       query.target, needed);
       });
     }
     return found;

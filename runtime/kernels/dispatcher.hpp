@@ -12,6 +12,7 @@
 #include "runtime/cpu/emulation.hpp"
 #include "runtime/cpu/executable.hpp"
 #include "runtime/cpu/threads.hpp"
+#include "runtime/kernels/kernel_set.hpp"
 #include "runtime/kernels/loader.hpp"
 
 namespace rowjit::runtime {
@@ -31,11 +32,20 @@ inline cache::Key key_of(const ir::Op& op, std::uint64_t dtypes, ir::OptionState
 }
 
 /// Which kernel is asked for. The class kernel stands in for an exact one that cannot be had.
-enum class Want : std::uint8_t {
+enum class KernelChoice : std::uint8_t {
   kClass,
   kClassIfStored,  ///< Or else null.
   kExact,
   kExactIfStored,
+};
+
+/// The kernels that could run a call: a class kernel, and perhaps an exact one.
+struct KernelQuery {
+  const Call& call;
+  const Checked& checked;
+  const KernelSet& kernels;
+  Target target;
+  jit::Layout layout;
 };
 
 }  // namespace rowjit::runtime
@@ -55,36 +65,26 @@ class Dispatcher {
   cache::Heat& heat() { return heat_; }
 
   /// What an ordinary call asks for. Nothing if that goes by the work done at its length.
-  [[nodiscard]] std::optional<runtime::Want> fixed_want(const ir::Op& op,
-                                                        runtime::Target target) const;
+  [[nodiscard]] std::optional<runtime::KernelChoice> fixed_choice(
+      const runtime::KernelSet& kernels) const;
   /// What a prepared call asks for.
-  [[nodiscard]] runtime::Want prepared_want() const {
-    return config_.specialize == Specialize::never ? runtime::Want::kClass : runtime::Want::kExact;
+  [[nodiscard]] runtime::KernelChoice prepared_choice() const {
+    return config_.specialize == Specialize::never ? runtime::KernelChoice::kClass
+                                                   : runtime::KernelChoice::kExact;
   }
-  /// For an ordinary call: the class kernel, or the exact one if it is wanted or has been earned.
-  cache::Lru::Value choose(const runtime::Call& call, const runtime::Checked& checked,
-                           runtime::Target target, jit::Layout layout);
-  cache::Lru::Value find(const runtime::Call& call, const runtime::Checked& checked,
-                         runtime::Target target, jit::Layout layout, runtime::Want want);
-
-  // The same for the CPU.
-  runtime::SharedExecutable select(const runtime::Call& call, const runtime::Checked& checked,
-                                   jit::Layout layout) {
-    return runtime::from_cache<runtime::Executable>(choose(call, checked, {isa_}, layout));
-  }
-  runtime::SharedExecutable get(const runtime::Call& call, const runtime::Checked& checked,
-                                jit::Layout layout, runtime::Want want) {
-    return runtime::from_cache<runtime::Executable>(find(call, checked, {isa_}, layout, want));
-  }
+  /// For an ordinary call: the class kernel, or the exact one if the settings ask for that or the
+  /// length has earned it.
+  cache::Lru::Value choose(const runtime::KernelQuery& query);
+  cache::Lru::Value find(const runtime::KernelQuery& query, runtime::KernelChoice choice);
 
   /// Throws if the settings forbid it.
   void count_interpreted_call(const ir::Op& op);
 
-  void invoke(const runtime::Executable& executable, const jit::Stage::Function& function,
-              const jit::Arguments& arguments, std::byte* scratch) const {
+  void invoke(const runtime::Executable& executable, const jit::cpu::FunctionCode& function,
+              const jit::cpu::Arguments& arguments, std::byte* scratch) const {
     invoke(executable, function, &arguments, scratch);
   }
-  void invoke(const runtime::Executable& executable, const jit::Stage::Function& function,
+  void invoke(const runtime::Executable& executable, const jit::cpu::FunctionCode& function,
               const void* arguments, void* scratch) const {
     const std::byte* const entry = executable.pages.start() + function.entry;
     if (caller_ != nullptr) [[unlikely]] {
@@ -102,12 +102,12 @@ class Dispatcher {
   [[clang::no_sanitize("function")]]
 #endif
   static void call_generated(const std::byte* entry, const void* arguments, void* scratch) {
-    reinterpret_cast<jit::Kernel>(reinterpret_cast<std::uintptr_t>(entry))(arguments, scratch);
+    reinterpret_cast<jit::cpu::EntryPoint>(reinterpret_cast<std::uintptr_t>(entry))(arguments,
+                                                                                    scratch);
   }
 
-  cache::Lru::Value find_or_supply(const runtime::Call& call, const runtime::Checked& checked,
-                                   runtime::Target target, jit::Layout layout, jit::SizeClass cols,
-                                   bool needed);
+  cache::Lru::Value find_or_load(const runtime::KernelQuery& query, jit::SizeClass cols,
+                                 bool needed);
 
   cache::Lru kernels_;
   Config config_;

@@ -3,6 +3,7 @@
 
 #include "base/format.hpp"
 #include "runtime/cuda/tooling.hpp"
+#include "runtime/kernels/backend.hpp"
 #include "runtime/kernels/dispatcher.hpp"
 #include "runtime/kernels/store/kernels.hpp"
 
@@ -10,8 +11,8 @@ namespace rowjit {
 namespace {
 
 using runtime::Descriptor;
+using runtime::KernelChoice;
 using runtime::Target;
-using runtime::Want;
 
 cache::Key key_of(const Descriptor& descriptor, Target target) {
   std::uint64_t dtypes = 0;
@@ -31,8 +32,7 @@ struct Origin {
 Origin origin_of(const detail::Dispatcher& dispatcher, const Descriptor& descriptor,
                  Target target) {
   if (const cache::Lru::Value held = dispatcher.kernels().peek(key_of(descriptor, target))) {
-    if (target.is_gpu()) return {true, "memory"};
-    const int error = runtime::from_cache<runtime::Executable>(held)->pages.error();
+    const int error = runtime::from_cache(held)->memory_error;
     if (error == 0) return {true, "memory"};
     return {true, formatted("nowhere: executable memory was refused ({}), so the interpreter runs",
                             std::generic_category().message(error))};
@@ -55,21 +55,23 @@ Origin origin_of(const detail::Dispatcher& dispatcher, const Descriptor& descrip
 }
 
 /// Gives why, and makes `descriptor` that of the kernel.
-std::string choose_kernel(detail::Dispatcher& dispatcher, Descriptor& descriptor, Target target) {
+std::string choose_kernel(detail::Dispatcher& dispatcher, Descriptor& descriptor,
+                          const runtime::KernelSet& kernels, Target target) {
   const Config& config = dispatcher.config();
-  const ir::Op& op = *descriptor.op;
-  const jit::SizeClass size_class = class_of(op, target, descriptor.layout, descriptor.cols.min);
-  if (!descriptor.cols.exact() || size_class.exact() || !has_exact_kernels(op, target)) {
+  const jit::SizeClass size_class =
+      kernels.size_class(target, descriptor.layout, descriptor.cols.min);
+  if (!descriptor.cols.exact() || size_class.exact() || !kernels.has_exact()) {
     widen_to_class(descriptor, size_class, target.name());
     descriptor.cols = size_class;
     return "it is the kernel of that size class";
   }
-  const std::optional<Want> fixed = dispatcher.fixed_want(op, target);
+  const std::optional<KernelChoice> fixed = dispatcher.fixed_choice(kernels);
   const bool is_hot =
       dispatcher.heat().state(key_of(descriptor, target)) == cache::Heat::State::kHot;
   const bool exists = origin_of(dispatcher, descriptor, target).exists;
-  const bool can_have = exists || (config.jit == Jit::on && (fixed || !target.is_gpu()));
-  if (can_have && fixed == Want::kExact)
+  const bool can_have = exists || (config.jit == Jit::on &&
+                                   (fixed || kernels.exact == runtime::ExactKernels::kWhenEarned));
+  if (can_have && fixed == KernelChoice::kExact)
     return config.specialize == Specialize::always ? "ROWJIT_SPECIALIZE is always"
                                                    : "each width of embedding gets its own";
   if (exists && !fixed && is_hot) return "this length has done enough work to earn its own";
@@ -99,7 +101,8 @@ std::string explain(std::string_view descriptor, Device device, const Exec& exec
     target = {.arch = gpus[device.index].arch};
     back_end = formatted("{} ({})", target.name(), gpus[device.index].name);
   }
-  const bool has_f64 = is_for_the_interpreter(kernel, target.is_gpu());
+  const runtime::KernelSet& kernels = backend_of(target).kernels_of(op);
+  const bool has_f64 = !kernels.takes(op, kernel.signature);
   if (has_f64 || dispatcher.config().jit == Jit::off || target.number() == Target().number()) {
     const bool fails = target.is_gpu() || dispatcher.config().jit == Jit::cache_only;
     return formatted(
@@ -108,11 +111,8 @@ std::string explain(std::string_view descriptor, Device device, const Exec& exec
         has_f64 ? "f64 has no kernels" : "no code is generated with this back end and ROWJIT_JIT");
   }
   // A CPU packs such rows, and a GPU splits rows without a layout for it.
-  const jit::Layout absent = target.is_gpu() ? jit::Layout::split : jit::Layout::general;
-  if (op.is_keyed() ? target.is_gpu() || kernel.layout != jit::Layout::general
-                    : kernel.layout == absent)
-    kernel.layout = jit::Layout::contiguous;
-  const std::string why = choose_kernel(dispatcher, kernel, target);
+  if (!kernels.layouts.has(kernel.layout)) kernel.layout = jit::Layout::contiguous;
+  const std::string why = choose_kernel(dispatcher, kernel, kernels, target);
   return formatted("back end  {}\nkernel    {}\nwhy       {}\nfrom      {}\n", back_end,
                    print(kernel), why, origin_of(dispatcher, kernel, target).text);
 }

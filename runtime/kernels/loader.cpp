@@ -8,10 +8,9 @@
 
 #include "base/float_mode.hpp"
 #include "base/format.hpp"
-#include "jit/compile.hpp"
 #include "runtime/api/settings.hpp"
-#include "runtime/cpu/executable.hpp"
-#include "runtime/cuda/dispatch.hpp"
+#include "runtime/kernels/backend.hpp"
+#include "runtime/kernels/perf_map.hpp"
 #include "runtime/kernels/store/kernels.hpp"
 
 namespace rowjit::runtime {
@@ -42,7 +41,7 @@ void KernelLoader::warn(Trouble trouble, const std::string& text) {
   if (is_first || config_.verbose >= 1) log("warning: " + text);
 }
 
-Lru::Made KernelLoader::supply(const Descriptor& descriptor, Target target, bool needed) {
+Lru::Made KernelLoader::load_or_compile(const Descriptor& descriptor, Target target, bool needed) {
   const FloatMode mode(false);  // Constants are folded and rounded.
   try {
     if (recorder_) recorder_->add(descriptor);
@@ -72,9 +71,7 @@ Lru::Made KernelLoader::load(const Descriptor& descriptor, Target target, std::s
       if (config_.jit == Jit::cache_only) why_not = why_absent(*store_);
       return {};
     }
-    made = target.is_gpu() ? cuda::make_kernel(descriptor, target.arch, *code)
-                           : place(descriptor, jit::restore(program_of(descriptor),
-                                                            variant_of(descriptor, target), *code));
+    made = admit(backend_of(target).restore(descriptor, target, *code));
   } catch (const Error& error) {
     if (error.code() == ErrorCode::out_of_memory) throw;
     why_not = error.what();
@@ -90,20 +87,14 @@ Lru::Made KernelLoader::load(const Descriptor& descriptor, Target target, std::s
   return made;
 }
 
-// To write x86 code would cost as much as to compile it again.
 Lru::Made KernelLoader::compile(const Descriptor& descriptor, Target target) {
+  Backend::Compiled compiled;
   Lru::Made made;
-  std::string code;
   count_compile(descriptor, target, [&] {
-    if (target.is_gpu()) {
-      code = compile_for_store(descriptor, target);
-      made = cuda::make_kernel(descriptor, target.arch, code);
-    } else {
-      made =
-          place(descriptor, jit::compile(program_of(descriptor), variant_of(descriptor, target)));
-    }
+    compiled = backend_of(target).compile(descriptor, target);
+    made = admit(std::move(compiled.kernel));
   });
-  if (target.is_gpu() && store_) keep(descriptor, target, std::move(code));
+  if (!compiled.code.empty() && store_) keep(descriptor, target, std::move(compiled.code));
   return made;
 }
 
@@ -123,10 +114,9 @@ void KernelLoader::keep(const Descriptor& descriptor, Target target, std::string
   }
 }
 
-Lru::Made KernelLoader::place(const Descriptor& descriptor, jit::Plan plan) {
-  const auto executable = std::make_shared<const Executable>(descriptor, std::move(plan));
-  if (!executable->runnable()) {
-    const int error = executable->pages.error();
+Lru::Made KernelLoader::admit(SharedKernel kernel) {
+  const Descriptor& descriptor = kernel->descriptor;
+  if (const int error = kernel->memory_error; error != 0) {
     const std::string fault =
         formatted("executable memory was refused ({})", std::generic_category().message(error));
     // That may pass, so it is not for the cache to remember.
@@ -136,11 +126,12 @@ Lru::Made KernelLoader::place(const Descriptor& descriptor, jit::Plan plan) {
     warn(kCodePages, formatted("{}, so the interpreter runs {}", fault, print(descriptor)));
   }
   try {
-    if (config_.perf_map && executable->runnable()) executable->name_for_perf();
+    if (config_.perf_map && kernel->host_code != nullptr) name_for_perf(*kernel);
   } catch (const Error& error) {
     warn(kPerfMap, formatted("ROWJIT_PERF_MAP: {}", error.what()));
   }
-  return {std::shared_ptr<const Compiled>(executable), executable->pages.bytes()};
+  const std::size_t bytes = kernel->bytes;
+  return {std::move(kernel), bytes};
 }
 
 void KernelLoader::count_compile(const Descriptor& descriptor, Target target,

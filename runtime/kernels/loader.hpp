@@ -8,8 +8,7 @@
 
 #include "cache/lru.hpp"
 #include "cache/store.hpp"
-#include "jit/plan.hpp"
-#include "runtime/kernels/descriptor.hpp"
+#include "runtime/kernels/compiled_kernel.hpp"
 #include "runtime/kernels/store/recorder.hpp"
 #include "runtime/kernels/target.hpp"
 
@@ -21,7 +20,7 @@ class KernelLoader {
   explicit KernelLoader(const Config& config);
 
   /// Unless it is `needed` it is only looked for in the store, and may be null.
-  cache::Lru::Made supply(const Descriptor& descriptor, Target target, bool needed);
+  cache::Lru::Made load_or_compile(const Descriptor& descriptor, Target target, bool needed);
 
   /// Runs `work`, and counts it as the compile of that kernel.
   void count_compile(const Descriptor& descriptor, Target target,
@@ -34,7 +33,8 @@ class KernelLoader {
 
   cache::Lru::Made load(const Descriptor& descriptor, Target target, std::string& why_not);
   cache::Lru::Made compile(const Descriptor& descriptor, Target target);
-  cache::Lru::Made place(const Descriptor& descriptor, jit::Plan plan);
+  /// Makes a new kernel ready for the cache. Throws or warns if it cannot run.
+  cache::Lru::Made admit(SharedKernel kernel);
   void keep(const Descriptor& descriptor, Target target, std::string code);
   void warn(Trouble trouble, const std::string& text);
 

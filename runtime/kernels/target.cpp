@@ -2,7 +2,6 @@
 
 #include "base/format.hpp"
 #include "base/words.hpp"
-#include "jit/cuda/tiling.hpp"
 #include "runtime/api/settings.hpp"
 
 namespace rowjit::runtime {
@@ -21,12 +20,6 @@ Target parse_target(std::string_view text) {
   }
   throw Error(ErrorCode::invalid_argument,
               formatted("target: expected avx2, avx512 or one such as sm_90, got '{}'", text));
-}
-
-jit::SizeClass class_of(const ir::Op& op, Target target, jit::Layout layout, std::int64_t cols) {
-  if (!target.is_gpu()) return jit::size_class(target.isa, layout, cols);
-  if (!has_exact_kernels(op, target)) return {};
-  return op.is_keyed() ? jit::cuda::keyed_size_class(cols) : jit::cuda::size_class(layout, cols);
 }
 
 }  // namespace rowjit::runtime

@@ -10,11 +10,8 @@
 #include "base/float_mode.hpp"
 #include "base/format.hpp"
 #include "ir/error_bound.hpp"
-#include "ir/interpret/interpreter.hpp"
-#include "ir/interpret/keyed_interpreter.hpp"
 #include "runtime/api/settings.hpp"
-#include "runtime/call/keyed_shapes.hpp"
-#include "runtime/call/shapes.hpp"
+#include "runtime/call/interpret.hpp"
 
 namespace rowjit::runtime {
 namespace {
@@ -66,9 +63,7 @@ class Copy {
 
   /// False if its data is bad.
   [[nodiscard]] bool interpret(const ir::Program& program) const {
-    const Checked checked = check(call);
-    return call.op->is_keyed() ? !ir::interpret(program, keyed::bind(call, checked))
-                               : !ir::interpret(program, bind(call, checked));
+    return !runtime::interpret(program, call, check(call));
   }
 
   template <class Run>
@@ -178,7 +173,7 @@ std::string compare(const Copy& actual, const Copy& expected, IsRight is_right) 
 
 }  // namespace
 
-void verify(const detail::Dispatcher& dispatcher, const Compiled& kernel, const Call& call,
+void verify(const detail::Dispatcher& dispatcher, const CompiledKernel& kernel, const Call& call,
             const Checked& checked,
             const std::function<void(const Call&, const Checked&)>& run_kernel,
             const DeviceMemory* device) {

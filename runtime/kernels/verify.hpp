@@ -15,13 +15,13 @@ struct DeviceMemory {
   std::function<std::shared_ptr<void>(const void* host, std::size_t bytes)> place;
 };
 
-inline bool needs_verifying(const detail::Dispatcher& dispatcher, const Compiled& kernel) {
+inline bool needs_verifying(const detail::Dispatcher& dispatcher, const CompiledKernel& kernel) {
   return dispatcher.config().verify && !kernel.verified.load(std::memory_order_relaxed);
 }
 
 /// `run_kernel` runs it on the call that it is given. Throws ErrorCode::wrong_kernel if the results
 /// differ. A call with bad data proves nothing, and leaves it to the next.
-void verify(const detail::Dispatcher& dispatcher, const Compiled& kernel, const Call& call,
+void verify(const detail::Dispatcher& dispatcher, const CompiledKernel& kernel, const Call& call,
             const Checked& checked,
             const std::function<void(const Call&, const Checked&)>& run_kernel,
             const DeviceMemory* device = nullptr);

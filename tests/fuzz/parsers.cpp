@@ -6,7 +6,8 @@
 #include <rowjit/ir.hpp>
 #include <stdexcept>
 
-#include "jit/compile.hpp"
+#include "jit/cpu/compile.hpp"
+#include "runtime/cuda/backend.hpp"
 #include "runtime/kernels/store/kernels.hpp"
 #include "runtime/kernels/store/manifest.hpp"
 #include "tools/npy.hpp"
@@ -34,10 +35,11 @@ void use(const runtime::ManifestEntry& wanted, std::size_t choice) {
   if (kernels.empty()) return;
   const runtime::Descriptor& kernel = kernels[choice / kTargets.size() % kernels.size()];
   const cache::Entry entry = cache::decode(encode(entry_for(kernel, target)));
-  require(print(runtime::wanted_by(entry).descriptor) == entry.descriptor);
-  if (target.is_gpu()) return void(gpu_plan_of(kernel, target.arch));
+  require(print(runtime::manifest_entry_of(entry).descriptor) == entry.descriptor);
+  if (target.is_gpu()) return void(runtime::cuda::plan_of(kernel, target));
   const std::string code = compile_for_store(kernel, target);
-  require(save_code(jit::restore(program_of(kernel), variant_of(kernel, target), code)) == code);
+  require(save_code(jit::cpu::restore(program_of(kernel), {target.isa, kernel.layout, kernel.cols},
+                                      code)) == code);
 }
 
 void read_descriptor(std::string_view text) {
@@ -68,10 +70,11 @@ void read_entry(std::string_view body) {
       cache::decode(body.starts_with("build") ? "rowjit-kernel 1\nchecksum " + cache::digest(body) +
                                                     "\n" + std::string(body)
                                               : std::string(body));
-  const runtime::ManifestEntry wanted = runtime::wanted_by(entry);
-  if (wanted.target->is_gpu()) return void(runtime::restore_binary(entry.code));
+  const runtime::ManifestEntry wanted = runtime::manifest_entry_of(entry);
+  if (wanted.target->is_gpu()) return void(runtime::cuda::restore_binary(entry.code));
   for (const runtime::Descriptor& kernel : kernels_for(wanted, *wanted.target))
-    jit::restore(program_of(kernel), variant_of(kernel, *wanted.target), entry.code);
+    jit::cpu::restore(program_of(kernel), {wanted.target->isa, kernel.layout, kernel.cols},
+                      entry.code);
 }
 
 void read_array(std::string_view bytes) {

@@ -2,7 +2,8 @@
 // forced on small ones, and must give the bits of the ordinary path.
 #include "base/float_mode.hpp"
 #include "runtime/call/by_name.hpp"
-#include "runtime/cpu/direct_call.hpp"
+#include "runtime/cpu/backend.hpp"
+#include "runtime/cpu/sweeps/direct_call.hpp"
 #include "runtime/kernels/run.hpp"
 #include "tests/support/array.hpp"
 #include "tests/support/backend.hpp"
@@ -45,7 +46,7 @@ class Norm {
   Values streamed(bool exact, std::int64_t alignment) {
     const auto executable = kernel(jit::Layout::contiguous, exact);
     const FloatMode mode(false);
-    jit::Arguments arguments = {};
+    jit::cpu::Arguments arguments = {};
     fill_direct_arguments(*executable, call_, checked_, arguments);
     arguments.stream = alignment;
     call_directly(dispatcher(), *executable, arguments, {});
@@ -56,16 +57,17 @@ class Norm {
     runtime::Geometry geometry;
     find_geometry(call_, checked_, geometry);
     const auto executable = kernel(jit::Layout::split, exact);
-    const runtime::Launch launch(dispatcher(), *executable, call_, checked_, geometry);
+    const runtime::SweepLaunch launch(dispatcher(), *executable, call_, checked_, geometry);
     launch.run(runtime::Workspace(*call_.op, {}, launch.workspace_bytes()).start());
     return read(y_.tensor());
   }
 
  private:
   detail::Dispatcher& dispatcher() { return *detail::ContextAccess::dispatcher(context_); }
-  runtime::SharedExecutable kernel(jit::Layout layout, bool exact) {
-    return dispatcher().get(call_, checked_, layout,
-                            exact ? runtime::Want::kExact : runtime::Want::kClass);
+  std::shared_ptr<const runtime::Executable> kernel(jit::Layout layout, bool exact) {
+    return runtime::from_cache<runtime::Executable>(
+        dispatcher().find({call_, checked_, runtime::kCpuSweepKernels, {context_.isa()}, layout},
+                          exact ? runtime::KernelChoice::kExact : runtime::KernelChoice::kClass));
   }
 
   const Context& context_;

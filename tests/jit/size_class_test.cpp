@@ -1,4 +1,4 @@
-#include "jit/schedule/size_class.hpp"
+#include "jit/cpu/size_class.hpp"
 
 #include "tests/support/catch.hpp"
 
@@ -12,12 +12,12 @@ TEST_CASE("A few size classes cover every length, each with one order") {
       for (jit::SizeClass size_class = {0, 0}; size_class.max != jit::kAnyLength && classes < 100;
            ++classes) {
         const std::int64_t first = size_class.max + 1;
-        size_class = jit::size_class(isa, layout, first);
+        size_class = jit::cpu::size_class(isa, layout, first);
         CAPTURE(first);
         CHECK(size_class.min == first);
-        CHECK(jit::size_class(isa, layout, size_class.max) == size_class);
-        const jit::Order whole = jit::order_of(isa, size_class),
-                         exact = jit::order_of(isa, {first, first});
+        CHECK(jit::cpu::size_class(isa, layout, size_class.max) == size_class);
+        const jit::cpu::Order whole = jit::cpu::order_of(isa, size_class),
+                              exact = jit::cpu::order_of(isa, {first, first});
         CHECK((whole.head == exact.head && whole.blocked == exact.blocked &&
                whole.compensated == exact.compensated));
         CHECK(whole.head <= first);

@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "ir/interpret/key_hash.hpp"
-#include "jit/x86/keyed.hpp"
+#include "jit/cpu/group.hpp"
 #include "runtime/cpu/emulation.hpp"
 #include "tests/support/child.hpp"
 #include "tests/support/keyed_check.hpp"
@@ -105,8 +105,9 @@ class ProbeCounter {
   [[clang::no_sanitize("function")]]
 #endif
   static void call_and_count(const void* entry, const void* arguments, void* scratch) {
-    reinterpret_cast<jit::Kernel>(reinterpret_cast<std::uintptr_t>(entry))(arguments, scratch);
-    const auto& own = *static_cast<const jit::x86::KeyArguments*>(arguments);
+    reinterpret_cast<jit::cpu::EntryPoint>(reinterpret_cast<std::uintptr_t>(entry))(arguments,
+                                                                                    scratch);
+    const auto& own = *static_cast<const jit::cpu::KeyArguments*>(arguments);
     latest = probes_per_key({own.table, static_cast<std::size_t>(own.slots)});
   }
 

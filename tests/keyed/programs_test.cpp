@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "ir/text.hpp"
-#include "jit/schedule/keyed.hpp"
+#include "jit/lower.hpp"
 #include "runtime/call/by_name.hpp"
 #include "runtime/kernels/descriptor.hpp"
 #include "runtime/kernels/run.hpp"
@@ -115,9 +115,7 @@ TEST_CASE("the compiler refuses by name what it cannot do with a group", "[keyed
             "more than one requirement"}}) {
     CAPTURE(test.body);
     const ir::Program program = ir::parse(program_text(test.outputs, test.body));
-    jit::UniformCode uniforms;
-    const std::string message =
-        error_of([&] { jit::schedule_keyed(program, uniforms); }, ErrorCode::unsupported);
+    const std::string message = error_of([&] { jit::lower(program); }, ErrorCode::unsupported);
     CAPTURE(message);
     CHECK(contains(message, test.fault));
   }

@@ -3,8 +3,8 @@
 #include <bit>
 #include <set>
 
-#include "jit/schedule/size_class.hpp"
-#include "jit/target.hpp"
+#include "jit/cpu/size_class.hpp"
+#include "jit/layout.hpp"
 #include "tests/support/check.hpp"
 #include "tests/support/sanitizer.hpp"
 
@@ -19,7 +19,7 @@ std::set<std::int64_t> boundary_lengths(const Backend& backend, jit::Layout layo
   const Isa isa = backend.compiles() ? backend.isa : Isa::avx2;
   std::set<std::int64_t> lengths;
   for (std::int64_t cols = low;;) {
-    const std::int64_t last = jit::size_class(isa, layout, cols).max;
+    const std::int64_t last = jit::cpu::size_class(isa, layout, cols).max;
     if (last > high) return lengths;
     cols = last + 1;
     lengths.insert({last, cols});

@@ -1,6 +1,7 @@
 // Config::verify. A wrong kernel is planted in a store, under the name of the right one.
 #include "cache/store.hpp"
 #include "runtime/cuda/tooling.hpp"
+#include "runtime/kernels/backend.hpp"
 #include "runtime/kernels/store/kernels.hpp"
 #include "runtime/kernels/store/manifest.hpp"
 #include "tests/support/family_check.hpp"
@@ -20,7 +21,9 @@ void plant(const Backend& backend, const std::string& dir, const std::string& ri
   const auto kernel_of = [&](const std::string& text) {
     runtime::ManifestEntry wanted = runtime::parse_manifest(text, "text", "").at(0);
     runtime::Descriptor& kernel = wanted.descriptor;
-    kernel.cols = class_of(*kernel.op, target, kernel.layout, kernel.cols.min);
+    kernel.cols = backend_of(target)
+                      .kernels_of(*kernel.op)
+                      .size_class(target, kernel.layout, kernel.cols.min);
     return wanted;
   };
   cache::Entry entry = entry_for(kernel_of(right).descriptor, target);

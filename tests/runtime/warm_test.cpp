@@ -184,7 +184,7 @@ TEST_CASE("every op's kernels are named by descriptors that parse back", "[store
       for (const runtime::Descriptor& kernel : kernels_for(wanted, target)) {
         const cache::Entry entry = entry_for(kernel, target);
         CAPTURE(entry.descriptor);
-        const runtime::Descriptor again = runtime::wanted_by(entry).descriptor;
+        const runtime::Descriptor again = runtime::manifest_entry_of(entry).descriptor;
         CHECK((again.op == op && again.signature == kernel.signature &&
                again.layout == kernel.layout && again.cols == kernel.cols));
       }

@@ -1,17 +1,12 @@
-// Bad data is reported in host memory. The first report stands until the host has read it.
-struct Fault {
-  u64 operand;
-  i64 position, limit, value;
-
-  DEVICE void report(u64 name, i64 where, i64 bound, i64 found) volatile {
-    if (operand != 0) return;
-    position = where;
-    limit = bound;
-    value = found;
-    __threadfence_system();
-    operand = name;
-  }
-};
+// The first report stands until the host has read it.
+DEVICE void report_fault(volatile Fault* fault, u64 name, i64 position, i64 limit, i64 value) {
+  if (fault->operand != 0) return;
+  fault->position = position;
+  fault->limit = limit;
+  fault->value = value;
+  __threadfence_system();
+  fault->operand = name;
+}
 
 // Whether a stage of this call has met bad data.
 DEVICE bool is_stopped(const unsigned* word) {

@@ -1,7 +1,6 @@
 // What all the threads of a cooperative launch do together: wait, count and sort.
 
-constexpr int kGridThreads = 1024, kGridWarps = kGridThreads / 32, kMostGridBlocks = 256;
-constexpr int kDigits = 256;
+constexpr int kGridWarps = kGridThreads / 32;
 
 DEVICE unsigned load_relaxed(const unsigned* from) {
   unsigned value;

@@ -6,6 +6,10 @@
 
 using i64 = long long;
 using u64 = unsigned long long;
+template <class T>
+using Pointer = T*;
+template <class T, int kCount>
+using Array = T[kCount];
 
 DEVICE float infinity() { return __uint_as_float(0x7f800000); }
 DEVICE float not_a_number() { return __uint_as_float(0x7fffffff); }
@@ -74,28 +78,28 @@ DEVICE float rounded_to(float value) {
   if constexpr (kBytes == 16) {                                              \
     asm volatile(ONLY_IF("%5", "ld." space ".v4.b32 {%0, %1, %2, %3}, [%4]") \
                  : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3])        \
-                 : "l"(from), "r"(+wanted));                                 \
+                 : "l"(from), "r"(+enabled));                                \
   } else if constexpr (kBytes == 8) {                                        \
     asm volatile(ONLY_IF("%3", "ld." space ".v2.b32 {%0, %1}, [%2]")         \
                  : "+r"(to[0]), "+r"(to[1])                                  \
-                 : "l"(from), "r"(+wanted));                                 \
+                 : "l"(from), "r"(+enabled));                                \
   } else if constexpr (kBytes == 4) {                                        \
     asm volatile(ONLY_IF("%2", "ld." space ".b32 %0, [%1]")                  \
                  : "+r"(to[0])                                               \
-                 : "l"(from), "r"(+wanted));                                 \
+                 : "l"(from), "r"(+enabled));                                \
   } else if constexpr (kBytes == 1) {                                        \
     asm volatile(ONLY_IF("%2", "ld." space ".u8 %0, [%1]")                   \
                  : "+r"(to[0])                                               \
-                 : "l"(from), "r"(+wanted));                                 \
+                 : "l"(from), "r"(+enabled));                                \
   } else {                                                                   \
     asm volatile(ONLY_IF("%2", "ld." space ".u16 %0, [%1]")                  \
                  : "+r"(to[0])                                               \
-                 : "l"(from), "r"(+wanted));                                 \
+                 : "l"(from), "r"(+enabled));                                \
   }
 
 // kConstant: nothing in this launch writes there, so the load may move ahead of stores.
 template <int kBytes, bool kConstant>
-DEVICE void load_if(bool wanted, const char* from, unsigned* to) {
+DEVICE void load_if(bool enabled, const char* from, unsigned* to) {
   if constexpr (kConstant) {
     LOAD("global.nc")
   } else {
@@ -104,19 +108,19 @@ DEVICE void load_if(bool wanted, const char* from, unsigned* to) {
 }
 
 template <int kBytes>
-DEVICE void store_if(bool wanted, char* to, const unsigned* from) {
+DEVICE void store_if(bool enabled, char* to, const unsigned* from) {
   if constexpr (kBytes == 16) {
-    asm volatile(ONLY_IF("%1", "st.global.v4.b32 [%0], {%2, %3, %4, %5}")::"l"(to), "r"(+wanted),
+    asm volatile(ONLY_IF("%1", "st.global.v4.b32 [%0], {%2, %3, %4, %5}")::"l"(to), "r"(+enabled),
                  "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]));
   } else if constexpr (kBytes == 8) {
-    asm volatile(ONLY_IF("%1", "st.global.v2.b32 [%0], {%2, %3}")::"l"(to), "r"(+wanted),
+    asm volatile(ONLY_IF("%1", "st.global.v2.b32 [%0], {%2, %3}")::"l"(to), "r"(+enabled),
                  "r"(from[0]), "r"(from[1]));
   } else if constexpr (kBytes == 4) {
-    asm volatile(ONLY_IF("%1", "st.global.b32 [%0], %2")::"l"(to), "r"(+wanted), "r"(from[0]));
+    asm volatile(ONLY_IF("%1", "st.global.b32 [%0], %2")::"l"(to), "r"(+enabled), "r"(from[0]));
   } else if constexpr (kBytes == 1) {
-    asm volatile(ONLY_IF("%1", "st.global.u8 [%0], %2")::"l"(to), "r"(+wanted), "r"(from[0]));
+    asm volatile(ONLY_IF("%1", "st.global.u8 [%0], %2")::"l"(to), "r"(+enabled), "r"(from[0]));
   } else {
-    asm volatile(ONLY_IF("%1", "st.global.b16 [%0], %2")::"l"(to), "r"(+wanted),
+    asm volatile(ONLY_IF("%1", "st.global.b16 [%0], %2")::"l"(to), "r"(+enabled),
                  "h"((unsigned short)from[0]));
   }
 }
@@ -141,26 +145,26 @@ struct alignas(16) Chunk {
   }
 
   template <bool kConstant>
-  DEVICE void load_whole(bool wanted, const char* from) {
+  DEVICE void load_whole(bool enabled, const char* from) {
     EACH(i, kCount * T::kBytes / kPiece) {
-      load_if<kPiece, kConstant>(wanted, from + 16 * i, words + 4 * i);
+      load_if<kPiece, kConstant>(enabled, from + 16 * i, words + 4 * i);
     }
   }
 
-  DEVICE void store_whole(bool wanted, char* to) const {
-    EACH(i, kCount * T::kBytes / kPiece) store_if<kPiece>(wanted, to + 16 * i, words + 4 * i);
+  DEVICE void store_whole(bool enabled, char* to) const {
+    EACH(i, kCount * T::kBytes / kPiece) store_if<kPiece>(enabled, to + 16 * i, words + 4 * i);
   }
 
   template <bool kConstant>
-  DEVICE void load_element(int e, bool wanted, const char* from) {
+  DEVICE void load_element(int e, bool enabled, const char* from) {
     unsigned bits = 0;
-    load_if<T::kBytes, kConstant>(wanted, from, &bits);
+    load_if<T::kBytes, kConstant>(enabled, from, &bits);
     words[e / kPerWord] |= bits << kBits * (e % kPerWord);
   }
 
-  DEVICE void store_element(int e, bool wanted, char* to) const {
+  DEVICE void store_element(int e, bool enabled, char* to) const {
     const unsigned bits = words[e / kPerWord] >> kBits * (e % kPerWord);
-    store_if<T::kBytes>(wanted, to, &bits);
+    store_if<T::kBytes>(enabled, to, &bits);
   }
 
   // Drops the first element and appends one: a loop that is not unrolled cannot index registers.

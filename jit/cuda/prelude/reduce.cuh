@@ -213,7 +213,7 @@ DEVICE void across_units(float (&sums)[Thread::kWidth]) {
 }
 
 // For each column, the sum over one part of the rows: every call.parts-th group. It stays in
-// registers if the row does, and otherwise in its own row of operand `i`, where it ends up.
+// registers if the row does, and otherwise in the part's row of operand `i`, where it ends up.
 template <class Thread>
 struct PartialSums {
   using Slot = typename Thread::Slot;

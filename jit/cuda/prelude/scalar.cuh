@@ -2,28 +2,6 @@
 // It shares out the terms, the positions along the reduced axes. Several warps may share the only
 // result; then the last one to finish adds up the others' totals, in order.
 
-// The host has the same layout. Strides are in bytes, and dimensions run from the outside in.
-struct ScalarCall {
-  i64 extents[9], axis_extents[8];
-  double scalars[8];
-  unsigned *stopped, *arrivals;
-  double* partials;
-  volatile Fault* fault;
-  int axes[9], rank, lanes, warps;
-};
-
-struct ScalarOperand {
-  char* data;
-  i64 strides[9];
-  u64 name;
-};
-
-template <int kOperands>
-struct ScalarArguments {
-  ScalarCall call;
-  ScalarOperand operands[kOperands];
-};
-
 template <class T>
 constexpr bool kIsBuiltIn = sizeof(T) > 1;  // The others only name a dtype.
 
@@ -176,8 +154,7 @@ struct ScalarThread {
 #pragma unroll 1
     while (holds(place(first, 0), limit)) ++first;
     const char* const from = place(first, 0).at[i];
-    call.fault->report(
-        operands[i].name, first, limit,
-        sizeof(T) == 8 && kIsBuiltIn<T> ? *(const i64*)from : (i64)load_scalar<T>(from));
+    report_fault(call.fault, operands[i].name, first, limit,
+                 sizeof(T) == 8 && kIsBuiltIn<T> ? *(const i64*)from : (i64)load_scalar<T>(from));
   }
 };

@@ -5,29 +5,6 @@
 // rows of one chunk are a unit, and the units of one block a group. The blocks that share a group
 // are a team. A Tiling has the numbers.
 
-// The host has the same layout. Strides are in bytes, and axes run from the inside out.
-struct Call {
-  i64 units, groups, parts, cols;
-  i64 inner_rows;  // Along the first row axis, whose extent below counts units.
-  i64 row_extents[8], column_extents[8];
-  int row_rank, column_rank, team_blocks, teams;
-  u64* mail;
-  const unsigned* stopped;
-  u64 in_place;  // A bit for each operand that is an output in an input's memory.
-  float uniforms[16];
-};
-
-struct Operand {
-  char* data;
-  i64 row_strides[8], column_strides[8];
-};
-
-template <int kOperands>
-struct Arguments {
-  Call call;
-  Operand operands[kOperands];
-};
-
 // kAligned: every chunk is whole, and lies on a 16-byte boundary. kGeneral: any strides.
 enum Access { kAligned, kUnaligned, kGeneral };
 // kRegisters: a thread has one batch of kSlots slots. Otherwise each sweep loops over batches.
@@ -50,17 +27,17 @@ struct Thread : Tiling {
     DEVICE bool has(int e) const { return columns > (kWholeChunks || kStrided ? 0 : e); }
   };
 
-  const Call& call;
-  const Operand* operands;
+  const SweepCall& call;
+  const SweepOperand* operands;
   int lane;
   unsigned exchanges = 0;
-  // Of the unit in hand.
+  // Of the current unit.
   i64 unit;
   int rows;
   int limit;  // If Tiling::kLimited, no chunk that starts there or later is read.
   char* at[kOperands];
 
-  DEVICE Thread(const Arguments<kOperands>& arguments)
+  DEVICE Thread(const SweepArguments<kOperands>& arguments)
       : call(arguments.call), operands(arguments.operands) {
     lane = block() * kLanes + threadIdx.x / kSide % kLanes;
   }
@@ -124,10 +101,10 @@ struct Thread : Tiling {
   // For kGeneral: calls whole(address) if the chunk allows that, or else each(within, address) for
   // every element in turn.
   template <class T, class Whole, class Each>
-  DEVICE void walk(int i, char* row, Slot slot, bool wanted, Whole whole, Each each) const {
+  DEVICE void walk(int i, char* row, Slot slot, bool enabled, Whole whole, Each each) const {
     const i64* const strides = operands[i].column_strides;
     char* const dense = address<T>(i, row, slot);
-    if (!wanted || slot.columns <= 0) return;
+    if (!enabled || slot.columns <= 0) return;
     if (call.column_rank == 1 && strides[0] == T::kBytes && slot.columns >= kWidth &&
         (u64)dense % Chunk<T, kWidth>::kPiece == 0) {
       return whole(dense);
@@ -154,8 +131,8 @@ struct Thread : Tiling {
       chunk.template load_whole<kConstant>(row_count > 0 && slot.has(0), from);
     } else if constexpr (kAccess == kUnaligned) {
       EACH(e, kWidth) {
-        const bool wanted = row_count > (kStrided ? e : 0) && slot.has(e);
-        chunk.template load_element<kConstant>(e, wanted, from + e * T::kBytes);
+        const bool enabled = row_count > (kStrided ? e : 0) && slot.has(e);
+        chunk.template load_element<kConstant>(e, enabled, from + e * T::kBytes);
       }
     } else {
       const auto whole = [&](char* place) { chunk.template load_whole<kConstant>(true, place); };

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "jit/schedule/size_class.hpp"
+#include "jit/layout.hpp"
 #include "runtime/call/call.hpp"
 
 namespace rowjit::runtime::c_api {

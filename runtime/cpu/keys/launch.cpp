@@ -6,7 +6,7 @@
 
 #include "base/elements.hpp"
 #include "base/float_mode.hpp"
-#include "runtime/cpu/keys/rows.hpp"
+#include "runtime/cpu/keys/segments.hpp"
 #include "runtime/cpu/keys/sort.hpp"
 
 namespace rowjit::runtime::keyed {
@@ -22,27 +22,27 @@ void put(std::byte* to, std::int64_t value) {
 
 }  // namespace
 
-Launch::Launch(detail::Dispatcher& dispatcher, const Executable& executable,
+Launch::Launch(detail::Dispatcher& dispatcher, const Executable& executable, const Call& call,
                const ir::KeyedBinding& binding)
     : dispatcher_(dispatcher),
       executable_(executable),
-      schedule_(*executable.plan.keyed),
+      call_(call),
+      group_(*executable.plan.find<jit::GroupStage>()),
       binding_(binding),
-      integers_(schedule_.evaluate_integers(binding)),
+      integers_(group_.evaluate_integers(binding)),
       numbering_(dispatcher, executable, binding.positions, integers_) {
-  const std::int64_t keys = binding.positions, key_bytes = size_of(schedule_.key_dtype());
+  const std::int64_t keys = binding.positions, key_bytes = size_of(group_.key_dtype());
   const auto reserve = [&](std::int64_t bytes) {
     return std::exchange(scratch_start_, scratch_start_ + padded(keys * bytes));
   };
   const std::int64_t for_keys = reserve(key_bytes), for_distinct = reserve(key_bytes);
-  const std::int64_t for_numbers = reserve(jit::x86::number_bytes(schedule_));
-  if (!is_dense(schedule_.keys)) keys_start_ = for_keys;
-  if (schedule_.key.operand < 0 || !is_dense(schedule_.key.operand)) distinct_start_ = for_distinct;
-  if (schedule_.inverse.operand < 0 || !is_dense(schedule_.inverse.operand))
-    numbers_start_ = for_numbers;
+  const std::int64_t for_numbers = reserve(jit::cpu::number_bytes(group_));
+  if (!is_dense(group_.keys)) keys_start_ = for_keys;
+  if (group_.key.operand < 0 || !is_dense(group_.key.operand)) distinct_start_ = for_distinct;
+  if (group_.inverse.operand < 0 || !is_dense(group_.inverse.operand)) numbers_start_ = for_numbers;
   scratch_bytes_ =
-      std::max({numbering_.scratch_bytes(), schedule_.sorted ? sort_scratch_bytes(keys) : 0,
-                schedule_.has_rows() ? Rows::scratch_bytes(binding) : padded(4 * keys + 4)});
+      std::max({numbering_.scratch_bytes(), group_.sorted ? sort_scratch_bytes(keys) : 0,
+                group_.lists_members ? Segments::scratch_bytes(binding) : padded(4 * keys + 4)});
 }
 
 bool Launch::is_dense(int operand) const {
@@ -56,32 +56,32 @@ std::optional<ir::DataFault> Launch::evaluate_uniforms(jit::Uniforms& uniforms) 
   std::array<double, ir::kMaxOperands> loads;
   for (int i = 0; i < binding_.size; ++i) {
     const View& view = binding_.operands[i];
-    if (view.axes != 0 || schedule_.program.operands[i].output) continue;
+    if (view.axes != 0 || group_.program.operands[i].output) continue;
     loads[i] = load_element(view.dtype, view.data);
   }
   executable_.plan.uniforms.evaluate(binding_.scalars, binding_.positions, binding_.cols, uniforms,
                                      loads);
-  for (const jit::KeyedSchedule::Requirement& required : schedule_.of_scalars) {
-    if (uniforms[schedule_.uniform_of(required)] > 0) continue;
+  for (const jit::GroupStage::Requirement& required : group_.of_scalars) {
+    if (uniforms[group_.uniform_of(required)] > 0) continue;
     return ir::DataFault{required.operand, 0, integer(required.limit),
                          std::bit_cast<std::int64_t>(loads[required.operand])};
   }
   return std::nullopt;
 }
 
-std::optional<ir::DataFault> Launch::run(std::byte* workspace) const {
-  const FloatMode mode(schedule_.program.flush_subnormals);
+void Launch::run(std::byte* workspace) const {
+  const FloatMode mode(group_.program.flush_subnormals);
   jit::Uniforms uniforms;
-  if (const auto fault = evaluate_uniforms(uniforms)) return fault;
+  if (const auto fault = evaluate_uniforms(uniforms)) refuse_data(call_, *fault);
 
   const auto place = [&](std::int64_t start, int operand) {
     return start >= 0 ? workspace + start : binding_.operands[operand].data;
   };
-  std::byte* const keys = place(keys_start_, schedule_.keys);
-  std::byte* const distinct = place(distinct_start_, schedule_.key.operand);
-  std::byte* const numbers = place(numbers_start_, schedule_.inverse.operand);
+  std::byte* const keys = place(keys_start_, group_.keys);
+  std::byte* const distinct = place(distinct_start_, group_.key.operand);
+  std::byte* const numbers = place(numbers_start_, group_.inverse.operand);
   std::byte* const scratch = workspace + scratch_start_;
-  const View& given = binding_.operands[schedule_.keys];
+  const View& given = binding_.operands[group_.keys];
   const std::int64_t key_bytes = size_of(given.dtype);
   for (std::int64_t i = 0; keys_start_ >= 0 && i < binding_.positions; ++i) {
     const std::byte* const from = given.data + binding_.offset(given, i);
@@ -91,21 +91,19 @@ std::optional<ir::DataFault> Launch::run(std::byte* workspace) const {
   Numbering::Result result = {0, -1};
   if (binding_.positions > 0) result = numbering_.run(keys, distinct, numbers, scratch);
   if (result.failed_at >= 0) {
-    return ir::DataFault{schedule_.keys, result.failed_at, integer(schedule_.of_keys->limit),
-                         load_integer(given.dtype, keys + result.failed_at * key_bytes)};
+    refuse_data(call_, {group_.keys, result.failed_at, integer(group_.of_keys->limit),
+                        load_integer(given.dtype, keys + result.failed_at * key_bytes)});
   }
-  if (jit::x86::number_bytes(schedule_) == 8) {
+  if (jit::cpu::number_bytes(group_) == 8) {
     finish(result.count, distinct, reinterpret_cast<std::int64_t*>(numbers), uniforms, scratch);
   } else {
     finish(result.count, distinct, reinterpret_cast<std::int32_t*>(numbers), uniforms, scratch);
   }
-  return std::nullopt;
 }
 
 /// Stores value(i) for each i below `count`, unless it is null, and pads the rest.
 template <class Value>
-void Launch::write(const jit::KeyedSchedule::Output& output, std::int64_t count,
-                   Value value) const {
+void Launch::write(const jit::GroupStage::Output& output, std::int64_t count, Value value) const {
   if (output.operand < 0) return;
   const View view = binding_.operands[output.operand];
   const std::int64_t end = binding_.extent(view.axes), padding = integer(output.padding);
@@ -129,37 +127,37 @@ void Launch::write(const jit::KeyedSchedule::Output& output, std::int64_t count,
 template <class Number>
 void Launch::finish(std::int64_t count, std::byte* distinct, Number* numbers,
                     const jit::Uniforms& uniforms, std::byte* scratch) const {
-  const std::span positions(numbers, schedule_.numbers_positions() ? binding_.positions : 0);
-  const DType key_dtype = schedule_.key_dtype();
-  if (schedule_.sorted) {
+  const std::span positions(numbers, group_.numbers_positions() ? binding_.positions : 0);
+  const DType key_dtype = group_.key_dtype();
+  if (group_.sorted) {
     const std::int32_t* const places = sort_keys(key_dtype, distinct, count, scratch);
     for (Number& number : positions) number = number < 0 ? number : places[number];
   }
   // Index -1 takes the positions that are not kept.
   std::int32_t* const tally = reinterpret_cast<std::int32_t*>(scratch) + 1;
   const auto tallied = [&](std::int64_t group) { return tally[group]; };
-  if (schedule_.members.operand >= 0) {
+  if (group_.members.operand >= 0) {
     std::fill_n(tally - 1, count + 1, 0);
     for (const Number number : positions) ++tally[number];
-    write(schedule_.members, count, tallied);
+    write(group_.members, count, tallied);
   }
-  if (schedule_.first.operand >= 0) {
+  if (group_.first.operand >= 0) {
     for (auto i = static_cast<std::int32_t>(positions.size()); i-- > 0;) tally[positions[i]] = i;
-    write(schedule_.first, count, tallied);
+    write(group_.first, count, tallied);
   }
   if (numbers_start_ >= 0) {
-    write(schedule_.inverse, binding_.positions, [&](std::int64_t i) { return positions[i]; });
+    write(group_.inverse, binding_.positions, [&](std::int64_t i) { return positions[i]; });
   }
   if (distinct_start_ >= 0) {
-    write(schedule_.key, count, [&](std::int64_t i) {
+    write(group_.key, count, [&](std::int64_t i) {
       return load_integer(key_dtype, distinct + i * size_of(key_dtype));
     });
   } else {
-    write(schedule_.key, count, nullptr);
+    write(group_.key, count, nullptr);
   }
-  write(schedule_.distinct, 1, [&](std::int64_t) { return count; });
-  if (schedule_.has_rows()) {
-    Rows(dispatcher_, executable_, binding_, uniforms, scratch)
+  write(group_.distinct, 1, [&](std::int64_t) { return count; });
+  if (group_.lists_members) {
+    Segments(dispatcher_, executable_, binding_, uniforms, scratch)
         .run<Number>(positions, count, distinct);
   }
 }

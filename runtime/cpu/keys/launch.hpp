@@ -1,4 +1,4 @@
-// Runs the Plan of a Program that groups keys on the CPU.
+// Runs a GroupStage on the CPU, and any SegmentStage after it.
 #pragma once
 
 #include <optional>
@@ -10,32 +10,35 @@ namespace rowjit::runtime::keyed {
 
 class Launch {
  public:
-  Launch(detail::Dispatcher& dispatcher, const Executable& executable,
+  Launch(detail::Dispatcher& dispatcher, const Executable& executable, const Call& call,
          const ir::KeyedBinding& binding);
 
   /// It also suffices for fewer keys of the same strides.
   [[nodiscard]] std::int64_t workspace_bytes() const { return scratch_start_ + scratch_bytes_; }
-  [[nodiscard]] bool indexes() const { return numbering_.indexes(); }
+  /// For the log.
+  [[nodiscard]] std::string describe() const {
+    return numbering_.indexes() ? "by index" : "by hash";
+  }
 
-  std::optional<ir::DataFault> run(std::byte* workspace) const;
+  /// Throws ErrorCode::invalid_data, with nothing written, if a requirement fails.
+  void run(std::byte* workspace) const;
 
  private:
   using View = ir::KeyedBinding::View;
 
   [[nodiscard]] bool is_dense(int operand) const;
-  [[nodiscard]] std::int64_t integer(ir::NodeId id) const {
-    return integers_[schedule_.slot_of(id)];
-  }
+  [[nodiscard]] std::int64_t integer(ir::NodeId id) const { return integers_[group_.slot_of(id)]; }
   std::optional<ir::DataFault> evaluate_uniforms(jit::Uniforms& uniforms) const;
   template <class Number>
   void finish(std::int64_t count, std::byte* distinct, Number* numbers,
               const jit::Uniforms& uniforms, std::byte* scratch) const;
   template <class Value>
-  void write(const jit::KeyedSchedule::Output& output, std::int64_t count, Value value) const;
+  void write(const jit::GroupStage::Output& output, std::int64_t count, Value value) const;
 
   detail::Dispatcher& dispatcher_;
   const Executable& executable_;
-  const jit::KeyedSchedule& schedule_;
+  const Call& call_;
+  const jit::GroupStage& group_;
   const ir::KeyedBinding& binding_;
   jit::Integers integers_;
   Numbering numbering_;

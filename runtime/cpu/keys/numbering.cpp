@@ -11,7 +11,7 @@ namespace rowjit::runtime::keyed {
 namespace {
 
 using jit::padded;
-using namespace jit::x86;
+using namespace jit::cpu;
 
 constexpr std::int64_t kKeysPerShare = 128 << 10, kSampleKeys = 4 << 10;
 // A table by index of this many slots stays in the cache, however few the keys.
@@ -37,13 +37,13 @@ Numbering::Numbering(detail::Dispatcher& dispatcher, const Executable& executabl
                      std::int64_t keys, const jit::Integers& integers)
     : dispatcher_(dispatcher),
       executable_(executable),
+      group_(*executable.plan.find<jit::GroupStage>()),
       keys_(keys),
       integers_(integers),
       seed_(ir::hash_seed()) {
-  const jit::KeyedSchedule& schedule = *executable.plan.keyed;
-  key_bytes_ = size_of(schedule.key_dtype());
-  number_bytes_ = number_bytes(schedule);
-  bound_ = schedule.bounded ? integers[schedule.slot_of(schedule.bound)] : 0;
+  key_bytes_ = size_of(group_.key_dtype());
+  number_bytes_ = number_bytes(group_);
+  bound_ = group_.bounded ? integers[group_.slot_of(group_.bound)] : 0;
   indexes_ = bound_ > 0 && bound_ <= std::max(kSmallBound, 3 * keys);
   const int threads = std::min(dispatcher.threads().count(), kMostShares);
   shares_ = static_cast<int>(std::clamp<std::int64_t>(keys / kKeysPerShare, 1, threads));
@@ -52,7 +52,7 @@ Numbering::Numbering(detail::Dispatcher& dispatcher, const Executable& executabl
 // The tables, which have 6 slots for each key at most, then the later shares' distinct keys, then
 // the new numbers of those.
 std::int64_t Numbering::scratch_bytes() const {
-  const bool bounded = executable_.plan.keyed->bounded;
+  const bool bounded = group_.bounded;
   const std::int64_t table = 4 * std::max(hash_slots(keys_), bounded ? kSmallBound : 0);
   if (shares_ == 1) return padded(table);
   return padded(2 * table + keys_ * (key_bytes_ + number_bytes_) +
@@ -130,7 +130,7 @@ KeyResult Numbering::number(bool by_index, const KeyArguments& arguments) const 
                                : arguments.slots <= kSlotsInLastCache ? kHashAhead
                                                                       : kHashTwiceAhead;
   KeyResult result;
-  dispatcher_.invoke(executable_, executable_.plan.stages[0].functions[function], &arguments,
+  dispatcher_.invoke(executable_, executable_.plan.stage_code[0].functions[function], &arguments,
                      &result);
   return result;
 }
@@ -149,12 +149,12 @@ std::int64_t Numbering::merge(bool by_index, const Shares& shares, const Results
     all.count = number(by_index, all).count;
     all.numbers += results[share].count * number_bytes_;
   }
-  if (!executable_.plan.keyed->numbers_positions()) return all.count;
-  // Every thread takes a piece of each later share.
-  dispatcher_.threads().run(count, [&](int piece) {
+  if (!group_.numbers_positions()) return all.count;
+  // Every thread takes a part of each later share.
+  dispatcher_.threads().run(count, [&](int part) {
     for (int share = 1; share < count; ++share) {
       const std::int64_t size = (shares[share].end - shares[share].keys) / key_bytes_;
-      const std::int64_t begin = size * piece / count, end = size * (piece + 1) / count;
+      const std::int64_t begin = size * part / count, end = size * (part + 1) / count;
       (number_bytes_ == 4 ? renumber<std::int32_t>
                           : renumber<std::int64_t>)(shares[share].numbers + begin * number_bytes_,
                                                     end - begin, maps[share]);

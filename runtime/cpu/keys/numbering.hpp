@@ -1,6 +1,6 @@
-// The key stage on the CPU: numbers the distinct keys in the order in which they first appear.
+// A GroupStage on the CPU: numbers the distinct keys in the order in which they first appear.
 //
-// Threads each number a share of the keys in a table of their own. The first one's table then takes
+// Threads each number a share of the keys in a separate table. The first one's table then takes
 // the distinct keys of the others, in turn, which gives the numbers that one thread would have.
 #pragma once
 
@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "jit/x86/keyed.hpp"
+#include "jit/cpu/group.hpp"
 #include "runtime/kernels/dispatcher.hpp"
 
 namespace rowjit::runtime::keyed {
@@ -33,22 +33,23 @@ class Numbering {
 
  private:
   static constexpr int kMostShares = 16;
-  using Shares = std::array<jit::x86::KeyArguments, kMostShares>;
-  using Results = std::array<jit::x86::KeyResult, kMostShares>;
+  using Shares = std::array<jit::cpu::KeyArguments, kMostShares>;
+  using Results = std::array<jit::cpu::KeyResult, kMostShares>;
 
   /// Sharing pays only then: the merge numbers the distinct keys again, on one thread.
   bool repeats_often(const std::byte* keys, std::byte* distinct, std::byte* numbers,
                      std::byte* scratch) const;
-  /// Gives nothing if a key has no slot of its own.
+  /// Gives nothing if a key is outside the table by index.
   std::optional<Result> attempt(bool by_index, const std::byte* keys, std::byte* distinct,
                                 std::byte* numbers, std::byte* scratch) const;
   /// With a count of 0 it starts the table.
-  jit::x86::KeyResult number(bool by_index, const jit::x86::KeyArguments& arguments) const;
+  jit::cpu::KeyResult number(bool by_index, const jit::cpu::KeyArguments& arguments) const;
   std::int64_t merge(bool by_index, const Shares& shares, const Results& results, int count,
                      std::byte* renumbered) const;
 
   detail::Dispatcher& dispatcher_;
   const Executable& executable_;
+  const jit::GroupStage& group_;
   std::int64_t keys_, key_bytes_, number_bytes_;
   jit::Integers integers_;
   std::uint64_t seed_;

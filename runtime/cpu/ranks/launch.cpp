@@ -6,12 +6,10 @@
 #include <new>
 #include <type_traits>
 
-#include "runtime/cpu/share_out.hpp"
-
-namespace rowjit::runtime::select {
+namespace rowjit::runtime::ranking {
 namespace {
 
-using namespace jit::x86;
+using namespace jit::cpu;
 
 // A tile's keys should stay in L1, and must in L2. So should packed rows, but a line of x has 16.
 constexpr std::int64_t kTileKeyCount = 4096, kMostTileRows = 256, kMostTileColumns = 4096;
@@ -30,7 +28,7 @@ Launch::Launch(detail::Dispatcher& dispatcher, const Executable& executable,
                const ir::Binding& binding)
     : dispatcher_(dispatcher),
       run_{dispatcher, executable},
-      binding_(*executable.plan.selection, binding),
+      binding_(*executable.plan.find<jit::RankStage>(), binding),
       workers_(workers_for(binding_.rows * binding_.cols, dispatcher.threads().count())) {
   const std::int64_t cols = binding_.cols, k = binding_.k, side = binding_.extents[0];
   const bool dense = binding_.x.step == binding_.element_bytes;
@@ -74,14 +72,14 @@ void Launch::run(std::byte* workspace) const {
             });
 }
 
-void Launch::run_rows(std::int64_t begin, std::int64_t end, std::byte* own) const {
+void Launch::run_rows(std::int64_t begin, std::int64_t end, std::byte* local) const {
   const std::int64_t side = binding_.extents[0];
   while (begin < end) {
     const std::int64_t left = binding_.rank == 1 ? side : side - begin % side;
     Batch batch = {binding_.row(begin), std::min({end - begin, left, batch_rows_}),
                    binding_.x.strides[0], binding_.x.step};
-    if (packs_) pack(batch, own);
-    tiles_ ? run_tile(batch, {own + pack_bytes_}) : run_sifter(batch, {own + pack_bytes_});
+    if (packs_) pack(batch, local);
+    tiles_ ? run_tile(batch, {local + pack_bytes_}) : run_sifter(batch, {local + pack_bytes_});
     begin += batch.rows;
   }
 }
@@ -112,7 +110,7 @@ void Launch::write(const Batch& batch, std::int64_t row, std::int64_t rank,
                    const Column* columns) const {
   constexpr bool kByRow = sizeof(Column) == 4;
   const std::int64_t count = kByRow ? batch.rows : binding_.k;
-  const auto each = [&](std::byte* first, const ir::SelectionBinding::View& view, auto store) {
+  const auto each = [&](std::byte* first, const ir::RankBinding::View& view, auto store) {
     if (first == nullptr) return;
     std::byte* const to = first + row * view.strides[0] + rank * view.step;
     const std::int64_t step = kByRow ? view.strides[0] : view.step;
@@ -135,7 +133,7 @@ void Launch::run_tile(const Batch& batch, Arena arena) const {
   const std::int64_t cols = binding_.cols, k = binding_.k;
   const bool dense = batch.step == binding_.element_bytes;
   const std::int64_t at_once = dense || k > 1 ? cols : kPassingColumns;
-  SelectArguments round = {.from = keys, .count = rows, .stride = 4 * pitch, .best = best};
+  RankArguments round = {.from = keys, .count = rows, .stride = 4 * pitch, .best = best};
   for (std::int64_t first = 0; first < cols; first += at_once) {
     round.size = std::min(at_once, cols - first);
     round.column = static_cast<std::int32_t>(first);
@@ -165,8 +163,8 @@ void Launch::run_sifter(const Batch& batch, Arena arena) const {
     return *std::launder(reinterpret_cast<Sifter*>(place(part)));
   };
   for (int part = 0; part < parts_; ++part) {
-    Arena own = {place(part), jit::padded(sizeof(Sifter))};
-    new (own.start) Sifter(run_, cols, binding_.k, own);
+    Arena local = {place(part), jit::padded(sizeof(Sifter))};
+    new (local.start) Sifter(run_, cols, binding_.k, local);
   }
   for (std::int64_t row = 0; row < batch.rows; ++row) {
     const std::byte* const x = batch.first.x + row * batch.stride;
@@ -182,4 +180,4 @@ void Launch::run_sifter(const Batch& batch, Arena arena) const {
   }
 }
 
-}  // namespace rowjit::runtime::select
+}  // namespace rowjit::runtime::ranking

@@ -1,10 +1,11 @@
-// Runs a Plan that ranks on a call's memory: over threads, outer axes and packed copies.
+// Runs a RankStage on a call's memory: over threads, outer axes and packed copies.
 #pragma once
 
-#include "ir/interpret/select_interpreter.hpp"
+#include "ir/interpret/rank_interpreter.hpp"
 #include "runtime/cpu/ranks/sifter.hpp"
+#include "runtime/cpu/share_out.hpp"
 
-namespace rowjit::runtime::select {
+namespace rowjit::runtime::ranking {
 
 class Launch {
  public:
@@ -12,14 +13,16 @@ class Launch {
 
   /// It also suffices for fewer rows.
   [[nodiscard]] std::int64_t workspace_bytes() const { return workers_ * worker_bytes_; }
-  [[nodiscard]] int workers() const { return workers_; }
-  [[nodiscard]] bool uses_tiles() const { return tiles_; }
+  /// For the log.
+  [[nodiscard]] std::string describe() const {
+    return describe_threads(workers_) + (tiles_ ? ", in tiles" : ", sifted");
+  }
   void run(std::byte* workspace) const;
 
  private:
   /// Rows along the first row axis.
   struct Batch {
-    ir::SelectionBinding::Row first;
+    ir::RankBinding::Row first;
     std::int64_t rows, stride, step;  // The last two are those of x.
   };
   struct Tile {
@@ -28,7 +31,7 @@ class Launch {
   };
 
   [[nodiscard]] Tile take_tile(Arena& arena) const;
-  void run_rows(std::int64_t begin, std::int64_t end, std::byte* own) const;
+  void run_rows(std::int64_t begin, std::int64_t end, std::byte* local) const;
   void pack(Batch& batch, std::byte* dense) const;
   void run_tile(const Batch& batch, Arena arena) const;
   void run_sifter(const Batch& batch, Arena arena) const;
@@ -37,10 +40,10 @@ class Launch {
 
   detail::Dispatcher& dispatcher_;
   Functions run_;
-  ir::SelectionBinding binding_;
+  ir::RankBinding binding_;
   int workers_, parts_ = 1;  // Threads share each row if it has several parts.
   bool tiles_, packs_;
   std::int64_t batch_rows_, pack_bytes_ = 0, worker_bytes_;
 };
 
-}  // namespace rowjit::runtime::select
+}  // namespace rowjit::runtime::ranking

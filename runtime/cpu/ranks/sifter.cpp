@@ -9,10 +9,10 @@
 #include <span>
 #include <utility>
 
-namespace rowjit::runtime::select {
+namespace rowjit::runtime::ranking {
 namespace {
 
-using namespace jit::x86;
+using namespace jit::cpu;
 
 // A segment is still in L2 when it is read again, and bounds the memory. Its positions are i32.
 constexpr std::int64_t kSegmentColumns = 128 << 10, kMostSegmentColumns = 1 << 30;
@@ -31,7 +31,7 @@ Sifter::Sifter(const Functions& functions, std::int64_t cols, std::int64_t k, Ar
     : run_(functions),
       k_(k),
       segment_(std::min(cols, std::clamp(64 * k, kSegmentColumns, kMostSegmentColumns))),
-      element_bytes_(size_of(functions.executable.plan.selection->dtype)) {
+      element_bytes_(size_of(functions.executable.plan.find<jit::RankStage>()->dtype)) {
   const std::int64_t most = std::min(cols, k + std::max(k, segment_));
   for (List* list : {&held_, &spare_})
     *list = {arena.take<std::int32_t>(most + kWordKeys), arena.take<std::int64_t>(most)};
@@ -166,4 +166,4 @@ void Sifter::sort_by_radix() {
   }
 }
 
-}  // namespace rowjit::runtime::select
+}  // namespace rowjit::runtime::ranking

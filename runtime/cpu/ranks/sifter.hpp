@@ -3,20 +3,20 @@
 
 #include <cstdint>
 
-#include "jit/x86/select.hpp"
+#include "jit/cpu/rank.hpp"
 #include "runtime/kernels/dispatcher.hpp"
 
-namespace rowjit::runtime::select {
+namespace rowjit::runtime::ranking {
 
 /// The functions of a Plan that ranks.
 struct Functions {
   const detail::Dispatcher& dispatcher;
   const Executable& executable;
-  std::int64_t lanes = jit::lanes_of(executable.plan.variant.isa);
+  std::int64_t lanes = jit::cpu::lanes_of(executable.plan.variant.isa);
 
-  void operator()(jit::x86::SelectFunction function, const jit::x86::SelectArguments& arguments,
+  void operator()(jit::cpu::RankFunction function, const jit::cpu::RankArguments& arguments,
                   void* results) const {
-    dispatcher.invoke(executable, executable.plan.stages[0].functions[function], &arguments,
+    dispatcher.invoke(executable, executable.plan.stage_code[0].functions[function], &arguments,
                       results);
   }
 };
@@ -65,4 +65,4 @@ class Sifter {
   std::uint64_t* marks_;
 };
 
-}  // namespace rowjit::runtime::select
+}  // namespace rowjit::runtime::ranking

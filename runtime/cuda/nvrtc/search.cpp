@@ -66,7 +66,8 @@ std::vector<path> folders_to_search(int major) {
 }  // namespace
 
 void* open_nvrtc_library(int driver_version) {
-  // A driver runs what its own major version and older ones compile, and perhaps nothing newer.
+  // A driver runs what an NVRTC of the same or an older major version compiles, and perhaps nothing
+  // newer.
   const int best = driver_version == 0 ? kNewestMajor : driver_version / 1000;
   std::vector<int> majors;
   for (int major = best; major >= kOldestMajor; --major) majors.push_back(major);

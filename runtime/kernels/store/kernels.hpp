@@ -5,9 +5,7 @@
 #include <string>
 
 #include "cache/store.hpp"
-#include "jit/cuda/plan.hpp"
-#include "jit/plan.hpp"
-#include "runtime/cuda/nvrtc/compile.hpp"
+#include "jit/cpu/plan.hpp"
 #include "runtime/kernels/descriptor.hpp"
 #include "runtime/kernels/target.hpp"
 
@@ -16,22 +14,13 @@ namespace rowjit::runtime {
 /// The version, and a hash of the library's sources and their compiler.
 const char* build_id();
 
-inline jit::Variant variant_of(const Descriptor& descriptor, Target target) {
-  return {target.isa, descriptor.layout, descriptor.cols};
-}
-inline jit::cuda::Plan gpu_plan_of(const Descriptor& descriptor, int arch) {
-  return jit::cuda::compile(program_of(descriptor), {arch, descriptor.layout, descriptor.cols});
-}
-
 /// Without its code.
 cache::Entry entry_for(const Descriptor& descriptor, Target target);
 /// That code, on any machine.
 std::string compile_for_store(const Descriptor& descriptor, Target target);
-/// That code if the store has it. Throws if it may not run, or this machine's driver is too old.
+/// That code if the store has it. Throws if it may not run, or this machine cannot load it.
 std::optional<std::string> find_code(const cache::Store& store, const cache::Entry& entry);
 /// Why `find_code` has found nothing.
 std::string why_absent(const cache::Store& store);
-/// From the code of a GPU's entry.
-cuda::Binary restore_binary(std::string_view code);
 
 }  // namespace rowjit::runtime

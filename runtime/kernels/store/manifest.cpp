@@ -12,6 +12,7 @@
 #include "runtime/api/program_access.hpp"
 #include "runtime/call/call.hpp"
 #include "runtime/call/names.hpp"
+#include "runtime/kernels/backend.hpp"
 #include "runtime/kernels/store/kernels.hpp"
 
 namespace rowjit::runtime {
@@ -44,7 +45,7 @@ std::vector<std::string> alternatives_of(const std::string& word) {
   return words;
 }
 
-ManifestEntry wanted_of(const ir::Op& op, std::span<const std::string_view> words) {
+ManifestEntry entry_of(const ir::Op& op, std::span<const std::string_view> words) {
   std::string text;
   bool any = false, has_layout = false;
   for (const std::string_view word : words) {
@@ -53,7 +54,10 @@ ManifestEntry wanted_of(const ir::Op& op, std::span<const std::string_view> word
     (text += word != "cols=any" ? word : has_columns(op) ? "cols=0.." : "") += ' ';
   }
   const Descriptor descriptor = parse_descriptor(op, text, 0);
-  if (is_for_the_interpreter(descriptor, true))
+  const auto takes = [&](const Backend* backend) {
+    return backend->kernels_of(op).takes(op, descriptor.signature);
+  };
+  if (std::ranges::none_of(all_backends(), takes))
     refuse(op, "dtype", "expected f32, f16 or bf16, as f64 has no kernels");
   if (std::ranges::none_of(program_of(descriptor).operands, &ir::Operand::output))
     refuse_no_output(op);
@@ -74,7 +78,7 @@ class Parser {
     } catch (const Error& error) {
       throw Error(error.code(), formatted("{}:{}: {}", name, line_, error.what()));
     }
-    return std::move(wanted_);
+    return std::move(entries_);
   }
 
  private:
@@ -134,7 +138,7 @@ class Parser {
       if (word.find('=') > ir::kMaxNameLength && word.size() > ir::kMaxNameLength)
         refuse_line(formatted("expected a short word, got '{}...'", word.substr(0, 20)));
       count *= lists.emplace_back(alternatives_of(lower_case(word))).size();
-      if (count + wanted_.size() > kMaxWarmed) {
+      if (count + entries_.size() > kMaxWarmed) {
         refuse_line(
             formatted("expected at most {} descriptors once lists are multiplied out, got "
                       "more; a range such as cols=1..4096 counts as one",
@@ -145,7 +149,7 @@ class Parser {
     for (std::size_t number = 0; number < count; ++number) {
       for (std::size_t i = 0, rest = number; i < lists.size(); rest /= lists[i++].size())
         chosen[i] = lists[i][rest % lists[i].size()];
-      wanted_.push_back(wanted_of(op, chosen));
+      entries_.push_back(entry_of(op, chosen));
     }
   }
 
@@ -153,7 +157,7 @@ class Parser {
   std::string folder_;
   std::size_t line_ = 1, lines_taken_ = 1;
   std::map<std::string, Program> programs_;
-  std::vector<ManifestEntry> wanted_;
+  std::vector<ManifestEntry> entries_;
 };
 
 }  // namespace
@@ -173,18 +177,18 @@ bool starts_as_manifest(std::string_view text) {
          std::ranges::count(ir::all_ops(), first, &ir::Op::name) > 0;
 }
 
-ManifestEntry wanted_by(const cache::Entry& entry) {
+ManifestEntry manifest_entry_of(const cache::Entry& entry) {
   const std::vector<std::string_view> words = split_words(entry.descriptor);
   if (words.empty() || words[0].starts_with('@') == entry.program.empty())
     refuse_line("its descriptor is not whole");
   const std::span fields = std::span(words).subspan(1);
-  ManifestEntry wanted =
+  ManifestEntry parsed =
       entry.program.empty()
-          ? wanted_of(find_op(words[0]), fields)
-          : wanted_of(detail::IrAccess::op(Program::parse(entry.program)).op, fields);
-  wanted.target = parse_target(entry.target);
-  wanted.of_this_build = entry.build == build_id();
-  return wanted;
+          ? entry_of(find_op(words[0]), fields)
+          : entry_of(detail::IrAccess::op(Program::parse(entry.program)).op, fields);
+  parsed.target = parse_target(entry.target);
+  parsed.of_this_build = entry.build == build_id();
+  return parsed;
 }
 
 }  // namespace rowjit::runtime

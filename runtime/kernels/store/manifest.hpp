@@ -20,6 +20,6 @@ std::vector<ManifestEntry> parse_manifest(std::string_view text, std::string_vie
                                           const std::string& folder);
 /// Judges by the first line that is no comment.
 bool starts_as_manifest(std::string_view text);
-ManifestEntry wanted_by(const cache::Entry& entry);
+ManifestEntry manifest_entry_of(const cache::Entry& entry);
 
 }  // namespace rowjit::runtime

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/cpu/launch.hpp"
+#include "runtime/kernels/backend.hpp"
 
 namespace rowjit::runtime {
 namespace {
@@ -20,22 +20,20 @@ bool sums_rows(const Descriptor& descriptor) {
 }
 
 /// A layout that was recorded on one kind of device stands for the nearest of the other.
-std::vector<Layout> layouts_for(const ManifestEntry& entry, Target target) {
-  const auto& [op, signature, layout, cols] = entry.descriptor;
-  if (op->ranks() || !has_columns(*op)) return {Layout::contiguous};
-  if (op->is_keyed() && target.is_gpu()) return {Layout::contiguous};
-  if (op->is_keyed()) return {Layout::contiguous, Layout::general};
-  const bool strided =
-      (entry.any_layout || layout == Layout::strided) && !sums_rows(entry.descriptor);
+std::vector<Layout> layouts_for(const ManifestEntry& entry, const KernelSet& set) {
+  if (!has_columns(*entry.descriptor.op)) return {Layout::contiguous};
+  const Layout recorded = entry.descriptor.layout;
+  const bool strided = set.layouts.has(Layout::strided) &&
+                       (entry.any_layout || recorded == Layout::strided) &&
+                       !sums_rows(entry.descriptor);
+  const bool dense = recorded == Layout::contiguous || recorded == Layout::split;
+  const Layout nearest = strided ? Layout::strided : dense ? Layout::contiguous : set.any_strides;
   std::vector<Layout> layouts;
   if (strided) layouts.push_back(Layout::strided);
-  if (!target.is_gpu()) {
-    layouts.insert(layouts.end(), {Layout::contiguous, Layout::split});
-  } else if (entry.any_layout) {
-    layouts.insert(layouts.end(), {Layout::contiguous, Layout::general});
-  } else if (!strided) {
-    const bool dense = layout == Layout::contiguous || layout == Layout::split;
-    layouts.push_back(dense ? Layout::contiguous : Layout::general);
+  for (const Layout layout : {Layout::contiguous, Layout::split, Layout::general}) {
+    if (set.layouts.has(layout) &&
+        (layout == nearest || entry.any_layout || set.always_warmed.has(layout)))
+      layouts.push_back(layout);
   }
   return layouts;
 }
@@ -53,25 +51,24 @@ std::vector<Descriptor> kernels_for(const ManifestEntry& entry, Target target) {
   const auto& [op, signature, given_layout, cols] = entry.descriptor;
   if (entry.of_this_build && entry.target->number() == target.number()) return {entry.descriptor};
   std::vector<Descriptor> kernels;
-  if (is_for_the_interpreter(entry.descriptor, target.is_gpu())) return kernels;
+  const KernelSet& set = backend_of(target).kernels_of(*op);
+  if (!set.takes(*op, signature)) return kernels;
   const auto add = [&](Layout layout, jit::SizeClass lengths) {
     kernels.push_back({entry.descriptor.op, entry.descriptor.signature, layout, lengths});
   };
-  const bool is_dense = !op->is_keyed() && !op->ranks();
-  if (cols.min == 0 && target.is_gpu() && has_exact_kernels(*op, target))
-    add(is_dense ? Layout::general : Layout::contiguous, {0, 0});
-  for (const Layout layout : layouts_for(entry, target)) {
+  if (cols.min == 0 && set.has_empty_rows) add(set.any_strides, {0, 0});
+  for (const Layout layout : layouts_for(entry, set)) {
     std::int64_t next =
-        std::max<std::int64_t>(cols.min, layout == Layout::split ? kLeastSplitColumns : 1);
+        std::max<std::int64_t>(cols.min, layout == Layout::split ? set.least_split_cols : 1);
     if (next > cols.max) continue;
-    if (cols.exact() && has_exact_kernels(*op, target)) add(layout, cols);
+    if (cols.exact() && set.has_exact()) add(layout, cols);
     for (jit::SizeClass last = {0, 0}; last.max < cols.max; next = last.max + (last.max < cols.max))
-      add(layout, last = class_of(*op, target, layout, next));
+      add(layout, last = set.size_class(target, layout, next));
   }
-  // A prepared call on a GPU also holds the kernel for any strides.
-  if (target.is_gpu() && is_dense && cols.exact())
-    add(Layout::general, class_of(*op, target, Layout::general, cols.max));
-  // A scale that was recorded may pass through 1, which has kernels of its own.
+  // A prepared call also holds the kernel for any strides.
+  if (cols.exact() && !set.always_warmed.has(set.any_strides))
+    add(set.any_strides, set.size_class(target, set.any_strides, cols.max));
+  // A scale that was recorded may pass through 1, for which there are separate kernels.
   for (int i = 0; i < std::ssize(op->options); ++i) {
     if (signature.options[i] == 0 || op->options[i].kind != ir::OptionKind::kNumber) continue;
     ManifestEntry usual = entry;

@@ -33,10 +33,10 @@ void append_whole(const File& file, std::string_view text) {
 // of the text, as two ops may have one name.
 void Recorder::add(const Descriptor& descriptor) {
   std::string line = print(descriptor), definition;
-  const ir::UserOp* const own = descriptor.op->user;
-  if (own != nullptr) {
+  const ir::UserOp* const user = descriptor.op->user;
+  if (user != nullptr) {
     const std::string name =
-        formatted("@{}-{}", descriptor.op->name, cache::digest(own->text).substr(0, 12));
+        formatted("@{}-{}", descriptor.op->name, cache::digest(user->text).substr(0, 12));
     line.replace(0, line.find(' '), name);
     definition = "define " + name;
   }
@@ -56,8 +56,8 @@ void Recorder::add(const Descriptor& descriptor) {
       if (old.empty()) text = kManifestHeader;
       if (!old.ends_with('\n')) text += '\n';
     }
-    if (own != nullptr && !lines_.contains(definition))
-      text += definition + "\n" + own->text + "end\n";
+    if (user != nullptr && !lines_.contains(definition))
+      text += definition + "\n" + user->text + "end\n";
     append_whole(file, text + line + "\n");
     has_read_ = true;
     lines_.insert({line, definition});

@@ -28,7 +28,7 @@ using runtime::Target;
 }
 
 struct Source {
-  std::vector<ManifestEntry> wanted;
+  std::vector<ManifestEntry> entries;
   std::vector<std::string> unread = {};  ///< The names of a store's entries that gave nothing.
 };
 
@@ -36,12 +36,13 @@ Source read_old_store(const cache::Store& store) {
   Source source;
   for (const cache::Store::Item& item : store.list()) {
     try {
-      if (!item.unfinished) source.wanted.push_back(runtime::wanted_by(store.read(item.name)));
+      if (!item.unfinished)
+        source.entries.push_back(runtime::manifest_entry_of(store.read(item.name)));
     } catch (const Error&) {
       source.unread.push_back(item.name);
     }
   }
-  if (source.wanted.empty() && source.unread.empty())
+  if (source.entries.empty() && source.unread.empty())
     refuse_warm(store.path() + ": expected a store, got a folder with no kernels");
   return source;
 }
@@ -51,7 +52,7 @@ void refuse_unread(const cache::Store& store, const std::vector<std::string>& na
   std::vector<std::string> faults;
   for (const std::string& name : names) {
     try {
-      runtime::wanted_by(store.read(name));
+      runtime::manifest_entry_of(store.read(name));
     } catch (const Error& error) {
       faults.emplace_back(error.what());
     }
@@ -85,11 +86,11 @@ Source read_source(const WarmArgs& args) {
   const std::string text =
       about(args.manifest, [&] { return file.read(runtime::kMaxManifestBytes); });
   const bool has_folder = S_ISREG(mode) && !args.manifest.starts_with("/dev/");
-  std::vector<ManifestEntry> wanted = runtime::parse_manifest(
+  std::vector<ManifestEntry> entries = runtime::parse_manifest(
       text, args.manifest, has_folder ? std::filesystem::path(args.manifest).parent_path() : "");
   // Or a check of the wrong file would pass.
-  if (wanted.empty()) refuse_warm(args.manifest + ": expected at least one descriptor, got none");
-  return {std::move(wanted)};
+  if (entries.empty()) refuse_warm(args.manifest + ": expected at least one descriptor, got none");
+  return {std::move(entries)};
 }
 
 std::vector<Target> targets_here(const detail::Dispatcher& dispatcher) {
@@ -118,11 +119,11 @@ std::vector<Job> list_jobs(const detail::Dispatcher& dispatcher, const WarmArgs&
   if (given.empty() && !all.empty() && !all[0].target) given = targets_here(dispatcher);
   std::vector<Job> jobs;
   std::set<std::string> names;
-  for (const ManifestEntry& wanted : all) {
-    for (const Target target : given.empty() ? std::vector{*wanted.target} : given) {
-      std::vector<Descriptor> kernels = kernels_for(wanted, target);
+  for (const ManifestEntry& entry : all) {
+    for (const Target target : given.empty() ? std::vector{*entry.target} : given) {
+      std::vector<Descriptor> kernels = kernels_for(entry, target);
       if (args.any_cols)
-        std::ranges::copy(kernels_for(at_any_length(wanted), target), back_inserter(kernels));
+        std::ranges::copy(kernels_for(at_any_length(entry), target), back_inserter(kernels));
       for (const Descriptor& kernel : kernels) {
         if (names.insert(entry_for(kernel, target).file_name()).second)
           jobs.push_back({kernel, target});
@@ -231,9 +232,9 @@ Warmed warm(const WarmArgs& args, const Exec& exec) {
     refuse_warm("it compiles, so ROWJIT_JIT must be on", ErrorCode::invalid_setting);
   const WarmArgs resolved = with_paths_resolved(args, config);
   Source source = read_source(resolved);
-  runtime::add_current_gradients(source.wanted);
+  runtime::add_current_gradients(source.entries);
   Warmed warmed =
-      Warmer(dispatcher, resolved, list_jobs(dispatcher, resolved, source.wanted)).run();
+      Warmer(dispatcher, resolved, list_jobs(dispatcher, resolved, source.entries)).run();
   refuse_unread(cache::Store(resolved.manifest), source.unread);
   return warmed;
 }

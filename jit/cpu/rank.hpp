@@ -1,0 +1,52 @@
+// The functions of a RankStage. Each takes RankArguments, and the place of its results.
+//
+// They work on keys: 32-bit integers that are larger for an element that should come first.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <limits>
+
+#include "jit/cpu/plan.hpp"
+#include "jit/cpu/vector/vector_ir.hpp"
+
+namespace rowjit::jit::cpu {
+
+/// Below the key of any element. It pads arrays of keys.
+inline constexpr std::int32_t kNoKey = std::numeric_limits<std::int32_t>::min();
+/// A row is cut into chunks of this many vectors. One lane of a chunk is a cell.
+inline constexpr int kChunkVectors = 16;
+/// The keys for which kMark gives one word.
+inline constexpr int kWordKeys = 64;
+
+enum RankFunction : std::uint8_t {
+  // These read x, and write whole vectors of keys.
+  kRunKeys,    ///< Of `count` runs of `size` elements that lie `stride` bytes apart.
+  kCellKeys,   ///< The largest of each cell, in `count` chunks.
+  kChunkKeys,  ///< Of the `count` chunks that lie at `offsets`.
+  kTileKeys,   ///< Of the `count` rows of `size` at `offsets`, a column at a time, `stride` apart.
+  // These read keys. For the first, `from` is as kTileKeys writes it.
+  kFirstBest,  ///< For each row, the first column with its largest key. See `column`.
+  kFoldKeys,   ///< Of `size` keys, the largest at each position modulo `count`.
+  kRankKeys,   ///< For each of `size` keys, how many are larger. Then the `number`-th largest.
+  kBisect,     ///< Only the `number`-th largest, in linear time. `size` is whole words.
+  kMark,       ///< A bit for each of `size` keys, which is set if it is below `number`.
+};
+
+inline constexpr std::array kRankFunctionNames = {"run_keys",  "cell_keys",  "chunk_keys",
+                                                  "tile_keys", "first_best", "fold_keys",
+                                                  "rank_keys", "bisect",     "mark"};
+
+/// Counts and sizes are at least 1. Keys are read up to a whole word, and rows to a whole vector.
+struct RankArguments {
+  const void* from = nullptr;
+  std::int64_t count = 0, size = 0, stride = 0;
+  const std::int64_t* offsets = nullptr;
+  std::int32_t* best = nullptr;  ///< kFirstBest keeps the rows' largest keys here.
+  std::int32_t column = 0;       ///< Its first. Unless that is 0, it goes on from its last call.
+  std::int32_t number = 0;
+};
+
+Function lower_rank(const RankStage& stage, const Variant& variant, RankFunction function);
+
+}  // namespace rowjit::jit::cpu

@@ -1,0 +1,28 @@
+// The host's view of prelude/arguments.cuh.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "jit/plan.hpp"
+
+namespace rowjit::jit::cuda {
+
+// prelude/memory.cuh has the device's meaning of these.
+using i64 = std::int64_t;   // NOLINT(readability-identifier-naming)
+using u64 = std::uint64_t;  // NOLINT(readability-identifier-naming)
+template <class>
+using Pointer = unsigned long long;  ///< A CUdeviceptr.
+template <class T, int kCount>
+using Array = std::array<T, kCount>;
+
+#include "jit/cuda/prelude/arguments.cuh"
+
+static_assert(kTensorAxes == kMaxRank && kDimensions == ir::kMaxDimensions &&
+              kProgramAxes == ir::kMaxAxes);
+static_assert(kProgramOperands == ir::kMaxOperands && kScalars == ir::kMaxScalars &&
+              kIntegers == kMaxIntegers && kUniforms == kMaxUniforms);
+static_assert(sizeof(SweepArguments<kMaxStageOperands>) <= 4096,
+              "the limit on a kernel's parameters");
+
+}  // namespace rowjit::jit::cuda

@@ -1,0 +1,126 @@
+// The parameter of each kernel, and the numbers that a launch must agree on. The host reads this
+// file too, through jit/cuda/arguments.hpp, where a Pointer is an integer and an Array a
+// std::array. Strides are in bytes.
+
+inline constexpr int kTensorAxes = 8, kDimensions = 9, kProgramAxes = 8;
+inline constexpr int kProgramOperands = 16, kScalars = 8, kIntegers = 8, kUniforms = 16;
+
+// Bad data is reported in host memory.
+struct Fault {
+  u64 operand;  // The `name` of the operand that has it. 0 if there is no report.
+  i64 position, limit, value;
+};
+
+// For a SweepStage. thread.cuh explains the words. Axes run from the inside out.
+struct SweepCall {
+  i64 units, groups, parts, cols;
+  i64 inner_rows;  // Along the first row axis, whose extent below counts units.
+  Array<i64, kTensorAxes> row_extents, column_extents;
+  int row_rank, column_rank, team_blocks, teams;
+  Pointer<u64> mail;
+  Pointer<const unsigned> stopped;
+  u64 in_place;  // A bit for each operand that is an output in an input's memory.
+  Array<float, kUniforms> uniforms;
+};
+
+struct SweepOperand {
+  Pointer<char> data;
+  Array<i64, kTensorAxes> row_strides, column_strides;
+};
+
+// The host has room for any stage's operands, and a kernel takes only as many as it has.
+template <int kOperands>
+struct SweepArguments {
+  SweepCall call;
+  Array<SweepOperand, kOperands> operands;
+};
+
+// For a ScalarStage. Dimensions run from the outside in.
+struct ScalarCall {
+  Array<i64, kDimensions> extents;
+  Array<i64, kProgramAxes> axis_extents;
+  Array<double, kScalars> scalars;
+  Pointer<unsigned> stopped, arrivals;
+  Pointer<double> partials;
+  Pointer<volatile Fault> fault;
+  Array<int, kDimensions> axes;
+  int rank, lanes, warps;
+};
+
+struct ScalarOperand {
+  Pointer<char> data;
+  Array<i64, kDimensions> strides;
+  u64 name;  // For a Fault.
+};
+
+template <int kOperands>
+struct ScalarArguments {
+  ScalarCall call;
+  Array<ScalarOperand, kOperands> operands;
+};
+
+// For a GroupStage, and the SegmentStage after it.
+inline constexpr int kGridThreads = 1024, kMostGridBlocks = 256, kDigits = 256;
+inline constexpr int kSegmentThreads = 256;
+
+// In the workspace, and zero at the launch.
+struct KeyedState {
+  unsigned arrivals;
+  unsigned bad_key;  // The complement of the first position that fails, or 0.
+  int bad_scalar, count;
+  u64 differing;  // The bits in which any keys differ.
+  Pointer<const u64> members;
+  Array<float, kUniforms> uniforms;
+  Array<int, kMostGridBlocks> firsts_in_block;
+};
+
+struct KeyedOperand {
+  Pointer<char> data;
+  Array<i64, kTensorAxes> row_strides;
+  i64 column_stride;
+  u64 name;  // For a Fault.
+};
+
+struct KeyedArguments {
+  i64 cols, entries;
+  Array<i64, kTensorAxes> extents;
+  Array<i64, kIntegers> integers;
+  Array<double, kScalars> scalars;
+  Array<float, kUniforms> uniforms;
+  int positions, rank, chain_bits;
+  // Each key below `indexed` is the number of its slot in the table, and the hashed slots follow. A
+  // slot holds the complement of a position, so that 0 is empty and no key is reserved.
+  unsigned indexed, hashed;
+  u64 seed;
+  Pointer<unsigned> table;
+  Pointer<KeyedState> state;
+  Pointer<int> histograms;
+  Pointer<unsigned> leaders;  // For each position, its slot, and then the first with its key.
+  Pointer<int> numbers;       // Of the group, at each first position.
+  Pointer<int> firsts;
+  Pointer<int> begins;  // Of each group's members, and the end of the last.
+  Pointer<i64> keys;    // Of each group.
+  Pointer<u64> pairs, spare_pairs;
+  Pointer<float> partials;
+  Pointer<unsigned> chain_arrivals;
+  Pointer<volatile Fault> fault;
+  Array<KeyedOperand, kProgramOperands> operands;
+};
+
+// For a RankStage. `sift` reads a tile at a time, and holds two.
+inline constexpr int kRankThreads = 256, kSiftTile = 2048;
+
+// Axes run from the inside out.
+struct RankArguments {
+  struct Operand {
+    Pointer<char> data;
+    i64 step;
+    Array<i64, kDimensions> strides;
+  } x, values, indices;
+  Array<i64, kDimensions> extents;
+  Pointer<const u64> from;  // For merge. Each row has `pitch` items.
+  Pointer<u64> to;          // Null if this launch gives the results.
+  i64 rows, cols, k, span, runs, pitch;
+  int rank;
+  int lane_bits;  // So many lanes share a run, or in merge an item.
+};

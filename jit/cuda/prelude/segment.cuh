@@ -1,0 +1,133 @@
+// A SegmentStage. A thread sums one chunk of columns over one chain of a group's members. A group
+// of several chains is added up as a tree, of kFanIn at a node: each thread leaves its sum in
+// memory, and the last to arrive at a node adds them all, in order. So no thread ever waits for
+// another.
+//
+// The first chain of each group is found by its number. The others are found by cutting the list of
+// all members into windows as long as a chain: at most one of them starts in each.
+
+[[maybe_unused]] constexpr int kFanIn = 32;
+
+template <class Program, bool kAligned>
+struct SegmentStage {
+  static constexpr int kWidth = Program::kWidth, kAtOnce = 4;
+  const KeyedCall& call;
+  const i64 cols = Program::kCols > 0 ? Program::kCols : call.cols;
+  const i64 chunks = (cols + kWidth - 1) / kWidth;
+  const int count = call.state->count, windows = chains_in(call.positions);
+  const u64* const members = call.state->members;
+  // Of the work in hand.
+  i64 chunk, key;
+  int group, begin, end, chain;
+
+  DEVICE int chains_in(int length) const {
+    return (length + (1 << call.chain_bits) - 1) >> call.chain_bits;
+  }
+  DEVICE int start_of(int number) const { return begin + (number << call.chain_bits); }
+  DEVICE i64 first_work() const { return (i64)blockIdx.x * kSegmentThreads + threadIdx.x; }
+  DEVICE i64 step() const { return (i64)gridDim.x * kSegmentThreads; }
+  DEVICE i64 total_work() const { return count == 0 ? 0 : ((i64)windows + count) * chunks; }
+
+  // False if there is nothing to do.
+  DEVICE bool take(i64 work) {
+    const int item = work / chunks, window_start = item < windows ? item << call.chain_bits : 0;
+    chunk = work - item * chunks;
+    group = item < windows ? key_of(members[window_start]) : item - windows;
+    if (group == count) return false;
+    begin = call.begins[group];
+    end = call.begins[group + 1];
+    if constexpr (Program::kIndexed) key = call.keys[group];
+    chain = item < windows ? chains_in(window_start - begin) : 0;
+    if (item < windows && (chain == 0 || start_of(chain) >= end)) return false;
+    return !Program::kIndexed || (u64)key < call.entries;
+  }
+
+  template <class T>
+  DEVICE Chunk<T, kWidth> read(int i, const char* row, bool enabled) const {
+    Chunk<T, kWidth> values;
+    const i64 stride = kAligned ? T::kBytes : call.operands[i].column_stride,
+              column = chunk * kWidth;
+    if constexpr (kAligned) {
+      values.template load_whole<false>(enabled, row + column * stride);
+    } else {
+      EACH(e, kWidth) {
+        values.template load_element<false>(e, enabled && column + e < cols,
+                                            row + (column + e) * stride);
+      }
+    }
+    return values;
+  }
+
+  template <class T>
+  DEVICE Chunk<T, kWidth> gather(int i) const {
+    return read<T>(i, &call.at_row<char>(i, key), true);
+  }
+
+  template <class T>
+  DEVICE void store(int i, i64 row, const float (&values)[kWidth]) const {
+    const auto rounded = Chunk<T, kWidth>::rounded(values);
+    const i64 stride = kAligned ? T::kBytes : call.operands[i].column_stride,
+              column = chunk * kWidth;
+    char* const to = &call.at_row<char>(i, row) + column * stride;
+    if constexpr (kAligned) {
+      rounded.store_whole(true, to);
+    } else {
+      EACH(e, kWidth) rounded.store_element(e, column + e < cols, to + e * stride);
+    }
+  }
+
+  // sums = load(0) + load(1) + ..., with several loads in flight.
+  template <class T, class Load>
+  static DEVICE void add_in_order(float (&sums)[kWidth], int terms, Load load) {
+    EACH(e, kWidth) sums[e] = -0.0f;
+#pragma unroll 1
+    for (int first = 0; first < terms; first += kAtOnce) {
+      Chunk<T, kWidth> loaded[kAtOnce];
+      load(first, loaded);
+      EACH(k, kAtOnce) EACH(e, kWidth) {
+        if (first + k < terms) sums[e] += loaded[k][e];
+      }
+    }
+  }
+
+  // A first chain may share its window with the last of the group before.
+  DEVICE char* partial(int number) const {
+    const i64 place = 2 * (i64)(start_of(number) >> call.chain_bits) + (number == 0);
+    return reinterpret_cast<char*>(call.partials + (place * chunks + chunk) * kWidth);
+  }
+
+  // True for the one thread that ends up with the sum of the whole group.
+  template <class T>
+  DEVICE bool sum(int i, float (&sums)[kWidth]) {
+    const int start = start_of(chain), length = min(end - start, 1 << call.chain_bits);
+    add_in_order<T>(sums, length, [&](int first, Chunk<T, kWidth>* loaded) {
+      int positions[kAtOnce];
+      EACH(k, kAtOnce) positions[k] = item_of(members[start + min(first + k, length - 1)]);
+      const char* rows[kAtOnce];
+      EACH(k, kAtOnce) rows[k] = call.at_position(i, positions[k]);
+      EACH(k, kAtOnce) loaded[k] = read<T>(i, rows[k], first + k < length);
+    });
+    const int chains = chains_in(end - begin);
+#pragma unroll 1
+    for (int span = 1; span < chains; span *= kFanIn) {
+      const int node = chain & -(span * kFanIn);
+      const int children = min(kFanIn, (chains - node + span - 1) / span);
+      if (children == 1) continue;
+      Chunk<f32, kWidth>::rounded(sums).store_whole(true, partial(chain));
+      __threadfence();
+      // A node counts in the window of its second child, which no other node does.
+      unsigned* const arrivals =
+          call.chain_arrivals + (start_of(node + span) >> call.chain_bits) * chunks + chunk;
+      if (atomicAdd(arrivals, 1) + 1 != children) return false;
+      __threadfence();
+      add_in_order<f32>(sums, children, [&](int first, Chunk<f32, kWidth>* loaded) {
+        EACH(k, kAtOnce) {
+          loaded[k].template load_whole<false>(first + k < children,
+                                               partial(node + min(first + k, children - 1) * span));
+        }
+      });
+      chain = node;
+    }
+    return true;
+  }
+};

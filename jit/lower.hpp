@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "ir/program.hpp"
+#include "jit/plan.hpp"
+
+namespace rowjit::jit {
+
+/// Runs the passes that all targets share on a verified Program, as its formula gave it. Throws
+/// ErrorCode::unsupported if there is no schedule for it.
+Plan lower(const ir::Program& program);
+
+/// Stage `number` of the Plan of `program`, for people. A target adds how it runs a SweepStage.
+std::string print(const Plan& plan, std::size_t number, const ir::Program& program);
+
+}  // namespace rowjit::jit

@@ -1,0 +1,55 @@
+// A SegmentStage on the CPU: lists the members of each group, sums the chains of the frequent keys,
+// and runs the update. Threads take whole chains or groups, so they change no bit.
+#pragma once
+
+#include <span>
+
+#include "ir/interpret/keyed_binding.hpp"
+#include "jit/cpu/segment.hpp"
+#include "runtime/kernels/dispatcher.hpp"
+
+namespace rowjit::runtime::keyed {
+
+class Segments {
+ public:
+  /// At most 32 bytes for each key, and a little more.
+  static std::int64_t scratch_bytes(const ir::KeyedBinding& binding);
+
+  Segments(detail::Dispatcher& dispatcher, const Executable& executable,
+           const ir::KeyedBinding& binding, const jit::Uniforms& uniforms, std::byte* scratch);
+
+  /// `numbers` has the group of each position, or -1.
+  template <class Number>
+  void run(std::span<const Number> numbers, std::int64_t count, const std::byte* distinct);
+
+ private:
+  /// Offsets into the scratch memory.
+  struct Places {
+    std::int64_t members, chain_begins, chain_ends, frequent, partials, end;
+  };
+  static Places places_for(const ir::KeyedBinding& binding);
+
+  template <class Number>
+  void list_members(std::span<const Number> numbers, std::int64_t count);
+  void clear(const ir::KeyedBinding::View& view) const;
+  [[nodiscard]] bool streams(std::int64_t count) const;
+  void sum_frequent_keys();
+  void add_chains(std::int64_t first, std::int64_t count) const;
+  void share_out(jit::cpu::SegmentFunction function,
+                 const jit::cpu::SegmentArguments& arguments) const;
+
+  detail::Dispatcher& dispatcher_;
+  const Executable& executable_;
+  const jit::GroupStage& group_;
+  const jit::SegmentStage& segment_;
+  const ir::KeyedBinding& binding_;
+  int workers_;
+  jit::cpu::SegmentArguments arguments_;
+  std::int32_t* begins_;  // Of each group's members, and the end of the last.
+  std::int64_t* members_;
+  std::int32_t *chain_begins_, *chain_ends_;
+  std::int32_t* frequent_;  // The groups of more than one chain.
+  std::int64_t frequent_count_ = 0;
+};
+
+}  // namespace rowjit::runtime::keyed

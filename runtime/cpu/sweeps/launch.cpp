@@ -1,0 +1,320 @@
+#include "runtime/cpu/sweeps/launch.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "base/float_mode.hpp"
+#include "ir/interpret/interpreter.hpp"
+#include "runtime/call/shapes.hpp"
+#include "runtime/cpu/features.hpp"
+#include "runtime/cpu/sweeps/pack.hpp"
+
+namespace rowjit::runtime {
+namespace {
+
+using jit::Layout;
+using jit::padded;
+using Kind = jit::Source::Kind;
+
+// A part of a split row has at least this many columns.
+constexpr std::int64_t kColumnsPerPart = kLeastSplitColumns / 2;
+constexpr std::int64_t kColumnsToHideStall = 4096;
+// Packed rows should stay in L2.
+constexpr std::int64_t kBatchElements = 32 << 10, kMaxBatchRows = 256;
+// Shares of the rows are multiples of these, which keep partial sums whole and fill tiles.
+constexpr std::int64_t kRowGrain = jit::cpu::kRowsPerPartial, kTileRows = 32;
+// Or one core's prefetcher would run on into the next worker's memory, and take its lines away.
+constexpr std::int64_t kWorkerGap = 8 << 10;
+// A shorter share would spend too long filling its pipeline.
+constexpr std::int64_t kShareElements = 64 << 10;
+
+/// A kernel works on several rows at once. That loses if a large L2 would hold about one, since
+/// the cores that have such an L2 are far from their L3.
+bool goes_row_by_row(const Geometry& geometry) {
+  constexpr std::int64_t kLargeCache = 2 << 20;
+  std::int64_t bytes = 0;
+  for (int i = 0; i < geometry.size; ++i) {
+    const Geometry::Operand& operand = geometry.operands[i];
+    if (operand.axes == ir::kPerElement) bytes += geometry.cols * operand.element_bytes;
+  }
+  const std::int64_t cache = host_cpu().l2_bytes;
+  return geometry.layout == Layout::contiguous && cache >= kLargeCache && 5 * bytes > 2 * cache &&
+         2 * bytes <= 3 * cache;
+}
+
+}  // namespace
+
+bool may_split(const Geometry& geometry, int threads) {
+  return threads > 1 && geometry.cols >= kLeastSplitColumns;
+}
+
+Layout choose_layout(const Geometry& geometry, int threads) {
+  if (geometry.layout != Layout::contiguous || !may_split(geometry, threads))
+    return geometry.layout;
+  const std::int64_t shares =
+      geometry.sums_rows ? divide_up(geometry.rows, jit::cpu::kRowsPerPartial) : geometry.rows;
+  const int workers = workers_for(geometry.rows * geometry.cols, threads);
+  const std::int64_t parts = std::min<std::int64_t>(workers, geometry.cols / kColumnsPerPart);
+  // Split if that beats whole rows by a quarter, which pays for its lack of overlap.
+  return 4 * divide_up(shares, workers) * parts > 5 * shares ? Layout::split : Layout::contiguous;
+}
+
+SweepLaunch::SweepLaunch(detail::Dispatcher& dispatcher, const Executable& executable,
+                         const Call& call, const Checked& checked, const Geometry& geometry)
+    : dispatcher_(dispatcher),
+      executable_(executable),
+      plan_(executable.plan),
+      call_(call),
+      checked_(checked),
+      geometry_(geometry),
+      intermediates_(plan_.intermediates, call, checked),
+      workers_(workers_for(geometry.rows * geometry.cols, dispatcher.threads().count())) {
+  const Layout layout = plan_.variant.layout;
+  batch_rows_ = layout == Layout::split || goes_row_by_row(geometry) ? 1 : geometry.rows;
+  std::int64_t shared = 0, local = 0;
+  for (int i = 0; i < geometry.size; ++i) {
+    const Geometry::Operand& operand = geometry.operands[i];
+    const bool packed = geometry.needs_packing(operand, layout);
+    const auto reserve = [&](std::int64_t& end, std::int64_t elements) {
+      pack_offsets_[i] = std::exchange(end, end + padded(elements * operand.element_bytes));
+    };
+    if (packed) packed_ |= 1U << i;
+    if (operand.axes == ir::kPerRow) {
+      // Even if it is not packed: in a slice of these rows it may be, and the same size must do.
+      reserve(local, kMaxBatchRows);
+      if (packed) batch_rows_ = std::min(batch_rows_, kMaxBatchRows);
+    } else if (packed && operand.axes == ir::kPerColumn) {
+      reserve(shared, geometry.cols);
+    } else if (packed) {
+      const std::int64_t batch =
+          std::clamp<std::int64_t>(kBatchElements / geometry.cols, 1, kMaxBatchRows);
+      batch_rows_ = std::min(batch_rows_, batch >= 16 ? batch & -16 : batch);
+      reserve(local, batch_rows_ * geometry.cols);
+    }
+  }
+  if (plan_.partials > 0) {
+    sum_bytes_ = padded(4 * geometry.cols);
+    partial_rows_ = divide_up(geometry.rows, jit::cpu::kRowsPerPartial);
+  }
+  intermediates_start_ = shared;
+  temporaries_start_ = intermediates_start_ + intermediates_.bytes();
+  partials_start_ = temporaries_start_ + plan_.temporaries * sum_bytes_;
+  workers_start_ = partials_start_ + plan_.partials * partial_rows_ * sum_bytes_;
+
+  std::int64_t along = 0, across = 0, scalar = 0;
+  for (std::size_t number = 0; number < plan_.stages.size(); ++number) {
+    const jit::cpu::StageCode& code = plan_.stage_code[number];
+    if (const auto* const stage = std::get_if<jit::ScalarStage>(&plan_.stages[number])) {
+      scalar = std::max(scalar, interpreter_bytes(stage->program, code.passes,
+                                                  stage->kept == 0 ? 1 : geometry.rows));
+    } else if (std::get<jit::SweepStage>(plan_.stages[number]).across_rows) {
+      across = std::max(across, code.scratch_bytes(partial_rows_));
+    } else {
+      along = std::max(along, code.scratch_bytes(geometry.cols));
+    }
+  }
+  scratch_offset_ = local;
+  const std::int64_t row_workers =
+      layout == Layout::split ? 1 : std::min<std::int64_t>(workers_, geometry.rows);
+  worker_bytes_ = local + along + (row_workers > 1 ? kWorkerGap : 0);
+  workers_bytes_ = std::max({worker_bytes_ * row_workers, across * workers_, scalar});
+}
+
+std::int64_t SweepLaunch::stream_alignment() const {
+  if (4 * geometry_.rows * geometry_.cols < kStreamBytes) return 0;
+  // The end of a row may be left to ordinary stores, which stall on a line that was half streamed.
+  const int lanes = jit::cpu::lanes_of(plan_.variant.isa);
+  const int streamed = plan_.variant.cols.exact() ? lanes : jit::cpu::kGroupVectors * lanes;
+  if (geometry_.cols % streamed != 0 && geometry_.cols < kColumnsToHideStall) return 0;
+  std::int64_t bytes = 0;
+  std::uint64_t bits = jit::kLineBytes;
+  for (int i = 0; i < geometry_.size; ++i) {
+    const Geometry::Operand& operand = geometry_.operands[i];
+    if (!operand.output || operand.axes != ir::kPerElement) continue;
+    // In place, the lines are in cache already.
+    const auto is_replaced = [&](const Geometry::Operand& other) {
+      return other.data == operand.data;
+    };
+    if (is_packed(i) || std::any_of(geometry_.operands.data(), &operand, is_replaced)) return 0;
+    bytes += geometry_.rows * geometry_.cols * operand.element_bytes;
+    bits |= reinterpret_cast<std::uintptr_t>(operand.data);
+    for (int axis = 0; axis < geometry_.row_axes.rank; ++axis) bits |= operand.row_strides[axis];
+  }
+  const auto alignment = static_cast<std::int64_t>(bits & -bits);
+  return bytes >= kStreamBytes && alignment >= 16 ? alignment : 0;
+}
+
+void SweepLaunch::fill_arguments(const jit::SweepStage& stage, std::byte* workspace,
+                                 jit::cpu::Arguments& arguments) const {
+  plan_.uniforms.evaluate(call_.scalars, geometry_.rows, geometry_.cols, arguments.uniforms);
+  arguments.rows = stage.across_rows ? geometry_.cols : geometry_.rows;
+  arguments.cols = stage.across_rows ? partial_rows_ : geometry_.cols;
+  arguments.stream = stage.across_rows ? 0 : stream_alignment();
+  jit::cpu::Arguments::Operand* to = arguments.operands.data();
+  for (const auto [kind, index] : stage.sources) {
+    if (kind == Kind::kPartials) {
+      *to++ = {workspace + partials_start_ + index * partial_rows_ * sum_bytes_, sum_bytes_};
+    } else if (kind == Kind::kTemporary) {
+      *to++ = {workspace + temporaries_start_ + index * sum_bytes_, 0};
+    } else if (kind == Kind::kIntermediate) {
+      *to++ = {workspace + intermediates_start_ + intermediates_.offset(index), 0};
+    } else if (const Geometry::Operand& operand = geometry_.operands[index]; !is_packed(index)) {
+      const bool strided = plan_.variant.layout == Layout::strided;
+      *to++ = {operand.data, strided ? operand.column_strides[0] : operand.row_strides[0]};
+    } else {
+      *to++ = {operand.axes == ir::kPerColumn ? workspace + pack_offsets_[index] : nullptr,
+               geometry_.cols * operand.element_bytes};
+    }
+  }
+}
+
+void SweepLaunch::run_scalar(const jit::ScalarStage& stage, const jit::cpu::StageCode& code,
+                             const ir::Binding& whole, std::byte* workspace) const {
+  const ir::Binding binding =
+      intermediates_.bind(stage, whole, geometry_, workspace + intermediates_start_);
+  std::optional<ir::DataFault> fault =
+      interpret(stage.program, code.passes, binding,
+                {workspace + workers_start_, static_cast<std::size_t>(workers_bytes_)});
+  if (!fault) return;
+  fault->operand = stage.sources[fault->operand].index;
+  refuse_data(call_, *fault);
+}
+
+void SweepLaunch::run(std::byte* workspace) const {
+  const FloatMode mode(executable_.descriptor.op->flush_subnormals);
+  transfer_columns(false, workspace);
+  std::optional<ir::Binding> whole;
+  for (std::size_t number = 0; number < plan_.stages.size(); ++number) {
+    const jit::cpu::StageCode& code = plan_.stage_code[number];
+    if (const auto* const scalar = std::get_if<jit::ScalarStage>(&plan_.stages[number])) {
+      if (!whole) whole = bind(call_, checked_);
+      run_scalar(*scalar, code, *whole, workspace);
+      continue;
+    }
+    const auto& stage = std::get<jit::SweepStage>(plan_.stages[number]);
+    jit::cpu::Arguments arguments = {};
+    fill_arguments(stage, workspace, arguments);
+    stage.across_rows ? run_across_rows(stage, code, arguments, workspace)
+                      : run_along_rows(stage, code, arguments, workspace);
+  }
+  transfer_columns(true, workspace);
+}
+
+void SweepLaunch::transfer_columns(bool outputs, std::byte* workspace) const {
+  for (int i = 0; i < geometry_.size; ++i) {
+    const Geometry::Operand& operand = geometry_.operands[i];
+    if (!is_packed(i) || operand.axes != ir::kPerColumn || operand.output != outputs) continue;
+    transfer(geometry_, operand, operand.data, 1, workspace + pack_offsets_[i]);
+  }
+}
+
+void SweepLaunch::run_along_rows(const jit::SweepStage& stage, const jit::cpu::StageCode& code,
+                                 const jit::cpu::Arguments& origin, std::byte* workspace) const {
+  const Layout layout = plan_.variant.layout;
+  const bool narrow =
+      geometry_.cols <= jit::cpu::kNarrowVectors * jit::cpu::lanes_of(plan_.variant.isa);
+  const bool whole_tiles =
+      layout == Layout::strided || (narrow && geometry_.rows >= 4 * kTileRows * workers_);
+  const std::int64_t grain = plan_.partials > 0 ? kRowGrain : whole_tiles ? kTileRows : 1;
+  const std::int64_t each = geometry_.rows * geometry_.cols / workers_ / kShareElements;
+  share_out(
+      dispatcher_, layout == Layout::split ? 1 : workers_,
+      executable_.descriptor.op->flush_subnormals, geometry_.rows, grain,
+      [&](std::int64_t begin, std::int64_t end, int worker) {
+        run_rows(stage, code, origin, begin, end,
+                 workspace + workers_start_ + worker * worker_bytes_);
+      },
+      static_cast<int>(std::clamp<std::int64_t>(each, 1, kSharesPerWorker)));
+}
+
+void SweepLaunch::run_rows(const jit::SweepStage& stage, const jit::cpu::StageCode& code,
+                           const jit::cpu::Arguments& origin, std::int64_t begin, std::int64_t end,
+                           std::byte* local) const {
+  const Axes& axes = geometry_.row_axes;
+  jit::cpu::Arguments arguments = origin;
+  std::array<std::byte*, jit::kMaxStageOperands> places = {};
+  for (std::int64_t row = begin; row < end; row += arguments.rows) {
+    PerAxis position = {row};
+    for (int axis = 0; axis + 1 < axes.rank; ++axis) {
+      position[axis + 1] = position[axis] / axes.extents[axis];
+      position[axis] %= axes.extents[axis];
+    }
+    arguments.rows = std::min({end - row, axes.extents[0] - position[0], batch_rows_});
+    if (plan_.partials > 0)
+      arguments.rows =
+          std::min(arguments.rows, jit::cpu::kRowsPerPartial - row % jit::cpu::kRowsPerPartial);
+
+    for (std::size_t i = 0; i < stage.sources.size(); ++i) {
+      const auto [kind, index] = stage.sources[i];
+      std::byte*& data = arguments.operands[i].data;
+      if (kind == Kind::kPartials) {
+        data = origin.operands[i].data + row / jit::cpu::kRowsPerPartial * sum_bytes_;
+        if (row % jit::cpu::kRowsPerPartial == 0) std::memset(data, 0, sum_bytes_);
+      }
+      if (kind == Kind::kIntermediate && (plan_.intermediates[index].axes & ir::kPerRow) != 0)
+        data = origin.operands[i].data + 4 * row;
+      if (kind != Kind::kOperand || geometry_.operands[index].axes == ir::kPerColumn) continue;
+      const Geometry::Operand& operand = geometry_.operands[index];
+      data = operand.data;
+      for (int axis = 0; axis < axes.rank; ++axis)
+        data += position[axis] * operand.row_strides[axis];
+      if (!is_packed(index)) continue;
+      places[i] = std::exchange(data, local + pack_offsets_[index]);
+      if (!operand.output) transfer(geometry_, operand, places[i], arguments.rows, data);
+    }
+    if (plan_.variant.layout == Layout::split) {
+      run_split(code, arguments, local + scratch_offset_);
+    } else {
+      dispatcher_.invoke(executable_, code.functions[0], arguments, local + scratch_offset_);
+    }
+    for (std::size_t i = 0; packed_ != 0 && i < stage.sources.size(); ++i) {
+      if (places[i] == nullptr) continue;
+      const Geometry::Operand& operand = geometry_.operands[stage.sources[i].index];
+      if (operand.output)
+        transfer(geometry_, operand, places[i], arguments.rows, arguments.operands[i].data);
+    }
+  }
+}
+
+void SweepLaunch::run_split(const jit::cpu::StageCode& code, const jit::cpu::Arguments& arguments,
+                            std::byte* scratch) const {
+  const int parts =
+      static_cast<int>(std::clamp<std::int64_t>(geometry_.cols / kColumnsPerPart, 1, workers_));
+  for (std::size_t i = 0; i < code.functions.size(); ++i) {
+    if (i % 2 == 0) {
+      dispatcher_.invoke(executable_, code.functions[i], arguments, scratch);
+      continue;
+    }
+    share_out(dispatcher_, parts, executable_.descriptor.op->flush_subnormals, geometry_.cols,
+              code.block_columns, [&](std::int64_t begin, std::int64_t end, int) {
+                jit::cpu::Arguments part = arguments;
+                part.first_col = begin;
+                part.end_col = end;
+                dispatcher_.invoke(executable_, code.functions[i], part, scratch);
+              });
+  }
+}
+
+void SweepLaunch::run_across_rows(const jit::SweepStage& stage, const jit::cpu::StageCode& code,
+                                  const jit::cpu::Arguments& origin, std::byte* workspace) const {
+  const std::int64_t scratch = code.scratch_bytes(partial_rows_);
+  share_out(
+      dispatcher_, workers_for(plan_.partials * partial_rows_ * geometry_.cols, workers_),
+      executable_.descriptor.op->flush_subnormals, geometry_.cols, kRowGrain,
+      [&](std::int64_t begin, std::int64_t end, int worker) {
+        jit::cpu::Arguments arguments = origin;
+        arguments.rows = end - begin;
+        for (std::size_t i = 0; i < stage.sources.size(); ++i) {
+          const auto [kind, index] = stage.sources[i];
+          if (kind == Kind::kIntermediate && plan_.intermediates[index].axes != ir::kPerColumn)
+            continue;
+          arguments.operands[i].data +=
+              begin * (kind == Kind::kOperand ? geometry_.operands[index].element_bytes : 4);
+        }
+        dispatcher_.invoke(executable_, code.functions[0], arguments,
+                           workspace + workers_start_ + worker * scratch);
+      });
+}
+
+}  // namespace rowjit::runtime

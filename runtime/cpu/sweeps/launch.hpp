@@ -1,0 +1,81 @@
+// Runs a Plan of sweeps and scalar stages on a call's memory: over threads, outer axes and packed
+// copies.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "runtime/call/geometry.hpp"
+#include "runtime/call/intermediates.hpp"
+#include "runtime/cpu/share_out.hpp"
+#include "runtime/kernels/dispatcher.hpp"
+
+namespace rowjit::runtime {
+
+/// Stores past the cache win from outputs of this size, and lose below half of it.
+inline constexpr std::int64_t kStreamBytes = 16 << 20;
+
+/// Shorter rows are never shared among threads.
+inline constexpr std::int64_t kLeastSplitColumns = 128 << 10;
+
+/// Whether threads could ever share one of these rows.
+bool may_split(const Geometry& geometry, int threads);
+/// The geometry's layout, or the split one if there are too few rows to go round.
+jit::Layout choose_layout(const Geometry& geometry, int threads);
+
+class SweepLaunch {
+ public:
+  SweepLaunch(detail::Dispatcher& dispatcher, const Executable& executable, const Call& call,
+              const Checked& checked, const Geometry& geometry);
+
+  [[nodiscard]] std::int64_t workspace_bytes() const { return workers_start_ + workers_bytes_; }
+  /// For the log.
+  [[nodiscard]] std::string describe() const {
+    return describe_threads(workers_) + (packed_ != 0 ? ", packed: the strides fit no layout" : "");
+  }
+
+  void run(std::byte* workspace) const;
+
+ private:
+  [[nodiscard]] bool is_packed(int operand) const { return (packed_ >> operand & 1) != 0; }
+  [[nodiscard]] std::int64_t stream_alignment() const;
+  /// The uniforms, and the operands of `stage` at the first row.
+  void fill_arguments(const jit::SweepStage& stage, std::byte* workspace,
+                      jit::cpu::Arguments& arguments) const;
+  void run_scalar(const jit::ScalarStage& stage, const jit::cpu::StageCode& code,
+                  const ir::Binding& whole, std::byte* workspace) const;
+  void transfer_columns(bool outputs, std::byte* workspace) const;
+  void run_along_rows(const jit::SweepStage& stage, const jit::cpu::StageCode& code,
+                      const jit::cpu::Arguments& origin, std::byte* workspace) const;
+  void run_rows(const jit::SweepStage& stage, const jit::cpu::StageCode& code,
+                const jit::cpu::Arguments& origin, std::int64_t begin, std::int64_t end,
+                std::byte* local) const;
+  void run_split(const jit::cpu::StageCode& code, const jit::cpu::Arguments& arguments,
+                 std::byte* scratch) const;
+  void run_across_rows(const jit::SweepStage& stage, const jit::cpu::StageCode& code,
+                       const jit::cpu::Arguments& origin, std::byte* workspace) const;
+
+  detail::Dispatcher& dispatcher_;
+  const Executable& executable_;
+  const jit::cpu::Plan& plan_;
+  const Call& call_;
+  const Checked& checked_;
+  const Geometry& geometry_;
+  IntermediateMemory intermediates_;
+  int workers_;
+
+  unsigned packed_ = 0;      // A bit for each operand.
+  std::int64_t batch_rows_;  // How many are packed at a time.
+
+  // The workspace has the packed per-column operands, the intermediates, the temporaries and the
+  // partials. Then, for each worker, its other packed operands and its scratch; or the
+  // interpreter's memory.
+  std::array<std::int64_t, ir::kMaxOperands> pack_offsets_;
+  std::int64_t sum_bytes_ = 0;  // Of one row of sums.
+  std::int64_t partial_rows_ = 0;
+  std::int64_t intermediates_start_, temporaries_start_, partials_start_, workers_start_;
+  std::int64_t scratch_offset_, worker_bytes_, workers_bytes_;
+};
+
+}  // namespace rowjit::runtime

@@ -1,0 +1,59 @@
+#include "runtime/cpu/sweeps/pack.hpp"
+
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+
+namespace rowjit::runtime {
+namespace {
+
+struct Loop {
+  std::int64_t count, from_stride, to_stride;
+};
+
+template <std::size_t kBytes>
+void copy(const std::byte* from, std::byte* to, Loop outer, Loop inner) {
+  for (std::int64_t i = 0; i < outer.count; ++i) {
+    const std::byte* const source = from + i * outer.from_stride;
+    std::byte* const target = to + i * outer.to_stride;
+#pragma GCC unroll 4
+    for (std::int64_t j = 0; j < inner.count; ++j) {
+      std::memcpy(target + j * inner.to_stride, source + j * inner.from_stride, kBytes);
+    }
+  }
+}
+
+}  // namespace
+
+void transfer(const Geometry& geometry, const Geometry::Operand& operand, std::byte* first,
+              std::int64_t rows, std::byte* dense) {
+  const bool per_row = operand.axes == ir::kPerRow;
+  const std::int64_t size = operand.element_bytes, cols = per_row ? 1 : geometry.cols;
+  const Axes& axes = geometry.column_axes;
+  Loop outer = {rows, operand.row_strides[0], cols * size};
+  Loop inner = {per_row ? 1 : axes.extents[0], operand.column_strides[0], size};
+  const std::int64_t run = inner.count;
+  // The inner loop follows the operand's memory, as the buffer is in cache.
+  if (per_row || (rows > 1 && outer.from_stride != 0 &&
+                  std::abs(outer.from_stride) < std::abs(inner.from_stride))) {
+    std::swap(outer, inner);
+  }
+  if (operand.output) {
+    std::swap(outer.from_stride, outer.to_stride);
+    std::swap(inner.from_stride, inner.to_stride);
+  }
+  for (std::int64_t column = 0; column < cols; column += run) {
+    std::byte* own = first;
+    std::int64_t position = column / run;
+    for (int axis = 1; position > 0; position /= axes.extents[axis++]) {
+      own += position % axes.extents[axis] * operand.column_strides[axis];
+    }
+    std::byte* const buffer = dense + column * size;
+    (size == 4 ? copy<4>
+     : size == 2
+         ? copy<2>
+         : copy<1>)(operand.output ? buffer : own, operand.output ? own : buffer, outer, inner);
+  }
+}
+
+}  // namespace rowjit::runtime

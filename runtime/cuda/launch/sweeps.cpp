@@ -1,0 +1,257 @@
+#include "runtime/cuda/launch/sweeps.hpp"
+
+#include <algorithm>
+
+#include "base/format.hpp"
+#include "runtime/call/shapes.hpp"
+#include "runtime/cuda/launch/kernel.hpp"
+#include "runtime/cuda/launch/scalar.hpp"
+
+namespace rowjit::runtime::cuda {
+namespace {
+
+using jit::divide_up;
+using jit::Layout;
+using jit::Source;
+using jit::SweepStage;
+using jit::cuda::Access;
+using jit::cuda::Kernel;
+using jit::cuda::StageCode;
+using jit::cuda::SweepOperand;
+
+// A thread adds at most this many rows in a chain. Fewer would mean more partial sums to move.
+constexpr std::int64_t kRowsPerPartial = 256;
+
+std::span<const Geometry::Operand> operands_of(const Geometry& geometry) {
+  return std::span(geometry.operands).first(geometry.size);
+}
+
+/// Whether the call would be strided if a row axis that has one position had more.
+bool is_one_row_of_strided(const Call& call, const Checked& checked) {
+  for (int axis = 0; axis < call.data().rank(); ++axis) {
+    bool dense = !checked.is_column_axis(axis) && call.data().shape()[axis] == 1;
+    for (int index = 0; dense && index < call.size(); ++index) {
+      const Tensor& tensor = *call.tensors[index];
+      dense = !tensor.defined() || call.op->parameters[index].axes != ir::kPerElement ||
+              stride_along(call, checked, index, axis) == 1;
+    }
+    if (dense) return true;
+  }
+  return false;
+}
+
+void make_dense(const Axes& axes, PerAxis& strides) {
+  std::int64_t stride = sizeof(float);
+  for (int axis = 0; axis < axes.rank; ++axis) {
+    strides[axis] = stride;
+    stride *= axes.extents[axis];
+  }
+}
+
+void prepend(PerAxis& values, int count, std::int64_t value) {
+  std::shift_right(values.begin(), values.begin() + count + 1, 1);
+  values[0] = value;
+}
+
+}  // namespace
+
+Layout arrange(const Call& call, const Checked& checked, Geometry& geometry) {
+  find_geometry(call, checked, geometry);
+  if (checked.cols == 0) return Layout::general;
+  if (geometry.layout == Layout::strided) return Layout::strided;
+  bool dense_elements = true, dense_inputs = true;
+  for (const Geometry::Operand& operand : operands_of(geometry)) {
+    if (operand.dense_columns || operand.axes <= ir::kPerRow) continue;
+    if (operand.axes == ir::kPerElement) dense_elements = false;
+    if (!operand.output) dense_inputs = false;
+  }
+  if (dense_elements) return dense_inputs ? Layout::contiguous : Layout::general;
+  if (geometry.sums_rows || geometry.column_axes.rank > 1 ||
+      !is_one_row_of_strided(call, checked)) {
+    return Layout::general;
+  }
+  // The layouts add in different orders, and a row's bits must not depend on how many there are.
+  for (int i = 0; i < geometry.size; ++i) {
+    prepend(geometry.operands[i].row_strides, geometry.row_axes.rank, 0);
+  }
+  prepend(geometry.row_axes.extents, geometry.row_axes.rank++, 1);
+  return Layout::strided;
+}
+
+SweepLaunch::SweepLaunch(const jit::cuda::Plan& plan, const Call& call, const Checked& checked,
+                         const Geometry& geometry, const Scope& scope)
+    : plan_(plan),
+      call_(call),
+      checked_(checked),
+      geometry_(geometry),
+      scope_(scope),
+      intermediates_(plan.intermediates, call, checked),
+      multiprocessors_(scope.properties().multiprocessors),
+      row_bytes_(jit::padded(geometry.cols * std::int64_t{sizeof(float)})) {
+  for (std::size_t number = 0; number < plan.stages.size(); ++number) {
+    const auto* const stage = std::get_if<SweepStage>(&plan.stages[number]);
+    if (stage == nullptr || stage->across_rows || geometry.rows == 0) continue;
+    const StageCode& code = plan.stage_code[number];
+    // All of a stage's kernels have the same parts and teams.
+    const Grid grid = grid_of(*stage, code, code.kernels.front());
+    if (code.accumulates) parts_ = grid.parts;
+    mail_bytes_ = std::max(mail_bytes_, grid.mail_bytes);
+  }
+}
+
+std::int64_t SweepLaunch::workspace_bytes() const {
+  return state_offset() + scalar_state_bytes(plan_);
+}
+
+SweepLaunch::Grid SweepLaunch::grid_of(const SweepStage& stage, const StageCode& code,
+                                       const Kernel& kernel) const {
+  const jit::cuda::Tiling& tiling = code.tiling;
+  Grid grid;
+  grid.row_axes = stage.across_rows ? geometry_.column_axes : geometry_.row_axes;
+  grid.units = grid.row_axes.extents[0] = divide_up(grid.row_axes.extents[0], tiling.unit_rows());
+  for (int axis = 1; axis < grid.row_axes.rank; ++axis) grid.units *= grid.row_axes.extents[axis];
+  grid.teams = grid.parts = grid.groups = divide_up(grid.units, tiling.group_units());
+  grid.team_blocks = tiling.team_blocks(geometry_.cols, multiprocessors_);
+  grid.mail_bytes = 0;
+  check_grid(grid.groups, geometry_.rows);
+  if (!code.accumulates && grid.team_blocks == 1) return grid;
+
+  const std::int64_t resident_teams = multiprocessors_ * kernel.resident_blocks / grid.team_blocks;
+  if (resident_teams == 0) {
+    throw Failure(ErrorCode::unsupported,
+                  formatted("rows of {} elements need {} multiprocessors, and this GPU has {}",
+                            geometry_.cols, divide_up(grid.team_blocks, kernel.resident_blocks),
+                            multiprocessors_));
+  }
+  if (code.accumulates) {
+    const std::int64_t waves = divide_up(grid.groups, resident_teams * kRowsPerPartial);
+    grid.teams = grid.parts = std::min(grid.groups, waves * resident_teams);
+  }
+  if (grid.team_blocks > 1) {
+    grid.teams = std::min(grid.teams, resident_teams);
+    if (!code.accumulates) grid.parts = grid.teams;
+    grid.mail_bytes = 2 * grid.teams * grid.team_blocks * tiling.boxes() * 8;
+  }
+  return grid;
+}
+
+// The workspace always is.
+bool SweepLaunch::is_aligned(const SweepStage& stage, const jit::cuda::Tiling& tiling) const {
+  if ((tiling.strided ? geometry_.row_axes.extents[0] : geometry_.cols) % tiling.width != 0) {
+    return false;
+  }
+  return std::ranges::all_of(stage.sources, [&](Source source) {
+    if (source.kind != Source::Kind::kOperand) return true;
+    const Geometry::Operand& operand = geometry_.operands[source.index];
+    if (operand.axes == ir::kPerRow || (tiling.strided && operand.axes == ir::kPerColumn))
+      return true;
+    std::int64_t bits = reinterpret_cast<std::intptr_t>(operand.data);
+    if (tiling.strided) bits |= operand.column_strides[0];
+    for (int axis = tiling.strided ? 1 : 0; axis < geometry_.row_axes.rank; ++axis) {
+      if (geometry_.row_axes.extents[axis] > 1) bits |= operand.row_strides[axis];
+    }
+    return bits % std::min<std::int64_t>(16, tiling.width * operand.element_bytes) == 0;
+  });
+}
+
+// The call has been checked, so an output that starts where an input does is the very same view.
+std::uint64_t SweepLaunch::outputs_in_place(const SweepStage& stage) const {
+  std::uint64_t bits = 0;
+  for (std::size_t i = 0; i < stage.sources.size(); ++i) {
+    if (stage.sources[i].kind != Source::Kind::kOperand) continue;
+    const Geometry::Operand& output = geometry_.operands[stage.sources[i].index];
+    const auto is_replaced = [&](const Geometry::Operand& input) {
+      return !input.output && input.axes == ir::kPerElement && input.data == output.data;
+    };
+    if (output.output && output.axes == ir::kPerElement &&
+        std::ranges::any_of(operands_of(geometry_), is_replaced)) {
+      bits |= std::uint64_t{1} << i;
+    }
+  }
+  return bits;
+}
+
+SweepOperand SweepLaunch::operand_of(const SweepStage& stage, Source source,
+                                     CUdeviceptr workspace) const {
+  SweepOperand result = {};
+  if (source.kind == Source::Kind::kOperand) {
+    const Geometry::Operand& operand = geometry_.operands[source.index];
+    result.data = reinterpret_cast<std::uintptr_t>(operand.data);
+    std::copy_n(operand.row_strides.begin(), geometry_.row_axes.rank, result.row_strides.begin());
+    std::copy_n(operand.column_strides.begin(), geometry_.column_axes.rank,
+                result.column_strides.begin());
+  } else if (source.kind == Source::Kind::kIntermediate) {
+    result.data = workspace + intermediates_offset() + intermediates_.offset(source.index);
+    const ir::AxisSet axes = plan_.intermediates[source.index].axes;
+    if ((axes & ir::kPerRow) != 0) make_dense(geometry_.row_axes, result.row_strides);
+    if (axes == ir::kPerColumn) make_dense(geometry_.column_axes, result.column_strides);
+  } else {
+    const bool partials = source.kind == Source::Kind::kPartials;
+    result.data = workspace + (partials ? source.index * parts_ * row_bytes_
+                                        : partials_bytes() + source.index * row_bytes_);
+    result.row_strides[0] = partials ? row_bytes_ : 0;
+    make_dense(geometry_.column_axes, result.column_strides);
+  }
+  if (stage.across_rows) std::swap(result.row_strides, result.column_strides);
+  return result;
+}
+
+void SweepLaunch::run(const Module& module, CUdeviceptr workspace) const {
+  const Driver& api = driver();
+  CUstream stream = scope_.stream();
+  jit::cuda::SweepArguments<jit::kMaxStageOperands> parameter;
+  jit::cuda::SweepCall& arguments = parameter.call;
+  plan_.uniforms.evaluate(call_.scalars, geometry_.rows, geometry_.cols, arguments.uniforms);
+  arguments.mail = workspace + mail_offset();
+  arguments.stopped = workspace + state_offset();
+  clear_scalar_state(plan_, geometry_.rows, geometry_.cols, arguments.stopped, stream);
+  arguments.column_extents = geometry_.column_axes.extents;
+  if (geometry_.rows == 0 && partials_bytes() > 0) {
+    api.cuMemsetD32Async(workspace, 0, partials_bytes() / 4, stream);
+  }
+  for (std::size_t number = 0; number < plan_.stages.size(); ++number) {
+    if (const auto* const scalar = std::get_if<jit::ScalarStage>(&plan_.stages[number])) {
+      const ir::Binding binding =
+          intermediates_.bind(*scalar, bind(call_, checked_), geometry_,
+                              reinterpret_cast<std::byte*>(workspace + intermediates_offset()));
+      launch_scalar_stage(plan_, number, module.functions[number][0], call_, binding,
+                          arguments.stopped, scope_);
+      continue;
+    }
+    const auto& stage = std::get<SweepStage>(plan_.stages[number]);
+    const StageCode& code = plan_.stage_code[number];
+    if (geometry_.rows == 0 && !stage.across_rows) continue;
+    const bool aligned =
+        code.kernels.front().access == Access::kAligned && is_aligned(stage, code.tiling);
+    const std::size_t choice = aligned ? 0 : code.kernels.size() - 1;
+    const Grid grid = grid_of(stage, code, code.kernels[choice]);
+    arguments.in_place = code.may_be_stopped ? outputs_in_place(stage) : 0;
+    arguments.units = grid.units;
+    arguments.groups = grid.groups;
+    arguments.parts = grid.parts;
+    arguments.teams = static_cast<int>(grid.teams);
+    arguments.team_blocks = grid.team_blocks;
+    arguments.cols = stage.across_rows ? parts_ : geometry_.cols;
+    arguments.inner_rows =
+        (stage.across_rows ? geometry_.column_axes : geometry_.row_axes).extents[0];
+    arguments.row_extents = grid.row_axes.extents;
+    arguments.row_rank = grid.row_axes.rank;
+    arguments.column_rank = geometry_.column_axes.rank;
+    std::ranges::transform(stage.sources, parameter.operands.begin(),
+                           [&](Source source) { return operand_of(stage, source, workspace); });
+
+    KernelLaunch kernel = {module.functions[number][choice], stream, &parameter,
+                           code.tiling.threads, code.tiling.shared_row_bytes};
+    if (grid.team_blocks == 1) {
+      kernel.run(grid.teams);
+      continue;
+    }
+    api.cuMemsetD32Async(arguments.mail, 0, grid.mail_bytes / 4, stream);
+    kernel.run_cooperatively(grid.teams, [&](unsigned teams) {
+      arguments.teams = static_cast<int>(teams);
+      return teams * grid.team_blocks;
+    });
+  }
+}
+
+}  // namespace rowjit::runtime::cuda

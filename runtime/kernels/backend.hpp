@@ -1,0 +1,83 @@
+// All that the rest of the runtime knows of a kind of device. runtime/cpu/backend.hpp and
+// runtime/cuda/backend.hpp implement it.
+#pragma once
+
+#include <array>
+#include <rowjit/context.hpp>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "runtime/call/call.hpp"
+#include "runtime/kernels/compiled_kernel.hpp"
+#include "runtime/kernels/kernel_set.hpp"
+#include "runtime/kernels/listing.hpp"
+
+namespace rowjit::runtime {
+
+/// A call whose arguments have passed `check`, and where it runs.
+struct CheckedCall {
+  detail::Dispatcher& dispatcher;
+  const Call& call;
+  const Checked& checked;
+  const Exec& exec;  ///< Its context is ignored.
+};
+
+/// All that a prepared call may need, whatever its strides and its number of rows.
+struct Pinned {
+  ir::Program program = {};  ///< If the interpreter may have to run it.
+  std::array<SharedKernel, jit::kLayouts.size()> kernels = {};  ///< Null where there is none.
+
+  SharedKernel& operator[](jit::Layout layout) { return kernels[static_cast<std::size_t>(layout)]; }
+  /// The kernel for `layout`, or else the one for `fallback`.
+  [[nodiscard]] const SharedKernel& find(jit::Layout layout, jit::Layout fallback) const {
+    const SharedKernel& kernel = kernels[static_cast<std::size_t>(layout)];
+    return kernel ? kernel : kernels[static_cast<std::size_t>(fallback)];
+  }
+};
+
+class Backend {
+ public:
+  struct Compiled {
+    SharedKernel kernel;
+    std::string code = {};  ///< For the store. Empty if compiling again is as quick as loading.
+  };
+
+  [[nodiscard]] virtual const KernelSet& kernels_of(const ir::Op& op) const = 0;
+  /// What to tell a user who names a layout that is not among those.
+  [[nodiscard]] virtual std::string layout_fault(const Descriptor& descriptor,
+                                                 Target target) const = 0;
+
+  /// A kernel to run on this machine.
+  [[nodiscard]] virtual Compiled compile(const Descriptor& descriptor, Target target) const = 0;
+  /// The code that a store keeps. The target need not be this machine's.
+  [[nodiscard]] virtual std::string compile_for_store(const Descriptor& descriptor,
+                                                      Target target) const = 0;
+  /// Why this machine cannot load that code, or nothing.
+  [[nodiscard]] virtual std::string code_fault(std::string_view code) const = 0;
+  /// The kernel again, from that code. Throws if the code does not fit the descriptor.
+  [[nodiscard]] virtual SharedKernel restore(const Descriptor& descriptor, Target target,
+                                             std::string_view code) const = 0;
+  /// Adds the Plan and the code to `listing`.
+  virtual void list(const Descriptor& descriptor, Target target, ListingDepth depth,
+                    Listing& listing) const = 0;
+
+  /// For memory that starts on a cache line. It also suffices for fewer rows.
+  [[nodiscard]] virtual std::int64_t workspace_bytes(const CheckedCall& call) const = 0;
+  /// Throws if the call has a workspace that is too small.
+  [[nodiscard]] virtual Pinned pin(const CheckedCall& call) const = 0;
+  /// Without `pinned`, the kernel comes from the dispatcher's cache.
+  virtual void run(const CheckedCall& call, const Pinned* pinned) const = 0;
+
+ protected:
+  ~Backend() = default;  // Trivial, since a call may outlast the destructors of statics.
+};
+
+std::span<const Backend* const> all_backends();
+const Backend& backend_of(Device::Kind device);
+inline const Backend& backend_of(Target target) {
+  return backend_of(target.is_gpu() ? Device::Kind::cuda : Device::Kind::cpu);
+}
+inline const Backend& backend_of(const Call& call) { return backend_of(call.data().device().kind); }
+
+}  // namespace rowjit::runtime
