@@ -41,7 +41,7 @@ struct CpuCall : CheckedCall {
 };
 
 struct SweepingCall : CpuCall {
-  explicit SweepingCall(const CpuCall& base) : CpuCall(base) {
+  SweepingCall(const CheckedCall& base, const KernelSet& set) : CpuCall{base, set} {
     geometry.layout = Layout::contiguous;
     geometry.cols = checked.cols;
     if (launches()) find_geometry(call, checked, geometry);
@@ -65,7 +65,7 @@ struct SweepingCall : CpuCall {
 };
 
 struct RankingCall : CpuCall {
-  explicit RankingCall(const CpuCall& base) : CpuCall(base) {}
+  RankingCall(const CheckedCall& base, const KernelSet& set) : CpuCall{base, set} {}
 
   [[nodiscard]] bool is_empty() const { return !writes_anything(call, checked); }
   [[nodiscard]] bool launches() const { return has_kernels && !is_empty(); }
@@ -77,7 +77,8 @@ struct RankingCall : CpuCall {
 };
 
 struct GroupingCall : CpuCall {
-  explicit GroupingCall(const CpuCall& base) : CpuCall(base), binding(keyed::bind(call, checked)) {}
+  GroupingCall(const CheckedCall& base, const KernelSet& set)
+      : CpuCall{base, set}, binding(keyed::bind(call, checked)) {}
 
   [[nodiscard]] bool launches() const { return has_kernels; }
   [[nodiscard]] Layout layout() const {
@@ -100,10 +101,10 @@ template <class Use>
 [[gnu::always_inline]] inline auto with_kind(const CpuBackend& backend, const CheckedCall& call,
                                              Use use) {
   const ir::Op& op = *call.call.op;
-  const CpuCall base = {call, backend.kernels_of(op)};
-  if (op.is_keyed()) return use(GroupingCall(base));
-  if (op.ranks()) return use(RankingCall(base));
-  return use(SweepingCall(base));
+  const KernelSet& kernels = backend.kernels_of(op);
+  if (op.is_keyed()) return use(GroupingCall(call, kernels));
+  if (op.ranks()) return use(RankingCall(call, kernels));
+  return use(SweepingCall(call, kernels));
 }
 
 /// Without `program`, it builds one.
@@ -160,7 +161,7 @@ void run_kernel(const Kind& work, const Executable* executable, const ir::Progra
     verify(dispatcher, *executable, work.call, work.checked,
            [&](const Call& copy, const Checked& of_copy) {
              const Exec exec;
-             launch_kernel(Kind({{dispatcher, copy, of_copy, exec}, work.kernels}), *executable,
+             launch_kernel(Kind({dispatcher, copy, of_copy, exec}, work.kernels), *executable,
                            false);
            });
   }
@@ -170,7 +171,7 @@ void run_kernel(const Kind& work, const Executable* executable, const ir::Progra
 }  // namespace
 
 void run_sweeps(const CheckedCall& call, const Executable& executable) {
-  run_kernel(SweepingCall({call, kCpuSweepKernels}), &executable, nullptr);
+  run_kernel(SweepingCall(call, kCpuSweepKernels), &executable, nullptr);
 }
 
 void CpuBackend::run(const CheckedCall& call, const Pinned* pinned) const {

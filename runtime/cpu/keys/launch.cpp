@@ -27,10 +27,10 @@ Launch::Launch(detail::Dispatcher& dispatcher, const Executable& executable, con
     : dispatcher_(dispatcher),
       executable_(executable),
       call_(call),
-      group_(*executable.plan.find<jit::GroupStage>()),
+      group_(std::get<jit::GroupStage>(executable.plan.stages[0])),
       binding_(binding),
       integers_(group_.evaluate_integers(binding)),
-      numbering_(dispatcher, executable, binding.positions, integers_) {
+      numbering_(dispatcher, executable, group_, binding.positions, integers_) {
   const std::int64_t keys = binding.positions, key_bytes = size_of(group_.key_dtype());
   const auto reserve = [&](std::int64_t bytes) {
     return std::exchange(scratch_start_, scratch_start_ + padded(keys * bytes));
@@ -119,9 +119,18 @@ void Launch::write(const jit::GroupStage::Output& output, std::int64_t count, Va
     }
     for (std::int64_t i = count; i < end; ++i) store(view.data + i * view.row_strides[0], padding);
   };
-  if (view.dtype == DType::i32)
-    return with([](std::byte* to, std::int64_t x) { put<std::int32_t>(to, x); });
-  with([](std::byte* to, std::int64_t x) { put<std::int64_t>(to, x); });
+  switch (view.dtype) {
+    case DType::i32:
+      return with([](std::byte* to, std::int64_t x) { put<std::int32_t>(to, x); });
+    case DType::i64:
+      return with([](std::byte* to, std::int64_t x) { put<std::int64_t>(to, x); });
+    case DType::f32:
+    case DType::f16:
+    case DType::bf16:
+    case DType::f64:
+    case DType::boolean:
+      return;  // The scheduler refuses a part of a group in these.
+  }
 }
 
 template <class Number>
@@ -157,7 +166,7 @@ void Launch::finish(std::int64_t count, std::byte* distinct, Number* numbers,
   }
   write(group_.distinct, 1, [&](std::int64_t) { return count; });
   if (group_.lists_members) {
-    Segments(dispatcher_, executable_, binding_, uniforms, scratch)
+    Segments(dispatcher_, executable_, group_, binding_, uniforms, scratch)
         .run<Number>(positions, count, distinct);
   }
 }

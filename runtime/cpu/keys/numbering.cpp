@@ -34,10 +34,10 @@ void renumber(std::byte* numbers, std::int64_t count, const std::byte* renumbere
 }  // namespace
 
 Numbering::Numbering(detail::Dispatcher& dispatcher, const Executable& executable,
-                     std::int64_t keys, const jit::Integers& integers)
+                     const jit::GroupStage& group, std::int64_t keys, const jit::Integers& integers)
     : dispatcher_(dispatcher),
       executable_(executable),
-      group_(*executable.plan.find<jit::GroupStage>()),
+      group_(group),
       keys_(keys),
       integers_(integers),
       seed_(ir::hash_seed()) {

@@ -15,8 +15,8 @@ namespace rowjit::runtime::keyed {
 
 class Numbering {
  public:
-  Numbering(detail::Dispatcher& dispatcher, const Executable& executable, std::int64_t keys,
-            const jit::Integers& integers);
+  Numbering(detail::Dispatcher& dispatcher, const Executable& executable,
+            const jit::GroupStage& group, std::int64_t keys, const jit::Integers& integers);
 
   /// It grows with the number of keys: at most 40 bytes for each, and 4 MB.
   [[nodiscard]] std::int64_t scratch_bytes() const;

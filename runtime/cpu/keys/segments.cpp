@@ -33,12 +33,12 @@ std::int64_t Segments::scratch_bytes(const ir::KeyedBinding& binding) {
 }
 
 Segments::Segments(detail::Dispatcher& dispatcher, const Executable& executable,
-                   const ir::KeyedBinding& binding, const jit::Uniforms& uniforms,
-                   std::byte* scratch)
+                   const jit::GroupStage& group, const ir::KeyedBinding& binding,
+                   const jit::Uniforms& uniforms, std::byte* scratch)
     : dispatcher_(dispatcher),
       executable_(executable),
-      group_(*executable.plan.find<jit::GroupStage>()),
-      segment_(*executable.plan.find<jit::SegmentStage>()),
+      group_(group),
+      segment_(std::get<jit::SegmentStage>(executable.plan.stages[1])),
       binding_(binding),
       workers_(workers_for(binding.positions * binding.cols, dispatcher.threads().count())) {
   const Places places = places_for(binding);

@@ -16,7 +16,8 @@ class Segments {
   static std::int64_t scratch_bytes(const ir::KeyedBinding& binding);
 
   Segments(detail::Dispatcher& dispatcher, const Executable& executable,
-           const ir::KeyedBinding& binding, const jit::Uniforms& uniforms, std::byte* scratch);
+           const jit::GroupStage& group, const ir::KeyedBinding& binding,
+           const jit::Uniforms& uniforms, std::byte* scratch);
 
   /// `numbers` has the group of each position, or -1.
   template <class Number>
