@@ -30,19 +30,16 @@ add_library(rowjit_test_main OBJECT support/main.cpp)
 target_link_libraries(rowjit_test_main PUBLIC rowjit_internal Catch2::Catch2)
 target_compile_options(rowjit_test_main PRIVATE -O0)
 
-add_library(rowjit_test_cases OBJECT ${sources})
-target_link_libraries(rowjit_test_cases PUBLIC rowjit_internal Catch2::Catch2 Threads::Threads
+add_library(rowjit_test_objects OBJECT ${sources})
+target_link_libraries(rowjit_test_objects PUBLIC rowjit_internal Catch2::Catch2 Threads::Threads
                                                ${CMAKE_DL_LIBS})
 add_executable(rowjit_tests)
-target_link_libraries(rowjit_tests PRIVATE rowjit_test_main rowjit_test_cases rowjit_static)
+target_link_libraries(rowjit_tests PRIVATE rowjit_test_main rowjit_test_objects rowjit_cases)
 # The time of a run goes into support/, and the time of a build into Catch2's macros.
-target_compile_options(rowjit_test_cases PRIVATE -O0)
+target_compile_options(rowjit_test_objects PRIVATE -O0)
 file(GLOB_RECURSE hot_sources CONFIGURE_DEPENDS support/*.cpp ops/accuracy_test.cpp)
-list(FILTER hot_sources EXCLUDE REGEX "/main\\.cpp$")
+list(FILTER hot_sources EXCLUDE REGEX "/support/(cases/|main\\.cpp$)")
 set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O1)
-# These visit every element of every problem.
-set_property(SOURCE support/array.cpp support/compare.cpp support/floats.cpp support/problem.cpp
-                    support/reference.cpp PROPERTY COMPILE_OPTIONS -O2)
 
 # The firmware that Bochs boots, to run AVX-512 code on a CPU without it.
 set(rom "")
@@ -55,11 +52,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     COMMAND ${CMAKE_OBJCOPY} -O binary -j .text firmware.o ${rom}
     DEPENDS ${firmware} support/bochs/protocol.h
     VERBATIM)
-  target_sources(rowjit_test_cases PRIVATE ${rom})
+  target_sources(rowjit_test_objects PRIVATE ${rom})
 endif()
 set_property(SOURCE support/bochs/emulator.cpp PROPERTY COMPILE_DEFINITIONS TEST_BOCHS_ROM="${rom}")
-rowjit_unite(rowjit_test_cases)
-rowjit_precompile(rowjit_test_cases support/catch.hpp)
+rowjit_unite(rowjit_test_objects)
+rowjit_precompile(rowjit_test_objects support/catch.hpp)
 
 # One entry for each of these tags, slowest first, and a last one for every test that has none.
 # A test with several runs under the first. The entries share their GPU kernels through a store.
@@ -69,7 +66,7 @@ set(gpu_tags gpu-lengths-f32 gpu-lengths-f16 gpu-lengths-bf16 formulas)
 if(ROWJIT_HAS_CUDA)
   list(APPEND gpu_tags cuda)
 endif()
-foreach(tag family keyed top-k large cases ${gpu_tags} random lengths-f32 lengths-f16 lengths-bf16
+foreach(tag variants keyed top-k large cases ${gpu_tags} random lengths-f32 lengths-f16 lengths-bf16
             store runtime emulator)
   add_test(NAME ${tag} COMMAND rowjit_tests "[${tag}]${others}")
   set_tests_properties(${tag} PROPERTIES TIMEOUT 1200 ENVIRONMENT ${gpu_store})
@@ -81,10 +78,20 @@ set_tests_properties(others PROPERTIES TIMEOUT 1200 COST 1000 ENVIRONMENT ${gpu_
 set_tests_properties(emulator PROPERTIES SKIP_REGULAR_EXPRESSION "Skipping emulated code")
 set_tests_properties(${gpu_tags} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipping CUDA")
 
+# For `./dev test --quick`. They run only under `ctest -C Quick`, since the entries above cover them.
+set(others "~[large]~[lengths-f32]~[lengths-f16]~[lengths-bf16]~[fork]~[stack]~[emulator]~[cuda]")
+foreach(tag variants keyed runtime)
+  add_test(NAME quick.${tag} COMMAND rowjit_tests "[${tag}]${others}" CONFIGURATIONS Quick)
+  string(APPEND others "~[${tag}]")
+endforeach()
+add_test(NAME quick.others COMMAND rowjit_tests "${others}" CONFIGURATIONS Quick)
+set_tests_properties(quick.variants quick.keyed quick.runtime quick.others
+                     PROPERTIES LABELS quick ENVIRONMENT TEST_QUICK=1)
+
 if(ROWJIT_HAS_CUDA)
   add_subdirectory(support/stand_in)
   add_subdirectory(stand_in)
-  target_link_libraries(rowjit_test_cases PRIVATE rowjit::cuda_headers)
+  target_link_libraries(rowjit_test_objects PRIVATE rowjit::cuda_headers)
   add_dependencies(rowjit_tests rowjit_stand_in)
   # Shows that what replaces the CUDA back end still compiles.
   add_library(rowjit_without_cuda OBJECT ${PROJECT_SOURCE_DIR}/runtime/cuda/absent.cpp)

@@ -32,7 +32,7 @@ int main(void) {
   int64_t length = 2;
   const DLTensor theirs = {data, {kDLCPU, 0}, 1, {kDLFloat, 32, 1}, &length, NULL, sizeof(float)};
   const rowjit_tensor* const ours = (const rowjit_tensor*)&theirs;
-  SUCCEEDS(run("l2_normalize", ARGS(rowjit_tensor_arg("x", ours), rowjit_tensor_arg("y", ours))));
-  CHECK(data[0] == 7 && is_near(data[1], 0.6) && is_near(data[2], 0.8));
+  SUCCEEDS(run("softmax", ARGS(rowjit_tensor_arg("x", ours), rowjit_tensor_arg("y", ours))));
+  CHECK(data[0] == 7 && is_near(data[1], 0.2689414) && is_near(data[2], 0.7310586));
   return 0;
 }

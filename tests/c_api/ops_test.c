@@ -17,8 +17,8 @@ static void strides_and_offsets_are_followed(void) {
   x.strides = DIMS(1, 2);
   x.device.device_type = ROWJIT_CUDA_HOST;
   y.strides = DIMS(-4, -1);
-  SUCCEEDS(run("l2_normalize", ARGS(NAMED(x), NAMED(y))));
-  for (int i = 0; i < 8; ++i) CHECK(is_near(out[i], i < 4 ? 0.5 : 0));
+  SUCCEEDS(run("rms_norm", ARGS(NAMED(x), NAMED(y))));
+  for (int i = 0; i < 8; ++i) CHECK(is_near(out[i], i < 4 ? 1 : 0));
 }
 
 static void each_float_dtype_is_told_apart(void) {

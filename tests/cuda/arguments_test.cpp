@@ -10,9 +10,7 @@ Tensor moved(const Tensor& tensor, void* data, Device device) {
 }
 
 Call relabelled(Call call, Device device) {
-  for (const Arg arg : args_of(call.op)) {
-    call.tensors[arg] = moved(call.tensors[arg], call.tensors[arg].data(), device);
-  }
+  for (auto& [name, tensor] : call.tensors) tensor = moved(tensor, tensor.data(), device);
   return call;
 }
 
@@ -31,7 +29,7 @@ class Spoiler {
              ErrorCode code = ErrorCode::invalid_argument) const {
     const std::string message = error_of(action, code);
     CAPTURE(message);
-    CHECK(message.starts_with(std::string(name_of(problem_.op())) + ": "));
+    CHECK(message.starts_with(std::string(problem_.op()) + ": "));
     for (const std::string& part : parts) CHECK(contains(message, part));
     // The library may have learnt of the fault from a call that the driver refused.
     if (stand_in_control() != nullptr) {
@@ -43,13 +41,13 @@ class Spoiler {
   }
 
   /// Puts each argument in turn where `replace` says.
-  void check_each(const std::function<Tensor(Arg, const Tensor&)>& replace) const {
+  void check_each(const std::function<Tensor(std::string_view, const Tensor&)>& replace) const {
     const PreparedOp prepared(call(), exec());
-    for (const Arg arg : args_of(problem_.op())) {
+    for (const std::string_view arg : args_of(problem_.op())) {
       Call spoiled = call();
       spoiled.tensors[arg] = replace(arg, spoiled.tensors[arg]);
-      check([&] { run(spoiled, exec()); }, {name_of(arg)});
-      check([&] { prepared(spoiled); }, {name_of(arg)});
+      check([&] { run(spoiled, exec()); }, {std::string(arg)});
+      check([&] { prepared(spoiled); }, {std::string(arg)});
     }
   }
 
@@ -75,8 +73,9 @@ Operands operands_on(Device device, const Problem& problem = summing_problem()) 
 TEST_CASE("tensors on different devices are refused", "[cuda]") {
   ON_THE_GPU(backend) {
     for (const Device other : {Device{}, gpu(1)}) {
-      Spoiler(backend).check_each(
-          [&](Arg, const Tensor& tensor) { return moved(tensor, tensor.data(), other); });
+      Spoiler(backend).check_each([&](std::string_view, const Tensor& tensor) {
+        return moved(tensor, tensor.data(), other);
+      });
     }
   }
 }
@@ -86,7 +85,7 @@ TEST_CASE("memory that is not the device's own is refused", "[cuda]") {
     for (const Device other : {Device{}, gpu(1)}) {
       if (gpu_count() <= other.index || (!is_gpu(other) && gpu_reads_host_memory())) continue;
       const Operands elsewhere = operands_on(other);
-      Spoiler(backend).check_each([&](Arg arg, const Tensor& tensor) {
+      Spoiler(backend).check_each([&](std::string_view arg, const Tensor& tensor) {
         return moved(tensor, elsewhere.call().tensors[arg].data(), gpu());
       });
     }
@@ -97,8 +96,9 @@ TEST_CASE("a pointer into the middle of an element is refused on a GPU", "[cuda]
   ON_THE_GPU(backend) {
     const DeviceBuffer buffer(element_count(summing_problem().shape()) * sizeof(float), Edge::start,
                               2);
-    Spoiler(backend).check_each(
-        [&](Arg, const Tensor& tensor) { return moved(tensor, buffer.bytes().data(), gpu()); });
+    Spoiler(backend).check_each([&](std::string_view, const Tensor& tensor) {
+      return moved(tensor, buffer.bytes().data(), gpu());
+    });
   }
 }
 
@@ -111,12 +111,12 @@ TEST_CASE("f64 and a JIT that is off are unsupported on a GPU", "[cuda]") {
       spoiler.check([&] { PreparedOp(call, exec); }, {part}, ErrorCode::unsupported);
       spoiler.check([&] { workspace_bytes_of(call, exec); }, {part}, ErrorCode::unsupported);
     };
-    for (const Op op : kOps) {
+    for (const std::string_view op : kPlainOps) {
       const Spoiler wide(backend, Problem(op, {3, 5}, DType::f64));
       check(wide, wide.exec(), "f64");
       check(Spoiler(backend, Problem(op, {3, 5})), {.context = &off}, "JIT");
     }
-    const Spoiler mixed(backend, small_problem().retype(Arg::dx, DType::f64));
+    const Spoiler mixed(backend, small_problem().retype("dx", DType::f64));
     check(mixed, mixed.exec(), "f64");
   }
 }

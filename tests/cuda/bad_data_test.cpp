@@ -1,22 +1,21 @@
 // A call that meets bad data on a GPU leaves NaN in its outputs, and a later call raises the fault.
 #include "tests/cuda/driver.hpp"
-#include "tests/support/family_check.hpp"
-#include "tests/support/keyed_check.hpp"
+#include "tests/support/check.hpp"
 
 namespace rowjit::test {
 namespace {
 
-TEST_CASE("a stopped call fills its outputs however threads share a row", "[family]") {
+TEST_CASE("a stopped call fills its outputs however threads share a row", "[variants]") {
   ON_THE_GPU(backend) {
-    struct Case {
+    struct Stopped {
       const char* op;
       Dims shape;
       DType dtype;
       Order order = Order::dense;
-      FamilyOptions options = {.k = 2};
+      Options options = {{"top_k", 2}};
     };
-    const FamilyOptions each_row = {.axis = 1, .reduction = Reduction::none, .k = 2};
-    for (const auto& [op, shape, dtype, order, options] : std::initializer_list<Case>{
+    const Options each_row = {{"axis", 1}, {"reduction", "none"}, {"top_k", 2}};
+    for (const auto& [op, shape, dtype, order, options] : std::initializer_list<Stopped>{
              {"softmax", {5, 1000}, DType::f16, Order::gapped},
              {"softmax_backward", {3, 5, 13}, DType::bf16, Order::scattered},
              {"cross_entropy", {3, 20, 9}, DType::f32, Order::dense, each_row},
@@ -24,11 +23,10 @@ TEST_CASE("a stopped call fills its outputs however threads share a row", "[fami
              {"cross_entropy_backward", {2, 9000}, DType::f32},
              {"cross_entropy_backward", {19, 16500}, DType::f32},
              {"cross_entropy_backward", {1, 131080}, DType::bf16}}) {
-      FamilyProblem problem(op, shape, dtype, options);
+      Problem problem = with_all_inputs(op, shape, dtype, options);
       const char* const name = problem.has("target") ? "target" : "lengths";
-      Values positions = problem.input(name);
-      positions.back() = -7;
-      check_bad_data(problem.set(name, positions), backend.context(), {name, "got -7"}, order);
+      problem.at(name).integers.back() = -7;
+      check_bad_data(problem, backend.context(), {name, "got -7"}, order);
     }
   }
 }
@@ -36,15 +34,15 @@ TEST_CASE("a stopped call fills its outputs however threads share a row", "[fami
 /// A loss with a bad target, and a sound call to follow it. Their kernels are loaded.
 struct BadThenSound {
   explicit BadThenSound(const Backend& backend) : context(backend.context()) {
-    run(bad.call, exec);
+    run(bad.call(), exec);
     fault = error_of([&] { check(stream.get()); }, ErrorCode::invalid_data);
     run_and_wait(sound.call(), exec);
-    sound.fill(update);
+    sound.load(update);
   }
 
   /// Requires that `call` raises the fault without any work on the GPU, and then works.
   void check_raises_once(const std::function<void()>& call) const {
-    const KeyedResults before = sound.results();
+    const Results before = sound.results();
     const stand_in::Counts counts = stand_in_counts();
     CHECK(error_of(call, ErrorCode::invalid_data) ==
           fault + ", in an earlier call on the GPU; this call of sparse_sgd did not run");
@@ -55,16 +53,16 @@ struct BadThenSound {
     REQUIRE_NOTHROW(call());
     REQUIRE_NOTHROW(check(stream.get()));
     check_results(update, sound);
-    sound.fill(update);
+    sound.load(update);
   }
 
   Context context;
   Stream stream;
   Exec exec = {.context = &context, .stream = stream.get()};
-  FamilyOperands bad{
-      FamilyProblem("cross_entropy", {4, 7}, DType::f32, {.k = 2}).set("target", {0, 1, 7, 2})};
-  KeyedProblem update = {KeyedOp::sgd, {1, 0, 1}, 2, 4};
-  KeyedOperands sound{update};
+  Operands bad{with_all_inputs("cross_entropy", {4, 7}, DType::f32, {{"top_k", 2}})
+                   .set("target", {0, 1, 7, 2})};
+  Problem update = with_keys("sparse_sgd", {1, 0, 1}, 2, 4);
+  Operands sound{update};
   std::string fault;
 };
 
@@ -74,14 +72,14 @@ TEST_CASE("once the kernel has finished, the next call on its stream raises the 
     CHECK(test.fault ==
           "cross_entropy: target: expected ignore_index or classes from 0 to 6, got 7 at "
           "position 2");
-    run(test.bad.call, test.exec);
+    run(test.bad.call(), test.exec);
     test.stream.wait();
     test.check_raises_once([&] { run(test.sound.call(), test.exec); });
 
-    run(test.bad.call, test.exec);
+    run(test.bad.call(), test.exec);
     test.stream.wait();
     CHECK_NOTHROW(workspace_bytes_of(test.sound.call(), test.exec));
-    const PreparedKeyedOp prepared(test.sound.call(), test.exec);
+    const PreparedOp prepared(test.sound.call(), test.exec);
     test.check_raises_once([&] { prepared(); });
   }
 }
@@ -92,7 +90,7 @@ TEST_CASE("no call waits for a fault, or raises one of another stream") {
     const stand_in::Counts before = stand_in_counts();
     {
       const ScopedHold hold(test.stream);
-      run(test.bad.call, test.exec);
+      run(test.bad.call(), test.exec);
       CHECK_NOTHROW(run(test.sound.call(), test.exec));
     }
     CHECK(stand_in_counts().synchronizations == before.synchronizations);
@@ -110,12 +108,12 @@ TEST_CASE("a capture raises no fault, and the next call outside one raises a gra
   ON_THE_STAND_IN(backend) {
     const BadThenSound test(backend);
     const auto next_call = [&] { run(test.sound.call(), test.exec); };
-    const Graph graph(test.stream, [&] { run(test.bad.call, test.exec); });
+    const Graph graph(test.stream, [&] { run(test.bad.call(), test.exec); });
     for (const bool replays : {false, true}) {
-      write(test.bad.call.tensors.at("loss"), Values{1});
-      replays ? graph.launch(test.stream) : run(test.bad.call, test.exec);
+      write(test.bad["loss"], Values{1});
+      replays ? graph.launch(test.stream) : run(test.bad.call(), test.exec);
       test.stream.wait();
-      CHECK(same_bits(test.bad.results().at("loss"), Values{kNan}));
+      CHECK(same_bits(test.bad.results()["loss"], Values{kNan}));
       const Graph another(test.stream, [&] { CHECK_NOTHROW(next_call()); });
       test.check_raises_once(next_call);
     }

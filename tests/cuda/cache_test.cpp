@@ -27,7 +27,7 @@ TEST_CASE("the statistics count a GPU's kernels, apart from the CPU's", "[cuda]"
     // Other rows, a length of the same class, and another alignment.
     const Problem other = small_problem(8).slice(0, 7);
     solve_and_check(other, context);
-    solve_and_check(other, context, Arrangement().misaligned(other));
+    solve_and_check(other, context, Placement().misaligned());
     const Stats second = context.stats();
     CHECK(second.hits == 2);
     CHECK(second.compiles == 1);
@@ -44,12 +44,12 @@ TEST_CASE("the strides select the layout, and the log names it", "[cuda]") {
   ON_THE_GPU(backend) {
     const Context context = backend.context({.max_isa = Isa::portable, .verbose = 1});
     const Problem problem = small_problem();
-    const auto log_of = [&](const Arrangement& arrangement) {
-      return standard_error_of([&] { solve_and_check(problem, context, arrangement); });
+    const auto log_of = [&](const Placement& placement) {
+      return standard_error_of([&] { solve_and_check(problem, context, placement); });
     };
     const std::string contiguous = log_of({});
-    const std::string strided = log_of(Arrangement::transposed(problem));
-    const std::string general = log_of(Arrangement::scattered(problem));
+    const std::string strided = log_of(Placement{Order::transposed});
+    const std::string general = log_of(Placement{Order::scattered});
     CAPTURE(contiguous, strided, general);
     CHECK(contains(contiguous, "compiled softmax_backward"));
     CHECK(contains(contiguous, "sm_"));

@@ -64,7 +64,7 @@ TEST_CASE("a kernel runs in the caller's own context, also when that is made ane
         const OwnOperands operands(problem);
         run(operands.call(), {.context = &context});
         CHECK(current_context() == own.get());
-        REQUIRE_NO_DIFFERENCE(compare_bits(problem.op(), operands.results(), expected));
+        REQUIRE_NO_DIFFERENCE(compare_bits(operands.results(), expected));
       }
       check_same_bits(problem, expected, context);
       CHECK(kernels_made(context) == compiles);

@@ -148,9 +148,7 @@ void Graph::launch(const Stream& stream) const {
 
 OwnOperands::OwnOperands(const Problem& problem, int device)
     : host_(on_the_host(problem)), call_(host_.call()) {
-  for (const Arg arg : args_of(call_.op)) {
-    Tensor& tensor = call_.tensors[arg];
-    if (!tensor.defined()) continue;
+  for (auto& [name, tensor] : call_.tensors) {
     CUdeviceptr address = 0;
     CALL_DRIVER(cuMemAlloc, 3020, &address, bytes_of(tensor));
     CALL_DRIVER(cuMemcpyHtoD, 3020, address, tensor.data(), bytes_of(tensor));
@@ -163,20 +161,16 @@ OwnOperands::OwnOperands(const Problem& problem, int device)
 
 OwnOperands::~OwnOperands() {
   clean_up([&] {
-    for (const Arg arg : args_of(call_.op)) {
-      const Tensor& tensor = call_.tensors[arg];
-      if (tensor.defined()) CALL_DRIVER(cuMemFree, 3020, address_of(tensor));
-    }
+    for (const auto& [name, tensor] : call_.tensors)
+      CALL_DRIVER(cuMemFree, 3020, address_of(tensor));
   });
 }
 
 Results OwnOperands::results() const {
   CALL_DRIVER(cuCtxSynchronize, 2000, );
-  for (const Arg arg : outputs_of(call_.op)) {
-    const Tensor& tensor = call_.tensors[arg];
-    if (!tensor.defined()) continue;
-    CALL_DRIVER(cuMemcpyDtoH, 3020, host_.call().tensors[arg].data(), address_of(tensor),
-                bytes_of(tensor));
+  for (const auto& [arg, tensor] : call_.tensors) {
+    if (!host_[arg].writable()) continue;
+    CALL_DRIVER(cuMemcpyDtoH, 3020, host_[arg].data(), address_of(tensor), bytes_of(tensor));
   }
   return host_.results();
 }

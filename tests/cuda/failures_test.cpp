@@ -46,7 +46,7 @@ TEST_CASE("each call of the driver that fails is reported by name, and does no h
     const Context context = backend.context();
     std::set<std::string> names;
     for (const Problem& problem : {summing_problem().slice(0, 9), team_problem().slice(0, 1),
-                                   Problem(Op::softmax, {1, 12288})}) {
+                                   Problem("softmax", {1, 12288})}) {
       const Results expected = solve_and_check(problem, context);
       // In a new context, the module and the scratch memory are yet to be made.
       const auto attempt = [&](const char* name, int nth) {
@@ -59,7 +59,7 @@ TEST_CASE("each call of the driver that fails is reported by name, and does no h
         const std::optional<Error> error = error_if_failing(name, nth, CUDA_ERROR_UNKNOWN, call);
         CHECK(current_context() == own.get());
         call();
-        REQUIRE_NO_DIFFERENCE(compare_bits(problem.op(), operands.results(), expected));
+        REQUIRE_NO_DIFFERENCE(compare_bits(operands.results(), expected));
         return error;
       };
       INFO(problem.describe());

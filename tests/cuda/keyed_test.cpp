@@ -3,15 +3,14 @@
 
 #include "runtime/kernels/listing.hpp"
 #include "tests/cuda/driver.hpp"
-#include "tests/support/keyed_check.hpp"
+#include "tests/support/cases/ops/keys.hpp"
+#include "tests/support/check.hpp"
 
 namespace rowjit::test {
 namespace {
 
-using enum Part;
-
 /// Long enough for several blocks, and for a tree above the chains.
-KeyedProblem sample(KeyedOp op) { return {op, skewed_keys(2100, 300), 300, 4}; }
+Problem sample(std::string_view op) { return with_keys(op, skewed_keys(2100, 300), 300, 4); }
 
 std::string error_on(const Stream& stream) {
   return error_of([&] { rowjit::check(stream.get()); }, ErrorCode::invalid_data);
@@ -22,10 +21,10 @@ TEST_CASE("a warm call is one memset and a kernel each for the keys and the rows
     const Context context = backend.context();
     const Stream stream;
     const Exec exec = {.context = &context, .stream = stream.get()};
-    const KeyedProblem problem = sample(op);
-    const KeyedOperands operands(problem);
+    const Problem problem = sample(op);
+    const Operands operands(problem);
     run_and_wait(operands.call(), exec);
-    operands.fill(problem);
+    operands.load(problem);
     const auto calls_of = [](std::initializer_list<const char*> names) {
       std::int64_t calls = 0;
       for (const char* name : names) calls += stand_in_control()->count_calls(name);
@@ -43,7 +42,7 @@ TEST_CASE("a warm call is one memset and a kernel each for the keys and the rows
       run(operands.call(), exec);
     }
     const stand_in::Counts after = stand_in_counts();
-    CHECK(after.launches - before.launches == (op == KeyedOp::unique ? 1 : 2));
+    CHECK(after.launches - before.launches == (op == "unique" ? 1 : 2));
     CHECK(after.cooperative_launches - before.cooperative_launches == 1);
     CHECK(memsets() - memsets_before == 1);
     CHECK(copies() == copies_before);
@@ -57,8 +56,8 @@ TEST_CASE("a warm call is one memset and a kernel each for the keys and the rows
 
 TEST_CASE("no bit of a sum depends on the GPU's size or on the order of its blocks", "[keyed]") {
   ON_THE_STAND_IN(backend) {
-    const KeyedProblem problem(KeyedOp::dedup_sum, skewed_keys(9000, 3000), 3000, 3);
-    const KeyedResults expected = solve_and_check(problem, backend.context());
+    const Problem problem = with_keys("dedup_sum", skewed_keys(9000, 3000), 3000, 3);
+    const Results expected = solve_and_check(problem, backend.context());
     const ScopedConfig other([](stand_in::Config& config) {
       config.reverse = 1;
       config.multiprocessors = 2;
@@ -67,7 +66,7 @@ TEST_CASE("no bit of a sum depends on the GPU's size or on the order of its bloc
     const ScopedContext own(0, ScopedContext::Kind::kOwn);
     const Stream stream(own);
     const Context context = backend.context();
-    const KeyedOperands operands(problem);
+    const Operands operands(problem);
     run_and_wait(operands.call(), {.context = &context, .stream = stream.get()});
     REQUIRE_NO_DIFFERENCE(compare_bits(operands.results(), expected));
   }
@@ -77,16 +76,16 @@ TEST_CASE("a graph captures a call with keys, and takes new keys at each launch"
   ON_THE_GPU(backend) FOR_EACH_KEYED_OP(op) {
     const Context context = backend.context();
     const Stream stream;
-    KeyedProblem problem(op, skewed_keys(400, 50), 50, 4);
-    const KeyedOperands operands(problem);
+    Problem problem = with_keys(op, skewed_keys(400, 50), 50, 4);
+    const Operands operands(problem);
     const DeviceBuffer workspace(workspace_bytes_of(operands.call(), {.context = &context}));
     for (const std::span<std::byte> memory : {workspace.bytes(), std::span<std::byte>()}) {
       const Graph graph(stream, [&] {
         run(operands.call(), {.context = &context, .stream = stream.get(), .workspace = memory});
       });
       for (const std::int64_t bound : {50, 2}) {
-        problem.keys = skewed_keys(400, bound);
-        operands.fill(problem);
+        problem.keys() = skewed_keys(400, bound);
+        operands.load(problem);
         graph.launch(stream);
         rowjit::check(stream.get());
         check_results(problem, operands);
@@ -99,24 +98,23 @@ TEST_CASE("a captured step of Adam follows its tensors, and reports each bad lau
   ON_THE_GPU(backend) {
     const Context context = backend.context();
     const Stream stream, other;
-    KeyedProblem problem(KeyedOp::adam, skewed_keys(40, 20), 20, 12);
-    const KeyedOperands operands(problem.set_dtype(step, DType::i64).set_dtype(lr, DType::f32));
+    Problem problem = with_keys("sparse_adam", skewed_keys(40, 20), 20, 12);
+    const Operands operands(problem.retype("step", DType::i64).retype("lr", DType::f32));
     const Graph graph(stream,
                       [&] { run(operands.call(), {.context = &context, .stream = stream.get()}); });
     const auto launch = [&](int number, const Stream& where, std::int64_t key) {
-      problem.keys = skewed_keys(40, 20, number);
-      problem.keys[33] = key;
-      problem.options = {.step = static_cast<double>(number), .lr = 1.0 / (1 + number)};
-      for (const Part part : {keys, step, lr}) operands.fill(problem, part);
+      problem.keys() = skewed_keys(40, 20, number);
+      problem.keys()[33] = key;
+      problem.options = {{"step", static_cast<double>(number)}, {"lr", 1.0 / (1 + number)}};
+      for (const std::string_view part : {"keys", "step", "lr"}) operands.load(problem, part);
       graph.launch(where);
     };
-    KeyedExpectation expected;
     for (int number = 1; number <= 3; ++number) {
       launch(number, stream, 19);
       rowjit::check(stream.get());
-      expected = expectation_of(problem, number == 1 ? nullptr : &expected);
-      const KeyedResults results = operands.results();
-      REQUIRE_NO_DIFFERENCE(compare(problem, results, expected));
+      const Results results = operands.results();
+      REQUIRE_NO_DIFFERENCE(compare_with_formula(problem, results));
+      advance_adam(problem);
 
       launch(number, other, 19 + number);
       CHECK(contains(error_on(other),
@@ -131,7 +129,7 @@ TEST_CASE("a captured step of Adam follows its tensors, and reports each bad lau
 TEST_CASE("the first call in a CUDA context may be captured", "[keyed]") {
   ON_THE_STAND_IN(backend) {
     const Context context = backend.context();
-    const KeyedOperands operands(KeyedProblem(KeyedOp::sgd, {1, 5}, 2, 4));
+    const Operands operands(with_keys("sparse_sgd", {1, 5}, 2, 4));
     const ScopedContext own(0, ScopedContext::Kind::kOwn);
     const Stream stream(own);
     CUgraph graph = nullptr;
@@ -151,17 +149,17 @@ TEST_CASE("each stream reports its own first error, once, and goes on working", 
   ON_THE_STAND_IN(backend) {
     const Context context = backend.context();
     const Stream left, right, sound;
-    const KeyedProblem good(KeyedOp::sgd, {1, 0, 1}, 2, 4);
-    const KeyedOperands earlier(KeyedProblem(KeyedOp::sgd, {1, 5}, 2, 4));
-    const KeyedOperands later(KeyedProblem(KeyedOp::adam, {6, 1}, 2, 4));
-    const KeyedOperands elsewhere(KeyedProblem(KeyedOp::segment_sum, {0, 0, 7}, 3, 4));
-    const KeyedOperands behind(good), apart(good);
+    const Problem good = with_keys("sparse_sgd", {1, 0, 1}, 2, 4);
+    const Operands earlier(with_keys("sparse_sgd", {1, 5}, 2, 4));
+    const Operands later(with_keys("sparse_adam", {6, 1}, 2, 4));
+    const Operands elsewhere(with_keys("segment_sum", {0, 0, 7}, 3, 4));
+    const Operands behind(good), apart(good);
     const Exec on_left = {.context = &context, .stream = left.get()};
-    const std::array<PreparedKeyedOp, 3> calls = {
+    const std::array<PreparedOp, 3> calls = {
         {{earlier.call(), on_left}, {later.call(), on_left}, {behind.call(), on_left}}};
     {
       const ScopedHold hold(left);  // Or else the second call might raise the first one's error.
-      for (const PreparedKeyedOp& call : calls) call();
+      for (const PreparedOp& call : calls) call();
     }
     run(elsewhere.call(), {.context = &context, .stream = right.get()});
     run(apart.call(), {.context = &context, .stream = sound.get()});
@@ -182,7 +180,7 @@ TEST_CASE("each stream reports its own first error, once, and goes on working", 
 
 TEST_CASE("a stream that is being captured cannot be checked", "[keyed]") {
   ON_THE_GPU(backend) {
-    solve(KeyedProblem(KeyedOp::unique, {1}), backend.context());
+    solve(with_keys("unique", {1}), backend.context());
     const Stream stream;
     const Graph graph(stream, [&] {
       CHECK(error_of([&] { rowjit::check(stream.get()); }) ==

@@ -2,6 +2,7 @@
 #include "tests/cuda/driver.hpp"
 #include "tests/cuda/samples.hpp"
 #include "tests/support/threads.hpp"
+#include "tests/support/workspace.hpp"
 #if defined(__x86_64__)
 #include "tests/support/mxcsr.hpp"
 #endif
@@ -17,27 +18,27 @@ TEST_CASE("prepare touches no tensor on a GPU, and gives the bits of a plain cal
       const PreparedOp prepared(operands.call(), {.context = &context});
       CHECK(operands.unwritten());
       prepared();
-      REQUIRE_NO_DIFFERENCE(compare_bits(problem.op(), operands.results(),
-                                         solve_and_check(problem, backend.context())));
+      REQUIRE_NO_DIFFERENCE(
+          compare_bits(operands.results(), solve_and_check(problem, backend.context())));
     }
   }
 }
 
 TEST_CASE("a call prepared for a GPU takes other pointers, scalars, rows and strides", "[cuda]") {
-  constexpr std::array kSample = {Op::layer_norm, Op::layer_norm_backward};
+  constexpr std::array kSample = {"layer_norm", "layer_norm_backward"};
   ON_THE_GPU(backend) FOR_EACH_OP_IN(op, kSample) {
     const Context context = backend.context();
     const Problem first(op, {40, 100});
-    for (const Arrangement& at_first : {Arrangement(), Arrangement::transposed(first)}) {
+    for (const Placement& at_first : {Placement(), Placement{Order::transposed}}) {
       const PreparedOp prepared(Operands(first, at_first).call(), {.context = &context});
       const Stats before = context.stats();
       for (const std::int64_t rows : {40, 0, 1, 333}) {
-        const Problem problem = Problem(op, {rows, 100}).set_eps(0.5);
-        for (const Arrangement& arrangement :
-             {Arrangement(), Arrangement().misaligned(problem),
-              Arrangement::with_strides({-104, 1}).in_place(problem),
-              Arrangement::transposed(problem), Arrangement::scattered(problem)}) {
-          const Operands operands(problem, arrangement);
+        const Problem problem = Problem(op, {rows, 100}).set_option("eps", 0.5);
+        for (const Placement& placement :
+             {Placement(), Placement().misaligned(),
+              Placement{.data_strides = {-104, 1}}.overwriting(), Placement{Order::transposed},
+              Placement{Order::scattered}}) {
+          const Operands operands(problem, placement);
           prepared(operands.call());
           check_results(problem, operands);
         }
@@ -70,39 +71,20 @@ TEST_CASE("threads may share a call prepared for a GPU, after its context is gon
   }
 }
 
-std::size_t bytes_for(const Problem& problem, const Context& context,
-                      const Arrangement& arrangement = {}) {
-  return workspace_bytes_of(Operands(problem, arrangement).call(), {.context = &context});
-}
-
-/// Runs twice in a workspace of exactly `bytes` that is misaligned, and poisoned at first.
-void check_with_workspace(const Problem& problem, const Context& context,
-                          const Arrangement& arrangement, std::size_t bytes) {
-  const Results expected = solve_and_check(problem, context, arrangement);
-  const DeviceBuffer workspace(bytes, Edge::start, 1);
-  for (int call = 0; call < 2; ++call) {
-    const Operands operands(problem, arrangement);
-    INFO(problem.describe() << '\n' << operands.describe() << bytes << " bytes of workspace");
-    run(operands.call(), {.context = &context, .workspace = workspace.bytes()});
-    REQUIRE(workspace.surroundings_intact());
-    REQUIRE_NO_DIFFERENCE(compare_bits(problem.op(), operands.results(), expected));
-  }
-}
-
 TEST_CASE("a GPU's workspace of the size asked for serves any smaller number of rows", "[cuda]") {
   ON_THE_GPU(backend) {
     const Context context = backend.context();
     for (const Problem& problem :
-         {Problem(Op::layer_norm_backward, {1100, 100}), Problem(Op::layer_norm, {9, 20000}),
-          Problem(Op::rms_norm_backward, {19, 9001}), Problem(Op::softmax, {3, 131080})}) {
+         {Problem("layer_norm_backward", {1100, 100}), Problem("layer_norm", {9, 20000}),
+          Problem("rms_norm_backward", {19, 9001}), Problem("softmax", {3, 131080})}) {
       const std::size_t bytes = bytes_for(problem, context);
       CHECK(bytes > 0);
       const Operands operands(problem);
       for (std::int64_t rows = 0; rows < problem.rows(); ++rows) {
         Call call = operands.call();
-        for (const Arg arg : args_of(call.op)) {
+        for (const std::string_view arg : args_of(call.op)) {
           Tensor& tensor = call.tensors[arg];
-          if (is_per_column(arg)) continue;
+          if (problem.at(arg).span == Span::column) continue;
           tensor = Tensor(tensor.data(), tensor.dtype(), {rows, tensor.shape()[1]}, {}, gpu());
         }
         REQUIRE(workspace_bytes_of(call, {.context = &context}) <= bytes);
@@ -117,11 +99,10 @@ TEST_CASE("a GPU's workspace of the size asked for serves any smaller number of 
 TEST_CASE("a GPU's workspace of the size asked for is enough in every layout", "[cuda]") {
   ON_THE_GPU(backend) {
     const Context context = backend.context();
-    for (const Problem& problem : {summing_problem(), Problem(Op::softmax_backward, {8, 9001})}) {
-      for (const Arrangement& arrangement :
-           {Arrangement::transposed(problem), Arrangement::scattered(problem)}) {
-        check_with_workspace(problem, context, arrangement,
-                             bytes_for(problem, context, arrangement));
+    for (const Problem& problem : {summing_problem(), Problem("softmax_backward", {8, 9001})}) {
+      for (const Placement& placement :
+           {Placement{Order::transposed}, Placement{Order::scattered}}) {
+        check_with_workspace(problem, context, placement, bytes_for(problem, context, placement));
       }
     }
   }
@@ -130,7 +111,7 @@ TEST_CASE("a GPU's workspace of the size asked for is enough in every layout", "
 #if defined(__x86_64__)
 TEST_CASE("the host's floating-point mode changes no bit on a GPU, and is restored", "[cuda]") {
   ON_THE_GPU(backend) {
-    const Problem problem = Problem(Op::layer_norm, {19, 100}).set_eps(0.1);
+    const Problem problem = Problem("layer_norm", {19, 100}).set_option("eps", 0.1);
     const Results expected = solve_and_check(problem, backend.context());
     // Rounding towards zero with subnormals flushed, and then with traps.
     for (const unsigned mode : {0xffc0, 0x1900}) {
@@ -143,7 +124,7 @@ TEST_CASE("the host's floating-point mode changes no bit on a GPU, and is restor
         return read_mxcsr() & kMxcsrControlBits;
       }();
       CHECK(after == mode);
-      REQUIRE_NO_DIFFERENCE(compare_bits(problem.op(), operands.results(), expected));
+      REQUIRE_NO_DIFFERENCE(compare_bits(operands.results(), expected));
     }
   }
 }

@@ -1,7 +1,7 @@
 // What a call takes from a GPU that it shares: a stream, memory, multiprocessors and kernels.
 #include "tests/cuda/driver.hpp"
 #include "tests/cuda/samples.hpp"
-#include "tests/support/keyed_check.hpp"
+#include "tests/support/check.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -83,16 +83,16 @@ TEST_CASE("a share of the multiprocessors gives the bits of the whole GPU", "[cu
   ON_THE_STAND_IN(backend) {
     const Context context = backend.context();
     for (const Problem& problem :
-         {Problem(Op::layer_norm, {9, 20000}), Problem(Op::rms_norm_backward, {17, 9001})}) {
+         {Problem("layer_norm", {9, 20000}), Problem("rms_norm_backward", {17, 9001})}) {
       INFO(problem.describe());
       const Results expected = solve_and_check(problem, context);
       const Operands operands(problem);
       run_on_a_share(2, [&] { run(operands.call(), {.context = &context}); });
-      REQUIRE_NO_DIFFERENCE(compare_bits(problem.op(), operands.results(), expected));
+      REQUIRE_NO_DIFFERENCE(compare_bits(operands.results(), expected));
     }
-    const KeyedProblem problem(KeyedOp::segment_sum, skewed_keys(9000, 300), 300, 2);
-    const KeyedResults expected = solve_and_check(problem, context);
-    const KeyedOperands operands(problem);
+    const Problem problem = with_keys("segment_sum", skewed_keys(9000, 300), 300, 2);
+    const Results expected = solve_and_check(problem, context);
+    const Operands operands(problem);
     run_on_a_share(1, [&] { run(operands.call(), {.context = &context}); });
     REQUIRE_NO_DIFFERENCE(compare_bits(operands.results(), expected));
   }
@@ -102,10 +102,10 @@ TEST_CASE("each width of keyed rows gets a kernel of its own, unless that is off
   ON_THE_GPU(backend)
   for (const Specialize specialize : {Specialize::automatic, Specialize::never}) {
     const Context context = backend.context(specialize);
-    solve_and_check(KeyedProblem(KeyedOp::segment_sum, {1, 0, 1}, 2, 6), context);
+    solve_and_check(with_keys("segment_sum", {1, 0, 1}, 2, 6), context);
     const std::uint64_t compiles = kernels_made(context);
-    solve_and_check(KeyedProblem(KeyedOp::segment_sum, {1, 0, 1}, 2, 7), context);
-    solve_and_check(KeyedProblem(KeyedOp::segment_sum, {4, 4}, 5, 7), context);
+    solve_and_check(with_keys("segment_sum", {1, 0, 1}, 2, 7), context);
+    solve_and_check(with_keys("segment_sum", {4, 4}, 5, 7), context);
     CHECK(kernels_made(context) - compiles == (specialize == Specialize::never ? 0 : 1));
   }
 }

@@ -8,24 +8,18 @@
 namespace rowjit::test {
 
 /// The quickest to compile.
-inline Problem small_problem(std::int64_t cols = 5) { return {Op::softmax_backward, {19, cols}}; }
+inline Problem small_problem(std::int64_t cols = 5) { return {"softmax_backward", {19, cols}}; }
 
 /// Two kernels, with partial sums between them.
-inline Problem summing_problem() { return {Op::layer_norm_backward, {150, 100}}; }
+inline Problem summing_problem() { return {"layer_norm_backward", {150, 100}}; }
 
 /// Several blocks to a row, which exchange values through zeroed memory.
-inline Problem team_problem() { return {Op::layer_norm, {2, 20000}}; }
+inline Problem team_problem() { return {"layer_norm", {2, 20000}}; }
 
 /// One for each kind of launch.
 inline std::vector<Problem> sample_problems() {
   return {small_problem(), summing_problem(), team_problem(),
-          Problem(Op::rms_norm_backward, {3, 9001}), Problem(Op::softmax, {2, 12288})};
-}
-
-inline void check_results(const Problem& problem, const Operands& operands) {
-  INFO(problem.describe() << '\n' << operands.describe());
-  REQUIRE_NO_DIFFERENCE(compare_with_formula(problem, operands.results()));
-  REQUIRE_NO_DIFFERENCE(operands.damage(problem));
+          Problem("rms_norm_backward", {3, 9001}), Problem("softmax", {2, 12288})};
 }
 
 /// The library unloads evicted modules when it next loads one. This leaves one more behind.

@@ -52,8 +52,10 @@ class Pipeline {
 
   void poison() const {
     std::vector tensors = {input(), sink_.tensor()};
-    for (const Arg arg : outputs_of(problem_.op())) tensors.push_back(call().tensors[arg]);
-    for (const Tensor& tensor : tensors) write(tensor, Values(element_count(tensor.shape()), kNan));
+    for (const std::string_view arg : outputs_of(problem_.op()))
+      tensors.push_back(call().tensors[arg]);
+    for (const Tensor& tensor : tensors)
+      write_integers(tensor, Integers(element_count(tensor.shape()), -1));
   }
 
   Problem problem_;
@@ -62,8 +64,8 @@ class Pipeline {
 };
 
 std::vector<Problem> with_empty_ones(std::vector<Problem> problems) {
-  problems.emplace_back(Op::layer_norm_backward, Dims{0, 100});
-  problems.emplace_back(Op::layer_norm, Dims{2, 0});
+  problems.emplace_back("layer_norm_backward", Dims{0, 100});
+  problems.emplace_back("layer_norm", Dims{2, 0});
   return problems;
 }
 
@@ -91,8 +93,8 @@ TEST_CASE("nothing is written ahead of the caller's stream", "[cuda]") {
         run(operands.call(), {.context = &context, .stream = stream.get()});
         // These copies wait for the default stream alone.
         const ScopedContext primary;
-        for (const Arg arg : outputs_of(problem.op())) {
-          const Tensor& output = operands.call().tensors[arg];
+        for (const std::string_view arg : outputs_of(problem.op())) {
+          const Tensor& output = operands[arg];
           std::vector<std::byte> bytes(element_count(output.shape()) * sizeof(float));
           if (bytes.empty()) continue;
           CALL_DRIVER(cuMemcpyDtoH, 3020, bytes.data(),

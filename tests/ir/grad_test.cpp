@@ -2,7 +2,7 @@
 #include <rowjit/ops.hpp>
 
 #include "tests/support/backend.hpp"
-#include "tests/support/compare.hpp"
+#include "tests/support/cases.hpp"
 #include "tests/support/own_op.hpp"
 
 namespace rowjit::test {

@@ -6,9 +6,8 @@
 #include "base/elements.hpp"
 #include "ir/builder.hpp"
 #include "ir/verifier.hpp"
+#include "tests/support/cases.hpp"
 #include "tests/support/catch.hpp"
-#include "tests/support/compare.hpp"
-#include "tests/support/floats.hpp"
 
 namespace rowjit::test {
 

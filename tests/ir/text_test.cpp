@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "ir/ops/list.hpp"
+#include "tests/support/cases.hpp"
 #include "tests/support/catch.hpp"
-#include "tests/support/compare.hpp"
 
 namespace rowjit::test {
 namespace {

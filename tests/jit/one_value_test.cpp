@@ -2,7 +2,7 @@
 #include "ir/ops/list.hpp"
 #include "jit/schedule/lost_nan.hpp"
 #include "tests/support/backend.hpp"
-#include "tests/support/compare.hpp"
+#include "tests/support/cases.hpp"
 #include "tests/support/own_op.hpp"
 
 namespace rowjit::test {

@@ -5,10 +5,8 @@
 
 #include "runtime/call/by_name.hpp"
 #include "runtime/kernels/run.hpp"
-#include "tests/support/array.hpp"
 #include "tests/support/backend.hpp"
-#include "tests/support/compare.hpp"
-#include "tests/support/random.hpp"
+#include "tests/support/cases.hpp"
 
 namespace rowjit::test {
 namespace {

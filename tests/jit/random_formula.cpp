@@ -9,7 +9,7 @@
 
 #include "ir/user/grad.hpp"
 #include "ir/user/op.hpp"
-#include "tests/support/random.hpp"
+#include "tests/support/cases.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -211,7 +211,7 @@ class Generator {
         return one_in(2) ? maximum(max(x), -2) : beside_its_maximum(x);
       case 3:
       case 4:
-        return exponentials(one_in(2) ? x : select(mask(), x, -kInfinity));
+        return exponentials(one_in(2) ? x : select(mask(), x, -ir::kInfinity));
       case 5:
         return mean(row_value(x),
                     grouped_ ? any_of(std::array{kPerRow, kPerChannel, rows_}) : rows_);

@@ -15,10 +15,8 @@
 #include "runtime/call/shapes.hpp"
 #include "runtime/kernels/run.hpp"
 #include "tests/jit/random_formula.hpp"
-#include "tests/support/array.hpp"
 #include "tests/support/backend.hpp"
-#include "tests/support/compare.hpp"
-#include "tests/support/random.hpp"
+#include "tests/support/cases.hpp"
 #include "tests/support/sanitizer.hpp"
 
 namespace rowjit::test {

@@ -5,10 +5,8 @@
 #include "runtime/cpu/backend.hpp"
 #include "runtime/cpu/sweeps/direct_call.hpp"
 #include "runtime/kernels/run.hpp"
-#include "tests/support/array.hpp"
 #include "tests/support/backend.hpp"
-#include "tests/support/compare.hpp"
-#include "tests/support/random.hpp"
+#include "tests/support/cases.hpp"
 
 namespace rowjit::test {
 namespace {

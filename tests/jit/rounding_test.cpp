@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "tests/support/backend.hpp"
-#include "tests/support/floats.hpp"
+#include "tests/support/cases.hpp"
 
 namespace rowjit::test {
 namespace {

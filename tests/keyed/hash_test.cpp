@@ -6,9 +6,8 @@
 #include "ir/interpret/key_hash.hpp"
 #include "jit/cpu/group.hpp"
 #include "runtime/cpu/emulation.hpp"
+#include "tests/support/check.hpp"
 #include "tests/support/child.hpp"
-#include "tests/support/keyed_check.hpp"
-#include "tests/support/random.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -148,9 +147,9 @@ TEST_CASE("no result depends on the hash seed, and no kernel does", "[keyed]") {
     const Context context = backend.context();
     Integers keys = keys_chosen_against_the_crc();
     std::copy_n(keys.begin() + 100, 500, keys.end() - 500);
-    for (const KeyedOp op : {KeyedOp::unique, KeyedOp::dedup_sum}) {
-      const KeyedProblem problem(op, keys, 0, 3);
-      const KeyedResults expected = solve_and_check(problem, context);
+    for (const std::string_view op : {"unique", "dedup_sum"}) {
+      const Problem problem = with_keys(op, keys, 0, 3);
+      const Results expected = solve_and_check(problem, context);
       const std::uint64_t kernels = kernels_made(context);
       for (const std::uint64_t seed : {1ULL, 0x0123456789abcdefULL}) {
         const ScopedSeed scope(seed);
@@ -202,7 +201,7 @@ TEST_CASE("a GPU probes long for chosen keys only under the seed that they were 
     const auto bytes_loaded = [&](const Integers& keys, std::uint64_t seed) {
       const ScopedSeed scope(seed);
       stand_in_control()->watch_traffic(0, 0);
-      solve_and_check(KeyedProblem(KeyedOp::unique, keys), backend.context());
+      solve_and_check(with_keys("unique", keys), backend.context());
       stand_in::Traffic traffic;
       stand_in_control()->get_traffic(&traffic);
       return traffic.load_bytes;

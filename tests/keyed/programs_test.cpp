@@ -6,7 +6,7 @@
 #include "runtime/call/by_name.hpp"
 #include "runtime/kernels/descriptor.hpp"
 #include "runtime/kernels/run.hpp"
-#include "tests/support/keyed_check.hpp"
+#include "tests/support/check.hpp"
 
 namespace rowjit::test {
 namespace {

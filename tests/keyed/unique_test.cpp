@@ -2,23 +2,21 @@
 #include <algorithm>
 #include <limits>
 
-#include "tests/support/keyed_check.hpp"
+#include "tests/support/check.hpp"
 
 namespace rowjit::test {
 namespace {
 
-using enum Part;
-
-constexpr std::array kOutputs = {values, inverse, counts, first, count};
+constexpr std::array kOutputs = {"values", "inverse", "counts", "first", "count"};
 
 std::int64_t largest(DType dtype) {
   return std::numeric_limits<std::int64_t>::max() >> (dtype == DType::i32 ? 32 : 0);
 }
 
-KeyedProblem unique_of(const Integers& all, DType dtype, bool sorted = false) {
-  KeyedProblem problem(KeyedOp::unique, all);
-  problem.options.sorted = sorted;
-  return problem.set_dtype(keys, dtype);
+Problem unique_of(const Integers& all, DType dtype, bool sorted = false) {
+  Problem problem = with_keys("unique", all);
+  problem.options["sorted"] = sorted;
+  return problem.retype("keys", dtype);
 }
 
 /// Small keys of both signs, with every seventh at or near a limit of `dtype`.
@@ -35,16 +33,16 @@ TEST_CASE("no key is reserved, and keys come as they first appear or sorted", "[
   FOR_EACH_BACKEND(backend) for (const DType dtype : {DType::i64, DType::i32}) {
     const std::int64_t high = largest(dtype), low = -high - 1;
     const Integers all = {7, -1, 7, high, 0, low, -1, -2};
-    ByPart<Integers> found = solve_and_check(unique_of(all, dtype), backend.context()).integers;
-    CHECK(found[values] == Integers{7, -1, high, 0, low, -2, -1, -1});
-    CHECK(found[inverse] == Integers{0, 1, 0, 2, 3, 4, 1, 5});
-    CHECK(found[counts] == Integers{2, 2, 1, 1, 1, 1, 0, 0});
-    CHECK(found[first] == Integers{0, 1, 3, 4, 5, 7, -1, -1});
-    CHECK(found[count] == Integers{6});
+    ByName<Integers> found = solve_and_check(unique_of(all, dtype), backend.context()).integers;
+    CHECK(found["values"] == Integers{7, -1, high, 0, low, -2, -1, -1});
+    CHECK(found["inverse"] == Integers{0, 1, 0, 2, 3, 4, 1, 5});
+    CHECK(found["counts"] == Integers{2, 2, 1, 1, 1, 1, 0, 0});
+    CHECK(found["first"] == Integers{0, 1, 3, 4, 5, 7, -1, -1});
+    CHECK(found["count"] == Integers{6});
 
     found = solve_and_check(unique_of(all, dtype, true), backend.context()).integers;
-    CHECK(found[values] == Integers{low, -2, -1, 0, 7, high, -1, -1});
-    CHECK(found[inverse] == Integers{4, 2, 4, 5, 3, 0, 2, 1});
+    CHECK(found["values"] == Integers{low, -2, -1, 0, 7, high, -1, -1});
+    CHECK(found["inverse"] == Integers{4, 2, 4, 5, 3, 0, 2, 1});
   }
 }
 
@@ -84,10 +82,10 @@ TEST_CASE("any outputs of unique may be left out", "[keyed]") {
     for (int variant = 0; variant < 8; ++variant) {
       if (backend.on_gpu() && variant != static_cast<int>(given % 7)) continue;
       const DType dtype = (variant & 1) != 0 ? DType::i32 : DType::i64;
-      KeyedProblem problem = unique_of(skewed_keys(150, 60), dtype, (variant & 2) != 0);
-      if ((variant & 4) != 0) problem.options.key_bound = 60;
+      Problem problem = unique_of(skewed_keys(150, 60), dtype, (variant & 2) != 0);
+      if ((variant & 4) != 0) problem.options["key_bound"] = 60;
       for (std::size_t i = 0; i < kOutputs.size(); ++i) {
-        if ((given >> i & 1) == 0) problem.leave_out(kOutputs[i]);
+        if ((given >> i & 1) == 0) problem.drop(kOutputs[i]);
       }
       solve_and_check(problem, backend.context());
     }
@@ -98,8 +96,8 @@ TEST_CASE("a bound on the keys changes no result, and unique keeps negative keys
   FOR_EACH_BACKEND(backend) for (const DType dtype : {DType::i64, DType::i32}) {
     const Context context = backend.context();
     const auto check_bounded = [&](const Integers& all, std::int64_t bound) {
-      KeyedProblem problem = unique_of(all, dtype, dtype == DType::i32);
-      problem.options.key_bound = bound;
+      Problem problem = unique_of(all, dtype, dtype == DType::i32);
+      problem.options["key_bound"] = bound;
       solve_and_check(problem, context);
     };
     // On either side of the largest table by index of a GPU and of the CPU, and beyond an i32.
@@ -122,8 +120,8 @@ TEST_CASE("keys that first appear at the last position of 16 bits, or after it, 
     if (backend.on_gpu() || backend.emulated) continue;
     Integers all = random_keys(size, 1000);
     all[size - 2] = 199'998, all[size - 1] = 199'999;
-    KeyedProblem problem = unique_of(all, DType::i64);
-    problem.options.key_bound = 200'000;
+    Problem problem = unique_of(all, DType::i64);
+    problem.options["key_bound"] = 200'000;
     solve_and_check(problem, backend.context());
   }
 }

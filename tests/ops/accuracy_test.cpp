@@ -5,9 +5,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "tests/support/cases/ops/norms.hpp"
 #include "tests/support/check.hpp"
-#include "tests/support/random.hpp"
-#include "tests/support/reference.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -74,7 +73,7 @@ void check_layer_norm(const Backend& backend, const std::vector<float>& x) {
   Worst output;
   for (std::int64_t row = 0; row < rows; ++row) {
     const Values values(x.begin() + (row * kCols), x.begin() + ((row + 1) * kCols));
-    const Moments moments = central_moments(values);
+    const auto moments = central_moments(values);
     const double scale = moments.rstd(0);
     variance.note(std::abs((1 / (double{rstd[row]} * rstd[row]) / moments.variance) - 1), row);
     for (std::int64_t col = 0; col < kCols; ++col) {

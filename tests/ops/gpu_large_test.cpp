@@ -10,49 +10,45 @@ namespace rowjit::test {
 namespace {
 
 TEST_CASE("a GPU's blocks take row after row, with the bits of a row alone", "[ops][large]") {
-  ON_THE_GPU(backend) FOR_EACH_OP(op) {
+  ON_THE_GPU(backend) FOR_EACH_PLAIN_OP(op) {
     const Context context = backend.context();
     for (const std::int64_t cols : {4096, 40000, 131080}) {
-      if (backend.simulated && cols == 131080 && op > Op::layer_norm_backward) continue;
+      if (backend.simulated && cols == 131080 && index_of(op) > 1) continue;
       if (backend.simulated && cols > 4096 && !in_sample(turn_of(op) + (cols / 131080), 2))
         continue;
       const std::int64_t rows = backend.simulated ? 11 + (400'000 / cols) : 8'000'000 / cols;
       const Problem problem(op, {rows, cols});
-      const Arg output = outputs_of(op).front();
-      const Values whole = solve_and_check(problem, context)[output];
-      INFO(problem.describe());
-      REQUIRE_NO_DIFFERENCE(compare_bits(solve(problem.slice(rows - 1, 1), context)[output],
-                                         problem.row_of(whole, rows - 1)));
+      check_slice(problem, solve_and_check(problem, context), context, rows - 1, 1);
     }
   }
 }
 
 TEST_CASE("a GPU's blocks share rows whose axes do not merge", "[ops][large]") {
-  ON_THE_GPU(backend) FOR_EACH_OP(op) {
+  ON_THE_GPU(backend) FOR_EACH_PLAIN_OP(op) {
     if (backend.simulated && !in_sample(turn_of(op) + 1, 2)) continue;
     const std::int64_t outer = backend.simulated ? 5 : 37;
-    const Problem problem(op, {outer, 101, 131}, DType::f32, is_norm(op) ? 2 : 1);
+    const Problem problem(op, {outer, 101, 131}, DType::f32, {{"axis", is_norm(op) ? 2 : 1}});
     const Results results = solve_and_check(problem, backend.context());
     check_same_bits(problem, results, backend.context(),
-                    Arrangement::with_strides({(101 * 131) + 7, 131, 1}));
+                    {.data_strides = {(101 * 131) + 7, 131, 1}});
   }
 }
 
 TEST_CASE("a GPU's blocks share a few long strided rows", "[ops][large]") {
-  ON_THE_GPU(backend) FOR_EACH_OP(op) {
+  ON_THE_GPU(backend) FOR_EACH_PLAIN_OP(op) {
     if (backend.simulated && !in_sample(turn_of(op), 2)) continue;
     Problem problem(op, {12, backend.simulated ? 9001 : 400'009});
     // A norm measures this row again.
-    problem.drop(Arg::dweight).drop(Arg::dbias).set_row(Arg::x, 2, {1e30});
-    const Arrangement transposed = Arrangement::transposed(problem);
+    problem.drop({"dweight", "dbias"}).set_row("x", 2, {1e30});
+    const Placement transposed = Placement{Order::transposed};
     check_same_bits(problem, solve_and_check(problem, backend.context(), transposed),
-                    backend.context(), transposed.misaligned(problem).in_place(problem));
+                    backend.context(), transposed.misaligned().overwriting());
   }
 }
 
 TEST_CASE("rows of a million columns are right on a GPU", "[ops][large]") {
-  ON_THE_GPU(backend) FOR_EACH_OP(op) {
-    if (backend.simulated && op > Op::layer_norm_backward && op != Op::log_softmax) continue;
+  ON_THE_GPU(backend) FOR_EACH_PLAIN_OP(op) {
+    if (backend.simulated && index_of(op) > 1 && op != "log_softmax") continue;
     if (backend.simulated && !in_sample(turn_of(op), 2)) continue;
     solve_and_check(Problem(op, {backend.simulated ? 1 : 3, (1 << 20) + 1}), backend.context());
   }

@@ -42,20 +42,20 @@ std::set<std::int64_t> lengths_in(const SizeClass& size_class) {
   return lengths;
 }
 
-/// The number of a class plus that of an op's family, which a forward op shares with its backward.
-std::int64_t turn_of(Op op, const SizeClass& size_class) {
-  return size_class.index + (static_cast<std::int64_t>(op) / 2);
+/// The number of a class plus that of a pair of ops, a forward one and its backward.
+std::int64_t class_turn(std::string_view op, const SizeClass& size_class) {
+  return size_class.index + (index_of(op) / 2);
 }
 
-DType dtype_of(Op op, const SizeClass& size_class) {
-  return kNarrowDTypes[turn_of(op, size_class) % kNarrowDTypes.size()];
+DType dtype_of(std::string_view op, const SizeClass& size_class) {
+  return kNarrowDTypes[class_turn(op, size_class) % kNarrowDTypes.size()];
 }
 
-/// A sample has each family in one direction, and half of the families where no length is short.
-bool is_sampled(Op op, const SizeClass& size_class, std::int64_t longest_short) {
-  const std::int64_t turn = turn_of(op, size_class);
+/// A sample has each pair in one direction, and half of the pairs where no length is short.
+bool is_sampled(std::string_view op, const SizeClass& size_class, std::int64_t longest_short) {
+  const std::int64_t turn = class_turn(op, size_class);
   if (size_class.first > longest_short && !in_sample(turn, 2)) return false;
-  return in_sample(static_cast<std::int64_t>(op) + (turn / 2) + (turn / 8), 2);
+  return in_sample(index_of(op) + (turn / 2) + (turn / 8), 2);
 }
 
 /// Enough to leave a block part empty, and on a real GPU to make each block take several.
@@ -65,54 +65,55 @@ std::int64_t rows_for(const Backend& backend, std::int64_t cols) {
   return cols > 130 ? 19 : 67;
 }
 
-void check_contiguous(const Backend& backend, Op op, const SizeClass& size_class) {
+void check_contiguous(const Backend& backend, std::string_view op, const SizeClass& size_class) {
   const Context context = backend.context();
   for (const std::int64_t cols : lengths_in(size_class)) {
     const Problem problem(op, {rows_for(backend, cols), cols}, dtype_of(op, size_class));
     const Results results = solve_and_check(problem, context);
-    check_same_bits(problem, results, context, Arrangement().misaligned(problem).in_place(problem));
+    check_same_bits(problem, results, context, Placement().misaligned().overwriting());
     if (cols > 1024 && cols != size_class.first - 1 + kAligned) continue;
     // Poison between the rows.
     check_same_bits(problem, results, context,
-                    Arrangement::with_strides({-(cols + kAligned), 1}, Edge::start));
+                    {.edge = Edge::start, .data_strides = {-(cols + kAligned), 1}});
   }
 }
 
-void check_general(const Backend& backend, Op op, const SizeClass& size_class) {
+void check_general(const Backend& backend, std::string_view op, const SizeClass& size_class) {
   for (const std::int64_t cols : {std::max<std::int64_t>(size_class.first, 2), size_class.last}) {
     const Problem problem(op, {rows_for(backend, cols), cols}, dtype_of(op, size_class));
     check_same_bits(problem, solve(problem, backend.context()), backend.context(),
-                    Arrangement::scattered(problem));
+                    {Order::scattered});
   }
 }
 
-void check_exact(const Backend& backend, Op op, const SizeClass& size_class) {
+void check_exact(const Backend& backend, std::string_view op, const SizeClass& size_class) {
   // A length with a tail, or else one that leaves some threads without columns.
   const std::int64_t cols = size_class.first + (size_class.index % 2 == 0 ? 2 : kAligned - 1);
   const Problem problem(op, {rows_for(backend, cols), cols}, dtype_of(op, size_class));
   const Results results = solve(problem, backend.context());
   const Context exact = backend.context(Specialize::always);
   check_same_bits(problem, results, exact);
-  check_same_bits(problem, results, exact, Arrangement().misaligned(problem));
+  check_same_bits(problem, results, exact, Placement().misaligned());
 }
 
-void check_strided(const Backend& backend, Op op, const SizeClass& size_class) {
+void check_strided(const Backend& backend, std::string_view op, const SizeClass& size_class) {
   const Context context = backend.context();
   for (const std::int64_t cols : {std::max<std::int64_t>(size_class.first, 2), size_class.last}) {
     Problem problem(op, {cols > 130 ? 40 : 264, cols}, dtype_of(op, size_class));
-    problem.drop(Arg::dweight).drop(Arg::dbias);
-    const Arrangement transposed = Arrangement::transposed(problem);
+    problem.drop({"dweight", "dbias"});
+    const Placement transposed = Placement{Order::transposed};
     const Results whole = solve_and_check(problem, context, transposed);
     REQUIRE(whole.strided_order);
-    check_same_bits(problem, whole, context, transposed.misaligned(problem).in_place(problem));
-    if (cols == size_class.first && turn_of(op, size_class) == 4) {
+    check_same_bits(problem, whole, context, transposed.misaligned().overwriting());
+    if (cols == size_class.first && class_turn(op, size_class) == 4) {
       check_same_bits(problem, whole, backend.context(Specialize::always), transposed);
     }
 
     constexpr std::int64_t kFirst = 3;
     const Problem part = problem.slice(kFirst, 33);
-    const Arg output = outputs_of(op).front();
-    const Values few = solve(part, context, Arrangement::transposed(part, Edge::start))[output];
+    const std::string_view output = outputs_of(op).front();
+    const Values few =
+        solve(part, context, {.order = Order::transposed, .edge = Edge::start})[output];
     const auto start = whole[output].begin() + (kFirst * cols);
     INFO(part.describe() << ", out of " << problem.rows() << " rows");
     REQUIRE_NO_DIFFERENCE(compare_bits(few, Values(start, start + std::ssize(few))));
@@ -120,12 +121,12 @@ void check_strided(const Backend& backend, Op op, const SizeClass& size_class) {
 }
 
 void check_every_class(DType dtype) {
-  ON_THE_GPU(backend) FOR_EACH_OP(op) {
+  ON_THE_GPU(backend) FOR_EACH_PLAIN_OP(op) {
     for (const SizeClass& size_class : classes_of("contiguous")) {
       if (dtype != dtype_of(op, size_class) || !is_sampled(op, size_class, 769)) continue;
       check_contiguous(backend, op, size_class);
-      if (turn_of(op, size_class) % 4 == 0) check_general(backend, op, size_class);
-      if (turn_of(op, size_class) % 8 == 6) check_exact(backend, op, size_class);
+      if (class_turn(op, size_class) % 4 == 0) check_general(backend, op, size_class);
+      if (class_turn(op, size_class) % 8 == 6) check_exact(backend, op, size_class);
     }
     for (const SizeClass& size_class : classes_of("strided")) {
       if (dtype != dtype_of(op, size_class) || !is_sampled(op, size_class, 1)) continue;

@@ -2,13 +2,12 @@
 #include <utility>
 
 #include "tests/support/check.hpp"
-#include "tests/support/random.hpp"
 
 namespace rowjit::test {
 namespace {
 
-constexpr std::array kForwardNorms = {Op::layer_norm, Op::rms_norm};
-constexpr std::array kBackwardNorms = {Op::layer_norm_backward, Op::rms_norm_backward};
+constexpr std::array kForwardNorms = {"layer_norm", "rms_norm"};
+constexpr std::array kBackwardNorms = {"layer_norm_backward", "rms_norm_backward"};
 
 using MakeRow = std::function<double(std::int64_t col, double noise)>;
 
@@ -32,17 +31,17 @@ bool is_hard(std::int64_t row) { return row % 3 != 1; }
 
 /// Replaces two rows in three, so that hard rows come first, in pairs, and next to ordinary ones.
 Problem with_hard_rows(Problem problem, const std::vector<MakeRow>& kinds) {
-  Values x = problem.input(Arg::x);
+  Values x = problem.input("x");
   Random random(1);
   std::size_t turn = 0;
   for (std::int64_t row = 0; row < problem.rows(); ++row) {
     if (!is_hard(row)) continue;
     const MakeRow& make = kinds[turn++ % kinds.size()];
     for (std::int64_t col = 0; col < problem.cols(); ++col) {
-      x[problem.row_start(row) + col] = make(col, random.uniform(-1, 1));
+      x[problem.place(row, col)] = make(col, random.uniform(-1, 1));
     }
   }
-  return problem.set(Arg::x, x);
+  return problem.set("x", x);
 }
 
 /// One for each strategy.
@@ -51,23 +50,22 @@ std::vector<std::pair<int, int>> shapes_for(const Backend& backend) {
   return {{67, 3}, {35, 104}, {7, 3000}, {7, 16000}, {7, 40001}, {7, 131080}};
 }
 
-void check_hard_rows(const Backend& backend, Op op,
+void check_hard_rows(const Backend& backend, std::string_view op,
                      const std::function<std::vector<MakeRow>(DType)>& kinds) {
-  std::int64_t turn = static_cast<std::int64_t>(op) / 2;
+  std::int64_t turn = index_of(op) / 2;
   for (const auto& [rows, cols] : shapes_for(backend)) {
     // The two norms take turns at a GPU's long rows.
     if (backend.on_gpu() && cols > 10000 && !in_sample(turn++, 2)) continue;
     for (const DType dtype : {DType::f32, DType::bf16}) {
       if (backend.on_gpu() && (dtype == DType::bf16) != (cols == 104)) continue;
       if (backend.emulated && (cols > 1000 || (dtype == DType::bf16 && cols != 100))) continue;
-      const Problem ordinary = Problem(op, {rows, cols}, dtype).set_eps(0);
+      const Problem ordinary = Problem(op, {rows, cols}, dtype).set_option("eps", 0);
       const Problem problem = with_hard_rows(ordinary, kinds(dtype));
-      const Results results =
-          backend.on_gpu() && cols > 10000
-              ? solve_and_check(problem, backend.context(), Arrangement().in_place(problem))
-              : solve_every_way(problem, backend);
+      const Results results = backend.on_gpu() && cols > 10000
+                                  ? solve_and_check(problem, backend.context(), {.in_place = 1})
+                                  : solve_every_way(problem, backend);
 
-      const Arg output = outputs_of(op).front();
+      const std::string_view output = outputs_of(op).front();
       const Values undisturbed = solve(ordinary, backend.context())[output];
       for (std::int64_t row = 0; row < rows; ++row) {
         if (is_hard(row)) continue;
@@ -76,7 +74,7 @@ void check_hard_rows(const Backend& backend, Op op,
             compare_bits(problem.row_of(results[output], row), problem.row_of(undisturbed, row)));
       }
       if (is_backward(op) || (backend.on_gpu() && cols != 104 && cols != 40001)) continue;
-      solve_and_check(Problem(problem).drop(Arg::y), backend.context());
+      solve_and_check(Problem(problem).drop("y"), backend.context());
     }
   }
 }
@@ -118,7 +116,7 @@ TEST_CASE("gradients are right for rows at the top of the range of f32", "[ops][
   FOR_EACH_BACKEND(backend) FOR_EACH_OP_IN(op, kBackwardNorms) {
     for (const std::int64_t cols : {4, 300}) {
       Problem problem(op, {17, cols});
-      problem.set(Arg::x, {3e38, 3e38, -3e38, -3e38}).set(Arg::dy, {1e10, -2e10, 3e10});
+      problem.set("x", {3e38, 3e38, -3e38, -3e38}).set("dy", {1e10, -2e10, 3e10});
       solve_every_way(problem, backend);
     }
   }

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "tests/support/check.hpp"
-#include "tests/support/random.hpp"
 #include "tests/support/sanitizer.hpp"
 
 namespace rowjit::test {
@@ -26,19 +25,21 @@ Dims random_strides(const Dims& shape, Random& random) {
 }
 
 TEST_CASE("every axis may be named, from either end", "[ops][layouts]") {
-  FOR_EACH_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_BACKEND(backend) FOR_EACH_PLAIN_OP(op) {
     const Context context = backend.context();
     for (const Dims& shape : {Dims{37}, Dims{9, 21}, Dims{3, 5, 7}, Dims{2, 1, 3, 1, 19}}) {
       for (int axis = 0; axis < shape.size(); ++axis) {
-        const Results results = solve_and_check(Problem(op, shape, DType::f32, axis), context);
-        check_same_bits(Problem(op, shape, DType::f32, axis - shape.size()), results, context);
+        const Results results =
+            solve_and_check(Problem(op, shape, DType::f32, {{"axis", axis}}), context);
+        check_same_bits(Problem(op, shape, DType::f32, {{"axis", axis - shape.size()}}), results,
+                        context);
       }
     }
   }
 }
 
 TEST_CASE("strided kernels take any number of rows", "[ops][layouts]") {
-  FOR_EACH_JIT_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_JIT_BACKEND(backend) FOR_EACH_PLAIN_OP(op) {
     const Context context = backend.context();
     const std::int64_t lanes = backend.lanes();
     // Every partial vector, then each mix of blocks of four vectors, whole vectors and a partial
@@ -50,38 +51,36 @@ TEST_CASE("strided kernels take any number of rows", "[ops][layouts]") {
     if (backend.on_gpu()) row_counts.insert(row_counts.end(), {127, 128, 129, 1024, 1032, 2051});
     for (const DType dtype : kNarrowDTypes) {
       for (const std::int64_t rows : row_counts) {
-        const std::int64_t turn = static_cast<std::int64_t>(op) + static_cast<std::int64_t>(dtype);
+        const std::int64_t turn = index_of(op) + static_cast<std::int64_t>(dtype);
         if (backend.emulated && !in_sample(turn + rows, 3)) continue;
         const Problem problem(op, {rows, 5}, dtype);
-        const Results results = solve_and_check(problem, context, Arrangement::transposed(problem));
+        const Results results = solve_and_check(problem, context, {Order::transposed});
         if (backend.emulated && rows > 3) continue;
-        check_same_bits(problem, results, context, Arrangement::transposed(problem, Edge::start));
+        check_same_bits(problem, results, context,
+                        {.order = Order::transposed, .edge = Edge::start});
       }
     }
   }
 }
 
 TEST_CASE("softmax over a middle axis gives the bits of softmax over the last", "[ops][layouts]") {
-  constexpr std::array kFamily = {Op::softmax, Op::softmax_backward, Op::log_softmax,
-                                  Op::log_softmax_backward};
-  FOR_EACH_BACKEND(backend) FOR_EACH_OP_IN(op, kFamily) {
+  FOR_EACH_BACKEND(backend) FOR_EACH_OP_IN(op, kSoftmaxes) {
     const Context context = backend.context();
     for (const DType dtype : kNarrowDTypes) {
       if (backend.on_gpu() && dtype != DType::f32) continue;
       for (const std::int64_t cols : {3, 21}) {
         const std::int64_t inner = (5 * backend.lanes()) + 3;
-        const Problem problem(op, {3, cols, inner}, dtype, 1);
+        const Problem problem(op, {3, cols, inner}, dtype, {{"axis", 1}});
         const Results results = solve_and_check(problem, context);
-        check_same_bits(problem, results, context,
-                        Arrangement::with_strides({cols * inner, 1, cols}));
-        check_same_bits(problem, results, context, Arrangement().in_place(problem));
+        check_same_bits(problem, results, context, {.data_strides = {cols * inner, 1, cols}});
+        check_same_bits(problem, results, context, {.in_place = 1});
       }
     }
   }
 }
 
 TEST_CASE("rows may be padded, reversed or spread out", "[ops][layouts]") {
-  FOR_EACH_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_BACKEND(backend) FOR_EACH_PLAIN_OP(op) {
     const Context context = backend.context();
     for (const auto& [rows, cols] : {std::pair{67, 7}, {68, 8}, {19, 37}, {3, 261}}) {
       if (backend.on_gpu() && cols > 8) continue;
@@ -90,81 +89,81 @@ TEST_CASE("rows may be padded, reversed or spread out", "[ops][layouts]") {
       for (const Dims& strides :
            {Dims{cols + 3, 1}, Dims{-cols, 1}, Dims{cols, -1}, Dims{-cols, -1}, Dims{3 * cols, 3},
             Dims{1, rows + 1}, Dims{1, -rows}, Dims{-1, rows}}) {
-        check_same_bits(problem, results, context, Arrangement::with_strides(strides));
+        check_same_bits(problem, results, context, {.data_strides = strides});
       }
     }
   }
 }
 
 TEST_CASE("each operand may have a layout of its own", "[ops][layouts]") {
-  FOR_EACH_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_BACKEND(backend) FOR_EACH_PLAIN_OP(op) {
     const Context context = backend.context();
     const Problem problem(op, {70, 13}, backend.on_gpu() ? DType::f32 : DType::f16);
     const Results results = solve_and_check(problem, context);
-    for (const Arg arg : args_of(op)) {
-      for (Arrangement arrangement : {Arrangement(), Arrangement::transposed(problem)}) {
-        const bool transposed = arrangement.strides[Arg::x].size() > 0;
-        if (has_full_shape(arg)) {
-          arrangement.strides[arg] = transposed ? Dims{13, 1} : Dims{1, 70};
+    for (const std::string_view arg : args_of(op)) {
+      for (Placement placement : {Placement(), Placement{Order::transposed}}) {
+        const bool transposed = placement.order == Order::transposed;
+        if (problem.at(arg).span == Span::element) {
+          placement.strides[arg] = transposed ? Dims{13, 1} : Dims{1, 70};
         } else {
-          arrangement.strides[arg] = is_per_row(arg) ? Dims{3, 1} : Dims{-2};
+          placement.strides[arg] = problem.at(arg).span == Span::row ? Dims{3, 1} : Dims{-2};
         }
-        check_same_bits(problem, results, context, arrangement);
+        check_same_bits(problem, results, context, placement);
       }
     }
   }
 }
 
 TEST_CASE("an input may be broadcast with a stride of zero", "[ops][layouts]") {
-  FOR_EACH_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_BACKEND(backend) FOR_EACH_PLAIN_OP(op) {
     const Context context = backend.context();
-    const Arg first = inputs_of(op).front();
+    const std::string_view first = inputs_of(op).front();
     for (const auto& [rows, cols] : {std::pair{67, 7}, {68, 8}, {3, 261}}) {
       if (backend.on_gpu() && cols > 8) continue;
       Problem problem(op, {rows, cols});
-      Arrangement arrangement;
+      Placement placement;
       problem.set(first, problem.row_of(problem.input(first), 0));
-      arrangement.strides[first] = {0, 1};
-      check_same_bits(problem, solve_and_check(problem, context), context, arrangement);
+      placement.strides[first] = {0, 1};
+      check_same_bits(problem, solve_and_check(problem, context), context, placement);
 
       problem.set(first, {1.5});
-      arrangement.strides[first] = {0, 0};
+      placement.strides[first] = {0, 0};
       if (is_norm(op)) {
-        problem.set(Arg::weight, {-0.75});
-        arrangement.strides[Arg::weight] = {0};
+        problem.set("weight", {-0.75});
+        placement.strides["weight"] = {0};
       }
-      check_same_bits(problem, solve_and_check(problem, context), context, arrangement);
+      check_same_bits(problem, solve_and_check(problem, context), context, placement);
     }
   }
 }
 
 TEST_CASE("random views of rank up to 8 give the bits of a contiguous tensor", "[ops][layouts]") {
-  FOR_EACH_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_BACKEND(backend) FOR_EACH_PLAIN_OP(op) {
     const Context context = backend.context();
-    Random random(static_cast<std::uint64_t>(op));
+    Random random(index_of(op));
     for (int trial = 0; trial < (backend.emulated ? 8 : 160); ++trial) {
       const int rank = kMaxRank - (trial % kMaxRank);
       Dims shape;
       for (int axis = 0; axis < rank; ++axis) shape.push_back(1 + random.below(rank > 4 ? 3 : 9));
       const DType dtype = kNarrowDTypes[random.below(backend.on_gpu() ? 1 : 3)];
-      const Problem problem(op, shape, dtype, static_cast<int>(random.below(rank)));
+      const Problem problem(op, shape, dtype, {{"axis", random.below(rank)}});
       if (backend.on_gpu() && problem.cols() > 32) continue;
 
-      Arrangement arrangement = Arrangement::with_strides(random_strides(shape, random),
-                                                          trial % 2 == 0 ? Edge::end : Edge::start);
+      Placement placement = {.edge = trial % 2 == 0 ? Edge::end : Edge::start,
+                             .data_strides = random_strides(shape, random)};
       const bool all_differ = random.below(2) == 0;
-      for (const Arg arg : args_of(op)) {
-        if (all_differ) arrangement.strides[arg] = random_strides(problem.shape(arg), random);
+      for (const std::string_view arg : args_of(op)) {
+        if (all_differ) placement.strides[arg] = random_strides(problem.shape(arg), random);
       }
-      if (random.below(3) == 0) arrangement = arrangement.in_place(problem);
-      check_same_bits(problem, solve_and_check(problem, context), context, arrangement);
+      if (random.below(3) == 0) placement = placement.overwriting();
+      check_same_bits(problem, solve_and_check(problem, context), context, placement);
     }
   }
 }
 
 TEST_CASE("long rows give the same bits in every layout", "[ops][layouts]") {
-  FOR_EACH_NATIVE_BACKEND(backend) FOR_EACH_OP(op) {
-    if (!backend.compiles() && sanitizer_skips(turn_of(op), 4)) continue;
+  FOR_EACH_NATIVE_BACKEND(backend) FOR_EACH_PLAIN_OP(op) {
+    if (!backend.compiles() && short_run_skips(turn_of(op), 4)) continue;
     solve_every_way(Problem(op, {11, 40009}), backend);
   }
 }

@@ -33,33 +33,33 @@ std::int64_t rows_for(const Backend& backend, std::int64_t cols) {
 }
 
 void check_at_both_edges(const Problem& problem, const Backend& backend, const Context& by_class,
-                         const Context& exact, Arrangement arrangement = {}) {
+                         const Context& exact, Placement placement = {}) {
   // On the emulator, the exact kernel's edges take turns.
   const auto tries_exact = [&](std::int64_t edge) {
     if (!backend.emulated) return backend.compiles();
     return in_sample((problem.cols() / 2) + turn_of(problem.op()) + edge, 2);
   };
-  arrangement.edge = Edge::end;
-  const Results results = solve_and_check(problem, by_class, arrangement);
-  if (tries_exact(0)) check_same_bits(problem, results, exact, arrangement);
-  arrangement.edge = Edge::start;
-  check_same_bits(problem, results, by_class, arrangement);
-  if (tries_exact(1)) check_same_bits(problem, results, exact, arrangement);
+  placement.edge = Edge::end;
+  const Results results = solve_and_check(problem, by_class, placement);
+  if (tries_exact(0)) check_same_bits(problem, results, exact, placement);
+  placement.edge = Edge::start;
+  check_same_bits(problem, results, by_class, placement);
+  if (tries_exact(1)) check_same_bits(problem, results, exact, placement);
 }
 
 bool is_slow(const Backend& backend) { return backend.emulated || !backend.compiles(); }
 
 /// Every tail meets every op and dtype. At other lengths the dtypes take turns, and so do the ops
 /// where that is slow.
-bool is_sampled(const Backend& backend, Op op, DType dtype, std::int64_t cols) {
+bool is_sampled(const Backend& backend, std::string_view op, DType dtype, std::int64_t cols) {
   if (cols <= (is_slow(backend) ? 65 : 1025) || cols == 320 || cols == 769) return true;
   const auto width = static_cast<std::int64_t>(std::bit_width(static_cast<std::uint64_t>(cols)));
   if (is_slow(backend) && cols > 4097 && !in_sample(turn_of(op) + width, 5)) return false;
-  return in_sample(cols + static_cast<std::int64_t>(op) + static_cast<std::int64_t>(dtype), 3);
+  return in_sample(cols + index_of(op) + static_cast<std::int64_t>(dtype), 3);
 }
 
 void check_every_length(DType dtype) {
-  FOR_EACH_CPU_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_CPU_BACKEND(backend) FOR_EACH_PLAIN_OP(op) {
     auto lengths = boundary_lengths(backend, jit::Layout::contiguous, 1, kLastBoundary - 1);
     for (std::int64_t cols = 0; cols <= 130; ++cols) lengths.insert(cols);
     lengths.insert({320, 769});
@@ -90,7 +90,7 @@ TEST_CASE("bf16 rows of every length are right and stay inside their buffers",
 
 TEST_CASE("f64 rows of every length are right", "[ops]") {
   const Context context = Backend{}.context();
-  FOR_EACH_OP(op) {
+  FOR_EACH_PLAIN_OP(op) {
     for (std::int64_t cols = 0; cols <= 130; ++cols) {
       check_at_both_edges(Problem(op, {3, cols}, DType::f64), Backend{}, context, context);
     }
@@ -100,7 +100,7 @@ TEST_CASE("f64 rows of every length are right", "[ops]") {
 
 TEST_CASE("rows of a million columns are right on both sides of the last boundary",
           "[ops][large]") {
-  FOR_EACH_CPU_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_CPU_BACKEND(backend) FOR_EACH_PLAIN_OP(op) {
     const auto lengths =
         boundary_lengths(backend, jit::Layout::contiguous, kLastBoundary, kLastBoundary);
     REQUIRE(lengths.size() == 2);
@@ -123,7 +123,7 @@ TEST_CASE("rows of a million columns are right on both sides of the last boundar
 }
 
 TEST_CASE("strided rows are right on both sides of each boundary", "[ops][layouts]") {
-  FOR_EACH_CPU_JIT_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_CPU_JIT_BACKEND(backend) FOR_EACH_PLAIN_OP(op) {
     const std::int64_t lanes = backend.lanes();
     const std::int64_t longest = (backend.emulated ? 64 : 512) * lanes;
     auto lengths = boundary_lengths(backend, jit::Layout::strided, 1, longest);
@@ -136,10 +136,10 @@ TEST_CASE("strided rows are right on both sides of each boundary", "[ops][layout
       const std::int64_t rows = backend.emulated && cols > 2 * lanes ? 3 : (5 * lanes) + 3;
       const DType dtype = kNarrowDTypes[turn++ % kNarrowDTypes.size()];
       if (backend.emulated && !in_sample(turn_of(op) + cols, 2)) continue;
-      if (sanitizer_skips(turn_of(op) + cols, 2)) continue;
+      if (short_run_skips(turn_of(op) + cols, 2)) continue;
       const Problem problem(op, {rows, cols}, dtype);
-      const Results results = solve_and_check(problem, by_class, Arrangement::transposed(problem));
-      check_same_bits(problem, results, exact, Arrangement::transposed(problem, Edge::start));
+      const Results results = solve_and_check(problem, by_class, {Order::transposed});
+      check_same_bits(problem, results, exact, {.order = Order::transposed, .edge = Edge::start});
       check_same_bits(problem, results, by_class);
     }
   }

@@ -40,7 +40,7 @@ TEST_CASE("a second call hits the cache", "[runtime][context]") {
 }
 
 TEST_CASE("a hit allocates nothing", "[runtime][context]") {
-  FOR_EACH_NATIVE_JIT_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_NATIVE_JIT_BACKEND(backend) FOR_EACH_PLAIN_OP(op) {
     const Context context = backend.context();
     const Operands operands(Problem(op, {70, 100}));
     run(operands.call(), {.context = &context});
@@ -65,7 +65,7 @@ TEST_CASE("a call that names no context uses the default one", "[runtime][contex
   const auto calls = [](const Stats& figures) {
     return figures.hits + figures.misses + figures.interpreted_calls;
   };
-  const Problem problem(Op::layer_norm, {3, 5});
+  const Problem problem("layer_norm", {3, 5});
   const Operands operands(problem);
   const std::uint64_t before = calls(stats());
   run(operands.call(), {});
@@ -114,19 +114,19 @@ TEST_CASE("the op, a dtype, an optional operand and the layout each select a ker
           "[runtime][context]") {
   FOR_EACH_NATIVE_JIT_BACKEND(backend) {
     const Context context = backend.context();
-    Problem problem(Op::layer_norm, {40, 24});
+    Problem problem("layer_norm", {40, 24});
     std::uint64_t compiles = 0;
-    const auto check_compiles = [&](const Problem& variant, const Arrangement& arrangement = {}) {
-      solve_and_check(variant, context, arrangement);
+    const auto check_compiles = [&](const Problem& variant, const Placement& placement = {}) {
+      solve_and_check(variant, context, placement);
       CHECK(context.stats().compiles == ++compiles);
     };
     check_compiles(problem);
-    check_compiles(Problem(Op::rms_norm, {40, 24}));
-    check_compiles(problem, Arrangement::transposed(problem));
-    check_compiles(problem.retype(Arg::y, DType::f16));
-    check_compiles(problem.retype(Arg::y, DType::bf16));
-    check_compiles(problem.drop(Arg::bias));
-    check_compiles(problem.drop(Arg::mean));
+    check_compiles(Problem("rms_norm", {40, 24}));
+    check_compiles(problem, Placement{Order::transposed});
+    check_compiles(problem.retype("y", DType::f16));
+    check_compiles(problem.retype("y", DType::bf16));
+    check_compiles(problem.drop("bias"));
+    check_compiles(problem.drop("mean"));
   }
 }
 
@@ -148,7 +148,7 @@ TEST_CASE("a length gets its own kernel after much work, and the bits stay", "[r
   FOR_EACH_NATIVE_JIT_BACKEND(backend) {
     const Context automatic = backend.context(Specialize::automatic);
     const Context never = backend.context(Specialize::never);
-    const Problem problem(Op::softmax, {16, 11});
+    const Problem problem("softmax", {16, 11});
     const Results results = solve_and_check(problem, automatic);
     for (int call = 0; call < 4; ++call) solve(problem, automatic);
     CHECK(automatic.stats().compiles == 1);
@@ -236,7 +236,7 @@ TEST_CASE("a kernel is not freed while another thread runs it", "[runtime][conte
     CHECK(failures_among_threads([&](int index) {
             bool right = true;
             for (std::int64_t cols = 1 + index; cols <= 10000; cols += 37) {
-              if (!sanitizer_skips(cols, 4)) right &= run_softmax(context, 8, cols);
+              if (!short_run_skips(cols, 4)) right &= run_softmax(context, 8, cols);
             }
             return right;
           }) == 0);
@@ -248,15 +248,15 @@ TEST_CASE("a kernel is not freed while another thread runs it", "[runtime][conte
 TEST_CASE("several threads may make threaded calls on one context", "[runtime][context]") {
   FOR_EACH_NATIVE_BACKEND(backend) {
     const Context context = backend.context(Specialize::automatic, 3);
-    const Problem problem(Op::layer_norm_backward, {700, 500});
+    const Problem problem("layer_norm_backward", {700, 500});
     const Results expected = solve(problem, backend.context());
     CHECK(failures_among_threads([&](int) {
             const Operands operands(problem);
             for (int call = 0; call < 3; ++call) {
-              if (backend.compiles() || !sanitizer_skips(call, 3))
+              if (backend.compiles() || !short_run_skips(call, 3))
                 run(operands.call(), {.context = &context});
             }
-            return compare_bits(problem.op(), operands.results(), expected).empty();
+            return compare_bits(operands.results(), expected).empty();
           }) == 0);
   }
 }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "runtime/cpu/share_out.hpp"
-#include "tests/support/keyed_check.hpp"
+#include "tests/support/check.hpp"
 #include "tests/support/process_state.hpp"
 
 namespace rowjit::test {
@@ -24,8 +24,8 @@ TEST_CASE("the host's threads give the bits of one, in any order", "[runtime]") 
     for (int index = 0; index < count; ++index) pool[index] = std::jthread(task, index);
   };
   FOR_EACH_NATIVE_JIT_BACKEND(backend) {
-    const Problem rows(Op::layer_norm_backward, {1400, 300}), one_row(Op::softmax, {1, 400000});
-    const KeyedProblem keys(KeyedOp::dedup_sum, skewed_keys(13000, 500), 0, 32);
+    const Problem rows("layer_norm_backward", {1400, 300}), one_row("softmax", {1, 400000});
+    const Problem keys = with_keys("dedup_sum", skewed_keys(13000, 500), 0, 32);
     const Context serial = backend.context();
     for (const Executor& executor : {backwards, at_once}) {
       const Context context = backend.context({.num_threads = 3, .executor = executor});

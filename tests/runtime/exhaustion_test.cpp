@@ -51,9 +51,9 @@ TEST_CASE("memory and mappings level off over 70000 compiles", "[large]") {
 TEST_CASE("an allocation that fails while a kernel is made is an error that passes", "[runtime]") {
   FOR_EACH_NATIVE_JIT_BACKEND(backend) {
     const TemporaryFolder folder;
-    const Problem problem(Op::layer_norm_backward, {9, 100});
+    const Problem problem("layer_norm_backward", {9, 100});
     const Results expected = solve(problem, backend.context());
-    const Operands operands(problem), other(Problem(Op::softmax, {1, 3}));
+    const Operands operands(problem), other(Problem("softmax", {1, 3}));
     const Context warming = backend.context();
     warm({.text = "layer_norm_backward cols=100 weight dweight dbias",
           .targets = {backend.name()},
@@ -76,7 +76,7 @@ TEST_CASE("an allocation that fails while a kernel is made is an error that pass
         failures += code.has_value();
         REQUIRE(code.value_or(ErrorCode::out_of_memory) == ErrorCode::out_of_memory);
         run(operands.call(), {&context});
-        REQUIRE_NO_DIFFERENCE(compare_bits(problem.op(), operands.results(), expected));
+        REQUIRE_NO_DIFFERENCE(compare_bits(operands.results(), expected));
         REQUIRE(context.stats().entries == 1);
       }
       CHECK(failures > 20);

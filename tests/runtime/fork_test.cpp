@@ -22,14 +22,14 @@ namespace {
 bool gives(const Problem& problem, const Context& context, const Results& expected) {
   const Operands operands(problem);
   run(operands.call(), {.context = &context});
-  return compare_bits(problem.op(), operands.results(), expected).empty();
+  return compare_bits(operands.results(), expected).empty();
 }
 
 TEST_CASE("a child forked after a threaded call can call, compile and clean up",
           "[runtime][fork]") {
   FOR_EACH_NATIVE_BACKEND(backend) {
-    const Problem cached(Op::layer_norm_backward, {1500, 300});
-    const Problem uncached(Op::softmax, {1, 300000});
+    const Problem cached("layer_norm_backward", {1500, 300});
+    const Problem uncached("softmax", {1, 300000});
     const Results cached_results = solve(cached, backend.context());
     const Results uncached_results = solve(uncached, backend.context());
     std::optional<Context> context = backend.context(Specialize::never, 4);
@@ -129,7 +129,7 @@ bool refuse_executable(unsigned number, unsigned error = EACCES) {
 TEST_CASE("without executable pages a file is mapped, and without that the interpreter runs",
           "[runtime][fork]") {
   FOR_EACH_NATIVE_JIT_BACKEND(backend) {
-    const Problem problem(Op::softmax, {20, 100});
+    const Problem problem("softmax", {20, 100});
     const Results compiled = solve(problem, backend.context());
     const Results interpreted = solve(problem, Context({.jit = Jit::off}));
     const Context context = backend.context();

@@ -25,12 +25,12 @@ unsigned mode_after(unsigned mode, const std::function<void()>& action) {
 }
 
 /// Some rows make subnormals or infinities on the way.
-Problem sensitive_problem(Op op, std::int64_t rows, std::int64_t cols) {
+Problem sensitive_problem(std::string_view op, std::int64_t rows, std::int64_t cols) {
   Problem problem(op, {rows, cols});
-  Values x = problem.input(Arg::x);
+  Values x = problem.input("x");
   const Values scales = {1, is_backward(op) ? 1e-20 : 1e-39, 40, 1e30};
   for (std::int64_t i = 0; i < rows * cols; ++i) x[i] *= scales[i / cols % 4];
-  return problem.set_eps(0).set(Arg::x, x);
+  return problem.set_option("eps", 0).set("x", x);
 }
 
 void check_every_mode(const Problem& problem, const Results& expected, const Context& context) {
@@ -38,7 +38,7 @@ void check_every_mode(const Problem& problem, const Results& expected, const Con
     INFO(problem.describe() << " under MXCSR " << std::hex << mode);
     const Operands operands(problem);
     REQUIRE(mode_after(mode, [&] { run(operands.call(), {.context = &context}); }) == mode);
-    REQUIRE_NO_DIFFERENCE(compare_bits(problem.op(), operands.results(), expected));
+    REQUIRE_NO_DIFFERENCE(compare_bits(operands.results(), expected));
   }
 }
 
@@ -47,7 +47,7 @@ TEST_CASE("loading the library leaves the default floating-point mode", "[runtim
 }
 
 TEST_CASE("a call gives the same bits in any mode and restores it", "[runtime]") {
-  FOR_EACH_CPU_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_CPU_BACKEND(backend) FOR_EACH_PLAIN_OP(op) {
     for (const auto& [rows, cols] : {std::pair{19, 11}, {4, 300}}) {
       const Problem problem = sensitive_problem(op, rows, cols);
       const Results expected = solve_and_check(problem, backend.context());
@@ -63,9 +63,10 @@ TEST_CASE("workers compute as the caller does, whatever mode started them", "[ru
     // One pool for ops that flush subnormals and ops that keep them.
     const Context threaded = backend.context(Specialize::never, 4);
     std::int64_t turn = 0;
-    for (const Op op : {Op::softmax, Op::layer_norm, Op::softmax_backward, Op::rms_norm_backward}) {
+    for (const std::string_view op :
+         {"softmax", "layer_norm", "softmax_backward", "rms_norm_backward"}) {
       for (const auto& [rows, cols] : {std::pair{5000, 100}, {2, 200000}}) {
-        if (!backend.compiles() && sanitizer_skips(turn++, 7)) continue;
+        if (!backend.compiles() && short_run_skips(turn++, 7)) continue;
         const Problem problem = sensitive_problem(op, rows, cols);
         check_every_mode(problem, solve(problem, backend.context()), threaded);
       }
@@ -74,11 +75,11 @@ TEST_CASE("workers compute as the caller does, whatever mode started them", "[ru
 }
 
 TEST_CASE("a refused call and a prepared call restore the mode", "[runtime]") {
-  FOR_EACH_NATIVE_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_NATIVE_BACKEND(backend) FOR_EACH_PLAIN_OP(op) {
     const Context context = backend.context();
     const Operands operands(Problem(op, {3, 5}));
     Call wrong = operands.call();
-    wrong.axis = 2;
+    wrong.options["axis"] = 2;
     for (const unsigned mode : kModes) {
       CHECK(mode_after(mode, [&] { error_of([&] { run(wrong, {.context = &context}); }); }) ==
             mode);

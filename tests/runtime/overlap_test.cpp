@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include "tests/support/cases.hpp"
 #include "tests/support/catch.hpp"
-#include "tests/support/random.hpp"
 
 namespace rowjit::test {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "tests/support/allocations.hpp"
 #include "tests/support/backend.hpp"
-#include "tests/support/compare.hpp"
+#include "tests/support/cases.hpp"
 #include "tests/support/own_op.hpp"
 #include "tests/support/threads.hpp"
 

@@ -6,17 +6,15 @@ namespace rowjit::test {
 namespace {
 
 void check_prepared(const PreparedOp& prepared, const Problem& problem,
-                    const Arrangement& arrangement = {}) {
-  const Operands operands(problem, arrangement);
-  INFO(problem.describe() << '\n' << operands.describe());
+                    const Placement& placement = {}) {
+  const Operands operands(problem, placement);
   prepared(operands.call());
-  REQUIRE_NO_DIFFERENCE(compare_with_formula(problem, operands.results()));
-  REQUIRE_NO_DIFFERENCE(operands.damage(problem));
+  check_results(problem, operands);
 }
 
 TEST_CASE("prepare touches no tensor, and its call gives the bits of a plain one",
           "[runtime][prepared]") {
-  FOR_EACH_CPU_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_CPU_BACKEND(backend) FOR_EACH_PLAIN_OP(op) {
     const Context context = backend.context(Specialize::automatic);
     const Problem problem(op, {70, 21});
     const Operands operands(problem);
@@ -24,7 +22,7 @@ TEST_CASE("prepare touches no tensor, and its call gives the bits of a plain one
     CHECK(operands.unwritten());
     CHECK((context.stats().compiles > 0) == backend.compiles());
     prepared();
-    REQUIRE_NO_DIFFERENCE(compare_bits(op, operands.results(), solve_and_check(problem, context)));
+    REQUIRE_NO_DIFFERENCE(compare_bits(operands.results(), solve_and_check(problem, context)));
   }
 }
 
@@ -43,20 +41,20 @@ TEST_CASE("a prepared call reads what its tensors hold at the time", "[runtime][
 
 TEST_CASE("pointers, scalars, rows and strides may change without a visit to the cache",
           "[runtime][prepared]") {
-  FOR_EACH_NATIVE_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_NATIVE_BACKEND(backend) FOR_EACH_PLAIN_OP(op) {
     const Problem first(op, {40, 21});
-    for (const Arrangement& at_first : {Arrangement(), Arrangement::transposed(first)}) {
+    for (const Placement& at_first : {Placement(), Placement{Order::transposed}}) {
       const Context context = backend.context(Specialize::automatic, 2);
       const PreparedOp prepared(Operands(first, at_first).call(), {.context = &context});
       const Stats before = context.stats();
       for (const std::int64_t rows : {40, 0, 1, 333, 20000}) {
-        if (rows == 20000 && sanitizer_skips(turn_of(op), 4)) continue;
-        const Problem problem = Problem(op, {rows, 21}).set_eps(0.5);
+        if (rows == 20000 && short_run_skips(turn_of(op), 4)) continue;
+        const Problem problem = Problem(op, {rows, 21}).set_option("eps", 0.5);
         check_prepared(prepared, problem);
         if (rows == 0 || rows == 20000) continue;
-        check_prepared(prepared, problem, Arrangement::with_strides({-25, 1}).in_place(problem));
-        check_prepared(prepared, problem, Arrangement::transposed(problem));
-        check_prepared(prepared, problem, Arrangement::scattered(problem));
+        check_prepared(prepared, problem, Placement{.data_strides = {-25, 1}}.overwriting());
+        check_prepared(prepared, problem, Placement{Order::transposed});
+        check_prepared(prepared, problem, Placement{Order::scattered});
       }
       check_prepared(prepared, Problem(op, {2, 3, 21}));
       const Stats after = context.stats();
@@ -69,7 +67,7 @@ TEST_CASE("pointers, scalars, rows and strides may change without a visit to the
 
 TEST_CASE("a call prepared for few long rows takes many, and the reverse", "[runtime][prepared]") {
   FOR_EACH_NATIVE_JIT_BACKEND(backend) {
-    for (const Op op : {Op::softmax, Op::layer_norm_backward}) {
+    for (const std::string_view op : {"softmax", "layer_norm_backward"}) {
       const Context context = backend.context(Specialize::automatic, 4);
       const std::array problems = {Problem(op, {1, 270000}), Problem(op, {5, 270000})};
       for (const Problem& first : problems) {
@@ -86,7 +84,7 @@ TEST_CASE("a prepared call refuses another dtype, length or set of tensors",
           "[runtime][prepared]") {
   FOR_EACH_NATIVE_BACKEND(backend) {
     const Context context = backend.context();
-    const Problem first = Problem(Op::layer_norm, {3, 21}).drop(Arg::bias);
+    const Problem first = Problem("layer_norm", {3, 21}).drop("bias");
     const PreparedOp prepared(Operands(first).call(), {.context = &context});
     const auto check_refused = [&](const Problem& problem, const std::vector<std::string>& parts) {
       const Operands operands(problem);
@@ -96,24 +94,24 @@ TEST_CASE("a prepared call refuses another dtype, length or set of tensors",
       for (const std::string& part : parts) CHECK(contains(message, part));
       CHECK(operands.unwritten());
     };
-    check_refused(Problem(first).retype(Arg::y, DType::bf16), {"f32", "bf16"});
+    check_refused(Problem(first).retype("y", DType::bf16), {"f32", "bf16"});
     // This length is in the same size class.
-    check_refused(Problem(Op::layer_norm, {3, 22}).drop(Arg::bias), {"21", "22"});
-    check_refused(Problem(Op::layer_norm, {3, 21}), {"bias"});
-    check_refused(Problem(first).drop(Arg::weight), {"weight"});
-    check_refused(Problem(first).drop(Arg::rstd), {"rstd"});
-    check_refused(Problem(first).set_eps(-1), {"eps"});
+    check_refused(Problem("layer_norm", {3, 22}).drop("bias"), {"21", "22"});
+    check_refused(Problem("layer_norm", {3, 21}), {"bias"});
+    check_refused(Problem(first).drop("weight"), {"weight"});
+    check_refused(Problem(first).drop("rstd"), {"rstd"});
+    check_refused(Problem(first).set_option("eps", -1), {"eps"});
     check_prepared(prepared, first);
   }
 }
 
 TEST_CASE("a prepared call outlives eviction and its context", "[runtime][prepared]") {
   FOR_EACH_NATIVE_BACKEND(backend) {
-    const Problem problem(Op::layer_norm_backward, {3000, 100});
+    const Problem problem("layer_norm_backward", {3000, 100});
     const PreparedOp prepared = [&] {
       const Context context = backend.context({.cache_capacity = 1, .num_threads = 2});
       PreparedOp result(Operands(problem).call(), {.context = &context});
-      for (const Op op : kOps) solve(Problem(op, {3, 5}), context);
+      for (const std::string_view op : kPlainOps) solve(Problem(op, {3, 5}), context);
       CHECK((context.stats().evictions > 0) == backend.compiles());
       return result;
     }();
@@ -122,16 +120,16 @@ TEST_CASE("a prepared call outlives eviction and its context", "[runtime][prepar
 }
 
 TEST_CASE("threads may share a prepared call", "[runtime][prepared]") {
-  FOR_EACH_NATIVE_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_NATIVE_BACKEND(backend) FOR_EACH_PLAIN_OP(op) {
     const Context context = backend.context();
     const Problem problem(op, {140, 150});
     const PreparedOp prepared(Operands(problem).call(), {.context = &context});
     CHECK(failures_among_threads([&](int index) {
             const Problem own = problem.slice(index, 130);
             const Operands operands(own,
-                                    index % 2 == 0 ? Arrangement() : Arrangement::scattered(own));
+                                    index % 2 == 0 ? Placement() : Placement{Order::scattered});
             for (int call = 0; call < 20; ++call) {
-              if (backend.compiles() || !sanitizer_skips(call, 10)) prepared(operands.call());
+              if (backend.compiles() || !short_run_skips(call, 10)) prepared(operands.call());
             }
             return compare_with_formula(own, operands.results()).empty();
           }) == 0);

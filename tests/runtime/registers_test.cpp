@@ -6,7 +6,7 @@
 
 #include "runtime/cpu/emulation.hpp"
 #include "tests/support/bochs/shared_emulator.hpp"
-#include "tests/support/keyed_check.hpp"
+#include "tests/support/check.hpp"
 
 // call_and_inspect(arguments, scratch, entry, &damage) fills the callee-saved registers and the
 // upper vector halves, calls entry(arguments, scratch), and sets the bits of Damage. Filling the
@@ -96,12 +96,12 @@ void inspecting_caller(const void* entry, const void* arguments, void* scratch) 
 }
 
 void check_registers(const Backend& backend, const Config& config, const Problem& problem,
-                     const Arrangement& arrangement = {}) {
+                     const Placement& placement = {}) {
   const Context context = runtime::make_emulated_context(
       config, backend.isa, backend.emulated ? inspecting_caller<true> : inspecting_caller<false>);
   damage_seen = 0;
   kernel_calls = 0;
-  solve(problem, context, arrangement);
+  solve(problem, context, placement);
   INFO(problem.describe());
   if (element_count(problem.shape()) > 0) REQUIRE(kernel_calls > 0);
   REQUIRE((damage_seen & kCalleeSaved) == 0);
@@ -118,7 +118,7 @@ TEST_CASE("the register check notices planted faults", "[runtime]") {
 }
 
 TEST_CASE("kernels restore callee-saved registers and clear the upper vector halves", "[runtime]") {
-  FOR_EACH_CPU_JIT_BACKEND(backend) FOR_EACH_OP(op) {
+  FOR_EACH_CPU_JIT_BACKEND(backend) FOR_EACH_PLAIN_OP(op) {
     for (const Specialize specialize : {Specialize::never, Specialize::always}) {
       const Config config = {.specialize = specialize, .num_threads = 1};
       for (const auto& [rows, cols] :
@@ -127,9 +127,9 @@ TEST_CASE("kernels restore callee-saved registers and clear the upper vector hal
         check_registers(backend, config, problem);
         if (rows < 4 || cols == 0) continue;
         // A norm redoes this row.
-        problem.set_row(Arg::x, 1, {1e30});
+        problem.set_row("x", 1, {1e30});
         check_registers(backend, config, problem);
-        check_registers(backend, config, problem, Arrangement::transposed(problem));
+        check_registers(backend, config, problem, Placement{Order::transposed});
       }
     }
     if (!backend.emulated) check_registers(backend, {.num_threads = 4}, Problem(op, {1, 300000}));
@@ -145,13 +145,13 @@ TEST_CASE("so do the kernels of keys and of their rows, also when a key is refus
       damage_seen = 0;
       kernel_calls = 0;
       for (const std::int64_t width : {1, 21, 300}) {
-        KeyedProblem problem(op, skewed_keys(300, 20), 20, width);
+        Problem problem = with_keys(op, skewed_keys(300, 20), 20, width);
         solve(problem, context);
-        solve(problem.set_bound(), context, Placement(Spacing::transposed));
-        problem.keys[200] = 20;
+        solve(problem.set_bound(), context, {Order::transposed});
+        problem.keys()[200] = 20;
         data_error_of(problem, context);
       }
-      if (!backend.emulated) solve(KeyedProblem(op, random_keys(20000, 9999), 9999, 1), context);
+      if (!backend.emulated) solve(with_keys(op, random_keys(20000, 9999), 9999, 1), context);
       CHECK(kernel_calls >= 9);
       CHECK(damage_seen == 0);
     }

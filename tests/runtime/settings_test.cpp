@@ -112,7 +112,7 @@ TEST_CASE("a context made from a Config ignores the environment", "[runtime][set
 
 TEST_CASE("verbosity 1 reports compiles and 2 reports every call", "[runtime][settings]") {
   FOR_EACH_NATIVE_JIT_BACKEND(backend) {
-    const Operands operands(Problem(Op::rms_norm, {3, 100}));
+    const Operands operands(Problem("rms_norm", {3, 100}));
     for (const int verbose : {0, 1, 2}) {
       const Context context =
           backend.context({.specialize = Specialize::never, .verbose = verbose});

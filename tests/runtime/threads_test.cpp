@@ -130,7 +130,7 @@ TEST_CASE("a pinned first caller limits neither the count nor the workers", "[ru
 
 TEST_CASE("a call is right when the system refuses a new thread", "[runtime][fork]") {
   if (!is_fresh_process()) return rerun_in_fresh_process();
-  const Problem problem(Op::layer_norm_backward, {1500, 300});
+  const Problem problem("layer_norm_backward", {1500, 300});
   const Results expected = solve(problem, Context({.num_threads = 1}));
   const Operands operands(problem);
   CHECK(succeeds_in_child([&] {
@@ -140,8 +140,7 @@ TEST_CASE("a call is right when the system refuses a new thread", "[runtime][for
     const std::set<pid_t> before = running_threads();
     const Context context({.num_threads = 4});
     for (int call = 0; call < 2; ++call) run(operands.call(), {&context});
-    return running_threads() == before &&
-           compare_bits(problem.op(), operands.results(), expected).empty();
+    return running_threads() == before && compare_bits(operands.results(), expected).empty();
   }));
 }
 

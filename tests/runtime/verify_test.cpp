@@ -4,8 +4,7 @@
 #include "runtime/kernels/backend.hpp"
 #include "runtime/kernels/store/kernels.hpp"
 #include "runtime/kernels/store/manifest.hpp"
-#include "tests/support/family_check.hpp"
-#include "tests/support/keyed_check.hpp"
+#include "tests/support/check.hpp"
 #include "tests/support/own_op.hpp"
 #include "tests/support/process_state.hpp"
 
@@ -38,7 +37,7 @@ TEST_CASE("verification catches a wrong kernel before it writes anything", "[sto
     plant(backend, store, "softmax cols=7", "log_softmax cols=7");
     const Context context =
         backend.context({.specialize = Specialize::never, .cache_dir = store, .verify = true});
-    const Problem problem(Op::softmax, {9, 7});
+    const Problem problem("softmax", {9, 7});
     const Operands operands(problem);
     for (int call = 0; call < 2; ++call) {
       const std::string message =
@@ -50,11 +49,11 @@ TEST_CASE("verification catches a wrong kernel before it writes anything", "[sto
       error_of([&] { PreparedOp(operands.call(), {&context})(); }, ErrorCode::wrong_kernel);
     CHECK(operands.unwritten());
     // Unverified, it runs.
-    CHECK(solve(problem, backend.context({.cache_dir = store}))[Arg::y][0] < 0);
+    CHECK(solve(problem, backend.context({.cache_dir = store}))["y"][0] < 0);
 
     plant(backend, store, "top_k cols=7", "top_k cols=7 largest=false");
     const Array values(DType::f32, {9, 2}), indices(DType::i64, {9, 2});
-    const TopKArgs best = {operands.call().tensors[Arg::x], values.tensor(), indices.tensor(), 2};
+    const TopKArgs best = {operands["x"], values.tensor(), indices.tensor(), 2};
     error_of([&] { top_k(best, {&context}); }, ErrorCode::wrong_kernel);
   }
 }
@@ -105,20 +104,20 @@ TEST_CASE("verification passes right kernels once each, even where terms cancel"
     const std::string log = standard_error_of([&] {
       for (int round = 0; round < 2; ++round) {
         // The true dx is 0.
-        Problem flat(Op::layer_norm_backward, {9, 300});
-        solve(flat.set(Arg::dy, {1e4 / 3}).set(Arg::weight, {1}), context);
-        solve_and_check(KeyedProblem(KeyedOp::adam, random_keys(50, 20), 20, 8), context);
+        Problem flat("layer_norm_backward", {9, 300});
+        solve(flat.set("dy", {1e4 / 3}).set("weight", {1}), context);
+        solve_and_check(with_keys("sparse_adam", random_keys(50, 20), 20, 8), context);
         if (backend.on_gpu()) continue;
         for (const DType dtype : kNarrowDTypes) {
-          for (const Op op : kOps) {
+          for (const std::string_view op : kPlainOps) {
             const Problem problem(op, {19, 45}, dtype);
-            solve_and_check(problem, context, Arrangement::scattered(problem).in_place(problem));
+            solve_and_check(problem, context, Placement{Order::scattered}.overwriting());
           }
-          FamilyProblem loss("cross_entropy", {19, 45}, dtype, {.label_smoothing = 0.1, .k = 2});
-          if (round == 0)
-            check_bad_data(FamilyProblem(loss).set("target", {45}), context, {"target"});
+          Problem loss = with_all_inputs("cross_entropy", {19, 45}, dtype,
+                                         {{"label_smoothing", 0.1}, {"top_k", 2}});
+          if (round == 0) check_bad_data(Problem(loss).set("target", {45}), context, {"target"});
           solve_and_check(loss.spoil(), context);
-          solve_and_check(FamilyProblem("softmax", {19, 45}, dtype).spoil(), context);
+          solve_and_check(with_all_inputs("softmax", {19, 45}, dtype).spoil(), context);
         }
       }
     });
@@ -183,12 +182,9 @@ TEST_CASE("verification accepts the built-in ops where their terms cancel", "[st
   FOR_EACH_NATIVE_JIT_BACKEND(backend) {
     const Context context = backend.context({.cache_capacity = 0, .verify = true});
     // Each gradient of a row of one is 0, or nearly.
-    for (const Op op : kOps) solve(Problem(op, {8, 1}), context);
-    std::vector<float> x = {0.3F, -1.7F, 2.9F, 0.11F}, dy = {1.3F, 0.7F, -0.9F, 3}, dx(4, 1);
-    l2_normalize_backward(
-        {.dy = {dy.data(), {4, 1}}, .x = {x.data(), {4, 1}}, .dx = {dx.data(), {4, 1}}},
-        {&context});
-    for (const float value : dx) CHECK(std::abs(value) < 1e-4);
+    for (const OpCases& op : all_op_cases()) {
+      if (has_option(table_of(op.name), "axis")) solve_and_check(Problem(op.name, {8, 1}), context);
+    }
 
     // The gradient sums to 0 in f32 and to 1 in f64, and Adam divides it by its own size.
     std::vector<float> grads = {1e8, 1, -1e8}, table(1), m(1), v(1);

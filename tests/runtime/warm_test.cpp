@@ -5,8 +5,7 @@
 #include "runtime/cuda/tooling.hpp"
 #include "runtime/kernels/store/kernels.hpp"
 #include "runtime/kernels/store/manifest.hpp"
-#include "tests/support/family_check.hpp"
-#include "tests/support/keyed_check.hpp"
+#include "tests/support/check.hpp"
 #include "tests/support/own_op.hpp"
 #include "tests/support/process_state.hpp"
 #include "tests/support/threads.hpp"
@@ -30,15 +29,16 @@ Program centering() {
 
 /// Each kind of Plan, with its results checked. A GPU gets one of each.
 void run_every_kind(const Backend& backend, const Context& context, std::int64_t cols) {
-  for (const Op op : kOps) {
-    if (backend.on_gpu() && op != Op::layer_norm_backward) continue;
+  for (const std::string_view op : kPlainOps) {
+    if (backend.on_gpu() && op != "layer_norm_backward") continue;
     const Problem problem(op, {19, cols}, DType::bf16);
     solve_and_check(problem, context);
-    if (!backend.on_gpu()) solve_and_check(problem, context, Arrangement::transposed(problem));
+    if (!backend.on_gpu()) solve_and_check(problem, context, {Order::transposed});
   }
-  solve_and_check(FamilyProblem("cross_entropy", {19, cols}, DType::f32, {.k = 1}), context);
-  for (const KeyedOp op : {KeyedOp::unique, KeyedOp::adam})
-    solve_and_check(KeyedProblem(op, random_keys(50, 20), 20, cols), context);
+  solve_and_check(with_all_inputs("cross_entropy", {19, cols}, DType::f32, {{"top_k", 1}}),
+                  context);
+  for (const std::string_view op : {"unique", "sparse_adam"})
+    solve_and_check(with_keys(op, random_keys(50, 20), 20, cols), context);
 
   const Array x(DType::f32, {cols}), best(DType::i64, {1});
   Values ramp(cols);
@@ -81,13 +81,13 @@ TEST_CASE("a stored kernel gives the bits of a compiled one, also prepared or sp
         {.jit = Jit::cache_only, .num_threads = 4, .verbose = 1, .cache_dir = folder / "store"});
     const std::string log = standard_error_of([&] {
       for (const Dims& shape : {Dims{9, 100}, Dims{9, 101}, Dims{1, 300'000}}) {
-        const Problem problem(Op::softmax, shape);
+        const Problem problem("softmax", shape);
         const Results expected = solve(problem, backend.context());
         const Operands operands(problem);
         const GuardedBuffer workspace(workspace_bytes_of(operands.call(), {&context}), Edge::end,
                                       1);
         PreparedOp(operands.call(), {.context = &context, .workspace = workspace.bytes()})();
-        CHECK(compare_bits(problem.op(), operands.results(), expected) == "");
+        CHECK(compare_bits(operands.results(), expected) == "");
       }
     });
     CAPTURE(log);
@@ -105,7 +105,7 @@ TEST_CASE("an ordinary call takes a warmed exact kernel once its length is hot",
         backend.context({.jit = Jit::cache_only, .cache_dir = folder / "store"});
     std::vector<std::uint64_t> loads, misses;
     for (const std::int64_t cols : {3, 3, 3, 4, 4, 4, 4}) {
-      solve(Problem(Op::softmax_backward, {25'000, cols}), context);
+      solve(Problem("softmax_backward", {25'000, cols}), context);
       loads.push_back(context.stats().disk_hits);
       misses.push_back(context.stats().misses);
     }
@@ -113,7 +113,7 @@ TEST_CASE("an ordinary call takes a warmed exact kernel once its length is hot",
     // The store is asked only once for the kernel that it lacks.
     CHECK(misses == std::vector<std::uint64_t>{1, 2, 2, 2, 3, 3, 3});
     // For other strides a prepared call on a GPU holds a kernel, which is warmed too.
-    const Operands operands(Problem(Op::softmax_backward, {9, 3}));
+    const Operands operands(Problem("softmax_backward", {9, 3}));
     CHECK_NOTHROW(PreparedOp(operands.call(), {&context})());
   }
 }
@@ -124,7 +124,7 @@ TEST_CASE("cache-only names what is missing, and never interprets", "[store]") {
     const Context context = backend.context({.jit = Jit::cache_only, .cache_dir = folder / "none"});
     for (const DType dtype : {DType::f16, DType::f64}) {
       if (dtype == DType::f64 && backend.on_gpu()) continue;
-      const Operands operands(Problem(Op::softmax, {3, 8}, dtype));
+      const Operands operands(Problem("softmax", {3, 8}, dtype));
       const std::string message =
           error_of([&] { run(operands.call(), {&context}); }, ErrorCode::missing_kernel);
       CAPTURE(message);
@@ -205,7 +205,7 @@ TEST_CASE("explain follows a kernel from the compiler to memory, and compiles no
     warm_on(backend, {.text = "layer_norm dtype=f16 cols=999 weight bias mean rstd",
                       .dir = folder / "store"});
     CHECK(says("from      the store"));
-    solve(Problem(Op::layer_norm, {2, 1000}, DType::f16), context);
+    solve(Problem("layer_norm", {2, 1000}, DType::f16), context);
     CHECK(says("from      memory"));
     CHECK(context.stats().compiles + context.stats().hits == 0);
     CHECK(contains(explain("softmax dtype=f64 cols=8", {}, {&context}), "the interpreter runs"));

@@ -18,7 +18,7 @@ std::string mapped_files() {
 
 TEST_CASE("calls on the CPU load no CUDA library", "[runtime]") {
   if (!is_fresh_process()) return rerun_in_fresh_process();
-  for (const Op op : kOps) {
+  for (const std::string_view op : kPlainOps) {
     const Problem problem(op, {3, 5});
     solve_and_check(problem, Context());
     const Operands operands(problem);
@@ -43,7 +43,7 @@ TEST_CASE("without a driver a tensor on a GPU is told what is missing", "[runtim
       error_of([&] { softmax({.x = tensor, .y = tensor}); }, ErrorCode::unsupported);
   CAPTURE(message);
   CHECK((contains(message, "libcuda.so.1") || contains(message, "has no CUDA back end")));
-  solve_and_check(Problem(Op::softmax, {3, 5}), Context());
+  solve_and_check(Problem("softmax", {3, 5}), Context());
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ set_property(SOURCE ${PROJECT_SOURCE_DIR}/ir/interpret/interpreter.cpp
              PROPERTY COMPILE_OPTIONS -O1)
 
 # CMake lists a precompiled header among the objects.
-set(test_objects "$<FILTER:$<TARGET_OBJECTS:rowjit_test_cases>,EXCLUDE,ch$>")
+set(test_objects "$<FILTER:$<TARGET_OBJECTS:rowjit_test_objects>,EXCLUDE,ch$>")
 
 function(add_sanitized_tests name checks)
   set(target rowjit_tests_${name})
@@ -19,6 +19,7 @@ function(add_sanitized_tests name checks)
   add_executable(${target} ${sources})
   target_link_libraries(
     ${target} PRIVATE ${test_objects} $<TARGET_OBJECTS:rowjit_test_main>
+                      $<TARGET_OBJECTS:rowjit_cases>
                       rowjit_internal Catch2::Catch2 Threads::Threads xbyak::xbyak
                       xxhash::headers ${CMAKE_DL_LIBS}
                       $<TARGET_NAME_IF_EXISTS:rowjit::cuda_headers>)
@@ -51,9 +52,9 @@ add_test(NAME address.cuda COMMAND rowjit_tests_address "[cuda]${others}${not_un
 string(APPEND others "~[cuda]")
 # The slowest to compile. The other tests on a GPU take the same paths through the library.
 set(not_slow "~\"group norm is right on a GPU\"~\"*every strategy of a GPU\"")
-add_test(NAME address.family COMMAND rowjit_tests_address "[family]${others}${not_slow}")
-add_test(NAME address.keyed COMMAND rowjit_tests_address "[keyed]${others}~[family]~\"*spill*\"")
-add_test(NAME address.others COMMAND rowjit_tests_address "${others}~[family]~[keyed]${not_slow}")
+add_test(NAME address.variants COMMAND rowjit_tests_address "[variants]${others}${not_slow}")
+add_test(NAME address.keyed COMMAND rowjit_tests_address "[keyed]${others}~[variants]~\"*spill*\"")
+add_test(NAME address.others COMMAND rowjit_tests_address "${others}~[variants]~[keyed]${not_slow}")
 
 # NVRTC allocates so often that a full trace for each allocation would double its time.
 get_directory_property(entries TESTS)

@@ -9,7 +9,6 @@
 #include <mutex>
 #include <stdexcept>
 #include <string>
-#include <utility>
 
 #include "runtime/cuda/tooling.hpp"
 #include "runtime/kernels/listing.hpp"
@@ -18,9 +17,6 @@
 
 namespace rowjit::test {
 namespace {
-
-Device device_in_use;
-const stand_in::Control* control = nullptr;
 
 bool driver_has_device() {
   void* const library = dlopen("libcuda.so.1", RTLD_NOW);
@@ -47,10 +43,10 @@ bool machine_has_gpu() {
 /// sm_91, so the library makes none for it.
 void do_without_machine_code() {
   stand_in::Config config;
-  control->get_config(&config);
+  stand_in_control()->get_config(&config);
   config.arch = 91;
   config.driver_version = 13990;  // It takes the PTX of any NVRTC that the library loads.
-  control->set_config(&config);
+  stand_in_control()->set_config(&config);
 }
 
 void load_driver() {
@@ -60,9 +56,9 @@ void load_driver() {
   if (dlopen(machine_has_gpu() ? "libcuda.so.1" : stand_in.c_str(), RTLD_NOW) == nullptr) {
     throw std::runtime_error(std::string("there is no GPU, and no stand-in: ") + dlerror());
   }
-  control = stand_in::find_control();
+  set_stand_in_control(stand_in::find_control());
   const bool is_chosen = std::getenv("STAND_IN_ARCH") || std::getenv("STAND_IN_DRIVER_VERSION");
-  if (control != nullptr && !is_chosen && !is_thorough()) do_without_machine_code();
+  if (stand_in_control() != nullptr && !is_chosen && !is_thorough()) do_without_machine_code();
 }
 
 /// Empty if a kernel compiles.
@@ -77,15 +73,10 @@ std::string why_nothing_compiles() {
   return {};
 }
 
-std::string take_diagnostic() {
-  std::string text = control == nullptr ? "" : control->diagnostic();
-  if (!text.empty()) control->clear_fault();
-  return text;
-}
-
 }  // namespace
 
 bool nvrtc_available() {
+  if (is_quick()) return false;
   static const std::string failure = why_nothing_compiles();
   if (failure.empty()) return true;
   if (std::getenv("CI") != nullptr) FAIL("CI is set, so CUDA is required: " << failure);
@@ -103,38 +94,29 @@ bool gpu_available() {
   return true;
 }
 
-const stand_in::Control* stand_in_control() { return control; }
-
 stand_in::Counts stand_in_counts() {
   stand_in::Counts counts;
-  control->get_counts(&counts);
+  stand_in_control()->get_counts(&counts);
   return counts;
 }
 
 bool gpu_has_room(std::int64_t bytes) {
   try {
-    runtime::gpu_allocate(device_in_use.index, static_cast<std::size_t>(bytes));
+    runtime::gpu_allocate(current_device().index, static_cast<std::size_t>(bytes));
   } catch (const Error& error) {
-    if (error.code() != ErrorCode::out_of_memory || control != nullptr) throw;
+    if (error.code() != ErrorCode::out_of_memory || stand_in_control() != nullptr) throw;
     WARN("Skipping a test that needs " << (bytes >> 20) << " MiB on the GPU");
     return false;
   }
   return true;
 }
 
-void throw_if_diagnosed() {
-  const std::string text = take_diagnostic();
-  if (!text.empty()) throw std::runtime_error("the stand-in reports: " + text);
-}
-
-Device current_device() { return device_in_use; }
-
-ScopedDevice::ScopedDevice(Device device) : saved_(std::exchange(device_in_use, device)) {}
+ScopedDevice::ScopedDevice(Device device) : saved_(current_device()) { set_current_device(device); }
 
 ScopedDevice::~ScopedDevice() {
-  const std::string text = is_gpu(device_in_use) ? take_diagnostic() : "";
+  const std::string text = is_gpu(current_device()) ? take_diagnostic() : "";
   if (!text.empty()) FAIL_CHECK("the stand-in reports: " << text);
-  device_in_use = saved_;
+  set_current_device(saved_);
 }
 
 }  // namespace rowjit::test

@@ -5,12 +5,9 @@
 #include <cstdint>
 #include <rowjit/tensor.hpp>
 
-#include "tests/support/stand_in/control.hpp"
+#include "tests/support/cases.hpp"
 
 namespace rowjit::test {
-
-constexpr Device gpu(int index = 0) { return {Device::Kind::cuda, index}; }
-constexpr bool is_gpu(Device device) { return device.kind == Device::Kind::cuda; }
 
 /// Whether this build has the CUDA back end and finds NVRTC. If not, this fails the test where the
 /// variable CI is set, and elsewhere warns once of what is skipped. For the main thread.
@@ -18,8 +15,6 @@ bool nvrtc_available();
 /// The same, and then loads a driver.
 bool gpu_available();
 
-/// Null on a real GPU. Only after `gpu_available()`.
-const stand_in::Control* stand_in_control();
 /// Only on the stand-in.
 stand_in::Counts stand_in_counts();
 
@@ -27,14 +22,7 @@ stand_in::Counts stand_in_counts();
 /// skipped. The stand-in must have room.
 bool gpu_has_room(std::int64_t bytes);
 
-/// Throws what the stand-in has to say of a failed call or a faulty kernel, if anything, and makes
-/// it forget that, so that one fault does not fail every later test.
-void throw_if_diagnosed();
-
-/// Where a new Array or Operands lies, in any thread. Each back end's section sets it, so that no
-/// test has to name a device, and none can fall back on the CPU by leaving it out.
-Device current_device();
-
+/// Sets the current device.
 class ScopedDevice {
  public:
   explicit ScopedDevice(Device device);

@@ -6,8 +6,7 @@
 #include <string>
 
 #include "runtime/api/program_access.hpp"
-#include "tests/support/array.hpp"
-#include "tests/support/random.hpp"
+#include "tests/support/cases.hpp"
 
 namespace rowjit::test {
 

@@ -23,6 +23,11 @@ bool is_thorough() {
   return thorough;
 }
 
+bool is_quick() {
+  static const bool quick = number_in("TEST_QUICK") != 0;
+  return quick;
+}
+
 bool in_sample(std::int64_t turn, std::int64_t period) {
   static const std::int64_t sample = number_in("TEST_SAMPLE");
   return is_thorough() || (turn + sample) % period == 0;

@@ -7,6 +7,8 @@
 namespace rowjit::test {
 
 bool is_thorough();
+/// With TEST_QUICK=1 there is no emulator and no GPU, and nothing is said of them.
+bool is_quick();
 
 /// True for one of any `period` turns in a row, and for all in a thorough run. A turn is usually
 /// the sum of a case's places in the loops around it, so that each value of each loop gets some.

@@ -11,10 +11,10 @@ inline bool is_sanitized() {
   return sanitized;
 }
 
-/// For cases that a sanitizer makes slow, and that take the same paths through the library: it gets
-/// only a sample of them. The plain run has them all.
-inline bool sanitizer_skips(std::int64_t turn, std::int64_t period) {
-  return is_sanitized() && !in_sample(turn, period);
+/// For slow cases that take the same paths through the library. A quick run and a sanitizer get
+/// only a sample of them. The usual run has them all.
+inline bool short_run_skips(std::int64_t turn, std::int64_t period) {
+  return (is_sanitized() || is_quick()) && !in_sample(turn, period);
 }
 
 }  // namespace rowjit::test

@@ -2,7 +2,9 @@
 #include <cmath>
 #include <cstdint>
 
+#include "ir/ops/list.hpp"
 #include "tests/support/allocations.hpp"
+#include "tests/support/cases/workload.hpp"
 #include "tests/support/check.hpp"
 
 namespace rowjit::test {
@@ -58,26 +60,66 @@ TEST_CASE("an array notices a write between or beside its elements", "[support]"
   }
 }
 
+TEST_CASE("every op of the library has cases, which can be named and read back", "[support]") {
+  REQUIRE(all_op_cases().size() == ir::all_ops().size());
+  for (const ir::Op* op : ir::all_ops()) {
+    CAPTURE(op->name);
+    CHECK_FALSE(cases_of(op->name).variants.empty());
+    const Case first = usual_cases(cases_of(op->name)).at(0);
+    CHECK(name_of(parse_case(name_of(first))) == name_of(first));
+  }
+  const std::string full =
+      "softmax 4x5 bf16 sorted axis=0 scale=0.5 +mask -bias =y y:f32 mask[1x5] gapped unaligned "
+      "in-place";
+  CHECK(name_of(parse_case(full)) == full);
+  for (const char* text :
+       {"softmux 4x5", "softmax 4x", "softmax eps=1", "softmax +weight", "softmax y:f31"})
+    CHECK_THROWS_AS(parse_case(text), std::invalid_argument);
+}
+
 TEST_CASE("a result that is slightly wrong, or unwritten, is noticed", "[support]") {
-  const Context interpreter = Backend{}.context();
-  FOR_EACH_OP(op) {
-    const Problem problem(op, {3, 5});
-    const Results right = solve_and_check(problem, interpreter);
-    for (const Arg arg : outputs_of(op)) {
-      for (const double factor : {1 + 1e-5, kNan}) {
-        CAPTURE(name_of(arg), factor);
-        Results wrong = right;
-        for (double& value : wrong[arg]) value *= factor;
-        CHECK_FALSE(compare_with_formula(problem, wrong).empty());
-        CHECK_FALSE(compare_bits(op, wrong, right).empty());
+  for (const OpCases& op : all_op_cases()) {
+    for (const Variant& variant : op.variants) {
+      const Case form =
+          parse_case(std::string(op.name) + " 8x5 varied " + std::string(variant.words));
+      const Problem problem(form);
+      const Results right = solve_and_check(problem, Backend().context());
+      for (const auto& [name, values] : right) {
+        for (const double factor : {1 + 1e-5, kNan}) {
+          CAPTURE(name_of(form), name, factor);
+          Results wrong = right;
+          for (double& value : wrong[name]) value *= factor;
+          if (wrong.integers.contains(name))
+            wrong[name][0] = static_cast<double>(wrong.integers[name][0] ^= 1);
+          CHECK_FALSE(compare_with_formula(problem, wrong).empty());
+          CHECK_FALSE(compare_bits(wrong, right).empty());
+        }
       }
     }
   }
 }
 
+TEST_CASE("a workload runs every op, plain and prepared, and notices one that does nothing",
+          "[support]") {
+  std::vector<Case> forms = {parse_case("sparse_sgd 100x2 of 100000000")};
+  for (const OpCases& op : all_op_cases()) forms.push_back(usual_cases(op).at(0));
+  for (const Case& form : forms) {
+    CAPTURE(name_of(form));
+    Workload work(form);
+    for (const Work& run : {work.plain({}), work.prepared({})}) {
+      const Verdict verdict = work.verdict_of(run);
+      REQUIRE_NO_DIFFERENCE(verdict.difference);
+      CHECK(verdict.error < 1e-5);
+    }
+    CHECK(work.verdict_of([] {}).error > 1e-3);
+  }
+  CHECK(bytes_moved(Problem(parse_case("rms_norm 3x5 bf16"))) == (2 * 30) + 10 + 12);
+  CHECK(bytes_moved(with_keys("sparse_sgd", {1, 1, 4}, 9, 2)) == 24 + 24 + (2 * 16));
+}
+
 TEST_CASE("allocations are counted", "[support]") {
   const std::uint64_t before = allocation_count();
-  const Problem problem(Op::softmax, {1, 1});
+  const Problem problem("softmax", {1, 1});
   CHECK(allocation_count() > before);
 }
 

@@ -5,7 +5,7 @@ foreach(name IN ITEMS hide_library skewed_exp)
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/shims)
 endforeach()
 
-set(names check_layers cpus environment inspect kit manual own_ops run run_errors run_family
+set(names check_layers cpus environment inspect kit manual own_ops run run_errors run_fused
           run_keys run_outputs selftest store warm)
 if(ROWJIT_HAS_CUDA)
   list(APPEND names cuda)

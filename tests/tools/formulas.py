@@ -8,7 +8,7 @@ OPS = [
     for name in ["layer_norm", "rms_norm", "softmax", "log_softmax"]
     for suffix in ["", "_backward"]
 ]
-FAMILY_OPS = [
+FUSED_OPS = [
     name + suffix
     for name in ["add_layer_norm", "add_rms_norm", "group_norm", "l2_normalize", "cross_entropy"]
     for suffix in ["", "_backward"]

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from conftest import is_thorough
-from formulas import FAMILY_OPS, KEYED_OPS, OPS
+from formulas import FUSED_OPS, KEYED_OPS, OPS
 
 
 def verdicts(text):
@@ -28,7 +28,7 @@ def skewed(rowjit):
 
 def test_every_op_passes_on_the_cpu(rowjit, tiers):
     text = rowjit.text("selftest", "--device", "cpu", *([] if is_thorough() else ["--quick"]))
-    ops = OPS + FAMILY_OPS + KEYED_OPS
+    ops = OPS + FUSED_OPS + KEYED_OPS
     assert verdicts(text) == {(op, tier): "ok" for op in ops for tier in tiers}
     assert ("left out: avx512: this CPU" in text) == ("avx512" not in tiers)
 

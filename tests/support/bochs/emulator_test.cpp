@@ -8,8 +8,8 @@
 #include <cstddef>
 #include <string>
 
-#include "tests/support/array.hpp"
 #include "tests/support/bochs/shared_emulator.hpp"
+#include "tests/support/cases.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/mxcsr.hpp"
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "tests/support/catch.hpp"
+#include "tests/support/sample.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -31,6 +32,7 @@ Shared& shared() {
 }  // namespace
 
 bool emulator_available() {
+  if (is_quick()) return false;
   if (shared().emulator != nullptr) return true;
   const std::string advice = "Install the packages bochs and bochs-term.\n" + shared().failure;
   if (std::getenv("CI") != nullptr) FAIL("CI is set, so the emulator is required. " << advice);

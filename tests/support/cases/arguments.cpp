@@ -8,11 +8,14 @@ void take(Tensor& field, const Call& call, std::string_view name) {
 
 void take(Scalar& field, const Call& call, std::string_view name) {
   const Tensor tensor = call.tensors.get(name);
-  field = tensor.defined() ? Scalar(tensor) : call.options.get(name, field.number()).number;
+  double number = field.number();
+  take(number, call, name);
+  field = tensor.defined() ? Scalar(tensor) : number;
 }
 
 void take(double& field, const Call& call, std::string_view name) {
-  field = call.options.get(name, field).number;
+  // No arithmetic, since some tests call this with floating-point traps on.
+  if (call.options.contains(name)) field = call.options[name].number;
 }
 
 void take(int& field, const Call& call, std::string_view name) {

@@ -34,7 +34,7 @@ std::int64_t parse_size(std::string_view text) {
 
 Dims parse_shape(const std::string& text) {
   Dims shape;
-  std::istringstream sizes(text);
+  std::istringstream sizes(text.empty() ? text : text + "x");
   for (std::string size; std::getline(sizes, size, 'x');) shape.push_back(parse_size(size));
   return shape;
 }

@@ -116,7 +116,7 @@ std::int64_t edge_up_to(std::int64_t last, Random& random) {
 }
 
 Integers draw_keys(Data kind, std::int64_t count, std::int64_t bound, std::uint64_t seed) {
-  if (kind == Data::varied) return skewed_keys(count, bound == 0 ? count : bound, seed);
+  if (kind == Data::varied) return skewed_keys(count, bound == 0 ? count + 1 : bound, seed);
   Random random(seed);
   const auto as_key = [&](std::uint64_t bits) {
     return static_cast<std::int64_t>(bound == 0 ? bits : bits % static_cast<std::uint64_t>(bound));

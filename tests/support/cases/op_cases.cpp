@@ -4,6 +4,8 @@
 #include <iterator>
 #include <stdexcept>
 
+#include "ir/ops/list.hpp"
+
 namespace rowjit::cases {
 
 std::span<const OpCases> all_op_cases() {
@@ -30,9 +32,6 @@ const ir::Op& table_of(std::string_view op) {
 }
 
 bool has_option(const ir::Op& op, std::string_view name) {
-  for (const ir::Parameter& parameter : op.parameters) {
-    if (parameter.name == name && parameter.use > ir::Use::kUpdate) return true;
-  }
   return name == "axis" ? op.has_axis()
                         : std::ranges::count(op.options, name, &ir::Option::name) > 0;
 }

@@ -93,7 +93,6 @@ std::vector<Operand> operands_of(const Case& form) {
   std::vector<Operand> operands;
   DType keys = DType::i64;
   for (const ir::Parameter& parameter : op.parameters) {
-    if (parameter.use > ir::Use::kUpdate) continue;
     Operand operand = {.name = parameter.name,
                        .span = span_of(parameter, options),
                        .is_output = parameter.use == ir::Use::kOutput,

@@ -160,6 +160,10 @@ std::string Operands::damage(const Problem& problem, bool failed) const {
   return {};
 }
 
+bool Operands::replaces_input(std::string_view output) const {
+  return !std::ranges::find(slots_, output, &Slot::name)->array;
+}
+
 bool Operands::unwritten() const {
   return std::ranges::all_of(slots_, [](const Slot& slot) {
     if (!slot.is_output || !slot.array) return true;

@@ -42,6 +42,7 @@ class Operands {
   /// Names an input that has changed, or an operand with a write beside it. Empty if there is none.
   /// After a call that has `failed`, what it was to update or to replace counts as an input.
   [[nodiscard]] std::string damage(const Problem& problem, bool failed = false) const;
+  [[nodiscard]] bool replaces_input(std::string_view output) const;
   /// Whether the outputs that replace no input are as they started.
   [[nodiscard]] bool unwritten() const;
   [[nodiscard]] std::string describe() const;

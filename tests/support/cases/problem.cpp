@@ -123,6 +123,14 @@ Problem& Problem::reshape(std::string_view name, const Dims& shape) {
   return *this;
 }
 
+Problem& Problem::reshape_keys(const Dims& shape) {
+  for (Operand& operand : operands) {
+    if (operand.span <= Span::row) operand.shape = shape;
+    if (operand.span == Span::element) operand.shape.push_back(cols_);
+  }
+  return *this;
+}
+
 Problem& Problem::drop(std::initializer_list<std::string_view> names) {
   for (const std::string_view name : names)
     std::erase_if(operands, [&](const Operand& operand) { return operand.name == name; });

@@ -112,6 +112,12 @@ class Problem {
   [[nodiscard]] std::string_view keys_name() const;
   [[nodiscard]] const Integers& keys() const { return integers(keys_name()); }
   Integers& keys() { return at(keys_name()).integers; }
+  /// Makes `entries` the bound of the keys, for the ops that take it from no table.
+  Problem& set_bound() {
+    return set_option("key_bound", entries_).set_option("segments", entries_);
+  }
+  /// Gives the keys, and all that has a part for each of them, another shape of as many elements.
+  Problem& reshape_keys(const Dims& shape);
 
   [[nodiscard]] std::string describe() const;
 

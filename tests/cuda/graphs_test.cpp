@@ -1,43 +1,43 @@
 // Fused ops that need several kernels or a workspace, prepared and captured in a graph.
 #include "tests/cuda/driver.hpp"
 #include "tests/support/allocations.hpp"
-#include "tests/support/family_check.hpp"
+#include "tests/support/check.hpp"
 
 namespace rowjit::test {
 namespace {
 
-TEST_CASE("a graph of a prepared fused op sees new data, and reports bad data", "[family]") {
+TEST_CASE("a graph of a prepared fused op sees new data, and reports bad data", "[variants]") {
   ON_THE_GPU(backend) {
     const Context context = backend.context();
     const Stream stream;
-    const FamilyOptions loss = {.label_smoothing = 0.1, .k = 2, .grad_scale = 2};
+    const Options loss = {{"label_smoothing", 0.1}, {"top_k", 2}, {"grad_scale", 2}};
     for (const auto& [op, options] : {std::pair{"cross_entropy", loss},
-                                      {"softmax", {.scale = 2}},
-                                      {"group_norm_backward", {.groups = 7}}}) {
-      const FamilyProblem first(op, {300, 7}, DType::f32, options);
+                                      {"softmax", {{"scale", 2}}},
+                                      {"group_norm_backward", {{"groups", 7}}}}) {
+      const Problem first = with_all_inputs(op, {300, 7}, DType::f32, options);
       INFO(first.describe());
-      const FamilyOperands operands(first);
-      const DeviceBuffer workspace(workspace_bytes_of(operands.call, {.context = &context}),
+      const Operands operands(first);
+      const DeviceBuffer workspace(workspace_bytes_of(operands.call(), {.context = &context}),
                                    Edge::start, 1);
-      const PreparedFamilyOp prepared =
-          prepare_op(operands.call,
-                     {.context = &context, .stream = stream.get(), .workspace = workspace.bytes()});
-      prepared(nullptr, {});
+      const PreparedOp prepared(
+          operands.call(),
+          {.context = &context, .stream = stream.get(), .workspace = workspace.bytes()});
+      prepared();
       stream.wait();
       const stand_in::Counts before = backend.simulated ? stand_in_counts() : stand_in::Counts();
-      CHECK(allocations_outside_driver([&] { prepared(nullptr, {}); }) == 0);
+      CHECK(allocations_outside_driver([&] { prepared(); }) == 0);
       if (backend.simulated) {
         CHECK(stand_in_counts().allocations == before.allocations);
         CHECK(stand_in_counts().synchronizations == before.synchronizations);
       }
-      const Graph graph(stream, [&] { prepared(nullptr, {}); });
+      const Graph graph(stream, [&] { prepared(); });
       stream.wait();
 
-      FamilyProblem second(op, {300, 7}, DType::f32, options, 1);
+      Problem second = with_all_inputs(op, {300, 7}, DType::f32, options, 1);
       if (second.has("grad_scale")) second.set("grad_scale", {-5});
       for (const char* name : {"target", "lengths"}) {
         if (!second.has(name)) continue;
-        operands.load(FamilyProblem(second).set(name, {3, 9}));
+        operands.load(Problem(second).set(name, {3, 9}));
         graph.launch(stream);
         CHECK(contains(error_of([&] { check(stream.get()); }, ErrorCode::invalid_data), name));
       }

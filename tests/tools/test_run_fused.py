@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from formulas import FAMILY_OPS, assert_close, example, layer_norm, log_softmax, randn, softmax
+from formulas import FUSED_OPS, assert_close, example, layer_norm, log_softmax, randn, softmax
 
 TARGET = np.array([3, -100, 0, 36, 7])
 CLASS_WEIGHTS = np.linspace(0.5, 2, 37)
@@ -186,7 +186,7 @@ def test_bad_argument(rowjit, words, other, hint):
 @pytest.mark.parametrize(
     "descriptor",
     [
-        *FAMILY_OPS,
+        *FUSED_OPS,
         "softmax scale bias mask lengths causal",
         "cross_entropy weight label_smoothing reduction=sum top_k topk_hits grad",
         "top_k largest=false",

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <utility>
 
-#include "tests/support/family_check.hpp"
+#include "tests/support/check.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -11,21 +11,21 @@ namespace {
 using enum DType;
 
 /// No class weights. Shorter `logits` are repeated.
-FamilyProblem loss_of(std::int64_t cols, const Values& logits, const Values& targets,
-                      FamilyOptions options = {}, DType dtype = f32) {
-  options.k = options.k.value_or(2);
-  FamilyProblem problem("cross_entropy", {targets.size(), cols}, dtype, options);
-  return problem.drop({"weight"}).set("logits", logits).set("target", targets);
+Problem loss_of(std::int64_t cols, const Values& logits, const Values& targets,
+                Options options = {}, DType dtype = f32) {
+  options.emplace("top_k", 2);
+  Problem problem = with_all_inputs("cross_entropy", {targets.size(), cols}, dtype, options);
+  return problem.drop("weight").set("logits", logits).set("target", targets);
 }
 
 /// The same with weights, smoothing and a scale, so that a GPU needs one kernel for all of these.
-FamilyProblem weighted(const Values& logits, const Values& targets, const Values& weights) {
-  FamilyProblem problem("cross_entropy", {targets.size(), weights.size()}, f32,
-                        {.label_smoothing = 0.3, .k = 2, .grad_scale = 2});
+Problem weighted(const Values& logits, const Values& targets, const Values& weights) {
+  Problem problem = with_all_inputs("cross_entropy", {targets.size(), weights.size()}, f32,
+                                    {{"label_smoothing", 0.3}, {"top_k", 2}, {"grad_scale", 2}});
   return problem.set("logits", logits).set("target", targets).set("weight", weights);
 }
 
-TEST_CASE("the loss weighs and smooths by PyTorch's definition", "[family]") {
+TEST_CASE("the loss weighs and smooths by PyTorch's definition", "[ops][variants]") {
   FOR_EACH_BACKEND(backend) {
     check_values(loss_of(3, {1, 2, 3}, {2}), backend,
                  {{"loss", {0.4076060}}, {"grad", {0.0900306, 0.2447285, -0.3347590}}});
@@ -41,19 +41,20 @@ TEST_CASE("the loss weighs and smooths by PyTorch's definition", "[family]") {
   }
 }
 
-TEST_CASE("a mean over no weight is 0, and so is its gradient", "[family]") {
+TEST_CASE("a mean over no weight is 0, and so is its gradient", "[ops][variants]") {
   FOR_EACH_BACKEND(backend) {
     const std::vector<Expected> nothing = {
         {"loss", {0}, 0}, {"grad", {0}, 0}, {"weight_sum", {0}, 0}};
     check_values(loss_of(3, {1, 2, 3}, {-100, -100}), backend, nothing);
     check_values(weighted({1, 2, 3}, {2}, {1, 1, 0}), backend, nothing);
-    FamilyProblem backward("cross_entropy_backward", {1, 3}, f32, {.label_smoothing = 0.3});
+    Problem backward =
+        with_all_inputs("cross_entropy_backward", {1, 3}, f32, {{"label_smoothing", 0.3}});
     check_values(backward.set("target", {2}).set("weight", {1, 1, 0}), backend,
                  {{"dlogits", {0}, 0}});
   }
 }
 
-TEST_CASE("ignored rows are skipped, and -inf is not multiplied by 0", "[family]") {
+TEST_CASE("ignored rows are skipped, and -inf is not multiplied by 0", "[ops][variants]") {
   FOR_EACH_BACKEND(backend) {
     check_values(loss_of(3, {0, -kInfinity, 0}, {0}), backend,
                  {{"loss", {0.6931472}}, {"grad", {-0.5, 0, 0.5}}});
@@ -72,22 +73,21 @@ TEST_CASE("ignored rows are skipped, and -inf is not multiplied by 0", "[family]
                    {{"loss", {kNan}}, {"grad", {-0.25, 0.25, kNan, kNan}}});
     }
     // The ignored value is tested before the range, and may also lie within it.
-    check_values(loss_of(3, {1, 2, 3}, {2, 255}, {.ignore_index = 255}), backend,
+    check_values(loss_of(3, {1, 2, 3}, {2, 255}, {{"ignore_index", 255}}), backend,
                  {{"loss", {0.4076060}}});
-    check_values(loss_of(3, {1, 2, 3}, {0, 2, 0}, {.ignore_index = 0}), backend,
+    check_values(loss_of(3, {1, 2, 3}, {0, 2, 0}, {{"ignore_index", 0}}), backend,
                  {{"loss", {0.4076060}}, {"count", {1}}});
     if (backend.on_gpu()) continue;
-    check_values(
-        loss_of(3, {1, 2, 3}, {2, 255}, {.ignore_index = 255, .reduction = Reduction::none}),
-        backend, {{"loss", {0.4076060, 0}}});
+    check_values(loss_of(3, {1, 2, 3}, {2, 255}, {{"ignore_index", 255}, {"reduction", "none"}}),
+                 backend, {{"loss", {0.4076060, 0}}});
     // No i32 equals this one.
     check_values(
-        loss_of(3, {1, 2, 3}, {2}, {.ignore_index = (1LL << 32) + 2}).retype("target", i32),
+        loss_of(3, {1, 2, 3}, {2}, {{"ignore_index", (1LL << 32) + 2}}).retype("target", i32),
         backend, {{"count", {1}}});
   }
 }
 
-TEST_CASE("a large maximum does not absorb the loss", "[family]") {
+TEST_CASE("a large maximum does not absorb the loss", "[ops][variants]") {
   FOR_EACH_BACKEND(backend) {
     for (const double top : {1e8, -1e8, 3e38}) {
       check_values(loss_of(2, {top}, {1}), backend, {{"loss", {0.6931472}}, {"grad", {0.5, -0.5}}});
@@ -97,25 +97,26 @@ TEST_CASE("a large maximum does not absorb the loss", "[family]") {
     for (const std::int64_t cols : {7, 100, 3000}) {
       if (cols > 7 && (backend.on_gpu() || backend.emulated)) continue;
       for (const char* op : {"cross_entropy", "cross_entropy_backward"}) {
-        FamilyProblem problem(op, {19, cols}, f32,
-                              {.label_smoothing = 0.1, .k = 2, .grad_scale = 2});
+        Problem problem = with_all_inputs(
+            op, {19, cols}, f32, {{"label_smoothing", 0.1}, {"top_k", 2}, {"grad_scale", 2}});
         Values logits = problem.input("logits");
         for (std::size_t i = 0; i < logits.size(); ++i)
           logits[i] = i / cols % 2 == 0 ? logits[i] + 1e5 : logits[i] * 40;
         solve_every_way(problem.set("logits", logits), backend);
-        if (!backend.on_gpu()) solve_every_way(problem.drop({"weight"}), backend);
+        if (!backend.on_gpu()) solve_every_way(problem.drop("weight"), backend);
       }
     }
   }
 }
 
-TEST_CASE("the loss of 16-bit logits is summed, counted and scaled in wider types", "[family]") {
+TEST_CASE("the loss of 16-bit logits is summed, counted and scaled in wider types",
+          "[ops][variants]") {
   FOR_EACH_BACKEND_IN(backend, with_gpu(native_backends())) {
     const auto check = [&](std::size_t rows, std::int64_t cols, double smoothing, double loss) {
       // A GPU has these kernels already.
       const DType dtype = !backend.on_gpu() ? f16 : (cols == 4 ? f32 : bf16);
-      FamilyResults results = solve_and_check(
-          loss_of(cols, {0}, Values(rows, 1), {.label_smoothing = smoothing}, dtype),
+      Results results = solve_and_check(
+          loss_of(cols, {0}, Values(rows, 1), {{"label_smoothing", smoothing}}, dtype),
           backend.context());
       REQUIRE_NO_DIFFERENCE(compare_near(results["loss"], {loss}, 2e-6));
       CHECK(results["topk_hits"] == Values{static_cast<double>(rows)});
@@ -126,20 +127,20 @@ TEST_CASE("the loss of 16-bit logits is summed, counted and scaled in wider type
     check(1, 32000, 0.1, 10.373491);
 
     // exp(-20) is 0 in f16, unless it is scaled first.
-    FamilyProblem problem = loss_of(2, {20, 0}, {0}, {.grad_scale = 65536}, f16);
+    Problem problem = loss_of(2, {20, 0}, {0}, {{"grad_scale", 65536}}, f16);
     for (int turn = 0; turn < 2; ++turn) {
       CHECK(solve_every_way(problem, backend)["grad"][1] == round_to(f16, 65536 * std::exp(-20)));
-      problem.drop({"grad_scale"});
+      problem.drop("grad_scale");
     }
   }
 }
 
-TEST_CASE("the mean loss has the same bits on any number of threads", "[family]") {
+TEST_CASE("the mean loss has the same bits on any number of threads", "[ops][variants]") {
   FOR_EACH_NATIVE_BACKEND(backend) {
     // Terms of such different sizes would show another order.
-    FamilyProblem problem("cross_entropy", {70001, 4}, f32, {.k = 2});
+    Problem problem = with_all_inputs("cross_entropy", {70001, 4}, f32, {{"top_k", 2}});
     problem.set("logits", {1e8, 0, 0, 0, 1, 0, 0, 0, 0, 3e4, 0, 0}).set("weight", {0.1, 7, 1e-3});
-    const FamilyResults results = solve_and_check(problem, backend.context());
+    const Results results = solve_and_check(problem, backend.context());
     for (const int threads : {2, 7}) {
       if (backend.compiles() || threads == 2)
         check_same_bits(problem, results, backend.context(Specialize::automatic, threads));
@@ -147,7 +148,7 @@ TEST_CASE("the mean loss has the same bits on any number of threads", "[family]"
   }
 }
 
-TEST_CASE("the target may be any column, and a tie goes to the lower index", "[family]") {
+TEST_CASE("the target may be any column, and a tie goes to the lower index", "[ops][variants]") {
   FOR_EACH_BACKEND(backend) {
     for (const std::int64_t cols : {5, 70, 270, 9300}) {
       if (cols > 5 && (backend.on_gpu() || backend.emulated)) continue;
@@ -159,15 +160,16 @@ TEST_CASE("the target may be any column, and a tie goes to the lower index", "[f
         const std::int64_t target = step == 1 || i == 0 ? i : (i * step) + (i % 3) - 1;
         targets.insert(targets.begin() + (i / 2), static_cast<double>(target));
       }
-      FamilyProblem problem("cross_entropy", {targets.size(), cols}, f32, {.k = 2});
-      solve_every_way(problem.drop({"weight"}).set("target", targets), backend);
+      Problem problem =
+          with_all_inputs("cross_entropy", {targets.size(), cols}, f32, {{"top_k", 2}});
+      solve_every_way(problem.drop("weight").set("target", targets), backend);
 
       // In a row of equal scores, the rank of the target is its index.
-      FamilyProblem equal("in_top_k", {targets.size(), cols}, f32, {.k = 1});
+      Problem equal = with_all_inputs("in_top_k", {targets.size(), cols}, f32, {{"k", 1}});
       equal.set("x", {0.0, -0.0}).set("target", targets);
       for (const double target : {targets[0], targets[targets.size() / 2], targets.back()}) {
         for (const double k : {target, target + 1}) {
-          equal.options.k = static_cast<std::int64_t>(k);
+          equal.options["k"] = static_cast<std::int64_t>(k);
           Values hits;
           for (const double own : targets) hits.push_back(own < k ? 1 : 0);
           CHECK(solve(equal, backend.context())["hits"] == hits);
@@ -177,14 +179,14 @@ TEST_CASE("the target may be any column, and a tie goes to the lower index", "[f
   }
 }
 
-TEST_CASE("a hit is a target that top_k would return, unless it is NaN", "[family]") {
+TEST_CASE("a hit is a target that top_k would return, unless it is NaN", "[ops][variants]") {
   FOR_EACH_BACKEND(backend) {
     const auto check = [&](const Values& x, std::int64_t k, const Values& hits) {
       Values targets;
       for (std::size_t i = 0; i < x.size(); ++i) targets.push_back(static_cast<double>(i));
-      FamilyProblem problem("in_top_k", {17 * x.size(), x.size()}, f32, {.k = k});
+      Problem problem = with_all_inputs("in_top_k", {17 * x.size(), x.size()}, f32, {{"k", k}});
       check_values(problem.set("x", x).set("target", targets), backend, {{"hits", hits}});
-      check_values(loss_of(std::ssize(x), x, targets, {.k = k}), backend,
+      check_values(loss_of(std::ssize(x), x, targets, {{"top_k", k}}), backend,
                    {{"topk_hits", {static_cast<double>(std::ranges::count(hits, 1.0))}}});
     };
     check({0, 0, 0, 0, 0}, 1, {1, 0, 0, 0, 0});
@@ -196,19 +198,20 @@ TEST_CASE("a hit is a target that top_k would return, unless it is NaN", "[famil
     check({1, 2, -kNan}, 1, {0, 0, 0});
     check({1, kNan, 2}, 1LL << 40, {1, 0, 1});
     check({1e-40, 2e-40, 0}, 1, {0, 1, 0});
-    FamilyProblem padded("in_top_k", {3, 2}, f32, {.k = 2});
+    Problem padded = with_all_inputs("in_top_k", {3, 2}, f32, {{"k", 2}});
     check_values(padded.set("target", {-1, 1, -0x1p63}), backend, {{"hits", {0, 1, 0}}});
   }
 }
 
-TEST_CASE("targets, losses and totals may keep their axis", "[family]") {
+TEST_CASE("targets, losses and totals may keep their axis", "[ops][variants]") {
   FOR_EACH_NATIVE_BACKEND(backend) {
     for (const char* op : {"cross_entropy", "cross_entropy_backward", "in_top_k"}) {
-      for (const Reduction reduction : {Reduction::mean, Reduction::sum, Reduction::none}) {
-        FamilyProblem problem(op, {3, 21, 18}, f32,
-                              {.axis = 1, .reduction = reduction, .k = 4, .grad_scale = 3});
-        const FamilyResults results = solve_every_way(problem.spoil(), backend);
-        for (FamilyOperand& operand : problem.operands) {
+      for (const char* reduction : {"mean", "sum", "none"}) {
+        Problem problem = with_all_inputs(
+            op, {3, 21, 18}, f32,
+            {{"axis", 1}, {"reduction", reduction}, {"top_k", 4}, {"k", 4}, {"grad_scale", 3}});
+        const Results results = solve_every_way(problem.spoil(), backend);
+        for (Operand& operand : problem.operands) {
           if (operand.span == Span::row) operand.shape = {3, 1, 18};
           if (operand.span == Span::call) operand.shape = {1};
         }
@@ -218,21 +221,23 @@ TEST_CASE("targets, losses and totals may keep their axis", "[family]") {
   }
 }
 
-TEST_CASE("a target outside the classes is an error in the data", "[family]") {
+TEST_CASE("a target outside the classes is an error in the data", "[ops][variants]") {
   FOR_EACH_BACKEND(backend) {
     for (const std::string_view op : {"cross_entropy", "cross_entropy_backward", "in_top_k"}) {
       for (const double bad : {-4.0, -1.0, 7.0, 0x1p31, 0x1p32 + 2, 0x1p32 - 100, -0x1p63}) {
         if (op == "in_top_k" && bad < 0) continue;
-        FamilyProblem problem(op, {300, 7}, f32, {.label_smoothing = 0.1, .k = 2, .grad_scale = 2});
-        Values targets = problem.input("target");
-        targets[270] = bad;
+        Problem problem =
+            with_all_inputs(op, {300, 7}, f32,
+                            {{"label_smoothing", 0.1}, {"k", 2}, {"top_k", 2}, {"grad_scale", 2}});
+        Integers& targets = problem.at("target").integers;
+        targets[270] = to_integer(bad);
         targets[299] = 9;
         const std::vector<std::string> words = {
             "target", std::to_string(static_cast<std::int64_t>(bad)), "270"};
-        check_bad_data(problem.set("target", targets), backend.context(), words);
+        check_bad_data(problem, backend.context(), words);
         if (backend.on_gpu() || std::abs(bad) > 100) continue;
-        problem.options.reduction = Reduction::sum;
-        problem.retype("target", i32).drop({"weight"});
+        problem.options["reduction"] = "sum";
+        problem.retype("target", i32).drop("weight");
         check_bad_data(problem, backend.context(), words, Order::scattered);
       }
     }
@@ -240,35 +245,31 @@ TEST_CASE("a target outside the classes is an error in the data", "[family]") {
     solve_and_check(loss_of(3, {1, 2, 3}, {2}), backend.context());
     if (backend.on_gpu() || backend.emulated) continue;
     // Threads find several, and the first is named by its place in row-major order.
-    FamilyProblem large("cross_entropy", {300, 4, 300}, f32, {.axis = 1});
-    Values targets = large.input("target");
+    Problem large = with_all_inputs("cross_entropy", {300, 4, 300}, f32, {{"axis", 1}});
+    Integers& targets = large.at("target").integers;
     for (const std::size_t place : {44701, 45000, 89999}) targets[place] = 4;
-    check_bad_data(large.set("target", targets), backend.context(Specialize::never, 4), {"44701"},
-                   Order::transposed);
+    check_bad_data(large, backend.context(Specialize::never, 4), {"44701"}, Order::transposed);
   }
 }
 
-TEST_CASE("the loss refuses bad options", "[family]") {
-  const Backend backend;
+TEST_CASE("the loss refuses bad options", "[ops][variants]") {
   for (const char* op : {"cross_entropy", "cross_entropy_backward"}) {
     for (const double smoothing : {-0.1, 1.5, kNan}) {
-      check_refused(FamilyProblem(op, {3, 5}, f32, {.label_smoothing = smoothing}), backend,
+      check_refused(with_all_inputs(op, {3, 5}, f32, {{"label_smoothing", smoothing}}),
                     {"label_smoothing"});
     }
-    check_refused(FamilyProblem(op, {3, 5}, f32, {.reduction = static_cast<Reduction>(7)}), backend,
-                  {"reduction"});
-    check_refused(FamilyProblem(op, {3, 5}).drop({"target"}), backend, {"target"});
+    check_refused(with_all_inputs(op, {3, 5}, f32, {{"reduction", 7}}), {"reduction"});
+    check_refused(with_all_inputs(op, {3, 5}).drop("target"), {"target"});
     // One loss where each row needs its own.
-    FamilyProblem problem(op, {3, 5});
-    problem.options.reduction = Reduction::none;
-    check_refused(problem, backend, {"loss", "[3]"});
+    Problem problem = with_all_inputs(op, {3, 5});
+    problem.options["reduction"] = "none";
+    check_refused(problem, {"loss", "[3]"});
   }
-  for (const auto& [op, k] : {std::pair{"cross_entropy", "top_k"}, {"in_top_k", " k"}}) {
-    FamilyProblem problem(op, {3, 5}, f32, {.k = 2});
-    problem.options.k = -1;
-    check_refused(problem, backend, {k, "-1"});
-    problem.options.k = {};
-    check_refused(problem, backend, {k});
+  for (const auto& [op, k] : {std::pair{"cross_entropy", "top_k"}, {"in_top_k", "k"}}) {
+    Problem problem(op, {3, 5}, f32, {{k, 2}});
+    check_refused(problem.set_option(k, -1), {std::string(" ") + k, "-1"});
+    problem.options.erase(k);
+    check_refused(problem, {std::string(" ") + k});
   }
 }
 
