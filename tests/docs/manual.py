@@ -1,4 +1,4 @@
-"""The fenced blocks of README.md and docs/, for the tests that run them.
+"""The fenced blocks of README.md, CONTRIBUTING.md and docs/, for the tests that run them.
 
 Usage: manual.py TEMPLATE OUTPUT, which puts each block named between two @ in its place.
 """
@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+TOP_PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md"]
+PAGES = {page.name: page for page in [*TOP_PAGES, *sorted(ROOT.glob("docs/*.md"))]}
 FENCED = re.compile(r"^ *```(\S*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 # A test claims a block by calling `block` with two literals.
 CLAIM = re.compile(r'\bblock\(\s*"([^"]+)",\s*"([^"]+)",?\s*\)')

@@ -22,6 +22,7 @@ EXCERPTS = [
     ("examples/c_api.c", block("embedding.md", "rowjit_op_create")),
     ("examples/decode_step.cpp", block("embedding.md", ".executor")),
     ("examples/decode_step.cpp", block("embedding.md", "workspace_bytes")),
+    ("tests/support/cases/ops/norms.cpp", block("CONTRIBUTING.md", "public_function")),
     ("ir/ops/softmax.cpp", block("architecture.md", "void softmax")),
     ("ir/ops/dedup.cpp", block("architecture.md", "void sgd")),
 ]
