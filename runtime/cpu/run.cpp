@@ -20,39 +20,45 @@ namespace {
 
 using jit::Layout;
 
-/// What the three kinds of call below share, and their usual answers. Each kind adds `launch`.
+/// What the three kinds of call below share. Each of them also answers these:
+///
+///   is_empty  whether the interpreter runs it at no cost, and so under any settings
+///   launches  whether a kernel runs
+///   may_take  whether it could have a layout with fewer rows or, if `prepared`, with other strides
 struct CpuCall : CheckedCall {
   const KernelSet& kernels;
   /// Whether its dtypes and its row length have kernels.
   bool has_kernels = dispatcher.isa() != Isa::portable && checked.cols > 0 &&
                      (!checked.has_f64() || kernels.takes(*call.op, signature_of(call)));
 
-  /// Whether the interpreter runs it at no cost, and so under any settings.
-  [[nodiscard]] bool is_empty() const { return checked.rows == 0 || checked.cols == 0; }
+  [[nodiscard]] KernelQuery query(Layout layout) const {
+    return {call, checked, kernels, {dispatcher.isa()}, layout};
+  }
+};
+
+/// How messages describe a call without keys.
+struct CallOnRows : CpuCall {
   [[nodiscard]] std::string size() const {
     return formatted("{} x {}", checked.rows, checked.cols);
   }
   [[nodiscard]] std::string interpreter_state() const {
     return formatted("the statistics of {} rows", checked.rows);
   }
-  [[nodiscard]] KernelQuery query(Layout layout) const {
-    return {call, checked, kernels, {dispatcher.isa()}, layout};
-  }
 };
 
-struct SweepingCall : CpuCall {
-  SweepingCall(const CheckedCall& base, const KernelSet& set) : CpuCall{base, set} {
+struct SweepingCall : CallOnRows {
+  SweepingCall(const CheckedCall& base, const KernelSet& set) : CallOnRows{{base, set}} {
     geometry.layout = Layout::contiguous;
     geometry.cols = checked.cols;
     if (launches()) find_geometry(call, checked, geometry);
   }
 
-  /// Whether a kernel runs. Without rows, there are only sums of nothing to write.
+  [[nodiscard]] bool is_empty() const { return checked.rows == 0 || checked.cols == 0; }
+  /// Without rows, there are only sums of nothing to write.
   [[nodiscard]] bool launches() const { return has_kernels && !is_empty(); }
   [[nodiscard]] Layout layout() const {
     return choose_layout(geometry, dispatcher.threads().count());
   }
-  /// Whether it could have that layout with fewer rows or, if `prepared`, with other strides.
   [[nodiscard]] bool may_take(Layout other, bool /*prepared*/) const {
     if (other == Layout::split) return may_split(geometry, dispatcher.threads().count());
     return other == Layout::contiguous || other == geometry.layout;
@@ -64,8 +70,8 @@ struct SweepingCall : CpuCall {
   Geometry geometry;  ///< Whole only if it launches.
 };
 
-struct RankingCall : CpuCall {
-  RankingCall(const CheckedCall& base, const KernelSet& set) : CpuCall{base, set} {}
+struct RankingCall : CallOnRows {
+  RankingCall(const CheckedCall& base, const KernelSet& set) : CallOnRows{{base, set}} {}
 
   [[nodiscard]] bool is_empty() const { return !writes_anything(call, checked); }
   [[nodiscard]] bool launches() const { return has_kernels && !is_empty(); }
@@ -80,6 +86,7 @@ struct GroupingCall : CpuCall {
   GroupingCall(const CheckedCall& base, const KernelSet& set)
       : CpuCall{base, set}, binding(keyed::bind(call, checked)) {}
 
+  [[nodiscard]] bool is_empty() const { return checked.rows == 0 || checked.cols == 0; }
   [[nodiscard]] bool launches() const { return has_kernels; }
   [[nodiscard]] Layout layout() const {
     return binding.has_dense_columns() ? Layout::contiguous : Layout::general;
