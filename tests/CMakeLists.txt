@@ -80,12 +80,12 @@ set_tests_properties(${gpu_tags} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipping CU
 
 # For `./dev test --quick`. They run only under `ctest -C Quick`, since the entries above cover them.
 set(others "~[large]~[lengths-f32]~[lengths-f16]~[lengths-bf16]~[fork]~[stack]~[emulator]~[cuda]")
-foreach(tag variants keyed runtime)
+foreach(tag variants keyed runtime ops)
   add_test(NAME quick.${tag} COMMAND rowjit_tests "[${tag}]${others}" CONFIGURATIONS Quick)
   string(APPEND others "~[${tag}]")
 endforeach()
 add_test(NAME quick.others COMMAND rowjit_tests "${others}" CONFIGURATIONS Quick)
-set_tests_properties(quick.variants quick.keyed quick.runtime quick.others
+set_tests_properties(quick.variants quick.keyed quick.runtime quick.ops quick.others
                      PROPERTIES LABELS quick ENVIRONMENT TEST_QUICK=1)
 
 if(ROWJIT_HAS_CUDA)

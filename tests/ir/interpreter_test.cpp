@@ -64,7 +64,7 @@ TEST_CASE("Every 16-bit value widens exactly, and rounds to the nearest even") {
     const auto through_library = [&](double value) {
       std::array<std::byte, 2> place = {};
       store_element(dtype, place.data(), value);
-      return load(dtype, place.data());
+      return load_element(dtype, place.data());
     };
     int wrong = 0;
     double below = 0;
@@ -72,7 +72,7 @@ TEST_CASE("Every 16-bit value widens exactly, and rounds to the nearest even") {
       std::array<std::byte, 2> place = {};
       const auto bits = static_cast<std::uint16_t>(pattern);
       std::memcpy(place.data(), &bits, 2);
-      const double value = load(dtype, place.data()), tie = (below + value) / 2;
+      const double value = load_element(dtype, place.data()), tie = (below + value) / 2;
       wrong += !same_bits(load_element(dtype, place.data()), value);
       for (const double near :
            {value, tie, std::nextafter(tie, 0), std::nextafter(tie, value), below * 1.001}) {

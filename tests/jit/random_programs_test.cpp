@@ -314,8 +314,7 @@ void run_trials(Purpose purpose, const std::vector<Backend>& backends, std::uint
 }
 
 void run_on_the_cpu(Purpose purpose, std::uint64_t count) {
-  run_trials(purpose, native_jit_backends(),
-             is_sanitized() && !is_thorough() ? count * 3 / 10 : count);
+  run_trials(purpose, native_jit_backends(), is_short_run() ? count * 3 / 10 : count);
   std::vector<Backend> emulated = cpu_jit_backends();
   std::erase_if(emulated, [](const Backend& backend) { return !backend.emulated; });
   if (!emulated.empty()) run_trials(purpose, emulated, count / 10);

@@ -41,7 +41,7 @@ TEST_CASE("bf16 is rounded to the nearest even, in single vectors and in pairs")
           {.context = &context});
       std::vector<std::uint32_t> wrong;
       for (std::size_t i = 0; i < x.size(); ++i) {
-        if (!same_bits(load(DType::bf16, &y[2 * i]), round_to(DType::bf16, -x[i])))
+        if (!same_bits(load_element(DType::bf16, &y[2 * i]), round_to(DType::bf16, -x[i])))
           wrong.push_back(std::bit_cast<std::uint32_t>(x[i]));
       }
       INFO(cols << " columns");

@@ -7,10 +7,10 @@
 namespace rowjit::test {
 namespace {
 
-/// The reference is slow at these sizes, so it judges no bits twice. A sanitizer makes it slower
-/// still, and then the results of one thread stand in for it.
+/// The reference is slow at these sizes, so it judges no bits twice. In a short run, the
+/// results of one thread stand in for it.
 void check_with_threads(const Problem& problem, std::initializer_list<int> thread_counts) {
-  const bool judges = !is_sanitized() || is_thorough() || thread_counts.size() == 0;
+  const bool judges = !is_short_run() || thread_counts.size() == 0;
   std::optional<Results> right;
   for (const Backend& backend : native_jit_backends()) {
     INFO(backend.name() << ": " << problem.describe());

@@ -99,7 +99,8 @@ class HugeMatrix {
   static std::vector<std::byte> bytes_of(const Values& pattern) {
     std::vector<std::byte> bytes(kRowBytes);
     for (std::size_t col = 0; col < kCols; ++col) {
-      store(DType::f16, &bytes[2 * col], round_to(DType::f16, pattern[col % pattern.size()]));
+      store_element(DType::f16, &bytes[2 * col],
+                    round_to(DType::f16, pattern[col % pattern.size()]));
     }
     return bytes;
   }

@@ -84,7 +84,7 @@ TEST_CASE("every op is right in each strategy and layout of the CPU", "[ops][var
 }
 
 TEST_CASE("each variant is right in its share of every strategy of a GPU", "[ops][variants]") {
-  ON_THE_GPU(backend) FOR_EACH_FORM_IN(fused_forms()) {
+  ON_THE_GPU(backend) FOR_EACH_FORM_IN(all_forms()) {
     const Context context = backend.context();
     for (const auto& [cols, dtype, order] : form.on_gpu) {
       const std::int64_t few = cols > 20000 ? 4 : 9;

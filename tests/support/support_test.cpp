@@ -12,12 +12,12 @@ namespace {
 
 double decode(DType dtype, int bits) {
   const auto word = static_cast<std::uint16_t>(bits);
-  return load(dtype, reinterpret_cast<const std::byte*>(&word));
+  return load_element(dtype, reinterpret_cast<const std::byte*>(&word));
 }
 
 int encode(DType dtype, double value) {
   std::uint16_t word = 0;
-  store(dtype, reinterpret_cast<std::byte*>(&word), value);
+  store_element(dtype, reinterpret_cast<std::byte*>(&word), value);
   return word;
 }
 

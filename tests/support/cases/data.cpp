@@ -105,7 +105,7 @@ void fill(const Problem& problem, Operand& operand, std::uint64_t seed, Random& 
   } else {
     fill_uniformly(operand.values, -1, problem.is_keyed() ? 1 : 1.5, random);
   }
-  for (double& value : operand.values) value = round_to(operand.dtype, value);
+  round_all(operand.dtype, operand.values);
 }
 
 std::int64_t edge_up_to(std::int64_t last, Random& random) {

@@ -1,18 +1,20 @@
 #include "tests/support/cases/floats.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstdint>
 
 namespace rowjit::cases {
 
-double load(DType dtype, const std::byte* address) { return load_element(dtype, address); }
-
-void store(DType dtype, std::byte* address, double value) {
-  // Any byte but 0 is true, and tests try others than 1.
-  if (dtype == DType::boolean) return store_integer(dtype, address, to_integer(value));
-  store_element(dtype, address, value);
+void round_all(DType dtype, std::span<double> values) {
+  std::array<std::byte, 1024 * sizeof(double)> stored;
+  for (std::size_t first = 0; first < values.size(); first += 1024) {
+    const auto some = values.subspan(first, std::min<std::size_t>(1024, values.size() - first));
+    store_run(dtype, stored.data(), 1, some);
+    load_run(dtype, stored.data(), 1, some);
+  }
 }
 
 bool same_bits(double a, double b) {

@@ -19,8 +19,8 @@ using Integers = std::vector<std::int64_t>;
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 inline constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
-double load(DType dtype, const std::byte* address);
-void store(DType dtype, std::byte* address, double value);
+/// Rounds each, as a store would.
+void round_all(DType dtype, std::span<double> values);
 
 /// Tells -0 from +0, and takes all NaNs as one.
 bool same_bits(double a, double b);

@@ -49,10 +49,10 @@ void Judge::compare(const Output& output, std::int64_t index, double value, doub
   }
   const double distance = std::abs(actual - value);
   // Rounding keeps order, so the rounded ends bound the rounded result.
-  if (!(distance <= tolerance) && !(actual >= round_to(dtype, value - tolerance) &&
-                                    actual <= round_to(dtype, value + tolerance))) {
-    fail(output, index, value, tolerance);
-  }
+  const bool is_within =
+      distance <= tolerance || (actual > value ? actual <= round_to(dtype, value + tolerance)
+                                               : actual >= round_to(dtype, value - tolerance));
+  if (!is_within) fail(output, index, value, tolerance);
   // Below its smallest normal number f16 has an absolute error only.
   const double scale = std::max({std::abs(value), tolerance * (1 / (kReduction * roundoff_)),
                                  dtype == DType::f16 ? 0x1p-14 : kSmallestNormal});

@@ -65,7 +65,8 @@ Problem& Problem::set(std::string_view name, const Values& values) {
   Operand& operand = at(name);
   if (operand.is_option) return set_option(name, values.at(0));
   for (std::size_t i = 0; i < operand.values.size(); ++i)
-    operand.values[i] = round_to(operand.dtype, values[i % values.size()]);
+    operand.values[i] = values[i % values.size()];
+  round_all(operand.dtype, operand.values);
   for (std::size_t i = 0; i < operand.integers.size(); ++i)
     operand.integers[i] = to_integer(values[i % values.size()]);
   if (cases_->derive != nullptr && &operand == &source()) cases_->derive(*this);

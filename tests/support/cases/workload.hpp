@@ -38,7 +38,7 @@ class Workload {
   Verdict verdict_of(const Work& work) { return cases::verdict_of(problem_, results_of(work)); }
 
  private:
-  Array allocate(const Operand& operand, const Dims& strides, std::int64_t shift);
+  Array allocate(const Operand& operand, const Dims& given, std::int64_t shift);
 
   std::int64_t spread_;  ///< From one row of a table that takes memory to the next.
   std::size_t arrays_ = 0;

@@ -8,20 +8,20 @@
 namespace rowjit::cases {
 namespace {
 
-/// Calls `visit` with the offset in bytes of each element, in row-major order.
+/// Calls `visit` with the offset in bytes, the stride and the length of each run of elements, in
+/// row-major order.
 template <class Visit>
-void for_each_offset(const Tensor& tensor, Visit visit) {
+void for_each_run(const Tensor& tensor, Visit visit) {
   const Dims& shape = tensor.shape();
   const Dims& strides = tensor.strides();
-  const std::int64_t element_size = size_of(tensor.dtype());
+  const std::int64_t count = element_count(shape);
+  if (count == 0) return;
+  if (tensor.contiguous()) return visit(0, 1, count);
   Dims index = shape;
   for (int axis = 0; axis < shape.size(); ++axis) index[axis] = 0;
-  std::int64_t offset = 0;
   const int last = shape.size() - 1;
-  const std::int64_t length = last < 0 ? 1 : shape[last];
-  const std::int64_t step = last < 0 ? 0 : strides[last];
-  for (std::int64_t left = element_count(shape); left > 0; left -= length) {
-    for (std::int64_t i = 0; i < length; ++i) visit((offset + (i * step)) * element_size);
+  for (std::int64_t left = count, offset = 0; left > 0; left -= shape[last]) {
+    visit(offset * size_of(tensor.dtype()), strides[last], shape[last]);
     for (int axis = last - 1; axis >= 0; --axis) {
       offset += strides[axis];
       if (++index[axis] < shape[axis]) break;
@@ -29,6 +29,14 @@ void for_each_offset(const Tensor& tensor, Visit visit) {
       index[axis] = 0;
     }
   }
+}
+
+template <class Visit>
+void for_each_offset(const Tensor& tensor, Visit visit) {
+  const std::int64_t size = size_of(tensor.dtype());
+  for_each_run(tensor, [&](std::int64_t offset, std::int64_t stride, std::int64_t length) {
+    for (std::int64_t i = 0; i < length; ++i) visit(offset + (i * stride * size));
+  });
 }
 
 std::byte* base_of(const Tensor& tensor) { return static_cast<std::byte*>(tensor.data()); }
@@ -89,24 +97,31 @@ std::string to_string(const Dims& dims) {
   return text + "]";
 }
 
-[[gnu::flatten]] Values read(const Tensor& tensor) {
+Values read(const Tensor& tensor) {
   const HostView view(tensor);
   Values values(static_cast<std::size_t>(element_count(tensor.shape())));
-  auto next = values.begin();
-  for_each_offset(
-      tensor, [&](std::int64_t offset) { *next++ = load(tensor.dtype(), view.base() + offset); });
+  double* next = values.data();
+  for_each_run(tensor, [&](std::int64_t offset, std::int64_t stride, std::size_t length) {
+    load_run(tensor.dtype(), view.base() + offset, stride, {next, length});
+    next += length;
+  });
   return values;
 }
 
-[[gnu::flatten]] void write(const Tensor& tensor, std::span<const double> values) {
+void write(const Tensor& tensor, std::span<const double> values) {
   if (std::ssize(values) != element_count(tensor.shape())) {
     throw std::logic_error(std::to_string(values.size()) + " values for a tensor of shape " +
                            to_string(tensor.shape()));
   }
+  // Any byte but 0 is true, and tests try others than 1.
+  if (tensor.dtype() == DType::boolean)
+    return write_integers(tensor, Integers(values.begin(), values.end()));
   const HostView view(tensor);
-  auto next = values.begin();
-  for_each_offset(
-      tensor, [&](std::int64_t offset) { store(tensor.dtype(), view.base() + offset, *next++); });
+  const double* next = values.data();
+  for_each_run(tensor, [&](std::int64_t offset, std::int64_t stride, std::size_t length) {
+    store_run(tensor.dtype(), view.base() + offset, stride, {next, length});
+    next += length;
+  });
   view.write_back();
 }
 

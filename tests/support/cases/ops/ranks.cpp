@@ -45,13 +45,13 @@ std::vector<OpCases> rank_cases() {
       {.name = "top_k",
        .function = public_function<top_k>(),
        .reference = best_few,
-       .variants = {{"k=1 largest=0"}},
+       .variants = {{"k=1 largest=0", {{8, DType::f32}}}},
        .usual = {"4x50257 k=50", "16384x8 k=2", "1024x32768 k=5"},
        .options = {{"k", 1}}},
       {.name = "argmax",
        .function = public_function<argmax>(),
        .reference = best_one,
-       .variants = {{""}},
+       .variants = {{"", {{8, DType::f32}}}},
        .usual = {"4x50257", "1024x32768"}},
   };
 }

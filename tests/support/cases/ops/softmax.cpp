@@ -168,8 +168,9 @@ void save_result(Problem& problem) {
   for (std::int64_t row = 0; row < problem.rows(); ++row) {
     const Estimates result = kFormula(problem.row_of(problem.input("x"), row));
     for (std::int64_t col = 0; col < problem.cols(); ++col)
-      y.values[problem.place(row, col)] = round_to(y.dtype, result[col].value);
+      y.values[problem.place(row, col)] = result[col].value;
   }
+  round_all(y.dtype, y.values);
 }
 
 }  // namespace
