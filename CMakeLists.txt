@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(rowjit VERSION 0.1.0 LANGUAGES CXX)
 
-option(ROWJIT_BUILD_TOOLS "Build the rowjit command and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(ROWJIT_BUILD_TOOLS "Build the rowjit command, the demo and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(ROWJIT_BUILD_PYTHON "Build the Python package. It needs nanobind and NumPy" OFF)
 option(ROWJIT_BUILD_TESTS "Build the tests" OFF)
 option(ROWJIT_SANITIZED_TESTS "Also link the tests to the library built with sanitizers" OFF)
@@ -90,7 +90,7 @@ if(ROWJIT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
-if(ROWJIT_BUILD_BENCH)
+if(ROWJIT_BUILD_TOOLS OR ROWJIT_BUILD_BENCH) # The tools include its demo.
   add_subdirectory(bench)
 endif()
 if(ROWJIT_INSTALL)

@@ -1,27 +1,34 @@
-# The programs that scripts/bench.py runs in turn. Each is built if what it needs is there.
-rowjit_find_cli11()
-if(NOT TARGET rowjit_workload)
-  add_subdirectory(${PROJECT_SOURCE_DIR}/examples/workload workload)
+add_library(rowjit_timing STATIC memory.cpp timing.cpp)
+target_link_libraries(rowjit_timing PUBLIC rowjit_cases)
+rowjit_unite(rowjit_timing)
+
+add_executable(rowjit_demo demo.cpp)
+target_link_libraries(rowjit_demo PRIVATE rowjit_timing)
+if(NOT ROWJIT_BUILD_BENCH)
+  return()
 endif()
+
+# The programs that runner/ asks in turn. Each is built if what it needs is there.
 add_custom_target(rowjit_benchmarks)
-add_library(rowjit_family_cases STATIC family_cases.cpp)
-target_link_libraries(rowjit_family_cases PUBLIC rowjit_workload)
+rowjit_find_json()
+add_library(rowjit_contender STATIC contender.cpp)
+target_link_libraries(rowjit_contender PUBLIC rowjit_timing nlohmann_json::nlohmann_json
+                                              Threads::Threads)
 
 find_package(dnnl 3 QUIET CONFIG)
 find_package(absl QUIET CONFIG)
 if(dnnl_FOUND AND absl_FOUND)
-  add_library(rowjit_cpp_peers OBJECT keyed_peers.cpp onednn.cpp)
-  target_link_libraries(rowjit_cpp_peers PUBLIC rowjit_workload DNNL::dnnl absl::flat_hash_map
+  add_library(rowjit_cpp_peers OBJECT cpu/keyed_peers.cpp cpu/onednn.cpp)
+  target_link_libraries(rowjit_cpp_peers PUBLIC rowjit_contender DNNL::dnnl absl::flat_hash_map
                                                 ${CMAKE_DL_LIBS})
-  set_source_files_properties(keyed_peers.cpp PROPERTIES COMPILE_OPTIONS
+  set_source_files_properties(cpu/keyed_peers.cpp PROPERTIES COMPILE_OPTIONS
                               "-O3;-fopenmp-simd;-fno-math-errno")
   # conda's oneDNN needs a newer libstdc++ than the compiler may have. That one lies beside it,
   # where the run path finds it first.
   target_link_options(rowjit_cpp_peers INTERFACE LINKER:--allow-shlib-undefined)
 
-  add_executable(rowjit_bench cases.cpp costs.cpp family.cpp kernels.cpp keyed.cpp keyed_cases.cpp
-                              main.cpp report.cpp varying.cpp)
-  target_link_libraries(rowjit_bench PRIVATE rowjit_family_cases rowjit_cpp_peers CLI11::CLI11)
+  add_executable(rowjit_bench cpu/calls.cpp cpu/contest.cpp cpu/main.cpp cpu/streams.cpp)
+  target_link_libraries(rowjit_bench PRIVATE rowjit_cpp_peers)
   rowjit_unite(rowjit_bench)
   add_dependencies(rowjit_benchmarks rowjit_bench)
 

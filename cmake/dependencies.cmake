@@ -90,6 +90,15 @@ function(rowjit_find_cli11)
   endif()
 endfunction()
 
+# Gives nlohmann_json::nlohmann_json.
+function(rowjit_find_json)
+  find_package(nlohmann_json 3.10 QUIET)
+  if(NOT TARGET nlohmann_json::nlohmann_json)
+    set(JSON_SystemInclude ON)
+    rowjit_fetch(json nlohmann/json v3.11.3)
+  endif()
+endfunction()
+
 # Gives Zydis::Zydis.
 function(rowjit_find_zydis)
   find_package(zydis 4 QUIET)

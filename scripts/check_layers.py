@@ -18,9 +18,9 @@ MAY_INCLUDE: dict[str, set[str]] = {
     "cache": {"base"},
     "runtime": {"base", "ir", "jit", "cache"},
     "tools": {"base", "ir", "runtime"},
-    "examples": {"base", "ir", "runtime"},
+    "examples": set(),
     "python": {"base", "ir", "runtime"},
-    "bench": {"base", "ir", "runtime", "examples"},
+    "bench": {"base", "ir", "runtime"},
 }
 
 # The runtime implements these, so the layers below it get only the other public headers: the types.
@@ -36,7 +36,8 @@ RUNTIME_HEADERS = {
 LIBRARY_USERS = {
     "xbyak/": {"jit", "runtime"},
     "xxhash.h": {"cache"},
-    "CLI/": {"tools", "bench"},
+    "CLI/": {"tools"},
+    "nlohmann/": {"bench"},
     "Zydis/": {"tools"},
     "cuda.h": {"runtime"},
     "cudaTypedefs.h": {"runtime"},
@@ -45,8 +46,8 @@ LIBRARY_USERS = {
     "cuda_runtime": set(),
 }
 
-# The benchmark has the tests' driver count what kernels move.
-EXCEPTIONS = {("bench", "tests/support/stand_in/control.hpp")}
+# The benchmark times the tests' cases, and has their driver count what kernels move.
+SHARED_WITH_BENCH = ("tests/support/cases/", "tests/support/stand_in/control.hpp")
 
 STANDARD_HEADER = re.compile(r"[a-z_]+|std(def|int|bool)\.h")
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
@@ -69,7 +70,7 @@ def code_lines(path: Path) -> list[str]:
 def resolve(root: Path, source: str, quote: str, name: str) -> str | None:
     """The header's path from the root, or None if it is not one of ours."""
     folders = [posixpath.dirname(source)] if quote == '"' else []
-    for folder in [*folders, "", "include", "examples"]:
+    for folder in [*folders, "", "include"]:
         header = posixpath.normpath(posixpath.join(folder, name))
         if (root / header).is_file():
             return header
@@ -85,7 +86,7 @@ def include_fault(layer: str, name: str, header: str | None) -> str | None:
                 return f"{layer}/ may not include {name}"
         return None
     allowed = header.split("/")[0] in {layer, "include", *MAY_INCLUDE[layer]}
-    allowed |= (layer, header) in EXCEPTIONS
+    allowed |= layer == "bench" and header.startswith(SHARED_WITH_BENCH)
     if layer in {"base", "ir", "jit", "cache"} and header in RUNTIME_HEADERS:
         allowed = False
     if layer == "jit" and header.startswith(("ir/ops/", "include/rowjit/ops.hpp")):

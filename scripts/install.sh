@@ -92,7 +92,11 @@ need_build_tools() {
   done
 }
 
+# What every program of the benchmark needs.
+need_bench_tools() { need_packages nlohmann-json3-dev; }
+
 need_test_tools() {
+  need_bench_tools
   need_packages catch2 bochs bochs-term qemu-user git pkg-config libdlpack-dev
   need_python_packages numpy pytest
 }

@@ -1,136 +1,146 @@
-#include "device_workload.hpp"
+#include "bench/gpu/device_workload.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <rowjit/prepared.hpp>
-#include <vector>
+#include <rowjit/rowjit.hpp>
 
 #include "runtime/cuda/tooling.hpp"
 
 namespace bench {
 namespace {
 
-using workload::Array;
+namespace runtime = rowjit::runtime;
 
 constexpr rowjit::Device kGpu = {rowjit::Device::Kind::cuda, 0};
 
+bool has_rows(const cases::Operand& operand) { return operand.span <= cases::Span::row; }
+
 }  // namespace
 
-DeviceWorkload::DeviceWorkload(const workload::Case& tile, std::int64_t copies)
-    : host_(tile), copies_(copies) {
-  for (Array* output : {&host_.result, &host_.dweight, &host_.dbias}) output->fill_with_nan();
-  const auto placed = [this](const Array& array) { return place(array); };
-  with_arguments(host_, {kGpu, placed, copies_}, [](auto*, const auto&) {});
+DeviceWorkload::DeviceWorkload(const cases::Case& tile, std::int64_t copies, const Json& request)
+    : host_(tile), copies_(copies), placed_(place(copies)) {
+  for (const cases::Call& call : host_.calls())
+    calls_.push_back(bind_rowjit(moved(call, placed_), request));
+  upload();
+}
+
+/// Each tensor is as far from alignment as the host's.
+std::vector<DeviceWorkload::Placed> DeviceWorkload::place(std::int64_t copies) const {
+  std::vector<Placed> placed;
+  for (const cases::Operand& operand : problem().operands) {
+    auto* const host = static_cast<std::byte*>(host_.calls()[0].tensors[operand.name].data());
+    const bool is_keys = problem().is_keyed() && operand.name == problem().keys_name();
+    const std::size_t bytes = cases::element_count(operand.shape) * size_of(operand.dtype) *
+                              (is_keys ? host_.calls().size() : 1);
+    const std::int64_t times = has_rows(operand) ? copies : 1;
+    const std::size_t offset = reinterpret_cast<std::uintptr_t>(host) % 16;
+    const std::shared_ptr<void> memory = runtime::gpu_allocate(kGpu.index, offset + bytes * times);
+    placed.push_back(
+        {&operand, {host, bytes}, times, memory, static_cast<std::byte*>(memory.get()) + offset});
+  }
+  return placed;
+}
+
+cases::Call DeviceWorkload::moved(cases::Call call, const std::vector<Placed>& placed) {
+  for (const Placed& own : placed) {
+    rowjit::Tensor& tensor = call.tensors[own.operand->name];
+    rowjit::Dims shape = tensor.shape();
+    if (own.copies > 1) shape[0] *= own.copies;
+    tensor = {own.start + (static_cast<std::byte*>(tensor.data()) - own.host.data()),
+              tensor.dtype(), shape, tensor.strides(), kGpu};
+  }
+  return call;
 }
 
 void DeviceWorkload::prepare(const rowjit::Context& context) {
-  with_arguments(host_, placement(), [&](auto*, const auto& args) {
-    const std::size_t bytes = rowjit::workspace_bytes(args, {.context = &context});
-    if (bytes <= workspace_.size()) return;
-    workspace_memory_ = rowjit::runtime::gpu_allocate(kGpu.index, bytes);
-    workspace_ = {static_cast<std::byte*>(workspace_memory_.get()), bytes};
-  });
+  const std::size_t bytes = calls_[0].workspace_bytes({.context = &context});
+  if (bytes <= workspace_.size()) return;
+  workspace_memory_ = runtime::gpu_allocate(kGpu.index, bytes);
+  workspace_ = {static_cast<std::byte*>(workspace_memory_.get()), bytes};
 }
 
 std::size_t DeviceWorkload::workspace_bytes(const rowjit::Context& context,
                                             std::int64_t copies) const {
-  std::vector<std::shared_ptr<void>> untouched;
-  const auto allocate = [&](const Array& array) {
-    return untouched
-        .emplace_back(rowjit::runtime::gpu_allocate(
-            kGpu.index, array.bytes() * (is_per_column(array) ? 1 : copies)))
-        .get();
+  const std::vector<Placed> untouched = place(copies);
+  return workspace_bytes_of(moved(host_.calls()[0], untouched), {.context = &context});
+}
+
+void DeviceWorkload::enqueue(const rowjit::Context& context, void* stream) {
+  calls_[host_.take_turn()].run({.context = &context, .stream = stream, .workspace = workspace_});
+}
+
+std::function<void(void*)> DeviceWorkload::copy() const {
+  const Copied copied = copied_in(problem());
+  const std::size_t bytes = copied.bytes * copies_;
+  const cases::Call call = moved(host_.calls()[0], placed_);
+  const std::shared_ptr<void> spare =
+      copied.to.empty() ? runtime::gpu_allocate(kGpu.index, bytes) : nullptr;
+  void* const to = spare ? spare.get() : call.tensors[copied.to].data();
+  return [spare, to, from = call.tensors[copied.from].data(), bytes](void* stream) {
+    runtime::gpu_copy(kGpu.index, to, from, bytes, stream);
   };
-  std::size_t bytes = 0;
-  with_arguments(host_, {kGpu, allocate, copies}, [&](auto*, const auto& args) {
-    bytes = rowjit::workspace_bytes(args, {.context = &context});
-  });
-  return bytes;
-}
-
-void DeviceWorkload::enqueue(const rowjit::Context& context, void* stream) const {
-  with_arguments(host_, placement(), [&](auto* op, const auto& args) {
-    op(args, {.context = &context, .stream = stream, .workspace = workspace_});
-  });
-}
-
-void DeviceWorkload::enqueue_copy(void* stream) const {
-  rowjit::runtime::gpu_copy(kGpu.index, addresses_.at(&host_.result), addresses_.at(&host_.x),
-                            host_.x.bytes() * copies_, stream);
 }
 
 void DeviceWorkload::wait() const {
   std::byte first = {};
-  rowjit::runtime::gpu_download(kGpu.index, &first, addresses_.at(&host_.x), 1);
+  runtime::gpu_download(kGpu.index, &first, placed_[0].start, 1);
 }
 
-double DeviceWorkload::error(const rowjit::Context& context) {
-  bool copies_agree = true;
-  const double error = host_.error_of([&] {
-    for (const Array* blank : {&host_.result, &host_.dweight, &host_.dbias}) {
-      if (addresses_.contains(blank)) upload(*blank);
-    }
-    enqueue(context, nullptr);
-    copies_agree = download_result();
-    for (Array* sum : {&host_.dweight, &host_.dbias}) {
-      if (addresses_.contains(sum)) download_sum(*sum);
-    }
-  });
-  return copies_agree ? error : HUGE_VAL;
-}
-
-workload::Placement DeviceWorkload::placement() const {
-  return {kGpu, [this](const Array& array) -> void* { return addresses_.at(&array); }, copies_};
-}
-
-bool DeviceWorkload::is_per_column(const Array& array) const {
-  return &array == &host_.weight || &array == &host_.bias || &array == &host_.dweight ||
-         &array == &host_.dbias;
-}
-
-/// Copies it to new memory on the device, which is as far from alignment as the host's.
-std::byte* DeviceWorkload::place(const Array& array) {
-  const bool per_column = is_per_column(array);
-  const std::size_t bytes = array.bytes() * (per_column ? 1 : copies_);
-  const std::size_t offset = reinterpret_cast<std::uintptr_t>(array.data()) % 16;
-  tensor_memory_.push_back(rowjit::runtime::gpu_allocate(kGpu.index, offset + bytes));
-  std::byte* const start = static_cast<std::byte*>(tensor_memory_.back().get()) + offset;
-  addresses_[&array] = start;
-  (per_column ? column_bytes_ : row_bytes_) += bytes;
-  if (!per_column) row_tensors_.emplace_back(start, bytes);
-  upload(array);
-  return start;
-}
-
-void DeviceWorkload::upload(const Array& array) {
-  std::byte* const first = addresses_.at(&array);
-  rowjit::runtime::gpu_upload(kGpu.index, first, array.data(), array.bytes());
-  for (std::int64_t copy = 1; copy < copies_ && !is_per_column(array); ++copy) {
-    rowjit::runtime::gpu_copy(kGpu.index, first + copy * array.bytes(), first, array.bytes(),
-                              nullptr);
+void DeviceWorkload::upload() const {
+  for (const auto& [operand, host, copies, memory, start] : placed_) {
+    runtime::gpu_upload(kGpu.index, start, host.data(), host.size());
+    for (std::int64_t copy = 1; copy < copies; ++copy)
+      runtime::gpu_copy(kGpu.index, start + copy * host.size(), start, host.size(), nullptr);
   }
 }
 
-bool DeviceWorkload::download_result() {
-  const Array& result = host_.result;
-  const std::byte* const first = addresses_.at(&result);
-  rowjit::runtime::gpu_download(kGpu.index, result.data(), first, result.bytes());
-  std::vector<std::byte> other(result.bytes());
-  for (std::int64_t copy = 1; copy < copies_; ++copy) {
-    rowjit::runtime::gpu_download(kGpu.index, other.data(), first + copy * other.size(),
-                                  other.size());
-    if (std::memcmp(other.data(), result.data(), other.size()) != 0) return false;
+bool DeviceWorkload::download(const Placed& tensor) const {
+  const auto& [operand, host, copies, memory, start] = tensor;
+  runtime::gpu_download(kGpu.index, host.data(), start, host.size());
+  if (copies != copies_) {  // A sum over all rows, of which the tile has one share.
+    const rowjit::Tensor& sums = host_.calls()[0].tensors[operand->name];
+    cases::Values values = cases::read(sums);
+    for (double& value : values) value /= static_cast<double>(copies_);
+    cases::write(sums, values);
+  }
+  std::vector<std::byte> other(copies > 1 ? host.size() : 0);
+  for (std::int64_t copy = 1; copy < copies; ++copy) {
+    runtime::gpu_download(kGpu.index, other.data(), start + copy * other.size(), other.size());
+    if (std::memcmp(other.data(), host.data(), other.size()) != 0) return false;
   }
   return true;
 }
 
-/// Leaves the share of one copy of the rows in `array`.
-void DeviceWorkload::download_sum(Array& array) {
-  rowjit::runtime::gpu_download(kGpu.index, array.data(), addresses_.at(&array), array.bytes());
-  workload::Row values(host_.problem.cols);
-  array.read(0, 1, values);
-  for (double& value : values) value /= static_cast<double>(copies_);
-  array.write(0, 1, values);
+cases::Verdict DeviceWorkload::verdict(const rowjit::Context& context) {
+  bool copies_agree = true;
+  const cases::Verdict result = host_.verdict_of([&] {
+    upload();
+    enqueue(context, nullptr);
+    rowjit::check();
+    for (const Placed& tensor : placed_) {
+      if (tensor.operand->is_written()) copies_agree &= download(tensor);
+    }
+  });
+  return copies_agree ? result : cases::Verdict{"the copies of a row differ", HUGE_VAL};
+}
+
+std::vector<std::span<std::byte>> DeviceWorkload::row_tensors() const {
+  std::vector<std::span<std::byte>> tensors;
+  for (const Placed& own : placed_) {
+    if (has_rows(*own.operand)) tensors.emplace_back(own.start, own.host.size() * own.copies);
+  }
+  return tensors;
+}
+
+std::size_t DeviceWorkload::row_bytes() const {
+  std::size_t total = 0;
+  for (const std::span<std::byte> tensor : row_tensors()) total += tensor.size();
+  return total;
+}
+
+std::size_t DeviceWorkload::bytes() const {
+  return bytes_moved(problem()) + row_bytes() / copies_ * (copies_ - 1);
 }
 
 }  // namespace bench

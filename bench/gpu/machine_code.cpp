@@ -1,4 +1,4 @@
-#include "machine_code.hpp"
+#include "bench/gpu/machine_code.hpp"
 
 #include <cuda_occupancy.h>
 #include <fmt/format.h>

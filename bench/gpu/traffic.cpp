@@ -1,22 +1,21 @@
-#include "traffic.hpp"
+#include "bench/gpu/traffic.hpp"
 
 #include <algorithm>
 #include <filesystem>
 #include <mutex>
 #include <stdexcept>
 
-#include "device_workload.hpp"
+#include "bench/gpu/device_workload.hpp"
 #include "tests/support/stand_in/control.hpp"
 
 namespace bench {
 namespace {
 
 namespace stand_in = rowjit::stand_in;
-using workload::Case;
+using cases::Case;
 
 // Few, so that a small tensor fills the grid, yet enough for the largest team of blocks.
 constexpr int kSimulatedMultiprocessors = 16;
-constexpr std::int64_t kTileElements = 1 << 13;
 constexpr std::int64_t kLeastElements = 1 << 16;  // More than any block takes at once.
 
 constexpr std::uint64_t kSectorBytes = 32;
@@ -24,7 +23,7 @@ constexpr std::uint64_t kSectorBytes = 32;
 std::mutex counter_mutex;  // The stand-in has one counter.
 
 /// What one call moves within `range`.
-stand_in::Traffic watch(const DeviceWorkload& work, const rowjit::Context& context,
+stand_in::Traffic watch(DeviceWorkload& work, const rowjit::Context& context,
                         std::span<std::byte> range) {
   const stand_in::Control& control = *stand_in::find_control();
   const std::lock_guard lock(counter_mutex);
@@ -43,19 +42,15 @@ double bytes_of(const stand_in::Traffic& traffic) {
                              std::min(traffic.store_bytes, kSectorBytes * traffic.store_sectors));
 }
 
-std::int64_t rows_for(const Case& problem, std::int64_t elements) {
-  return std::max<std::int64_t>(elements / (problem.cols * problem.inner), 1);
-}
-
-double count_workspace(const Case& problem, std::int64_t copies, const rowjit::Context& context) {
-  DeviceWorkload work(problem, copies);
+double count_workspace(const Case& tile, std::int64_t copies, const rowjit::Context& context) {
+  DeviceWorkload work(tile, copies);
   work.prepare(context);
   return bytes_of(watch(work, context, work.workspace()));
 }
 
 /// Part of it goes by the rows, as the words that blocks exchange do, and part by the size of the
 /// workspace, as partial sums do. Two runs with the same workspace tell them apart.
-double workspace_traffic(const DeviceWorkload& work, const Case& problem, double scaled_copies,
+double workspace_traffic(const DeviceWorkload& work, const Case& tile, double scaled_copies,
                          const rowjit::Context& context) {
   const auto size_for = [&](std::int64_t copies) { return work.workspace_bytes(context, copies); };
   // So many give each simulated multiprocessor as much to do as one of the real size has.
@@ -66,12 +61,12 @@ double workspace_traffic(const DeviceWorkload& work, const Case& problem, double
 
   std::int64_t copies = 1;
   while (size_for(copies) != size_for(2 * copies) || size_for(copies) == 0 ||
-         copies * problem.elements() < kLeastElements) {
+         copies * cases::element_count(tile.shape) < kLeastElements) {
     copies *= 2;
-    if (copies > alike) throw std::runtime_error(name_of(problem) + ": the grid is never full");
+    if (copies > alike) throw std::runtime_error(name_of(tile) + ": the grid is never full");
   }
-  const double fewer = count_workspace(problem, copies, context);
-  const double more = count_workspace(problem, 2 * copies, context);
+  const double fewer = count_workspace(tile, copies, context);
+  const double more = count_workspace(tile, 2 * copies, context);
   const double by_rows = std::clamp(more - fewer, 0.0, fewer);
   return by_rows * scaled_copies / static_cast<double>(copies) +
          (fewer - by_rows) * scaled_size / static_cast<double>(size_for(copies));
@@ -88,14 +83,12 @@ void load_stand_in() {
   control->set_config(&config);
 }
 
-Traffic count_traffic(Case problem) {
+Traffic count_traffic(const Case& tile) {
   const rowjit::Context context({.specialize = rowjit::Specialize::never});
-  problem.rows = rows_for(problem, kTileElements);
-  DeviceWorkload work(problem, 1);
+  DeviceWorkload work(tile, 1);
   work.prepare(context);
-  if (work.error(context) > work.tolerance()) {
-    throw std::runtime_error(name_of(problem) + ": the result is wrong");
-  }
+  if (const std::string difference = work.verdict(context).difference; !difference.empty())
+    throw std::runtime_error(name_of(tile) + ": " + difference);
   double bytes = 0;
   double sectors = 0;
   for (const std::span<std::byte> tensor : work.row_tensors()) {
@@ -104,12 +97,12 @@ Traffic count_traffic(Case problem) {
     sectors += static_cast<double>(counted.load_sectors + counted.store_sectors);
   }
 
-  const auto rows = static_cast<double>(rows_for(problem, kTrafficElements));
-  const double scale = rows / static_cast<double>(problem.rows);
-  const auto columns = static_cast<double>(work.column_bytes());
+  const std::int64_t rows = kTrafficElements / (cases::element_count(tile.shape) / tile.shape[0]);
+  const double scale = static_cast<double>(rows) / static_cast<double>(tile.shape[0]);
+  const auto columns = static_cast<double>(work.bytes() - work.row_bytes());
   const double least = scale * static_cast<double>(work.row_bytes()) + columns;
   return {.tensors = (scale * bytes + columns) / least,
-          .workspace = workspace_traffic(work, problem, scale, context) / least,
+          .workspace = workspace_traffic(work, tile, scale, context) / least,
           .sectors = (scale * kSectorBytes * sectors + columns) / least};
 }
 

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "workload/case.hpp"
+#include "tests/support/cases/case.hpp"
 
 namespace bench {
 
@@ -25,8 +25,8 @@ struct Traffic {
 /// Makes the stand-in this process's driver, as an sm_90. It must come before any use of a GPU.
 void load_stand_in();
 
-/// On the kernel of the size class. `problem.rows` is ignored. Any number of threads may call it.
-/// It fails if the result is wrong.
-Traffic count_traffic(workload::Case problem);
+/// On the kernel of the size class. `tile` has a few of the rows. Any number of threads may call
+/// it. It fails if the result is wrong.
+Traffic count_traffic(const rowjit::cases::Case& tile);
 
 }  // namespace bench

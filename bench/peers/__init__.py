@@ -1,4 +1,4 @@
-"""Times rowjit beside every peer, all called from Python. `./dev bench` runs this."""
+"""Times rowjit beside every peer, all called from Python. bench/runner says on what."""
 
 import ctypes
 import os

@@ -12,7 +12,7 @@ import rowjit
 import rowjit.torch
 
 from . import onnx_runtime
-from .contest import ROWJIT, Call, Contest, Effort, largest_error
+from .contest import ROWJIT, Call, Contest
 
 _t, _tw, _ti = torch.linspace(-2, 3, 8)[None], torch.linspace(1, 2, 8), torch.tensor([1])
 _x, _w, _i = _t.numpy(), _tw.numpy(), _ti.numpy()
@@ -53,15 +53,25 @@ SMALL: dict[str, tuple[Call, Call]] = {
 }
 
 
-def small(name: str, effort: Effort) -> Contest:
+def _beside(expected: Any, calls: dict[str, Call], elements: int, rows: int = 0) -> Contest:
+    """An error is relative to the right value, or to the typical one where that is larger."""
+    right = np.asarray(expected, float)
+    scale = np.maximum(np.abs(right), np.sqrt(np.mean(right**2)) or 1)
+
+    def judge(name: str) -> dict[str, Any]:
+        error = float(np.max(np.abs(np.asarray(calls[name]()) - right) / scale))
+        return {"error": error if np.isfinite(error) else None, "right": error <= 1e-4}
+
+    return Contest(elements, judge, calls, rows)
+
+
+def small(name: str) -> Contest:
     """Its one element is the call."""
     ours, theirs = SMALL[name]
-    expected = [torch.tensor(np.asarray(theirs()).astype(float))]
-    calls = {ROWJIT: ours, name.split()[0]: theirs}
-    return Contest(1, lambda _, call: largest_error([call()], expected), calls=calls, rows=1)
+    return _beside(theirs(), {ROWJIT: ours, name.split()[0]: theirs}, 1, rows=1)
 
 
-def stream(effort: Effort) -> Contest:
+def stream() -> Contest:
     draw, data = random.Random(1).randint, torch.randn(128 * 128)
     shapes = [(draw(1, 128), draw(1, 128)) for _ in range(5000)]
     tensors = [data[: rows * cols].view(rows, cols) for rows, cols in shapes]
@@ -81,6 +91,5 @@ def stream(effort: Effort) -> Contest:
         "PyTorch": over(tensors, lambda x: torch.softmax(x, 1)),
         "ONNX": over(arrays, lambda x: session.run(["out0"], {"in0": x})[0]),
     }
-    expected = [tensors[-1].double().softmax(1)]
     elements = sum(rows * cols for rows, cols in shapes)
-    return Contest(elements, lambda _, call: largest_error([call()], expected), calls=calls)
+    return _beside(tensors[-1].double().softmax(1), calls, elements)

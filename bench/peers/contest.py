@@ -5,8 +5,8 @@ import random
 import statistics
 import time
 import timeit
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -30,29 +30,11 @@ class Effort:
 @dataclass
 class Contest:
     elements: int
-    error_of: Callable[[str, Call], float]
-    """Runs a contender once, and gives its largest relative error against f64."""
-    tolerance: float = 1e-4
-    calls: dict[str, Call] = field(default_factory=dict)
+    judge: Callable[[str], dict[str, Any]]
+    """Runs the contender of that name once, and gives its "error" and whether it is "right"."""
+    calls: dict[str, Call]
     rows: int = 0
     """Of each call, if enough of them earn rowjit an exact kernel."""
-
-
-@dataclass
-class Result:
-    ns_per_element: dict[str, float]
-    errors: dict[str, float]
-    wrong: list[str]
-
-    @property
-    def fastest_peer(self) -> str:
-        """Of those that are right, if any is."""
-        peers = set(self.ns_per_element) - {ROWJIT, COPY}
-        return min(peers, key=lambda name: (name in self.wrong, self.ns_per_element[name]))
-
-    @property
-    def ratio(self) -> float:
-        return self.ns_per_element[self.fastest_peer] / self.ns_per_element[ROWJIT]
 
 
 def as_numpy(tensor: torch.Tensor) -> Any:
@@ -73,29 +55,13 @@ def copier(to: torch.Tensor, source: torch.Tensor) -> Call:
     return partial(np.copyto, to.view(torch.uint8).numpy(), source.view(torch.uint8).numpy())
 
 
-def largest_error(
-    results: Sequence[Any], expected: Sequence[torch.Tensor], terms: torch.Tensor | None = None
-) -> float:
-    """Relative to each value, or to the typical one where that is larger.
-
-    If the first result is a difference, `terms` is the size of what may cancel in it.
-    """
-    errors: list[float] = []
-    for result, right in zip(results, expected, strict=True):
-        actual = result if torch.is_tensor(result) else torch.from_numpy(result.astype(float))
-        typical = float(right.norm() / right.numel() ** 0.5) or 1
-        scale = right.abs().clamp_min_(typical)
-        if terms is not None and not errors:
-            scale.clamp_min_(terms)
-        errors.append(float((actual.reshape(right.shape) - right).abs_().div_(scale).max()))
-    return math.inf if any(map(math.isnan, errors)) else max(errors)
-
-
-def checked(contest: Contest) -> tuple[dict[str, float], list[str]]:
-    """Each contender's error, and those that are wrong."""
-    calls = contest.calls
-    errors = {name: contest.error_of(name, call) for name, call in calls.items() if name != COPY}
-    return errors, [name for name, error in errors.items() if error > contest.tolerance]
+def answer(contest: Contest, seconds: dict[str, float]) -> dict[str, Any]:
+    """The times of a call, with the verdict on each contender."""
+    contenders = {
+        name: {"seconds": time} | ({} if name == COPY else contest.judge(name))
+        for name, time in seconds.items()
+    }
+    return {"elements": contest.elements, "contenders": contenders}
 
 
 def _warm_up(contest: Contest) -> None:
@@ -113,11 +79,12 @@ def _time(timer: timeit.Timer, repeats: int) -> tuple[float, float]:
     return seconds / repeats, (time.process_time() - time.thread_time() - others) / seconds
 
 
-def hold(contest: Contest, effort: Effort) -> Result:
+def hold(contest: Contest, effort: Effort) -> dict[str, Any]:
     """Medians of shuffled rounds, so that a change in the machine's speed reaches all alike."""
     _warm_up(contest)
     calls = contest.calls
-    errors, wrong = checked(contest)
+    for call in calls.values():
+        call()  # torch.compile compiles in its first.
     threaded = torch.get_num_threads() > 1
     timers = {name: timeit.Timer(call) for name, call in calls.items()}
     sample = 0.005 if threaded else 0.001
@@ -137,5 +104,5 @@ def hold(contest: Contest, effort: Effort) -> Result:
         seconds, elsewhere = zip(*pairs, strict=True)
         if not threaded and statistics.mean(elsewhere) > 0.25:
             raise RuntimeError(f"{name} ran on more than one thread")
-        times[name] = statistics.median(seconds) * 1e9 / contest.elements
-    return Result(times, errors, wrong)
+        times[name] = statistics.median(seconds)
+    return answer(contest, times)

@@ -1,32 +1,30 @@
-// What native.py loads: the buffers of a case, and the contenders that only C++ can reach.
+// What native.py loads: the tensors of a case, its judge, and the peers that only C++ can reach.
 #include <cstdio>
-#include <map>
 #include <memory>
 #include <string>
 
-#include "../keyed_peers.hpp"
-#include "../onednn.hpp"
+#include "base/dtypes.hpp"
+#include "bench/contender.hpp"
+#include "bench/cpu/keyed_peers.hpp"
+#include "bench/cpu/onednn.hpp"
 
 namespace {
 
-struct Opened {
-  std::unique_ptr<workload::Workload> rows;
-  std::unique_ptr<workload::KeyedWorkload> keys;
-  std::map<std::string, const workload::Array*> arrays;
-  workload::Work peer;
-};
+namespace cases = rowjit::cases;
 
-template <class Fill>
-Opened* open_with(const Fill& fill) {
-  try {
-    auto opened = std::make_unique<Opened>();
-    fill(*opened);
-    return opened.release();
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "%s\n", error.what());
-    return nullptr;
+struct Opened {
+  explicit Opened(const char* text) : work(bench::case_of(text)) {
+    if (work.problem().is_keyed()) {
+      peer = bench::map_peer(work);
+    } else if (const auto made = bench::onednn::make(work.calls()[0])) {
+      peer = made->call;
+    }
   }
-}
+
+  cases::Workload work;
+  bench::Work peer;
+  std::string reply;  ///< Keeps the JSON that was last handed to Python.
+};
 
 }  // namespace
 
@@ -37,43 +35,44 @@ const char* onednn_version() {
   return kVersion.c_str();
 }
 
-/// The peer is oneDNN, on as many threads as OpenMP has now.
-Opened* open_rows(const char* text) {
-  return open_with([&](Opened& opened) {
-    opened.rows = std::make_unique<workload::Workload>(workload::parse_case(text));
-    const workload::Workload& work = *opened.rows;
-    opened.arrays = {{"x", &work.x},           {"result", &work.result},   {"dy", &work.dy},
-                     {"weight", &work.weight}, {"bias", &work.bias},       {"mean", &work.mean},
-                     {"rstd", &work.rstd},     {"dweight", &work.dweight}, {"dbias", &work.dbias}};
-    if (const auto made = bench::onednn::make(work.problem, work)) opened.peer = made->call;
-  });
+/// The peer is Abseil's map, or oneDNN on as many threads as OpenMP has now.
+Opened* open_case(const char* text) {
+  try {
+    return new Opened(text);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return nullptr;
+  }
 }
 
-/// The peer is Abseil's map. A width of 0 is for `unique`, and a bound of 0 for any key.
-Opened* open_keys(std::int64_t keys, std::int64_t width, std::int64_t bound, bool zipf) {
-  return open_with([&](Opened& opened) {
-    opened.keys = std::make_unique<workload::KeyedWorkload>(
-        workload::KeyedCase{width == 0 ? workload::KeyedOp::unique : workload::KeyedOp::dedup_sum,
-                            keys, std::max<std::int64_t>(width, 1), bound,
-                            zipf ? workload::Ids::zipf : workload::Ids::uniform});
-    workload::KeyedWorkload& work = *opened.keys;
-    opened.arrays = {{"keys", &work.keys},       {"rows", &work.rows},   {"values", &work.values},
-                     {"inverse", &work.inverse}, {"count", &work.count}, {"sums", &work.sums}};
-    opened.peer = bench::map_peer(work);
-  });
+/// A tensor has an address for each batch of keys.
+const char* describe_case(Opened* opened) {
+  const cases::Problem& problem = opened->work.problem();
+  bench::Json about = {{"op", problem.op()},
+                       {"has_peer", static_cast<bool>(opened->peer)},
+                       {"options", bench::Json::object()}};
+  for (const auto& [name, value] : problem.options) about["options"][name] = value.number;
+  for (const cases::Operand& operand : problem.operands) {
+    bench::Json& tensor = about["tensors"][std::string(operand.name)];
+    tensor = {{"dtype", info(operand.dtype).long_name}, {"is_output", operand.is_output}};
+    tensor["shape"] = std::vector(operand.shape.begin(), operand.shape.end());
+    for (const cases::Call& call : opened->work.calls()) {
+      tensor["addresses"].push_back(
+          reinterpret_cast<std::uintptr_t>(call.tensors[operand.name].data()));
+    }
+  }
+  return (opened->reply = about.dump()).c_str();
 }
 
-void* array_of(const Opened* opened, const char* name, std::size_t* bytes) {
-  const workload::Array& array = *opened->arrays.at(name);
-  *bytes = array.bytes();
-  return array.data();
-}
+void run_peer(Opened* opened) { opened->peer(); }
 
-bool has_peer(const Opened* opened) { return static_cast<bool>(opened->peer); }
-
-void run_peer(Opened* opened, std::int64_t batch) {
-  if (opened->keys) opened->keys->next_batch = batch;
-  opened->peer();
+/// `call` runs a contender on the first batch, and leaves its results in the case's outputs.
+const char* judge_call(Opened* opened, void (*call)(), bool is_rowjit) {
+  cases::Workload& work = opened->work;
+  const cases::Verdict verdict =
+      is_rowjit ? work.verdict_of(call) : bench::verdict_on_peer(work, call);
+  const bench::Held held = is_rowjit ? bench::Held::to_bounds : bench::Held::near;
+  return (opened->reply = judged(verdict, work.problem(), held).dump()).c_str();
 }
 
 void close_case(Opened* opened) { delete opened; }

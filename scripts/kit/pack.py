@@ -109,7 +109,9 @@ def main() -> None:
     shutil.copy(SCRIPTS / "run.py", kit / "run")
     for name in ["jobs.py", "probe.py", "torch_keys.py", "torch_times.py"]:
         shutil.copy(SCRIPTS / name, kit)
-    size = 100_000  # For the scripts and the manifest.
+    caches = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(SCRIPTS.parents[1] / "bench/runner", kit / "runner", ignore=caches)
+    size = 200_000  # For the scripts and the manifest.
     carried = []
     for name, archive in zip(parts, archives, strict=True):
         if size + archive.stat().st_size < MAX_BYTES:

@@ -26,9 +26,9 @@ KIT = Path(__file__).resolve().parent
 TOTAL = 465
 LIMITS = {"unpack": 40, "look": 15, "gpu": 120, "torch": 80, "cpu": 100}
 
-# Only a sample of family/, as its references in f64 would take up the limit.
+# Only a sample of gpu-time/other/, as its references in f64 would take up the limit.
 TIMED_ON_GPU = [f"gpu-time/{name}" for name in ["layer", "rms", "softmax", "log", "keys", "store"]]
-TIMED_ON_GPU += ["cross_entropy 1024x32768 grad", "top_k 64x50257 k=50"]
+TIMED_ON_GPU += ["other/cross_entropy 1024x32768 grad", "other/top_k 64x50257 k=50"]
 
 SANITIZER_TOOLS = ["memcheck", "racecheck", "initcheck", "synccheck"]
 # Between them, the quick shapes of these reach every strategy and both kernels of a backward,
@@ -77,6 +77,13 @@ class Run:
     def ours(self, program: str, *arguments: str | Path) -> Job:
         return self.job(self.folder / program, *arguments, libraries="lib")
 
+    def benchmark(self, programs: Path, libraries: str, *arguments: str) -> Job:
+        """The runner gives the carried libraries only to the programs in that folder."""
+        words = [str(programs), f"--libraries={self.folder / libraries}", *arguments]
+        job = self.job(sys.executable, "-B", "-m", "runner", *words)
+        job.environment["PYTHONPATH"] = str(KIT)
+        return job
+
     def unpack(self) -> bool:
         jobs = [
             self.job(sys.executable, "-m", "tarfile", "--extract", KIT / name, self.folder)
@@ -118,8 +125,8 @@ class Run:
             return self.report.skip("PyTorch", self.no_gpu)
         names = ["1600x100", "sparse_adam 70681"] if self.simulated else TIMED_ON_GPU
         words = [f"--filter={name}" for name in names]
-        job = self.runner("gpu").run(self.ours("rowjit_gpu_time", f"--json={results}", *words))
-        self.add_benchmark("GPU benchmark", job)
+        job = self.benchmark(self.folder, "lib", f"--json={results}", *words)
+        self.add_benchmark("GPU benchmark", self.runner("gpu").run(job))
         if importlib.util.find_spec("torch") is None:
             self.report.skip("PyTorch", f"it is not installed for {sys.executable}")
         elif not results.exists() or results.stat().st_size == 0:
@@ -135,7 +142,7 @@ class Run:
         words = ["--filter=table/", "--filter=costs/", "--filter=keys/targets/"]
         if self.simulated:
             words = ["--quick", "--filter=1600x100"]
-        job = self.job(program, *words, libraries="cpu")
+        job = self.benchmark(program.parent, "cpu", *words)
         self.add_benchmark("CPU benchmark", self.runner("cpu").run(job), on_gpu=False)
 
     def add_benchmark(self, name: str, job: Job, on_gpu: bool = True) -> None:

@@ -5,14 +5,20 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from runner.job import Case
+
 torch: Any = importlib.import_module("torch")
 
 OPTIMIZERS = {"sparse_sgd": "SGD", "sparse_adagrad": "Adagrad", "sparse_adam": "SparseAdam"}
 
 
-def draw_keys(case: dict[str, Any], device: str) -> Any:
+def entries_of(case: Case) -> int:
+    return int(case.words[case.words.index("of") + 1]) if "of" in case.words else 2**62
+
+
+def draw_keys(case: Case, device: str) -> Any:
     """From the benchmark's distribution, but not the same keys."""
-    count, bound, ids = case["keys"], case["bound"] or 2**62, case["name"].split()[-1]
+    count, bound, ids = case.shape[0], entries_of(case), case.words[-1]
     if ids == "i*2^32":
         return torch.arange(count, device=device) << 32
     uniform = torch.rand(count, dtype=torch.float64, device=device)
@@ -22,19 +28,19 @@ def draw_keys(case: dict[str, Any], device: str) -> Any:
     return torch.where(uniform < 0.5, keys[0], keys) if ids == "half" else keys
 
 
-def make_call(case: dict[str, Any], device: str) -> Callable[[], Any]:
-    op, keys = case["op"], draw_keys(case, device)
+def make_call(case: Case, device: str) -> Callable[[], Any]:
+    op, keys = case.op, draw_keys(case, device)
     if op == "unique":
         return lambda: torch.unique(keys, sorted=False, return_inverse=True)[1]
-    rows = torch.randn(case["keys"], case["width"], device=device)
+    rows = torch.randn(case.shape, device=device)
 
     def dedup_sum() -> Any:
         values, inverse = torch.unique(keys, sorted=False, return_inverse=True)
-        return rows.new_zeros(len(values), case["width"]).index_add_(0, inverse, rows)
+        return rows.new_zeros(len(values), case.shape[1]).index_add_(0, inverse, rows)
 
     if op == "dedup_sum":
         return dedup_sum
-    table = rows.new_zeros(case["bound"], case["width"])
+    table = rows.new_zeros(entries_of(case), case.shape[1])
     if op == "segment_sum":
         return lambda: table.zero_().index_add_(0, keys, rows)
     optimizer = getattr(torch.optim, OPTIMIZERS[op])([table.requires_grad_()], lr=0.125)

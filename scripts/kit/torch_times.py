@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import Any
 
 import torch_keys
+from runner.job import Case
 
 torch: Any = importlib.import_module("torch")
 
 EPS = 1e-5
-TARGETS = {"layer_norm_backward": 2.0}
 
 
 def forward(op: str, x: Any, weight: Any, bias: Any) -> Any:
@@ -31,13 +31,12 @@ def forward(op: str, x: Any, weight: Any, bias: Any) -> Any:
     return getattr(functional, op)(x, dim=1)
 
 
-def make_call(case: dict[str, Any], device: str) -> Callable[[], Any]:
+def make_call(case: Case, device: str) -> Callable[[], Any]:
     """The weights have the data's dtype, which PyTorch's fused kernels need."""
-    rows, cols, inner = case["shape"]
-    shape = (rows, cols) if inner == 1 else (rows, cols, inner)
-    dtype = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}[case["dtype"]]
-    op = case["op"].removesuffix("_backward")
-    backward = op != case["op"]
+    shape, cols = case.shape, case.shape[1]
+    dtype = torch.bfloat16 if "bf16" in case.words else torch.float32
+    op = case.op.removesuffix("_backward")
+    backward = op != case.op
     inputs = [
         torch.randn(size, dtype=dtype, device=device, requires_grad=backward)
         for size in (shape, (cols,), (cols,))
@@ -50,7 +49,7 @@ def make_call(case: dict[str, Any], device: str) -> Callable[[], Any]:
     return lambda: torch.autograd.grad(y, wanted, dy, retain_graph=True)[0]
 
 
-def time_case(case: dict[str, Any], calls: int, replays: int, stream: Any) -> float:
+def time_case(case: Case, calls: int, replays: int, stream: Any) -> float:
     # A backward runs on the stream of its forward, so that must be the one that is captured.
     with torch.cuda.stream(stream):
         call = make_call(case, "cuda")
@@ -71,7 +70,7 @@ def time_case(case: dict[str, Any], calls: int, replays: int, stream: Any) -> fl
     return float(statistics.median(milliseconds)) / 1e3 / calls
 
 
-def time_keys(case: dict[str, Any], calls: int, replays: int) -> float:
+def time_keys(case: Case, calls: int, replays: int) -> float:
     """By the clock: most of these wait for the GPU, so no graph can hold them."""
     call = torch_keys.make_call(case, "cuda")
     seconds = []
@@ -85,41 +84,39 @@ def time_keys(case: dict[str, Any], calls: int, replays: int) -> float:
     return statistics.median(seconds[1:]) / calls
 
 
-def compare(case: dict[str, Any], seconds: float) -> str:
-    ours = case["seconds"]["exact_kernel"]
+def compare(result: dict[str, Any], stream: Any) -> str:
+    """Without a stream the GPU is simulated."""
+    request, on_keys = result["request"], result["section"] == "gpu-time/keys"
+    tile = Case.parse(request["case"])
+    case = tile.with_rows(tile.shape[0] * request.get("copies", 1))
+    if stream is None:
+        if not (torch_keys.make_call if on_keys else make_call)(case, "cpu")().isfinite().all():
+            raise RuntimeError("its result is not finite")
+        return "  ran on the CPU; simulated, so no times"
+    counts = result["calls_in_graph"], result["replays"]
+    seconds = time_keys(case, *counts) if on_keys else time_case(case, counts[0], counts[1], stream)
+    ours = result["contenders"]["rowjit"]["seconds"]
     line = f"{ours * 1e6:>9.1f}{seconds * 1e6:>9.1f}{seconds / ours:>7.2f}x"
-    if case.get("beyond_cache") and (target := TARGETS.get(case["op"])):
-        met = case["right"] and seconds / ours >= target
+    if target := request.get("pytorch_target"):
+        met = result["right"] and seconds / ours >= target
         line += f"  target {target:.0f}x {'met' if met else 'MISSED'}"
     return line
 
 
-def rehearse(case: dict[str, Any]) -> str:
-    make = torch_keys.make_call if "keys" in case else make_call
-    if not make(case, "cpu")().isfinite().all():
-        raise RuntimeError("its result is not finite")
-    return "  ran on the CPU; simulated, so no times"
-
-
 def main() -> int:
-    results = json.loads(Path(sys.argv[1]).read_text())["gpu_time"]
+    run = json.loads(Path(sys.argv[1]).read_text())
     print(f"PyTorch {torch.__version__}, eager; median us for a call")
     print(f"{'':<46}{'rowjit':>9}{'PyTorch':>9}{'ratio':>8}")
-    stream = None if results["simulated"] else torch.cuda.Stream()
+    stream = None if run["about"]["rowjit_gpu_time"]["simulated"] else torch.cuda.Stream()
     failed = False
-    for case in results["cases"] + results["keys"]:
+    for result in run["results"]:
+        if result["section"] == "gpu-time/other" or "contenders" not in result:
+            continue
         try:
-            if results["simulated"]:
-                line = rehearse(case)
-            elif "keys" in case:
-                line = compare(case, time_keys(case, results["calls_in_graph"], results["replays"]))
-            else:
-                line = compare(
-                    case, time_case(case, results["calls_in_graph"], results["replays"], stream)
-                )
+            line = compare(result, stream)
         except (RuntimeError, AttributeError) as error:
             failed, line = True, f"  PyTorch FAILED: {error}"
-        print(f"{case['name']:<46}{line}", flush=True)
+        print(f"{result['name']:<46}{line}", flush=True)
     return int(failed)
 
 

@@ -8,7 +8,7 @@ from manual import CLAIM, PAGES, ROOT, block, blocks
 
 # The commands that no test runs, and why.
 NOT_RUN = {
-    "./dev demo": "it would build everything again; examples.demo runs its program",
+    "./dev demo": "it would build everything again; bench.demo runs its program",
     "./dev test": "it would recurse, and CI runs it",
     "./dev bench": "CI runs it",
     "cmake --preset": "it would build everything again; install.package runs one",
@@ -54,7 +54,8 @@ def test_every_block_has_a_test(page, claimed):
 
 def test_commands_that_are_not_run_name_real_presets_and_options():
     presets = json.loads((ROOT / "CMakePresets.json").read_text())
-    scripts = "".join(path.read_text() for path in (ROOT / "scripts").rglob("*.py"))
+    paths = [*(ROOT / "scripts").rglob("*.py"), ROOT / "bench/runner/__main__.py"]
+    scripts = "".join(path.read_text() for path in paths)
     texts = [each.text for page in PAGES for each in blocks(page) if is_not_run(each.text)]
     for command in [command for text in texts for command in commands_of(text)]:
         if preset := re.search(r"--preset (\S+)", command):

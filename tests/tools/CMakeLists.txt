@@ -5,7 +5,7 @@ foreach(name IN ITEMS hide_library skewed_exp)
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/shims)
 endforeach()
 
-set(names check_layers cpus environment inspect kit manual own_ops run run_errors run_fused
+set(names bench check_layers cpus environment inspect kit manual own_ops run run_errors run_fused
           run_keys run_outputs selftest store warm)
 if(ROWJIT_HAS_CUDA)
   list(APPEND names cuda)
@@ -23,7 +23,7 @@ foreach(name IN LISTS names)
                        SKIP_REGULAR_EXPRESSION "SKIPPED.*(qemu|CUDA).*\n[0-9]+ (passed|skipped)")
 endforeach()
 
-add_test(NAME examples.demo COMMAND rowjit_demo)
+add_test(NAME bench.demo COMMAND rowjit_demo)
 add_test(NAME examples.layer_norm COMMAND rowjit_example_layer_norm)
 set(row "-1\\.3416 -0\\.4472 0\\.8944 2\\.6833 ")
 add_test(NAME examples.c_api COMMAND rowjit_example_c_api)

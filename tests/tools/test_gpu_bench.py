@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,65 +10,62 @@ from conftest import Command, give_up
 
 
 @pytest.fixture
-def table(rowjit, nvrtc):
-    if not shutil.which("nvdisasm"):
-        give_up("CUDA's nvdisasm is missing")
-    return Command(rowjit.path.with_name("rowjit_gpu_code"))
+def bench(rowjit, monkeypatch):
+    """Gives the results and the report."""
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2] / "bench"))
+
+    def run(*words, **options):
+        start = ["-B", "-m", "runner", rowjit.path.parent, "--json=results.json"]
+        report = Command(sys.executable).text(*start, *words, **options)
+        return json.loads(Path("results.json").read_text())["results"], report
+
+    return run
 
 
-def read(part):
-    return json.loads(Path("results.json").read_text())[part]
+@pytest.fixture
+def nvdisasm(nvrtc):
+    return shutil.which("nvdisasm") or give_up("CUDA's nvdisasm is missing")
 
 
-def test_table_counts_partial_sums_and_rows_that_are_read_again(table):
-    table("--json=results.json", "--filter", "/rms_norm_backward 513..", "/rms_norm 131073..")
-    streamed, backward = (row["traffic"]["f32"] for row in read("gpu_code")["classes"])
+@pytest.mark.usefixtures("nvdisasm")
+def test_table_counts_partial_sums_and_rows_that_are_read_again(bench):
+    results, _ = bench("--filter", "code/rms_norm_backward 513..", "code/rms_norm 131073..")
+    streamed, backward = (result["traffic"][0] for result in results)
     assert streamed["tensors"] == pytest.approx(1.5, abs=0.01)  # Two reads and a write.
     assert backward["tensors"] == pytest.approx(1, abs=0.01)
     # Each multiprocessor writes at least one row of partial sums, which is read again.
     assert backward["workspace"] >= 0.99 * 132 * 2 * 1024 / (3 * 2**27)
 
 
-def test_table_fails_without_wide_accesses(table, tmp_path, monkeypatch):
+def test_table_fails_without_wide_accesses(bench, nvdisasm, tmp_path, monkeypatch):
     narrowing = tmp_path / "nvdisasm"
-    narrowing.write_text(f'#!/bin/sh\n"{shutil.which("nvdisasm")}" "$@" | sed /STG/s/[.]128/.64/\n')
+    narrowing.write_text(f'#!/bin/sh\n"{nvdisasm}" "$@" | sed /STG/s/[.]128/.64/\n')
     narrowing.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
-    assert "MISSED: 128-bit" in table.text("--filter=/softmax_backward 8193..", status=1)
-    assert "MISSED: 128-bit" in table.text("--quick", "--filter=keys/sparse_sgd", status=1)
+    for words in (["code/softmax_backward 8193.."], ["code/keys/sparse_sgd", "--quick"]):
+        assert "lacking <= 0 MISSED" in bench("--filter", *words, status=1)[1]
 
 
 @pytest.mark.usefixtures("stand_in")
-def test_simulated_gpu_gives_results_and_no_times(rowjit):
-    timer = Command(rowjit.path.with_name("rowjit_gpu_time"))
-    assert "simulated" in timer.text("--json=results.json", "--case=layer_norm_backward 64 96 bf16")
-    [case] = read("gpu_time")["cases"]
-    assert case["right"]
-    assert 0 < case["error"] < 2**-7
-    assert case["seconds"] is case["met"] is None
+@pytest.mark.parametrize(
+    ("word", "largest_error"),
+    [
+        ("--case=layer_norm_backward 64 96 bf16", 2**-7),
+        ("--filter=gpu-time/keys/sparse_adam 70681x32", 1e-5),
+        ("--filter=gpu-time/other/cross_entropy 1024x32768 grad hits", 1e-5),
+    ],
+)
+def test_simulated_gpu_gives_results_and_no_times(bench, word, largest_error):
+    results, report = bench(word)
+    [result] = [each for each in results if each["section"].startswith("gpu-time")]
+    assert "simulated" in report
+    assert result["right"]
+    assert 0 < result["figures"].pop("error") < largest_error
+    assert not result["figures"]
+    assert not any("seconds" in contender for contender in result["contenders"].values())
 
 
-@pytest.mark.usefixtures("stand_in")
-def test_simulated_gpu_checks_an_op_on_keys(rowjit):
-    timer = Command(rowjit.path.with_name("rowjit_gpu_time"))
-    timer("--json=results.json", "--filter=keys/sparse_adam 70681x32")
-    [case] = read("gpu_time")["keys"]
-    assert case["right"]
-    assert 0 < case["error"] < 1e-5
-    assert case["seconds"] is None
-
-
-@pytest.mark.usefixtures("stand_in")
-def test_simulated_gpu_checks_a_fused_op(rowjit):
-    timer = Command(rowjit.path.with_name("rowjit_gpu_time"))
-    timer("--json=results.json", "--filter=family/cross_entropy 1024x32768 grad hits")
-    [case] = read("gpu_time")["family"]
-    assert case["right"]
-    assert 0 < case["error"] < 1e-5
-    assert case["seconds"] is None
-
-
-def test_no_gpu_is_no_failure(rowjit, hide):
-    timer = Command(rowjit.path.with_name("rowjit_gpu_time"))
-    assert "left out" in timer.text("--json=results.json", env=hide("libcuda."))
-    assert read("gpu_time") is None
+def test_no_gpu_is_no_failure(bench, hide):
+    results, report = bench("--filter=gpu-time/", env=hide("libcuda."))
+    assert "left out" in report
+    assert results == []

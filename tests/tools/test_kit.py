@@ -11,13 +11,16 @@ from pathlib import Path
 import pytest
 
 SCRIPTS = Path(__file__).parents[2] / "scripts/kit"
+RUNNER = Path(__file__).parents[2] / "bench/runner"
 
+# It says that it has a GPU, and reads what to measure.
+ASKED = """echo '{"summary": "so far", "simulated": false}'; [ "$(cat)" != "[]" ] || exit 0"""
 SECTION = 'echo "0.001 s: ${5:-cuda}"'  # The word after -c.
 PROGRAMS = {
     "rowjit": "echo all is well",
     "rowjit_tests": SECTION,
     "simulated/rowjit_tests": SECTION,
-    "rowjit_gpu_time": "echo 'a  met'; echo 'b  MISSED'",
+    "rowjit_gpu_time": ASKED + """; printf '{"figures": {"of copy": %s}}\\n' 0.95 0.5""",
     "compute-sanitizer": "echo ERROR SUMMARY: 0 errors",
 }
 
@@ -30,6 +33,7 @@ def run_kit(tmp_path, monkeypatch):
 
     def run(*words, driver=None, **programs):
         shutil.copytree(SCRIPTS, "kit")
+        shutil.copytree(RUNNER, "kit/runner")
         Path("kit/probe.py").write_text(f"print({json.dumps(driver or {'major': 13})!r})")
         manifest = {"revision": "abc", "archives": ["programs.tar"], "nvrtc_major": 13}
         manifest |= {"tests": ["first", "second"], "cuda_tests": ["streams"]}
@@ -68,7 +72,8 @@ def test_failures_are_shown_and_the_other_steps_still_run(run_kit):
     assert status == 1
     assert re.search("^result: FAILED.* 3 failed", report, re.MULTILINE)
     assert steps["tests on the GPU"] == "FAILED: 2 passed, 1 failed"
-    assert steps["GPU benchmark"] == "FAILED: ended by signal 9"
+    assert steps["GPU benchmark"] == "FAILED: exit status 1"
+    assert "rowjit_gpu_time ended with signal 9" in report
     assert steps["compute-sanitizer racecheck"].startswith("FAILED")
     assert steps["compute-sanitizer memcheck"].startswith("passed")
     assert "3 is not 4" in report
@@ -76,7 +81,7 @@ def test_failures_are_shown_and_the_other_steps_still_run(run_kit):
 
 
 def test_a_step_that_hangs_is_stopped(run_kit):
-    status, steps, report = run_kit("--time-factor=0.05", rowjit_gpu_time="echo so far; sleep 600")
+    status, steps, report = run_kit("--time-factor=0.05", rowjit_gpu_time=f"{ASKED}; sleep 600")
     assert status == 1
     assert steps["GPU benchmark"].startswith("TIMED OUT")
     assert steps["selftest"].startswith("passed")

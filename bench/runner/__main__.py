@@ -1,0 +1,171 @@
+import argparse
+import json
+import os
+import sys
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from . import cases, page, report
+from .job import CPU, GPU_CODE, GPU_TIME, PEERS, Case, Job
+from .programs import Programs
+from .result import Result
+
+DESCRIPTION = """\
+From Python, beside oneDNN, PyTorch eager and compiled, ONNX Runtime, pandas and Abseil:
+  peers/     the main table. --quick leaves out torch.compile. all-threads/ has it on every CPU.
+  sweep/     row lengths from 1 to 262,144: in cache, from memory, and one row alone.
+  cold/      softmaxes of random shapes, compiles included.
+  python/    a call on one row of 8, which counts as one element.
+From C++, beside oneDNN, or for keys beside Abseil's flat_hash_map and a sort:
+  table/, neighbours/, two-threads/, keys/targets/, keys/updates/
+  usual/     the cases that each op brings with its tests.
+From C++, beside a simpler call of rowjit's, the baseline:
+  norms/, losses/, ranks/, masks/. --quick has fewer rows.
+  keys/large-table/, keys/patterns/, keys/scaling/, keys/two-threads/. --quick has fewer keys.
+Apart from the kernels:
+  costs/     compiles, small calls, and the cache under sizes that vary.
+For a GPU:
+  gpu-code/  what decides a GPU's speed, for each op and size class. It needs no GPU.
+  gpu-time/  rowjit beside a copy on the first GPU, if there is one.
+
+The columns:
+  ns         rowjit's median time for an element. A peer's follows its name, with its error.
+  / class    that over the time without exact kernels; and '/ copy' over that of a copy.
+  ratio      the fastest peer's time over rowjit's.
+  time       rowjit's time for a call over that on the baseline.
+  error      the largest against f64, relative to the right value or to the typical one.
+
+It fails if a result is wrong, or if a GPU kernel lacks 128-bit accesses or spills. The known
+spills of losses and group norms are only shown.
+"""
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "./dev bench", description=DESCRIPTION, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("build", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--libraries", default="", help=argparse.SUPPRESS)
+    for name, metavar, text in [
+        ("--filter", "SUBSTRING", "run what has any of these in its name"),
+        (
+            "--case",
+            "CASE",
+            "time 'op rows cols [inner] [f32|f16|bf16]\n"
+            "[masked|underflowing|sorted|descending|equal] [unaligned] [half-weights]',\n"
+            "or any other case in the words of --list",
+        ),
+    ]:
+        parser.add_argument(
+            name, action="extend", nargs="+", default=[], metavar=metavar, help=text
+        )
+    parser.add_argument("--threads", type=int, default=1, help="the CPU's threads for --case")
+    parser.add_argument("--quick", action="store_true", help="fewer rounds, and few size classes")
+    parser.add_argument("--list", action="store_true", help="print the names, and run nothing")
+    parser.add_argument("--runs", type=int, default=1, help="do it all so many times")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here")
+    parser.add_argument("--charts", type=Path, metavar="FOLDER", help="draw peers/ and sweep/ here")
+    parser.add_argument(
+        "--record",
+        metavar="CPU",
+        help="keep the medians of the runs in bench/results/, under this name,\n"
+        "and write the tables of docs/performance.md again",
+    )
+    parser.add_argument(
+        "--stand-in", action="store_true", help="check gpu-time/ on the tests' simulated GPU"
+    )
+    options = parser.parse_args()
+    if not (1 <= options.threads <= 1024 and options.runs >= 1):
+        parser.error("expected 1 to 1024 threads, and at least one run")
+    if options.record and options.quick:
+        parser.error("--quick measures too little for --record")
+    return options
+
+
+def all_jobs(programs: Programs, quick: bool) -> Iterator[Job]:
+    """Those of the programs that were built."""
+    if programs.has(PEERS):
+        yield from cases.from_python(len(os.sched_getaffinity(0)))
+    if programs.has(CPU):
+        yield from cases.on_cpu(programs.about(CPU)["usual"], quick)
+    if programs.has(GPU_CODE):
+        yield from cases.gpu_code(programs.about(GPU_CODE)["ops"], quick)
+    if programs.has(GPU_TIME):
+        yield from cases.gpu_time(programs.about(GPU_TIME).get("simulated", False))
+
+
+def select(listed: list[Job], programs: Programs, options: argparse.Namespace) -> list[Job]:
+    if not options.filter and not options.case:
+        slow = ("sweep", "all-threads", "usual") if options.quick else ()
+        return [job for job in listed if job.section not in slow]
+    if unmatched := [x for x in options.filter if not any(x in job.label for job in listed)]:
+        raise ValueError(f"nothing that was built matches {repr(unmatched)[1:-1]}; see --list")
+    jobs = [job for job in listed if any(x in job.label for x in options.filter)]
+    texts = [str(Case.parse(text)) for text in options.case]
+    if programs.has(CPU):
+        for text in texts:
+            on_one = {"baseline": text} if options.threads > 1 else {}
+            jobs.append(cases.beside_peers("case", text, None, threads=options.threads, **on_one))
+    if texts and programs.has(GPU_TIME):
+        simulated = programs.about(GPU_TIME).get("simulated", False)
+        jobs += [cases.plain_on_gpu(text, simulated) for text in texts]
+    return jobs
+
+
+def run(
+    jobs: list[Job], programs: Programs, quick: bool, about: dict[str, Any]
+) -> Iterator[Result]:
+    """Adds to `about` what each program says of itself."""
+
+    def process_of(job: Job) -> tuple[str, int]:
+        return job.program, job.request.get("threads", 1) if job.program == PEERS else 1
+
+    for (program, threads), group in groupby(jobs, process_of):
+        own = list(group)
+        answers = programs.ask(program, [cases.request_of(job, quick) for job in own], threads)
+        about[program] = next(answers)
+        print(f"\n{about[program]['summary']}", flush=True)
+        results = (Result(own[index], answer) for index, answer in enumerate(answers))
+        yield from report.show(results)
+
+
+def main() -> int:
+    options = parse_options()
+    programs = Programs(options.build.resolve(), options.stand_in, options.libraries)
+    listed = list(all_jobs(programs, options.quick))
+    jobs = select(listed, programs, options)
+    if not jobs:
+        raise ValueError("nothing that was built matches; see --list")
+    if options.list:
+        print(*(job.label for job in jobs), sep="\n")
+        return 0
+
+    about: dict[str, Any] = {}
+    # Opened first, so that a bad path does not cost a whole run.
+    with open(options.json or options.build / "bench.json", "w") as output:
+        results: list[Result] = []
+        try:
+            for _ in range(options.runs):
+                for result in run(jobs, programs, options.quick, about):
+                    results.append(result)  # One by one, so that a run cut short leaves its part.
+        finally:
+            records = [result.as_json() for result in results]
+            print(json.dumps({"about": about, "results": records}, indent=1), file=output)
+    if options.charts:
+        from . import plot
+
+        plot.draw(results, options.charts)
+    if any(result.fails for result in results):
+        return 1
+    if options.record:
+        page.record(options.record, listed, results)
+    return 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (OSError, ValueError) as error:
+        sys.exit(f"bench: {error}")

@@ -1,0 +1,417 @@
+"""Every case of the benchmark, with its targets.
+
+A target bounds a figure of the report. "ratio" is the fastest peer's time over rowjit's, and "time"
+is that of a call over that of its baseline, which is another call of rowjit's. A case is in the
+words of tests/support/cases/case.hpp, shortened as `in_full` says.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+from .job import CPU, GPU_CODE, GPU_TIME, PEERS, Case, Job, Target
+
+Jobs = Iterator[Job]
+
+PLAIN_OPS = [
+    op + way
+    for op in ("layer_norm", "rms_norm", "softmax", "log_softmax")
+    for way in ("", "_backward")
+]
+NORM_SHAPES = ["64x768", "4096x512", "4096x1024", "1024x32768", "1600x100", "65536x16"]
+# A recommender's two largest batches of keys, and their tables.
+FEW_KEYS, MANY_KEYS = "70681x32 of 100000", "315805x128 of 300000"
+
+# The main table, with the least ratio on one thread. These were set on Zen 3, with AVX2.
+PLAIN_TARGETS: dict[str, float] = {
+    **{
+        f"layer_norm {shape}": target
+        for shape, target in zip(NORM_SHAPES, [1.5, 1.3, 1.6, 1.7, 1.3, 1.9], strict=True)
+    },
+    **{f"layer_norm_backward {shape}": 1.5 for shape in NORM_SHAPES},
+    "rms_norm 4096x1024": 1.35,
+    "softmax 1600x100": 1.5,
+    "softmax 16x100x100": 2,
+    "softmax 65536x8": 4,
+    "softmax 4096x1024": 1.25,
+    "softmax 64x32768": 1.2,
+    "softmax_backward 1600x100": 2.5,
+    "softmax_backward 4096x1024": 1.3,
+    "layer_norm 4096x1024 bf16": 2.5,
+    "softmax 4096x1024 bf16": 2.5,
+}
+OTHER_TARGETS: dict[str, float] = {
+    "cross_entropy 1024x32768 grad": 6,
+    "top_k 1024x32768 k=5": 2.2,
+    "top_k 64x50257 k=50": 5.5,
+}
+KEY_TARGETS: dict[str, float] = {
+    **{f"unique {keys} of 300000": 3.5 for keys in (1033, 10266, 70681, 315805)},
+    "unique 315805": 3,
+    f"dedup_sum {MANY_KEYS}": 1.5,
+    f"dedup_sum {FEW_KEYS}": 2.5,
+}
+UPDATES = ["segment_sum", "sparse_sgd", "sparse_adagrad", "sparse_adam"]
+RANDOM_SHAPES = "softmax of 5000 random shapes"
+
+SWEEP_LENGTHS = [1, 2, 3, 5, 8, 13, 16, 31, 32, 49, 64, 100, 129, 256, 511, 768, 1025, 2048, 4099]
+SWEEP_LENGTHS += [8192, 16385, 32768, 50257, 131071, 262144]
+SWEEP_ELEMENTS = {"one row": 1, "in cache": 1 << 16, "from memory": 1 << 23}
+SMALL_CALLS = [f"NumPy {op}" for op in ("softmax", "layer_norm", "top_k", "unique")]
+SMALL_CALLS += [
+    f"PyTorch {op}" for op in ("softmax", "layer_norm", "cross_entropy", "rowjit.torch.layer_norm")
+]
+
+
+# What a case of each op has, unless it says otherwise. A forward norm saves no statistics.
+_WEIGHT, _BIAS = "eps=1e-05 weight:f32", "eps=1e-05 weight:f32 bias:f32"
+IMPLIED = {
+    "layer_norm": f"{_BIAS} =y",
+    "add_layer_norm": f"{_BIAS} =y =sum",
+    "group_norm": f"{_BIAS} =y groups=32",
+    "group_norm_backward": "weight:f32 groups=32",
+    "rms_norm": f"{_WEIGHT} =y",
+    "add_rms_norm": f"{_WEIGHT} =y =sum",
+    **{f"{add}{op}_norm_backward": "weight:f32" for add in ("", "add_") for op in ("layer", "rms")},
+    **dict.fromkeys(PLAIN_OPS[4:], "axis=1"),
+    "cross_entropy": "-weight =loss",
+    "cross_entropy_backward": "-weight",
+    "unique": "-counts -first",
+    "sparse_adam": "step=10",
+}
+BOUNDED_BY_OPTION = {"unique", "dedup_sum"}
+
+
+def in_full(text: str) -> str:
+    """Adds what is implied, and spells out the words that only the benchmark has."""
+    case = Case.parse(text)
+    words = " ".join([IMPLIED.get(case.op, ""), *case.words])
+    if "half-weights" in case.words:
+        words = re.sub(r"\w+:f32|half-weights", "", words)
+    if case.op in BOUNDED_BY_OPTION:
+        words = re.sub(r"\bof (\d+)", r"of \1 key_bound=\1", words)
+    for short, long in {
+        "shared-mask": f"+mask mask[{case.shape[-1]}]",
+        "causal": f"causal=1 axis={len(case.shape) - 1}",
+        "hits": "=top1_hits =topk_hits top_k=5",
+        "grad": "=grad",
+        "uniform": "",
+    }.items():
+        words = re.sub(rf"(?<!\S){short}(?!\S)", long, words)
+    return str(Case(case.op, case.shape, tuple(words.split())))
+
+
+def request_of(job: Job, quick: bool) -> dict[str, Any]:
+    """What its program is sent."""
+    request: dict[str, Any] = job.request | {"quick": quick}
+    if job.section != "usual":
+        request |= {key: in_full(request[key]) for key in ("case", "baseline") if key in request}
+    return request
+
+
+def at_least(figure: str, bound: float | None) -> tuple[Target, ...]:
+    return () if bound is None else (Target(figure, least=bound),)
+
+
+def at_most(figure: str, bound: float | None) -> tuple[Target, ...]:
+    return () if bound is None else (Target(figure, most=bound),)
+
+
+def from_python(cpus: int) -> Jobs:
+    table = PLAIN_TARGETS | OTHER_TARGETS | {f"{k} zipf": v for k, v in KEY_TARGETS.items()}
+
+    def main_table(section: str, threads: int) -> Jobs:
+        for case, target in table.items():
+            targets = at_least("ratio", target) if section == "peers" else ()
+            yield Job(PEERS, section, case, {"case": case, "threads": threads}, targets)
+        yield Job(PEERS, section, RANDOM_SHAPES, {"kind": "random shapes", "threads": threads})
+
+    yield from main_table("peers", 1)
+    yield Job(PEERS, "cold", RANDOM_SHAPES, {"kind": "cold"}, at_least("ratio", 3))
+    for call in SMALL_CALLS:
+        yield Job(PEERS, "python", call, {"kind": "small", "call": call}, at_least("ratio", 1))
+    for op in ("layer_norm", "layer_norm_backward", "softmax"):
+        for (size, elements), cols in product(SWEEP_ELEMENTS.items(), SWEEP_LENGTHS):
+            case = f"{op} {max(elements // cols, 1)}x{cols}"
+            request = {"kind": "brief", "case": case}
+            yield Job(PEERS, "sweep", f"{size}/{case}", request, at_least("ratio", 1))
+    yield from main_table("all-threads", cpus)
+
+
+def beside_peers(section: str, case: str, target: float | None = None, **more: Any) -> Job:
+    """From C++, beside oneDNN, or for keys beside Abseil's map and a sort."""
+    request = {"case": case, "peers": True, **more}
+    return Job(CPU, section, case, request, at_least("ratio", target))
+
+
+def beside(section: str, case: str, baseline: str, target: float | None = None, **more: Any) -> Job:
+    """From C++, beside rowjit on the baseline, which always has one thread."""
+    request = {"case": case, "baseline": baseline, **more}
+    return Job(CPU, section, case, request, at_most("time", target))
+
+
+def plain_table() -> list[str]:
+    others = ("softmax_backward", "rms_norm_backward", "log_softmax", "log_softmax_backward")
+    more = [f"{op} {shape}" for op in others for shape in ("1600x100", "4096x1024")]
+    return list(dict.fromkeys([*PLAIN_TARGETS, *more]))
+
+
+def plain_ops() -> Jobs:
+    yield from (beside_peers("table", case) for case in plain_table())
+
+    # Each awkward case follows the ordinary one that it should be about as fast as.
+    shapes = ["64x768", "64x767", "64x769", "64x768 unaligned", "64x768 sorted", "64x768 equal"]
+    shapes += ["1x768", "4096x1024", "4096x1025", "4096x1024 unaligned", "64x50257", "1x50257"]
+    cases = [f"{op} {shape}" for op in ("layer_norm", "softmax") for shape in shapes]
+    cases += [f"softmax 1600x100{data}" for data in ("", " masked", " underflowing")]
+    for op, cols in product(("layer_norm", "layer_norm_backward", "rms_norm"), (1024, 8192)):
+        cases += [f"{op} 256x{cols} bf16", f"{op} 256x{cols} bf16 half-weights"]
+    yield from (beside_peers("neighbours", case) for case in cases)
+
+    cases = [f"layer_norm {x}" for x in ("64x768", "256x1024", "4096x512", "4096x1024 bf16")]
+    cases += ["layer_norm_backward 4096x512"]
+    shapes = ["256x1024", "65536x8", "4096x1024", "4096x1024 bf16", "1x1048576"]
+    for case in cases + [f"softmax {shape}" for shape in shapes]:
+        yield beside_peers("two-threads", case, baseline=case, threads=2)
+
+
+def other_ops() -> Jobs:
+    """The target of a fused add or mask is the bytes that it moves over those of the plain op."""
+
+    def near(section: str, case: str, op: str, target: float | None = None) -> Job:
+        return beside(section, case, str(Case(op, Case.parse(case).shape)), target)
+
+    for shape in ("64x768", "4096x1024", "32768x1024"):  # No cache helps the plain op in the last.
+        yield near("norms", f"add_layer_norm {shape}", "layer_norm", 4 / 2)
+    yield near("norms", "add_layer_norm_backward 4096x1024", "layer_norm_backward", 4 / 3)
+    yield near("norms", "add_rms_norm 4096x1024", "rms_norm", 4 / 2)
+    yield near("norms", "add_rms_norm_backward 4096x1024", "rms_norm_backward", 4 / 3)
+    yield near("norms", "l2_normalize 4096x1024", "rms_norm")
+    yield near("norms", "l2_normalize_backward 4096x1024", "rms_norm_backward")
+    for way, shape in product(("saved", "from x"), ("64x768", "1600x100", "4096x1024")):
+        case = f"layer_norm_backward {shape}"
+        yield replace(beside("norms", case, case, 1.3, derived=way), name=f"derived {case} {way}")
+    for op, layout in product(("group_norm", "group_norm_backward"), ("", " channels-last")):
+        for shape in ("2x320x4096", "8x2048x49"):  # Of a diffusion model, and of a ResNet's end.
+            yield beside_peers("norms", f"{op} {shape}{layout}")
+
+    with_gradient = "cross_entropy 1024x32768 grad"
+    yield near("losses", "cross_entropy 1024x32768", "softmax")
+    yield near("losses", with_gradient, "softmax")
+    yield beside("losses", f"{with_gradient} hits", with_gradient, 1.1)
+    yield near("losses", "cross_entropy_backward 1024x32768", "softmax")
+    yield near("losses", "cross_entropy 65536x10 grad", "softmax")
+
+    for drawn in ("top_k 1024x32768 k=5", "top_k 64x50257 k=50"):
+        yield near("ranks", drawn, "argmax")
+        for data in ("sorted", "descending", "equal"):
+            yield beside("ranks", f"{drawn} {data}", drawn, 2)
+    for case in ("top_k 65536x8 k=2", "top_k 1x256000 k=50", "argmax 1024x32768", "argmax 65536x8"):
+        yield near("ranks", case, "softmax")
+    yield beside("ranks", "in_top_k 1024x32768 k=5", "top_k 1024x32768 k=5")
+
+    yield near("masks", "softmax 4096x1024 +bias", "softmax", 12 / 8)
+    yield near("masks", "softmax 32768x1024 +bias", "softmax", 12 / 8)
+    yield near("masks", "softmax 4096x1024 +mask", "softmax", 9 / 8)
+    yield near("masks", "softmax 4096x1024 shared-mask", "softmax", 1)
+    yield near("masks", "log_softmax 4096x1024 +mask", "log_softmax", 9 / 8)
+    yield near("masks", "softmax_backward 4096x1024 +mask", "softmax_backward", 13 / 12)
+    for op in ("softmax", "softmax_backward"):
+        yield beside("masks", f"{op} 4x1024x1024 causal", f"{op} 4096x1024", 1)
+        yield near("masks", f"{op} 4096x1024 +lengths", op, 1)
+
+
+def ops_on_keys() -> Jobs:
+    for (case, target), ids in product(KEY_TARGETS.items(), ("zipf", "uniform")):
+        yield beside_peers("keys/targets", f"{case} {ids}", target)
+    for op, size, ids in product(UPDATES, (FEW_KEYS, MANY_KEYS), ("zipf", "uniform")):
+        yield beside_peers("keys/updates", f"{op} {size} {ids}")
+
+    for case in ("unique 1000", "dedup_sum 1000x32", "sparse_sgd 1000x32", "sparse_adam 1000x32"):
+        yield beside("keys/large-table", f"{case} of 100000000", f"{case} of 300000")
+
+    multiples, uneven = ["i*2^16", "i*2^32"], ["equal", "sorted", "half"]
+    # Each of the three sizes has a hash loop of its own.
+    patterns = {f"unique {keys}": multiples + uneven for keys in (1033, 315805, 3000000)}
+    patterns |= {"unique 315805 of 300000": uneven, "dedup_sum 70681x32": multiples}
+    for uniform, kinds in (patterns | {f"sparse_adam {FEW_KEYS}": uneven}).items():
+        yield from (beside("keys/patterns", f"{uniform} {ids}", uniform, 2) for ids in kinds)
+
+    forms = ["unique {}", "unique {} zipf", "unique {} of 300000"]
+    for form in [*forms, "sparse_adam {}x8 of 300000 zipf"]:
+        for tenth in (3000, 30_000, 300_000, 3_000_000):
+            yield beside("keys/scaling", form.format(10 * tenth), form.format(tenth), 15)
+
+    cases = ["unique 315805 of 300000 zipf", "unique 315805", "unique 3000000"]
+    cases += [f"dedup_sum {MANY_KEYS} zipf", f"sparse_adam {FEW_KEYS} zipf"]
+    for case in cases + [f"sparse_adam {MANY_KEYS} {ids}" for ids in ("zipf", "half")]:
+        yield beside("keys/two-threads", case, case, threads=2)
+
+
+def costs() -> Jobs:
+    def cost(name: str, *targets: Target, **request: Any) -> Job:
+        return Job(CPU, "costs", name, {"kind": name.split("/")[0], **request}, targets)
+
+    lengths = (3, 8, 16, 33, 64, 100, 256, 768, 1025, 4096, 32768, 50257)
+    cases = [in_full(f"{op} 2x{cols}") for op in PLAIN_OPS for cols in lengths]
+    yield cost("compile", Target("median us", most=100), cases=cases)
+    prepared = [Target(figure, most=40) for figure in ("prepared ns", "with arguments ns")]
+    for op in ("softmax", "layer_norm"):
+        yield cost(f"call/{op}", Target("cached ns", most=150), *prepared, case=f"{op} 1x8")
+    targets = Target("cold / warm", most=1.25), Target("ratio", least=30)
+    yield cost("stream/5000 random shapes to 128x128", *targets, shapes="random")
+    yield cost("stream/5000 Zipf lengths to 128x2048", shapes="zipf")
+    yield cost("stream/8 rows that grow to 8192", shapes="growing")
+    size_classes = Target("compiles", most=24)
+    yield cost("stream/causal, 32 heads, to 4096 keys", size_classes, shapes="causal")
+    yield cost("scan/10000 lengths, a cache of 64", Target("hot compiled again", most=0))
+    yield cost("threads/two call one kernel", Target("one / two", most=1.1))
+
+
+def on_cpu(usual: list[str], quick: bool) -> Jobs:
+    """`usual` has each op's own rows of cases, so that every op is timed without a line here.
+
+    `quick` gives the other ops fewer rows, and stops at a million keys.
+    """
+    yield from (beside_peers("usual", case) for case in usual)
+    yield from plain_ops()
+    for job in other_ops():
+        request = job.request | {"exact": True}
+        for key in {"case", "baseline"} & request.keys() if quick else ():
+            request[key] = str(Case.parse(request[key]).within(1 << 20))
+        yield replace(
+            job, name=job.name.replace(job.request["case"], request["case"]), request=request
+        )
+    yield from (job for job in ops_on_keys() if not quick or Case.parse(job.name).shape[0] <= 10**6)
+    yield from costs()
+
+
+# Little's law: 3.35 TB/s for some 650 ns, over an H100's 132 multiprocessors, is 16 KB on each.
+# They do not load while they reduce and store, so twice that is asked for. In a row of up to 64
+# columns a thread has too little to load, and next to nothing to wait for between rows.
+KB_IN_FLIGHT, LONGEST_SHORT_ROW = 32, 64
+TRAFFIC, LONGEST_ROW_READ_ONCE = 1.05, 32768
+KNOWN_TO_SPILL = {"cross_entropy", "cross_entropy_backward", "group_norm", "group_norm_backward"}
+ONLY_CONTIGUOUS = {"l2_normalize", "l2_normalize_backward", "in_top_k"}
+OPTIONS_IN_DESCRIPTOR = {"cross_entropy": ["top_k", "label_smoothing"]}
+# One for each op in turn. Between them they have each strategy that holds its row.
+QUICK_LENGTHS = [1024, 32768, 16384, 4096, 65536, 128, 16, 2048]
+WIDE_ACCESSES = Target("lacking", most=0, fatal=True)
+
+
+def size_class(op: dict[str, Any], form: str, least: int, most: int | None) -> Job:
+    """With every optional tensor, but for an op that has a mask and is not `masked`."""
+    name, strided = op["name"], form == "strided"
+    columns = f"{least}..{most or ''}"
+    words = [f"cols={columns}", *["layout=strided"] * strided]
+    if form == "masked" or "mask" not in op["optional"]:
+        # Weights in f32 take the most registers.
+        words += [x + "=f32" * (x in ("weight", "bias")) for x in op["optional"]]
+        words += OPTIONS_IN_DESCRIPTOR.get(name, [])
+    dtypes = ("f32", "bf16")
+    descriptors = [" ".join([name, f"dtype={dtype}", *words]) for dtype in dtypes]
+    request = {"descriptors": descriptors, "stores": op["stores"]}
+    targets = [WIDE_ACCESSES, Target("spills", most=0, fatal=name not in KNOWN_TO_SPILL)]
+    if op["layouts"]:
+        in_flight = KB_IN_FLIGHT if least > LONGEST_SHORT_ROW else KB_IN_FLIGHT / 2
+        targets += at_least("KB in flight", in_flight)
+    if name in PLAIN_OPS and form != "masked":
+        sizes = (1 << 13, most or 2 * (least - 1), *[64] * strided)
+        tile = Case(name, sizes).within(1 << 13)
+        request["traffic"] = [in_full(f"{tile} {dtype}") for dtype in dtypes]
+        if not strided and least <= LONGEST_ROW_READ_ONCE:
+            targets += at_most("traffic", TRAFFIC)
+    label = f"{'masked ' * (form == 'masked')}{name} {columns}{' strided' * strided}"
+    return Job(GPU_CODE, "gpu-code", label, request, tuple(targets))
+
+
+def gpu_code(ops: list[dict[str, Any]], quick: bool) -> Jobs:
+    """`ops` is what the program says of each op on rows, and of its size classes."""
+    for number, op in enumerate(ops):
+        layouts = op["layouts"]
+        if not layouts:  # One Plan takes any length and strides.
+            yield size_class(op, "contiguous", 1, None)
+            continue
+        if op["name"] in ONLY_CONTIGUOUS:
+            layouts = {"contiguous": layouts["contiguous"]}
+        masked = {"masked": layouts["contiguous"]} if "mask" in op["optional"] else {}
+        for form, ends in (layouts | masked).items():
+            for before, most in zip([0, *ends], [*ends, None], strict=True):
+                if form == "strided":
+                    is_quick = (op["name"], most) == ("softmax", 256)
+                else:
+                    is_quick = most == QUICK_LENGTHS[number % len(QUICK_LENGTHS)]
+                if is_quick or not quick:
+                    yield size_class(op, form, before + 1, most)
+
+    def on_keys(descriptor: str, read: int = 0, written: int = 0) -> Job:
+        """`read` and `written` count its tensors that have columns."""
+        request = {"descriptors": [descriptor], "read": read, "written": written}
+        targets = WIDE_ACCESSES, Target("spills", most=0, fatal=True)
+        return Job(GPU_CODE, "gpu-code/keys", descriptor, request, targets)
+
+    yield on_keys("unique sorted values inverse counts first count")
+    if not quick:
+        yield on_keys("unique dtype=i32 key_bound values inverse count")
+    # bf16 takes the most registers, since a thread then has eight columns.
+    variants = ["dtype=bf16 cols=2..", "cols=2..", "dtype=bf16 cols=128", "cols=32"]
+    for text, read, written in [
+        ("segment_sum", 1, 1),
+        ("dedup_sum unique_keys sums count", 1, 1),
+        ("sparse_sgd", 2, 1),
+        ("sparse_adagrad", 3, 2),
+        ("sparse_adam step=i64", 4, 3),
+    ]:
+        yield from (on_keys(f"{text} {x}", read, written) for x in variants[: 1 if quick else None])
+
+
+LARGE = 1 << 27  # 256 MB in bf16. The largest L2 caches hold about 100 MB.
+TILE = 1 << 21
+BANDWIDTH = Target("of copy", least=0.9)
+# The least that eager PyTorch's time over rowjit's should be beyond the cache, in the hardware kit.
+PYTORCH_TARGETS = {"layer_norm_backward": 2.0}
+
+
+def plain_on_gpu(text: str, simulated: bool, *targets: Target) -> Job:
+    """The GPU holds a tile of the rows several times over, so the host fills and checks little."""
+    whole = Case.parse(text)
+    if simulated:
+        rows, cols, *inner = whole.shape
+        whole = Case(whole.op, (min(rows, 2), cols, *(min(x, 40) for x in inner)), whole.words)
+    tile = whole
+    while tile.shape[0] % 2 == 0 and (simulated or math.prod(tile.shape) > TILE):
+        tile = tile.with_rows(tile.shape[0] // 2)
+    request = {"case": str(tile), "copies": whole.shape[0] // tile.shape[0]}
+    if targets and whole.op in PYTORCH_TARGETS:
+        request["pytorch_target"] = PYTORCH_TARGETS[whole.op]
+    return Job(GPU_TIME, "gpu-time", text, request, targets)
+
+
+def gpu_time(simulated: bool) -> Jobs:
+    """A simulated GPU gets only a small part of each case."""
+    for op, dtype in product(PLAIN_OPS, ("", " bf16")):
+        shapes = [f"{LARGE // cols}x{cols}" for cols in (128, 1024, 4096, 16384, 32768)]
+        shapes += ["2048x50257"] if op in ("layer_norm", "softmax") else []
+        shapes += [f"{LARGE // 128 // 1024}x128x1024"] if op in PLAIN_OPS[4:] else []
+        yield from (plain_on_gpu(f"{op} {shape}{dtype}", simulated, BANDWIDTH) for shape in shapes)
+    # Most of these fit a GPU's L2, and the smallest show the cost of a launch.
+    small = [case for case in [*plain_table(), "rms_norm 1600x100"] if not Case.parse(case).words]
+    yield from (plain_on_gpu(case + dtype, simulated) for case in small for dtype in ("", " bf16"))
+
+    cases = [f"unique {keys} of 300000 zipf" for keys in (1033, 10266, 70681, 315805)]
+    cases += [f"unique 315805 {ids}" for ids in ("uniform", "half", "i*2^32")]
+    cases += [f"{op} {x} zipf" for op in ["dedup_sum", *UPDATES] for x in (FEW_KEYS, MANY_KEYS)]
+    for text in cases + [f"sparse_adam {MANY_KEYS} {ids}" for ids in ("uniform", "half")]:
+        few = str(Case.parse(re.sub(r"of \d+", "of 400", text)).with_rows(500))
+        yield Job(GPU_TIME, "gpu-time/keys", text, {"case": few if simulated else text})
+    for job in other_ops():
+        request = {key: x for key, x in job.request.items() if key in ("case", "derived")}
+        if simulated:
+            case = Case.parse(request["case"])
+            request["case"] = str(replace(case, shape=tuple(min(x, 64) for x in case.shape)))
+        yield Job(GPU_TIME, "gpu-time/other", job.name, request)
+    targets = at_most("store ms", None if simulated else 2)
+    yield Job(GPU_TIME, "gpu-time", "store", {"kind": "store"}, targets)

@@ -1,0 +1,133 @@
+"""Keeps each machine's figures in bench/results/, and writes the tables of docs/performance.md.
+
+A file there has a name, and for each key of tables.py the number of runs and their median. Where
+only the range of the runs is known, it has that.
+"""
+
+import json
+import re
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from . import cases
+from .job import GPU_CODE, Job, Target
+from .result import Result, values_of
+from .tables import REDUCTIONS, TABLES, Rows, Value
+
+ROOT = Path(__file__).parents[2]
+PAGE, RESULTS = Path("docs/performance.md"), Path("bench/results")
+SIMULATED = "Simulated GPUs"
+"""The machine of gpu-code/, whose figures depend on no CPU."""
+
+Machine = dict[str, Any]
+
+
+def _measured(value: Value, listed: list[Job], results: list[Result]) -> Iterator[float]:
+    """One for each run that had all the jobs which it covers."""
+    by_job: dict[str, list[float]] = {job.label: [] for job in listed if value.covers(job)}
+    for result in results:
+        if result.job.label in by_job and value.figure in result.figures:
+            by_job[result.job.label].append(max(values_of(result.figures[value.figure])))
+    for run in zip(*by_job.values(), strict=False):
+        yield REDUCTIONS[value.reduction](list(run)) if value.reduction else run[0]
+
+
+def _update(path: Path, name: str, figures: dict[str, Any]) -> None:
+    before = json.loads(path.read_text("utf-8"))["figures"] if path.exists() else {}
+    lines = [f"{json.dumps(key)}: {json.dumps(x)}" for key, x in sorted((before | figures).items())]
+    text = f'{{"name": {json.dumps(name)}, "figures": {{\n' + ",\n".join(lines) + "\n}}\n"
+    path.write_text(text, "utf-8")
+
+
+def record(cpu: str, listed: list[Job], results: list[Result], root: Path = ROOT) -> None:
+    """Figures that these results lack stay as they are."""
+    values = [value for rows in TABLES.values() for row in rows.values() for value in row]
+    for name in (cpu, SIMULATED):
+        own = [x for x in results if (x.job.program == GPU_CODE) == (name == SIMULATED)]
+        figures = {
+            value.key: {"runs": len(runs), "median": float(f"{statistics.median(runs):.4g}")}
+            for value in values
+            if (runs := list(_measured(value, listed, own)))
+        }
+        if figures:
+            file_name = re.sub(r"\W+", "-", name.lower()).strip("-")
+            _update(root / RESULTS / f"{file_name}.json", name, figures)
+    (root / PAGE).write_text(with_current_tables(root), "utf-8")
+
+
+def _target(value: Value, jobs: list[Job]) -> Target | None:
+    """The one that its jobs share. A mean has none."""
+    found = {
+        next((target for target in job.targets if target.figure == value.figure), None)
+        for job in jobs
+        if value.covers(job)
+    }
+    return found.pop() if len(found) == 1 and value.reduction != "mean" else None
+
+
+def _number(number: float, value: Value) -> str:
+    if value.reduction == "mean":
+        return f"{number:.1f}"
+    return f"{number:.0f}" if number >= 100 else f"{number:.3g}"
+
+
+def _figure(machine: Machine, value: Value, target: Target | None) -> str:
+    if not (kept := machine["figures"].get(value.key)):
+        return "-"
+    numbers = kept.get("range") or [kept["median"]]
+    text = " to ".join(_number(number, value) for number in numbers)
+    return text if target is None or all(map(target.is_met_by, numbers)) else f"**{text}**"
+
+
+def _joined(parts: list[str]) -> str:
+    return "" if set(parts) == {"-"} else "; ".join(parts)
+
+
+def _runs(machine: Machine, values: list[Value]) -> str:
+    """The commonest number of runs behind these values, if the machine has any of them."""
+    kept = [machine["figures"][x.key]["runs"] for x in values if x.key in machine["figures"]]
+    return f"({statistics.mode(kept)} run{'s' * (statistics.mode(kept) > 1)})" if kept else ""
+
+
+def _table(rows: Rows, machines: list[Machine], jobs: list[Job]) -> str:
+    values = [value for row in rows.values() for value in row]
+    columns = [(machine, runs) for machine in machines if (runs := _runs(machine, values))]
+    lines = [["Case", "Target", *(f"{machine['name']} {runs}" for machine, runs in columns)]]
+    for title, row in rows.items():
+        targets = [_target(value, jobs) for value in row]
+        bounds = [x.bound.replace(">=", "≥").replace("<=", "≤") if x else "-" for x in targets]
+        line = [title, _joined(bounds if len(set(bounds)) > 1 else bounds[:1])]
+        for machine, usual_runs in columns:
+            cell = _joined([_figure(machine, *pair) for pair in zip(row, targets, strict=True)])
+            runs = _runs(machine, row)
+            line.append(cell if runs in ("", usual_runs) else f"{cell} {runs}")
+        lines.append(line)
+    text = [f"| {' | '.join(line)} |\n" for line in lines]
+    return "".join([text[0], "|---" * len(lines[0]) + "|\n", *text[1:]])
+
+
+def jobs_with_targets() -> list[Job]:
+    """The list, without the programs. On a GPU, three size classes stand for all."""
+    layouts = {"contiguous": [cases.LONGEST_ROW_READ_ONCE, 131072]}
+    ops = [
+        {"name": op, "optional": [], "stores": True, "layouts": layouts} for op in cases.PLAIN_OPS
+    ]
+    return [*cases.from_python(1), *cases.on_cpu([], False), *cases.gpu_code(ops, False)]
+
+
+def with_current_tables(root: Path = ROOT) -> str:
+    """The page, with the first table under each heading of TABLES written from the results."""
+    machines = [json.loads(x.read_text("utf-8")) for x in sorted((root / RESULTS).glob("*.json"))]
+    machines.sort(key=lambda machine: -len(machine["figures"]))
+    jobs = jobs_with_targets()
+    page = (root / PAGE).read_text("utf-8")
+    for heading, rows in TABLES.items():
+        found = re.search(
+            rf"^## {re.escape(heading)}\n(?:[^|#\n].*\n|\n)*((?:\|.*\n)+)", page, re.M
+        )
+        if not found:
+            raise ValueError(f"{PAGE} has no table under '{heading}'")
+        page = page[: found.start(1)] + _table(rows, machines, jobs) + page[found.end(1) :]
+    return page

@@ -1,0 +1,198 @@
+"""Which figures docs/performance.md shows. Each table stands under the heading that is its key."""
+
+import re
+import statistics
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from . import cases
+from .job import Job
+
+REDUCTIONS: dict[str, Callable[[list[float]], float]] = {
+    "mean": statistics.geometric_mean,
+    "least": min,
+    "largest": max,
+}
+
+
+@dataclass(frozen=True)
+class Value:
+    """A figure of one job, or a reduction of it over the jobs whose labels match a regex."""
+
+    pattern: str
+    figure: str
+    reduction: str = ""
+    with_target: bool = False
+    """Leaves out the jobs that have no target for the figure."""
+
+    @property
+    def key(self) -> str:
+        """In the files of bench/results/."""
+        words = [self.reduction, self.figure, "with a target" * self.with_target]
+        return f"{self.pattern}: {' '.join(filter(None, words))}"
+
+    def covers(self, job: Job) -> bool:
+        if self.with_target and all(target.figure != self.figure for target in job.targets):
+            return False
+        if self.reduction:
+            return re.fullmatch(self.pattern, job.label) is not None
+        return job.label == self.pattern
+
+
+Rows = dict[str, list[Value]]
+
+
+def each(form: str, figure: str, parts: Iterable[str]) -> list[Value]:
+    return [Value(form.format(part), figure) for part in parts]
+
+
+def row(section: str, figure: str, start: str, *ends: str) -> Rows:
+    """Of the cases whose names have one start."""
+    return {f"{start} {'; '.join(ends)}": each(f"{section}/{start} {{}}", figure, ends)}
+
+
+def titled(form: str, rows: Rows) -> Rows:
+    return {form.format(title): values for title, values in rows.items()}
+
+
+def _peers() -> Rows:
+    table = [job for job in cases.from_python(1) if job.section == "peers"]
+    return {job.name: [Value(job.label, "ratio")] for job in table} | {
+        "**The geometric mean of these**": [Value("peers/.*", "ratio", "mean")],
+        "The same mean on two threads": [Value("all-threads/.*", "ratio", "mean")],
+        "The random shapes from a cold cache": [Value(f"cold/{cases.RANDOM_SHAPES}", "ratio")],
+        "The sweep's mean; its least": [Value("sweep/.*", "ratio", x) for x in ("mean", "least")],
+    }
+
+
+def _other_shapes() -> Rows:
+    rows: Rows = {}
+    for op in ("rms_norm_backward", "log_softmax", "log_softmax_backward"):
+        rows |= row("table", "ratio", op, "1600x100", "4096x1024")
+    rows |= row("neighbours", "ratio", "layer_norm", "64x768", "64x767", "64x769", "1x768")
+    rows |= row("neighbours", "ratio", "layer_norm 64x768", "unaligned", "sorted", "equal")
+    for op in ("layer_norm", "softmax"):
+        rows |= row("neighbours", "ratio", op, "4096x1025", "64x50257")
+    rows |= row("neighbours", "ratio", "softmax 1600x100", "masked", "underflowing")
+    rows |= row("norms", "ratio", "group_norm", "2x320x4096", "8x2048x49")
+    last = [f"{shape} channels-last" for shape in ("2x320x4096", "8x2048x49")]
+    rows["The same with channels last"] = each("norms/group_norm {}", "ratio", last)
+    threaded = row("two-threads", "ratio", "layer_norm", "256x1024", "4096x512")
+    threaded |= row("two-threads", "ratio", "softmax", "256x1024", "4096x1024")
+    return rows | titled("On two threads: {}", threaded)
+
+
+def _beside_a_baseline() -> Rows:
+    def one(title: str, section: str, *names: str) -> Rows:
+        return {title: each(section + "/{}", "time", names)}
+
+    derived = "norms/derived .* "
+    loss = "cross_entropy 1024x32768 grad"
+    return (
+        row("norms", "time", "add_layer_norm", "64x768", "4096x1024", "32768x1024")
+        | row("norms", "time", "add_rms_norm", "4096x1024")
+        | row("norms", "time", "add_layer_norm_backward", "4096x1024")
+        | {
+            "A derived layer norm backward at worst: with saved statistics; without": [
+                Value(derived + end, "time", "largest") for end in ("saved", "from x")
+            ]
+        }
+        | row("masks", "time", "softmax 4096x1024", "+bias", "+mask", "shared-mask", "+lengths")
+        | row("masks", "time", "softmax_backward 4096x1024", "+mask", "+lengths")
+        | one(
+            "Causal softmax; its backward",
+            "masks",
+            *(f"{op} 4x1024x1024 causal" for op in ("softmax", "softmax_backward")),
+        )
+        | titled(
+            "{}, over softmax",
+            row("losses", "time", "cross_entropy", "1024x32768 grad", "65536x10 grad"),
+        )
+        | one(
+            "The first with top-1 and top-5 hits, over none",
+            "losses",
+            f"{loss} hits",
+        )
+        | titled(
+            "{}, over argmax", row("ranks", "time", "top_k", "1024x32768 k=5", "64x50257 k=50")
+        )
+        | titled("{}, over softmax", row("ranks", "time", "top_k", "65536x8 k=2", "1x256000 k=50"))
+        | {
+            "top_k of sorted or equal rows at worst, over random ones": [
+                Value("ranks/top_k .*", "time", "largest", with_target=True)
+            ]
+        }
+    )
+
+
+def _keys() -> Rows:
+    sizes = [f"{size} zipf" for size in (cases.FEW_KEYS, cases.MANY_KEYS)]
+    rows = {
+        f"Ratio of {op}: 70681x32; 315805x128": each(f"keys/updates/{op} {{}}", "ratio", sizes)
+        for op in cases.UPDATES[1:]
+    }
+    large = "keys/large-table/{} 1000x32 of 100000000"
+    threaded = [f"dedup_sum {sizes[1]}", f"sparse_adam {sizes[1]}", "unique 315805"]
+    return rows | {
+        "Time of patterned ids at worst, over random ones": [
+            Value("keys/patterns/.*", "time", "largest")
+        ],
+        "Time of ten times the keys at worst, up to 30 million": [
+            Value("keys/scaling/.*", "time", "largest")
+        ],
+        "Time of a table of 100 million rows over one of 300,000: SGD; Adam": each(
+            large, "time", ("sparse_sgd", "sparse_adam")
+        ),
+        "Time on two threads over one: dedup_sum; sparse_adam; unique": each(
+            "keys/two-threads/{}", "time", threaded
+        ),
+    }
+
+
+def _costs() -> Rows:
+    def calls(figure: str) -> list[Value]:
+        return each("costs/call/{}", figure, ("softmax", "layer_norm"))
+
+    streams = [job.label for job in cases.costs() if job.request["kind"] == "stream"]
+    return {
+        "A compile, in µs": [Value("costs/compile", "median us")],
+        "A cached call, in ns: softmax; layer_norm": calls("cached ns"),
+        "A prepared call, in ns": calls("prepared ns"),
+        "A prepared call that is given its arguments again, in ns": calls("with arguments ns"),
+        "Calls from two threads on one context, over a context each": [
+            Value("costs/threads/two call one kernel", "one / two")
+        ],
+        "Ratio to oneDNN on streams: random; Zipf; growing": each("{}", "ratio", streams[:3]),
+        "Their time from a cold cache, over a warm one": each("{}", "cold / warm", streams[:3]),
+        "The kernels that they compile": each("{}", "compiles", streams[:3]),
+    }
+
+
+def _cuda() -> Rows:
+    ops = {op: op for op in cases.PLAIN_OPS[:4]}
+    ops |= {
+        "softmax and log_softmax": "(log_)?softmax",
+        "Their backward": "(log_)?softmax_backward",
+    }
+    return {
+        title: [
+            Value(f"gpu-code/{op} .*", "registers", "largest"),
+            Value(f"gpu-code/{op} .*", "traffic", "largest", with_target=True),
+            Value(f"gpu-code/{op} 131073..", "traffic", "largest"),
+        ]
+        for title, op in ops.items()
+    }
+
+
+TABLES: dict[str, Rows] = {
+    "Against every peer": _peers(),
+    "Python": {
+        call: [Value(f"python/{call}", figure) for figure in ("ns", "ratio")]
+        for call in cases.SMALL_CALLS
+    },
+    "Other shapes, against oneDNN": _other_shapes(),
+    "Fused ops, losses and top-k": _beside_a_baseline(),
+    "Keys": _keys(),
+    "Compiles and calls": _costs(),
+    "CUDA": _cuda(),
+}
