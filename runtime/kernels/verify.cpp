@@ -12,6 +12,7 @@
 #include "ir/error_bound.hpp"
 #include "runtime/api/settings.hpp"
 #include "runtime/call/interpret.hpp"
+#include "runtime/kernels/compare.hpp"
 
 namespace rowjit::runtime {
 namespace {
@@ -23,19 +24,8 @@ double unit_of(DType dtype) {
   return dtype == DType::bf16 ? 0x1p-7 : dtype == DType::f16 ? 0x1p-10 : 0x1p-20;
 }
 
-/// Calls visit(number, bytes from the data pointer) for each element.
-template <class Visit>
-void for_each_element(const Tensor& tensor, Visit visit) {
-  if (std::ranges::count(tensor.shape(), 0) > 0) return;
-  std::array<std::int64_t, kMaxRank> position = {};
-  for (std::int64_t number = 0, offset = 0;; ++number) {
-    visit(number, offset * size_of(tensor.dtype()));
-    int axis = tensor.rank() - 1;
-    for (; axis >= 0 && ++position[axis] == tensor.shape()[axis]; position[axis--] = 0)
-      offset -= (tensor.shape()[axis] - 1) * tensor.strides()[axis];
-    if (axis < 0) return;
-    offset += tensor.strides()[axis];
-  }
+double least_step(DType dtype, double /*expected*/) {
+  return dtype == DType::f16 ? 0x1p-24 : std::numeric_limits<float>::min();
 }
 
 /// A call on copies of its tensors, with the same strides. Outputs start as NaN.
@@ -80,11 +70,8 @@ class Copy {
     });
   }
 
-  [[nodiscard]] const std::byte* at(int i, std::int64_t offset) const {
-    return memory_[i].data() + starts_[i] + offset;
-  }
   [[nodiscard]] double value(int i, std::int64_t offset) const {
-    return load_element(tensors_[i].dtype(), at(i, offset));
+    return load_element(tensors_[i].dtype(), memory_[i].data() + starts_[i] + offset);
   }
 
   Call call;
@@ -108,16 +95,6 @@ class Copy {
   std::array<std::int64_t, ir::kMaxOperands> starts_ = {};
   std::array<Tensor, ir::kMaxOperands> tensors_;
 };
-
-/// Of the finite elements of tensor `i`.
-double root_mean_square(const Copy& copy, int i) {
-  double sum = 0, count = 0;
-  for_each_element(*copy.call.tensors[i], [&](std::int64_t, std::int64_t offset) {
-    if (const double value = copy.value(i, offset); std::isfinite(value))
-      sum += value * value, ++count;
-  });
-  return std::sqrt(sum / std::max(count, 1.0));
-}
 
 /// The results that rounding in f32 can give for a call's data. They are far apart where terms
 /// cancel or a comparison is close, and infinite where a step overflows.
@@ -145,30 +122,21 @@ class RightResults {
 /// The first difference that is too large, if any. A float beyond the tolerance is put to
 /// is_right(got, tensor, offset).
 template <class IsRight>
-std::string compare(const Copy& actual, const Copy& expected, IsRight is_right) {
-  std::string fault;
-  for (int i = 0; i < expected.call.size() && fault.empty(); ++i) {
+std::string find_fault(const Copy& actual, const Copy& expected, IsRight is_right) {
+  for (int i = 0; i < expected.call.size(); ++i) {
     const ir::Parameter& parameter = expected.call.op->parameters[i];
     const Tensor& tensor = *expected.call.tensors[i];
     if (!tensor.defined() || !parameter.is_written()) continue;
-    const DType dtype = tensor.dtype();
-    const double usual_size = root_mean_square(expected, i);
-    const double least = dtype == DType::f16 ? 0x1p-24 : std::numeric_limits<float>::min();
-    for_each_element(tensor, [&](std::int64_t number, std::int64_t offset) {
-      if (!fault.empty() ||
-          std::memcmp(actual.at(i, offset), expected.at(i, offset), size_of(dtype)) == 0)
-        return;
-      const double got = actual.value(i, offset), wanted = expected.value(i, offset);
-      const double allowed =
-          (kTolerance + 2 * unit_of(dtype)) * std::max(std::abs(wanted), usual_size) + least;
-      const bool close =
-          std::isfinite(wanted) ? std::abs(got - wanted) <= allowed : !std::isfinite(got);
-      if (is_float(dtype) && (close || is_right(got, i, offset))) return;
-      fault = formatted("element {} of {} is {:.9g}, where the interpreter has {:.9g}", number,
-                        parameter.name, got, wanted);
-    });
+    Tolerance tolerance = {kTolerance + 2 * unit_of(tensor.dtype()), least_step};
+    tolerance.is_right = [&](double got, double wanted, std::int64_t offset) {
+      return (!std::isfinite(wanted) && !std::isfinite(got)) || is_right(got, i, offset);
+    };
+    const Difference found = compare(*actual.call.tensors[i], tensor, tolerance);
+    if (!found.is_wrong()) continue;
+    return formatted("element {} of {} is {:.9g}, where the interpreter has {:.9g}", found.element,
+                     parameter.name, found.actual, found.expected);
   }
-  return fault;
+  return {};
 }
 
 }  // namespace
@@ -189,7 +157,7 @@ void verify(const detail::Dispatcher& dispatcher, const CompiledKernel& kernel, 
                       : run_kernel(actual.call, check(actual.call));
     // The bounds cost far more than the results, and most calls need none.
     std::unique_ptr<RightResults> right;
-    fault = compare(actual, expected, [&](double got, int i, std::int64_t offset) {
+    fault = find_fault(actual, expected, [&](double got, int i, std::int64_t offset) {
       if (program.find(ir::Type::kRanks) != ir::kNoNode) return false;  // It computes nothing.
       if (!right) right = std::make_unique<RightResults>(program, call, checked, device);
       return right->include(got, i, offset);

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "dense_problem.hpp"
+#include "problem.hpp"
 #include "runtime/api/settings.hpp"
 #include "runtime/cuda/tooling.hpp"
 
@@ -38,8 +38,7 @@ void add_cpu(Isa isa, Config config, Backends& backends) {
 /// Why no op can run there, such as that NVRTC is missing. Other faults are for the checks to show.
 std::optional<std::string> obstacle(const Backend& backend) {
   try {
-    make_dense_problem(*ir::all_ops().front(), DType::f32, {1, 5}, false)
-        .check(backend.device, backend.classes);
+    Problem(*ir::all_ops().front(), {.shape = {1, 5}}).check(backend.device, backend.classes);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::unsupported) return error.what();
   }

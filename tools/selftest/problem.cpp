@@ -4,8 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
-#include "base/elements.hpp"
+#include "runtime/kernels/compare.hpp"
 
 namespace rowjit::tools::selftest {
 namespace {
@@ -13,18 +14,6 @@ namespace {
 // Kernels compute in f32, so an output is off by some roundings of the terms that made it. Those
 // are about as large as the output or, after cancellation, as its tensor's root mean square.
 constexpr double kArithmeticError = 32 * 0x1p-24;
-
-const Context& interpreter() {
-  static const Context kContext({.jit = Jit::off, .num_threads = 1});
-  return kContext;
-}
-
-void run(runtime::Call call, Buffers& inputs, Buffers& outputs, Device device,
-         const Context& context) {
-  const Storage read = add_tensors(call, inputs);
-  const Storage written = add_tensors(call, outputs);
-  run_on(device, call, read, written, {.context = &context});
-}
 
 /// The step between values of a 16-bit dtype. Two results that differ at all may round that far
 /// apart.
@@ -34,104 +23,60 @@ double last_place(DType dtype, double value) {
   return std::ldexp(1.0, dtype == DType::f16 ? std::max(exponent, -14) - 10 : exponent - 7);
 }
 
-double root_mean_square(const Buffer& buffer) {
-  double squares = 0;
-  double count = 0;
-  for (std::size_t at = 0; at < buffer.bytes.size(); at += size_of(buffer.dtype)) {
-    const double value = load_element(buffer.dtype, &buffer.bytes[at]);
-    if (!std::isfinite(value)) continue;
-    squares += value * value;
-    ++count;
-  }
-  return std::sqrt(squares / count);
+Buffers outputs_of(Operands& operands, Device device, const Context& context) {
+  Buffers outputs = operands.outputs;
+  runtime::Call call = operands.call;
+  const Storage read = add_tensors(call, operands.inputs), written = add_tensors(call, outputs);
+  run_on(device, call, read, written, {.context = &context});
+  return outputs;
 }
 
-Deviation compare_integers(const std::string& name, const Buffer& actual, const Buffer& expected) {
-  const std::size_t size = size_of(expected.dtype);
-  for (std::size_t at = 0; at < expected.bytes.size(); at += size) {
-    const std::int64_t got = load_integer(expected.dtype, &actual.bytes[at]);
-    const std::int64_t wanted = load_integer(expected.dtype, &expected.bytes[at]);
-    if (got == wanted) continue;
-    return {HUGE_VAL,
-            fmt::format("element {} of {} is {}, expected {}", at / size, name, got, wanted)};
-  }
-  return {};
+Buffers interpret(Operands& operands) {
+  static const Context kInterpreter({.jit = Jit::off, .num_threads = 1});
+  return outputs_of(operands, {}, kInterpreter);
 }
 
-Deviation compare(const std::string& name, const Buffer& actual, const Buffer& expected,
-                  std::optional<double> given_typical) {
-  const DType dtype = expected.dtype;
-  if (is_integer(dtype) || dtype == DType::boolean) return compare_integers(name, actual, expected);
-  const std::size_t size = size_of(dtype);
-  const double typical = given_typical ? *given_typical : root_mean_square(expected);
-  Deviation worst;
-  for (std::size_t at = 0; at < expected.bytes.size(); at += size) {
-    if (std::equal(&actual.bytes[at], &actual.bytes[at] + size, &expected.bytes[at])) continue;
-    const double got = load_element(dtype, &actual.bytes[at]);
-    const double wanted = load_element(dtype, &expected.bytes[at]);
-    const double tolerance = kArithmeticError * std::max(std::abs(wanted), typical);
-    const double rounding = std::isfinite(wanted) ? last_place(dtype, wanted) : 0;
-    const double share = (std::abs(got - wanted) - rounding) / tolerance;
-    if (!(share <= 1)) {
-      return {std::isnan(share) ? HUGE_VAL : share,
-              fmt::format("element {} of {} is {:.9g}, expected {:.9g} within {:.2g}", at / size,
-                          name, got, wanted, tolerance + rounding)};
-    }
-    worst.of_tolerance = std::max(worst.of_tolerance, share);
-  }
-  return worst;
+Buffers saved_by_forward(const ir::Op& op, const Trial& trial) {
+  if (forward_of(op).name == op.name) return {};
+  Operands forward = make_operands(forward_of(op), trial, {});
+  Buffers saved = interpret(forward);
+  saved.merge(forward.inputs);
+  return saved;
 }
 
 }  // namespace
 
-Buffer make_buffer(DType dtype, const Dims& dims, const Shape& data) {
-  Buffer buffer = {dtype, dims, Tensor(nullptr, dtype, dims).strides()};
-  if (dims == Dims{data.rows, data.cols}) {
-    if (data.layout == Layout::transposed) buffer.strides = {1, data.rows};
-    if (data.layout == Layout::gapped) buffer.strides = {2 * data.cols + 3, 2};
-  } else if (dims.size() == 3) {
-    if (data.layout == Layout::transposed) buffer.strides = {dims[1] * dims[2], 1, dims[1]};
-    if (data.layout == Layout::gapped) buffer.strides = {2 * dims[1] * dims[2] + 3, 2 * dims[2], 2};
+const ir::Op& forward_of(const ir::Op& op) {
+  for (const ir::Op* other : ir::all_ops()) {
+    if (std::string(other->name) + "_backward" == op.name) return *other;
   }
-  std::int64_t elements = 1;
-  for (int axis = 0; axis < dims.size(); ++axis)
-    elements += (dims[axis] - 1) * buffer.strides[axis];
-  buffer.bytes.assign(elements * size_of(dtype), std::byte{0xff});  // A NaN in every dtype.
-  return buffer;
+  return op;
 }
 
-Storage add_tensors(runtime::Call& call, Buffers& buffers) {
-  Storage storage;
-  for (auto& [name, buffer] : buffers) {
-    buffer.view = {buffer.bytes.data(), buffer.dtype, buffer.shape, buffer.strides};
-    set_tensor(call, name, buffer.view);
-    storage[name] = buffer.bytes;
-  }
-  return storage;
-}
-
-Problem::Problem(runtime::Call call, Buffers inputs, Buffers outputs, std::optional<double> typical)
-    : call_(call),
-      typical_(typical),
-      inputs_(std::move(inputs)),
-      blank_outputs_(std::move(outputs)),
-      expected_(blank_outputs_) {
-  run(call_, inputs_, expected_, {}, interpreter());
-}
-
-Buffers Problem::operands() const {
-  Buffers all = expected_;
-  all.insert(inputs_.begin(), inputs_.end());
-  return all;
-}
+Problem::Problem(const ir::Op& op, const Trial& trial)
+    : operands_(make_operands(op, trial, saved_by_forward(op, trial))),
+      expected_(interpret(operands_)) {}
 
 Deviation Problem::check(Device device, const Context& context) {
-  Buffers outputs = blank_outputs_;
-  run(call_, inputs_, outputs, device, context);
+  runtime::Tolerance tolerance = {kArithmeticError, last_place};
+  // A frequent key's sum would raise a root mean square, and with it the other rows' tolerance.
+  if (operands_.call.op->is_keyed()) tolerance.typical = 1;
   Deviation worst;
-  for (const auto& [name, buffer] : outputs) {
-    Deviation deviation = compare(name, buffer, expected_.at(name), typical_);
-    if (deviation.of_tolerance > worst.of_tolerance) worst = std::move(deviation);
+  for (auto& [name, actual] : outputs_of(operands_, device, context)) {
+    Buffer& expected = expected_.at(name);
+    const runtime::Difference found = compare(actual.view(), expected.view(), tolerance);
+    worst.of_tolerance = std::max(worst.of_tolerance, found.of_tolerance);
+    if (found.is_wrong()) {
+      return {found.of_tolerance,
+              fmt::format("element {} of {} is {:.9g}, expected {:.9g} within {:.2g}",
+                          found.element, name, found.actual, found.expected, found.allowed)};
+    }
+    // Once the elements are the same, only the gaps can differ.
+    const auto copy = [&, &to = actual](std::int64_t /*number*/, std::int64_t offset) {
+      std::copy_n(&expected.bytes[offset], size_of(to.tensor.dtype()), &to.bytes[offset]);
+    };
+    runtime::for_each_element(expected.tensor, copy);
+    if (actual.bytes != expected.bytes) return {HUGE_VAL, "a gap in " + name + " was written"};
   }
   return worst;
 }

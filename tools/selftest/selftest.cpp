@@ -13,8 +13,6 @@
 #include "../failure.hpp"
 #include "../run.hpp"
 #include "backends.hpp"
-#include "dense_problem.hpp"
-#include "keyed_problem.hpp"
 #include "problem.hpp"
 #include "runtime/cpu/process_cpus.hpp"
 
@@ -30,10 +28,6 @@ struct Case {
   bool quick = false;  ///< --quick keeps it, in one dtype.
   bool exact = false;  ///< It runs the exact kernel, not that of its size class.
   bool large = false;  ///< It is too slow to simulate, and runs only in f32.
-  // For the ops on keys, whose `shape` is that of their rows. See KeyedShape.
-  std::int64_t entries = 0;
-  bool bounded = true;
-  bool frequent = false;
 };
 
 // One for each strategy of each back end. Odd lengths take a GPU's unaligned kernels.
@@ -55,23 +49,24 @@ constexpr Case kCases[] = {
 };
 
 constexpr Case kKeyedCases[] = {
-    {.shape = {1, 1}, .entries = 2},
-    {.shape = {700, 32}, .quick = true, .exact = true, .entries = 300},  // A table by index.
-    {.shape = {300, 13}, .entries = 5000},                               // Hashed on a GPU.
-    {.shape = {1500, 8}, .quick = true, .entries = 900, .bounded = false},
-    {.shape = {90, 1001}, .entries = 20},  // Rows wider than the registers.
+    {.shape = {1, 1, Layout::dense, 2}},
+    {.shape = {700, 32, Layout::dense, 300}, .quick = true, .exact = true},  // A table by index.
+    {.shape = {300, 13, Layout::dense, 5000}},                               // Hashed on a GPU.
+    {.shape = {.rows = 1500, .cols = 8, .entries = 900, .bounded = false}, .quick = true},
+    {.shape = {90, 1001, Layout::dense, 20}},  // Rows wider than the registers.
     // Many chains for one key, and a tree of two levels on a GPU.
-    {.shape = {10000, 4}, .quick = true, .entries = 2000, .bounded = false, .frequent = true},
-    {.shape = {400, 20, Layout::transposed}, .entries = 100},
-    {.shape = {400, 20, Layout::gapped}, .entries = 100, .frequent = true},
-    {.shape = {300000, 4}, .large = true, .entries = 100000},  // Threads share the keys.
-    {.shape = {100000, 2}, .large = true, .entries = 600000},  // A table's keys hashed on a CPU.
+    {.shape = {.rows = 10000, .cols = 4, .entries = 2000, .bounded = false, .frequent = true},
+     .quick = true},
+    {.shape = {400, 20, Layout::transposed, 100}},
+    {.shape =
+         {.rows = 400, .cols = 20, .layout = Layout::gapped, .entries = 100, .frequent = true}},
+    {.shape = {300000, 4, Layout::dense, 100000}, .large = true},  // Threads share the keys.
+    {.shape = {100000, 2, Layout::dense, 600000},
+     .large = true},  // A table's keys hashed on a CPU.
 };
 
-struct Trial {
-  Case source;
-  DType dtype;
-  bool with_options = false;
+struct CaseTrial : Trial {
+  const Case* source;
 };
 
 /// For each back end, nothing if the trial was left out.
@@ -79,21 +74,22 @@ using Outcomes = std::vector<std::optional<Deviation>>;
 
 /// The others are built of the same loads, stores and sweeps, and meet each shape in one dtype.
 bool runs_in_every_dtype(const ir::Op& op) {
-  constexpr std::array kPlain = {"layer_norm", "rms_norm", "softmax", "log_softmax"};
-  return op.is_keyed() ||
-         std::ranges::any_of(kPlain, [&](const char* name) { return op.name.starts_with(name); });
+  constexpr std::array<std::string_view, 4> kPlain = {"layer_norm", "rms_norm", "softmax",
+                                                      "log_softmax"};
+  return op.is_keyed() || std::ranges::count(kPlain, forward_of(op).name) > 0;
 }
 
-std::vector<Trial> list_trials(const ir::Op& op, bool quick) {
-  std::vector<Trial> trials;
+std::vector<CaseTrial> list_trials(const ir::Op& op, bool quick) {
+  std::vector<CaseTrial> trials;
   std::size_t turn = 0;
   for (const Case& source : op.is_keyed() ? std::span<const Case>(kKeyedCases) : kCases) {
     if (quick && !source.quick) continue;
     const DType in_turn = source.large ? DType::f32 : kDTypes[turn % kDTypes.size()];
     if (quick || source.large || !runs_in_every_dtype(op)) {
-      trials.push_back({source, in_turn, turn % 2 == 1 && !source.large});
+      trials.push_back({{source.shape, in_turn, turn % 2 == 1 && !source.large}, &source});
     } else {
-      for (const DType dtype : kDTypes) trials.push_back({source, dtype, dtype == in_turn});
+      for (const DType dtype : kDTypes)
+        trials.push_back({{source.shape, dtype, dtype == in_turn}, &source});
     }
     ++turn;
   }
@@ -102,28 +98,21 @@ std::vector<Trial> list_trials(const ir::Op& op, bool quick) {
 
 std::string name_of(const Trial& trial) {
   constexpr std::array kLayouts = {"", " transposed", " with gaps"};
-  const auto [rows, cols, layout] = trial.source.shape;
-  return fmt::format("{} {}x{}{}", rowjit::name_of(trial.dtype), rows, cols,
-                     kLayouts[static_cast<std::size_t>(layout)]);
+  const Shape& shape = trial.shape;
+  return fmt::format("{} {}x{}{}", rowjit::name_of(trial.dtype), shape.rows, shape.cols,
+                     kLayouts[static_cast<std::size_t>(shape.layout)]);
 }
 
-Problem make_problem(const ir::Op& op, const Trial& trial) {
-  const Case& source = trial.source;
-  if (!op.is_keyed()) return make_dense_problem(op, trial.dtype, source.shape, trial.with_options);
-  return make_keyed_problem(op, trial.dtype,
-                            {source.shape, source.entries, source.bounded, source.frequent});
-}
-
-Outcomes run_trial(const ir::Op& op, const Trial& trial, const std::vector<Backend>& backends) {
+Outcomes run_trial(const ir::Op& op, const CaseTrial& trial, const std::vector<Backend>& backends) {
   Outcomes outcomes(backends.size());
   std::optional<Problem> problem;
   for (std::size_t i = 0; i < backends.size(); ++i) {
     const Backend& backend = backends[i];
-    if (trial.source.large && backend.simulated) continue;
+    if (trial.source->large && backend.simulated) continue;
     try {
-      if (!problem) problem = make_problem(op, trial);
+      if (!problem) problem.emplace(op, trial);
       outcomes[i] =
-          problem->check(backend.device, trial.source.exact ? backend.exact : backend.classes);
+          problem->check(backend.device, trial.source->exact ? backend.exact : backend.classes);
     } catch (const std::exception& error) {
       outcomes[i] = Deviation{HUGE_VAL, error.what()};
     }
@@ -132,7 +121,7 @@ Outcomes run_trial(const ir::Op& op, const Trial& trial, const std::vector<Backe
 }
 
 /// On several threads, since most of a GPU's time goes into NVRTC.
-std::vector<Outcomes> run_trials(const ir::Op& op, const std::vector<Trial>& trials,
+std::vector<Outcomes> run_trials(const ir::Op& op, const std::vector<CaseTrial>& trials,
                                  const std::vector<Backend>& backends) {
   std::vector<Outcomes> outcomes(trials.size());
   std::atomic<std::ptrdiff_t> left = std::ssize(trials);
@@ -151,7 +140,7 @@ std::vector<Outcomes> run_trials(const ir::Op& op, const std::vector<Trial>& tri
 }
 
 /// Prints the line of one op and back end, and gives whether it passed.
-bool report(const ir::Op& op, const std::vector<Trial>& trials,
+bool report(const ir::Op& op, const std::vector<CaseTrial>& trials,
             const std::vector<Outcomes>& outcomes, const Backend& backend, std::size_t column) {
   int count = 0;
   double worst = 0;
@@ -203,7 +192,7 @@ void run(const Options& options) {
 
   int failures = 0;
   for (const ir::Op& op : ops) {
-    const std::vector<Trial> trials = list_trials(op, options.quick);
+    const std::vector<CaseTrial> trials = list_trials(op, options.quick);
     const std::vector<Outcomes> outcomes = run_trials(op, trials, backends.present);
     for (std::size_t i = 0; i < backends.present.size(); ++i) {
       failures += !report(op, trials, outcomes, backends.present[i], i);
