@@ -60,6 +60,7 @@ constexpr bool is_float(DType dtype) {
   return has_code<DTypeCode::kFloat, DTypeCode::kBrainFloat>(dtype);
 }
 constexpr bool is_integer(DType dtype) { return has_code<DTypeCode::kInt>(dtype); }
+constexpr bool is_boolean(DType dtype) { return dtype == DType::boolean; }
 
 std::string_view name_of(DType dtype);
 /// Ignores case, and also takes the long names.

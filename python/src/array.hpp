@@ -19,14 +19,17 @@ namespace nb = nanobind;
 /// What an error is blamed on.
 struct Argument {
   std::string_view op, name;
-  const char* dtypes = "a float or an integer of 32 or 64 bits";
+  bool (*may_have)(DType) = nullptr;  ///< For messages. Null for an option that comes in an array.
 
   [[noreturn]] void refuse(const std::string& fault,
                            ErrorCode code = ErrorCode::invalid_argument) const {
     throw Error(code, std::string(op) + ": " + std::string(name) + ": " + fault);
   }
   [[noreturn]] void refuse_dtype(const std::string& given) const {
-    refuse(std::string("expected ") + dtypes + ", got " + given);
+    refuse(formatted("expected {}, got {}",
+                     may_have != nullptr ? list_dtypes(may_have, &DTypeInfo::long_name)
+                                         : "a float or an integer of 32 or 64 bits",
+                     given));
   }
   void check_rank(int rank) const {
     if (rank > kMaxRank) refuse("expected a rank of at most 8, got " + std::to_string(rank));

@@ -227,9 +227,9 @@ class Function {
       if (tensor == nullptr) continue;
       slot.is_data = slot.parameter == op.data;
       slot.written = tensor->is_written();
-      slot.argument.dtypes = tensor->precision == ir::Precision::kBoolean ? "bool"
-                             : tensor->holds_integers()                   ? "int32 or int64"
-                                                        : "float32, float16, bfloat16 or float64";
+      slot.argument.may_have = tensor->precision == ir::Precision::kBoolean ? is_boolean
+                               : tensor->holds_integers()                   ? is_integer
+                                                                            : is_float;
     }
   }
 
