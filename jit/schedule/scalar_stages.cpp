@@ -162,7 +162,7 @@ class Copier : public Rewriter<Copier> {
   int declare_intermediate(int number, AxisSet axes, bool output) {
     const DType dtype = division_.requests[number].form.dtype;
     return declare({Source::Kind::kIntermediate, number},
-                   {formatted("handed{}", number), dtype, axes, output});
+                   {formatted("intermediate{}", number), dtype, axes, output});
   }
 
   int declare(Source source, ir::Operand operand) {

@@ -73,16 +73,17 @@ std::string choose_kernel(detail::Dispatcher& dispatcher, Descriptor& descriptor
                                    (fixed || kernels.exact == runtime::ExactKernels::kWhenEarned));
   if (can_have && fixed == KernelChoice::kExact)
     return config.specialize == Specialize::always ? "ROWJIT_SPECIALIZE is always"
-                                                   : "each width of embedding gets its own";
-  if (exists && !fixed && is_hot) return "this length has done enough work to earn its own";
+                                                   : "each width of embedding gets an exact kernel";
+  if (exists && !fixed && is_hot) return "this length has done enough work to earn an exact kernel";
   descriptor.cols = size_class;
   if (config.specialize == Specialize::never) return "ROWJIT_SPECIALIZE is never";
   if (can_have && !fixed) {
-    return formatted("this length gets its own after {} rows, or from prepare",
+    return formatted("this length gets an exact kernel after {} rows, or from prepare",
                      runtime::kRowsToSpecialize);
   }
-  return config.jit == Jit::cache_only ? "the store has no exact kernel for this length"
-                                       : "this length gets its own only from prepare or a warm-up";
+  return config.jit == Jit::cache_only
+             ? "the store has no exact kernel for this length"
+             : "this length gets an exact kernel only from prepare or a warm-up";
 }
 
 }  // namespace

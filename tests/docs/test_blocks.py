@@ -25,6 +25,7 @@ EXCERPTS = [
     ("tests/support/cases/ops/norms.cpp", block("CONTRIBUTING.md", "public_function")),
     ("ir/ops/softmax.cpp", block("architecture.md", "void softmax")),
     ("ir/ops/dedup.cpp", block("architecture.md", "void sgd")),
+    ("ir/ops/top_k.cpp", block("architecture.md", "kTopKTable")),
 ]
 
 
