@@ -279,7 +279,7 @@ def on_cpu(usual: list[str], quick: bool) -> Jobs:
     yield from (beside_peers("usual", case) for case in usual)
     yield from plain_ops()
     for job in other_ops():
-        request = job.request | {"exact": True}
+        request: dict[str, Any] = job.request | {"exact": True}
         for key in {"case", "baseline"} & request.keys() if quick else ():
             request[key] = str(Case.parse(request[key]).within(1 << 20))
         yield replace(

@@ -92,6 +92,7 @@ def _runs(machine: Machine, values: list[Value]) -> str:
 
 
 def _table(rows: Rows, machines: list[Machine], jobs: list[Job]) -> str:
+    """It leaves out the rows and the machines that have no figure."""
     values = [value for row in rows.values() for value in row]
     columns = [(machine, runs) for machine in machines if (runs := _runs(machine, values))]
     lines = [["Case", "Target", *(f"{machine['name']} {runs}" for machine, runs in columns)]]
@@ -103,7 +104,8 @@ def _table(rows: Rows, machines: list[Machine], jobs: list[Job]) -> str:
             cell = _joined([_figure(machine, *pair) for pair in zip(row, targets, strict=True)])
             runs = _runs(machine, row)
             line.append(cell if runs in ("", usual_runs) else f"{cell} {runs}")
-        lines.append(line)
+        if any(line[2:]):
+            lines.append(line)
     text = [f"| {' | '.join(line)} |\n" for line in lines]
     return "".join([text[0], "|---" * len(lines[0]) + "|\n", *text[1:]])
 

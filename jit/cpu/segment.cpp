@@ -14,7 +14,8 @@ using ir::NodeId;
 using ir::Opcode;
 
 constexpr int kMostVectors = 8;
-// About this much is on its way from memory at a time.
+// About this much is on its way from memory at a time. On Zen 2, other distances gain nothing, and
+// nor does prefetching whole rows.
 constexpr std::int64_t kBytesAhead = 6144;
 
 class SegmentLowering {

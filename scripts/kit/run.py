@@ -24,7 +24,7 @@ KIT = Path(__file__).resolve().parent
 
 # In seconds. The checks come last, and have what the other steps leave of the total.
 TOTAL = 465
-LIMITS = {"unpack": 40, "look": 15, "gpu": 120, "torch": 80, "cpu": 100}
+LIMITS = {"unpack": 40, "look": 15, "gpu": 150, "torch": 80, "cpu": 130}
 
 # Only a sample of gpu-time/other/, as its references in f64 would take up the limit.
 TIMED_ON_GPU = [f"gpu-time/{name}" for name in ["layer", "rms", "softmax", "log", "keys", "store"]]

@@ -52,7 +52,7 @@ def test_a_run_records_medians_and_no_mean_of_a_part(runner, table, tmp_path):
     text = page.read_text("utf-8")
     assert "| Case | Target | New CPU (3 runs) |" in text
     assert f"| {table[0].name} | ≥ 1.5 | **1.25** |" in text
-    assert "| **The geometric mean of these** |  |  |" in text
+    assert "The geometric mean of these" not in text
 
     runner.page.record("New CPU", table, [result_of(runner, job, 7) for job in table], tmp_path)
     assert "| **The geometric mean of these** |  | 7.0 |" in page.read_text("utf-8")

@@ -65,6 +65,14 @@ def test_simulated_gpu_gives_results_and_no_times(bench, word, largest_error):
     assert not any("seconds" in contender for contender in result["contenders"].values())
 
 
+@pytest.mark.usefixtures("stand_in")
+def test_a_result_that_differs_from_the_reference_fails(bench, rowjit):
+    skewed = {"LD_PRELOAD": str(rowjit.path.parent / "shims/libskewed_exp.so")}
+    results, report = bench("--case=softmax 2 100", env=skewed, status=1)
+    assert "rowjit is WRONG: y[" in report
+    assert not any(result["right"] for result in results)
+
+
 def test_no_gpu_is_no_failure(bench, hide):
     results, report = bench("--filter=gpu-time/", env=hide("libcuda."))
     assert "left out" in report

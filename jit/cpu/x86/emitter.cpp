@@ -148,6 +148,8 @@ void Emitter::emit_bf16_tables() {
   put(kTables.data(), sizeof kTables);
 }
 
+// AVX512_BF16 would round two vectors in 4 micro-ops, not 10 instructions, but it flushes
+// subnormals.
 void Emitter::emit_bf16_step(const Instruction& instruction) {
   const auto table = [&](int number) {
     return ptr[in_constants(bf16_tables_ + number * kLineBytes)];

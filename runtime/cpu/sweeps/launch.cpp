@@ -142,6 +142,7 @@ std::int64_t SweepLaunch::stream_alignment() const {
     for (int axis = 0; axis < geometry_.row_axes.rank; ++axis) bits |= operand.row_strides[axis];
   }
   const auto alignment = static_cast<std::int64_t>(bits & -bits);
+  // Passing unaligned rows through a buffer, to stream that, is slower than ordinary stores.
   return bytes >= kStreamBytes && alignment >= 16 ? alignment : 0;
 }
 

@@ -13,7 +13,8 @@
 
 namespace rowjit::runtime {
 
-/// Stores past the cache win from outputs of this size, and lose below half of it.
+/// Stores past the cache win from outputs of this size, and lose below half of it. In a copy of 8
+/// MB they save about 0.05 ns an element, and cost the next reader about 0.09.
 inline constexpr std::int64_t kStreamBytes = 16 << 20;
 
 /// Shorter rows are never shared among threads.
