@@ -37,8 +37,8 @@ Buffers interpret(Operands& operands) {
 }
 
 Buffers saved_by_forward(const ir::Op& op, const Trial& trial) {
-  if (forward_of(op).name == op.name) return {};
-  Operands forward = make_operands(forward_of(op), trial, {});
+  if (forward_of(op) == nullptr) return {};
+  Operands forward = make_operands(*forward_of(op), trial, {});
   Buffers saved = interpret(forward);
   saved.merge(forward.inputs);
   return saved;
@@ -46,11 +46,11 @@ Buffers saved_by_forward(const ir::Op& op, const Trial& trial) {
 
 }  // namespace
 
-const ir::Op& forward_of(const ir::Op& op) {
+const ir::Op* forward_of(const ir::Op& op) {
   for (const ir::Op* other : ir::all_ops()) {
-    if (std::string(other->name) + "_backward" == op.name) return *other;
+    if (std::string(other->name) + "_backward" == op.name) return other;
   }
-  return op;
+  return nullptr;
 }
 
 Problem::Problem(const ir::Op& op, const Trial& trial)

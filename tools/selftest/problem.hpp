@@ -25,7 +25,7 @@ class Problem {
   Buffers expected_;
 };
 
-/// The op of which it is the backward, or else itself.
-const ir::Op& forward_of(const ir::Op& op);
+/// The op of which it is the backward, or null.
+const ir::Op* forward_of(const ir::Op& op);
 
 }  // namespace rowjit::tools::selftest

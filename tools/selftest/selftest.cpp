@@ -76,7 +76,8 @@ using Outcomes = std::vector<std::optional<Deviation>>;
 bool runs_in_every_dtype(const ir::Op& op) {
   constexpr std::array<std::string_view, 4> kPlain = {"layer_norm", "rms_norm", "softmax",
                                                       "log_softmax"};
-  return op.is_keyed() || std::ranges::count(kPlain, forward_of(op).name) > 0;
+  const ir::Op* const forward = forward_of(op);
+  return op.is_keyed() || std::ranges::count(kPlain, forward ? forward->name : op.name) > 0;
 }
 
 std::vector<CaseTrial> list_trials(const ir::Op& op, bool quick) {
