@@ -34,7 +34,7 @@ RUNTIME_HEADERS = {
 
 # The folders that may use each library, by the start of its headers' names.
 LIBRARY_USERS = {
-    "xbyak/": {"jit", "runtime"},
+    "xbyak/": {"jit/cpu/x86", "runtime/cpu"},
     "xxhash.h": {"cache"},
     "CLI/": {"tools"},
     "nlohmann/": {"bench"},
@@ -77,13 +77,14 @@ def resolve(root: Path, source: str, quote: str, name: str) -> str | None:
     return None
 
 
-def include_fault(layer: str, name: str, header: str | None) -> str | None:
+def include_fault(source: str, name: str, header: str | None) -> str | None:
+    layer = source.split("/")[0]
     if header is None:
         if layer == "include" and not STANDARD_HEADER.fullmatch(name):
             return f"a public header may include only public and standard headers, not {name}"
         for prefix, users in LIBRARY_USERS.items():
-            if name.startswith(prefix) and layer not in users:
-                return f"{layer}/ may not include {name}"
+            if name.startswith(prefix) and not any(source.startswith(f"{u}/") for u in users):
+                return f"{posixpath.dirname(source)}/ may not include {name}"
         return None
     allowed = header.split("/")[0] in {layer, "include", *MAY_INCLUDE[layer]}
     allowed |= layer == "bench" and header.startswith(SHARED_WITH_BENCH)
@@ -125,7 +126,7 @@ def faults(root: Path) -> Iterator[str]:
             for number, line in enumerate(code_lines(path), start=1):
                 if include := INCLUDE.match(line):
                     quote, name = include.groups()
-                    if fault := include_fault(layer, name, resolve(root, source, quote, name)):
+                    if fault := include_fault(source, name, resolve(root, source, quote, name)):
                         yield f"{source}:{number}: {fault}"
                 elif layer == "jit" and (op := ops.search(snake_case(STANDARD.sub("", line)))):
                     yield f"{source}:{number}: jit/ may know IR nodes, but not the op {op.group()}"

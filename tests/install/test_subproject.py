@@ -101,7 +101,7 @@ def test_only_the_standard_and_the_public_headers_reach_the_engine(project):
 
 
 def test_the_settings_of_the_engine_do_not_break_the_library(project):
-    for layer in ["ir", "jit", "cache", "runtime"]:
+    for layer in ["base", "ir", "jit", "cache", "runtime"]:
         commands = flags_of(project, f"/rowjit_{layer}.dir/")
         assert commands
         for flags in commands:

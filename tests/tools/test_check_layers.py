@@ -38,6 +38,7 @@ def test_this_repository_passes():
         ("ir/b.cpp", "#include <rowjit/prepared.hpp>"),
         ("jit/b.cpp", "#include <rowjit/ops.hpp>"),
         ("ir/b.cpp", "#include <xbyak/xbyak.h>"),
+        ("jit/cpu/b.cpp", "#include <xbyak/xbyak.h>"),
         ("cache/b.hpp", "#  include <ir/a.hpp>"),
         ("jit/x86/b.cpp", '#include "../../runtime/a.hpp"'),
         ("jit/b.cpp", '#include "ir/ops/a.hpp"'),
