@@ -1,13 +1,14 @@
 // A built-in op's table has a row for each member of its public struct, but for `axis`:
 //
-//   constexpr std::tuple kTable = {Field{&Args::x, kX}, Field{&Args::eps, kEps}, Field{&Args::y,
-//   kY}};
+//   constexpr std::tuple kTable = {Field{&Args::x, kX}, Field{&Args::eps, kEps}, ...};
 //
 // Inputs and options come first, then outputs. A member's type gives an option's kind, and its
 // default is the option's. From the table, make_op makes all that describes the op at run time.
 #pragma once
 
+#include <algorithm>
 #include <rowjit/ops.hpp>
+#include <span>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -77,6 +78,9 @@ constexpr double number_of(const Member& value, const Option& option) {
 
 template <class Member>
 constexpr Option complete(Option option, const Member& usual, int position) {
+  static_assert(kIsInteger<Member> || std::is_floating_point_v<Member> || std::is_enum_v<Member> ||
+                    std::is_same_v<Member, bool> || std::is_same_v<Member, Scalar>,
+                "an option is an int64_t, a float, an enum, a bool or a Scalar");
   option.usual = number_of(usual, option);
   option.position = position;
   if (kIsInteger<Member>) option.kind = OptionKind::kInteger;
@@ -177,6 +181,18 @@ constexpr bool names_agree(std::index_sequence<kRows...> /*rows*/) {
           ...);
 }
 
+/// The check for overlaps looks back from each output.
+constexpr bool has_outputs_last(std::span<const Parameter> parameters) {
+  return std::ranges::is_partitioned(parameters,
+                                     [](const Parameter& one) { return one.use != Use::kOutput; });
+}
+
+constexpr bool fit_the_key(std::span<const Option> options) {
+  return std::ranges::all_of(options, [](const Option& one) {
+    return one.kind != OptionKind::kChoice || one.below <= 1 << OptionStates::kBits;
+  });
+}
+
 }  // namespace table
 
 /// Completes `op` from its table. `data` names the tensor that sets a call's shape and dtype.
@@ -184,6 +200,8 @@ template <const auto& kTable>
 constexpr BuiltInOp<table::ArgsOf<kTable>> make_op(Op op, std::string_view data = "x") {
   constexpr std::size_t kRows = std::tuple_size_v<std::remove_cvref_t<decltype(kTable)>>;
   static_assert(table::names_agree<kTable>(std::make_index_sequence<kRows>()));
+  static_assert(table::has_outputs_last(table::kParameters<kTable>));
+  static_assert(table::fit_the_key(table::kOptions<kTable>));
   op.parameters = table::kParameters<kTable>;
   op.options = table::kOptions<kTable>;
   for (op.data = 0; op.parameters[op.data].name != data;) ++op.data;
