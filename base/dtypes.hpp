@@ -20,13 +20,14 @@ struct DTypeInfo {
   std::string_view long_name;  ///< In NumPy and PyTorch.
   DTypeCode code;
   int fraction_bits = 0;  ///< That a float stores.
+  int min_exponent = 0;   ///< Of its least normal value.
 };
 
 inline constexpr auto kDTypes = std::to_array<DTypeInfo>({
-    {DType::f32, "f32", "float32", DTypeCode::kFloat, 23},
-    {DType::f16, "f16", "float16", DTypeCode::kFloat, 10},
-    {DType::bf16, "bf16", "bfloat16", DTypeCode::kBrainFloat, 7},
-    {DType::f64, "f64", "float64", DTypeCode::kFloat, 52},
+    {DType::f32, "f32", "float32", DTypeCode::kFloat, 23, -126},
+    {DType::f16, "f16", "float16", DTypeCode::kFloat, 10, -14},
+    {DType::bf16, "bf16", "bfloat16", DTypeCode::kBrainFloat, 7, -126},
+    {DType::f64, "f64", "float64", DTypeCode::kFloat, 52, -1022},
     {DType::i32, "i32", "int32", DTypeCode::kInt},
     {DType::i64, "i64", "int64", DTypeCode::kInt},
     {DType::boolean, "bool", "bool", DTypeCode::kBool},

@@ -147,9 +147,20 @@ Value apply(Opcode opcode, std::initializer_list<Value> arguments, AxisSet axes)
 }
 
 Value rounded(Value x, DType dtype) {
-  if (dtype == DType::f64) return x;
-  if (dtype == DType::f32) return apply(Opcode::kRoundF32, {x});
-  return apply(dtype == DType::f16 ? Opcode::kRoundF16 : Opcode::kRoundBf16, {x});
+  switch (dtype) {
+    case DType::f32:
+      return apply(Opcode::kRoundF32, {x});
+    case DType::f16:
+      return apply(Opcode::kRoundF16, {x});
+    case DType::bf16:
+      return apply(Opcode::kRoundBf16, {x});
+    case DType::f64:
+    case DType::i32:
+    case DType::i64:
+    case DType::boolean:
+      break;
+  }
+  return x;
 }
 
 Value mean(Value x, AxisSet axes) { return sum(x, axes) * (1 / builder_of({x}).count(axes)); }

@@ -58,11 +58,17 @@ struct Span {
 
 using Spans = std::array<Span, ir::kMaxOperands>;
 
+/// Four bits for each parameter, which are 0 where it is left out.
+constexpr std::uint64_t dtype_bits(DType dtype, int parameter) {
+  static_assert(kDTypes.size() < 16 && ir::kMaxOperands <= 16);
+  return (static_cast<std::uint64_t>(dtype) + 1) << 4 * parameter;
+}
+
 /// What checking finds out about a call.
 struct Checked {
   int first_column_axis, end_column_axis;
   std::int64_t rows, cols;
-  std::uint64_t dtypes;  ///< Four bits for each parameter; 0 where it is left out.
+  std::uint64_t dtypes;  ///< The dtype_bits of every parameter that is given.
   ir::OptionStates options;
 
   bool contiguous;  ///< Every tensor is, and none is broadcast over the elements.

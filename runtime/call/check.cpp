@@ -145,7 +145,7 @@ Checked check_all(const Call& call, Outputs outputs) {
       continue;
     }
     const DType dtype = tensor.dtype();
-    dtypes |= (static_cast<std::uint64_t>(dtype) + 1) << 4 * index;
+    dtypes |= dtype_bits(dtype, index);
     if (tensor.device() != data.device()) check_device(call, index);
     const DType deciding = (kKeyed ? *call.tensors[call.op->deciding(parameter)] : data).dtype();
     if (!is_allowed(parameter.precision, dtype, deciding))

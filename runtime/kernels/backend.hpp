@@ -1,4 +1,4 @@
-// All that the rest of the runtime knows of a kind of device. runtime/cpu/backend.hpp and
+// What dispatch, warm-up and `explain` ask of a kind of device. runtime/cpu/backend.hpp and
 // runtime/cuda/backend.hpp implement it.
 #pragma once
 

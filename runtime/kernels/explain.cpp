@@ -18,7 +18,7 @@ cache::Key key_of(const Descriptor& descriptor, Target target) {
   std::uint64_t dtypes = 0;
   for (std::size_t i = 0; i < descriptor.op->parameters.size(); ++i) {
     if (const std::optional<DType> dtype = descriptor.signature[i])
-      dtypes |= (static_cast<std::uint64_t>(*dtype) + 1) << 4 * i;
+      dtypes |= runtime::dtype_bits(*dtype, static_cast<int>(i));
   }
   return key_of(*descriptor.op, dtypes, descriptor.signature.options, target, descriptor.layout,
                 descriptor.cols);

@@ -1,5 +1,6 @@
 #include "runtime/kernels/verify.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -21,11 +22,13 @@ namespace {
 constexpr double kTolerance = 0x1p-14;
 
 double unit_of(DType dtype) {
-  return dtype == DType::bf16 ? 0x1p-7 : dtype == DType::f16 ? 0x1p-10 : 0x1p-20;
+  return std::ldexp(1.0, is_float(dtype) ? -std::min(info(dtype).fraction_bits, 20) : -20);
 }
 
 double least_step(DType dtype, double /*expected*/) {
-  return dtype == DType::f16 ? 0x1p-24 : std::numeric_limits<float>::min();
+  constexpr double kLeast = std::numeric_limits<float>::min();
+  if (!is_float(dtype)) return kLeast;
+  return std::max(kLeast, std::ldexp(1.0, info(dtype).min_exponent - info(dtype).fraction_bits));
 }
 
 /// A call on copies of its tensors, with the same strides. Outputs start as NaN.

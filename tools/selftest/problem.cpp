@@ -18,9 +18,9 @@ constexpr double kArithmeticError = 32 * 0x1p-24;
 /// The step between values of a 16-bit dtype. Two results that differ at all may round that far
 /// apart.
 double last_place(DType dtype, double value) {
-  if (dtype == DType::f32 || value == 0) return dtype == DType::f16 ? 0x1p-24 : 0;
-  const int exponent = std::ilogb(value);
-  return std::ldexp(1.0, dtype == DType::f16 ? std::max(exponent, -14) - 10 : exponent - 7);
+  if (!is_float(dtype) || size_of(dtype) > 2) return 0;
+  const int exponent = std::max(std::ilogb(value), info(dtype).min_exponent);
+  return std::ldexp(1.0, exponent - info(dtype).fraction_bits);
 }
 
 Buffers outputs_of(Operands& operands, Device device, const Context& context) {

@@ -19,7 +19,16 @@
 namespace rowjit::tools::selftest {
 namespace {
 
-constexpr std::array kDTypes = {DType::f32, DType::f16, DType::bf16};
+// The floats that have kernels. The interpreter, which is the reference here, runs f64.
+constexpr auto kIsCompiled = [](DType dtype) { return is_float(dtype) && dtype != DType::f64; };
+constexpr auto kCompiled = [] {
+  std::array<DType, std::ranges::count_if(kDTypes, kIsCompiled, &DTypeInfo::dtype)> all = {};
+  std::size_t count = 0;
+  for (const DTypeInfo& entry : kDTypes) {
+    if (kIsCompiled(entry.dtype)) all[count++] = entry.dtype;
+  }
+  return all;
+}();
 // A thread holds up to 100 MB of tensors, and NVRTC's memory.
 constexpr int kMaxThreads = 16;
 
@@ -85,11 +94,11 @@ std::vector<CaseTrial> list_trials(const ir::Op& op, bool quick) {
   std::size_t turn = 0;
   for (const Case& source : op.is_keyed() ? std::span<const Case>(kKeyedCases) : kCases) {
     if (quick && !source.quick) continue;
-    const DType in_turn = source.large ? DType::f32 : kDTypes[turn % kDTypes.size()];
+    const DType in_turn = source.large ? DType::f32 : kCompiled[turn % kCompiled.size()];
     if (quick || source.large || !runs_in_every_dtype(op)) {
       trials.push_back({{source.shape, in_turn, turn % 2 == 1 && !source.large}, &source});
     } else {
-      for (const DType dtype : kDTypes)
+      for (const DType dtype : kCompiled)
         trials.push_back({{source.shape, dtype, dtype == in_turn}, &source});
     }
     ++turn;
