@@ -31,6 +31,26 @@ auto with_function(Opcode opcode, Use use) {
       return use([](D a, D, D) { return std::exp(a); });
     case Opcode::kLog:
       return use([](D a, D, D) { return std::log(a); });
+    case Opcode::kFloor:
+      return use([](D a, D, D) { return std::floor(a); });
+    case Opcode::kRound:
+      return use([](D a, D, D) { return std::nearbyint(a); });
+    case Opcode::kTanh:
+      return use([](D a, D, D) { return std::tanh(a); });
+    case Opcode::kSigmoid:
+      return use(
+          [](D a, D, D) { return std::exp(std::fmin(a, 0)) / (1 + std::exp(-std::abs(a))); });
+    case Opcode::kErf:
+      return use([](D a, D, D) { return std::erf(a); });
+    case Opcode::kLog1p:
+      return use([](D a, D, D) { return std::log1p(a); });
+    case Opcode::kExpm1:
+      return use([](D a, D, D) { return std::expm1(a); });
+    case Opcode::kPow:
+      return use([](D a, D b, D) {
+        if (std::isunordered(a, b)) return a + b;
+        return std::pow(std::abs(a), b) * (a < 0 ? std::pow(-1, b) : 1);
+      });
     case Opcode::kAdd:
       return use([](D a, D b, D) { return a + b; });
     case Opcode::kSub:

@@ -15,6 +15,8 @@ constexpr double kTiny = 0x1p-126;  // What underflow may lose.
 constexpr double kOverflow = 0x1p128 - 0x1p103;
 // Roundings in exp and log, as their own test allows.
 constexpr double kExpUnits = 8.4, kLogUnits = 3.4;
+// The same for the composite functions. A power has them 1 + |exponent| times.
+constexpr double kFunctionUnits = 8.4, kPowUnits = 16.8;
 // The longest chains of additions: see size_class.hpp, and kRowsPerPartial.
 constexpr double kChainAlongRow = 48, kChainAcrossRows = 96;
 // A key's rows go in chains of 128 or half the width, and a GPU adds those up as a tree.
@@ -46,6 +48,21 @@ Value product_error(const Bounded& a, const Bounded& b) {
 Value exp_error(const Bounded& x) {
   const Value most = exp(x.value + x.error);
   return select(x.value == -kInfinity, 0, most * x.error + rounding(most, kExpUnits));
+}
+
+/// How far a function that never falls can move with its argument.
+Value rise(Opcode opcode, const Bounded& x, Value value) {
+  return maximum(distance(apply(opcode, {x.value + x.error}), value),
+                 distance(apply(opcode, {x.value - x.error}), value));
+}
+
+Value pow_error(const Bounded& a, const Bounded& b, Value value) {
+  const auto times = [](Value x, Value y) { return apply(Opcode::kChainMul, {x, y}); };
+  const Value of_log = select(a.error == 0, 0, inverse_error(a));
+  const Value of_exponent =
+      times(abs(b.value), of_log) + times(abs(log(abs(a.value))) + of_log, b.error);
+  const Value share = apply(Opcode::kExpm1, {of_exponent + (1 + abs(b.value)) * kPowUnits * kUnit});
+  return times(abs(value), share) + kTiny;
 }
 
 class Analysis {
@@ -194,6 +211,25 @@ class Analysis {
                             is_finite(a.error));
       case Opcode::kLog:
         return within_range(value, inverse_error(a) + rounding(value, kLogUnits), has_sure_sign(a));
+      case Opcode::kFloor:
+      case Opcode::kRound:
+        return within_range(value, rise(node.opcode, a, value), is_finite(a.error));
+      case Opcode::kTanh:
+      case Opcode::kSigmoid:
+      case Opcode::kErf:
+      case Opcode::kExpm1:
+      case Opcode::kLog1p: {
+        const Value moved = select(is_finite(a.error), rise(node.opcode, a, value), kInfinity);
+        return within_range(value, moved + rounding(abs(value) + moved, kFunctionUnits),
+                            node.opcode == Opcode::kLog1p ? has_sure_sign({a.value + 1, a.error})
+                                                          : is_finite(a.error));
+      }
+      case Opcode::kPow: {
+        // The power of a negative number hangs on whether the exponent is whole.
+        const Value is_sure =
+            has_sure_sign(a) & has_sure_sign(b) & ((b.error == 0) | !(a.value < 0));
+        return within_range(value, select(is_sure, pow_error(a, b, value), kInfinity), is_sure);
+      }
       case Opcode::kAdd:
       case Opcode::kSub:
         return within_range(value, a.error + b.error + rounding(value),
@@ -232,8 +268,7 @@ class Analysis {
       case Opcode::kRoundF32:
       case Opcode::kRoundF16:
       case Opcode::kRoundBf16:
-        return maximum(distance(apply(node.opcode, {a.value + a.error}), value),
-                       distance(apply(node.opcode, {a.value - a.error}), value));
+        return rise(node.opcode, a, value);
       case Opcode::kSum:
         return reduced(node, value, sum_error(a, node.axes));
       case Opcode::kMax:

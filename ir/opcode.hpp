@@ -22,6 +22,15 @@ enum class Opcode : std::uint8_t {
   kSqrt,
   kExp,
   kLog,
+  kFloor,
+  kRound,  // To a whole number; a half goes to the even one.
+  // From here to kPow they are composite: the scheduler spells them in other opcodes.
+  kTanh,
+  kSigmoid,
+  kErf,
+  kLog1p,
+  kExpm1,
+  kPow,  // |a|^b, times (-1)^b if a < 0. NaN if either argument is.
   kAdd,
   kSub,
   kMul,
@@ -106,6 +115,10 @@ enum class Opcode : std::uint8_t {
   kAccumulate,      // Adds a * b to an operand that varies over columns only.
 };
 
+constexpr bool is_composite(Opcode opcode) {
+  return opcode >= Opcode::kTanh && opcode <= Opcode::kPow;
+}
+
 /// How a node gets its value, which decides the axes that it varies over.
 enum class Form : std::uint8_t {
   kLeaf,
@@ -169,6 +182,14 @@ inline constexpr auto kOpcodes = [] {
       {O::kSqrt, "sqrt", kEach, A::kNone, kF, {kF}},
       {O::kExp, "exp", kEach, A::kNone, kF, {kF}},
       {O::kLog, "log", kEach, A::kNone, kF, {kF}},
+      {O::kFloor, "floor", kEach, A::kNone, kF, {kF}},
+      {O::kRound, "round", kEach, A::kNone, kF, {kF}},
+      {O::kTanh, "tanh", kEach, A::kNone, kF, {kF}},
+      {O::kSigmoid, "sigmoid", kEach, A::kNone, kF, {kF}},
+      {O::kErf, "erf", kEach, A::kNone, kF, {kF}},
+      {O::kLog1p, "log1p", kEach, A::kNone, kF, {kF}},
+      {O::kExpm1, "expm1", kEach, A::kNone, kF, {kF}},
+      {O::kPow, "pow", kEach, A::kNone, kF, {kF, kF}},
       {O::kAdd, "add", kEach, A::kNone, kF, {kF, kF}},
       {O::kSub, "sub", kEach, A::kNone, kF, {kF, kF}},
       {O::kMul, "mul", kEach, A::kNone, kF, {kF, kF}},

@@ -52,6 +52,16 @@ Value abs(const Value& a);
 Value sqrt(const Value& a);
 Value exp(const Value& a);
 Value log(const Value& a);
+Value expm1(const Value& a);
+Value log1p(const Value& a);
+Value tanh(const Value& a);
+Value sigmoid(const Value& a);
+Value erf(const Value& a);
+/// NaN if `a` is negative and `power` is a fraction.
+Value pow(const Value& a, const Value& power);
+Value floor(const Value& a);
+/// A half goes to the even number.
+Value round(const Value& a);
 /// NaN if either is.
 Value maximum(const Value& a, const Value& b);
 inline Value minimum(const Value& a, const Value& b) { return -maximum(-a, -b); }

@@ -33,7 +33,7 @@ void apply_to(Function function, const double* __restrict a, const double* __res
 
 bool is_dear(Opcode opcode) {
   return opcode == Opcode::kDiv || opcode == Opcode::kSqrt || opcode == Opcode::kLog ||
-         opcode == Opcode::kExp;
+         opcode == Opcode::kExp || is_composite(opcode);
 }
 
 /// One position of a reduction's result.
@@ -249,7 +249,7 @@ class Interpreter {
 
   [[gnu::noinline]] void compute_for_runs(const Node& node, const Walk& walk, Block& out) {
     const double* const a = argument(node, 0);
-    const double* const b = node.opcode == Opcode::kDiv ? argument(node, 1) : a;
+    const double* const b = argument(node, info(node.opcode).arity() - 1);
     walk.for_each_run(binding_.dense_strides(node.varies), [&](const Walk::Run& run) {
       std::fill_n(&out[run.first], run.count, evaluate(node.opcode, a[run.first], b[run.first], 0));
     });

@@ -33,16 +33,21 @@ std::string axes_fault(const Node& node) {
 
 void check_nodes(const Definition& definition, const std::function<std::string(NodeId)>& place) {
   const Program& program = definition.program;
-  std::vector<int> depths(program.nodes.size(), 1);
-  int reductions = 0;
+  std::vector<int> depths(program.nodes.size());
+  int nodes = 0, reductions = 0;
   for (NodeId id = 0; id < program.size(); ++id) {
     const Node& node = program[id];
     for (const NodeId argument : node.arguments())
-      depths[id] = std::max(depths[id], depths[argument] + 1);
+      depths[id] = std::max(depths[id], depths[argument]);
+    const int weight = is_composite(node.opcode) ? kNodesOfComposite : 1;
+    depths[id] += weight;
+    nodes += weight;
     std::string fault = axes_fault(node);
-    if (id == kMaxUserNodes) fault = formatted("more than {} nodes", kMaxUserNodes);
+    if (nodes > kMaxUserNodes) fault = formatted("more than {} nodes", kMaxUserNodes);
     if (depths[id] > kMaxUserDepth)
       fault = formatted("a chain of more than {} nodes", kMaxUserDepth);
+    if (!fault.empty() && nodes > id + 1 && axes_fault(node).empty())
+      fault += formatted(", where each function such as tanh counts as {}", kNodesOfComposite);
     if (node.form() == Form::kReduction && ++reductions > kMaxUserReductions) {
       fault = formatted("more than {} reductions", kMaxUserReductions);
     }
@@ -91,11 +96,12 @@ Program in_normal_order(const Program& old) {
 bool is_public(Opcode opcode) {
   using enum Opcode;
   constexpr std::array kPublic = {
-      kConstant, kScalar,     kCount,      kLoad, kStore, kNeg,      kAbs,      kSqrt,    kExp,
-      kLog,      kAdd,        kSub,        kMul,  kDiv,   kChainMul, kChainDiv, kMaximum, kFma,
-      kLess,     kLessEqual,  kEqual,      kAnd,  kOr,    kNot,      kSelect,   kSum,     kMax,
-      kMoments,  kRawMoments, kNormalized, kMean, kRstd,  kExpSum,   kTop,      kTotal};
-  return std::ranges::count(kPublic, opcode) > 0;
+      kConstant, kScalar, kCount, kLoad,      kStore,      kNeg,        kAbs,      kSqrt,
+      kExp,      kLog,    kAdd,   kSub,       kMul,        kDiv,        kChainMul, kChainDiv,
+      kMaximum,  kFma,    kLess,  kLessEqual, kEqual,      kAnd,        kOr,       kNot,
+      kSelect,   kSum,    kMax,   kMoments,   kRawMoments, kNormalized, kMean,     kRstd,
+      kExpSum,   kTop,    kTotal, kFloor,     kRound};
+  return is_composite(opcode) || std::ranges::count(kPublic, opcode) > 0;
 }
 
 std::string name_fault(std::string_view name) {

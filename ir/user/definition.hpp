@@ -13,6 +13,7 @@ namespace rowjit::ir {
 
 // These bound the time and the stack that a compile takes.
 inline constexpr int kMaxUserNodes = 1024, kMaxUserDepth = 256, kMaxUserReductions = 32;
+inline constexpr int kNodesOfComposite = 16;
 inline constexpr std::size_t kMaxTextBytes = 1 << 20, kMaxNameLength = 64;
 
 struct Definition {

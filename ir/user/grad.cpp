@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <numbers>
 #include <optional>
 
 #include "base/format.hpp"
@@ -58,6 +59,10 @@ Value times(Value a, Value b) {
 }
 Value over(Value a, Value b) {
   return apply(is_ordinary(b) ? Opcode::kDiv : Opcode::kChainDiv, {a, b});
+}
+
+Value sigmoid_slope(Value x) {
+  return apply(Opcode::kSigmoid, {x}) * apply(Opcode::kSigmoid, {-x});
 }
 
 /// Whether it is an incoming gradient, perhaps times a factor that needed no `times`.
@@ -250,8 +255,9 @@ class Differentiator {
     for (NodeId id = 0; id < old_.size(); ++id) {
       const Node& node = old_[id];
       top_cancels_.push_back(node.opcode == Opcode::kExpSum && top_cancels(old_, id, results));
-      const bool is_flat =
-          node.type() == Type::kBool || (node.opcode == Opcode::kTop && top_cancels_[node.args[0]]);
+      const bool is_flat = node.type() == Type::kBool || node.opcode == Opcode::kFloor ||
+                           node.opcode == Opcode::kRound ||
+                           (node.opcode == Opcode::kTop && top_cancels_[node.args[0]]);
       active_.push_back(node.opcode == Opcode::kLoad
                             ? std::ranges::count(targets, node.index) > 0
                             : !is_flat && std::ranges::any_of(
@@ -297,6 +303,20 @@ class Differentiator {
         return to(0, g.with(times(v, result)));
       case Opcode::kLog:
         return to(0, g.with(over(v, a)));
+      // Not from the result, since 1 - result has no digits left in the tails.
+      case Opcode::kTanh:
+        return to(0, g.with(times(v, sigmoid_slope(a + a) * 4)));
+      case Opcode::kSigmoid:
+        return to(0, g.with(times(v, sigmoid_slope(a))));
+      case Opcode::kErf:
+        return to(0, g.with(times(v, exp(-(a * a)) * (2 * std::numbers::inv_sqrtpi))));
+      case Opcode::kLog1p:
+        return to(0, g.with(over(v, 1 + a)));
+      case Opcode::kExpm1:
+        return to(0, g.with(times(v, exp(a))));
+      case Opcode::kPow:
+        to(0, g.with(times(v, times(b, apply(Opcode::kPow, {a, b - 1})))));
+        return to(1, g.with(times(v, times(result, log(a)))));
       case Opcode::kAdd:
       case Opcode::kSub:
         to(0, g);

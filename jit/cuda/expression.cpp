@@ -66,6 +66,10 @@ std::string expression(ir::Opcode opcode, const std::array<std::string, 3>& argu
       return "exp(" + a + ")";
     case kLog:
       return "log(" + a + ")";
+    case kFloor:
+      return "floor(" + a + ")";
+    case kRound:
+      return "rint(" + a + ")";
     case kAdd:
       return a + " + " + b;
     case kSub:

@@ -3,6 +3,7 @@
 #include <limits>
 #include <map>
 
+#include "jit/schedule/functions.hpp"
 #include "jit/schedule/lost_nan.hpp"
 #include "jit/schedule/rewriter.hpp"
 
@@ -57,6 +58,8 @@ class Expander : public Rewriter<Expander> {
 
   Value rewrite(NodeId id) {
     const Node& node = old_[id];
+    if (is_composite(node.opcode))
+      return expand_function(node.opcode, get(node.args[0]), get(node.arguments().back()));
     switch (node.opcode) {
       case Opcode::kMaximum: {
         const Value a = get(node.args[0]);

@@ -11,8 +11,9 @@ from ._error import Error
 
 __all__ = [
     "Column", "ColumnMask", "Element", "ExpSum", "Mask", "Moments", "Row", "RowMask", "Scalar",
-    "Value", "abs", "exp", "exp_sum", "fma", "log", "max", "maximum", "mean", "minimum", "moments",
-    "raw_moments", "row_count", "row_length", "select", "sqrt", "sum", "sum_across_rows",
+    "Value", "abs", "erf", "exp", "exp_sum", "expm1", "floor", "fma", "log", "log1p", "max",
+    "maximum", "mean", "minimum", "moments", "raw_moments", "round", "row_count", "row_length",
+    "select", "sigmoid", "sqrt", "sum", "sum_across_rows", "tanh",
 ]  # fmt: skip
 
 
@@ -33,19 +34,11 @@ class Value:
             "invalid_program",
         )
 
-    def __pow__(self, power: float) -> Value:
-        if not isinstance(power, int | float) or not -64 <= power <= 64 or power * 2 % 1:
-            raise Error(
-                f"**: expected a multiple of 0.5 from -64 to 64, got {power!r}; use exp and log",
-                "invalid_program",
-            )
-        if power <= 0:
-            return 1 / self**-power if power else select(self == self, 1, 1)
-        if power <= 1:
-            return self if power == 1 else sqrt(self)
-        if power % 2:
-            return self * self ** (power - 1)
-        return (self * self) ** (power / 2)
+    def __pow__(self, power: _Operand) -> Value:
+        return _one("**", self, power)
+
+    def __rpow__(self, base: float) -> Value:
+        return _one("**", base, self)
 
     def __neg__(self) -> Value:
         return _one("neg", self)
@@ -176,6 +169,35 @@ def exp(x: _Operand) -> Value:
 
 def log(x: _Operand) -> Value:
     return _one("log", x)
+
+
+def tanh(x: _Operand) -> Value:
+    return _one("tanh", x)
+
+
+def sigmoid(x: _Operand) -> Value:
+    return _one("sigmoid", x)
+
+
+def erf(x: _Operand) -> Value:
+    return _one("erf", x)
+
+
+def log1p(x: _Operand) -> Value:
+    return _one("log1p", x)
+
+
+def expm1(x: _Operand) -> Value:
+    return _one("expm1", x)
+
+
+def floor(x: _Operand) -> Value:
+    return _one("floor", x)
+
+
+def round(x: _Operand) -> Value:
+    """A half goes to the even number."""
+    return _one("round", x)
 
 
 def maximum(a: _Operand, b: _Operand) -> Value:

@@ -24,6 +24,13 @@ Values apply(std::string_view name, const Values& of) {
         {"sqrt", sqrt},
         {"exp", exp},
         {"log", log},
+        {"tanh", tanh},
+        {"sigmoid", sigmoid},
+        {"erf", erf},
+        {"log1p", log1p},
+        {"expm1", expm1},
+        {"floor", floor},
+        {"round", round},
         {"sum", sum},
         {"mean", mean},
         {"max", max},
@@ -36,7 +43,8 @@ Values apply(std::string_view name, const Values& of) {
           {"<", operator<},
            {"<=", operator<= },
             {"==", operator== },
-             {"&", operator& }, {"|", operator| }, {"maximum", maximum}, {"minimum", minimum}};
+             {"&", operator& },
+              {"|", operator| }, {"**", pow}, {"maximum", maximum}, {"minimum", minimum}};
   if (name == "exp_sum") {
     const auto [top, total] = exp_sum(of.at(0));
     return {top, total};

@@ -1,4 +1,5 @@
 // The public Builder: ir::Builder, with each step checked as it is taken.
+#include <cmath>
 #include <limits>
 #include <optional>
 
@@ -120,6 +121,25 @@ Value abs(const Value& a) { return apply(Opcode::kAbs, {a}); }
 Value sqrt(const Value& a) { return apply(Opcode::kSqrt, {a}); }
 Value exp(const Value& a) { return apply(Opcode::kExp, {a}); }
 Value log(const Value& a) { return apply(Opcode::kLog, {a}); }
+Value tanh(const Value& a) { return apply(Opcode::kTanh, {a}); }
+Value sigmoid(const Value& a) { return apply(Opcode::kSigmoid, {a}); }
+Value erf(const Value& a) { return apply(Opcode::kErf, {a}); }
+Value log1p(const Value& a) { return apply(Opcode::kLog1p, {a}); }
+Value expm1(const Value& a) { return apply(Opcode::kExpm1, {a}); }
+Value floor(const Value& a) { return apply(Opcode::kFloor, {a}); }
+Value round(const Value& a) { return apply(Opcode::kRound, {a}); }
+
+Value pow(const Value& a, const Value& power) {
+  const double p = IrAccess::number(power);
+  if (IrAccess::draft(power) || !IrAccess::draft(a) || !(std::abs(p) <= 64) ||
+      std::fmod(p, 0.5) != 0)
+    return apply(Opcode::kPow, {a, power});
+  // A few products cost far less.
+  if (p <= 0) return p == 0 ? select(a < 0, 1, 1) : 1 / pow(a, -p);
+  if (p <= 1) return p == 1 ? a : sqrt(a);
+  return std::fmod(p, 2) != 0 ? a * pow(a, p - 1) : pow(a * a, p / 2);
+}
+
 Value maximum(const Value& a, const Value& b) { return apply(Opcode::kMaximum, {a, b}); }
 Value fma(const Value& a, const Value& b, const Value& c) { return apply(Opcode::kFma, {a, b, c}); }
 Value operator<(const Value& a, const Value& b) { return apply(Opcode::kLess, {a, b}); }

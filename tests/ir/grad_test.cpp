@@ -34,6 +34,12 @@ Value log_softmax_of(const Value& x) {
 constexpr auto kCases = std::to_array<Case>({
     {"arithmetic", [](Inputs& i) { return fma(i.x, i.w, -i.r) / (i.x * i.x + i.k) - i.s * i.x; }},
     {"functions", [](Inputs& i) { return exp(i.x * i.w) * log(2 + i.r) + sqrt(abs(i.x) + i.k); }},
+    {"activations",
+     [](Inputs& i) {
+       return tanh(i.x * i.w) * sigmoid(i.r - i.x) + erf(i.x * i.s) * round(i.w * 3);
+     }},
+    {"powers",
+     [](Inputs& i) { return pow(1.5 + i.x, i.w) + expm1(i.r * i.x) * log1p(pow(2 + i.s, i.k)); }},
     {"choices",
      [](Inputs& i) { return select(i.keep & (i.x < i.w), maximum(i.x, i.r), minimum(i.w, i.s)); }},
     {"sums", [](Inputs& i) { return i.x / sum(exp(i.x)) + mean(i.x * i.w) * sum(i.r * i.s); }},

@@ -153,6 +153,16 @@ class Generator {
     }
   }
 
+  Value function(Value a) {
+    using enum Opcode;
+    const Opcode opcode =
+        any_of(std::array{kTanh, kSigmoid, kErf, kLog1p, kExpm1, kFloor, kRound, kPow});
+    if (opcode != kPow)
+      return apply(opcode, {opcode == kLog1p ? a * a : opcode == kExpm1 ? 1 - abs(a) : a});
+    const Value power = one_in(2) ? Value(0.7) : apply(kTanh, {any()});
+    return apply(kPow, {abs(a) + 0.5, power});
+  }
+
   Value element_wise(Value a) {
     const Value other = one_in(3) ? take() : any();
     const Value b = one_in(5) ? (one_in(3) ? op_.option("k") : Value(number())) : other;
@@ -177,9 +187,9 @@ class Generator {
       case 8:
         return sqrt(a * a + op_.option("k"));
       case 9:
-        return exp(1 - abs(a));
+        return one_in(2) ? exp(1 - abs(a)) : function(a);
       case 10:
-        return log(abs(a) + 0.5);
+        return one_in(2) ? log(abs(a) + 0.5) : function(a);
       case 11:
         return maximum(a, b);
       case 12:

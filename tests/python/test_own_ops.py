@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 import pickle
 from pathlib import Path
 
@@ -60,6 +61,11 @@ FORMULAS = [
         lambda x: ir.sqrt(ir.abs(x)) + ir.log(ir.exp(x) + 1),
         abs(WIDE) ** 0.5 + np.logaddexp(WIDE, 0),
     ),
+    (lambda x: abs(x) ** 0.3 + 2**x + (x * x + 1) ** (x / 4), None),
+    (lambda x: ir.tanh(x) + 2 * ir.sigmoid(x), np.tanh(WIDE) + 2 / (1 + np.exp(-WIDE))),
+    (lambda x: ir.erf(x), np.vectorize(math.erf)(WIDE)),
+    (lambda x: ir.expm1(x) + ir.log1p(x * x), np.expm1(WIDE) + np.log1p(WIDE**2)),
+    (lambda x: ir.floor(x) + 10 * ir.round(x), np.floor(WIDE) + 10 * np.round(WIDE)),
     (lambda x: ir.fma(x, 2, ir.minimum(ir.maximum(x, -1), 0.5)), 2 * WIDE + WIDE.clip(-1, 0.5)),
     (lambda x: ir.select((x > 1) | ~(x >= -1) & (x < 9), x, 7), np.where(abs(X) > 1, X, 7)),
     (lambda x: ir.select(x != ir.max(x), 0, 1), rows(np.max)(X) == X),
@@ -106,7 +112,7 @@ WRONG = {
     "use ir.select": lambda: rowjit.op(lambda x: x if x > 0 else -x),
     "an array must be one of its inputs": lambda: rowjit.op(lambda x: x * WEIGHT),
     "a dict of them by name, got tuple": lambda: rowjit.op(lambda x: (x, x)),
-    "multiple of 0.5": lambda: rowjit.op(lambda x: x**0.3),
+    "or a number, got complex": lambda: rowjit.op(lambda x: x**1j),
     "must be a bool": lambda: rowjit.op(lambda x: ir.select(x, 1, 0)),
     "only numbers": lambda: rowjit.op(lambda x: x * ir.sqrt(2) + ir.mean(2)),
     "plain parameter": lambda: rowjit.op(lambda *x: x[0]),

@@ -58,6 +58,12 @@ Value crowd_from(const Value& x, int steps) {
 std::vector<Growing> growing_formulas() {
   using V = const Value&;
   return {
+      {"nested powers",
+       [](Builder&, V x, int steps) {
+         Value y = abs(x);
+         for (int i = 0; i < steps; ++i) y = pow(y, 0.9);
+         return y;
+       }},
       {"elements", [](Builder&, V x, int steps) { return chain_from(x, steps); }},
       {"row values", [](Builder&, V x, int steps) { return x * chain_from(mean(x), steps); }},
       {"column values",

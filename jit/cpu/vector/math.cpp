@@ -121,6 +121,10 @@ Reg compute_one(Builder& b, Opcode opcode, const Arguments3& arguments, bool flu
       return b.apply(Op::kSqrt, x);
     case Opcode::kLog:
       return logarithm(b, b.in_register(x), flush);
+    case Opcode::kFloor:
+    case Opcode::kRound:
+      return b.apply_immediate(Op::kRoundToWhole, opcode == Opcode::kFloor ? 1 : 0,
+                               b.in_register(x));
     case Opcode::kAdd:
       return b.apply(Op::kAdd, x, y);
     case Opcode::kSub:

@@ -70,7 +70,8 @@ enum class Op : std::uint8_t {
   kSplat,        // An integer register, in every lane.
   kLaneNumbers,  // 0, 1, 2... as floats.
   kRoundToHalf,
-  kFixUp,  // (value, mask), by the table in constant `imm`. Only if the target has_fix_up.
+  kRoundToWhole,  // Down if `imm` is 1, and otherwise to the nearest.
+  kFixUp,         // (value, mask), by the table in constant `imm`. Only if the target has_fix_up.
   // The steps that round two vectors to one of bf16. See Builder::pack_bf16.
   kSplitHalves,
   kRoundHalves,

@@ -53,6 +53,7 @@ class Avx2 final : public Emitter {
     const Ymm a(in.sources[0]);
     if (in.op == Op::kMaskBits) return vmovmskps(int_register(in.result).cvt32(), a);
     const Ymm to(in.result);
+    if (in.op == Op::kRoundToWhole) return vroundps(to, a, static_cast<std::uint8_t>(in.imm));
     if (in.op == Op::kRoundToHalf) {
       vcvtps2ph(Xmm(in.result), a, 0);
       return vcvtph2ps(to, Xmm(in.result));

@@ -53,6 +53,8 @@ class Avx512 final : public Emitter {
         vpmovzxbd(Zmm(in.result),
                   ptr[in_constants(4 * static_cast<int>(function().constants.size()))]);
         return vcvtdq2ps(Zmm(in.result), Zmm(in.result));
+      case Op::kRoundToWhole:
+        return vrndscaleps(Zmm(in.result), Zmm(a), static_cast<std::uint8_t>(in.imm));
       case Op::kRoundToHalf:
         vcvtps2ph(Ymm(in.result), Zmm(a), 0);
         return vcvtph2ps(Zmm(in.result), Ymm(in.result));

@@ -1,0 +1,12 @@
+// Spells tanh, sigmoid, erf, log1p, expm1 and pow in arithmetic, exp and log, for every target.
+#pragma once
+
+#include "ir/builder.hpp"
+
+namespace rowjit::jit {
+
+/// `opcode` is_composite. Only pow reads `b`. The result has the error in f32 that
+/// ir/error_bound.cpp states, and is a NaN if an argument is.
+ir::Value expand_function(ir::Opcode opcode, ir::Value a, ir::Value b);
+
+}  // namespace rowjit::jit
