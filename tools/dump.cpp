@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <charconv>
+#include <rowjit/error.hpp>
 
 #include "disassemble.hpp"
 #include "failure.hpp"

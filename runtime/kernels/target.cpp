@@ -1,5 +1,7 @@
 #include "runtime/kernels/target.hpp"
 
+#include <rowjit/error.hpp>
+
 #include "base/format.hpp"
 #include "base/words.hpp"
 #include "runtime/api/settings.hpp"

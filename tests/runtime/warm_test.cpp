@@ -2,6 +2,7 @@
 #include <numeric>
 #include <rowjit/warm.hpp>
 
+#include "ir/ops/list.hpp"
 #include "runtime/cuda/tooling.hpp"
 #include "runtime/kernels/store/kernels.hpp"
 #include "runtime/kernels/store/manifest.hpp"
