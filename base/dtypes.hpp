@@ -12,7 +12,13 @@
 namespace rowjit {
 
 /// The values are DLPack's type codes, and so those of the C API.
-enum class DTypeCode : std::uint8_t { kInt = 0, kFloat = 2, kBrainFloat = 4, kBool = 6 };
+enum class DTypeCode : std::uint8_t {
+  kInt = 0,
+  kUnsigned = 1,
+  kFloat = 2,
+  kBrainFloat = 4,
+  kBool = 6
+};
 
 struct DTypeInfo {
   DType dtype;
@@ -31,6 +37,12 @@ inline constexpr auto kDTypes = std::to_array<DTypeInfo>({
     {DType::i32, "i32", "int32", DTypeCode::kInt},
     {DType::i64, "i64", "int64", DTypeCode::kInt},
     {DType::boolean, "bool", "bool", DTypeCode::kBool},
+    {DType::i8, "i8", "int8", DTypeCode::kInt},
+    {DType::u8, "u8", "uint8", DTypeCode::kUnsigned},
+    {DType::i16, "i16", "int16", DTypeCode::kInt},
+    {DType::u16, "u16", "uint16", DTypeCode::kUnsigned},
+    {DType::u32, "u32", "uint32", DTypeCode::kUnsigned},
+    {DType::u64, "u64", "uint64", DTypeCode::kUnsigned},
 });
 
 constexpr const DTypeInfo& info(DType dtype) { return kDTypes[static_cast<std::size_t>(dtype)]; }
@@ -60,8 +72,16 @@ constexpr bool has_code(DType dtype) {
 constexpr bool is_float(DType dtype) {
   return has_code<DTypeCode::kFloat, DTypeCode::kBrainFloat>(dtype);
 }
-constexpr bool is_integer(DType dtype) { return has_code<DTypeCode::kInt>(dtype); }
+constexpr bool is_integer(DType dtype) {
+  return has_code<DTypeCode::kInt, DTypeCode::kUnsigned>(dtype);
+}
+constexpr bool is_unsigned(DType dtype) { return has_code<DTypeCode::kUnsigned>(dtype); }
 constexpr bool is_boolean(DType dtype) { return dtype == DType::boolean; }
+
+/// The dtype in which keys come back. It can hold the -1 that pads them, which in u64 is all ones.
+constexpr DType returned_key_dtype(DType keys) {
+  return is_unsigned(keys) && keys != DType::u64 ? DType::i64 : keys;
+}
 
 std::string_view name_of(DType dtype);
 /// Ignores case, and also takes the long names.
@@ -78,6 +98,6 @@ constexpr std::optional<DType> find_dtype(int code, std::int64_t bits) {
 
 /// Such as "f32, f16 or bf16": the names of all, or of those that pass a test.
 std::string list_dtypes(bool (*test)(DType) = nullptr,
-                        std::string_view DTypeInfo::* name = &DTypeInfo::name);
+                        std::string_view DTypeInfo::*name = &DTypeInfo::name);
 
 }  // namespace rowjit

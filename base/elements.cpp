@@ -60,11 +60,18 @@ struct Half {
   }
 };
 
-std::int32_t to_i32(double value) {
-  using Limits = std::numeric_limits<std::int32_t>;
+/// For an integer whose limits an f64 holds.
+template <class Integer>
+constexpr auto kClamped = [](double value) {
+  using Limits = std::numeric_limits<Integer>;
   const double raised = value < Limits::min() ? Limits::min() : value;
   const double lowered = raised > Limits::max() ? Limits::max() : raised;
-  return static_cast<std::int32_t>(std::isnan(value) ? 0 : lowered);
+  return static_cast<Integer>(std::isnan(value) ? 0 : lowered);
+};
+
+std::uint64_t to_u64(double value) {
+  if (value >= 0x1p64) return std::numeric_limits<std::uint64_t>::max();
+  return value > 0 ? static_cast<std::uint64_t>(value) : 0;
 }
 
 /// For the next run but one. Runs are short and far apart in time, so the processor will not.
@@ -85,10 +92,22 @@ auto with_conversions(DType dtype, Use use) {
       return use(Half<DType::f16>::widen, Half<DType::f16>::narrow);
     case DType::bf16:
       return use(Half<DType::bf16>::widen, Half<DType::bf16>::narrow);
+    case DType::i8:
+      return use(widen, kClamped<std::int8_t>);
+    case DType::u8:
+      return use(widen, kClamped<std::uint8_t>);
+    case DType::i16:
+      return use(widen, kClamped<std::int16_t>);
+    case DType::u16:
+      return use(widen, kClamped<std::uint16_t>);
     case DType::i32:
-      return use(widen, [](double value) { return to_i32(value); });
+      return use(widen, kClamped<std::int32_t>);
+    case DType::u32:
+      return use(widen, kClamped<std::uint32_t>);
     case DType::i64:
       return use(widen, [](double value) { return to_integer(value); });
+    case DType::u64:
+      return use(widen, [](double value) { return to_u64(value); });
     case DType::boolean:
       return use(widen, [](double value) { return static_cast<std::uint8_t>(value != 0); });
     case DType::f64:

@@ -10,7 +10,8 @@
 namespace rowjit {
 
 double load_element(DType dtype, const std::byte* from);
-/// To a float it rounds once, to the nearest, ties to even. To an integer it is `to_integer`.
+/// To a float it rounds once, to the nearest, ties to even. To an integer it is as `to_integer`,
+/// within the limits of the dtype.
 void store_element(DType dtype, std::byte* to, double value);
 /// The same for many, at offsets that count elements. kNoElement gives 0.
 inline constexpr std::int64_t kNoElement = std::numeric_limits<std::int64_t>::min();
@@ -23,7 +24,7 @@ double round_to(DType dtype, double value);
 /// Cuts toward zero and clamps. NaN gives 0.
 std::int64_t to_integer(double value);
 
-/// Exact for an integer or a boolean. A store keeps the low bits.
+/// Exact for an integer or a boolean, but a u64 gives its bits. A store keeps the low bits.
 std::int64_t load_integer(DType dtype, const std::byte* from);
 void store_integer(DType dtype, std::byte* to, std::int64_t value);
 

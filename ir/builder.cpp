@@ -158,6 +158,12 @@ Value rounded(Value x, DType dtype) {
     case DType::i32:
     case DType::i64:
     case DType::boolean:
+    case DType::i8:
+    case DType::u8:
+    case DType::i16:
+    case DType::u16:
+    case DType::u32:
+    case DType::u64:
       break;
   }
   return x;

@@ -149,7 +149,7 @@ class Cursor {
 
 bool may_hold(Contents contents, DType dtype) {
   if (contents == Contents::booleans) return dtype == DType::boolean;
-  if (dtype == DType::boolean) return false;
+  if (dtype >= DType::boolean) return false;
   return contents == Contents::numbers || is_integer(dtype) != (contents == Contents::floats);
 }
 
@@ -158,6 +158,8 @@ std::string code_of(DType dtype) {
   switch (info(dtype).code) {
     case DTypeCode::kInt:
       return fmt::format("i{}", size_of(dtype));
+    case DTypeCode::kUnsigned:
+      return fmt::format("u{}", size_of(dtype));
     case DTypeCode::kFloat:
       return fmt::format("f{}", size_of(dtype));
     case DTypeCode::kBool:

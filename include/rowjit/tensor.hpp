@@ -13,22 +13,42 @@ namespace rowjit {
 
 inline constexpr int kMaxRank = 8;
 
-/// The integers are for keys, indices and counts. A boolean is a byte, and true unless it is 0.
-enum class DType : std::uint8_t { f32, f16, bf16, f64, i32, i64, boolean };
+/// A boolean is a byte, and true unless it is 0.
+enum class DType : std::uint8_t {
+  f32,
+  f16,
+  bf16,
+  f64,
+  i32,
+  i64,
+  boolean,
+  i8,
+  u8,
+  i16,
+  u16,
+  u32,
+  u64
+};
 
 /// Bytes per element.
 constexpr std::int64_t size_of(DType dtype) {
   switch (dtype) {
     case DType::boolean:
+    case DType::i8:
+    case DType::u8:
       return 1;
     case DType::f16:
     case DType::bf16:
+    case DType::i16:
+    case DType::u16:
       return 2;
     case DType::f32:
     case DType::i32:
+    case DType::u32:
       return 4;
     case DType::f64:
     case DType::i64:
+    case DType::u64:
       return 8;
   }
   return 0;
@@ -49,14 +69,12 @@ class Dims {
   constexpr Dims() : unused_() {}
 
   template <std::integral... Integers>
-    requires(sizeof...(Integers) > 0)
-  Dims(Integers... values) {
+  requires(sizeof...(Integers) > 0) Dims(Integers... values) {
     (push_back(static_cast<std::int64_t>(values)), ...);
   }
 
   template <std::ranges::input_range Range>
-    requires std::integral<std::ranges::range_value_t<Range>>
-  Dims(const Range& values) {
+  requires std::integral<std::ranges::range_value_t<Range>> Dims(const Range& values) {
     for (const auto value : values) push_back(static_cast<std::int64_t>(value));
   }
 
@@ -133,19 +151,22 @@ class Tensor {
       : Tensor(static_cast<void*>(nullptr), dtype, shape, strides, device) {}
 
   template <class Float>
-    requires std::same_as<const Float, const float> || std::same_as<const Float, const double>
-  Tensor(Float* data, const Dims& shape, const Dims& strides = {}, Device device = {})
+  requires std::same_as<const Float, const float> || std::same_as<const Float, const double> Tensor(
+      Float* data, const Dims& shape, const Dims& strides = {}, Device device = {})
       : Tensor(data, std::same_as<const Float, const float> ? DType::f32 : DType::f64, shape,
                strides, device) {}
 
-  template <std::signed_integral Integer>
-    requires(sizeof(Integer) == 4 || sizeof(Integer) == 8)
-  Tensor(Integer* data, const Dims& shape, const Dims& strides = {}, Device device = {})
-      : Tensor(data, sizeof(Integer) == 4 ? DType::i32 : DType::i64, shape, strides, device) {}
+  /// Not for `char`, whose sign depends on the platform.
+  template <std::integral Integer>
+  requires(sizeof(Integer) <= 8 && !std::same_as<const Integer, const bool> &&
+           !std::same_as<const Integer, const char>)
+      Tensor(Integer* data, const Dims& shape, const Dims& strides = {}, Device device = {})
+      : Tensor(data, integer_dtype(sizeof(Integer), std::is_signed_v<Integer>), shape, strides,
+               device) {}
 
   template <class Bool>
-    requires std::same_as<const Bool, const bool>
-  Tensor(Bool* data, const Dims& shape, const Dims& strides = {}, Device device = {})
+  requires std::same_as<const Bool, const bool> Tensor(Bool* data, const Dims& shape,
+                                                       const Dims& strides = {}, Device device = {})
       : Tensor(data, DType::boolean, shape, strides, device) {}
 
   [[nodiscard]] bool defined() const { return defined_; }
@@ -160,6 +181,13 @@ class Tensor {
   [[nodiscard]] const Dims& strides() const { return strides_; }
 
  private:
+  static constexpr DType integer_dtype(std::size_t bytes, bool is_signed) {
+    if (bytes == 1) return is_signed ? DType::i8 : DType::u8;
+    if (bytes == 2) return is_signed ? DType::i16 : DType::u16;
+    if (bytes == 4) return is_signed ? DType::i32 : DType::u32;
+    return is_signed ? DType::i64 : DType::u64;
+  }
+
   void* data_ = nullptr;
   DType dtype_ = DType::f32;
   bool defined_ = false;

@@ -32,6 +32,18 @@ std::string_view type_name(DType dtype) {
       return "int";
     case DType::i64:
       return "i64";
+    case DType::i8:
+      return "signed char";
+    case DType::u8:
+      return "unsigned char";
+    case DType::i16:
+      return "short";
+    case DType::u16:
+      return "unsigned short";
+    case DType::u32:
+      return "unsigned";
+    case DType::u64:
+      return "u64";
   }
   return {};
 }
@@ -46,6 +58,12 @@ bool is_built_in(DType dtype) {
     case DType::f64:
     case DType::i32:
     case DType::i64:
+    case DType::i8:
+    case DType::u8:
+    case DType::i16:
+    case DType::u16:
+    case DType::u32:
+    case DType::u64:
       return true;
   }
   return false;

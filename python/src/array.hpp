@@ -27,8 +27,9 @@ struct Argument {
   }
   [[noreturn]] void refuse_dtype(const std::string& given) const {
     refuse(formatted("expected {}, got {}",
-                     may_have != nullptr ? list_dtypes(may_have, &DTypeInfo::long_name)
-                                         : "a float or an integer of 32 or 64 bits",
+                     may_have == is_integer ? "an integer dtype"
+                     : may_have != nullptr  ? list_dtypes(may_have, &DTypeInfo::long_name)
+                                            : "a float or an integer",
                      given));
   }
   void check_rank(int rank) const {

@@ -27,6 +27,18 @@ constexpr int number_of(DType dtype) {
       return NPY_INT32;
     case DType::i64:
       return NPY_INT64;
+    case DType::i8:
+      return NPY_INT8;
+    case DType::u8:
+      return NPY_UINT8;
+    case DType::i16:
+      return NPY_INT16;
+    case DType::u16:
+      return NPY_UINT16;
+    case DType::u32:
+      return NPY_UINT32;
+    case DType::u64:
+      return NPY_UINT64;
     case DType::boolean:
       return NPY_BOOL;
     case DType::bf16:
@@ -46,9 +58,9 @@ DType element_type(PyArrayObject* array, const Argument& argument) {
     if (type->type_num == number_of(entry.dtype)) return entry.dtype;
   }
   // NumPy has two numbers for some integers, as C has `long` and `long long`.
-  if (PyArray_ISSIGNED(array)) {
-    if (const auto same =
-            find_dtype(static_cast<int>(DTypeCode::kInt), 8 * PyArray_ITEMSIZE(array)))
+  if (PyArray_ISINTEGER(array)) {
+    const DTypeCode code = PyArray_ISSIGNED(array) ? DTypeCode::kInt : DTypeCode::kUnsigned;
+    if (const auto same = find_dtype(static_cast<int>(code), 8 * PyArray_ITEMSIZE(array)))
       return *same;
   }
   if (type != bfloat16) {

@@ -22,7 +22,7 @@ DType wide_dtype(DType data) { return data == DType::f64 ? DType::f64 : DType::f
 bool is_allowed(ir::Precision precision, DType dtype, DType data) {
   if (precision == ir::Precision::kAny) return is_float(dtype);
   if (precision == ir::Precision::kNumber) return is_float(dtype) || is_integer(dtype);
-  if (precision == ir::Precision::kKey) return is_integer(dtype);
+  if (precision == ir::Precision::kKey) return dtype == DType::i32 || dtype == DType::i64;
   if (precision == ir::Precision::kLikeKeys || precision == ir::Precision::kData)
     return dtype == data;
   if (precision == ir::Precision::kBoolean) return dtype == DType::boolean;

@@ -54,7 +54,7 @@ static void malformed_tensors(void) {
   x.data = NULL;
   x.byte_offset = 64;
   REFUSED(run_on(x), "null");
-  REFUSED(run_on(TENSOR(data, ROWJIT_INT, 8, 4)), "got the dtype {code 0, bits 8, lanes 1}");
+  REFUSED(run_on(TENSOR(data, ROWJIT_INT, 4, 4)), "got the dtype {code 0, bits 4, lanes 1}");
   x = good;
   x.dtype.lanes = 4;
   REFUSED(run_on(x), "lanes 4");

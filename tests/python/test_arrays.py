@@ -162,7 +162,7 @@ WRONG = {
     "softmax: x: .* got None": lambda: rowjit.softmax(None),
     "softmax_backward: y: expected a tensor": lambda: rowjit.softmax_backward(X, None),
     "softmax: x: .* got i64": lambda: rowjit.softmax(np.arange(3)),
-    "x: .* got uint8": lambda: rowjit.softmax(np.zeros(3, np.uint8)),
+    "x: .* got u8": lambda: rowjit.softmax(np.zeros(3, np.uint8)),
     "x: .* got complex64": lambda: rowjit.softmax(torch.zeros(3, dtype=torch.complex64)),
     "x: .* got object": lambda: rowjit.softmax(np.array([None])),
     "byte order": lambda: rowjit.softmax(X.astype(">f4")),
@@ -190,8 +190,8 @@ WRONG = {
     "got 'sum": lambda: rowjit.cross_entropy(X[0], np.arange(6), reduction="sum\0x"),
     "reduction: .* got None": lambda: rowjit.cross_entropy(X[0], np.arange(6), reduction=None),
     "eps: expected a number, got None": lambda: rowjit.layer_norm(X, eps=None),
-    "target: expected int32 or int64, got uint8": lambda: rowjit.in_top_k(
-        X[0], np.zeros(6, "B"), 1
+    "target: expected an integer dtype, got complex64": lambda: rowjit.in_top_k(
+        X[0], np.zeros(6, "F"), 1
     ),
     "betas": lambda: rowjit.sparse_adam(X, X, X, X, X, step=1, lr=1, betas=0.9),
     "its __dlpack__ failed": lambda: rowjit.softmax(Bare(X.astype(">f4"))),

@@ -35,8 +35,9 @@ TEST_CASE("A wrong descriptor is told what was expected") {
            {"softmax cols=0", "softmax: cols: expected a length from 1"},
            {"softmax cols=9..3", "got '9..3'"},
            {"softmax cols=8 cols=9", "softmax: cols: expected it once"},
-           {"softmax cols=8 dtype=i8",
-            "softmax: dtype: expected f32, f16, bf16, f64, i32, i64 or bool, got 'i8'"},
+           {"softmax cols=8 dtype=i4",
+            "softmax: dtype: expected f32, f16, bf16, f64, i32, i64, bool, i8, u8, i16, u16, u32 "
+            "or u64, got 'i4'"},
            {"softmax cols=8 layout=tiled",
             "softmax: layout: expected contiguous, strided, split or general"},
            {"softmax cols=8 weight",

@@ -12,7 +12,7 @@ namespace {
 
 static_assert(ROWJIT_MAX_RANK == kMaxRank);
 
-static_assert(find_dtype(ROWJIT_INT, 32) == DType::i32 &&
+static_assert(find_dtype(ROWJIT_INT, 32) == DType::i32 && find_dtype(ROWJIT_UINT, 8) == DType::u8 &&
               find_dtype(ROWJIT_FLOAT, 32) == DType::f32 &&
               find_dtype(ROWJIT_BFLOAT, 16) == DType::bf16 &&
               find_dtype(ROWJIT_BOOL, 8) == DType::boolean);

@@ -120,9 +120,17 @@ void Launch::write(const jit::GroupStage::Output& output, std::int64_t count, Va
     for (std::int64_t i = count; i < end; ++i) store(view.data + i * view.row_strides[0], padding);
   };
   switch (view.dtype) {
+    case DType::i8:
+    case DType::u8:
+      return with([](std::byte* to, std::int64_t x) { put<std::int8_t>(to, x); });
+    case DType::i16:
+    case DType::u16:
+      return with([](std::byte* to, std::int64_t x) { put<std::int16_t>(to, x); });
     case DType::i32:
+    case DType::u32:
       return with([](std::byte* to, std::int64_t x) { put<std::int32_t>(to, x); });
     case DType::i64:
+    case DType::u64:
       return with([](std::byte* to, std::int64_t x) { put<std::int64_t>(to, x); });
     case DType::f32:
     case DType::f16:
