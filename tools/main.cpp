@@ -21,7 +21,7 @@ namespace rowjit::tools {
 namespace {
 
 constexpr char kRunHelp[] = R"(
-Inputs and outputs are .npy files of float16, float32 or float64; int32 or int64 for keys, targets
+Inputs and outputs are .npy files of float16, float32 or float64; any integers for keys, targets
 and lengths; bool for masks. '-' is standard input or output. Name at least one output: the others
 are not computed. If anything fails, no file changes.
 

@@ -94,9 +94,8 @@ class Cursor {
 };
 
 [[noreturn]] void refuse_dtype(Contents contents, std::string_view got, std::string_view advice) {
-  constexpr std::array kExpected = {"float16, float32 or float64", "int32 or int64",
-                                    "int32 or int64", "float16, float32, float64, int32 or int64",
-                                    "bool"};
+  constexpr std::array kExpected = {"float16, float32 or float64", "integers", "integers",
+                                    "float16, float32, float64 or integers", "bool"};
   fail("expected {}, got {}; {}", kExpected[static_cast<std::size_t>(contents)], got, advice);
 }
 
@@ -115,11 +114,8 @@ class Cursor {
       if (boolean) advice = "save a comparison instead, or give what is to be added as bias";
       break;
     case 'i':
-      kind = contents == Contents::floats || boolean ? "integers" : "narrower integers";
-      break;
     case 'u':
-      kind = "unsigned integers";
-      if (keys && code == "u8") advice += ", which makes keys from 2^63 up negative";
+      if (code.size() == 2 && !whole) kind = "integers";
       break;
     case 'b':
       kind = "booleans";
@@ -149,7 +145,7 @@ class Cursor {
 
 bool may_hold(Contents contents, DType dtype) {
   if (contents == Contents::booleans) return dtype == DType::boolean;
-  if (dtype >= DType::boolean) return false;
+  if (dtype == DType::boolean) return false;
   return contents == Contents::numbers || is_integer(dtype) != (contents == Contents::floats);
 }
 

@@ -20,7 +20,7 @@ struct NpyHeader {
 /// The dtypes that a file may have.
 enum class Contents : std::uint8_t {
   floats,    ///< f16, f32 and f64.
-  keys,      ///< i32 and i64.
+  keys,      ///< Any integer dtype.
   integers,  ///< Likewise, but not keys.
   numbers,   ///< Any of those.
   booleans,

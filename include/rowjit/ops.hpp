@@ -162,7 +162,7 @@ struct SoftmaxArgs {
   double scale = 1;
   Tensor bias = {};     ///< Optional. It broadcasts to the shape of x; likewise `mask`.
   Tensor mask = {};     ///< Optional, boolean: true keeps.
-  Tensor lengths = {};  ///< Optional, i32 or i64: how many columns each row keeps. It broadcasts.
+  Tensor lengths = {};  ///< Optional integers: how many columns each row keeps. It broadcasts.
   bool causal = false;  ///< Query i, along axis -2, keeps the columns j <= i + length - queries.
 };
 
@@ -206,7 +206,7 @@ enum class Reduction : std::uint8_t { mean, sum, none };
 /// As PyTorch's, for class indices. Totals are over the rows that are not ignored.
 struct CrossEntropyArgs {
   Tensor logits = {};
-  Tensor target = {};  ///< i32 or i64, one for each row.
+  Tensor target = {};  ///< An integer for each row.
   Tensor weight = {};  ///< Optional, one for each class.
   Tensor loss = {};    ///< One f32; with Reduction::none, one for each row.
   Tensor loss_sum = {};
@@ -256,14 +256,15 @@ struct ArgmaxArgs {
 /// Whether top_k would return the target. A NaN score and a negative target are misses.
 struct InTopKArgs {
   Tensor x = {};
-  Tensor target = {};                  ///< i32 or i64, one for each row.
+  Tensor target = {};                  ///< An integer for each row.
   Tensor hits = {};                    ///< Boolean, one for each row.
   std::optional<std::int64_t> k = {};  ///< It must be given.
   int axis = -1;
 };
 
-// The ops below take `n` keys, of any shape and of dtype i32 or i64. An output for each distinct
-// key has room for `n` of them, and the first `count` are valid.
+// The ops below take `n` keys, of any shape and any integer dtype. An output for each distinct
+// key has room for `n` of them, and the first `count` are valid. Keys come back in their own dtype,
+// but u8, u16 and u32 as i64. In u64, all ones is -1.
 
 /// The distinct keys, in the order in which they first appear. No key is special.
 struct UniqueArgs {

@@ -75,11 +75,20 @@ class KeyedInterpreter {
       if (is_new) groups_.push_back({key, {}});
       groups_[found->second].members.push_back(position);
     }
-    if (node.opcode == Opcode::kSortedGroup) std::ranges::sort(groups_, {}, &Group::key);
+    if (node.opcode == Opcode::kSortedGroup) sort_groups(program_[node.args[0]]);
     inverse_.assign(binding_.positions, -1);
     for (std::int64_t number = 0; number < std::ssize(groups_); ++number) {
       for (const std::int64_t position : groups_[number].members) inverse_[position] = number;
     }
+  }
+
+  void sort_groups(const Node& keys) {
+    const bool is_u64 =
+        keys.opcode == Opcode::kLoadInt && program_.operands[keys.index].dtype == DType::u64;
+    std::ranges::sort(groups_, [&](const Group& a, const Group& b) {
+      return is_u64 ? static_cast<std::uint64_t>(a.key) < static_cast<std::uint64_t>(b.key)
+                    : a.key < b.key;
+    });
   }
 
   [[nodiscard]] std::int64_t integer(NodeId id, std::int64_t row) const {

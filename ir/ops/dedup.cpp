@@ -13,12 +13,24 @@ std::optional<Value> key_bound(Formula& op) {
   return op.is_set("key_bound") ? std::optional(op.integer("key_bound")) : std::nullopt;
 }
 
+/// Integers are compared as signed, so a u64 from 2^63 up looks negative. Only all ones, -1, is.
+Value is_below(Formula& op, std::string_view name, Value bound) {
+  const Value keys = op.input(name);
+  return op.dtype(name) == DType::u64 ? (keys >= -1) & (keys < bound) : keys < bound;
+}
+
+/// Keys of 8 or 16 bits without a sign need no promise to be found by index.
+Value bound_hint(Formula& op) {
+  const DType dtype = op.dtype("keys");
+  return key_bound(op).value_or(dtype == DType::u8 ? 0x100 : dtype == DType::u16 ? 0x10000 : 0);
+}
+
 void unique(Formula& op) {
   const Value keys = op.input("keys");
   const std::optional<Value> bound = key_bound(op);
-  if (bound) op.require("keys", keys < *bound, *bound);
+  if (bound) op.require("keys", is_below(op, "keys", *bound), *bound);
   const Value all = apply(Opcode::kEqual, {keys, keys});
-  const Groups groups = group(keys, all, bound.value_or(0), op.is_set("sorted"));
+  const Groups groups = group(keys, all, bound_hint(op), op.is_set("sorted"));
   op.output("values", groups.key, -1);
   op.output("inverse", groups.inverse, -1);
   op.output("counts", groups.members, 0);
@@ -28,7 +40,7 @@ void unique(Formula& op) {
 
 void sum_segments(Formula& op) {
   const Value ids = op.input("ids");
-  op.require("ids", ids < op.entries(), op.entries());
+  op.require("ids", is_below(op, "ids", op.entries()), op.entries());
   const Groups groups = group(ids, ids >= 0, op.entries());
   if (!op.has("sums")) return;
   op.clear("sums");
@@ -38,8 +50,8 @@ void sum_segments(Formula& op) {
 void dedup_sum(Formula& op) {
   const Value keys = op.input("keys"), padding = is_padding(op, keys);
   const std::optional<Value> bound = key_bound(op);
-  if (bound) op.require("keys", (keys < *bound) | padding, *bound);
-  const Groups groups = group(keys, !padding, bound.value_or(0));
+  if (bound) op.require("keys", is_below(op, "keys", *bound) | padding, *bound);
+  const Groups groups = group(keys, !padding, bound_hint(op));
   op.output("unique_keys", groups.key, -1);
   op.output("sums", segment_sum(groups, op.input("rows")));
   op.output("count", groups.distinct, 0);

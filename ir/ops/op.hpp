@@ -26,10 +26,10 @@ enum class Precision : std::uint8_t {
   kAny,  ///< Any float.
   kDataOrWide,
   kWide,
-  kKey,  ///< i32 or i64.
-  kLikeKeys,
-  kIndex,   ///< i64.
-  kNumber,  ///< Any float or integer.
+  kKey,       ///< Any integer.
+  kLikeKeys,  ///< The returned_key_dtype of the keys.
+  kIndex,     ///< i64.
+  kNumber,    ///< Any float or integer.
   kData,
   kBoolean,
 };

@@ -46,6 +46,12 @@ struct KeyResult {
   std::int64_t failed;
 };
 
+/// The functions take keys of 32 or 64 bits. The launch widens the others.
+inline DType numbered_dtype(const GroupStage& group) {
+  const DType given = group.key_dtype();
+  return given == DType::i32 || given == DType::u64 ? given : DType::i64;
+}
+
 /// Numbers are i64 if they can go straight to the inverse, and otherwise i32.
 inline int number_bytes(const GroupStage& group) { return group.inverse.operand >= 0 ? 8 : 4; }
 

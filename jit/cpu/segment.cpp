@@ -4,6 +4,7 @@
 // ahead.
 #include "jit/cpu/segment.hpp"
 
+#include "jit/cpu/group.hpp"
 #include "jit/cpu/vector/math.hpp"
 
 namespace rowjit::jit::cpu {
@@ -24,7 +25,7 @@ class SegmentLowering {
                   SegmentFunction function)
       : segment_(segment),
         program_(group.program),
-        key_dtype_(group.key_dtype()),
+        key_dtype_(numbered_dtype(group) == DType::i32 ? DType::i32 : DType::i64),
         cols_(variant.cols),
         general_(variant.layout == Layout::general),
         updates_(function == kUpdate),

@@ -74,6 +74,7 @@ class KeyedPrinter {
   void print_constants() {
     const SizeClass cols = plan_.variant.cols;
     out_.line("using Key = {};", type_name(group_.key_dtype()));
+    out_.line("using ReturnedKey = {};", type_name(returned_key_dtype(group_.key_dtype())));
     out_.line("static constexpr bool kSorted = {}, kHasRows = {}, kIndexed = {};", group_.sorted,
               group_.lists_members, segment_.indexed);
     out_.line("static constexpr int kWidth = {};", chunk_width(program_));

@@ -112,7 +112,8 @@ class Scheduler {
                                        : part.opcode == Opcode::kDistinct ? &group_.distinct
                                                                           : nullptr;
     const ir::Operand& operand = program_.operands[store.index];
-    const DType dtype = part.opcode == Opcode::kKey ? group_.key_dtype() : DType::i64;
+    const DType dtype =
+        part.opcode == Opcode::kKey ? returned_key_dtype(group_.key_dtype()) : DType::i64;
     if (output == nullptr || output->operand >= 0 || operand.axes != part.varies ||
         operand.dtype != dtype) {
       unsupported(formatted("'{}', which is not the one store of a part of the group, as it is",

@@ -79,19 +79,20 @@ void refuse_extents(const Call& call, int parameter) {
                 text_of(shape)));
 }
 
-void refuse_data(const ir::Op& op, const ir::DataFault& fault) {
+void refuse_data(const ir::Op& op, const ir::DataFault& fault, bool is_u64) {
   const ir::Parameter& parameter = op.parameters[fault.operand];
-  refuse(
-      op, parameter.name,
-      formatted("expected {} {}, got {}", parameter.expects, fault.limit,
-                parameter.axes == 0 ? formatted("{}", std::bit_cast<double>(fault.value))
-                                    : formatted("{} at position {}", fault.value, fault.position)),
-      ErrorCode::invalid_data);
+  const std::string value = is_u64 ? std::to_string(static_cast<std::uint64_t>(fault.value))
+                                   : std::to_string(fault.value);
+  refuse(op, parameter.name,
+         formatted("expected {} {}, got {}", parameter.expects, fault.limit,
+                   parameter.axes == 0 ? formatted("{}", std::bit_cast<double>(fault.value))
+                                       : formatted("{} at position {}", value, fault.position)),
+         ErrorCode::invalid_data);
 }
 
 void refuse_data(const Call& call, ir::DataFault fault) {
   fault.operand = parameter_of(call, fault.operand);
-  refuse_data(*call.op, fault);
+  refuse_data(*call.op, fault, call.dtype(fault.operand) == DType::u64);
 }
 
 }  // namespace rowjit::runtime

@@ -126,7 +126,7 @@ std::string text_of(const ir::Option& option, int state);
                          ErrorCode code = ErrorCode::invalid_argument);
 /// Throws ErrorCode::invalid_data. For an op, `fault.operand` is a parameter; for a call, an
 /// operand of its Program.
-[[noreturn]] void refuse_data(const ir::Op& op, const ir::DataFault& fault);
+[[noreturn]] void refuse_data(const ir::Op& op, const ir::DataFault& fault, bool is_u64);
 [[noreturn]] void refuse_data(const Call& call, ir::DataFault fault);
 
 }  // namespace rowjit::runtime

@@ -22,9 +22,9 @@ DType wide_dtype(DType data) { return data == DType::f64 ? DType::f64 : DType::f
 bool is_allowed(ir::Precision precision, DType dtype, DType data) {
   if (precision == ir::Precision::kAny) return is_float(dtype);
   if (precision == ir::Precision::kNumber) return is_float(dtype) || is_integer(dtype);
-  if (precision == ir::Precision::kKey) return dtype == DType::i32 || dtype == DType::i64;
-  if (precision == ir::Precision::kLikeKeys || precision == ir::Precision::kData)
-    return dtype == data;
+  if (precision == ir::Precision::kKey) return is_integer(dtype);
+  if (precision == ir::Precision::kLikeKeys) return dtype == returned_key_dtype(data);
+  if (precision == ir::Precision::kData) return dtype == data;
   if (precision == ir::Precision::kBoolean) return dtype == DType::boolean;
   if (precision == ir::Precision::kIndex) return dtype == DType::i64;
   return dtype == wide_dtype(data) || (precision == ir::Precision::kDataOrWide && dtype == data);
@@ -219,14 +219,17 @@ DType usual_dtype(const ir::Parameter& parameter, DType data) {
   if (parameter.precision == ir::Precision::kNumber) return DType::f32;
   if (parameter.precision == ir::Precision::kBoolean) return DType::boolean;
   if (parameter.precision == ir::Precision::kData) return data;
-  if (parameter.precision >= ir::Precision::kKey)
-    return is_integer(data) && parameter.precision != ir::Precision::kIndex ? data : DType::i64;
+  if (parameter.precision == ir::Precision::kLikeKeys) return returned_key_dtype(data);
+  if (parameter.precision == ir::Precision::kKey && is_integer(data)) return data;
+  if (parameter.holds_integers()) return DType::i64;
   const bool is_statistic = parameter.use == ir::Use::kOutput && parameter.axes < ir::kPerElement;
   return parameter.precision == ir::Precision::kWide || is_statistic ? wide_dtype(data) : data;
 }
 
 void check_dtype(const ir::Op& op, const ir::Parameter& parameter, DType dtype, DType data) {
   if (is_allowed(parameter.precision, dtype, data)) return;
+  if (parameter.precision == ir::Precision::kKey)
+    refuse(op, parameter.name, formatted("expected an integer dtype, got {}", name_of(dtype)));
   std::string allowed;
   // The narrow floats come first.
   std::array candidates = kDTypes;
@@ -238,7 +241,9 @@ void check_dtype(const ir::Op& op, const ir::Parameter& parameter, DType dtype, 
     allowed += (allowed.empty() ? "" : " or ") + std::string(name_of(candidate));
   }
   if (parameter.precision == ir::Precision::kLikeKeys) {
-    allowed += ", that of the keys";
+    allowed += returned_key_dtype(data) == data
+                   ? ", that of the keys"
+                   : formatted(", to go with keys of dtype {}", name_of(data));
   } else if (parameter.precision == ir::Precision::kDataOrWide ||
              parameter.precision == ir::Precision::kData ||
              parameter.precision == ir::Precision::kWide) {

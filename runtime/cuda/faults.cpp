@@ -32,9 +32,11 @@ std::optional<Fault> take_fault(const Scope& scope) {
 }
 
 [[noreturn]] void refuse_fault(const Fault& fault) {
-  refuse_data(*reinterpret_cast<const ir::Op*>(fault.operand / ir::kMaxOperands),
-              {static_cast<int>(fault.operand % ir::kMaxOperands), fault.position, fault.limit,
-               fault.value});
+  const std::uint64_t parameter = fault.operand / 2;
+  refuse_data(
+      *reinterpret_cast<const ir::Op*>(parameter / ir::kMaxOperands),
+      {static_cast<int>(parameter % ir::kMaxOperands), fault.position, fault.limit, fault.value},
+      fault.operand % 2 != 0);
 }
 
 void check_in(std::optional<int> device_index, void* stream) {
@@ -77,8 +79,10 @@ void raise_earlier_fault(const Scope& scope, const ir::Op& next) {
   }
 }
 
-std::uint64_t fault_name(const ir::Op& op, int parameter) {
-  return reinterpret_cast<std::uintptr_t>(&op) * ir::kMaxOperands + parameter;
+std::uint64_t fault_name(const Call& call, int parameter) {
+  const std::uint64_t name =
+      reinterpret_cast<std::uintptr_t>(call.op) * ir::kMaxOperands + parameter;
+  return 2 * name + (call.dtype(parameter) == DType::u64 ? 1 : 0);
 }
 
 void check_stream(void* stream) {

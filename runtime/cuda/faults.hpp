@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ir/ops/op.hpp"
+#include "runtime/call/call.hpp"
 #include "runtime/cuda/scope.hpp"
 
 namespace rowjit::runtime::cuda {
@@ -16,6 +17,6 @@ CUdeviceptr fault_record(const Scope& scope);
 void raise_earlier_fault(const Scope& scope, const ir::Op& next);
 
 /// Both in one word, so that kernels that fail at the same time cannot mix them up.
-std::uint64_t fault_name(const ir::Op& op, int parameter);
+std::uint64_t fault_name(const Call& call, int parameter);
 
 }  // namespace rowjit::runtime::cuda

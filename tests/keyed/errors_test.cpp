@@ -154,8 +154,8 @@ struct Mistake {
 /// In calls with 6 keys, a width of 4 and a table of 6 rows.
 std::vector<Mistake> mistakes() {
   return {
-      {"unique", retype("keys", DType::f32), "keys: expected dtype i32 or i64, got f32"},
-      {"unique", retype("keys", DType::f64), "keys: expected dtype i32 or i64, got f64"},
+      {"unique", retype("keys", DType::f32), "keys: expected an integer dtype, got f32"},
+      {"unique", retype("keys", DType::f64), "keys: expected an integer dtype, got f64"},
       {"unique", retype("values", DType::i32), "values: expected dtype i64, that of the keys"},
       {"unique", retype("inverse", DType::i32), "inverse: expected dtype i64"},
       {"unique", reshape("counts", {5}), "counts: expected shape [6]"},
@@ -171,7 +171,7 @@ std::vector<Mistake> mistakes() {
       {"unique", drop({"values", "inverse", "counts", "first", "count"}),
        "values, inverse, counts, first, "},
       {"unique", with({{"key_bound", -1}}), "key_bound: expected 0 or more, got -1"},
-      {"segment_sum", retype("ids", DType::bf16), "ids: expected dtype i32 or i64"},
+      {"segment_sum", retype("ids", DType::bf16), "ids: expected an integer dtype"},
       {"segment_sum", retype("rows", DType::i32), "rows: expected dtype f16 or bf16 or f32 or f64"},
       {"segment_sum", reshape("rows", {5, 4}), "rows: expected shape [6, 4]"},
       {"segment_sum", reshape("rows", {24}), "rows: expected 2 axes"},

@@ -22,7 +22,7 @@ TEST_CASE("a descriptor of an op with keys prints as it parses", "[keyed]") {
   }
   for (const auto& [text, fault] : std::initializer_list<std::pair<const char*, const char*>>{
            {"unique cols=8", "unique: cols: expected none"},
-           {"unique dtype=f32", "unique: keys: expected dtype i32 or i64"},
+           {"unique dtype=f32", "unique: keys: expected an integer dtype"},
            {"unique key_bound=100", "unique: key_bound: expected its name alone"},
            {"sparse_sgd", "sparse_sgd: cols: expected the row length"},
            {"sparse_sgd cols=8 lr=0.1", "sparse_sgd: lr: expected no option"},

@@ -40,3 +40,29 @@ def test_an_optimizer_takes_no_negative_key_but_minus_one():
     with pytest.raises(rowjit.Error, match="padding_idx: expected 0 or more, got -4"):
         rowjit.sparse_sgd(table, keys, ones(keys), lr=1, padding_idx=-4)
     assert not table.any()
+
+
+INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.uint32, np.uint64, np.ulonglong]
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_keys_come_back_in_a_dtype_that_holds_minus_one(dtype):
+    limits = np.iinfo(dtype)
+    keys = np.random.default_rng(0).integers(limits.min, limits.max, 600, dtype, endpoint=True)
+    result = rowjit.unique(np.r_[keys, keys], sorted=True, padded=True)
+    expected = np.unique(keys)
+    narrow_unsigned = limits.kind == "u" and limits.bits < 64
+    assert result.values.dtype == (np.int64 if narrow_unsigned else dtype)
+    assert result.values[: len(expected)].tolist() == expected.tolist()
+    assert (result.values[len(expected) :].astype(np.int64) == -1).all()
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_targets_and_lengths_of_any_integer_dtype(dtype):
+    x = np.random.default_rng(0).normal(size=(4, 100)).astype(np.float32)
+    numbers = np.array([0, 99, 17, 64])
+    narrow = numbers.astype(dtype)
+    assert rowjit.cross_entropy(x, narrow).loss == rowjit.cross_entropy(x, numbers).loss
+    np.testing.assert_array_equal(
+        rowjit.softmax(x, lengths=narrow), rowjit.softmax(x, lengths=numbers)
+    )

@@ -167,7 +167,7 @@ def test_in_top_k_writes_booleans_as_numpy_would(rowjit, x):
         ("softmax x=x.npy y=y.npy bias=o.npy", np.ones(37, bool), "got booleans"),
         ("softmax x=x.npy y=y.npy lengths=o.npy", np.full(5, 38), "38"),
         ("softmax x=x.npy y=y.npy causal=yes", 0, "false or true"),
-        ("cross_entropy logits=x.npy loss=y.npy target=o.npy", np.zeros(5), "int32 or int64"),
+        ("cross_entropy logits=x.npy loss=y.npy target=o.npy", np.zeros(5), "expected integers"),
         ("cross_entropy logits=x.npy loss=y.npy target=o.npy", np.full(5, 37), "37"),
         ("cross_entropy logits=x.npy loss=y.npy target=o.npy reduction=max", TARGET, "mean, sum"),
         ("cross_entropy logits=x.npy topk_hits=y.npy target=o.npy", TARGET, "top_k"),

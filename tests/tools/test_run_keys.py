@@ -229,21 +229,29 @@ def test_file_that_cannot_be_written_leaves_the_others(rowjit, adam):
     assert_same({name: np.load(f"{name}.npy") for name in adam}, before)
 
 
+@pytest.mark.parametrize("dtype", ["i1", "u1", "<i2", ">u2", "<u4", ">u8"])
+def test_keys_of_any_integer_dtype(rowjit, dtype):
+    limits = np.iinfo(dtype)
+    keys = np.array([7, limits.max, 7, limits.min], dtype)
+    np.save("keys.npy", keys)
+    rowjit("run", "unique", "keys=keys.npy", "values=values.npy", "sorted=1")
+    values = np.load("values.npy")
+    assert values.tolist() == [limits.min, 7, limits.max]
+    narrow_unsigned = limits.kind == "u" and limits.bits < 64
+    assert values.dtype == (np.int64 if narrow_unsigned else keys.dtype.newbyteorder("="))
+
+
 @pytest.mark.parametrize(
     ("dtype", "cause"),
     [
         (np.float32, "floats ('<f4'); keys are integers only"),
-        (np.uint32, "unsigned integers ('<u4')"),
-        (np.uint64, "from 2^63 up negative"),
-        (np.int8, "narrower integers ('|i1')"),
-        (np.int16, "narrower integers ('<i2')"),
         (bool, "booleans"),
     ],
 )
 def test_keys_of_another_dtype(rowjit, dtype, cause):
     np.save("keys.npy", np.zeros(3, dtype))
     message = rowjit.fails("run", "unique", "keys=keys.npy", "values=values.npy")
-    assert "keys=keys.npy: expected int32 or int64, got " in message
+    assert "keys=keys.npy: expected integers, got " in message
     assert cause in message
     assert "astype(np.int64)" in message
 

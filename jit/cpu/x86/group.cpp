@@ -25,7 +25,7 @@ class KeyEmitter : Xbyak::CodeGenerator {
   KeyEmitter(const GroupStage& group, std::vector<std::uint8_t>& buffer)
       : CodeGenerator(buffer.size(), buffer.data()),
         group_(group),
-        key_bytes_(static_cast<int>(size_of(group.key_dtype()))),
+        key_bytes_(static_cast<int>(size_of(numbered_dtype(group)))),
         number_bytes_(number_bytes(group)) {
     setDefaultJmpNEAR(true);
   }

@@ -102,7 +102,7 @@ struct GroupStage {
       const i64 key = within ? key_at(position) : 0;
       if (within && !Program::holds(call, key)) atomicMax(&state.bad_key, ~position);
       const bool kept = within && Program::keep(call, key);
-      const int first = first_lane(peers_of((Key)key, kept));
+      const int first = first_lane(peers_of(+(Key)key, kept));
       unsigned slot = kNone;
       if (kept && first == own_lane()) slot = insert(key, position);
       slot = __shfl_sync(~0U, slot, kept ? first : own_lane());
@@ -143,14 +143,15 @@ struct GroupStage {
     });
   }
 
-  // By each half of the key in turn, with the sign bit flipped.
+  // By each half of the key in turn, with any sign bit flipped. A narrow key has a whole half.
   DEVICE void sort_groups() {
+    constexpr u64 kSign = (Key)-1 > 0 ? 0 : 1ULL << (sizeof(Key) == 8 ? 63 : 31);
 #pragma unroll 1
     for (int shift = 0; shift < 8 * sizeof(Key); shift += 32) {
       grid.each(count, [&](int i, bool within) {
         if (!within) return;
         const int first = shift == 0 ? call.firsts[i] : item_of(pairs[i]);
-        pairs[i] = pair_of((key_at(first) ^ 1ULL << (8 * sizeof(Key) - 1)) >> shift, first);
+        pairs[i] = pair_of((key_at(first) ^ kSign) >> shift, first);
       });
       grid.wait();
       grid.sort(pairs, spare, count, state.differing >> shift);
@@ -187,7 +188,7 @@ struct GroupStage {
             i < count ? first : call.integers[Program::kFirstPadding];
       }
       if constexpr (Program::kKey >= 0) {
-        call.at_row<Key>(Program::kKey, i) =
+        call.at_row<typename Program::ReturnedKey>(Program::kKey, i) =
             i < count ? key_at(first) : call.integers[Program::kKeyPadding];
       }
       if (Program::kIndexed && i < count) call.keys[i] = key_at(first);

@@ -3,7 +3,7 @@
 // result; then the last one to finish adds up the others' totals, in order.
 
 template <class T>
-constexpr bool kIsBuiltIn = sizeof(T) > 1;  // The others only name a dtype.
+constexpr bool kIsBuiltIn = !__is_class(T);  // The others only name a dtype.
 
 template <class T>
 DEVICE double load_scalar(const char* from) {

@@ -25,6 +25,9 @@ from rowjit.torch._routes import (
     widened,
 )
 
+_TARGET_DTYPES = frozenset(
+    getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)
+)
 _NAMES = "logits target weight ignore_index label_smoothing reduction axis"
 _kernel: Callable[..., Results] = bind("cross_entropy", f"{_NAMES} loss")
 _backward_kernel: Callable[..., Gradients] = bind(
@@ -119,7 +122,7 @@ def _why_not(
     smoothing: float,
     reduction: str,
 ) -> str | None:
-    if target.dtype not in (torch.int64, torch.int32):
+    if target.dtype not in _TARGET_DTYPES:
         return "targets of this dtype"
     if differ(target.shape, _row_shape(logits), of_batches=True):
         return "targets of this shape"
@@ -156,7 +159,7 @@ def _formula_of_gradient(
     """The kernel's result from PyTorch's ops, also where PyTorch's own gradient is NaN."""
     axis = _class_axis(logits)
     x = logits.to(wide_dtype(logits)).movedim(axis, -1)
-    classes, target = x.shape[-1], target.unsqueeze(-1)
+    classes, target = x.shape[-1], target.long().unsqueeze(-1)
     counted = target != ignore_index
     weights = counted.to(x.dtype) if weight is None else counted * weight.to(x.dtype)
     hot = (torch.arange(classes, device=x.device) == target) * weights

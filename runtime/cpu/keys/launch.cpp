@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
 #include "base/elements.hpp"
@@ -20,6 +21,17 @@ void put(std::byte* to, std::int64_t value) {
   std::memcpy(to, &narrow, sizeof narrow);
 }
 
+/// Calls use(0), with a 0 of the C++ type of an integer dtype.
+template <class Use>
+void with_integer_type(DType dtype, Use use) {
+  const auto of_size = [&]<class Signed>(Signed zero) {
+    is_unsigned(dtype) ? use(std::make_unsigned_t<Signed>{}) : use(zero);
+  };
+  if (size_of(dtype) == 1) return of_size(std::int8_t{});
+  if (size_of(dtype) == 2) return of_size(std::int16_t{});
+  size_of(dtype) == 4 ? of_size(std::int32_t{}) : of_size(std::int64_t{});
+}
+
 }  // namespace
 
 Launch::Launch(detail::Dispatcher& dispatcher, const Executable& executable, const Call& call,
@@ -29,17 +41,21 @@ Launch::Launch(detail::Dispatcher& dispatcher, const Executable& executable, con
       call_(call),
       group_(std::get<jit::GroupStage>(executable.plan.stages[0])),
       binding_(binding),
+      numbered_(jit::cpu::numbered_dtype(group_)),
       integers_(group_.evaluate_integers(binding)),
       numbering_(dispatcher, executable, group_, binding.positions, integers_) {
-  const std::int64_t keys = binding.positions, key_bytes = size_of(group_.key_dtype());
+  const std::int64_t keys = binding.positions, key_bytes = size_of(numbered_);
   const auto reserve = [&](std::int64_t bytes) {
     return std::exchange(scratch_start_, scratch_start_ + padded(keys * bytes));
   };
   const std::int64_t for_keys = reserve(key_bytes), for_distinct = reserve(key_bytes);
   const std::int64_t for_numbers = reserve(jit::cpu::number_bytes(group_));
-  if (!is_dense(group_.keys)) keys_start_ = for_keys;
-  if (group_.key.operand < 0 || !is_dense(group_.key.operand)) distinct_start_ = for_distinct;
-  if (group_.inverse.operand < 0 || !is_dense(group_.inverse.operand)) numbers_start_ = for_numbers;
+  const auto serves = [&](int operand, DType dtype) {
+    return operand >= 0 && binding.operands[operand].dtype == dtype && is_dense(operand);
+  };
+  if (!serves(group_.keys, numbered_)) keys_start_ = for_keys;
+  if (!serves(group_.key.operand, numbered_)) distinct_start_ = for_distinct;
+  if (!serves(group_.inverse.operand, DType::i64)) numbers_start_ = for_numbers;
   scratch_bytes_ =
       std::max({numbering_.scratch_bytes(), group_.sorted ? sort_scratch_bytes(keys) : 0,
                 group_.lists_members ? Segments::scratch_bytes(binding) : padded(4 * keys + 4)});
@@ -69,6 +85,21 @@ std::optional<ir::DataFault> Launch::evaluate_uniforms(jit::Uniforms& uniforms) 
   return std::nullopt;
 }
 
+void Launch::copy_keys(std::byte* to) const {
+  const View& given = binding_.operands[group_.keys];
+  const std::int64_t run = binding_.extents[0], stride = given.row_strides[0];
+  with_integer_type(given.dtype, [&]<class Key>(Key key) {
+    using Numbered = std::conditional_t<std::is_same_v<Key, std::int32_t>, Key, std::int64_t>;
+    for (std::int64_t first = 0; first < binding_.positions; first += run) {
+      const std::byte* const from = given.data + binding_.offset(given, first);
+      for (std::int64_t i = 0; i < run; ++i) {
+        std::memcpy(&key, from + i * stride, sizeof key);
+        put<Numbered>(to + (first + i) * sizeof(Numbered), static_cast<std::int64_t>(key));
+      }
+    }
+  });
+}
+
 void Launch::run(std::byte* workspace) const {
   const FloatMode mode(group_.program.flush_subnormals);
   jit::Uniforms uniforms;
@@ -81,18 +112,13 @@ void Launch::run(std::byte* workspace) const {
   std::byte* const distinct = place(distinct_start_, group_.key.operand);
   std::byte* const numbers = place(numbers_start_, group_.inverse.operand);
   std::byte* const scratch = workspace + scratch_start_;
-  const View& given = binding_.operands[group_.keys];
-  const std::int64_t key_bytes = size_of(given.dtype);
-  for (std::int64_t i = 0; keys_start_ >= 0 && i < binding_.positions; ++i) {
-    const std::byte* const from = given.data + binding_.offset(given, i);
-    key_bytes == 4 ? std::memcpy(keys + 4 * i, from, 4) : std::memcpy(keys + 8 * i, from, 8);
-  }
+  if (keys_start_ >= 0) copy_keys(keys);
 
   Numbering::Result result = {0, -1};
   if (binding_.positions > 0) result = numbering_.run(keys, distinct, numbers, scratch);
   if (result.failed_at >= 0) {
     refuse_data(call_, {group_.keys, result.failed_at, integer(group_.of_keys->limit),
-                        load_integer(given.dtype, keys + result.failed_at * key_bytes)});
+                        load_integer(numbered_, keys + result.failed_at * size_of(numbered_))});
   }
   if (jit::cpu::number_bytes(group_) == 8) {
     finish(result.count, distinct, reinterpret_cast<std::int64_t*>(numbers), uniforms, scratch);
@@ -107,47 +133,27 @@ void Launch::write(const jit::GroupStage::Output& output, std::int64_t count, Va
   if (output.operand < 0) return;
   const View view = binding_.operands[output.operand];
   const std::int64_t end = binding_.extent(view.axes), padding = integer(output.padding);
-  const auto with = [&](auto store) {
+  with_integer_type(view.dtype, [&]<class Integer>(Integer) {
     if constexpr (!std::is_null_pointer_v<Value>) {
       for (std::int64_t i = 0; i < count; ++i)
-        store(view.data + binding_.offset(view, i), value(i));
+        put<Integer>(view.data + binding_.offset(view, i), value(i));
     }
     if (count < end && is_dense(output.operand) && (padding == 0 || padding == -1)) {
       std::memset(view.data + count * view.row_strides[0], static_cast<int>(padding),
                   (end - count) * view.row_strides[0]);
       return;
     }
-    for (std::int64_t i = count; i < end; ++i) store(view.data + i * view.row_strides[0], padding);
-  };
-  switch (view.dtype) {
-    case DType::i8:
-    case DType::u8:
-      return with([](std::byte* to, std::int64_t x) { put<std::int8_t>(to, x); });
-    case DType::i16:
-    case DType::u16:
-      return with([](std::byte* to, std::int64_t x) { put<std::int16_t>(to, x); });
-    case DType::i32:
-    case DType::u32:
-      return with([](std::byte* to, std::int64_t x) { put<std::int32_t>(to, x); });
-    case DType::i64:
-    case DType::u64:
-      return with([](std::byte* to, std::int64_t x) { put<std::int64_t>(to, x); });
-    case DType::f32:
-    case DType::f16:
-    case DType::bf16:
-    case DType::f64:
-    case DType::boolean:
-      return;  // The scheduler refuses a part of a group in these.
-  }
+    for (std::int64_t i = count; i < end; ++i)
+      put<Integer>(view.data + i * view.row_strides[0], padding);
+  });
 }
 
 template <class Number>
 void Launch::finish(std::int64_t count, std::byte* distinct, Number* numbers,
                     const jit::Uniforms& uniforms, std::byte* scratch) const {
   const std::span positions(numbers, group_.numbers_positions() ? binding_.positions : 0);
-  const DType key_dtype = group_.key_dtype();
   if (group_.sorted) {
-    const std::int32_t* const places = sort_keys(key_dtype, distinct, count, scratch);
+    const std::int32_t* const places = sort_keys(numbered_, distinct, count, scratch);
     for (Number& number : positions) number = number < 0 ? number : places[number];
   }
   // Index -1 takes the positions that are not kept.
@@ -167,7 +173,7 @@ void Launch::finish(std::int64_t count, std::byte* distinct, Number* numbers,
   }
   if (distinct_start_ >= 0) {
     write(group_.key, count, [&](std::int64_t i) {
-      return load_integer(key_dtype, distinct + i * size_of(key_dtype));
+      return load_integer(numbered_, distinct + i * size_of(numbered_));
     });
   } else {
     write(group_.key, count, nullptr);

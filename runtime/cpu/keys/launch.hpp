@@ -29,6 +29,8 @@ class Launch {
   [[nodiscard]] bool is_dense(int operand) const;
   [[nodiscard]] std::int64_t integer(ir::NodeId id) const { return integers_[group_.slot_of(id)]; }
   std::optional<ir::DataFault> evaluate_uniforms(jit::Uniforms& uniforms) const;
+  /// Makes them dense, and of the dtype that is numbered.
+  void copy_keys(std::byte* to) const;
   template <class Number>
   void finish(std::int64_t count, std::byte* distinct, Number* numbers,
               const jit::Uniforms& uniforms, std::byte* scratch) const;
@@ -40,6 +42,7 @@ class Launch {
   const Call& call_;
   const jit::GroupStage& group_;
   const ir::KeyedBinding& binding_;
+  DType numbered_;  // Of the keys, as the generated code takes them.
   jit::Integers integers_;
   Numbering numbering_;
   // In the workspace, or -1 where a tensor itself serves. The scratch is used by each step in turn.

@@ -43,7 +43,7 @@ Numbering::Numbering(detail::Dispatcher& dispatcher, const Executable& executabl
       keys_(keys),
       integers_(integers),
       seed_(ir::hash_seed()) {
-  key_bytes_ = size_of(group_.key_dtype());
+  key_bytes_ = size_of(numbered_dtype(group_));
   number_bytes_ = number_bytes(group_);
   bound_ = group_.bounded ? integers[group_.slot_of(group_.bound)] : 0;
   indexes_ = bound_ > 0 && bound_ <= std::max(kSmallBound, 3 * keys);

@@ -12,11 +12,10 @@ namespace rowjit::runtime::keyed {
 namespace {
 
 struct Item {
-  std::uint64_t key;  // With the sign bit flipped, so that it sorts as unsigned.
+  std::uint64_t key;  // With any sign bit flipped, so that it sorts as unsigned.
   std::int64_t place;
 };
 
-constexpr std::uint64_t kSign = std::uint64_t{1} << 63;
 constexpr int kDigitBits = 10, kDigits = 1 << kDigitBits;
 
 }  // namespace
@@ -26,9 +25,10 @@ const std::int32_t* sort_keys(DType dtype, std::byte* keys, std::int64_t count,
   std::span items(reinterpret_cast<Item*>(scratch), count);
   std::span others(items.data() + count, count);
   const std::int64_t size = size_of(dtype);
+  const std::uint64_t sign = is_unsigned(dtype) ? 0 : std::uint64_t{1} << 63;
   std::uint64_t differing = 0;
   for (std::int64_t i = 0; i < count; ++i) {
-    items[i] = {static_cast<std::uint64_t>(load_integer(dtype, keys + i * size)) ^ kSign, i};
+    items[i] = {static_cast<std::uint64_t>(load_integer(dtype, keys + i * size)) ^ sign, i};
     differing |= items[i].key ^ items[0].key;
   }
   if (count < kDigits / 4) {
@@ -45,7 +45,7 @@ const std::int32_t* sort_keys(DType dtype, std::byte* keys, std::int64_t count,
   }
   auto* const places = new (others.data()) std::int32_t[count];
   for (std::int64_t i = 0; i < count; ++i) {
-    store_integer(dtype, keys + i * size, static_cast<std::int64_t>(items[i].key ^ kSign));
+    store_integer(dtype, keys + i * size, static_cast<std::int64_t>(items[i].key ^ sign));
     places[items[i].place] = static_cast<std::int32_t>(i);
   }
   return places;

@@ -103,7 +103,7 @@ void KeyedLaunch::run(const Module& module, CUdeviceptr workspace) const {
   for (int i = 0; i < binding_.size; ++i) {
     const ir::KeyedBinding::View& view = binding_.operands[i];
     arguments.operands[i] = {reinterpret_cast<std::uintptr_t>(view.data), view.row_strides,
-                             view.column_stride, fault_name(*call_.op, parameter_of(call_, i))};
+                             view.column_stride, fault_name(call_, parameter_of(call_, i))};
   }
 
   CUstream stream = scope_.stream();

@@ -65,8 +65,7 @@ void launch_scalar_stage(const Plan& plan, std::size_t number, CUfunction functi
       return stride * size_of(program.operands[i].dtype);
     });
     const auto [kind, index] = sources[i];
-    name =
-        kind == jit::Source::Kind::kOperand ? fault_name(*call.op, parameter_of(call, index)) : 0;
+    name = kind == jit::Source::Kind::kOperand ? fault_name(call, parameter_of(call, index)) : 0;
   }
   const std::int64_t terms = binding.count(reduced);
   arguments.lanes =

@@ -40,7 +40,7 @@ DType dtype_of(const ir::Parameter& parameter, DType data, DType keys) {
     case Precision::kKey:  // Lengths are usually i32, and targets and keys i64.
       return parameter.shape == ir::Shape::kBroadcast ? DType::i32 : DType::i64;
     case Precision::kLikeKeys:
-      return keys;
+      return returned_key_dtype(keys);
     case Precision::kIndex:
       return DType::i64;
     case Precision::kBoolean:

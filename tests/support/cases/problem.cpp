@@ -110,7 +110,7 @@ Problem& Problem::retype(std::string_view name, DType dtype) {
   for (const ir::Parameter& other : table_->parameters) {
     const bool follows = (other.precision == ir::Precision::kLikeKeys && name == keys_name()) ||
                          (other.precision == ir::Precision::kData && &operand == &data());
-    if (follows && has(other.name)) at(other.name).dtype = dtype;
+    if (follows && has(other.name)) at(other.name).dtype = returned_key_dtype(dtype);
   }
   return operand.values.empty() ? *this : set(name, operand.values);
 }

@@ -127,7 +127,8 @@ void write(const Tensor& tensor, std::span<const double> values) {
 
 Integers read_integers(const Tensor& tensor) {
   const HostView view(tensor);
-  const std::int64_t unused_bits = 64 - (8 * size_of(tensor.dtype()));
+  const std::int64_t unused_bits =
+      is_unsigned(tensor.dtype()) ? 0 : 64 - (8 * size_of(tensor.dtype()));
   Integers values;
   values.reserve(static_cast<std::size_t>(element_count(tensor.shape())));
   for_each_offset(tensor, [&](std::int64_t offset) {
