@@ -52,6 +52,8 @@ struct Parameter {
   Precision precision;
   std::string_view expects = {};  ///< If a `require` blames it: the words before the limit.
   Shape shape = Shape::kPlain;
+  /// An input that broadcasts, or -1. This output has its shape, and is summed to that.
+  int gradient_of = -1;
 
   [[nodiscard]] bool is_written() const { return use == Use::kOutput || use == Use::kUpdate; }
   [[nodiscard]] bool is_required() const { return use == Use::kInput || use == Use::kUpdate; }

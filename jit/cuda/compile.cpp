@@ -110,6 +110,7 @@ std::string prelude_of(const Plan& plan) {
   if (plan.find<RankStage>() != nullptr) return text.append(kRankPrelude);
   if (plan.find<GroupStage>() != nullptr) return text.append(kKeyedPrelude);
   text += kSweepPrelude;
+  if (plan.variant.adds_terms) text += kTermsPrelude;
   if (plan.find<ScalarStage>() != nullptr) text += kScalarPrelude;
   return text;
 }

@@ -34,6 +34,7 @@ struct Variant {
   int arch = 90;  ///< For sm_90.
   Layout layout = Layout::contiguous;
   SizeClass cols;
+  bool adds_terms = false;  ///< It also has the kernel of prelude/terms.cuh.
 };
 
 /// Where a row waits between sweeps.

@@ -6,6 +6,7 @@
 #include "base/format.hpp"
 #include "runtime/call/keyed_shapes.hpp"
 #include "runtime/call/shapes.hpp"
+#include "runtime/call/summed.hpp"
 
 namespace rowjit::runtime {
 namespace {
@@ -15,7 +16,10 @@ using ir::OptionKind;
 OutputType usual_type(const Call& call, const Checked& checked, int index) {
   const ir::Parameter& parameter = call.op->parameters[index];
   const Tensor& deciding = *call.tensors[call.op->deciding(parameter)];
-  return {usual_dtype(parameter, deciding.dtype()), expected_shape(call, checked, index)};
+  const Dims shape = expected_shape(call, checked, index);
+  const DType dtype = usual_dtype(parameter, deciding.dtype());
+  const bool is_sum = parameter.gradient_of >= 0 && repeated_axes(shape, call.data().shape()) != 0;
+  return {is_sum && dtype != DType::f64 ? DType::f32 : dtype, shape};
 }
 
 void choose(Call& call, int option, std::string_view word) {

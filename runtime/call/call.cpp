@@ -5,6 +5,7 @@
 
 #include "base/elements.hpp"
 #include "base/format.hpp"
+#include "runtime/call/summed.hpp"
 
 namespace rowjit::runtime {
 
@@ -32,7 +33,9 @@ bool writes_anything(const Call& call, const Checked& checked) {
 
 ir::Signature signature_of(const Call& call) {
   ir::Signature signature = {.options = option_states(call)};
-  for (int index = 0; index < call.size(); ++index) signature[index] = call.dtype(index);
+  for (int index = 0; index < call.size(); ++index) {
+    signature[index] = summed_axes(call, index) != 0 ? term_dtype(call) : call.dtype(index);
+  }
   return signature;
 }
 

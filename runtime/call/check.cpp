@@ -7,6 +7,7 @@
 #include "runtime/call/keyed_shapes.hpp"
 #include "runtime/call/overlap.hpp"
 #include "runtime/call/shapes.hpp"
+#include "runtime/call/summed.hpp"
 
 namespace rowjit::runtime {
 namespace {
@@ -122,6 +123,24 @@ bool is_allowed(ir::Precision precision, DType dtype, DType data) {
                    value));
 }
 
+/// For a call in which something may be broadcast. A kernel stores the terms of a sum unrounded.
+[[gnu::noinline]] void check_gradients(const Call& call, Checked& checked) {
+  for (int index = 0; index < call.size(); ++index) {
+    const int input = call.op->parameters[index].gradient_of;
+    const Tensor& tensor = *call.tensors[index];
+    if (input < 0 || !tensor.defined()) continue;
+    if (call.tensors[input]->defined() && tensor.shape() != call.tensors[input]->shape()) {
+      fail(call, index, [&] {
+        return formatted("expected shape {}, that of {}, got {}",
+                         text_of(call.tensors[input]->shape()), call.op->parameters[input].name,
+                         text_of(tensor.shape()));
+      });
+    }
+    if (summed_axes(call, index) == 0) continue;
+    checked.dtypes ^= dtype_bits(tensor.dtype(), index) ^ dtype_bits(term_dtype(call), index);
+  }
+}
+
 /// A template, so that the other ops do not pay for what only those on keys have.
 template <bool kKeyed>
 Checked check_all(const Call& call, Outputs outputs) {
@@ -179,6 +198,7 @@ Checked check_all(const Call& call, Outputs outputs) {
   }
   if (!writes && outputs == Outputs::kRequired) refuse_no_output(*call.op);
   checked.dtypes = dtypes;
+  if (!kKeyed && !checked.contiguous) check_gradients(call, checked);
 
   return checked;
 }

@@ -5,6 +5,7 @@
 
 #include "base/elements.hpp"
 #include "runtime/call/shapes.hpp"
+#include "runtime/call/summed.hpp"
 
 namespace rowjit::runtime {
 namespace {
@@ -34,10 +35,12 @@ void find_simple_geometry(const Call& call, const Checked& checked, Geometry& ge
     const ir::AxisSet axes = kernel_axes(call, index);
     operand->data = static_cast<std::byte*>(tensor.data());
     operand->element_bytes = size;
+    operand->dtype = tensor.dtype();
     operand->parameter = index;
     operand->axes = axes;
     operand->output = call.op->parameters[index].use == ir::Use::kOutput;
     if (operand->output && axes == ir::kPerColumn) geometry.sums_rows = true;
+    operand->summed = false;
     operand->dense_columns = true;
     operand->column_strides[0] = (axes & ir::kPerColumn) != 0 ? size : 0;
     operand->row_strides[0] = axes == ir::kPerElement ? size * cols
@@ -53,8 +56,9 @@ void add_data_axis(const Call& call, const Checked& checked, int axis, Geometry&
                    Axes& axes, PerAxis Geometry::Operand::* strides) {
   ir::add_axis(axes.rank, axes.extents, call.data().shape()[axis], [&](auto set_stride) {
     for (Geometry::Operand& operand : std::span(geometry.operands).first(geometry.size)) {
-      const std::int64_t stride =
-          operand.axes == 0 ? 0 : stride_along(call, checked, operand.parameter, axis);
+      const std::int64_t stride = operand.axes == 0 || operand.summed
+                                      ? 0
+                                      : stride_along(call, checked, operand.parameter, axis);
       set_stride(operand.*strides, stride * operand.element_bytes);
     }
   });
@@ -70,6 +74,13 @@ bool has_dense_columns(const Geometry& geometry, const Geometry::Operand& operan
 }
 
 [[gnu::noinline]] void merge_axes(const Call& call, const Checked& checked, Geometry& geometry) {
+  for (Geometry::Operand& operand : std::span(geometry.operands).first(geometry.size)) {
+    if (summed_axes(call, operand.parameter) == 0) continue;
+    operand.summed = geometry.sums_rows = true;
+    operand.dtype = term_dtype(call);
+    operand.element_bytes = size_of(operand.dtype);
+    operand.row_strides[0] = 0;
+  }
   geometry.row_axes.extents[0] = geometry.column_axes.extents[0] = 1;
   for (int axis = checked.end_column_axis - 1; axis >= checked.first_column_axis; --axis) {
     add_data_axis(call, checked, axis, geometry, geometry.column_axes,
@@ -78,7 +89,7 @@ bool has_dense_columns(const Geometry& geometry, const Geometry::Operand& operan
   bool dense = true;
   for (int i = 0; i < geometry.size; ++i) {
     Geometry::Operand& operand = geometry.operands[i];
-    operand.dense_columns = has_dense_columns(geometry, operand);
+    operand.dense_columns = operand.summed || has_dense_columns(geometry, operand);
     dense = dense && (operand.dense_columns || operand.axes != ir::kPerElement);
   }
 

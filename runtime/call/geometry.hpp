@@ -23,9 +23,12 @@ struct Geometry {
   struct Operand {
     std::byte* data;
     std::int64_t element_bytes;
+    DType dtype;
     int parameter;
     ir::AxisSet axes;  ///< 0 if only scalar stages can reach it.
     bool output;
+    /// It takes the terms of a sum, which lie in the workspace. Its strides here are 0.
+    bool summed;
     bool dense_columns;
     PerAxis row_strides, column_strides;  ///< In bytes; 0 along the axes that it lacks.
   };
@@ -43,6 +46,7 @@ struct Geometry {
   /// Whether a kernel of that layout needs the operand copied to or from a dense buffer.
   [[nodiscard]] bool needs_packing(const Operand& operand, jit::Layout kernel) const {
     if (operand.axes == 0) return false;
+    if (operand.summed) return true;
     if (operand.axes == ir::kPerRow) {
       return row_axes.extents[0] > 1 && operand.row_strides[0] != operand.element_bytes;
     }

@@ -3,9 +3,6 @@
 
 #include <optional>
 
-#include "ir/interpret/interpreter.hpp"
-#include "ir/interpret/keyed_interpreter.hpp"
-#include "runtime/call/keyed_shapes.hpp"
 #include "runtime/call/shapes.hpp"
 
 namespace rowjit::runtime {
@@ -16,10 +13,7 @@ inline bool has_effect(const Call& call, const Checked& checked) {
 }
 
 /// `program` has the call's operands.
-inline std::optional<ir::DataFault> interpret(const ir::Program& program, const Call& call,
-                                              const Checked& checked) {
-  return call.op->is_keyed() ? ir::interpret(program, keyed::bind(call, checked))
-                             : ir::interpret(program, bind(call, checked));
-}
+std::optional<ir::DataFault> interpret(const ir::Program& program, const Call& call,
+                                       const Checked& checked);
 
 }  // namespace rowjit::runtime

@@ -128,6 +128,10 @@ Dims expected_shape(const Call& call, const Checked& checked, int index) {
   const ir::Parameter& parameter = call.op->parameters[index];
   if (call.op->is_keyed()) return keyed::expected_shape(call, checked, index);
   Dims data = call.data().shape();
+  if (parameter.gradient_of >= 0 && call.tensors[parameter.gradient_of]->defined()) {
+    const Dims& own = call.tensors[parameter.gradient_of]->shape();
+    if (broadcasts_to(own, data)) return own;
+  }
   if (parameter.shape == Shape::kChannels) return {data[kChannelAxis]};
   if (parameter.shape == Shape::kGroups) return {data[0], groups_or_ranks(call)};
   if (parameter.shape == Shape::kRanks && !is_one_for_each_row(call, parameter.shape)) {

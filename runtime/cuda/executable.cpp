@@ -89,6 +89,8 @@ SharedModule GpuExecutable::load(const Scope& scope) const {
                              stage.tiling.shared_row_bytes);
     }
   }
+  if (plan_.variant.adds_terms)
+    api.cuModuleGetFunction(&module->add_terms, handle, "rowjit_add_terms");
   return module;
 }
 

@@ -40,6 +40,7 @@ struct Fence {
 struct Module {
   CUmodule handle = nullptr;
   std::vector<std::vector<CUfunction>> functions;  ///< By stage and kernel.
+  CUfunction add_terms = nullptr;
   std::mutex mutex;
   std::vector<Fence> fences;  ///< After its last launch on each stream.
   bool untracked = false;     ///< A launch has no fence, so it can never be unloaded.

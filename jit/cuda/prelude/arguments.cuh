@@ -13,7 +13,8 @@ struct Fault {
 
 // For a SweepStage. thread.cuh explains the words. Axes run from the inside out.
 struct SweepCall {
-  i64 units, groups, parts, cols;
+  i64 first_unit, units;  // The launch runs from the first up to the second.
+  i64 groups, parts, cols;
   i64 inner_rows;  // Along the first row axis, whose extent below counts units.
   Array<i64, kTensorAxes> row_extents, column_extents;
   int row_rank, column_rank, team_blocks, teams;
@@ -33,6 +34,26 @@ template <int kOperands>
 struct SweepArguments {
   SweepCall call;
   Array<SweepOperand, kOperands> operands;
+};
+
+// For terms.cuh. Axes run from the inside out.
+inline constexpr int kTermThreads = 256;
+inline constexpr int kToF32 = 0, kToF16 = 1, kToBf16 = 2;
+
+struct TermAxes {
+  Array<i64, kTensorAxes> extents, term_strides;
+  i64 count;
+  int rank;
+};
+
+struct TermArguments {
+  TermAxes kept, summed;
+  Array<i64, kTensorAxes> total_strides, output_strides;  // Along the axes that are kept.
+  Pointer<const char> terms;
+  Pointer<char> totals, output;
+  int side_bits;  // A block has so many elements of the output.
+  int rounding;
+  bool starts, ends;  // No earlier slice has terms of these elements, or no later one.
 };
 
 // For a ScalarStage. Dimensions run from the outside in.

@@ -68,7 +68,8 @@ struct Thread : Tiling {
   }
 
   DEVICE void move_to(i64 group) {
-    unit = group * kUnits + threadIdx.x / (kSide * kLanes) * kSide + threadIdx.x % kSide;
+    unit = call.first_unit + group * kUnits + threadIdx.x / (kSide * kLanes) * kSide +
+           threadIdx.x % kSide;
     i64 rest = call.row_rank > 1 ? unit / call.row_extents[0] : 0;
     const i64 inner = (unit - rest * call.row_extents[0]) * kRows;
     rows = kStrided && call.inner_rows - inner < kRows ? (int)(call.inner_rows - inner) : kRows;

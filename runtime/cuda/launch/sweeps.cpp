@@ -40,8 +40,7 @@ bool is_one_row_of_strided(const Call& call, const Checked& checked) {
   return false;
 }
 
-void make_dense(const Axes& axes, PerAxis& strides) {
-  std::int64_t stride = sizeof(float);
+void make_dense(const Axes& axes, PerAxis& strides, std::int64_t stride = sizeof(float)) {
   for (int axis = 0; axis < axes.rank; ++axis) {
     strides[axis] = stride;
     stride *= axes.extents[axis];
@@ -87,15 +86,19 @@ SweepLaunch::SweepLaunch(const jit::cuda::Plan& plan, const Call& call, const Ch
       scope_(scope),
       intermediates_(plan.intermediates, call, checked),
       multiprocessors_(scope.properties().multiprocessors),
+      slices_(call, checked, multiprocessors_),
       row_bytes_(jit::padded(geometry.cols * std::int64_t{sizeof(float)})) {
   for (std::size_t number = 0; number < plan.stages.size(); ++number) {
     const auto* const stage = std::get_if<SweepStage>(&plan.stages[number]);
     if (stage == nullptr || stage->across_rows || geometry.rows == 0) continue;
     const StageCode& code = plan.stage_code[number];
-    // All of a stage's kernels have the same parts and teams.
-    const Grid grid = grid_of(*stage, code, code.kernels.front());
-    if (code.accumulates) parts_ = grid.parts;
-    mail_bytes_ = std::max(mail_bytes_, grid.mail_bytes);
+    if (code.accumulates) parts_ = 0;
+    for (std::int64_t slice = 0; slice < slices_.count(); ++slice) {
+      // All of a stage's kernels have the same parts and teams.
+      const Grid grid = grid_of(*stage, code, code.kernels.front(), slices_[slice]);
+      if (code.accumulates) parts_ += grid.parts;
+      mail_bytes_ = std::max(mail_bytes_, grid.mail_bytes);
+    }
   }
 }
 
@@ -104,12 +107,17 @@ std::int64_t SweepLaunch::workspace_bytes() const {
 }
 
 SweepLaunch::Grid SweepLaunch::grid_of(const SweepStage& stage, const StageCode& code,
-                                       const Kernel& kernel) const {
+                                       const Kernel& kernel, const Slices::Slice& slice) const {
   const jit::cuda::Tiling& tiling = code.tiling;
   Grid grid;
   grid.row_axes = stage.across_rows ? geometry_.column_axes : geometry_.row_axes;
   grid.units = grid.row_axes.extents[0] = divide_up(grid.row_axes.extents[0], tiling.unit_rows());
   for (int axis = 1; axis < grid.row_axes.rank; ++axis) grid.units *= grid.row_axes.extents[axis];
+  grid.first_unit = 0;
+  if (slices_.count() > 1 && !stage.across_rows) {  // Such a call is not strided: a unit is a row.
+    grid.first_unit = slice.first_row;
+    grid.units = slice.rows;
+  }
   grid.teams = grid.parts = grid.groups = divide_up(grid.units, tiling.group_units());
   grid.team_blocks = tiling.team_blocks(geometry_.cols, multiprocessors_);
   grid.mail_bytes = 0;
@@ -143,7 +151,8 @@ bool SweepLaunch::is_aligned(const SweepStage& stage, const jit::cuda::Tiling& t
   return std::ranges::all_of(stage.sources, [&](Source source) {
     if (source.kind != Source::Kind::kOperand) return true;
     const Geometry::Operand& operand = geometry_.operands[source.index];
-    if (operand.axes == ir::kPerRow || (tiling.strided && operand.axes == ir::kPerColumn))
+    if (operand.summed || operand.axes == ir::kPerRow ||
+        (tiling.strided && operand.axes == ir::kPerColumn))
       return true;
     std::int64_t bits = reinterpret_cast<std::intptr_t>(operand.data);
     if (tiling.strided) bits |= operand.column_strides[0];
@@ -163,7 +172,7 @@ std::uint64_t SweepLaunch::outputs_in_place(const SweepStage& stage) const {
     const auto is_replaced = [&](const Geometry::Operand& input) {
       return !input.output && input.axes == ir::kPerElement && input.data == output.data;
     };
-    if (output.output && output.axes == ir::kPerElement &&
+    if (output.output && !output.summed && output.axes == ir::kPerElement &&
         std::ranges::any_of(operands_of(geometry_), is_replaced)) {
       bits |= std::uint64_t{1} << i;
     }
@@ -172,9 +181,15 @@ std::uint64_t SweepLaunch::outputs_in_place(const SweepStage& stage) const {
 }
 
 SweepOperand SweepLaunch::operand_of(const SweepStage& stage, Source source,
+                                     const Slices::Slice& slice, std::int64_t first_part,
                                      CUdeviceptr workspace) const {
   SweepOperand result = {};
-  if (source.kind == Source::Kind::kOperand) {
+  if (source.kind == Source::Kind::kOperand && geometry_.operands[source.index].summed) {
+    const Geometry::Operand& operand = geometry_.operands[source.index];
+    result.data = slices_.origin_of_terms(operand.parameter, slice, workspace + terms_offset());
+    make_dense(geometry_.row_axes, result.row_strides, geometry_.cols * operand.element_bytes);
+    make_dense(geometry_.column_axes, result.column_strides);
+  } else if (source.kind == Source::Kind::kOperand) {
     const Geometry::Operand& operand = geometry_.operands[source.index];
     result.data = reinterpret_cast<std::uintptr_t>(operand.data);
     std::copy_n(operand.row_strides.begin(), geometry_.row_axes.rank, result.row_strides.begin());
@@ -187,7 +202,7 @@ SweepOperand SweepLaunch::operand_of(const SweepStage& stage, Source source,
     if (axes == ir::kPerColumn) make_dense(geometry_.column_axes, result.column_strides);
   } else {
     const bool partials = source.kind == Source::Kind::kPartials;
-    result.data = workspace + (partials ? source.index * parts_ * row_bytes_
+    result.data = workspace + (partials ? (source.index * parts_ + first_part) * row_bytes_
                                         : partials_bytes() + source.index * row_bytes_);
     result.row_strides[0] = partials ? row_bytes_ : 0;
     make_dense(geometry_.column_axes, result.column_strides);
@@ -199,7 +214,7 @@ SweepOperand SweepLaunch::operand_of(const SweepStage& stage, Source source,
 void SweepLaunch::run(const Module& module, CUdeviceptr workspace) const {
   const Driver& api = driver();
   CUstream stream = scope_.stream();
-  jit::cuda::SweepArguments<jit::kMaxStageOperands> parameter;
+  Parameter parameter;
   jit::cuda::SweepCall& arguments = parameter.call;
   plan_.uniforms.evaluate(call_.scalars, geometry_.rows, geometry_.cols, arguments.uniforms);
   arguments.mail = workspace + mail_offset();
@@ -209,6 +224,12 @@ void SweepLaunch::run(const Module& module, CUdeviceptr workspace) const {
   if (geometry_.rows == 0 && partials_bytes() > 0) {
     api.cuMemsetD32Async(workspace, 0, partials_bytes() / 4, stream);
   }
+  const auto add_terms = [&](int index, const Slices::Slice& slice) {
+    const Geometry::Operand& operand = geometry_.operands[index];
+    if (!operand.summed) return;
+    slices_.add_terms(operand.parameter, slice, workspace + terms_offset(), module.add_terms,
+                      stream);
+  };
   for (std::size_t number = 0; number < plan_.stages.size(); ++number) {
     if (const auto* const scalar = std::get_if<jit::ScalarStage>(&plan_.stages[number])) {
       const ir::Binding binding =
@@ -219,39 +240,62 @@ void SweepLaunch::run(const Module& module, CUdeviceptr workspace) const {
       continue;
     }
     const auto& stage = std::get<SweepStage>(plan_.stages[number]);
-    const StageCode& code = plan_.stage_code[number];
-    if (geometry_.rows == 0 && !stage.across_rows) continue;
-    const bool aligned =
-        code.kernels.front().access == Access::kAligned && is_aligned(stage, code.tiling);
-    const std::size_t choice = aligned ? 0 : code.kernels.size() - 1;
-    const Grid grid = grid_of(stage, code, code.kernels[choice]);
-    arguments.in_place = code.may_be_stopped ? outputs_in_place(stage) : 0;
-    arguments.units = grid.units;
-    arguments.groups = grid.groups;
-    arguments.parts = grid.parts;
-    arguments.teams = static_cast<int>(grid.teams);
-    arguments.team_blocks = grid.team_blocks;
-    arguments.cols = stage.across_rows ? parts_ : geometry_.cols;
-    arguments.inner_rows =
-        (stage.across_rows ? geometry_.column_axes : geometry_.row_axes).extents[0];
-    arguments.row_extents = grid.row_axes.extents;
-    arguments.row_rank = grid.row_axes.rank;
-    arguments.column_rank = geometry_.column_axes.rank;
-    std::ranges::transform(stage.sources, parameter.operands.begin(),
-                           [&](Source source) { return operand_of(stage, source, workspace); });
-
-    KernelLaunch kernel = {module.functions[number][choice], stream, &parameter,
-                           code.tiling.threads, code.tiling.shared_row_bytes};
-    if (grid.team_blocks == 1) {
-      kernel.run(grid.teams);
+    if (stage.across_rows) {
+      run_slice(module, number, {}, 0, workspace, parameter);
       continue;
     }
-    api.cuMemsetD32Async(arguments.mail, 0, grid.mail_bytes / 4, stream);
-    kernel.run_cooperatively(grid.teams, [&](unsigned teams) {
-      arguments.teams = static_cast<int>(teams);
-      return teams * grid.team_blocks;
-    });
+    for (std::int64_t i = 0, part = 0; geometry_.rows > 0 && i < slices_.count(); ++i) {
+      const Slices::Slice slice = slices_[i];
+      part += run_slice(module, number, slice, part, workspace, parameter);
+      for (const auto [kind, index] : stage.sources) {
+        if (kind == Source::Kind::kOperand && geometry_.cols > 0) add_terms(index, slice);
+      }
+    }
   }
+  // Sums of nothing are 0.
+  for (int i = 0; geometry_.rows * geometry_.cols == 0 && i < geometry_.size; ++i)
+    add_terms(i, slices_[0]);
+}
+
+std::int64_t SweepLaunch::run_slice(const Module& module, std::size_t number,
+                                    const Slices::Slice& slice, std::int64_t first_part,
+                                    CUdeviceptr workspace, Parameter& parameter) const {
+  const auto& stage = std::get<SweepStage>(plan_.stages[number]);
+  const StageCode& code = plan_.stage_code[number];
+  jit::cuda::SweepCall& arguments = parameter.call;
+  const bool aligned =
+      code.kernels.front().access == Access::kAligned && is_aligned(stage, code.tiling);
+  const std::size_t choice = aligned ? 0 : code.kernels.size() - 1;
+  const Grid grid = grid_of(stage, code, code.kernels[choice], slice);
+  arguments.in_place = code.may_be_stopped ? outputs_in_place(stage) : 0;
+  arguments.first_unit = grid.first_unit;
+  arguments.units = grid.first_unit + grid.units;
+  arguments.groups = grid.groups;
+  arguments.parts = grid.parts;
+  arguments.teams = static_cast<int>(grid.teams);
+  arguments.team_blocks = grid.team_blocks;
+  arguments.cols = stage.across_rows ? parts_ : geometry_.cols;
+  arguments.inner_rows =
+      (stage.across_rows ? geometry_.column_axes : geometry_.row_axes).extents[0];
+  arguments.row_extents = grid.row_axes.extents;
+  arguments.row_rank = grid.row_axes.rank;
+  arguments.column_rank = geometry_.column_axes.rank;
+  std::ranges::transform(stage.sources, parameter.operands.begin(), [&](Source source) {
+    return operand_of(stage, source, slice, first_part, workspace);
+  });
+
+  KernelLaunch kernel = {module.functions[number][choice], scope_.stream(), &parameter,
+                         code.tiling.threads, code.tiling.shared_row_bytes};
+  if (grid.team_blocks == 1) {
+    kernel.run(grid.teams);
+    return grid.parts;
+  }
+  driver().cuMemsetD32Async(arguments.mail, 0, grid.mail_bytes / 4, scope_.stream());
+  kernel.run_cooperatively(grid.teams, [&](unsigned teams) {
+    arguments.teams = static_cast<int>(teams);
+    return teams * grid.team_blocks;
+  });
+  return grid.parts;
 }
 
 }  // namespace rowjit::runtime::cuda

@@ -1,6 +1,7 @@
 // The grids, workspace and arguments of a Plan of sweeps and scalar stages, for one call.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <span>
 
@@ -8,6 +9,7 @@
 #include "jit/cuda/plan.hpp"
 #include "runtime/call/geometry.hpp"
 #include "runtime/call/intermediates.hpp"
+#include "runtime/cuda/launch/terms.hpp"
 #include "runtime/cuda/scope.hpp"
 
 namespace rowjit::runtime::cuda {
@@ -25,28 +27,39 @@ class SweepLaunch {
   void run(const Module& module, CUdeviceptr workspace) const;
 
  private:
+  using Parameter = jit::cuda::SweepArguments<jit::kMaxStageOperands>;
+
   struct Grid {
     Axes row_axes;  // The first extent counts units.
-    std::int64_t units, groups, parts, teams;
+    std::int64_t first_unit, units, groups, parts, teams;
     int team_blocks;
     std::int64_t mail_bytes;
   };
 
   [[nodiscard]] Grid grid_of(const jit::SweepStage& stage, const jit::cuda::StageCode& code,
-                             const jit::cuda::Kernel& kernel) const;
+                             const jit::cuda::Kernel& kernel, const Slices::Slice& slice) const;
   [[nodiscard]] bool is_aligned(const jit::SweepStage& stage,
                                 const jit::cuda::Tiling& tiling) const;
   [[nodiscard]] std::uint64_t outputs_in_place(const jit::SweepStage& stage) const;
   [[nodiscard]] jit::cuda::SweepOperand operand_of(const jit::SweepStage& stage, jit::Source source,
+                                                   const Slices::Slice& slice,
+                                                   std::int64_t first_part,
                                                    CUdeviceptr workspace) const;
-  // The workspace has the partial sums, the temporaries, the mail, the intermediates, and the state
-  // of scalar stages.
+  /// Gives the number of its parts.
+  std::int64_t run_slice(const Module& module, std::size_t number, const Slices::Slice& slice,
+                         std::int64_t first_part, CUdeviceptr workspace,
+                         Parameter& parameter) const;
+  // The workspace has the partial sums, the temporaries, the mail, the terms, the intermediates,
+  // and the state of scalar stages.
   [[nodiscard]] std::int64_t partials_bytes() const { return plan_.partials * parts_ * row_bytes_; }
   [[nodiscard]] std::int64_t mail_offset() const {
     return partials_bytes() + plan_.temporaries * row_bytes_;
   }
-  [[nodiscard]] std::int64_t intermediates_offset() const {
+  [[nodiscard]] std::int64_t terms_offset() const {
     return mail_offset() + jit::padded(mail_bytes_);
+  }
+  [[nodiscard]] std::int64_t intermediates_offset() const {
+    return terms_offset() + slices_.bytes();
   }
   [[nodiscard]] std::int64_t state_offset() const {
     return intermediates_offset() + intermediates_.bytes();
@@ -59,6 +72,7 @@ class SweepLaunch {
   const Scope& scope_;
   IntermediateMemory intermediates_;
   int multiprocessors_;
+  Slices slices_;
   std::int64_t row_bytes_;  // Of f32.
   std::int64_t parts_ = 1;  // That have a row of partial sums each.
   std::int64_t mail_bytes_ = 0;
