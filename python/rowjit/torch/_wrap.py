@@ -2,48 +2,101 @@
 
 All such ops are one op to PyTorch, rowjit::run, which takes the IR text. So a graph holds its
 formulas, and none of PyTorch's caches can mistake one for another of the same name.
+
+Its argument `names` has a word for each input and then each option. A tensor that holds several of
+the op's side by side has their names with "+" between. If there is one, "->" and a word for each
+result follow.
 """
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, overload
 
 import torch
 from torch import Tensor
 
 from rowjit import Error, Op
 from rowjit.torch._operator import Context, define, savable, without_grad
-from rowjit.torch._routes import is_direct, why_not
+from rowjit.torch._routes import is_direct, known, why_not
 
 _parse = functools.lru_cache(256)(Op.parse)
+Joins = Mapping[str, Sequence[str]]
 
 
-def wrap(op: Op) -> Callable[..., Any]:
-    """A function that is called as `op` is, but for `out`, and has gradients from `op.grad`."""
+@overload
+def wrap(op: Op, *, join: Joins | None = ...) -> Callable[..., Any]: ...
+@overload
+def wrap(*, join: Joins) -> Callable[[Op], Callable[..., Any]]: ...
+def wrap(op: Op | None = None, *, join: Joins | None = None) -> Callable[..., Any]:
+    """A function that is called as `op` is, but for `out`, and has gradients from `op.grad`.
+
+    Each entry of `join`, such as `"x": ("left", "right")`, is one tensor that takes the place of
+    some inputs or of some outputs. They are equal parts of its last axis, and are not copied.
+    """
+    if op is None and join is not None:
+        return functools.partial(wrap, join=join)
     if not isinstance(op, Op):
         raise Error(f"wrap: expected a rowjit.Op, got {type(op).__name__}")
-    return Wrapped(op)
+    return Wrapped(op, join or {})
+
+
+def _check_joins(op: Op, join: Joins) -> None:
+    if not isinstance(join, Mapping):
+        raise Error(f"wrap: join: expected a dict, got {type(join).__name__}")
+    taken: list[str] = []
+    for key, parts in join.items():
+        floats = [
+            [name for name in names if op.per[name] == "element" and name not in op.masks]
+            for names in (op.inputs, op.outputs)
+        ]
+        if (
+            not isinstance(parts, tuple | list)
+            or len(parts) < 2
+            or not any(all(part in names for part in parts) for names in floats)
+        ):
+            raise Error(
+                f"wrap: join: {key}: expected two or more of the inputs {floats[0]} or of the "
+                f"outputs {floats[1]}, which have a number for each element, got {parts!r}"
+            )
+        taken += parts
+        if len(set(taken)) < len(taken):
+            raise Error(f"wrap: join: {key}: expected each name in one place, got {parts!r}")
+        if key not in parts and key in (*op.inputs, *op.outputs, *op.options, "axis"):
+            raise Error(f"wrap: join: {key}: expected a name that the op does not have")
+
+
+def _words(names: Iterable[str], join: Joins) -> dict[str, str]:
+    """By the caller's name for each tensor. One that is joined has the place of its first part."""
+    owners = {part: key for key, parts in join.items() for part in parts}
+    keys = [owners.get(name, name) for name in names]
+    return {key: "+".join(join.get(key, [key])) for key in keys}
 
 
 class Wrapped:
     """It is no closure, so that it can be pickled."""
 
-    def __init__(self, op: Op) -> None:
+    def __init__(self, op: Op, join: Joins) -> None:
+        _check_joins(op, join)
         self.__name__ = self.__qualname__ = op.name
         self.__doc__ = op.__doc__
-        self._op = op
+        self._op, self._join = op, {key: tuple(parts) for key, parts in join.items()}
+        inputs, data_first = tuple(_words(op.inputs, join)), _words(_data_first(op), join)
+        outputs = " ".join(_words(op.outputs, join).values()) if join else ""
         # Dynamo can read these, but not the op.
-        self._facts = (op.name, op.text, op.inputs, op.options, tuple(_data_first(op)))
+        self._facts = (op.name, op.text, inputs, op.options, tuple(data_first.items()), outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return wrap, (self._op,), {"__doc__": self.__doc__}
+        again = functools.partial(wrap, join=self._join) if self._join else wrap
+        return again, (self._op,), {"__doc__": self.__doc__}
 
     def __repr__(self) -> str:
-        return f"rowjit.torch.wrap({self._op!r})"
+        join = f", join={self._join}" if self._join else ""
+        return f"rowjit.torch.wrap({self._op!r}{join})"
 
     def __call__(self, /, *args: Tensor, axis: int = -1, **named: Any) -> Any:
-        name, text, inputs, options, data_first = self._facts
-        if len(args) == len(inputs) and _is_inference(args, named):
+        name, text, inputs, options, data_first, outputs = self._facts
+        if not outputs and len(args) == len(inputs) and _is_inference(args, named):
             return self._op(*args, axis=axis, **named)
         if len(args) > len(inputs):
             raise Error(f"{name}: expected the inputs {inputs}, got {len(args)}")
@@ -54,12 +107,18 @@ class Wrapped:
             if key in options and isinstance(value, Tensor):
                 raise Error(f"{name}: {key}: expected a number, got a tensor")
             given[key] = value
-        tensors = {key: given[key] for key in data_first if given.get(key) is not None}
-        for key, value in tensors.items():
+        tensors = {}
+        for key, word in data_first:
+            value = given.get(key)
+            if value is None:
+                continue
             if not isinstance(value, Tensor):
                 raise Error(f"{name}: {key}: expected a PyTorch tensor, got {type(value).__name__}")
+            tensors[word] = value
+        if outputs and data_first[0][1] not in tensors:
+            raise Error(f"{name}: {data_first[0][0]}: expected a tensor, got none")
         numbers = {key: given[key] for key in options if given.get(key) is not None}
-        results = _call(name, text, tensors, numbers, axis, wide=False)
+        results = _call(name, text, tensors, numbers, outputs, axis, wide=False)
         return tuple(results) if len(results) > 1 else results[0]
 
 
@@ -81,11 +140,12 @@ def _call(
     text: str,
     tensors: dict[str, Tensor],
     numbers: dict[str, float],
+    outputs: str,
     axis: int,
     wide: bool,
 ) -> Sequence[Tensor]:
     names, inputs, options = (
-        " ".join([*tensors, *numbers]),
+        " ".join([*tensors, *numbers, *(["->", outputs] if outputs else [])]),
         list(tensors.values()),
         list(numbers.values()),
     )
@@ -100,11 +160,43 @@ def _call(
     return _run(text, names, savable(inputs), options, axis, wide)
 
 
+@functools.lru_cache(256)
+def _read(text: str, names: str) -> tuple[Op, list[str], list[str]]:
+    """The op, the words of the inputs and options, and those of the results."""
+    op = _parse(text)
+    arguments, _, results = names.partition("->")
+    return op, arguments.split(), results.split() or list(op.outputs)
+
+
+def _parts(op: Op, words: Iterable[str], values: Iterable[Any]) -> dict[str, Any]:
+    """By the op's own names, with views of the tensors that are joined."""
+    named = {}
+    for word, value in zip(words, values, strict=False):
+        if "+" not in word:
+            named[word] = value
+            continue
+        parts = word.split("+")
+        if value.dim() == 0 or value.shape[-1] % len(parts) != 0:
+            raise Error(
+                f"{op.name}: {', '.join(parts)}: expected a last axis with {len(parts)} equal "
+                f"parts, got shape {list(value.shape)}"
+            )
+        size = value.shape[-1] // len(parts)
+        named |= {part: value.narrow(-1, index * size, size) for index, part in enumerate(parts)}
+    return named
+
+
+def _is_broadcast(tensor: Tensor, data: Tensor) -> bool:
+    return known(tensor.numel() != data.numel())
+
+
 def _allocate(
     text: str, names: str, inputs: Sequence[Tensor], options: Sequence[float], axis: int, wide: bool
 ) -> list[Tensor]:
-    """The outputs, as rowjit makes them; or with `wide`, all as wide as f32 and any input."""
-    op, x = _parse(text), inputs[0]
+    """The results, as rowjit makes them; or with `wide`, all as wide as f32 and any input."""
+    op, words, results = _read(text, names)
+    tensors = _parts(op, words, inputs)
+    x = next(iter(tensors.values()))
     first = axis % max(x.dim(), 1)
     end = first + 1 if op.one_axis else x.dim()
     reduced = [] if op.one_axis else [1] * (end - first)
@@ -115,12 +207,22 @@ def _allocate(
     }
     deciding = inputs if wide else [x]
     dtype = torch.float64 if any(t.dtype == torch.float64 for t in deciding) else torch.float32
-    return [
-        torch.empty_like(x, dtype=dtype if wide else None)
-        if op.per[output] == "element"
-        else x.new_empty(shapes[op.per[output]], dtype=dtype)
-        for output in op.outputs
-    ]
+
+    def allocate(output: str, *others: str) -> Tensor:
+        if op.per[output] != "element":
+            return x.new_empty(shapes[op.per[output]], dtype=dtype)
+        # A gradient has the shape of its input.
+        own = tensors.get(output[1:], x) if output[0] == "d" else x
+        if own is x or op.per[output[1:]] != "element" or not own.is_floating_point():
+            own = x
+        own_dtype = dtype if wide or _is_broadcast(own, x) else x.dtype
+        shape = (*own.shape[:-1], own.shape[-1] * (1 + len(others))) if others else own.shape
+        for like in (x, inputs[0]):
+            if like.dim() == len(shape) and all(map(known, map(operator.eq, like.shape, shape))):
+                return torch.empty_like(like, dtype=own_dtype)
+        return x.new_empty(shape, dtype=own_dtype)
+
+    return [allocate(*word.split("+")) for word in results]
 
 
 def _compute(
@@ -132,11 +234,16 @@ def _compute(
     wide: bool,
     out: Sequence[Tensor] = (),
 ) -> Sequence[Tensor]:
-    if wide and not out:
+    op, words, results = _read(text, names)
+    if not out and (wide or "+" in names):
         out = _allocate(text, names, inputs, options, axis, wide)
-    named = dict(zip(names.split(), [*inputs, *options], strict=True))
-    results = _parse(text)(**named, axis=axis, out=tuple(out) or None)
-    return results if isinstance(results, tuple) else (results,)
+    named = _parts(op, words, [*inputs, *options])
+    if not out:
+        made = op(**named, axis=axis)
+        return made if isinstance(made, tuple) else (made,)
+    views = _parts(op, results, out)
+    op(**named, axis=axis, out=tuple(views[output] for output in op.outputs))
+    return out
 
 
 def _kernel(*arguments: Any) -> Sequence[Tensor]:
@@ -157,25 +264,46 @@ def _derived(text: str, of: tuple[str, ...], wrt: tuple[str, ...]) -> tuple[Op, 
     return op, op.text, _data_first(op)
 
 
+def _of_gradient(word: str) -> str:
+    return "d" + word.replace("+", "+d")
+
+
+def _names_in(words: Iterable[str]) -> tuple[str, ...]:
+    return tuple(name for word in words for name in word.split("+"))
+
+
 def _gradients(
     ctx: Context, needed: Sequence[bool], grads: Sequence[Tensor | None]
 ) -> list[Tensor | None]:
-    op, names, saved = _parse(ctx.text), ctx.names.split(), ctx.saved_tensors
-    inputs = dict(zip(names, saved, strict=False))
-    numbers = dict(zip(names[len(saved) :], ctx.options, strict=True))
-    seeds = {key: grad for key, grad in zip(op.outputs, grads, strict=True) if grad is not None}
-    wrt = tuple(key for key, need in zip(inputs, needed, strict=True) if need)
+    (op, words, results), saved = _read(ctx.text, ctx.names), ctx.saved_tensors
+    inputs = dict(zip(words, saved, strict=False))
+    numbers = dict(zip(words[len(saved) :], ctx.options, strict=True))
+    seeds = {word: grad for word, grad in zip(results, grads, strict=True) if grad is not None}
+    wrt = [word for word, need in zip(inputs, needed, strict=True) if need]
     if not seeds:
         return [None] * len(inputs)
-    backward, text, order = _derived(ctx.text, tuple(seeds), wrt)
-    given = {**inputs, **{f"d{key}": seed for key, seed in seeds.items()}}
-    # Autograd rounds each gradient to its input's dtype, which may be wider than the data's.
-    unlike = [key for key in wrt if inputs[key].dtype != saved[0].dtype]
-    wide = any(op.per[key] == "element" or inputs[key].dtype == torch.float64 for key in unlike)
-    tensors = {key: given[key] for key in order if key in given}
-    results = _call(backward.name, text, tensors, numbers, ctx.axis, wide)
-    found = dict(zip(backward.outputs, results, strict=True))
-    return [found[f"d{key}"].reshape(x.shape) if key in wrt else None for key, x in inputs.items()]
+    backward, text, order = _derived(ctx.text, _names_in(seeds), _names_in(wrt))
+    given = inputs | {_of_gradient(word): seed for word, seed in seeds.items()}
+    places = {word: min(map(order.index, word.split("+"))) for word in given}
+    tensors = {word: given[word] for word in sorted(given, key=places.__getitem__)}
+    # Autograd rounds each gradient to its input's dtype, which may be wider than the data's. A sum
+    # is as wide as f32 anyway.
+    wide = False
+    if unlike := [word for word in wrt if inputs[word].dtype != saved[0].dtype]:
+        parts = _parts(op, words, saved)
+        x = next(iter(parts.values()))
+        wide = any(
+            parts[name].dtype == torch.float64
+            or (op.per[name] == "element" and not _is_broadcast(parts[name], x))
+            for name in _names_in(unlike)
+        )
+    outputs = list(map(_of_gradient, wrt)) if "+" in ctx.names else []
+    made = _call(backward.name, text, tensors, numbers, " ".join(outputs), ctx.axis, wide)
+    found = dict(zip(outputs or backward.outputs, made, strict=True))
+    return [
+        found[_of_gradient(word)].reshape(x.shape) if word in wrt else None
+        for word, x in inputs.items()
+    ]
 
 
 class RowjitRun(torch.autograd.Function):
