@@ -2,6 +2,8 @@
 // the Plan, a stage at a time.
 #include "jit/lower.hpp"
 
+#include <algorithm>
+
 #include "base/format.hpp"
 #include "jit/schedule/column_sums.hpp"
 #include "jit/schedule/expand.hpp"
@@ -11,16 +13,27 @@
 
 namespace rowjit::jit {
 
-Plan lower(const ir::Program& program) {
+DType precision_of(const ir::Program& program) {
+  const bool keyed = program.grouping() != ir::kNoNode;
+  const auto is_wide = [&](const ir::Operand& operand) {
+    return operand.dtype == DType::f64 && (!keyed || operand.axes != 0);
+  };
+  return std::ranges::any_of(program.operands, is_wide) ? DType::f64 : DType::f32;
+}
+
+Plan lower(const ir::Program& program, DType precision) {
   Plan plan;
+  plan.precision = precision;
+  plan.flush_subnormals = program.flush_subnormals && precision != DType::f64;
   // A ranking computes nothing, and so needs no pass.
   if (const std::optional<ir::Ranking> ranking = ir::find_ranking(program)) {
     plan.stages.emplace_back(RankStage{*ranking});
     return plan;
   }
 
-  // Replace the primitives with forms that are stable in f32.
-  ir::Program expanded = expand(program);
+  // Replace the primitives with forms that are stable in that precision.
+  ir::Program expanded = expand(program, precision);
+  expanded.flush_subnormals = plan.flush_subnormals;
   // Decide which products become FMAs, before any cut, so that a value has one set of bits.
   std::vector<bool> fusible = find_fusible(expanded);
 
@@ -34,8 +47,8 @@ Plan lower(const ir::Program& program) {
 
   // Decide which values need f64 or integers, and move those to scalar stages.
   const std::vector<Placement> placements = place_values(expanded);
-  for (Section& section : cut_at_scalar_stages(std::move(expanded), std::move(fusible), placements,
-                                               plan.intermediates)) {
+  for (Section& section :
+       cut_at_scalar_stages(std::move(expanded), std::move(fusible), placements, plan)) {
     if (auto* const scalar = std::get_if<ScalarStage>(&section)) {
       plan.stages.emplace_back(std::move(*scalar));
       continue;

@@ -25,8 +25,8 @@ constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b
 struct Source {
   enum class Kind : std::uint8_t {
     kOperand,       ///< One of the Program's.
-    kPartials,      ///< In the workspace: a row of f32 for each part of the rows, zero at first.
-    kTemporary,     ///< In the workspace: one row of f32.
+    kPartials,      ///< In the workspace: a row for each part of the rows, zero at first.
+    kTemporary,     ///< In the workspace: one row.
     kIntermediate,  ///< In the workspace: see Intermediate.
   };
   Kind kind;
@@ -65,6 +65,9 @@ struct RankStage : ir::Ranking {};
 using Stage = std::variant<SweepStage, ScalarStage, GroupStage, SegmentStage, RankStage>;
 
 struct Plan {
+  /// What all but the scalar stages compute in, and so the dtype of partials and temporaries.
+  DType precision = DType::f32;
+  bool flush_subnormals = false;  ///< Never in f64.
   UniformCode uniforms;
   std::vector<Stage> stages;  ///< They run in order.
   int partials = 0;

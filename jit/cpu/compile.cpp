@@ -15,7 +15,7 @@ namespace {
 
 /// All of the Plan but what code generation adds.
 Plan plan_without_code(const ir::Program& program, const Variant& variant) {
-  Plan plan = {lower(program), variant, {}, {}};
+  Plan plan = {lower(program, precision_of(program)), variant, {}, {}};
   if (plan.partials > 0 && variant.layout == Layout::strided)
     unsupported("sums for each column in the strided layout");
   plan.stage_code.resize(plan.stages.size());
@@ -26,12 +26,12 @@ Plan plan_without_code(const ir::Program& program, const Variant& variant) {
   return plan;
 }
 
-SweepVariant variant_for(const SweepStage& stage, Variant variant) {
+SweepVariant variant_for(const SweepStage& stage, Variant variant, DType lane) {
   // No other layout has to agree with a sum of partials, so it needs only one lane.
-  if (stage.across_rows) return {{variant.isa, Layout::strided, SizeClass()}, Order()};
+  if (stage.across_rows) return {{variant.isa, Layout::strided, SizeClass()}, Order(), lane};
   if (variant.layout == Layout::contiguous)
-    variant.isa = isa_for_dense_rows(variant.isa, variant.cols.max);
-  return {variant, order_of(variant.isa, variant.cols)};
+    variant.isa = isa_for_dense_rows(variant.isa, lane, variant.cols.max);
+  return {variant, order_of(variant.isa, variant.cols, lane), lane};
 }
 
 /// The passes from each kind of stage to machine code.
@@ -42,7 +42,7 @@ struct StageCompiler {
 
   void operator()(const SweepStage& stage) const {
     const ir::Program& program = stage.program;
-    const SweepVariant variant = variant_for(stage, plan.variant);
+    const SweepVariant variant = variant_for(stage, plan.variant, plan.precision);
     const Schedule schedule = cut_into_sweeps(program, keeping_for(program, variant));
     const Strategy strategy = choose_strategy(program, schedule, variant);
     StageContext context = {program, schedule, variant};

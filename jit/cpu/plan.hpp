@@ -27,7 +27,7 @@ struct Arguments {
   std::int64_t cols;
   std::int64_t first_col, end_col;  ///< The part of the row for a sweep of the split layout.
   std::int64_t stream;  ///< Not 0: store past the cache. The rows' alignment in bytes, 16 or more.
-  Uniforms uniforms;
+  LaneUniforms uniforms;
   std::array<Operand, kMaxStageOperands> operands;
 };
 

@@ -2,9 +2,10 @@
 //
 // The order, for vectors of W lanes: column j belongs to lane j % W. In each lane, four
 // neighbouring vectors (a group) are added in turn, then the 16 groups of a block, then the blocks.
-// Last the lanes are added pairwise, at distances 2, 1, 4 and 8. No chain but that of the blocks is
-// longer than 16, so an outlier swallows few terms, and that one is compensated when it is long.
-// Every strategy and layout runs this same order, which is why a row always gets the same bits.
+// Last the lanes are added pairwise, at the distances of `lane_distance`. No chain but that of the
+// blocks is longer than 16, so an outlier swallows few terms, and that one is compensated when it
+// is long. Every strategy and layout runs this same order, which is why a row always gets the same
+// bits.
 #pragma once
 
 #include <algorithm>
@@ -57,13 +58,15 @@ struct Order {
   [[nodiscard]] int block_columns() const { return kBlockVectors * lanes; }
 };
 
-constexpr Order order_of(Isa isa, SizeClass cols) {
-  const int lanes = lanes_of(isa);
+/// Lanes of f64 have the same classes, so their rows are compensated only from twice as many
+/// blocks.
+constexpr Order order_of(Isa isa, SizeClass cols, DType lane = DType::f32) {
+  const int lanes = lanes_of(isa), own = lanes_of(isa, lane);
   const bool narrow = cols.max <= kNarrowVectors * lanes;
   const auto half = [&] { return std::bit_ceil(static_cast<unsigned>(cols.max)) / 2; };
-  return {.lanes = lanes,
-          .head = narrow ? std::max(1, static_cast<int>(half())) : kGroupVectors * lanes,
-          .blocked = cols.max > kBlockVectors * lanes,
+  return {.lanes = own,
+          .head = narrow ? std::max(1, static_cast<int>(half())) : kGroupVectors * own,
+          .blocked = cols.max > kBlockVectors * own,
           .compensated = cols.max > kPlainVectors * lanes};
 }
 

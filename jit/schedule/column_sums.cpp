@@ -36,12 +36,8 @@ void check_supported(const ir::Program& program, const Node& node) {
   }
   if (node.opcode != Opcode::kLoad && node.opcode != Opcode::kStore) return;
   const ir::Operand& operand = program.operands[node.index];
-  if (operand.dtype == DType::f64) unsupported(formatted("'{}', which is f64", operand.name));
-  const bool readable = !operand.output && operand.dtype == DType::boolean;
-  if ((operand.axes & columns) != 0 && !is_float(operand.dtype) && !readable) {
-    unsupported(
-        formatted("'{}', which has a {} for each column", operand.name, name_of(operand.dtype)));
-  }
+  if ((operand.axes & columns) != 0 && operand.output && operand.dtype == DType::boolean)
+    unsupported(formatted("'{}', which has a bool for each column", operand.name));
   if (operand.axes != 0 && operand.axes != rows && operand.axes != columns &&
       operand.axes != (rows | columns)) {
     unsupported(formatted("'{}', which is not per row, column or element", operand.name));
@@ -52,10 +48,11 @@ void check_supported(const ir::Program& program, const Node& node) {
 class Extractor : public Rewriter<Extractor> {
  public:
   Extractor(const ir::Program& program, std::span<const Source> given, std::vector<CrossSum>& sums,
-            int round, bool across_rows)
+            DType precision, int round, bool across_rows)
       : Rewriter(program, {{{"row", false}, {"col", true}}, {}, {}, program.flush_subnormals}),
         given_(given),
         sums_(sums),
+        precision_(precision),
         round_(round),
         across_rows_(across_rows) {}
 
@@ -125,12 +122,13 @@ class Extractor : public Rewriter<Extractor> {
     const bool partials = kind == Source::Kind::kPartials;
     const ir::AxisSet axes = old_.column_axes() | (partials && across_rows_ ? old_.row_axes() : 0);
     const std::string name = (partials ? "partials" : "sum") + std::to_string(index);
-    return declare({kind, index}, {name, DType::f32, axes, output});
+    return declare({kind, index}, {name, precision_, axes, output});
   }
 
   std::span<const Source> given_;  // Of the whole program's operands.
   std::vector<CrossSum>& sums_;
   std::vector<Source> sources_;
+  DType precision_;
   int round_;
   bool across_rows_;
 };
@@ -164,7 +162,7 @@ void cut_at_column_sums(const ir::Program& program, std::span<const Source> sour
   const int count = static_cast<int>(sums.size());
   for (int round = last_round; round >= 0; --round) {
     if (!sums.empty() || !column_stores.empty()) {
-      Extractor across(program, sources, sums, round, true);
+      Extractor across(program, sources, sums, plan.precision, round, true);
       for (const NodeId id : column_stores) {
         if (std::max(depth[id] - 1, 0) == round) across.get(id);
       }
@@ -173,7 +171,7 @@ void cut_at_column_sums(const ir::Program& program, std::span<const Source> sour
       }
       across.finish(stages);
     }
-    Extractor along(program, sources, sums, round, false);
+    Extractor along(program, sources, sums, plan.precision, round, false);
     if (round == last_round) {
       for (const NodeId id : row_stores) along.get(id);
     }

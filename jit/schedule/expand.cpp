@@ -17,17 +17,24 @@ using ir::NodeId;
 using ir::Opcode;
 using ir::Value;
 
-// Scaled down, no sum of 2^45 squares overflows, and a row that did overflow keeps normal squares.
-constexpr double kScaleDown = 0x1p-88;
-// Below this variance, squares have lost bits to underflow. Scaled up, even subnormals square well.
-constexpr double kTinyVariance = 0x1p-100, kScaleUp = 0x1p90;
-// About a larger pivot no difference is small enough to underflow, so the row must be constant.
-constexpr double kTinyPivot = 0x1p-20;
+/// The powers of two that keep moments within the range of a precision.
+struct Range {
+  /// Scaled down, no sum of 2^45 squares overflows, and a row that did overflow keeps normal
+  /// squares.
+  double scale_down;
+  /// Below this variance, squares have lost bits to underflow. Scaled up, even subnormals square
+  /// well.
+  double tiny_variance, scale_up;
+  /// About a larger pivot no difference is small enough to underflow, so the row must be constant.
+  double tiny_pivot;
+  /// The reciprocal of anything between this and 1 / this is normal.
+  double least_reach;
+};
+constexpr Range kRangeF32 = {0x1p-88, 0x1p-100, 0x1p90, 0x1p-20, 0x1p-100};
+constexpr Range kRangeF64 = {0x1p-600, 0x1p-900, 0x1p700, 0x1p-350, 0x1p-900};
 // A pivot that is a deviation off doubles the error of the variance. One a little further is
 // redone.
 constexpr double kTrustedPivot = 0.8;
-// The reciprocal of anything between this and 1 / this is normal.
-constexpr double kLeastReach = 0x1p-100;
 
 /// Statistics of d = x * scale + shift, where -shift is close to the mean, so squares do not
 /// cancel.
@@ -40,8 +47,11 @@ struct Measured {
 
 class Expander : public Rewriter<Expander> {
  public:
-  explicit Expander(const ir::Program& program)
-      : Rewriter(program, program), limit_(program.find(Opcode::kLimit)) {}
+  Expander(const ir::Program& program, DType precision)
+      : Rewriter(program, program),
+        precision_(precision),
+        range_(precision == DType::f64 ? kRangeF64 : kRangeF32),
+        limit_(program.find(Opcode::kLimit)) {}
 
   ir::Program run() {
     for (NodeId id = 0; id < old_.size(); ++id) {
@@ -59,7 +69,8 @@ class Expander : public Rewriter<Expander> {
   Value rewrite(NodeId id) {
     const Node& node = old_[id];
     if (is_composite(node.opcode))
-      return expand_function(node.opcode, get(node.args[0]), get(node.arguments().back()));
+      return expand_function(node.opcode, get(node.args[0]), get(node.arguments().back()),
+                             precision_);
     switch (node.opcode) {
       case Opcode::kMaximum: {
         const Value a = get(node.args[0]);
@@ -182,15 +193,40 @@ class Expander : public Rewriter<Expander> {
     const Value unscale = 1 / wide(m.scale);  // Exact for a guess, which is a power of two.
     const Value share = 1 / builder_.count(moments.axes & ~rows);
     const Value remainder = centered ? wide(m.total) * share : 0, square = wide(m.squares) * share;
-    const Value own = centered ? (remainder - m.shift) * unscale : 0;
+    const Value pivot = centered ? -m.shift * unscale : 0;
+    const auto [origin, unit] =
+        precision_ == DType::f64 ? frame_for(moments, pivot, sqrt(square) * unscale) : Frame{0, 1};
+    const Value ratio = unscale * unit;
+    Value offset = pivot;
+    if (centered && precision_ == DType::f64)
+      offset = select(unit < 1, pivot * unit - origin * unit, (pivot - origin) * unit);
+
+    const Value own = centered ? remainder * ratio + offset : 0;
     const Value mean = centered ? merged(own) : 0;
-    if (part.opcode == Opcode::kMean) return mean;
-    const Value spread =
-        (centered ? fma(-remainder, remainder, square) : square) * (unscale * unscale);
+    if (part.opcode == Opcode::kMean)
+      return centered && precision_ == DType::f64
+                 ? select(unit < 1, (origin * unit + mean) / unit, origin + mean / unit)
+                 : mean;
+    const Value spread = (centered ? fma(-remainder, remainder, square) : square) * ratio * ratio;
     const Value variance = merged(centered ? spread + (own - mean) * (own - mean) : spread);
-    const Value rstd = 1 / sqrt(variance + get(moments.args[1]));
-    if (part.opcode == Opcode::kRstd) return rstd;
-    return fma(m.d, rstd * unscale, centered ? (-m.shift * unscale - mean) * rstd : -0.0);
+    const Value inverse = 1 / sqrt(variance + get(moments.args[1]) * unit * unit);
+    if (part.opcode == Opcode::kRstd) return inverse * unit;
+    return fma(m.d, inverse * ratio, centered ? (offset - mean) * inverse : -0.0);
+  }
+
+  /// Where rows are merged, a number x stands as (x - origin) * unit.
+  struct Frame {
+    Value origin, unit;
+  };
+
+  // Rows of f64 leave a scalar stage no range or precision to spare.
+  Frame frame_for(const Node& moments, Value pivot, Value deviation) {
+    const auto largest = [&](Value x) { return apply(Opcode::kFastMax, {x}, outer_axes(moments)); };
+    const bool centered = moments.opcode == Opcode::kMoments;
+    const Value origin = centered ? largest(pivot) : 0;
+    const Value reach = largest(centered ? deviation + (origin - pivot) : deviation) +
+                        sqrt(abs(get(moments.args[1])));
+    return {origin, select(reach > 0x1p400, 0x1p-600, select(reach < 0x1p-300, 0x1p600, 1))};
   }
 
   Value guess(Value initial) {
@@ -214,10 +250,10 @@ class Expander : public Rewriter<Expander> {
     const Value padded = variance + eps * scale * scale;
 
     const Value in_range = square < kInfinity;
-    Value underflows = padded < kTinyVariance;
-    if (centered) underflows = underflows & (abs(shift) < kTinyPivot);
+    Value underflows = padded < range_.tiny_variance;
+    if (centered) underflows = underflows & (abs(shift) < range_.tiny_pivot);
     const Value rescale = (scale == 1) & ((!in_range) | underflows);
-    const Value factor = select(in_range, kScaleUp, kScaleDown);
+    const Value factor = select(in_range, range_.scale_up, range_.scale_down);
     Value again = rescale;
     if (centered) {
       const Value off_center = variance < remainder * remainder * kTrustedPivot;
@@ -236,8 +272,8 @@ class Expander : public Rewriter<Expander> {
     const Value share = 1 / builder_.count(node.axes);
     const Value pivot = centered ? sum(x * share, node.axes) : 0;
     const Value peak = apply(Opcode::kFastMax, {abs(x - pivot)}, node.axes);
-    const Value reach = peak + sqrt(abs(eps)) + kLeastReach;
-    const Value scale = select(reach < 1 / kLeastReach, 1 / reach, kLeastReach);
+    const Value reach = peak + sqrt(abs(eps)) + range_.least_reach;
+    const Value scale = select(reach < 1 / range_.least_reach, 1 / reach, range_.least_reach);
     const Value d = (x - pivot) * scale;
     const Value total = centered ? sum(d, node.axes) : 0;
     const Value remainder = centered ? total * share : 0;
@@ -249,12 +285,16 @@ class Expander : public Rewriter<Expander> {
 
   std::map<NodeId, Measured> measured_;
   std::map<NodeId, Value> tops_;
+  DType precision_;
+  Range range_;
   NodeId limit_;
   int guesses_ = 0;
 };
 
 }  // namespace
 
-ir::Program expand(const ir::Program& program) { return Expander(program).run(); }
+ir::Program expand(const ir::Program& program, DType precision) {
+  return Expander(program, precision).run();
+}
 
 }  // namespace rowjit::jit

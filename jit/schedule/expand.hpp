@@ -4,8 +4,8 @@
 
 namespace rowjit::jit {
 
-/// Replaces moments, exp_sum, max and maximum with forms that are stable in f32. Nodes that no
-/// output needs stay, so that no later pass rounds a result by which outputs a call has.
-ir::Program expand(const ir::Program& program);
+/// Replaces moments, exp_sum, max and maximum with forms that are stable in `precision`. Nodes that
+/// no output needs stay, so that no later pass rounds a result by which outputs a call has.
+ir::Program expand(const ir::Program& program, DType precision);
 
 }  // namespace rowjit::jit

@@ -8,6 +8,7 @@
 #include <numbers>
 #include <span>
 #include <stdexcept>
+#include <type_traits>
 
 namespace rowjit::jit {
 namespace {
@@ -19,9 +20,17 @@ using ir::Value;
 
 ir::Node node_of(Value x) { return x.builder->program()[x.id]; }
 
-Value polynomial(Value x, std::span<const float> coefficients) {
+/// `Float` is that of the precision, here and below.
+template <class Float>
+Value polynomial(Value x, std::span<const float> in_f32, std::span<const double> in_f64) {
+  std::span<const Float> coefficients;
+  if constexpr (std::is_same_v<Float, float>) {
+    coefficients = in_f32;
+  } else {
+    coefficients = in_f64;
+  }
   Value total = coefficients[0];
-  for (const float coefficient : coefficients.subspan(1)) total = fma(total, x, coefficient);
+  for (const Float coefficient : coefficients.subspan(1)) total = fma(total, x, coefficient);
   return total;
 }
 
@@ -44,34 +53,76 @@ Value sigmoid_of(Value x) {
   return select(x < 0, low, high);
 }
 
+template <class Float>
 Value tanh_of(Value x) {
   // tanh(x) / x, in x^2.
   constexpr std::array kNearZero = {-0.0047694435F, 0.019664856F, -0.053390235F,
                                     0.13326521F,    -0.3333307F,  1.0F};
+  constexpr std::array kNearZeroF64 = {-1.4811510068303064e-06, 9.475732978407861e-06,
+                                       -3.3589805035900965e-05, 9.34170301613483e-05,
+                                       -0.00023760416752803217, 0.0005895528677503678,
+                                       -0.0014557293362776281,  0.0035921117519451128,
+                                       -0.008863233814678366,   0.021869488419521337,
+                                       -0.05396825396355666,    0.13333333333323766,
+                                       -0.33333333333333265,    1.0};
   const Value square = x * x, far = with_sign_of(x, fma(sigmoids(x + x).low, -2, 1));
-  return select(square < 0.75 * 0.75, x * polynomial(square, kNearZero), far);
+  return select(square < 0.75 * 0.75, x * polynomial<Float>(square, kNearZero, kNearZeroF64), far);
 }
 
+template <class Float>
 Value erf_of(Value x) {
   // erf(x) / x, in x^2.
   constexpr std::array kNearZero = {7.853813e-05F, -0.000801018F, 0.0051883264F, -0.026853811F,
                                     0.112835854F,  -0.37612626F,  1.1283791F};
-  // The eighth root of 1 - erf(|x|), in -|x|. Three squarings cost less than an exp.
+  constexpr std::array kNearZeroF64 = {
+      -7.764805362523627e-10, 1.3702568847185052e-08,  -1.6204216580150551e-07,
+      1.6446833675798544e-06, -1.4924685749438575e-05, 0.00012055292035144206,
+      -0.0008548325870703107, 0.005223977604689952,    -0.02686617064289931,
+      0.11283791670942442,    -0.37612638903183454,    1.1283791670955126};
+  // The eighth root of 1 - erf(|x|), in -|x|, or for f64 in 1 - |x|. Three squarings cost less than
+  // an exp.
   constexpr std::array kRoot = {0.0001491149F, 0.0024621775F, 0.012894324F, 0.011305093F,
                                 -0.061507907F, 0.14501F,      1.000822F};
-  // From 4 on, erf rounds to 1.
-  const Value root = polynomial(apply(Opcode::kLarger, {-4, -abs(x)}), kRoot);
+  constexpr std::array kRootF64 = {
+      7.953525478738463e-14,   2.370466528912701e-12,   3.3018547185353256e-11,
+      2.8916996459725e-10,     1.777222825373975e-09,   7.573091056660848e-09,
+      1.7350213259973812e-08,  -1.1506226778027563e-08, -1.245165908319452e-07,
+      4.8892459907200135e-08,  -4.517423982245826e-06,  -5.085857935898765e-05,
+      -2.5315255533559343e-05, 0.0012935952180704528,   0.002603547081395487,
+      -0.018718144276258408,   -0.04045750261170355,    0.26177904182558426,
+      0.7935801874438461};
+  // From 4 on erf rounds to 1, and in f64 from 6 on.
+  const Value place = std::is_same_v<Float, float> ? apply(Opcode::kLarger, {-4, -abs(x)})
+                                                   : apply(Opcode::kLarger, {-5, 1 - abs(x)});
+  const Value root = polynomial<Float>(place, kRoot, kRootF64);
   const Value second = root * root, fourth = second * second, square = x * x;
-  return select(square < 1, x * polynomial(square, kNearZero),
+  return select(square < 1, x * polynomial<Float>(square, kNearZero, kNearZeroF64),
                 with_sign_of(x, fma(-fourth, fourth, 1)));
 }
 
+template <class Float>
 Value expm1_of(Value x) {
   // expm1(x) / x
   constexpr std::array kNearZero = {2.7570563e-06F, 2.5412182e-05F, 0.00019847693F,
                                     0.001388447F,   0.008333283F,   0.041666783F,
                                     0.16666667F,    0.5F,           1.0F};
-  return select(abs(x) < 1, x * polynomial(x, kNearZero), exp(x) - 1);
+  constexpr std::array kNearZeroF64 = {4.8531753265936966e-14,
+                                       7.765934923641044e-13,
+                                       1.1469328965797846e-11,
+                                       1.6056999346852524e-10,
+                                       2.0876771297485952e-09,
+                                       2.5052126870039678e-08,
+                                       2.755731914286068e-07,
+                                       2.755731913030248e-06,
+                                       2.4801587301841157e-05,
+                                       0.00019841269841531391,
+                                       0.0013888888888888493,
+                                       0.00833333333333297,
+                                       0.04166666666666667,
+                                       0.16666666666666669,
+                                       0.5,
+                                       1.0};
+  return select(abs(x) < 1, x * polynomial<Float>(x, kNearZero, kNearZeroF64), exp(x) - 1);
 }
 
 Value log1p_of(Value x) {
@@ -92,6 +143,7 @@ Value sign_of_power(Value power) {
 
 // exp(power * log(x)) would turn the exponent's absolute error into a relative one, which is up to
 // 90 times too large. So the exponent has a second part, `rest`.
+template <class Float>
 Value pow_of(Value x, Value power) {
   const Value size = abs(x), logarithm = log(size);
   const Value exponent = apply(Opcode::kChainMul, {power, logarithm});
@@ -100,35 +152,40 @@ Value pow_of(Value x, Value power) {
   const Value missing = select(abs(logarithm) < 4, 0, fma(size * half, half, -1));
   Value rest = fma(power, missing, fma(power, logarithm, -exponent));
   if (const ir::Node node = node_of(power); node.opcode == Opcode::kConstant)
-    rest = fma(node.number - static_cast<float>(node.number), logarithm, rest);
+    rest = fma(node.number - static_cast<Float>(node.number), logarithm, rest);
   // It is larger, or NaN, only where the result is 0, 1 or infinite.
   rest = select(abs(rest) < 0x1p-10, rest, 0);
-  const Value near_overflow = exponent > 88;
+  const Value near_overflow = exponent > (std::is_same_v<Float, float> ? 88 : 709);
   const Value held_back = select(near_overflow, std::numbers::e, 1);
   const Value result =
       exp(exponent - select(near_overflow, 1, 0)) * fma(rest, held_back, held_back);
   return select(x < 0, result * sign_of_power(power), result);
 }
 
-}  // namespace
-
-Value expand_function(Opcode opcode, Value a, Value b) {
+template <class Float>
+Value expand_in(Opcode opcode, Value a, Value b) {
   switch (opcode) {
     case Opcode::kTanh:
-      return tanh_of(a);
+      return tanh_of<Float>(a);
     case Opcode::kSigmoid:
       return sigmoid_of(a);
     case Opcode::kErf:
-      return erf_of(a);
+      return erf_of<Float>(a);
     case Opcode::kLog1p:
       return log1p_of(a);
     case Opcode::kExpm1:
-      return expm1_of(a);
+      return expm1_of<Float>(a);
     case Opcode::kPow:
-      return pow_of(a, b);
+      return pow_of<Float>(a, b);
     default:
       throw std::logic_error("no expansion of " + std::string(info(opcode).name));
   }
+}
+
+}  // namespace
+
+Value expand_function(Opcode opcode, Value a, Value b, DType precision) {
+  return precision == DType::f64 ? expand_in<double>(opcode, a, b) : expand_in<float>(opcode, a, b);
 }
 
 }  // namespace rowjit::jit

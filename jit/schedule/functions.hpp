@@ -5,8 +5,8 @@
 
 namespace rowjit::jit {
 
-/// `opcode` is_composite. Only pow reads `b`. The result has the error in f32 that
+/// `opcode` is_composite. Only pow reads `b`. The result has the error in `precision` that
 /// ir/error_bound.cpp states, and is a NaN if an argument is.
-ir::Value expand_function(ir::Opcode opcode, ir::Value a, ir::Value b);
+ir::Value expand_function(ir::Opcode opcode, ir::Value a, ir::Value b, DType precision);
 
 }  // namespace rowjit::jit

@@ -3,7 +3,7 @@
 // One value has one set of bits, wherever it is used, or an element might not equal its row's
 // maximum. So a scalar stage rounds each value to f32, unless it is `wide`. For + - * / and sqrt
 // that gives the bits of vector code. An exp, a log or an FMA is computed by one kind of code
-// alone, which stores it for the other.
+// alone, which stores it for the other. Beside vector code in f64, nothing is rounded.
 #pragma once
 
 #include <vector>

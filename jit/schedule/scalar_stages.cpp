@@ -43,6 +43,7 @@ struct Request {
 struct Division {
   const ir::Program& program;
   const std::vector<bool>& fusible;
+  DType precision;
   std::vector<Facts> facts;
   std::vector<Request> requests = {};
 };
@@ -81,8 +82,8 @@ class Copier : public Rewriter<Copier> {
     if (names_operand(info(node.opcode).attribute)) {
       node.index = declare({Source::Kind::kOperand, node.index}, old_.operands[node.index]);
     }
-    const bool in_f32 =
-        is_scalar() && !facts.wide && !facts.uniform && node.form() != Form::kEffect;
+    const bool in_f32 = is_scalar() && division_.precision == DType::f32 && !facts.wide &&
+                        !facts.uniform && node.form() != Form::kEffect;
     return in_f32 ? copy_in_f32(node) : copy(node);
   }
 
@@ -126,9 +127,9 @@ class Copier : public Rewriter<Copier> {
     const Facts& facts = division_.facts[id];
     const bool is_past = facts.level < level_;
     if (facts.from_vectors && is_past && (is_scalar() || node.form() != Form::kElementwise))
-      return Intermediate{DType::f32, old_.row_axes()};
+      return Intermediate{division_.precision, old_.row_axes()};
     if (!facts.scalar) return std::nullopt;
-    if (!is_scalar()) return Intermediate{DType::f32, whole(node)};
+    if (!is_scalar()) return Intermediate{division_.precision, whole(node)};
     // An element may have been replaced since it was picked.
     const bool is_kept =
         node.opcode == Opcode::kPick
@@ -181,8 +182,8 @@ class Copier : public Rewriter<Copier> {
 class Divider {
  public:
   Divider(const ir::Program& program, const std::vector<bool>& fusible,
-          std::span<const Placement> placements)
-      : program_(program), division_{program, fusible, {}} {
+          std::span<const Placement> placements, DType precision)
+      : program_(program), division_{program, fusible, precision, {}} {
     for (const Placement& placement : placements) division_.facts.push_back({placement});
   }
 
@@ -302,9 +303,9 @@ class Divider {
 }  // namespace
 
 std::vector<Section> cut_at_scalar_stages(ir::Program program, std::vector<bool> fusible,
-                                          std::span<const Placement> placements,
-                                          std::vector<Intermediate>& intermediates) {
-  if (!placements.empty()) return Divider(program, fusible, placements).run(intermediates);
+                                          std::span<const Placement> placements, Plan& plan) {
+  if (!placements.empty())
+    return Divider(program, fusible, placements, plan.precision).run(plan.intermediates);
   std::vector<Source> sources(program.operands.size());
   for (int index = 0; index < std::ssize(sources); ++index)
     sources[index] = {Source::Kind::kOperand, index};

@@ -26,10 +26,9 @@ struct VectorSection {
 using Section = std::variant<VectorSection, ScalarStage>;
 
 /// `program` is expanded. The sections run in order, and only the last VectorSection stores
-/// elements. The values that pass between them are added to `intermediates`.
+/// elements. The values that pass between them are added to the plan's intermediates.
 std::vector<Section> cut_at_scalar_stages(ir::Program program, std::vector<bool> fusible,
-                                          std::span<const Placement> placements,
-                                          std::vector<Intermediate>& intermediates);
+                                          std::span<const Placement> placements, Plan& plan);
 
 std::string print(const ScalarStage& stage);
 

@@ -37,12 +37,14 @@ ir::NodeId UniformCode::append(const ir::Program& program, ir::NodeId id) {
     nodes_.push_back(node);
     origins_.push_back(origin);
   };
-  depth_first(program, id, [&](ir::NodeId origin) { return place_of(origin) < 0; }, add_node);
+  depth_first(
+      program, id, [&](ir::NodeId origin) { return place_of(origin) < 0; }, add_node);
   return place_of(id);
 }
 
-void UniformCode::evaluate(std::span<const double> scalars, std::int64_t rows, std::int64_t cols,
-                           Uniforms& results, std::span<const double> loads) const {
+template <class Float>
+void UniformCode::evaluate_as(std::span<const double> scalars, std::int64_t rows, std::int64_t cols,
+                              Float* results, std::span<const double> loads) const {
   std::array<double, kMaxUniformNodes> values;
   double* next = values.data();
   for (const ir::Node& node : nodes_) {
@@ -58,8 +60,20 @@ void UniformCode::evaluate(std::span<const double> scalars, std::int64_t rows, s
     }
   }
   for (std::size_t slot = 0; slot < results_.size(); ++slot) {
-    results[slot] = static_cast<float>(values[results_[slot]]);
+    results[slot] = static_cast<Float>(values[results_[slot]]);
   }
+}
+
+void UniformCode::evaluate(std::span<const double> scalars, std::int64_t rows, std::int64_t cols,
+                           Uniforms& results, std::span<const double> loads) const {
+  evaluate_as(scalars, rows, cols, results.data(), loads);
+}
+
+void UniformCode::evaluate(std::span<const double> scalars, std::int64_t rows, std::int64_t cols,
+                           DType precision, LaneUniforms& results,
+                           std::span<const double> loads) const {
+  precision == DType::f64 ? evaluate_as(scalars, rows, cols, results.f64.data(), loads)
+                          : evaluate_as(scalars, rows, cols, results.f32.data(), loads);
 }
 
 std::string print(const UniformCode& code, const ir::Interface& interface) {

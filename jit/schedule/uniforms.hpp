@@ -15,6 +15,11 @@ namespace rowjit::jit {
 
 inline constexpr int kMaxUniforms = 16;
 using Uniforms = std::array<float, kMaxUniforms>;
+/// The same for code that may compute in either precision.
+union LaneUniforms {
+  Uniforms f32;
+  std::array<double, kMaxUniforms> f64;
+};
 
 class UniformCode {
  public:
@@ -27,6 +32,8 @@ class UniformCode {
   /// `loads` has, by operand, the tensors of one element.
   void evaluate(std::span<const double> scalars, std::int64_t rows, std::int64_t cols,
                 Uniforms& results, std::span<const double> loads = {}) const;
+  void evaluate(std::span<const double> scalars, std::int64_t rows, std::int64_t cols,
+                DType precision, LaneUniforms& results, std::span<const double> loads = {}) const;
 
   [[nodiscard]] bool loads() const {
     return std::ranges::count(nodes_, ir::Opcode::kLoad, &ir::Node::opcode) > 0;
@@ -38,6 +45,9 @@ class UniformCode {
   friend std::string print(const UniformCode& code, const ir::Interface& interface);
 
  private:
+  template <class Float>
+  void evaluate_as(std::span<const double> scalars, std::int64_t rows, std::int64_t cols,
+                   Float* results, std::span<const double> loads) const;
   ir::NodeId append(const ir::Program& program, ir::NodeId id);
 
   std::vector<ir::Node> nodes_;

@@ -17,7 +17,7 @@ PreparedCall::PreparedCall(const Call& call, const Exec& exec)
       checked_(check(call)),
       workspace_(exec.workspace),
       stream_(exec.stream) {
-  const FloatMode mode(call.op->flush_subnormals);
+  const FloatMode mode(call.op->flush_subnormals && !checked_.has_f64());
   for (int index = 0; index < call.size(); ++index)
     call_.tensors[index] = &(tensors_[index] = *call.tensors[index]);
   if (!workspace_.empty()) check_workspace(call_, checked_.spans, workspace_);
@@ -32,7 +32,7 @@ PreparedCall::PreparedCall(const Call& call, const Exec& exec)
 void PreparedCall::run(const Exec& exec) const {
   if (!direct_) return run_checked(call_, checked_, exec);
   if (!exec.workspace.empty()) check_workspace(call_, checked_.spans, exec.workspace);
-  const FloatMode mode(call_.op->flush_subnormals);
+  const FloatMode mode(direct_kernel_->plan.flush_subnormals);
   call_directly(*dispatcher_, *direct_kernel_, *direct_, workspace(exec));
 }
 
@@ -84,7 +84,7 @@ bool PreparedCall::try_direct_call(const Call& call, const Exec& exec) const {
   }
   if (check_options(call) != checked_.options) return false;
   if (!workspace(exec).empty()) check_workspace(call, spans, workspace(exec));
-  const FloatMode mode(call.op->flush_subnormals);
+  const FloatMode mode(direct_kernel_->plan.flush_subnormals);
   jit::cpu::Arguments arguments;
   fill_direct_arguments(*direct_kernel_, call, checked_, arguments);
   call_directly(*dispatcher_, *direct_kernel_, arguments, workspace(exec));

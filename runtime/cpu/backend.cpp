@@ -42,7 +42,8 @@ constinit const KernelSet kCpuSweepKernels = {
     .always_warmed = {Layout::contiguous, Layout::split},
     .size_class = class_on_cpu,
     .exact = ExactKernels::kWhenEarned,
-    .least_split_cols = kLeastSplitColumns};
+    .least_split_cols = kLeastSplitColumns,
+    .takes_f64 = true};
 
 const KernelSet& CpuBackend::kernels_of(const ir::Op& op) const {
   if (op.is_keyed()) return kCpuKeyedKernels;

@@ -57,11 +57,11 @@ struct SweepingCall : CallOnRows {
   /// Without rows, there are only sums of nothing to write.
   [[nodiscard]] bool launches() const { return has_kernels && !is_empty(); }
   [[nodiscard]] Layout layout() const {
-    return choose_layout(geometry, dispatcher.threads().count());
+    return choose_layout(call, checked, geometry, dispatcher.threads().count());
   }
   [[nodiscard]] bool may_take(Layout other, bool /*prepared*/) const {
     if (other == Layout::split) return may_split(geometry, dispatcher.threads().count());
-    return other == Layout::contiguous || other == geometry.layout;
+    return other == Layout::contiguous || other == choose_layout(call, checked, geometry, 1);
   }
   [[nodiscard]] SweepLaunch launch(const Executable& executable) const {
     return {dispatcher, executable, call, checked, geometry};
@@ -165,12 +165,12 @@ void run_kernel(const Kind& work, const Executable* executable, const ir::Progra
   if (executable == nullptr || !executable->runnable()) return run_interpreter(work, program);
   detail::Dispatcher& dispatcher = work.dispatcher;
   if (needs_verifying(dispatcher, *executable)) {
-    verify(dispatcher, *executable, work.call, work.checked,
-           [&](const Call& copy, const Checked& of_copy) {
-             const Exec exec;
-             launch_kernel(Kind({dispatcher, copy, of_copy, exec}, work.kernels), *executable,
-                           false);
-           });
+    verify(
+        dispatcher, *executable, work.call, work.checked,
+        [&](const Call& copy, const Checked& of_copy) {
+          const Exec exec;
+          launch_kernel(Kind({dispatcher, copy, of_copy, exec}, work.kernels), *executable, false);
+        });
   }
   launch_kernel(work, *executable, dispatcher.config().verbose >= 2);
 }

@@ -18,7 +18,7 @@ void run(detail::Dispatcher& dispatcher, const Call& call, const Exec& exec) {
       {call, checked, kCpuSweepKernels, {dispatcher.isa()}, jit::Layout::contiguous}));
   if (!can_call_directly(dispatcher, *executable))
     return run_sweeps({dispatcher, call, checked, exec}, *executable);
-  const FloatMode mode(call.op->flush_subnormals);
+  const FloatMode mode(executable->plan.flush_subnormals);
   jit::cpu::Arguments arguments;
   fill_direct_arguments(*executable, call, checked, arguments);
   call_directly(dispatcher, *executable, arguments, exec.workspace);

@@ -1,5 +1,6 @@
 #include "jit/cpu/sweep/bundle.hpp"
 
+#include "base/dtypes.hpp"
 #include "jit/cpu/sweep/reduction.hpp"
 #include "jit/cpu/vector/math.hpp"
 
@@ -107,7 +108,7 @@ class Bundle {
 
   [[nodiscard]] DType dtype_at(int operand, std::size_t chunk) const {
     const bool widened = (chunks_[chunk].pointers->widened >> operand & 1) != 0;
-    return widened ? DType::f32 : lowering_.dtype(operand);
+    return widened ? b_.lane() : lowering_.dtype(operand);
   }
 
   Address address(Address pointer, std::int64_t size, std::size_t chunk) {
@@ -119,7 +120,8 @@ class Bundle {
                    chunk);
   }
   Address kept_address(NodeId id, std::size_t chunk) {
-    return address(chunks_[chunk].pointers->kept[lowering_.kept_number(id)], 4, chunk);
+    return address(chunks_[chunk].pointers->kept[lowering_.kept_number(id)], b_.lane_bytes(),
+                   chunk);
   }
 
   [[nodiscard]] Lanes kept_lanes(std::size_t chunk) const {
@@ -139,7 +141,7 @@ class Bundle {
       for (std::size_t chunk = first; chunk < first + count; ++chunk) {
         Vector& result = slot.values[chunk];
         if (recalled) {
-          result = load(kept_address(id, chunk), DType::f32, kept_lanes(chunk));
+          result = load(kept_address(id, chunk), b_.lane(), kept_lanes(chunk));
         } else if (passes) {
           result = value(node.args[1], chunk);
         } else if (tests_bytes(node)) {
@@ -162,7 +164,7 @@ class Bundle {
       }
     }
     for (std::size_t chunk = first; kept && chunk < first + count; ++chunk) {
-      b_.store(kept_address(id, chunk), DType::f32, slot.values[chunk].reg, kept_lanes(chunk));
+      b_.store(kept_address(id, chunk), b_.lane(), slot.values[chunk].reg, kept_lanes(chunk));
     }
   }
 
@@ -203,21 +205,24 @@ class Bundle {
           b_.apply(Op::kSub, lane_numbers_, row->distance(node.args[0], options_.column));
       found = beyond_.insert(found, {row, node.args[0], lanes});
     }
-    return b_.compare(predicate, found->lanes,
-                      b_.constant(static_cast<float>(-chunks_[chunk].offset)));
+    return b_.compare(predicate, found->lanes, b_.constant(-chunks_[chunk].offset));
   }
 
   Vector load(const Node& node, std::size_t chunk) {
     const DType dtype = dtype_at(node.index, chunk);
+    const auto converted = [&](Reg loaded) {
+      return is_integer(dtype) ? b_.as_float(dtype, loaded) : loaded;
+    };
     if (options_.across_rows && node.varies == ir::kPerColumn) {
       const Address pointer = chunks_[chunk].pointers->operands[node.index];
-      return b_.broadcast(b_.at(pointer, options_.column, size_of(dtype)), dtype);
+      return converted(b_.broadcast(b_.at(pointer, options_.column, size_of(dtype)), dtype));
     }
-    return load(operand_address(node.index, chunk), dtype, chunks_[chunk].lanes);
+    const Vector loaded = load(operand_address(node.index, chunk), dtype, chunks_[chunk].lanes);
+    return loaded.in_memory() ? loaded : converted(loaded.reg);
   }
 
   Vector load(Address from, DType dtype, const Lanes& lanes) {
-    if (dtype == DType::f32 && lanes.all()) return from;
+    if (dtype == b_.lane() && lanes.all()) return from;
     return b_.load(from, dtype, lanes);
   }
 
@@ -243,9 +248,8 @@ class Bundle {
     Reg next = kNoReg;
     if (node.opcode == Opcode::kDot || node.opcode == Opcode::kHeadMean) {
       // The head is scaled term by term, so that its sum cannot overflow.
-      const Vector factor = node.opcode == Opcode::kDot
-                                ? value(node.args[1], chunk)
-                                : b_.constant(1.0F / static_cast<float>(lowering_.order.head));
+      const Vector factor = node.opcode == Opcode::kDot ? value(node.args[1], chunk)
+                                                        : b_.constant(1.0 / lowering_.order.head);
       next = chain == kNoReg ? b_.apply(Op::kMul, x, factor)
                              : b_.apply(Op::kFma, x, factor, chain, into);
     } else {
@@ -284,7 +288,8 @@ class Bundle {
           stores.push_back(
               {operand, other, DType::f32, b_.pack_bf16(value(source, other).reg, result)});
         } else {
-          const bool is_rounded = program_[source].opcode == Opcode::kRoundBf16;
+          const bool is_rounded =
+              dtype == DType::bf16 && program_[source].opcode == Opcode::kRoundBf16;
           stores.push_back(
               {operand, chunk, dtype, is_rounded ? result : b_.round_for(dtype, result)});
         }

@@ -17,7 +17,7 @@ class Long {
     carried_ = stage.reserve({std::ssize(stage.schedule.carried) * kLineBytes});
     blocks_ = stage.reserve({0, reductions * kLineBytes});
     for (std::size_t k = 0; k < stage.schedule.kept.size(); ++k)
-      kept_.push_back(stage.reserve(stage.per_column(4)));
+      kept_.push_back(stage.reserve(stage.row_of_lanes()));
   }
 
   std::vector<Function> lower() {

@@ -8,6 +8,7 @@
 #include "ir/program.hpp"
 #include "jit/cpu/plan.hpp"
 #include "jit/cpu/vector/builder.hpp"
+#include "jit/schedule/placement.hpp"
 #include "jit/schedule/sweeps.hpp"
 
 namespace rowjit::jit::cpu {
@@ -15,6 +16,7 @@ namespace rowjit::jit::cpu {
 /// What one SweepStage is compiled for. That may differ from its Plan's Variant.
 struct SweepVariant : Variant {
   Order order;
+  DType lane;
 };
 
 /// A part of the scratch memory.
@@ -46,6 +48,8 @@ struct StageContext {
       return {0, bytes * variant.order.block_columns()};
     return {bytes * ((cols.max + lanes - 1) & -lanes), 0};
   }
+  /// The same for a lane's bytes.
+  [[nodiscard]] ScratchSize row_of_lanes() const { return per_column(size_of(variant.lane)); }
 };
 
 class Lowering {
@@ -55,7 +59,7 @@ class Lowering {
         schedule(stage.schedule),
         order(stage.variant.order),
         size_class(stage.variant.cols),
-        b(vector_target(stage.variant.isa)),
+        b(vector_target(stage.variant.isa, stage.variant.lane)),
         arguments_(b.parameter(0)),
         scratch_(b.parameter(1)) {}
 
@@ -83,11 +87,19 @@ class Lowering {
     return b.at(scratch_, index, scale) + region.offset.fixed;
   }
 
-  /// Positions are moved as if they were floats.
   [[nodiscard]] DType dtype(int operand) const {
-    const DType own = program.operands[operand].dtype;
-    return own == DType::i32 ? DType::f32 : own;
+    return dtype_in_code(program.operands[operand].dtype, program.operands[operand].output,
+                         b.lane());
   }
+
+  /// Whether columns are compared with this load, which then stays an integer.
+  [[nodiscard]] bool is_position(ir::NodeId id) const {
+    return dtype(program[id].index) == DType::i32 &&
+           std::ranges::any_of(program.nodes, [&](const ir::Node& node) {
+             return takes_position(node.opcode) && node.args[0] == id;
+           });
+  }
+
   /// Whether a node selects by whether the column is before the limit.
   [[nodiscard]] bool is_limit_mask(ir::NodeId id) const {
     if (program[id].opcode != ir::Opcode::kSelect) return false;

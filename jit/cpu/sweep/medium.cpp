@@ -31,12 +31,13 @@ int copies_of(const Lifetime& kept, const Schedule& schedule) {
 /// A workspace is sized for the class kernel, whose shorter rows' exact kernels may keep more.
 std::int64_t scratch_of_shorter_rows(const StageContext& stage) {
   const std::int64_t cols = longest_kept_widened(stage.program);
-  Variant variant = stage.variant;
+  SweepVariant variant = stage.variant;
   if (cols < variant.cols.min || cols >= variant.cols.max) return 0;
   variant.cols = {cols, cols};
   const Schedule schedule = cut_into_sweeps(stage.program, keeping_for(stage.program, variant));
   std::int64_t bytes = 0;
-  for (const Lifetime& kept : schedule.kept) bytes += copies_of(kept, schedule) * 4 * cols;
+  for (const Lifetime& kept : schedule.kept)
+    bytes += copies_of(kept, schedule) * size_of(variant.lane) * cols;
   return bytes;
 }
 
@@ -49,15 +50,15 @@ class Medium {
     }
     for (const Lifetime& kept : schedule_.kept) {
       const int copies = copies_of(kept, schedule_);
-      rings_.push_back({stage.reserve(stage.per_column(4), copies), copies});
+      rings_.push_back({stage.reserve(stage.row_of_lanes(), copies), copies});
     }
     stage.scratch.fixed = std::max(stage.scratch.fixed, scratch_of_shorter_rows(stage));
     // The weights of longer rows would crowd the cache.
     if (phases_.size() == 1 || stage.variant.order.compensated) return;
     for (int index = 0; index < std::ssize(stage.program.operands); ++index) {
       const ir::Operand& operand = stage.program.operands[index];
-      if (operand.axes == ir::kPerColumn && !operand.output && size_of(operand.dtype) == 2)
-        widened_.emplace_back(index, stage.reserve(stage.per_column(4)));
+      if (operand.axes == ir::kPerColumn && !operand.output && size_of(lowering_.dtype(index)) == 2)
+        widened_.emplace_back(index, stage.reserve(stage.row_of_lanes()));
     }
   }
 
@@ -130,7 +131,7 @@ class Medium {
         schedule_.limit != ir::kNoNode)
       return;
     for (const ir::NodeId id : schedule_.sweeps.back().stores) {
-      if (operands[lowering_.program[id].index].dtype == DType::f32)
+      if (lowering_.dtype(lowering_.program[id].index) == b_.lane())
         host_ = lowering_.program[id].index;
     }
     if (host_ < 0) return;

@@ -21,12 +21,12 @@ class Narrow {
  public:
   explicit Narrow(StageContext& stage)
       : lowering_(stage), b_(lowering_.b), sweeps_(stage.schedule.sweeps) {
-    row_bytes_ = stage.per_column(4).fixed;
+    row_bytes_ = stage.row_of_lanes().fixed;
     tile_rows_ = std::clamp(static_cast<int>(kTileBytes / row_bytes_) & -b_.width(), b_.width(),
                             kMaxTileRows);
     std::size_t reductions = 0;
     for (const Sweep& sweep : sweeps_) reductions = std::max(reductions, sweep.reductions.size());
-    carried_ = stage.reserve({std::ssize(stage.schedule.carried) * 4 * tile_rows_});
+    carried_ = stage.reserve({std::ssize(stage.schedule.carried) * b_.lane_bytes() * tile_rows_});
     partials_ =
         stage.reserve({std::int64_t{tile_rows_} * b_.vector_bytes()}, static_cast<int>(reductions));
     for (std::size_t k = 0; k < stage.schedule.kept.size(); ++k) {
@@ -44,7 +44,8 @@ class Narrow {
         b_.set(one_by_one_, count_);
         whole_tile();
       });
-      b_.when({one_by_one_, Condition::kNotEqual, 0}, [&] { single_rows(); }, Op::kIfRarely);
+      b_.when(
+          {one_by_one_, Condition::kNotEqual, 0}, [&] { single_rows(); }, Op::kIfRarely);
       return Test{first_, Condition::kLess, lowering_.rows()};
     });
     if (streams()) lowering_.fence_streams();
@@ -64,7 +65,8 @@ class Narrow {
   }
 
   RowMemory memory(int sweep, Int row) {
-    return {lowering_.at(carried_, row, 4), 4 * tile_rows_, sweep, true};
+    return {lowering_.at(carried_, row, b_.lane_bytes()), b_.lane_bytes() * tile_rows_, sweep,
+            true};
   }
 
   /// If a row's guess must be revised, the rest is skipped, and the rows go one by one.
@@ -142,7 +144,7 @@ class Narrow {
       } else if (cursor.role == Cursor::Role::kKept) {
         jobs[r].pointers.kept[cursor.index] = ahead(cursor, r);
       } else if (const std::int64_t size = size_of(lowering_.dtype(cursor.index));
-                 r * (row_bytes_ / 4 * size) % kLineBytes == 0) {
+                 r * (row_bytes_ / b_.lane_bytes() * size) % kLineBytes == 0) {
         jobs[r].prefetches.push_back({ahead(cursor, r), size, 0});
       }
     }

@@ -8,8 +8,12 @@
 
 namespace rowjit::jit::cpu {
 
-/// Lanes meet at these distances, in this order; the last only where there are 16.
-inline constexpr std::array<int, 4> kLaneDistances = {2, 1, 4, 8};
+inline constexpr int kLaneLevels = 4;
+
+/// Lanes meet at these distances, level by level, as far as there are so many.
+inline int lane_distance(const VectorTarget& target, int level) {
+  return target.is_wide() || level >= 2 ? 1 << level : 2 - level;
+}
 
 class Reduction {
  public:
@@ -23,7 +27,7 @@ class Reduction {
 
   /// It changes no bit of what it is combined with: +0 would change -0.
   [[nodiscard]] Reg identity() const {
-    return b_->constant(is_sum() ? -0.0F : -std::numeric_limits<float>::infinity());
+    return b_->constant(is_sum() ? -0.0 : -std::numeric_limits<double>::infinity());
   }
 
   Reg combine(Vector a, Vector b, Reg into = kNoReg) const {
@@ -59,7 +63,8 @@ class Reduction {
 
   /// Every lane of the result is the reduction of all lanes of `value`.
   [[nodiscard]] Reg across_lanes(Reg value) const {
-    for (const int distance : kLaneDistances) {
+    for (int level = 0; level < kLaneLevels; ++level) {
+      const int distance = lane_distance(b_->target(), level);
       if (distance < b_->width())
         value = combine(value, b_->apply_immediate(Op::kSwap, distance, value));
     }
@@ -70,8 +75,9 @@ class Reduction {
   /// levels leave a single vector with the result of row r in lane r, for under 3 instructions a
   /// row.
   [[nodiscard]] Reg fold(int level, Reg a, Reg b) const {
-    const Reg low = b_->apply_immediate(Op::kFoldLow, kLaneDistances[level], a, b);
-    return combine(low, b_->apply_immediate(Op::kFoldHigh, kLaneDistances[level], a, b));
+    const int distance = lane_distance(b_->target(), level);
+    const Reg low = b_->apply_immediate(Op::kFoldLow, distance, a, b);
+    return combine(low, b_->apply_immediate(Op::kFoldHigh, distance, a, b));
   }
 
  private:

@@ -56,7 +56,8 @@ std::optional<Address> RowValues::place(const Lifetime& carried) const {
     return std::nullopt;
   }
   const std::int64_t number = &carried - lowering_->schedule.carried.data();
-  return memory_->first + (number * memory_->pitch + std::int64_t{4} * offset_);
+  return memory_->first +
+         (number * memory_->pitch + std::int64_t{lowering_->b.lane_bytes()} * offset_);
 }
 
 Reg RowValues::load_carried(NodeId id) {
@@ -78,10 +79,10 @@ Reg RowValues::compute(NodeId id) {
   const ir::Node& node = lowering_->program[id];
   switch (node.opcode) {
     case Opcode::kConstant:
-      return b.constant(static_cast<float>(node.number));
+      return b.constant(node.number);
     case Opcode::kUniform:
       return b.broadcast(
-          lowering_->field(offsetof(Arguments, uniforms) + sizeof(float) * node.index));
+          lowering_->field(offsetof(Arguments, uniforms) + size_of(b.lane()) * node.index));
     case Opcode::kGuess:
       return values_[node.args[0]];
     case Opcode::kLoad: {
@@ -89,7 +90,7 @@ Reg RowValues::compute(NodeId id) {
       const DType dtype = lowering_->dtype(node.index);
       const Reg value =
           lanes_ && node.varies != 0 ? b.load(from, dtype, *lanes_) : b.broadcast(from, dtype);
-      return dtype == DType::boolean ? b.apply(Op::kToFloat, value) : value;
+      return lowering_->is_position(id) ? value : b.as_float(dtype, value);
     }
     default: {
       std::array<Arguments3, 1> arguments;

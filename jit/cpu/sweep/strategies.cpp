@@ -38,11 +38,11 @@ Strategy choose_strategy(const ir::Program& program, const Schedule& schedule,
                          const SweepVariant& variant) {
   if (variant.layout == Layout::strided) return Strategy::kStrided;
   if (variant.layout == Layout::split) return Strategy::kLong;
-  const std::int64_t lanes = variant.order.lanes;
+  const std::int64_t lanes = variant.order.lanes, step = lanes_of(variant.isa);
   if (variant.cols.max > kNarrowVectors * lanes) return Strategy::kMedium;
-  // In whole vectors, so that an exact kernel needs no more scratch than its class's.
-  const std::int64_t cols = divide_up(variant.cols.max, lanes) * lanes;
-  std::int64_t bytes = 4 * std::ssize(schedule.kept);
+  // In the steps of the classes, so that an exact kernel needs no more scratch than its class's.
+  const std::int64_t cols = divide_up(variant.cols.max, step) * step;
+  std::int64_t bytes = size_of(variant.lane) * std::ssize(schedule.kept);
   for (const ir::Operand& operand : program.operands)
     bytes += operand.axes == ir::kPerElement ? 2 * size_of(operand.dtype) : 0;
   std::size_t reductions = 0;

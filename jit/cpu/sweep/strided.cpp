@@ -80,7 +80,7 @@ class TileSweep {
       block(0, end_);
     }
     for (std::size_t i = 0; i < chains_.size(); ++i)
-      chains_[i] = b_.in_register(across_lanes(i, kLaneDistances.size(), 0));
+      chains_[i] = b_.in_register(across_lanes(i, kLaneLevels, 0));
     return chains_;
   }
 
@@ -136,9 +136,9 @@ class TileSweep {
     b_.store(place, reduction.identity());
   }
 
-  Vector across_lanes(std::size_t i, std::size_t levels, int lane) {
+  Vector across_lanes(std::size_t i, int levels, int lane) {
     if (levels == 0) return sum_at(lane * lane_bytes(), i);
-    const int distance = kLaneDistances[levels - 1];
+    const int distance = lane_distance(b_.target(), levels - 1);
     const Vector low = across_lanes(i, levels - 1, lane);
     if (distance >= order_lanes_) return low;
     return reductions_[i].combine(low, across_lanes(i, levels - 1, lane + distance));
@@ -240,7 +240,7 @@ class Strided {
             turns);
       });
     };
-    const int tile_rows = kColumnBytes / 4;
+    const int tile_rows = static_cast<int>(kColumnBytes) / b_.lane_bytes();
     while_below(b_.sub(lowering_.rows(), tile_rows - 1), tile_rows, 8,
                 [&] { tile(row, tile_rows / width, b_.all_lanes()); });
     while_below(lowering_.rows(), width, 2, [&] {

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <utility>
+
+#include "base/dtypes.hpp"
 
 namespace rowjit::jit::cpu {
 namespace {
@@ -107,16 +110,20 @@ Int Builder::pointer(Address address, Reg into) {
                        .address = address}));
 }
 
-int Builder::constant_number(std::uint32_t bits) {
-  std::vector<std::uint32_t>& constants = function_.constants;
+int Builder::constant_number(std::uint64_t bits) {
+  if (!target().is_wide()) bits = static_cast<std::uint32_t>(bits);
+  std::vector<std::uint64_t>& constants = function_.constants;
   const auto number = std::ranges::find(constants, bits) - constants.begin();
   if (number == std::ssize(constants)) constants.push_back(bits);
   return static_cast<int>(number);
 }
 
-Reg Builder::constant(float value) { return constant_bits(std::bit_cast<std::uint32_t>(value)); }
+std::uint64_t Builder::bits_of(double value) const {
+  return target().is_wide() ? std::bit_cast<std::uint64_t>(value)
+                            : std::bit_cast<std::uint32_t>(static_cast<float>(value));
+}
 
-Reg Builder::constant_bits(std::uint32_t bits) {
+Reg Builder::constant_bits(std::uint64_t bits) {
   const int number = constant_number(bits);
   if (hoisted_) {
     for (const Reg reg : *hoisted_) {
@@ -129,10 +136,6 @@ Reg Builder::constant_bits(std::uint32_t bits) {
   return reg;
 }
 
-float Builder::constant_value(Reg reg) const {
-  return std::bit_cast<float>(function_.constants[function_.registers[reg].constant]);
-}
-
 Instruction Builder::define_constant(Reg reg) const {
   return {.op = Op::kReload,
           .result = reg,
@@ -140,10 +143,10 @@ Instruction Builder::define_constant(Reg reg) const {
                       .space = Address::Space::kConstants}};
 }
 
-Reg Builder::shared_constant(float value, std::size_t uses) {
+Reg Builder::shared_constant(double value, std::size_t uses) {
   if (target().broadcasts_operands) return constant(value);
   const Reg reg = fresh(Bank::kVector);
-  function_.registers[reg].constant = constant_number(std::bit_cast<std::uint32_t>(value));
+  function_.registers[reg].constant = constant_number(bits_of(value));
   return uses > 1 ? emit(define_constant(reg)) : reg;
 }
 
@@ -157,7 +160,8 @@ void Builder::insert_hoisted(std::size_t position) {
 }
 
 bool Builder::is_one(const Vector& value) const {
-  return !value.in_memory() && is_constant(value.reg) && constant_value(value.reg) == 1;
+  return !value.in_memory() && is_constant(value.reg) &&
+         function_.constants[function_.registers[value.reg].constant] == bits_of(1);
 }
 
 bool Builder::is_zero(const Vector& value) const {
@@ -173,6 +177,12 @@ Reg Builder::apply(Op op, Vector a, Vector b, Vector c, Reg into) {
   if (op == Op::kSelect && !target().has_masks() && (is_zero(b) || is_zero(c)))
     return is_zero(c) ? apply(Op::kAnd, a, b, {}, into) : apply(Op::kAndNot, a, c, {}, into);
 
+  if (target().is_wide() && !target().has_wide_integers &&
+      (op == Op::kToFloat || op == Op::kLargerLanes || op == Op::kSmallerLanes)) {
+    const Reg first = in_register(a);
+    return spell_wide(op, first, in_register(b), into);
+  }
+
   const Vector* from_memory = nullptr;
   const auto source = [&](const Vector& value, int i) {
     if (!value.in_memory()) return value.reg;
@@ -181,7 +191,8 @@ Reg Builder::apply(Op op, Vector a, Vector b, Vector c, Reg into) {
     return kNoReg;
   };
   const std::array sources = {
-      source(a, 0), op == Op::kMaskNot && !target().has_masks() ? constant_bits(~0U) : source(b, 1),
+      source(a, 0),
+      op == Op::kMaskNot && !target().has_masks() ? constant_bits(~0ULL) : source(b, 1),
       source(c, 2)};
   const bool makes_mask =
       op == Op::kCompare || op == Op::kMaskAnd || op == Op::kMaskOr || op == Op::kMaskNot;
@@ -197,6 +208,21 @@ Reg Builder::apply(Op op, Vector a, Vector b, Vector c, Reg into) {
     instruction.address = from_memory->address;
   }
   return result;
+}
+
+Reg Builder::spell_wide(Op op, Reg a, Reg b, Reg into) {
+  if (op != Op::kToFloat) {
+    const Reg is_first = op == Op::kLargerLanes ? compare(Predicate::kGreaterLanes, a, b)
+                                                : compare(Predicate::kGreaterLanes, b, a);
+    return apply(Op::kSelect, is_first, a, b, into);
+  }
+  // Each half becomes the low bits of a float, whose upper bits are then subtracted.
+  const Reg upper =
+      apply(Op::kXor, apply_immediate(Op::kShiftRight, 32, a), constant(0x1p84 + 0x1p63));
+  const Reg lower =
+      apply(Op::kXor, apply(Op::kAnd, a, constant_bits(0xffffffff)), constant(0x1p52));
+  return apply(Op::kAdd, apply(Op::kSub, upper, constant(0x1p84 + 0x1p63 + 0x1p52)), lower, {},
+               into);
 }
 
 Reg Builder::apply_immediate(Op op, std::int64_t imm, Reg a, Reg b) {
@@ -254,10 +280,10 @@ Lanes Builder::first_lanes(Int count) {
 }
 
 Reg Builder::load(Address from, DType dtype, const Lanes& lanes) {
-  // AVX2 has masked loads only for f32, and a power of two is one plain load anyway.
+  // AVX2 has masked loads only for whole lanes, and a power of two is one plain load anyway.
   const bool plain =
       lanes.count.known() && std::has_single_bit(static_cast<std::uint64_t>(lanes.count.value));
-  const bool masked = dtype == DType::f32 ? !plain : target().masks_any_access;
+  const bool masked = size_of(dtype) == lane_bytes() ? !plain : target().masks_any_access;
   return emit({.op = Op::kLoad,
                .dtype = dtype,
                .result = fresh(Bank::kVector),
@@ -271,7 +297,24 @@ Reg Builder::broadcast(Address from, DType dtype) {
       {.op = Op::kBroadcast, .dtype = dtype, .result = fresh(Bank::kVector), .address = from});
 }
 
+Reg Builder::as_float(DType dtype, Reg loaded) {
+  return is_float(dtype) ? loaded : apply(Op::kToFloat, loaded);
+}
+
+Reg Builder::to_integer(DType dtype, Reg value) {
+  const double limit = std::ldexp(1.0, 8 * static_cast<int>(size_of(dtype)) - 1);
+  value = apply(Op::kSelect, compare(Predicate::kOrdered, value, value), value, constant(0));
+  if (dtype == DType::i32 && !target().is_wide()) {
+    // No f32 is the largest i32. What is out of range converts to the least.
+    return apply(Op::kSelect, compare(Predicate::kLess, value, constant(limit)),
+                 apply(Op::kToInteger, value), constant_bits(0x7fffffff));
+  }
+  value = apply(Op::kLarger, value, constant(-limit));
+  return apply(Op::kToInteger, apply(Op::kSmaller, value, constant(limit - 1)));
+}
+
 Reg Builder::round_for(DType dtype, Reg value) {
+  if (is_integer(dtype)) return to_integer(dtype, value);
   if (dtype != DType::bf16) return value;
   // To the nearest, ties to even. A NaN is left alone, as the carry could make it a number.
   const Reg odd = apply(Op::kAnd, apply_immediate(Op::kShiftRight, 16, value), constant_bits(1));
@@ -299,7 +342,7 @@ Reg Builder::pack_bf16(Reg first, Reg second) {
 void Builder::store(Address to, DType dtype, Reg value, const Lanes& lanes) {
   // AVX2 stores part of a vector piece by piece: its masked store is very slow on AMD.
   const bool masked = target().masks_any_access;
-  const bool direct = dtype == DType::f32 && (masked || lanes.all());
+  const bool direct = size_of(dtype) == lane_bytes() && (masked || lanes.all());
   emit({.op = Op::kStore,
         .dtype = dtype,
         .sources = {value, masked ? lanes.mask : kNoReg, masked ? kNoReg : lanes.count.reg},
@@ -309,7 +352,10 @@ void Builder::store(Address to, DType dtype, Reg value, const Lanes& lanes) {
 }
 
 void Builder::stream(Address to, DType dtype, Reg value, int alignment) {
-  const bool direct = dtype == DType::f32 && alignment == vector_bytes();
+  const bool whole = size_of(dtype) == lane_bytes();
+  // A quarter of a vector is too little for such a store.
+  if (!whole && 2 * size_of(dtype) != lane_bytes()) return store(to, dtype, value, all_lanes());
+  const bool direct = whole && alignment == vector_bytes();
   emit({.op = Op::kStream,
         .dtype = dtype,
         .sources = {value, kNoReg, kNoReg},

@@ -26,7 +26,7 @@ struct Int {
   std::int64_t value = 0;
 };
 
-/// A vector in a register, or a whole one of f32 that is still in memory.
+/// A vector in a register, or a whole one that is still in memory.
 struct Vector {
   Vector(Reg held = kNoReg) : reg(held) {}
   Vector(Address place) : address(place) {}
@@ -56,7 +56,9 @@ class Builder {
 
   [[nodiscard]] const VectorTarget& target() const { return function_.target; }
   [[nodiscard]] int width() const { return target().lanes; }
-  [[nodiscard]] int vector_bytes() const { return 4 * width(); }
+  [[nodiscard]] int vector_bytes() const { return lane_bytes() * width(); }
+  [[nodiscard]] DType lane() const { return target().lane; }
+  [[nodiscard]] int lane_bytes() const { return target().lane_bytes(); }
   Function release() { return std::move(function_); }
 
   /// Both must come first, in order.
@@ -89,12 +91,14 @@ class Builder {
   /// The address itself.
   Int pointer(Address address, Reg into = kNoReg);
 
-  Reg constant(float value);
-  Reg constant_bits(std::uint32_t bits);
+  /// Rounded to a lane.
+  Reg constant(double value) { return constant_bits(bits_of(value)); }
+  [[nodiscard]] std::uint64_t bits_of(double value) const;
+  /// Those that fit in a lane.
+  Reg constant_bits(std::uint64_t bits);
   [[nodiscard]] bool is_constant(Reg reg) const { return function_.registers[reg].constant >= 0; }
-  [[nodiscard]] float constant_value(Reg reg) const;
   /// A constant that `uses` neighbouring instructions share, in a loop that is short of registers.
-  Reg shared_constant(float value, std::size_t uses);
+  Reg shared_constant(double value, std::size_t uses);
   /// Constants asked for during `body` are loaded ahead of it, and not read at each use.
   template <class Body>
   void hoisting_constants(Body body) {
@@ -110,9 +114,9 @@ class Builder {
   Reg apply_immediate(Op op, std::int64_t imm, Reg a, Reg b = kNoReg);
   /// kDiv or kSqrt of vectors whose lanes are all equal.
   Reg apply_once(Op op, Reg a, Reg b = kNoReg);
-  /// The low 32 bits in every lane.
+  /// Its low bits in every lane.
   Reg splat(Int value) {
-    return value.known() ? constant_bits(static_cast<std::uint32_t>(value.value))
+    return value.known() ? constant_bits(static_cast<std::uint64_t>(value.value))
                          : apply(Op::kSplat, value.reg);
   }
   Reg compare(Predicate predicate, Vector a, Vector b);
@@ -133,14 +137,17 @@ class Builder {
   /// `count` is from 1 to the width.
   Lanes first_lanes(Int count);
   Reg load(Address from, DType dtype, const Lanes& lanes);
-  Reg load(Address from) { return load(from, DType::f32, all_lanes()); }
-  Reg broadcast(Address from, DType dtype = DType::f32);
-  /// Rounds as `store` and `stream` expect it for `dtype`.
+  Reg load(Address from) { return load(from, lane(), all_lanes()); }
+  Reg broadcast(Address from, DType dtype);
+  Reg broadcast(Address from) { return broadcast(from, lane()); }
+  /// Makes floats of what `load` or `broadcast` gave for `dtype`.
+  Reg as_float(DType dtype, Reg loaded);
+  /// Rounds as `store` and `stream` expect it for `dtype`. To an integer, as ir::Opcode::kStore.
   Reg round_for(DType dtype, Reg value);
   /// Rounds both to bf16, in one vector that is stored as if it were of f32.
   Reg pack_bf16(Reg first, Reg second);
   void store(Address to, DType dtype, Reg value, const Lanes& lanes);
-  void store(Address to, Reg value) { store(to, DType::f32, value, all_lanes()); }
+  void store(Address to, Reg value) { store(to, lane(), value, all_lanes()); }
   void stream(Address to, DType dtype, Reg value, int alignment);
   void prefetch(Address address) { emit({.op = Op::kPrefetch, .address = address}); }
   void fence() { emit({.op = Op::kFence}); }
@@ -197,7 +204,10 @@ class Builder {
   Int arithmetic(Op op, Int a, Int b, Reg into = kNoReg);
   void set_last_source(Instruction& instruction, Int value);
   void branch(Op op, const Test& test);
-  int constant_number(std::uint32_t bits);
+  int constant_number(std::uint64_t bits);
+  Reg to_integer(DType dtype, Reg value);
+  /// For a target that has no such instruction on lanes of i64.
+  Reg spell_wide(Op op, Reg a, Reg b, Reg into);
   [[nodiscard]] Instruction define_constant(Reg reg) const;
   [[nodiscard]] bool is_one(const Vector& value) const;
   [[nodiscard]] bool is_zero(const Vector& value) const;  // Not -0.

@@ -8,9 +8,7 @@
 #include <rowjit/tensor.hpp>
 #include <vector>
 
-#include "base/dtypes.hpp"
 #include "jit/cpu/target.hpp"
-#include "jit/schedule/unsupported.hpp"
 
 namespace rowjit::jit::cpu {
 
@@ -37,9 +35,9 @@ enum class Op : std::uint8_t {
   kIntMin,
   kIntShiftRight,
 
-  // These convert from and to `dtype`, except that bf16 is only cut short and a boolean becomes
-  // an integer. They touch the first `imm` lanes; if that is 0, as many as the count source says.
-  // A target takes only the sources that it needs.
+  // These convert from and to `dtype`, except that bf16 is only cut short, and integers and
+  // booleans are lanes of integers. See dtype_in_code. They touch the first `imm` lanes; if that is
+  // 0, as many as the count source says. A target takes only the sources that it needs.
   kLoad,    // (mask, count). The other lanes become 0.
   kStore,   // (value, mask, count)
   kStream,  // Past the cache, in aligned pieces of at most `imm` bytes.
@@ -59,17 +57,19 @@ enum class Op : std::uint8_t {
   kAnd,
   kAndNot,  // ~a & b
   kXor,
-  kAddLanes,  // From here to kToFloat, lanes are 32-bit integers.
+  kAddLanes,  // From here to kToFloat, lanes are integers of their size.
   kSubLanes,
   kLargerLanes,
   kSmallerLanes,
   kShiftLeft,
-  kShiftRight,  // Arithmetic.
+  kShiftRight,  // Arithmetic for 32 bits, and logical for 64.
+  kToInteger,   // Cuts toward zero, to i32. From f64 that fills half a vector, which only a store
+                // takes.
   kToFloat,
 
-  kSplat,        // An integer register, in every lane.
-  kLaneNumbers,  // 0, 1, 2... as floats.
-  kRoundToHalf,
+  kSplat,         // An integer register, in every lane.
+  kLaneNumbers,   // 0, 1, 2... as floats.
+  kRoundToHalf,   // To the nearest float of half a lane's size.
   kRoundToWhole,  // Down if `imm` is 1, and otherwise to the nearest.
   kFixUp,         // (value, mask), by the table in constant `imm`. Only if the target has_fix_up.
   // The steps that round two vectors to one of bf16. See Builder::pack_bf16.
@@ -128,27 +128,6 @@ struct Address {
   }
 };
 
-/// What vector code widens to lanes of f32, and may narrow them to.
-enum class NarrowType : std::uint8_t { kF16, kBf16, kBool };
-
-/// For the `dtype` of a vector's load or store, unless that is f32.
-inline NarrowType narrow_type(DType dtype) {
-  switch (dtype) {
-    case DType::f16:
-      return NarrowType::kF16;
-    case DType::bf16:
-      return NarrowType::kBf16;
-    case DType::boolean:
-      return NarrowType::kBool;
-    case DType::f32:
-    case DType::f64:
-    case DType::i32:
-    case DType::i64:
-      break;
-  }
-  unsupported("a vector of " + std::string(name_of(dtype)));
-}
-
 struct Instruction {
   Op op = Op::kDeclare;
   Bank bank = Bank::kVector;  ///< Of what is moved, reloaded or spilled.
@@ -200,7 +179,7 @@ struct Function {
   VectorTarget target;
   std::vector<Instruction> code = {};
   std::vector<VirtualRegister> registers = {};  ///< Empty once registers are allocated.
-  std::vector<std::uint32_t> constants = {};
+  std::vector<std::uint64_t> constants = {};    ///< The bits of a lane.
   bool packs_bf16 = false;
   std::int32_t frame_bytes = 0;
   int int_registers = 0;  ///< How many of them the allocated code uses.

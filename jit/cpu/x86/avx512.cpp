@@ -1,4 +1,4 @@
-// AVX-512 F, DQ, BW and VL. Tails use opmasks, and constants are broadcast from 4 bytes each.
+// AVX-512 F, DQ, BW and VL. Tails use opmasks, and constants are broadcast from one lane each.
 #include "jit/cpu/x86/emit.hpp"
 #include "jit/cpu/x86/emitter.hpp"
 
@@ -29,12 +29,14 @@ class Avx512 final : public Emitter {
 
  private:
   void emit_constants() override {
-    for (const std::uint32_t bits : function().constants) dd(bits);
+    for (const std::uint64_t bits : function().constants) db(bits, lane_bytes());
     dq(0x0706050403020100);  // The numbers of the lanes.
     dq(0x0f0e0d0c0b0a0908);
   }
 
-  Xbyak::Address constant(int number) override { return ptr_b[in_constants(4 * number)]; }
+  Xbyak::Address constant(int number) override {
+    return ptr_b[in_constants(lane_bytes() * number)];
+  }
 
   void emit_specific(const Instruction& in) override {
     const auto [a, b, c] = in.sources;
@@ -45,22 +47,24 @@ class Avx512 final : public Emitter {
         return store(in);
       case Op::kStream:
         return stream(in);
-      case Op::kBroadcast:
-        return broadcast(in);
       case Op::kSplat:
-        return vpbroadcastd(Zmm(in.result), int_register(a).cvt32());
+        return wide() ? vpbroadcastq(Zmm(in.result), int_register(a))
+                      : vpbroadcastd(Zmm(in.result), int_register(a).cvt32());
       case Op::kLaneNumbers:
-        vpmovzxbd(Zmm(in.result),
-                  ptr[in_constants(4 * static_cast<int>(function().constants.size()))]);
-        return vcvtdq2ps(Zmm(in.result), Zmm(in.result));
+        widen(in.result,
+              ptr[in_constants(lane_bytes() * static_cast<int>(function().constants.size()))],
+              DType::u8);
+        return wide() ? vcvtqq2pd(Zmm(in.result), Zmm(in.result))
+                      : vcvtdq2ps(Zmm(in.result), Zmm(in.result));
       case Op::kRoundToWhole:
-        return vrndscaleps(Zmm(in.result), Zmm(a), static_cast<std::uint8_t>(in.imm));
-      case Op::kRoundToHalf:
-        vcvtps2ph(Ymm(in.result), Zmm(a), 0);
-        return vcvtph2ps(Zmm(in.result), Ymm(in.result));
-      case Op::kFixUp:
+        return wide() ? vrndscalepd(Zmm(in.result), Zmm(a), static_cast<std::uint8_t>(in.imm))
+                      : vrndscaleps(Zmm(in.result), Zmm(a), static_cast<std::uint8_t>(in.imm));
+      case Op::kFixUp: {
         if (in.result != a) vmovaps(Zmm(in.result), Zmm(a));
-        return vfixupimmps(Zmm(in.result) | mask(b), Zmm(a), constant(static_cast<int>(in.imm)), 0);
+        const Zmm to = Zmm(in.result) | mask(b);
+        const Xbyak::Address table = constant(static_cast<int>(in.imm));
+        return wide() ? vfixupimmpd(to, Zmm(a), table, 0) : vfixupimmps(to, Zmm(a), table, 0);
+      }
       case Op::kSwap:
       case Op::kFoldLow:
       case Op::kFoldHigh:
@@ -69,22 +73,26 @@ class Avx512 final : public Emitter {
         return first_lanes(in);
       case Op::kCompare:
         return with_source(in, 1, [&](const Operand& x) {
+          const Opmask to = mask(in.result);
+          const Zmm first(in.sources[0]);
           if (static_cast<Predicate>(in.imm) == Predicate::kGreaterLanes)
-            return vpcmpgtd(mask(in.result), Zmm(in.sources[0]), x);
-          vcmpps(mask(in.result), Zmm(in.sources[0]), x, in.imm);
+            return wide() ? vpcmpgtq(to, first, x) : vpcmpgtd(to, first, x);
+          wide() ? vcmppd(to, first, x, in.imm) : vcmpps(to, first, x, in.imm);
         });
       case Op::kSelect:
         return with_source(in, 1, [&](const Operand& x) {
-          vblendmps(Zmm(in.result) | mask(in.sources[0]), Zmm(in.sources[2]), x);
+          const Zmm to = Zmm(in.result) | mask(in.sources[0]), otherwise(in.sources[2]);
+          wide() ? vblendmpd(to, otherwise, x) : vblendmps(to, otherwise, x);
         });
       case Op::kMaskAnd:
         return kandw(mask(in.result), mask(a), mask(b));
       case Op::kMaskOr:
         return korw(mask(in.result), mask(a), mask(b));
       case Op::kMaskNot:
-        return knotw(mask(in.result), mask(a));
+        return wide() ? knotb(mask(in.result), mask(a)) : knotw(mask(in.result), mask(a));
       case Op::kMaskBits:
-        return kmovw(int_register(in.result).cvt32(), mask(a));
+        return wide() ? kmovb(int_register(in.result).cvt32(), mask(a))
+                      : kmovw(int_register(in.result).cvt32(), mask(a));
       case Op::kMove:
         return kmovw(mask(in.result), mask(a));
       case Op::kReload:
@@ -107,96 +115,78 @@ class Avx512 final : public Emitter {
 
   void shuffle(const Instruction& in) {
     const Zmm to(in.result), a(in.sources[0]);
+    const int apart = distance(in);
     if (in.op == Op::kSwap) {
-      const int order = in.imm == 2 || in.imm == 8 ? 0x4e : 0xb1;
-      return in.imm < 4 ? vshufps(to, a, a, order) : vshuff32x4(to, a, a, order);
+      const int order = apart == 2 || apart == 8 ? 0x4e : 0xb1;
+      return apart < 4 ? vshufps(to, a, a, order) : vshuff32x4(to, a, a, order);
     }
     const Zmm b(in.sources[1]);
     const bool low = in.op == Op::kFoldLow;
-    if (in.imm == 2) return low ? vunpcklps(to, a, b) : vunpckhps(to, a, b);
-    if (in.imm == 1) return vshufps(to, a, b, low ? 0x44 : 0xee);
+    if (apart == 2) return low ? vunpcklps(to, a, b) : vunpckhps(to, a, b);
+    if (apart == 1) return vshufps(to, a, b, low ? 0x44 : 0xee);
     // The step at distance 4 packs its results, so the partners at distance 8 are neighbours too.
     vshuff32x4(to, a, b, low ? 0x88 : 0xdd);
   }
 
-  void widen(const Zmm& to, const Operand& narrow, DType dtype) {
-    switch (narrow_type(dtype)) {
-      case NarrowType::kF16:
-        return vcvtph2ps(to, narrow);
-      case NarrowType::kBool:
-        return vpmovzxbd(to, narrow);
-      case NarrowType::kBf16:
-        vpmovzxwd(to, narrow);
-        return vpslld(to, to, 16);
-    }
+  /// A move whose mask has a bit for each element of `dtype`.
+  void move_elements(DType dtype, const Xmm& to, const Xbyak::Address& from) {
+    const std::int64_t size = size_of(dtype);
+    size == 8   ? vmovupd(to, from)
+    : size == 4 ? vmovups(to, from)
+    : size == 2 ? vmovdqu16(to, from)
+                : vmovdqu8(to, from);
   }
 
   void load(const Instruction& in) {
-    const Zmm to(in.result);
     const Xbyak::Address from = memory(in.address);
+    const bool masked = in.sources[0] != kNoReg, whole = size_of(in.dtype) == lane_bytes();
+    const std::int64_t bytes = size_of(in.dtype) * in.imm;
+    if (whole && bytes == 4) return vmovss(Xmm(in.result), from);
+    if (whole && bytes == 8) return vmovsd(Xmm(in.result), from);
+    if (!whole && !masked) return widen(in.result, from, in.dtype);
+    const Xmm part = whole ? shortest(in.result, bytes) : packed(in.result, in.dtype);
+    move_elements(in.dtype, masked ? part | mask(in.sources[0]) | T_z : part, from);
+    if (!whole) widen(in.result, part, in.dtype);
+  }
+
+  /// Leaves the elements at the start of a register: the temporary, unless they are there already.
+  Xmm narrow(const Instruction& in) {
+    if (in.dtype == DType::i32) return packed(in.sources[0], in.dtype);
+    const Xmm elements = packed(in.temporary, in.dtype);
+    const Zmm value(in.sources[0]);
     if (in.dtype == DType::f32) {
-      if (in.imm == 1) return vmovss(Xmm(in.result), from);
-      if (in.imm == 2) return vmovsd(Xmm(in.result), from);
-      const Xmm part = shortest(in.result, 4 * in.imm);
-      return vmovups(in.sources[0] == kNoReg ? part : part | mask(in.sources[0]) | T_z, from);
+      vcvtpd2ps(elements, value);
+    } else if (in.dtype == DType::f16) {
+      vcvtps2ph(elements, value, 0);
+    } else if (in.dtype == DType::bf16) {
+      vpsrld(Zmm(in.temporary), value, 16);
+      vpmovdw(elements, Zmm(in.temporary));
+    } else {
+      vpmovdb(elements, value);
     }
-    if (in.sources[0] == kNoReg) return widen(to, from, in.dtype);
-    if (in.dtype == DType::boolean) {
-      vmovdqu8(Xmm(in.result) | mask(in.sources[0]) | T_z, from);
-      return widen(to, Xmm(in.result), in.dtype);
-    }
-    vmovdqu16(Ymm(in.result) | mask(in.sources[0]) | T_z, from);
-    widen(to, Ymm(in.result), in.dtype);
-  }
-
-  void broadcast(const Instruction& in) {
-    const Zmm to(in.result);
-    if (in.dtype == DType::f32) return vbroadcastss(to, memory(in.address));
-    switch (narrow_type(in.dtype)) {
-      case NarrowType::kF16:
-        vpbroadcastw(to, memory(in.address));
-        return vcvtph2ps(to, Ymm(in.result));
-      case NarrowType::kBool:
-        vpbroadcastb(Xmm(in.result), memory(in.address));
-        return widen(to, Xmm(in.result), in.dtype);
-      case NarrowType::kBf16:
-        vpbroadcastw(to, memory(in.address));
-        return vpslld(to, to, 16);
-    }
-  }
-
-  /// Leaves the 16-bit values in the lower half of the temporary.
-  Ymm narrow(const Instruction& in) {
-    const Ymm halves(in.temporary);
-    switch (narrow_type(in.dtype)) {
-      case NarrowType::kF16:
-        vcvtps2ph(halves, Zmm(in.sources[0]), 0);
-        break;
-      case NarrowType::kBf16:
-        vpsrld(Zmm(in.temporary), Zmm(in.sources[0]), 16);
-        vpmovdw(halves, Zmm(in.temporary));
-        break;
-      case NarrowType::kBool:
-        unsupported("a store of bools in vector code");
-    }
-    return halves;
+    return elements;
   }
 
   void store(const Instruction& in) {
     const Xbyak::Address to = memory(in.address) | mask(in.sources[1]);
-    in.dtype == DType::f32 ? vmovups(to, shortest(in.sources[0], 4 * in.imm))
-                           : vmovdqu16(to, narrow(in));
+    const std::int64_t size = size_of(in.dtype);
+    const Xmm from = size == lane_bytes() ? shortest(in.sources[0], size * in.imm) : narrow(in);
+    size == 8   ? vmovupd(to, from)
+    : size == 4 ? vmovups(to, from)
+    : size == 2 ? vmovdqu16(to, from)
+                : vmovdqu8(to, from);
   }
 
   void stream(const Instruction& in) {
     const Xbyak::Address to = memory(in.address);
+    const bool whole = size_of(in.dtype) == lane_bytes();
     if (in.imm == 64) {
-      return in.dtype == DType::f32 ? vmovntps(to, Zmm(in.sources[0])) : vmovntps(to, narrow(in));
+      return whole ? vmovntps(to, Zmm(in.sources[0])) : vmovntps(to, narrow(in));
     }
     const Xmm piece(in.temporary);
-    if (in.dtype != DType::f32) {
-      const Ymm halves = narrow(in);
-      vmovntps(to, piece);
+    if (!whole) {
+      const Ymm halves(narrow(in).getIdx());
+      vmovntps(to, Xmm(halves.getIdx()));
       vextractf32x4(piece, halves, 1);
       return vmovntps(memory(in.address, 16), piece);
     }

@@ -2,6 +2,10 @@
 
 #include <array>
 #include <stdexcept>
+#include <string>
+
+#include "base/dtypes.hpp"
+#include "jit/schedule/unsupported.hpp"
 
 namespace rowjit::jit::cpu::x86 {
 namespace {
@@ -123,6 +127,14 @@ void Emitter::emit(const Instruction& instruction) {
     case Op::kReload:
     case Op::kSpill:
       return instruction.bank == Bank::kMask ? emit_specific(instruction) : move(instruction);
+    case Op::kBroadcast:
+      return broadcast(instruction);
+    case Op::kRoundToHalf: {
+      const Xbyak::Xmm half = packed(instruction.result, wide() ? DType::f32 : DType::f16);
+      wide() ? vcvtpd2ps(half, vector(instruction.sources[0]))
+             : vcvtps2ph(half, vector(instruction.sources[0]), 0);
+      return widen(instruction.result, half, wide() ? DType::f32 : DType::f16);
+    }
     case Op::kPrefetch:
       return prefetcht0(memory(instruction.address));
     case Op::kFence:
@@ -130,6 +142,42 @@ void Emitter::emit(const Instruction& instruction) {
     default:
       return emit_specific(instruction);
   }
+}
+
+Xbyak::Xmm Emitter::packed(Reg reg, DType dtype) const {
+  const std::int64_t bytes = function_.target.lanes * size_of(dtype);
+  return Xbyak::Xmm(bytes > 32 ? Operand::ZMM : bytes > 16 ? Operand::YMM : Operand::XMM, reg);
+}
+
+void Emitter::widen(Reg to, const Operand& from, DType dtype) {
+  const Xbyak::Xmm lanes = vector(to);
+  if (dtype_in_code(dtype, false, function_.target.lane) != dtype)
+    unsupported("a vector of " + std::string(name_of(dtype)));
+  if (dtype == DType::f32) return vcvtps2pd(lanes, from);
+  if (dtype == DType::f16) return vcvtph2ps(lanes, from);
+  if (dtype == DType::bf16) return vpmovzxwd(lanes, from), vpslld(lanes, lanes, 16);
+  if (dtype == DType::i32) return vpmovsxdq(lanes, from);
+  if (dtype == DType::i8) return vpmovsxbd(lanes, from);
+  wide() ? vpmovzxbq(lanes, from) : vpmovzxbd(lanes, from);
+}
+
+void Emitter::broadcast(const Instruction& instruction) {
+  const DType dtype = instruction.dtype;
+  const Xbyak::Address from = memory(instruction.address);
+  const Xbyak::Xmm lanes = vector(instruction.result), to = packed(instruction.result, dtype);
+  if (dtype == DType::bf16) return vpbroadcastw(lanes, from), vpslld(lanes, lanes, 16);
+  const std::int64_t size = size_of(dtype);
+  size == 8   ? vpbroadcastq(to, from)
+  : size == 4 ? vbroadcastss(to, from)
+  : size == 2 ? vpbroadcastw(to, from)
+              : vpbroadcastb(to, from);
+  if (size != lane_bytes()) widen(instruction.result, to, dtype);
+}
+
+int Emitter::distance(const Instruction& shuffle) const {
+  // The fold of f32 at distance 1 moves pairs of lanes, which is what that of f64 needs.
+  const bool same = !wide() || (shuffle.op != Op::kSwap && shuffle.imm == 1);
+  return static_cast<int>(shuffle.imm) * (same ? 1 : 2);
 }
 
 // A line for each: the order of bytes in kSplitHalves, two constants of kRoundHalves, and the order
@@ -180,7 +228,8 @@ void Emitter::emit_bf16_step(const Instruction& instruction) {
 
 void Emitter::load_vector(Reg to, const Address& from) {
   if (from.space == Address::Space::kConstants && function_.target.isa == Isa::avx512) {
-    return vbroadcastss(vector(to), ptr[in_constants(4 * from.offset)]);
+    const Xbyak::Address constant = ptr[in_constants(lane_bytes() * from.offset)];
+    return wide() ? vpbroadcastq(vector(to), constant) : vbroadcastss(vector(to), constant);
   }
   vmovups(vector(to), memory(from));
 }
@@ -268,46 +317,53 @@ void Emitter::emit_arithmetic(const Instruction& instruction) {
   const auto shift = static_cast<std::uint8_t>(instruction.imm);
   if ((instruction.op == Op::kSqrt || instruction.op == Op::kDiv) && instruction.imm == 1 &&
       instruction.from_memory < 0) {
-    // The divider takes a quarter of the time over four lanes.
+    // The divider takes a quarter of the time over 16 bytes.
     const Xbyak::Xmm few(to.getIdx()), first_few(a.getIdx());
-    instruction.op == Op::kSqrt ? vsqrtps(few, first_few)
-                                : vdivps(few, first_few, Xbyak::Xmm(instruction.sources[1]));
-    return vbroadcastss(to, few);
+    if (instruction.op == Op::kSqrt) {
+      wide() ? vsqrtpd(few, first_few) : vsqrtps(few, first_few);
+    } else {
+      const Xbyak::Xmm second_few(instruction.sources[1]);
+      wide() ? vdivpd(few, first_few, second_few) : vdivps(few, first_few, second_few);
+    }
+    return wide() ? vpbroadcastq(to, few) : vbroadcastss(to, few);
   }
-  if (instruction.op == Op::kSqrt) return vsqrtps(to, a);
-  if (instruction.op == Op::kShiftLeft) return vpslld(to, a, shift);
-  if (instruction.op == Op::kShiftRight) return vpsrad(to, a, shift);
-  if (instruction.op == Op::kToFloat) return vcvtdq2ps(to, a);
+  if (instruction.op == Op::kSqrt) return wide() ? vsqrtpd(to, a) : vsqrtps(to, a);
+  if (instruction.op == Op::kShiftLeft) return wide() ? vpsllq(to, a, shift) : vpslld(to, a, shift);
+  if (instruction.op == Op::kShiftRight)
+    return wide() ? vpsrlq(to, a, shift) : vpsrad(to, a, shift);
+  if (instruction.op == Op::kToFloat) return wide() ? vcvtqq2pd(to, a) : vcvtdq2ps(to, a);
+  if (instruction.op == Op::kToInteger)
+    return wide() ? vcvttpd2dq(packed(instruction.result, DType::i32), a) : vcvttps2dq(to, a);
   with_source(instruction, 1 - first, [&](const Operand& b) {
     switch (instruction.op) {
       case Op::kAdd:
-        return vaddps(to, a, b);
+        return wide() ? vaddpd(to, a, b) : vaddps(to, a, b);
       case Op::kSub:
-        return vsubps(to, a, b);
+        return wide() ? vsubpd(to, a, b) : vsubps(to, a, b);
       case Op::kMul:
-        return vmulps(to, a, b);
+        return wide() ? vmulpd(to, a, b) : vmulps(to, a, b);
       case Op::kDiv:
-        return vdivps(to, a, b);
+        return wide() ? vdivpd(to, a, b) : vdivps(to, a, b);
       case Op::kLarger:
-        return vmaxps(to, a, b);
+        return wide() ? vmaxpd(to, a, b) : vmaxps(to, a, b);
       case Op::kSmaller:
-        return vminps(to, a, b);
+        return wide() ? vminpd(to, a, b) : vminps(to, a, b);
       case Op::kScale:
-        return vscalefps(to, a, b);
+        return wide() ? vscalefpd(to, a, b) : vscalefps(to, a, b);
       case Op::kAnd:
-        return vandps(to, a, b);
+        return wide() ? vandpd(to, a, b) : vandps(to, a, b);
       case Op::kAndNot:
-        return vandnps(to, a, b);
+        return wide() ? vandnpd(to, a, b) : vandnps(to, a, b);
       case Op::kXor:
-        return vxorps(to, a, b);
+        return wide() ? vxorpd(to, a, b) : vxorps(to, a, b);
       case Op::kLargerLanes:
-        return vpmaxsd(to, a, b);
+        return wide() ? vpmaxsq(to, a, b) : vpmaxsd(to, a, b);
       case Op::kSmallerLanes:
-        return vpminsd(to, a, b);
+        return wide() ? vpminsq(to, a, b) : vpminsd(to, a, b);
       case Op::kAddLanes:
-        return vpaddd(to, a, b);
+        return wide() ? vpaddq(to, a, b) : vpaddd(to, a, b);
       case Op::kSubLanes:
-        return vpsubd(to, a, b);
+        return wide() ? vpsubq(to, a, b) : vpsubd(to, a, b);
       default:
         throw std::logic_error("an arithmetic instruction has no encoding");
     }
@@ -334,9 +390,16 @@ void Emitter::emit_fma(const Instruction& original) {
     c = result;
   }
   if (c == result)
-    return with_source(fma, 1, [&](const Operand& x) { vfmadd231ps(to, vector(a), x); });
-  if (fma.from_memory == 1) return vfmadd132ps(to, vector(c), memory(fma.address));
-  with_source(fma, 2, [&](const Operand& x) { vfmadd213ps(to, vector(b), x); });
+    return with_source(fma, 1, [&](const Operand& x) {
+      wide() ? vfmadd231pd(to, vector(a), x) : vfmadd231ps(to, vector(a), x);
+    });
+  if (fma.from_memory == 1) {
+    const Xbyak::Address x = memory(fma.address);
+    return wide() ? vfmadd132pd(to, vector(c), x) : vfmadd132ps(to, vector(c), x);
+  }
+  with_source(fma, 2, [&](const Operand& x) {
+    wide() ? vfmadd213pd(to, vector(b), x) : vfmadd213ps(to, vector(b), x);
+  });
 }
 
 }  // namespace rowjit::jit::cpu::x86

@@ -42,6 +42,16 @@ class Emitter : private CodeBuffer, protected Xbyak::CodeGenerator {
     return Xbyak::Xmm(
         function_.target.isa == Isa::avx512 ? Xbyak::Operand::ZMM : Xbyak::Operand::YMM, reg);
   }
+  /// Lanes are f64.
+  [[nodiscard]] bool wide() const { return function_.target.is_wide(); }
+  [[nodiscard]] int lane_bytes() const { return function_.target.lane_bytes(); }
+  /// The part of a register that holds a vector of `dtype`, or its first 16 bytes.
+  [[nodiscard]] Xbyak::Xmm packed(Reg reg, DType dtype) const;
+  /// Makes lanes of elements that are smaller than one.
+  void widen(Reg to, const Xbyak::Operand& from, DType dtype);
+  /// A distance between lanes, in lanes of f32, as the shuffles of those need it.
+  [[nodiscard]] int distance(const Instruction& shuffle) const;
+
   /// Xbyak would write them a byte at a time.
   void put(const void* data, std::size_t size) {
     const std::size_t start = getSize();
@@ -73,6 +83,7 @@ class Emitter : private CodeBuffer, protected Xbyak::CodeGenerator {
   void emit_int(const Instruction& instruction);
   void emit_arithmetic(const Instruction& instruction);
   void emit_fma(const Instruction& original);
+  void broadcast(const Instruction& instruction);
   void emit_bf16_tables();
   void emit_bf16_step(const Instruction& instruction);
   void move(const Instruction& instruction);

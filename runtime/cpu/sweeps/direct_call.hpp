@@ -14,7 +14,7 @@ inline bool is_small_and_dense(const detail::Dispatcher& dispatcher, const Call&
                                const Checked& checked) {
   const std::int64_t half = checked.rows * checked.cols / 2;
   return checked.contiguous && checked.end_column_axis == call.data().rank() && checked.rows > 0 &&
-         checked.cols > 0 && !call.on_gpu() && !call.op->ranks() && !checked.has_f64() &&
+         checked.cols > 0 && !call.on_gpu() && !call.op->ranks() &&
          dispatcher.isa() != Isa::portable &&
          (half < kElementsPerLentWorker || half < elements_per_worker());
 }
@@ -32,7 +32,8 @@ inline void fill_direct_arguments(const Executable& executable, const Call& call
   arguments.cols = checked.cols;
   arguments.stream = 0;
   if (!executable.plan.uniforms.empty())
-    executable.plan.uniforms.evaluate(call.scalars, checked.rows, checked.cols, arguments.uniforms);
+    executable.plan.uniforms.evaluate(call.scalars, checked.rows, checked.cols,
+                                      executable.plan.precision, arguments.uniforms);
   jit::cpu::Arguments::Operand* operand = arguments.operands.data();
   for (const int parameter : executable.parameters) {
     const Tensor& tensor = *call.tensors[parameter];

@@ -43,13 +43,27 @@ bool goes_row_by_row(const Geometry& geometry) {
          2 * bytes <= 3 * cache;
 }
 
+/// Whether an operand for each element must go through a buffer to be converted.
+bool converts_elements(const Call& call, const Checked& checked, const Geometry& geometry) {
+  const DType lane = checked.has_f64() ? DType::f64 : DType::f32;
+  return std::ranges::any_of(std::span(geometry.operands).first(geometry.size),
+                             [&](const Geometry::Operand& operand) {
+                               const DType dtype = call.tensors[operand.parameter]->dtype();
+                               return operand.axes == ir::kPerElement &&
+                                      jit::cpu::dtype_in_code(dtype, operand.output, lane) != dtype;
+                             });
+}
+
 }  // namespace
 
 bool may_split(const Geometry& geometry, int threads) {
   return threads > 1 && geometry.cols >= kLeastSplitColumns;
 }
 
-Layout choose_layout(const Geometry& geometry, int threads) {
+Layout choose_layout(const Call& call, const Checked& checked, const Geometry& geometry,
+                     int threads) {
+  if (geometry.layout == Layout::strided && converts_elements(call, checked, geometry))
+    return Layout::contiguous;
   if (geometry.layout != Layout::contiguous || !may_split(geometry, threads))
     return geometry.layout;
   const std::int64_t shares =
@@ -75,9 +89,10 @@ SweepLaunch::SweepLaunch(detail::Dispatcher& dispatcher, const Executable& execu
   std::int64_t shared = 0, local = 0;
   for (int i = 0; i < geometry.size; ++i) {
     const Geometry::Operand& operand = geometry.operands[i];
-    const bool packed = geometry.needs_packing(operand, layout);
+    const bool packed = geometry.needs_packing(operand, layout) ||
+                        (operand.axes != 0 && dtype_in_code(i) != dtype_of(i));
     const auto reserve = [&](std::int64_t& end, std::int64_t elements) {
-      pack_offsets_[i] = std::exchange(end, end + padded(elements * operand.element_bytes));
+      pack_offsets_[i] = std::exchange(end, end + padded(elements * size_of(dtype_in_code(i))));
     };
     if (packed) packed_ |= 1U << i;
     if (operand.axes == ir::kPerRow) {
@@ -94,7 +109,7 @@ SweepLaunch::SweepLaunch(detail::Dispatcher& dispatcher, const Executable& execu
     }
   }
   if (plan_.partials > 0) {
-    sum_bytes_ = padded(4 * geometry.cols);
+    sum_bytes_ = padded(size_of(plan_.precision) * geometry.cols);
     partial_rows_ = divide_up(geometry.rows, jit::cpu::kRowsPerPartial);
   }
   intermediates_start_ = shared;
@@ -121,8 +136,13 @@ SweepLaunch::SweepLaunch(detail::Dispatcher& dispatcher, const Executable& execu
   workers_bytes_ = std::max({worker_bytes_ * row_workers, across * workers_, scalar});
 }
 
+DType SweepLaunch::dtype_in_code(int operand) const {
+  return jit::cpu::dtype_in_code(dtype_of(operand), geometry_.operands[operand].output,
+                                 plan_.precision);
+}
+
 std::int64_t SweepLaunch::stream_alignment() const {
-  if (4 * geometry_.rows * geometry_.cols < kStreamBytes) return 0;
+  if (size_of(plan_.precision) * geometry_.rows * geometry_.cols < kStreamBytes) return 0;
   // The end of a row may be left to ordinary stores, which stall on a line that was half streamed.
   const int lanes = jit::cpu::lanes_of(plan_.variant.isa);
   const int streamed = plan_.variant.cols.exact() ? lanes : jit::cpu::kGroupVectors * lanes;
@@ -148,7 +168,8 @@ std::int64_t SweepLaunch::stream_alignment() const {
 
 void SweepLaunch::fill_arguments(const jit::SweepStage& stage, std::byte* workspace,
                                  jit::cpu::Arguments& arguments) const {
-  plan_.uniforms.evaluate(call_.scalars, geometry_.rows, geometry_.cols, arguments.uniforms);
+  plan_.uniforms.evaluate(call_.scalars, geometry_.rows, geometry_.cols, plan_.precision,
+                          arguments.uniforms);
   arguments.rows = stage.across_rows ? geometry_.cols : geometry_.rows;
   arguments.cols = stage.across_rows ? partial_rows_ : geometry_.cols;
   arguments.stream = stage.across_rows ? 0 : stream_alignment();
@@ -165,7 +186,7 @@ void SweepLaunch::fill_arguments(const jit::SweepStage& stage, std::byte* worksp
       *to++ = {operand.data, strided ? operand.column_strides[0] : operand.row_strides[0]};
     } else {
       *to++ = {operand.axes == ir::kPerColumn ? workspace + pack_offsets_[index] : nullptr,
-               geometry_.cols * operand.element_bytes};
+               geometry_.cols * size_of(dtype_in_code(index))};
     }
   }
 }
@@ -183,7 +204,7 @@ void SweepLaunch::run_scalar(const jit::ScalarStage& stage, const jit::cpu::Stag
 }
 
 void SweepLaunch::run(std::byte* workspace) const {
-  const FloatMode mode(executable_.descriptor.op->flush_subnormals);
+  const FloatMode mode(plan_.flush_subnormals);
   transfer_columns(false, workspace);
   std::optional<ir::Binding> whole;
   for (std::size_t number = 0; number < plan_.stages.size(); ++number) {
@@ -206,7 +227,8 @@ void SweepLaunch::transfer_columns(bool outputs, std::byte* workspace) const {
   for (int i = 0; i < geometry_.size; ++i) {
     const Geometry::Operand& operand = geometry_.operands[i];
     if (!is_packed(i) || operand.axes != ir::kPerColumn || operand.output != outputs) continue;
-    transfer(geometry_, operand, operand.data, 1, workspace + pack_offsets_[i]);
+    transfer(geometry_, operand, operand.data, 1, workspace + pack_offsets_[i], dtype_of(i),
+             dtype_in_code(i));
   }
 }
 
@@ -220,8 +242,8 @@ void SweepLaunch::run_along_rows(const jit::SweepStage& stage, const jit::cpu::S
   const std::int64_t grain = plan_.partials > 0 ? kRowGrain : whole_tiles ? kTileRows : 1;
   const std::int64_t each = geometry_.rows * geometry_.cols / workers_ / kShareElements;
   share_out(
-      dispatcher_, layout == Layout::split ? 1 : workers_,
-      executable_.descriptor.op->flush_subnormals, geometry_.rows, grain,
+      dispatcher_, layout == Layout::split ? 1 : workers_, plan_.flush_subnormals, geometry_.rows,
+      grain,
       [&](std::int64_t begin, std::int64_t end, int worker) {
         run_rows(stage, code, origin, begin, end,
                  workspace + workers_start_ + worker * worker_bytes_);
@@ -254,7 +276,7 @@ void SweepLaunch::run_rows(const jit::SweepStage& stage, const jit::cpu::StageCo
         if (row % jit::cpu::kRowsPerPartial == 0) std::memset(data, 0, sum_bytes_);
       }
       if (kind == Kind::kIntermediate && (plan_.intermediates[index].axes & ir::kPerRow) != 0)
-        data = origin.operands[i].data + 4 * row;
+        data = origin.operands[i].data + size_of(plan_.intermediates[index].dtype) * row;
       if (kind != Kind::kOperand || geometry_.operands[index].axes == ir::kPerColumn) continue;
       const Geometry::Operand& operand = geometry_.operands[index];
       data = operand.data;
@@ -262,7 +284,9 @@ void SweepLaunch::run_rows(const jit::SweepStage& stage, const jit::cpu::StageCo
         data += position[axis] * operand.row_strides[axis];
       if (!is_packed(index)) continue;
       places[i] = std::exchange(data, local + pack_offsets_[index]);
-      if (!operand.output) transfer(geometry_, operand, places[i], arguments.rows, data);
+      if (!operand.output)
+        transfer(geometry_, operand, places[i], arguments.rows, data, dtype_of(index),
+                 dtype_in_code(index));
     }
     if (plan_.variant.layout == Layout::split) {
       run_split(code, arguments, local + scratch_offset_);
@@ -273,7 +297,8 @@ void SweepLaunch::run_rows(const jit::SweepStage& stage, const jit::cpu::StageCo
       if (places[i] == nullptr) continue;
       const Geometry::Operand& operand = geometry_.operands[stage.sources[i].index];
       if (operand.output)
-        transfer(geometry_, operand, places[i], arguments.rows, arguments.operands[i].data);
+        transfer(geometry_, operand, places[i], arguments.rows, arguments.operands[i].data,
+                 dtype_of(stage.sources[i].index), dtype_in_code(stage.sources[i].index));
     }
   }
 }
@@ -287,8 +312,8 @@ void SweepLaunch::run_split(const jit::cpu::StageCode& code, const jit::cpu::Arg
       dispatcher_.invoke(executable_, code.functions[i], arguments, scratch);
       continue;
     }
-    share_out(dispatcher_, parts, executable_.descriptor.op->flush_subnormals, geometry_.cols,
-              code.block_columns, [&](std::int64_t begin, std::int64_t end, int) {
+    share_out(dispatcher_, parts, plan_.flush_subnormals, geometry_.cols, code.block_columns,
+              [&](std::int64_t begin, std::int64_t end, int) {
                 jit::cpu::Arguments part = arguments;
                 part.first_col = begin;
                 part.end_col = end;
@@ -302,7 +327,7 @@ void SweepLaunch::run_across_rows(const jit::SweepStage& stage, const jit::cpu::
   const std::int64_t scratch = code.scratch_bytes(partial_rows_);
   share_out(
       dispatcher_, workers_for(plan_.partials * partial_rows_ * geometry_.cols, workers_),
-      executable_.descriptor.op->flush_subnormals, geometry_.cols, kRowGrain,
+      plan_.flush_subnormals, geometry_.cols, kRowGrain,
       [&](std::int64_t begin, std::int64_t end, int worker) {
         jit::cpu::Arguments arguments = origin;
         arguments.rows = end - begin;
@@ -311,7 +336,7 @@ void SweepLaunch::run_across_rows(const jit::SweepStage& stage, const jit::cpu::
           if (kind == Kind::kIntermediate && plan_.intermediates[index].axes != ir::kPerColumn)
             continue;
           arguments.operands[i].data +=
-              begin * (kind == Kind::kOperand ? geometry_.operands[index].element_bytes : 4);
+              begin * size_of(kind == Kind::kOperand ? dtype_in_code(index) : plan_.precision);
         }
         dispatcher_.invoke(executable_, code.functions[0], arguments,
                            workspace + workers_start_ + worker * scratch);

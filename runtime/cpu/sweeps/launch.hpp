@@ -23,7 +23,8 @@ inline constexpr std::int64_t kLeastSplitColumns = 128 << 10;
 /// Whether threads could ever share one of these rows.
 bool may_split(const Geometry& geometry, int threads);
 /// The geometry's layout, or the split one if there are too few rows to go round.
-jit::Layout choose_layout(const Geometry& geometry, int threads);
+jit::Layout choose_layout(const Call& call, const Checked& checked, const Geometry& geometry,
+                          int threads);
 
 class SweepLaunch {
  public:
@@ -40,6 +41,11 @@ class SweepLaunch {
 
  private:
   [[nodiscard]] bool is_packed(int operand) const { return (packed_ >> operand & 1) != 0; }
+  [[nodiscard]] DType dtype_of(int operand) const {
+    return call_.tensors[geometry_.operands[operand].parameter]->dtype();
+  }
+  /// That of its dense buffer, if it is packed.
+  [[nodiscard]] DType dtype_in_code(int operand) const;
   [[nodiscard]] std::int64_t stream_alignment() const;
   /// The uniforms, and the operands of `stage` at the first row.
   void fill_arguments(const jit::SweepStage& stage, std::byte* workspace,

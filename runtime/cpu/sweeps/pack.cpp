@@ -1,8 +1,13 @@
 #include "runtime/cpu/sweeps/pack.hpp"
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <cstring>
+#include <span>
 #include <utility>
+
+#include "base/elements.hpp"
 
 namespace rowjit::runtime {
 namespace {
@@ -23,12 +28,27 @@ void copy(const std::byte* from, std::byte* to, Loop outer, Loop inner) {
   }
 }
 
+void convert(const std::byte* from, DType from_dtype, std::byte* to, DType to_dtype, Loop outer,
+             Loop inner) {
+  constexpr std::int64_t kBlock = 256;
+  std::array<double, kBlock> block;
+  for (std::int64_t i = 0; i < outer.count; ++i) {
+    for (std::int64_t j = 0; j < inner.count; j += kBlock) {
+      const std::span values = std::span(block).first(std::min(kBlock, inner.count - j));
+      load_run(from_dtype, from + i * outer.from_stride + j * inner.from_stride,
+               inner.from_stride / size_of(from_dtype), values);
+      store_run(to_dtype, to + i * outer.to_stride + j * inner.to_stride,
+                inner.to_stride / size_of(to_dtype), values);
+    }
+  }
+}
+
 }  // namespace
 
 void transfer(const Geometry& geometry, const Geometry::Operand& operand, std::byte* first,
-              std::int64_t rows, std::byte* dense) {
+              std::int64_t rows, std::byte* dense, DType dtype, DType dense_dtype) {
   const bool per_row = operand.axes == ir::kPerRow;
-  const std::int64_t size = operand.element_bytes, cols = per_row ? 1 : geometry.cols;
+  const std::int64_t size = size_of(dense_dtype), cols = per_row ? 1 : geometry.cols;
   const Axes& axes = geometry.column_axes;
   Loop outer = {rows, operand.row_strides[0], cols * size};
   Loop inner = {per_row ? 1 : axes.extents[0], operand.column_strides[0], size};
@@ -49,7 +69,13 @@ void transfer(const Geometry& geometry, const Geometry::Operand& operand, std::b
       own += position % axes.extents[axis] * operand.column_strides[axis];
     }
     std::byte* const buffer = dense + column * size;
-    (size == 4 ? copy<4>
+    if (dense_dtype != dtype) {
+      operand.output ? convert(buffer, dense_dtype, own, dtype, outer, inner)
+                     : convert(own, dtype, buffer, dense_dtype, outer, inner);
+      continue;
+    }
+    (size == 8   ? copy<8>
+     : size == 4 ? copy<4>
      : size == 2
          ? copy<2>
          : copy<1>)(operand.output ? buffer : own, operand.output ? own : buffer, outer, inner);

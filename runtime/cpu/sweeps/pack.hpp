@@ -9,8 +9,8 @@
 namespace rowjit::runtime {
 
 /// Copies `rows` rows of an operand, along the innermost row axis from `first`. An input goes to
-/// `dense`, and an output comes from it.
+/// `dense`, and an output comes from it. Elements are converted if the dtypes differ.
 void transfer(const Geometry& geometry, const Geometry::Operand& operand, std::byte* first,
-              std::int64_t rows, std::byte* dense);
+              std::int64_t rows, std::byte* dense, DType dtype, DType dense_dtype);
 
 }  // namespace rowjit::runtime
