@@ -2,17 +2,29 @@
 #include "ir/error_bound.hpp"
 
 #include <cmath>
+#include <limits>
 #include <stdexcept>
 
+#include "base/elements.hpp"
 #include "ir/user/definition.hpp"
 
 namespace rowjit::ir {
 namespace {
 
-constexpr double kUnit = 0x1p-24;   // Of one rounding.
-constexpr double kTiny = 0x1p-126;  // What underflow may lose.
-// From here on a number rounds to infinity.
-constexpr double kOverflow = 0x1p128 - 0x1p103;
+/// What the errors of a precision hang on.
+struct Rounding {
+  double unit;      ///< Of one rounding. In f64 the interpreter makes one too.
+  double tiny;      ///< What underflow may lose.
+  double overflow;  ///< From here on a number rounds to infinity.
+
+  /// The error of so many roundings of a value.
+  Value operator()(Value value, double units = 1) const {
+    return abs(value) * (units * unit) + select(value == 0, 0, tiny);
+  }
+};
+constexpr Rounding kRoundingF32 = {0x1p-24, 0x1p-126, 0x1p128 - 0x1p103};
+constexpr Rounding kRoundingF64 = {0x1p-52, 0x1p-1022, std::numeric_limits<double>::max()};
+
 // Roundings in exp and log, as their own test allows.
 constexpr double kExpUnits = 8.4, kLogUnits = 3.4;
 // The same for the composite functions. A power has them 1 + |exponent| times.
@@ -27,9 +39,6 @@ struct Bounded {
   Value value = 0, error = 0;
 };
 
-Value rounding(Value value, double units = 1) {
-  return abs(value) * (units * kUnit) + select(value == 0, 0, kTiny);
-}
 Value is_finite(Value x) { return abs(x) < kInfinity; }
 /// Also where both are the same infinity.
 Value distance(Value a, Value b) { return select(a == b, 0, abs(a - b)); }
@@ -45,7 +54,7 @@ Value product_error(const Bounded& a, const Bounded& b) {
   return abs(a.value) * b.error + (abs(b.value) + b.error) * a.error;
 }
 
-Value exp_error(const Bounded& x) {
+Value exp_error(const Bounded& x, const Rounding& rounding) {
   const Value most = exp(x.value + x.error);
   return select(x.value == -kInfinity, 0, most * x.error + rounding(most, kExpUnits));
 }
@@ -56,18 +65,24 @@ Value rise(Opcode opcode, const Bounded& x, Value value) {
                  distance(apply(opcode, {x.value - x.error}), value));
 }
 
-Value pow_error(const Bounded& a, const Bounded& b, Value value) {
+Value pow_error(const Bounded& a, const Bounded& b, Value value, const Rounding& rounding) {
   const auto times = [](Value x, Value y) { return apply(Opcode::kChainMul, {x, y}); };
   const Value of_log = select(a.error == 0, 0, inverse_error(a));
   const Value of_exponent =
       times(abs(b.value), of_log) + times(abs(log(abs(a.value))) + of_log, b.error);
-  const Value share = apply(Opcode::kExpm1, {of_exponent + (1 + abs(b.value)) * kPowUnits * kUnit});
-  return times(abs(value), share) + kTiny;
+  const Value share =
+      apply(Opcode::kExpm1, {of_exponent + (1 + abs(b.value)) * kPowUnits * rounding.unit});
+  return times(abs(value), share) + rounding.tiny;
 }
 
 class Analysis {
  public:
-  Analysis(const Program& program, Bound bound) : old_(program), bound_(bound), builder_(program) {}
+  Analysis(const Program& program, Bound bound, DType precision)
+      : old_(program),
+        bound_(bound),
+        precision_(precision),
+        rounding_(precision == DType::f64 ? kRoundingF64 : kRoundingF32),
+        builder_(program) {}
 
   Program run() {
     for (Node node : old_.nodes) {
@@ -104,13 +119,13 @@ class Analysis {
   Value chain(AxisSet axes) {
     const double along = (axes & old_.column_axes()) != 0 ? kChainAlongRow : 0;
     const double across = (axes & old_.row_axes()) != 0 ? kChainAcrossRows : 0;
-    return at_most(builder_.count(axes), along + across) * kUnit;
+    return at_most(builder_.count(axes), along + across) * rounding_.unit;
   }
 
   Value sum_error(const Bounded& x, AxisSet axes) {
     const Value error = sum(x.error + (abs(x.value) + x.error) * chain(axes), axes);
     // Some of the terms may overflow, though all of them cancel.
-    return select(sum(abs(x.value), axes) < kOverflow, error, kInfinity);
+    return select(sum(abs(x.value), axes) < rounding_.overflow, error, kInfinity);
   }
 
   static Value max_error(const Bounded& x, AxisSet axes) {
@@ -120,8 +135,8 @@ class Analysis {
   Value total_error(const Node& source) {
     const Bounded x = argument(source, 0);
     const Value shifted = x.value - exp_sum(x.value, source.axes).top;
-    const Value error = x.error + max_error(x, source.axes) + rounding(shifted);
-    return sum_error({exp(shifted), exp_error({shifted, error})}, source.axes);
+    const Value error = x.error + max_error(x, source.axes) + rounding_(shifted);
+    return sum_error({exp(shifted), exp_error({shifted, error}, rounding_)}, source.axes);
   }
 
   // To first order, and so only where the errors are small beside the deviation. A kernel sums
@@ -130,22 +145,24 @@ class Analysis {
   Value moments_error(Opcode part, const Node& source, Value all) {
     const Bounded x = argument(source, 0), eps = argument(source, 1);
     const Value size = abs(apply(Opcode::kNormalized, {all})), rstd = apply(Opcode::kRstd, {all});
-    const Value own = chain(source.axes) + 4 * kUnit, scaled = x.error * rstd;
+    const Value own = chain(source.axes) + 4 * rounding_.unit, scaled = x.error * rstd;
     const bool centered = source.opcode == Opcode::kMoments;
     const Value of_mean = centered ? mean(scaled, source.axes) + 2 * own : constant(0);
     const Value of_rstd =
         mean((size + scaled) * scaled, source.axes) + eps.error * rstd * rstd + 3 * own;
     Value error = scaled + of_mean + (size + 2) * of_rstd;
     if (part == Opcode::kRstd) error = of_rstd * rstd;
-    if (part == Opcode::kMean) error = of_mean / rstd + rounding(apply(part, {all}), 2);
+    if (part == Opcode::kMean) error = of_mean / rstd + rounding_(apply(part, {all}), 2);
     return select(of_rstd < 0.01, error * 1.05, kInfinity);
   }
 
-  /// The error of a result that f32 computes, given what it is if nothing overflows. An infinity or
-  /// a NaN is exact if `is_inherited`: if it does not hang on the errors of the arguments.
-  static Value within_range(Value value, Value error, Value is_inherited) {
+  /// The error of a result that a kernel computes, given what it is if nothing overflows. An
+  /// infinity or a NaN is exact if `is_inherited`: if it does not hang on the errors of the
+  /// arguments.
+  [[nodiscard]] Value within_range(Value value, Value error, Value is_inherited) const {
     // The last few units are given away, or a mask made of f32's lowest number would be unknown.
-    const Value fits = (abs(value) < kOverflow) & (abs(value) + error < kOverflow * (1 + 0x1p-20));
+    const Value fits = (abs(value) < rounding_.overflow) &
+                       (abs(value) + error < rounding_.overflow * (1 + 0x1p-20));
     return select(fits, error, select(is_inherited & !is_finite(value), 0, kInfinity));
   }
 
@@ -192,25 +209,27 @@ class Analysis {
     const Bounded a = argument(node, 0), b = argument(node, 1), c = argument(node, 2);
     switch (node.opcode) {
       case Opcode::kConstant:
-        return constant(std::isfinite(node.number) ? std::abs(node.number - float(node.number))
-                                                   : 0);
+        return constant(std::isfinite(node.number)
+                            ? std::abs(node.number - round_to(precision_, node.number))
+                            : 0);
       case Opcode::kScalar:
       case Opcode::kCount:
-        return distance(value, rounded(value, DType::f32));
+        return distance(value, rounded(value, precision_));
       case Opcode::kNeg:
       case Opcode::kAbs:
       case Opcode::kNot:
         return a.error;
       case Opcode::kSqrt: {
         // NaN where a kernel's argument may be negative.
-        const Value error = value - sqrt(a.value - a.error) + rounding(value);
+        const Value error = value - sqrt(a.value - a.error) + rounding_(value);
         return within_range(value, error, has_sure_sign(a));
       }
       case Opcode::kExp:
-        return within_range(value, select(is_finite(a.error), exp_error(a), kInfinity),
+        return within_range(value, select(is_finite(a.error), exp_error(a, rounding_), kInfinity),
                             is_finite(a.error));
       case Opcode::kLog:
-        return within_range(value, inverse_error(a) + rounding(value, kLogUnits), has_sure_sign(a));
+        return within_range(value, inverse_error(a) + rounding_(value, kLogUnits),
+                            has_sure_sign(a));
       case Opcode::kFloor:
       case Opcode::kRound:
         return within_range(value, rise(node.opcode, a, value), is_finite(a.error));
@@ -220,7 +239,7 @@ class Analysis {
       case Opcode::kExpm1:
       case Opcode::kLog1p: {
         const Value moved = select(is_finite(a.error), rise(node.opcode, a, value), kInfinity);
-        return within_range(value, moved + rounding(abs(value) + moved, kFunctionUnits),
+        return within_range(value, moved + rounding_(abs(value) + moved, kFunctionUnits),
                             node.opcode == Opcode::kLog1p ? has_sure_sign({a.value + 1, a.error})
                                                           : is_finite(a.error));
       }
@@ -228,23 +247,24 @@ class Analysis {
         // The power of a negative number hangs on whether the exponent is whole.
         const Value is_sure =
             has_sure_sign(a) & has_sure_sign(b) & ((b.error == 0) | !(a.value < 0));
-        return within_range(value, select(is_sure, pow_error(a, b, value), kInfinity), is_sure);
+        return within_range(value, select(is_sure, pow_error(a, b, value, rounding_), kInfinity),
+                            is_sure);
       }
       case Opcode::kAdd:
       case Opcode::kSub:
-        return within_range(value, a.error + b.error + rounding(value),
+        return within_range(value, a.error + b.error + rounding_(value),
                             is_finite(a.error + b.error));
       case Opcode::kMul:
       case Opcode::kChainMul:
-        return within_range(value, product_error(a, b) + rounding(value),
+        return within_range(value, product_error(a, b) + rounding_(value),
                             has_sure_sign(a) & has_sure_sign(b));
       case Opcode::kFma:
-        return within_range(value, product_error(a, b) + c.error + rounding(value),
+        return within_range(value, product_error(a, b) + c.error + rounding_(value),
                             has_sure_sign(a) & has_sure_sign(b) & is_finite(c.error));
       case Opcode::kDiv:
       case Opcode::kChainDiv: {
         const Value error = (a.error + abs(value) * b.error) / maximum(abs(b.value) - b.error, 0);
-        return within_range(value, error + rounding(value), has_sure_sign(a) & has_sure_sign(b));
+        return within_range(value, error + rounding_(value), has_sure_sign(a) & has_sure_sign(b));
       }
       case Opcode::kMaximum:
         return within_range(value, distance(maximum(a.value + a.error, b.value + b.error), value),
@@ -282,7 +302,8 @@ class Analysis {
       case Opcode::kSegmentSum: {  // Of an input's rows, which are exact.
         const Value size = apply(node.opcode, {a.value, abs(b.value)});
         const Value units = kChainOfKey + builder_.count(kPerColumn) / 2;
-        return select(size < kOverflow, size * units * kUnit + select(size == 0, 0, kTiny),
+        return select(size < rounding_.overflow,
+                      size * units * rounding_.unit + select(size == 0, 0, rounding_.tiny),
                       kInfinity);
       }
       case Opcode::kLoad:
@@ -298,12 +319,16 @@ class Analysis {
 
   const Program& old_;
   Bound bound_;
+  DType precision_;
+  Rounding rounding_;
   Builder builder_;
   std::vector<Value> values_, errors_;
 };
 
 }  // namespace
 
-Program error_bound(const Program& program, Bound bound) { return Analysis(program, bound).run(); }
+Program error_bound(const Program& program, Bound bound, DType precision) {
+  return Analysis(program, bound, precision).run();
+}
 
 }  // namespace rowjit::ir

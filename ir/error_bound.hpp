@@ -1,4 +1,4 @@
-// How far a right kernel, which computes in f32, may be from the interpreter.
+// How far a right kernel, which computes in f32 or in f64, may be from the interpreter.
 #pragma once
 
 #include <cstdint>
@@ -15,6 +15,7 @@ enum class Bound : std::uint8_t {
 
 /// A Program with the same operands that stores a bound in place of each float result. `program`
 /// must select no ranks, and its positions along the row must be exact.
-Program error_bound(const Program& program, Bound bound = Bound::kDistance);
+Program error_bound(const Program& program, Bound bound = Bound::kDistance,
+                    DType precision = DType::f32);
 
 }  // namespace rowjit::ir

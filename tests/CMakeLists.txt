@@ -66,7 +66,7 @@ set(gpu_tags gpu-lengths-f32 gpu-lengths-f16 gpu-lengths-bf16 formulas)
 if(ROWJIT_HAS_CUDA)
   list(APPEND gpu_tags cuda)
 endif()
-foreach(tag variants keyed top-k large cases ${gpu_tags} random lengths-f32 lengths-f16 lengths-bf16
+foreach(tag variants keyed top-k large cases ${gpu_tags} random lengths-f32 lengths-f16 lengths-bf16 lengths-f64
             store runtime emulator)
   add_test(NAME ${tag} COMMAND rowjit_tests "[${tag}]${others}")
   set_tests_properties(${tag} PROPERTIES TIMEOUT 1200 ENVIRONMENT ${gpu_store})
@@ -79,7 +79,7 @@ set_tests_properties(emulator PROPERTIES SKIP_REGULAR_EXPRESSION "Skipping emula
 set_tests_properties(${gpu_tags} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipping CUDA")
 
 # For `./dev test --quick`. They run only under `ctest -C Quick`, since the entries above cover them.
-set(others "~[large]~[lengths-f32]~[lengths-f16]~[lengths-bf16]~[fork]~[stack]~[emulator]~[cuda]")
+set(others "~[large]~[lengths-f32]~[lengths-f16]~[lengths-bf16]~[lengths-f64]~[fork]~[stack]~[emulator]~[cuda]")
 foreach(tag variants keyed runtime ops)
   add_test(NAME quick.${tag} COMMAND rowjit_tests "[${tag}]${others}" CONFIGURATIONS Quick)
   string(APPEND others "~[${tag}]")

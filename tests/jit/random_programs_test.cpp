@@ -37,8 +37,9 @@ bool is_main_output(const ir::Parameter& parameter) {
 
 /// One op, with the arguments of one call.
 struct Trial {
-  Trial(std::uint64_t seed, Purpose purpose);
+  Trial(std::uint64_t seed, Purpose purpose, DType data);
 
+  DType precision;
   Recipe recipe;
   const ir::Op* op;
   int axis = 1;
@@ -52,7 +53,7 @@ struct Trial {
   Values draw_values(Random& random, int index, std::int64_t cols) const;
 };
 
-Trial::Trial(std::uint64_t seed, Purpose purpose) {
+Trial::Trial(std::uint64_t seed, Purpose purpose, DType data) : precision(data) {
   Random random(seed);
   recipe.seed = random.bits();
   recipe.purpose = purpose;
@@ -69,9 +70,9 @@ Trial::Trial(std::uint64_t seed, Purpose purpose) {
   }
   op = &random_op(recipe);
 
-  const Tensor data(nullptr, DType::f32, draw_shape(random));
+  const Tensor shaped(nullptr, DType::f32, draw_shape(random));
   runtime::Call call = runtime::usual_call(*op);
-  call.tensors[0] = &data;
+  call.tensors[0] = &shaped;
   call.axis = axis;
   runtime::Checked checked;
   find_space(call, checked);
@@ -81,7 +82,9 @@ Trial::Trial(std::uint64_t seed, Purpose purpose) {
     const bool left_out = !is_main_output(parameter) && random.below(2) == 0;
     if (parameter.is_written() && (left_out || (recipe.limited && parameter.name == "by_column")))
       continue;
-    dtypes[index] = mixed ? any_of(random, {DType::f32, DType::f16, DType::bf16}) : DType::f32;
+    dtypes[index] = mixed ? any_of(random, {DType::f32, DType::f16, DType::bf16}) : precision;
+    if (precision == DType::f64 && (index == 0 || is_main_output(parameter)))
+      dtypes[index] = precision;
     if (parameter.precision == ir::Precision::kBoolean) dtypes[index] = DType::boolean;
     if (parameter.precision == ir::Precision::kKey)
       dtypes[index] = any_of(random, {DType::i32, DType::i64});
@@ -208,7 +211,7 @@ struct Expected {
       for (const auto& [index, misses] : values) CHECK(misses == Values(misses.size(), 0));
       return;
     }
-    ir::interpret(error_bound(program), binding);
+    ir::interpret(error_bound(program, ir::Bound::kDistance, trial.precision), binding);
     bounds = placed.results();
   }
 
@@ -268,7 +271,8 @@ ByParameter run_and_compare(const Trial& trial, const Expected& expected, std::u
 void run_trial(std::uint64_t seed, Purpose purpose, const std::vector<Backend>& backends,
                Coverage& coverage) {
   CAPTURE(seed);
-  const Trial trial(seed, purpose);
+  const Trial trial(seed, purpose,
+                    seed % 5 == 4 && !backends[0].on_gpu() ? DType::f64 : DType::f32);
   const Expected expected(trial);
   coverage.add(expected);
   INFO(print(build_program(*trial.op, trial.dtypes)));

@@ -24,7 +24,7 @@ TEST_CASE("group norm is right for any rank, groups and strides", "[ops][variant
     std::size_t turn = 0;
     for (const auto& [shape, groups] : images) {
       if (backend.emulated && element_count(shape) > 2000) continue;
-      const DType dtype = backend.compiles() || turn % 4 != 0 ? kNarrowDTypes[turn % 3] : f64;
+      const DType dtype = turn % 4 != 0 ? kNarrowDTypes[turn % 3] : f64;
       for (const char* op : {"group_norm", "group_norm_backward"}) {
         Problem problem(op, shape, dtype, {{"groups", groups}});
         if (turn % 5 == 3) problem.drop("weight");

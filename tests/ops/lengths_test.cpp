@@ -88,14 +88,9 @@ TEST_CASE("bf16 rows of every length are right and stay inside their buffers",
   check_every_length(DType::bf16);
 }
 
-TEST_CASE("f64 rows of every length are right", "[ops]") {
-  const Context context = Backend{}.context();
-  FOR_EACH_PLAIN_OP(op) {
-    for (std::int64_t cols = 0; cols <= 130; ++cols) {
-      check_at_both_edges(Problem(op, {3, cols}, DType::f64), Backend{}, context, context);
-    }
-    solve_and_check(Problem(op, {3, 1025}, DType::f64), context);
-  }
+TEST_CASE("f64 rows of every length are right and stay inside their buffers",
+          "[ops][lengths-f64]") {
+  check_every_length(DType::f64);
 }
 
 TEST_CASE("rows of a million columns are right on both sides of the last boundary",

@@ -99,14 +99,19 @@ TEST_CASE("f32 weights may stand beside 16-bit data", "[ops]") {
   }
 }
 
-TEST_CASE("f64 goes to the interpreter in any context", "[ops]") {
+TEST_CASE("f64 goes with any other float", "[ops]") {
   FOR_EACH_NATIVE_BACKEND(backend) FOR_EACH_PLAIN_OP(op) {
     const Context context = backend.context();
     Problem problem(op, {5, 33}, DType::f64);
     solve_and_check(problem, context);
     solve_and_check(problem.retype(outputs_of(op).front(), DType::f32), context);
     solve_and_check(Problem(op, {5, 33}).retype(outputs_of(op).front(), DType::f64), context);
-    CHECK(kernels_made(context) == 0);
+    for (const DType dtype : kNarrowDTypes) {
+      solve_every_way(Problem(op, {37, 300}, DType::f64).retype(outputs_of(op).front(), dtype),
+                      backend);
+      solve_every_way(Problem(op, {37, 21}, dtype).retype(outputs_of(op).front(), DType::f64),
+                      backend);
+    }
   }
 }
 

@@ -79,7 +79,10 @@ TEST_CASE("every op is right in each strategy and layout of the CPU", "[ops][var
         solve_every_way(form.make({rows, vectors == 0 ? cols + 2 : cols}, dtype), backend);
       }
     }
-    if (!backend.compiles()) solve_every_way(form.make({9, 45}, f64), backend);
+    solve_every_way(form.make({19, 45}, f64), backend);
+    if (backend.emulated || !backend.compiles()) continue;
+    for (const std::int64_t cols : {3, 7, 129, 600, 9001})
+      solve_every_way(form.make({cols < 1000 ? 67 : 5, cols}, f64), backend);
   }
 }
 

@@ -129,9 +129,7 @@ TEST_CASE("cache-only names what is missing, and never interprets", "[store]") {
       const std::string message =
           error_of([&] { run(operands.call(), {&context}); }, ErrorCode::missing_kernel);
       CAPTURE(message);
-      CHECK(contains(message, !backend.compiles()   ? "the back end is portable"
-                              : dtype == DType::f64 ? "f64 has no kernels"
-                                                    : "..8' for "));
+      CHECK(contains(message, backend.compiles() ? "..8' for " : "the back end is portable"));
       CHECK(operands.unwritten());
     }
     CHECK(context.stats().compiles + context.stats().interpreted_calls == 0);
@@ -209,7 +207,8 @@ TEST_CASE("explain follows a kernel from the compiler to memory, and compiles no
     solve(Problem("layer_norm", {2, 1000}, DType::f16), context);
     CHECK(says("from      memory"));
     CHECK(context.stats().compiles + context.stats().hits == 0);
-    CHECK(contains(explain("softmax dtype=f64 cols=8", {}, {&context}), "the interpreter runs"));
+    CHECK(contains(explain("softmax dtype=f64 cols=8", {}, {&context}), "the interpreter runs") ==
+          !backend.compiles());
   }
 }
 

@@ -37,7 +37,7 @@ add_sanitized_tests(thread thread)
 # No sanitizer sees into generated code, so these leave out what only tries more of that. A sanitizer
 # also needs more stack, and its allocator can be locked in a child that was forked from threads.
 set(others "~[emulator]~[large]~[stack]~[fork]")
-foreach(dtype f32 f16 bf16)
+foreach(dtype f32 f16 bf16 f64)
   string(APPEND others "~[lengths-${dtype}]~[gpu-lengths-${dtype}]")
 endforeach()
 set(large_but_quick "threads share rows whose axes do not merge,*when threads share a row")

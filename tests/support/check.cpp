@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "runtime/kernels/backend.hpp"
+
 namespace rowjit::test {
 namespace {
 
@@ -19,7 +21,9 @@ std::string describe(const Problem& problem, const Operands& operands, const Con
 bool interprets(const Problem& problem, const Context& context) {
   const auto is_f64 = [](const Operand& own) { return own.dtype == DType::f64 && !own.is_option; };
   return !is_gpu(current_device()) &&
-         (context.isa() == Isa::portable || std::ranges::any_of(problem.operands, is_f64));
+         (context.isa() == Isa::portable ||
+          (std::ranges::any_of(problem.operands, is_f64) &&
+           !runtime::backend_of(Device::Kind::cpu).kernels_of(problem.table()).takes_f64));
 }
 
 /// Only the stand-in counts them.

@@ -164,7 +164,6 @@ def test_manifests_as_people_type_them(rowjit, text):
         ("softmax cols=1-512", "such as 129..512"),
         ("softmax cols=1,024", "got '024'"),
         ("softmax cols=1..9000000000000000", "from 1 to 2^52"),
-        ("softmax cols=8 dtype=f64", "f64 has no kernels"),
         ("softmax cols=8 y=none", "output"),
         ("cross_entropy cols=8 topk_hits", "top_k"),
         ("softmax" + "".join(f" {n}={'f32,' * 99}f32" for n in "abc"), "at most 100000"),

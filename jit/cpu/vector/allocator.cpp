@@ -230,7 +230,9 @@ class Allocator {
     }
     std::int32_t& slot = slots_[reg];
     if (slot < 0) {
-      const int size = bank_of(reg) == Bank::kVector ? 4 * function_.target.lanes : 8;
+      const int size = bank_of(reg) == Bank::kVector
+                           ? function_.target.lane_bytes() * function_.target.lanes
+                           : 8;
       slot = (function_.frame_bytes + size - 1) & -size;
       function_.frame_bytes = slot + size;
     }
