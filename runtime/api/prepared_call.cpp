@@ -120,8 +120,9 @@ void PreparedCall::check_and_run(const Call& call, const Exec& exec) const {
                     formatted("expected rows of {} elements, as prepared, got {}", checked_.cols,
                               checked.cols));
   }
-  if (checked.options != checked_.options) {
-    // An option has moved to or from its usual value, which has kernels of its own.
+  if (checked.options != checked_.options || checked.dtypes != checked_.dtypes) {
+    // An option has moved to or from its usual value, or a narrow gradient to or from being a sum.
+    // Those have kernels of their own.
     return runtime::run(*dispatcher_, call, {nullptr, stream(exec), workspace(exec)});
   }
   run_checked(call, checked, exec);

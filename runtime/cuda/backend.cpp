@@ -37,8 +37,13 @@ constexpr KernelSet kKeyedKernels = {
 }  // namespace
 
 jit::cuda::Plan plan_of(const Descriptor& descriptor, Target target, std::string* report) {
+  const ir::Op& op = *descriptor.op;
+  bool adds_terms = false;
+  for (std::size_t i = 0; i < op.parameters.size(); ++i)
+    adds_terms =
+        adds_terms || (op.parameters[i].gradient_of >= 0 && descriptor.signature[i] == DType::f32);
   return jit::cuda::compile(program_of(descriptor),
-                            {target.arch, descriptor.layout, descriptor.cols}, report);
+                            {target.arch, descriptor.layout, descriptor.cols, adds_terms}, report);
 }
 
 const KernelSet& CudaBackend::kernels_of(const ir::Op& op) const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "base/float_mode.hpp"
@@ -83,6 +84,7 @@ SweepLaunch::SweepLaunch(detail::Dispatcher& dispatcher, const Executable& execu
       checked_(checked),
       geometry_(geometry),
       intermediates_(plan_.intermediates, call, checked),
+      term_sums_(call, checked),
       workers_(workers_for(geometry.rows * geometry.cols, dispatcher.threads().count())) {
   const Layout layout = plan_.variant.layout;
   batch_rows_ = layout == Layout::split || goes_row_by_row(geometry) ? 1 : geometry.rows;
@@ -115,7 +117,8 @@ SweepLaunch::SweepLaunch(detail::Dispatcher& dispatcher, const Executable& execu
   intermediates_start_ = shared;
   temporaries_start_ = intermediates_start_ + intermediates_.bytes();
   partials_start_ = temporaries_start_ + plan_.temporaries * sum_bytes_;
-  workers_start_ = partials_start_ + plan_.partials * partial_rows_ * sum_bytes_;
+  term_sums_start_ = partials_start_ + plan_.partials * partial_rows_ * sum_bytes_;
+  workers_start_ = term_sums_start_ + term_sums_.bytes();
 
   std::int64_t along = 0, across = 0, scalar = 0;
   for (std::size_t number = 0; number < plan_.stages.size(); ++number) {
@@ -221,6 +224,7 @@ void SweepLaunch::run(std::byte* workspace) const {
                       : run_along_rows(stage, code, arguments, workspace);
   }
   transfer_columns(true, workspace);
+  term_sums_.store(workspace + term_sums_start_);
 }
 
 void SweepLaunch::transfer_columns(bool outputs, std::byte* workspace) const {
@@ -239,21 +243,23 @@ void SweepLaunch::run_along_rows(const jit::SweepStage& stage, const jit::cpu::S
       geometry_.cols <= jit::cpu::kNarrowVectors * jit::cpu::lanes_of(plan_.variant.isa);
   const bool whole_tiles =
       layout == Layout::strided || (narrow && geometry_.rows >= 4 * kTileRows * workers_);
-  const std::int64_t grain = plan_.partials > 0 ? kRowGrain : whole_tiles ? kTileRows : 1;
+  const std::int64_t grain = std::lcm(term_sums_.row_grain(), plan_.partials > 0 ? kRowGrain
+                                                              : whole_tiles      ? kTileRows
+                                                                                 : 1);
   const std::int64_t each = geometry_.rows * geometry_.cols / workers_ / kShareElements;
   share_out(
       dispatcher_, layout == Layout::split ? 1 : workers_, plan_.flush_subnormals, geometry_.rows,
       grain,
       [&](std::int64_t begin, std::int64_t end, int worker) {
-        run_rows(stage, code, origin, begin, end,
-                 workspace + workers_start_ + worker * worker_bytes_);
+        run_rows(stage, code, origin, begin, end, workspace, worker);
       },
       static_cast<int>(std::clamp<std::int64_t>(each, 1, kSharesPerWorker)));
 }
 
 void SweepLaunch::run_rows(const jit::SweepStage& stage, const jit::cpu::StageCode& code,
                            const jit::cpu::Arguments& origin, std::int64_t begin, std::int64_t end,
-                           std::byte* local) const {
+                           std::byte* workspace, int worker) const {
+  std::byte* const local = workspace + workers_start_ + worker * worker_bytes_;
   const Axes& axes = geometry_.row_axes;
   jit::cpu::Arguments arguments = origin;
   std::array<std::byte*, jit::kMaxStageOperands> places = {};
@@ -296,9 +302,13 @@ void SweepLaunch::run_rows(const jit::SweepStage& stage, const jit::cpu::StageCo
     for (std::size_t i = 0; packed_ != 0 && i < stage.sources.size(); ++i) {
       if (places[i] == nullptr) continue;
       const Geometry::Operand& operand = geometry_.operands[stage.sources[i].index];
-      if (operand.output)
+      if (operand.summed) {
+        term_sums_.add(operand.parameter, arguments.operands[i].data, row, arguments.rows,
+                       workspace + term_sums_start_);
+      } else if (operand.output) {
         transfer(geometry_, operand, places[i], arguments.rows, arguments.operands[i].data,
                  dtype_of(stage.sources[i].index), dtype_in_code(stage.sources[i].index));
+      }
     }
   }
 }

@@ -8,6 +8,7 @@
 
 #include "runtime/call/geometry.hpp"
 #include "runtime/call/intermediates.hpp"
+#include "runtime/call/summed.hpp"
 #include "runtime/cpu/share_out.hpp"
 #include "runtime/kernels/dispatcher.hpp"
 
@@ -57,7 +58,7 @@ class SweepLaunch {
                       const jit::cpu::Arguments& origin, std::byte* workspace) const;
   void run_rows(const jit::SweepStage& stage, const jit::cpu::StageCode& code,
                 const jit::cpu::Arguments& origin, std::int64_t begin, std::int64_t end,
-                std::byte* local) const;
+                std::byte* workspace, int worker) const;
   void run_split(const jit::cpu::StageCode& code, const jit::cpu::Arguments& arguments,
                  std::byte* scratch) const;
   void run_across_rows(const jit::SweepStage& stage, const jit::cpu::StageCode& code,
@@ -70,18 +71,20 @@ class SweepLaunch {
   const Checked& checked_;
   const Geometry& geometry_;
   IntermediateMemory intermediates_;
+  TermSums term_sums_;
   int workers_;
 
   unsigned packed_ = 0;      // A bit for each operand.
   std::int64_t batch_rows_;  // How many are packed at a time.
 
-  // The workspace has the packed per-column operands, the intermediates, the temporaries and the
-  // partials. Then, for each worker, its other packed operands and its scratch; or the
-  // interpreter's memory.
+  // The workspace has the packed per-column operands, the intermediates, the temporaries, the
+  // partials and the partial sums of terms. Then, for each worker, its other packed operands and
+  // its scratch; or the interpreter's memory.
   std::array<std::int64_t, ir::kMaxOperands> pack_offsets_;
   std::int64_t sum_bytes_ = 0;  // Of one row of sums.
   std::int64_t partial_rows_ = 0;
-  std::int64_t intermediates_start_, temporaries_start_, partials_start_, workers_start_;
+  std::int64_t intermediates_start_, temporaries_start_, partials_start_, term_sums_start_,
+      workers_start_;
   std::int64_t scratch_offset_, worker_bytes_, workers_bytes_;
 };
 
