@@ -186,6 +186,11 @@ ExpSum exp_sum(Value x, AxisSet axes) {
   return {apply(Opcode::kTop, {both}), apply(Opcode::kTotal, {both})};
 }
 
+Ranked top_k(Value x, Value k, bool largest) {
+  const Value all = apply(largest ? Opcode::kRankLargest : Opcode::kRankSmallest, {x, k}, kPerRank);
+  return {apply(Opcode::kRankedValue, {all}), apply(Opcode::kRankedIndex, {all})};
+}
+
 Groups group(Value keys, Value keep, Value bound, bool sorted) {
   const Value all =
       apply(sorted ? Opcode::kSortedGroup : Opcode::kGroup, {keys, keep, bound}, kPerKey);

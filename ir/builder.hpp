@@ -111,6 +111,13 @@ struct ExpSum {
 };
 ExpSum exp_sum(Value x, AxisSet axes = kAlongRow);
 
+struct Ranked {
+  Value values, indices;
+};
+/// Along kPerRank, the k largest of each row of x, or the k smallest.
+Ranked top_k(Value x, Value k, bool largest = true);
+inline Value argmax(Value x, AxisSet axes = kAlongRow) { return apply(Opcode::kArgmax, {x}, axes); }
+
 struct Groups {
   Value all, key, members, first, inverse, distinct;
 };

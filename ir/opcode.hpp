@@ -64,7 +64,7 @@ enum class Opcode : std::uint8_t {
 
   // These are for a Program without a group. A position is a value that is fixed along the row,
   // and is made an integer as by a store.
-  kIndex,   // The position along `axes`, which are row axes.
+  kIndex,   // The position along `axes`.
   kBefore,  // (position): whether the column is before it.
   kAt,      // (position): whether the column is at it.
   kPick,    // (position): the operand's element in that column; 0 if there is none.
@@ -78,6 +78,13 @@ enum class Opcode : std::uint8_t {
   kRankSmallest,  // The same for the smallest.
   kRankedValue,
   kRankedIndex,
+  kArgmax,  // The position of the first of them.
+
+  // Only a user's Definition has these. ir/user/positions.hpp and steps.hpp turn them into others.
+  kKthLargest,  // (x, k): the last of the k largest along `axes`.
+  kKthIndex,    // Its position.
+  kTake,        // (x, position): the element of x at that position along `axes`.
+  kSpread,      // (x, positions): at each position along `axes`, the sum of the x that name it.
 
   // These are for a Program that groups keys. An integer has 64 bits.
   kInteger,
@@ -221,14 +228,19 @@ inline constexpr auto kOpcodes = [] {
       {O::kIndex, "index", Form::kLeaf, A::kAxes, kF, {}},
       {O::kBefore, "before", Form::kPositional, A::kNone, kB, {kF}},
       {O::kAt, "at", Form::kPositional, A::kNone, kB, {kF}},
-      {O::kPick, "pick", Form::kPositional, A::kInput, kF, {kF}},
+      {O::kPick, "load_at", Form::kPositional, A::kInput, kF, {kF}},
       {O::kLimit, "limit", Form::kEffect, A::kNone, kVoid, {kF}},
       {O::kPad, "pad", Form::kEffect, A::kOutput, kVoid, {kF}},
       {O::kExpect, "expect", Form::kEffect, A::kInput, kVoid, {kB, kF}},
-      {O::kRankLargest, "select_k", Form::kRanked, A::kAxes, Type::kRanks, {kF, kF}},
-      {O::kRankSmallest, "select_least_k", Form::kRanked, A::kAxes, Type::kRanks, {kF, kF}},
+      {O::kRankLargest, "top_k", Form::kRanked, A::kAxes, Type::kRanks, {kF, kF}},
+      {O::kRankSmallest, "bottom_k", Form::kRanked, A::kAxes, Type::kRanks, {kF, kF}},
       {O::kRankedValue, "ranked_value", Form::kRanked, A::kNone, kF, {Type::kRanks}},
       {O::kRankedIndex, "ranked_index", Form::kRanked, A::kNone, kF, {Type::kRanks}},
+      {O::kArgmax, "argmax", Form::kRanked, A::kAxes, kF, {kF}},
+      {O::kKthLargest, "kth_largest", Form::kRanked, A::kAxes, kF, {kF, kF}},
+      {O::kKthIndex, "kth_index", Form::kRanked, A::kAxes, kF, {kF, kF}},
+      {O::kTake, "pick", Form::kRanked, A::kAxes, kF, {kF, kF}},
+      {O::kSpread, "spread", Form::kRanked, A::kAxes, kF, {kF, kF}},
       {O::kInteger, "integer", Form::kLeaf, A::kNumber, kI, {}},
       {O::kExtent, "extent", Form::kLeaf, A::kAxes, kI, {}},
       {O::kIntScalar, "int_scalar", Form::kLeaf, A::kScalar, kI, {}},

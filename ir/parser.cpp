@@ -37,8 +37,9 @@ class Parser {
       if (next_ < words_.size()) expected("the end of the line", words_[next_]);
     }
     if (!started) fail("expected 'rowjit-ir', got no text");
-    verify(program_);
+    verify(program_, own_ ? Purpose::kDefinition : Purpose::kToRun);
     if (!own_) return std::move(definition_);
+    find_ranks();
     return finish(std::move(definition_),
                   [&](NodeId id) { return formatted("line {}", lines_[id]); });
   }
@@ -81,10 +82,17 @@ class Parser {
     } else if (word == "row_axis" || word == "column_axis") {
       if (program_.axes.size() == kMaxAxes) fail(formatted("more than {} axes", kMaxAxes));
       program_.axes.push_back({std::string(take("a name")), word == "column_axis"});
+    } else if (word == "rank_axis" && own_) {
+      if (program_.axes.size() != 2) fail("expected one rank_axis, after the other two axes");
+      program_.axes.push_back({std::string(take("a name"))});
+      ranks_ = take("an option or a number");
+      ranks_line_ = line_;
     } else if (word == "input" || word == "output") {
       const std::string name(take("a name"));
       const std::string_view type = take("a dtype");
-      const std::optional<DType> dtype = type == "float" ? DType::f32 : parse_dtype(type);
+      const std::optional<DType> dtype = type == "float" ? DType::f32
+                                         : type == "int" ? DType::i64
+                                                         : parse_dtype(type);
       if (!dtype) expected("a dtype", type);
       Operand operand = {name, *dtype, axes(), word == "output"};
       check_own(operand_fault(program_, operand));
@@ -101,6 +109,21 @@ class Parser {
     } else {
       expected("a declaration or a node", word);
     }
+  }
+
+  /// The option that a rank_axis names is declared after it.
+  void find_ranks() {
+    if (ranks_line_ == 0) {
+      if (program_.axes.size() > 2)
+        refuse_program(definition_.name, "expected one row_axis, and then one column_axis");
+      return;
+    }
+    line_ = ranks_line_;
+    const int option = index_of(program_.scalars, ranks_);
+    const std::optional<double> count = parse_number<double>(ranks_);
+    if (option < 0 && !count) expected("an option or a number", ranks_);
+    definition_.ranks =
+        option < 0 ? Node{.number = *count} : Node{.opcode = Opcode::kScalar, .index = option};
   }
 
   double number() {
@@ -192,6 +215,8 @@ class Parser {
   std::vector<std::string_view> words_;
   std::size_t next_ = 0;
   int line_ = 0;
+  std::string ranks_;
+  int ranks_line_ = 0;
 };
 
 }  // namespace

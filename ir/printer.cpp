@@ -20,13 +20,21 @@ std::string print_text(const Program& program, const Definition* own) {
   std::string text = formatted("rowjit-ir {}\n", kTextVersion);
   if (own != nullptr) text += formatted("op {}\n{}", own->name, own->one_axis ? "one_axis\n" : "");
   for (const Axis& axis : program.axes) {
+    if (own != nullptr && own->ranks && &axis == &program.axes.back()) {
+      const Node& k = *own->ranks;
+      text += formatted(
+          "rank_axis {} {}\n", axis.name,
+          k.opcode == Opcode::kScalar ? program.scalars[k.index] : formatted("{}", k.number));
+      continue;
+    }
     text += formatted("{} {}\n", axis.column ? "column_axis" : "row_axis", axis.name);
   }
   for (const Operand& operand : program.operands) {
-    const bool any_float = own != nullptr && operand.dtype != DType::boolean;
-    text +=
-        formatted("{} {} {} {}\n", operand.output ? "output" : "input", operand.name,
-                  any_float ? "float" : name_of(operand.dtype), print_axes(program, operand.axes));
+    std::string_view type = name_of(operand.dtype);
+    if (own != nullptr && is_float(operand.dtype)) type = "float";
+    if (own != nullptr && is_integer(operand.dtype) && !operand.output) type = "int";
+    text += formatted("{} {} {} {}\n", operand.output ? "output" : "input", operand.name, type,
+                      print_axes(program, operand.axes));
   }
   for (std::size_t i = 0; i < program.scalars.size(); ++i) {
     text += "scalar " + program.scalars[i];

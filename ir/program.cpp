@@ -35,7 +35,14 @@ AxisSet infer_varies(const Program& program, const Node& node) {
       return varies | program.operands[node.index].axes;
     case Opcode::kRankLargest:
     case Opcode::kRankSmallest:
-      return (varies & ~program.column_axes()) | node.axes;
+    case Opcode::kSpread:
+      return kPerRow | node.axes;
+    case Opcode::kArgmax:
+    case Opcode::kKthLargest:
+    case Opcode::kKthIndex:
+      return kPerRow;
+    case Opcode::kTake:
+      return kPerRow | program[node.args[1]].varies;
     case Opcode::kInverse:
       return kPerRow;
     case Opcode::kDistinct:

@@ -1,4 +1,6 @@
-// A Program with a `select_k`: what it may hold, and what it asks for.
+// A Program that is to run, with a `top_k`, an `argmax` or a `spread`: what it may hold, and what
+// it asks for. ir/user/steps.hpp cuts any other formula that ranks into such Programs and plain
+// ones.
 #pragma once
 
 #include <optional>
@@ -16,6 +18,7 @@ struct Ranking {
   DType dtype;
   int x, values = -1, indices = -1;  ///< Operands, or -1 where the call leaves them out.
   Node k;                            ///< A constant or a scalar.
+  bool spreads = false;  ///< The reverse: x gets the values at the indices, and 0 elsewhere.
 };
 
 /// For a verified Program.

@@ -71,7 +71,8 @@ std::string dense_fault(const Program& program, NodeId id, NodeId limit) {
   const Node& node = program[id];
   const AxisSet columns = program.column_axes();
   if (node.opcode >= Opcode::kInteger) return "it needs a group in the program";
-  if (node.opcode == Opcode::kIndex && (node.axes & columns) != 0) return "expected row axes";
+  if (node.opcode == Opcode::kIndex && (node.axes & columns) != 0 && node.axes != columns)
+    return "expected row axes, or the columns";
   if (node.opcode >= Opcode::kBefore && node.opcode <= Opcode::kExpect &&
       (program[node.args[0]].varies & columns) != 0) {
     return "expected a value that is fixed along the row";
@@ -178,7 +179,7 @@ std::string find_fault(const Program& program, const Node& node, NodeId id) {
   return attribute_fault(program, node);
 }
 
-void verify(const Program& program) {
+void verify(const Program& program, Purpose purpose) {
   const auto member = [](const auto& item) -> const std::string& { return item.name; };
   verify_list(program.axes, "axes", kMaxAxes, member);
   verify_list(program.operands, "operands", kMaxOperands, member);
@@ -188,7 +189,7 @@ void verify(const Program& program) {
   }
   std::array<int, kMaxOperands> stores = {};
   const NodeId grouping = program.grouping(), limit = program.find(Opcode::kLimit);
-  const NodeId ranking = program.find(Type::kRanks);
+  const NodeId ranking = index_of(program.nodes, Form::kRanked, &Node::form);
   for (NodeId id = 0; id < program.size(); ++id) {
     const Node& node = program[id];
     std::string fault = find_fault(program, node, id);
@@ -199,7 +200,8 @@ void verify(const Program& program) {
       fault = grouping == kNoNode ? dense_fault(program, id, limit)
                                   : keyed_fault(program, id, grouping);
     }
-    if (fault.empty() && ranking != kNoNode) fault = ranking_fault(program, id, ranking);
+    if (fault.empty() && ranking != kNoNode && purpose == Purpose::kToRun)
+      fault = ranking_fault(program, id, ranking);
     if (!fault.empty()) fail(formatted("%{} ({}): {}", id, info(node.opcode).name, fault));
     if (info(node.opcode).attribute == Attribute::kOutput && node.opcode != Opcode::kClear &&
         node.opcode != Opcode::kPad) {

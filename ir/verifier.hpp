@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include "ir/program.hpp"
@@ -10,7 +11,10 @@ namespace rowjit::ir {
 /// if nothing is. `node.varies` is not looked at.
 std::string find_fault(const Program& program, const Node& node, NodeId id);
 
+/// A user's Definition may rank and pick whatever it computes. A Program that is to run may not.
+enum class Purpose : std::uint8_t { kToRun, kDefinition };
+
 /// Throws an Error that names the first fault, and its node.
-void verify(const Program& program);
+void verify(const Program& program, Purpose purpose = Purpose::kToRun);
 
 }  // namespace rowjit::ir

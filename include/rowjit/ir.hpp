@@ -20,8 +20,9 @@ struct Draft;
 struct IrAccess;
 }  // namespace detail
 
-/// A tensor has one value for each of these. For `call`, its rank is 0.
-enum class Per : std::uint8_t { element, row, column, call };
+/// A tensor has one value for each of these. For `call`, it has no axes. For `rank`, it has the k
+/// values of `top_k` in the place of each row.
+enum class Per : std::uint8_t { element, row, column, call, rank };
 
 /// A float or a mask of a formula, or a number. Values broadcast against each other.
 class Value {
@@ -81,11 +82,12 @@ inline Value operator!=(const Value& a, const Value& b) { return !(a == b); }
 /// `a` where the mask holds, and `b` elsewhere.
 Value select(const Value& mask, const Value& a, const Value& b);
 
-// Reductions along each row.
+// Reductions along each row, or along the k results of `top_k` for a value that follows from those.
 Value sum(const Value& x);
 Value mean(const Value& x);
 /// NaN if any element is.
 Value max(const Value& x);
+inline Value min(const Value& x) { return -max(-x); }
 
 struct Moments {
   Value normalized;  ///< (x - mean) * rstd, with no overflow or cancellation on the way.
@@ -101,6 +103,24 @@ struct ExpSum {
   Value total;  ///< sum(exp(x - top))
 };
 ExpSum exp_sum(const Value& x);
+
+// A position is exact where it is compared, picked with or stored, and arithmetic makes it a float.
+// In ranking, NaN is above infinity, and of equal elements the first comes first.
+/// The position of each element of `x` in its row.
+Value column_index(const Value& x);
+/// The element at `position`, which is rounded down. One outside the row is
+/// ErrorCode::invalid_data.
+Value pick(const Value& x, const Value& position);
+Value argmax(const Value& x);
+/// `k` is from 1 to the row's length. Each row may have its own.
+Value kth_largest(const Value& x, const Value& k);
+
+struct TopK {
+  Value values;   ///< The largest first.
+  Value indices;  ///< Their positions.
+};
+/// `k` is an option or a number, and the same in all of a formula.
+TopK top_k(const Value& x, const Value& k);
 
 /// One sum for each column, or of a value for each row one in all.
 Value sum_across_rows(const Value& x);
@@ -146,6 +166,8 @@ class Builder {
   Value input(std::string_view name, Per per = Per::element);
   /// A boolean tensor.
   Value mask(std::string_view name, Per per = Per::element);
+  /// A position for each row, in a tensor of any integer dtype.
+  Value index(std::string_view name);
   /// A number that each call must give.
   Value option(std::string_view name);
   /// One that is `usual` unless the call gives it.
@@ -153,7 +175,8 @@ class Builder {
   Value row_length();
   Value row_count();
 
-  /// A tensor of any float dtype, with the axes that `value` varies over.
+  /// A tensor with the axes that `value` varies over: of i64 for positions, and else of any float
+  /// dtype.
   void output(std::string_view name, const Value& value);
   /// The same, broadcast.
   void output(std::string_view name, const Value& value, Per per);
@@ -167,8 +190,8 @@ class Builder {
 
 /// Each field lists tensors of the forward program.
 struct GradArgs {
-  std::vector<std::string> of = {};   ///< Outputs that have a gradient. Empty: the first.
-  std::vector<std::string> wrt = {};  ///< Inputs that get one. Empty: all but the masks.
+  std::vector<std::string> of = {};   ///< Outputs that have a gradient. Empty: the first of floats.
+  std::vector<std::string> wrt = {};  ///< Inputs that get one. Empty: all of floats.
   /// Outputs that the backward program reads, and so need not compute again.
   std::vector<std::string> saved = {};
 };

@@ -8,6 +8,30 @@
 #include "base/elements.hpp"
 
 namespace rowjit::ir {
+namespace {
+
+template <class Float>
+void spread_row(const RankBinding& binding, const RankBinding::Row& row) {
+  const std::int64_t cols = binding.cols, step = binding.x.step;
+  if (step == sizeof(Float)) {
+    std::memset(row.x, 0, cols * step);
+  } else {
+    for (std::int64_t column = 0; column < cols; ++column)
+      std::memset(row.x + column * step, 0, sizeof(Float));
+  }
+  for (std::int64_t rank = 0; rank < binding.k; ++rank) {
+    std::int64_t column = 0;
+    std::memcpy(&column, row.indices + rank * binding.indices.step, sizeof column);
+    if (column < 0 || column >= cols) continue;
+    Float value = 0, sum = 0;
+    std::memcpy(&value, row.values + rank * binding.values.step, sizeof value);
+    std::memcpy(&sum, row.x + column * step, sizeof sum);
+    sum += value;
+    std::memcpy(row.x + column * step, &sum, sizeof sum);
+  }
+}
+
+}  // namespace
 
 RankBinding::RankBinding(const Ranking& ranking, const Binding& binding)
     : k(static_cast<std::int64_t>(ranking.k.opcode == Opcode::kScalar
@@ -58,7 +82,15 @@ RankBinding::Row RankBinding::row(std::int64_t number) const {
   return found;
 }
 
+void spread_rows(const RankBinding& binding, std::int64_t begin, std::int64_t end) {
+  for (std::int64_t number = begin; number < end && binding.cols > 0; ++number) {
+    binding.element_bytes == 4 ? spread_row<float>(binding, binding.row(number))
+                               : spread_row<double>(binding, binding.row(number));
+  }
+}
+
 void interpret(const Ranking& ranking, const RankBinding& binding) {
+  if (ranking.spreads) return spread_rows(binding, 0, binding.rows);
   if (binding.rows == 0 || binding.k == 0) return;
   struct Element {
     double value;

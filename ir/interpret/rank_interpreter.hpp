@@ -14,8 +14,7 @@ struct RankBinding {
   };
   /// An output that the call leaves out is null.
   struct Row {
-    const std::byte* x;
-    std::byte *values, *indices;
+    std::byte *x, *values, *indices;
   };
 
   /// k must be at most the length of the rows, which lie along one dimension.
@@ -29,7 +28,10 @@ struct RankBinding {
   View x, values, indices;
 };
 
-/// This defines the meaning of `select_k`.
+/// For a Ranking that spreads, on some of the rows. An index outside the row is passed over.
+void spread_rows(const RankBinding& binding, std::int64_t begin, std::int64_t end);
+
+/// This defines the meaning of `top_k`, `argmax` and `spread`.
 void interpret(const Ranking& ranking, const RankBinding& binding);
 
 }  // namespace rowjit::ir

@@ -50,6 +50,9 @@ struct BuiltInOp : Op {
 ROWJIT_FOR_EACH_OP(ROWJIT_DECLARE_OP)
 #undef ROWJIT_DECLARE_OP
 
+/// A step of the gradient of top_k. It has a name in manifests, but no function.
+extern const Op kSpread;
+
 inline std::span<const Op* const> all_ops() {
 #define ROWJIT_OP_ADDRESS(function, Args, op) &(op),
   static constexpr auto kOps = std::to_array<const Op*>({ROWJIT_FOR_EACH_OP(ROWJIT_OP_ADDRESS)});

@@ -73,10 +73,10 @@ enum class OptionKind : std::uint8_t {
 /// What an option means for the shapes of a call.
 enum class Role : std::uint8_t {
   kNone,
-  kRanks,      ///< How many ranks a row has. Without such an option, there is one.
-  kGroups,     ///< How many groups the channels are split into.
-  kEntries,    ///< How many rows the tables have.
-  kQueries,    ///< If this flag is set, the data's axis -2 is kPerQuery.
+  kRanks,    ///< How many ranks a row has. Without such an option or Op::fixed_ranks, there is one.
+  kGroups,   ///< How many groups the channels are split into.
+  kEntries,  ///< How many rows the tables have.
+  kQueries,  ///< If this flag is set, the data's axis -2 is kPerQuery.
   kReduction,  ///< With the last word of this choice, Shape::kReduced is one for each row.
 };
 
@@ -158,11 +158,13 @@ struct Op {
   Reduces reduces = Reduces::kTrailingAxes;
   void (*formula)(Formula&) = nullptr;
   bool flush_subnormals = false;
-  bool sums_rows = false;        ///< For each column, even if no output is per column.
-  const UserOp* user = nullptr;  ///< If a user defined it: then that stands in for the formula.
+  bool sums_rows = false;         ///< For each column, even if no output is per column.
+  bool has_steps = false;         ///< It has no Program of its own: see ir/user/steps.hpp.
+  std::int64_t fixed_ranks = -1;  ///< How many ranks a row has, if the formula gives a number.
+  const UserOp* user = nullptr;   ///< If a user defined it: then that stands in for the formula.
 
   [[nodiscard]] bool is_keyed() const { return reduces == Reduces::kByKey; }
-  [[nodiscard]] bool ranks() const { return reduces == Reduces::kToRanks; }
+  [[nodiscard]] bool ranks() const { return reduces == Reduces::kToRanks || has_steps; }
   [[nodiscard]] bool has_axis() const { return reduces < Reduces::kByGroup; }
   /// The parameter with the keys. It must group some.
   [[nodiscard]] int keys() const {

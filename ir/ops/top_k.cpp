@@ -1,20 +1,21 @@
 // The ops that select the largest or smallest elements of a row.
+#include "ir/builder.hpp"
 #include "ir/ops/table.hpp"
 
 namespace rowjit::ir {
 namespace {
 
 void top_k(Formula& op) {
-  const Opcode order =
-      op.choice("largest") == "true" ? Opcode::kRankLargest : Opcode::kRankSmallest;
-  const Value ranks = apply(order, {op.input("x"), op.option("k")}, kPerRank);
-  op.output("values", apply(Opcode::kRankedValue, {ranks}));
-  op.output("indices", apply(Opcode::kRankedIndex, {ranks}));
+  const auto [values, indices] =
+      ir::top_k(op.input("x"), op.option("k"), op.choice("largest") == "true");
+  op.output("values", values);
+  op.output("indices", indices);
 }
 
-void argmax(Formula& op) {
-  const Value ranks = apply(Opcode::kRankLargest, {op.input("x"), 1}, kPerRank);
-  op.output("indices", apply(Opcode::kRankedIndex, {ranks}));
+void argmax(Formula& op) { op.output("indices", ir::argmax(op.input("x"))); }
+
+void spread(Formula& op) {
+  op.output("x", apply(Opcode::kSpread, {op.input("values"), op.input("indices")}));
 }
 
 constexpr Parameter kX = {"x", Use::kInput, kPerElement, Precision::kAny};
@@ -23,9 +24,11 @@ constexpr Parameter kValues = {"values",         Use::kOutput, kPerRow,
 constexpr Parameter kIndices = {"indices",         Use::kOutput, kPerRow,
                                 Precision::kIndex, {},           Shape::kRanks};
 
+constexpr Option kK = {.name = "k", .min = 0, .required = true, .role = Role::kRanks};
+
 constexpr std::tuple kTopKTable = {
     Field{&TopKArgs::x, kX},
-    Field{&TopKArgs::k, Option{.name = "k", .min = 0, .required = true, .role = Role::kRanks}},
+    Field{&TopKArgs::k, kK},
     Field{&TopKArgs::largest, Option{.name = "largest", .words = "true false"}},
     Field{&TopKArgs::values, kValues},
     Field{&TopKArgs::indices, kIndices},
@@ -36,8 +39,25 @@ constexpr std::tuple kArgmaxTable = {
     Field{&ArgmaxArgs::indices, kIndices},
 };
 
+constexpr std::array kSpreadParameters = {
+    Parameter{"values", Use::kInput, kPerRow, Precision::kData, {}, Shape::kRanks},
+    Parameter{"indices", Use::kInput, kPerRow, Precision::kIndex, {}, Shape::kRanks},
+    Parameter{"x", Use::kOutput, kPerElement, Precision::kWide},
+};
+constexpr std::array kSpreadOptions = [] {
+  Option k = kK;
+  k.kind = OptionKind::kInteger;
+  return std::array{k};
+}();
+
 }  // namespace
 
+constinit const Op kSpread = {.name = "spread",
+                              .parameters = kSpreadParameters,
+                              .options = kSpreadOptions,
+                              .data = 2,
+                              .reduces = Reduces::kToRanks,
+                              .formula = spread};
 constinit const BuiltInOp<TopKArgs> kTopK =
     make_op<kTopKTable>({.name = "top_k", .reduces = Reduces::kToRanks, .formula = top_k});
 constinit const BuiltInOp<ArgmaxArgs> kArgmax =

@@ -23,14 +23,6 @@ std::string new_name_fault(const Interface& interface, std::string_view name) {
   return {};
 }
 
-std::string axes_fault(const Node& node) {
-  if (info(node.opcode).attribute != Attribute::kAxes || node.axes == kPerColumn) return {};
-  if (node.opcode != Opcode::kSum && node.opcode != Opcode::kCount) {
-    return "expected the column axis alone";
-  }
-  return node.axes == kPerRow ? "" : "expected one axis at a time";
-}
-
 void check_nodes(const Definition& definition, const std::function<std::string(NodeId)>& place) {
   const Program& program = definition.program;
   std::vector<int> depths(program.nodes.size());
@@ -42,13 +34,17 @@ void check_nodes(const Definition& definition, const std::function<std::string(N
     const int weight = is_composite(node.opcode) ? kNodesOfComposite : 1;
     depths[id] += weight;
     nodes += weight;
-    std::string fault = axes_fault(node);
+    std::string fault = axes_fault(program, node);
+    if (fault.empty() && node.type() == Type::kRanks)
+      fault = ranks_fault(definition.ranks, program[node.args[1]]);
+    const bool is_sound = fault.empty();
     if (nodes > kMaxUserNodes) fault = formatted("more than {} nodes", kMaxUserNodes);
     if (depths[id] > kMaxUserDepth)
       fault = formatted("a chain of more than {} nodes", kMaxUserDepth);
-    if (!fault.empty() && nodes > id + 1 && axes_fault(node).empty())
+    if (!fault.empty() && nodes > id + 1 && is_sound)
       fault += formatted(", where each function such as tanh counts as {}", kNodesOfComposite);
-    if (node.form() == Form::kReduction && ++reductions > kMaxUserReductions) {
+    const bool ranks = node.form() == Form::kRanked && node.axes != 0;
+    if ((node.form() == Form::kReduction || ranks) && ++reductions > kMaxUserReductions) {
       fault = formatted("more than {} reductions", kMaxUserReductions);
     }
     if (fault.empty()) continue;
@@ -61,7 +57,8 @@ void check_nodes(const Definition& definition, const std::function<std::string(N
 /// Depth first from each output in turn. It keeps its own stack, since no limit has been checked.
 Program in_normal_order(const Program& old) {
   Interface interface = old;
-  interface.axes = {{"row", false}, {"col", true}};
+  interface.axes = {{"row", false}, {"col", true}, {"rank", false}};
+  interface.axes.resize(old.axes.size());
   std::ranges::stable_partition(interface.operands, std::not_fn(&Operand::output));
   std::vector<int> moved;
   moved.reserve(old.operands.size());
@@ -91,16 +88,40 @@ Program in_normal_order(const Program& old) {
   return builder.release();
 }
 
+/// Checks the number of ranks, and drops their axis if nothing varies over it.
+void settle_ranks(Definition& definition) {
+  Program& program = definition.program;
+  AxisSet used = 0;
+  for (const Operand& operand : program.operands) used |= operand.axes;
+  for (const Node& node : program.nodes) used |= node.varies | node.axes;
+  if ((used & kPerRank) == 0) {
+    program.axes.resize(2);
+    definition.ranks.reset();
+    return;
+  }
+  if (!definition.ranks)
+    refuse_program(definition.name, "expected a top_k, to say how many ranks there are, got none");
+  const Node& k = *definition.ranks;
+  const double usual = k.opcode == Opcode::kScalar ? definition.defaults[k.index] : k.number;
+  if (std::isnan(usual) && k.opcode == Opcode::kScalar) return;
+  if (!(usual >= 0 && usual < 0x1p53) || usual != std::trunc(usual)) {
+    refuse_program(definition.name,
+                   formatted("top_k: expected a whole number of at least 0 as k, got {}", usual));
+  }
+}
+
 }  // namespace
 
 bool is_public(Opcode opcode) {
   using enum Opcode;
   constexpr std::array kPublic = {
-      kConstant, kScalar, kCount, kLoad,      kStore,      kNeg,        kAbs,      kSqrt,
-      kExp,      kLog,    kAdd,   kSub,       kMul,        kDiv,        kChainMul, kChainDiv,
-      kMaximum,  kFma,    kLess,  kLessEqual, kEqual,      kAnd,        kOr,       kNot,
-      kSelect,   kSum,    kMax,   kMoments,   kRawMoments, kNormalized, kMean,     kRstd,
-      kExpSum,   kTop,    kTotal, kFloor,     kRound};
+      kConstant,   kScalar,     kCount,   kLoad,        kStore,       kNeg,         kAbs,
+      kSqrt,       kExp,        kLog,     kAdd,         kSub,         kMul,         kDiv,
+      kChainMul,   kChainDiv,   kMaximum, kFma,         kLess,        kLessEqual,   kEqual,
+      kAnd,        kOr,         kNot,     kSelect,      kSum,         kMax,         kMoments,
+      kRawMoments, kNormalized, kMean,    kRstd,        kExpSum,      kTop,         kTotal,
+      kFloor,      kRound,      kIndex,   kRankLargest, kRankedValue, kRankedIndex, kArgmax,
+      kKthLargest, kKthIndex,   kTake,    kSpread};
   return is_composite(opcode) || std::ranges::count(kPublic, opcode) > 0;
 }
 
@@ -120,9 +141,48 @@ std::string operand_fault(const Interface& interface, const Operand& operand) {
   if (interface.operands.size() == kMaxOperands) {
     return formatted("'{}': more than {} tensors", operand.name, kMaxOperands);
   }
-  if (is_float(operand.dtype) || (operand.dtype == DType::boolean && !operand.output)) return {};
-  return formatted("'{}': expected floats{}, got {}", operand.name,
-                   operand.output ? "" : " or bools", name_of(operand.dtype));
+  if ((operand.axes & kPerRank) != 0 && operand.axes != (kPerRow | kPerRank))
+    return formatted("'{}': expected ranks only for each row, and without columns", operand.name);
+  if (is_float(operand.dtype) || operand.dtype == DType::i64 ||
+      (operand.dtype == DType::boolean && !operand.output)) {
+    return {};
+  }
+  return formatted("'{}': expected floats{} or i64, got {}", operand.name,
+                   operand.output ? "" : ", bools", name_of(operand.dtype));
+}
+
+std::string axes_fault(const Program& program, const Node& node) {
+  constexpr AxisSet kBoth = kPerColumn | kPerRank;
+  const auto along = [&](int argument) { return program[node.args[argument]].varies & kBoth; };
+  if ((infer_varies(program, node) & kBoth) == kBoth)
+    return "it combines a value for each column with one for each of top_k's ranks";
+  if (info(node.opcode).attribute != Attribute::kAxes) return {};
+  if (node.type() == Type::kRanks) return node.axes == kPerRank ? "" : "expected the rank axis";
+  if (node.axes != kPerColumn && node.axes != kPerRank) {
+    if (node.opcode != Opcode::kSum && node.opcode != Opcode::kCount)
+      return "expected the column axis alone";
+    return node.axes == kPerRow ? "" : "expected one axis at a time";
+  }
+  if (node.form() == Form::kLeaf) return {};
+  if (node.opcode == Opcode::kSpread) {
+    return (along(0) & kPerColumn) == 0 && along(1) == kPerRank
+               ? ""
+               : "expected a value and a position for each rank";
+  }
+  if ((along(0) & ~node.axes) != 0) return "expected the axis that the value varies over";
+  if (node.opcode == Opcode::kTake && along(1) == kPerColumn)
+    return "expected a position for each row or each rank, got one for each column";
+  if ((node.opcode == Opcode::kKthLargest || node.opcode == Opcode::kKthIndex) && along(1) != 0)
+    return "expected a k that is fixed along the row";
+  return {};
+}
+
+std::string ranks_fault(const std::optional<Node>& ranks, const Node& k) {
+  if (k.opcode != Opcode::kScalar && k.opcode != Opcode::kConstant)
+    return "expected an option or a number as k, since it is the length of the results";
+  if (ranks && (ranks->opcode != k.opcode || ranks->index != k.index || ranks->number != k.number))
+    return "expected the same k as in the rest of the formula";
+  return {};
 }
 
 std::string scalar_fault(const Interface& interface, std::string_view name, double usual) {
@@ -140,13 +200,13 @@ std::string scalar_fault(const Interface& interface, std::string_view name, doub
 
 int data_operand(const Interface& interface) {
   return index_of(interface.operands, true, [](const Operand& operand) {
-    return !operand.output && operand.axes == kPerElement && operand.dtype != DType::boolean;
+    return !operand.output && operand.axes == kPerElement && is_float(operand.dtype);
   });
 }
 
 Definition finish(Definition definition, const std::function<std::string(NodeId)>& place) {
   Program& program = definition.program;
-  if (program.axes.size() != 2 || program.column_axes() != kPerColumn) {
+  if (program.axes.size() > 3 || program.column_axes() != kPerColumn) {
     refuse_program(definition.name, "expected one row_axis, and then one column_axis");
   }
   if (data_operand(program) < 0) {
@@ -158,12 +218,13 @@ Definition finish(Definition definition, const std::function<std::string(NodeId)
   }
   if (place) check_nodes(definition, place);
   for (Operand& operand : program.operands) {
-    if (operand.dtype != DType::boolean) operand.dtype = DType::f32;
+    if (is_float(operand.dtype)) operand.dtype = DType::f32;
   }
   // The first pass may fold nodes, and leave their arguments unused.
   program = in_normal_order(in_normal_order(program));
+  settle_ranks(definition);
   check_nodes(definition, {});
-  verify(program);
+  verify(program, Purpose::kDefinition);
   return definition;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,8 +21,10 @@ struct Definition {
   std::string name = "own_op";
   bool one_axis = false;
   std::vector<double> defaults = {};  ///< Of the scalars; NaN where a call must give one.
-  /// Its axes are a row and a column. A float operand stands for any float dtype.
+  /// Its axes are a row and a column, and then the ranks if it has those. A float operand stands
+  /// for any float dtype, and an integer input for any integer dtype.
   Program program = {};
+  std::optional<Node> ranks = {};  ///< How many there are: a scalar or a constant.
 };
 
 /// Whether docs/own_ops.md lists it. The others may change from release to release.
@@ -32,6 +35,16 @@ std::string name_fault(std::string_view name);
 /// For the next operand or scalar of `interface`.
 std::string operand_fault(const Interface& interface, const Operand& operand);
 std::string scalar_fault(const Interface& interface, std::string_view name, double usual);
+
+/// For a node whose arguments are in the Program.
+std::string axes_fault(const Program& program, const Node& node);
+/// For the k of a top_k, if `ranks` is that of those before it.
+std::string ranks_fault(const std::optional<Node>& ranks, const Node& k);
+
+/// Along the ranks for a value that varies over them, and along the columns for any other.
+constexpr AxisSet row_axis_of(const Node& node) {
+  return (node.varies & kPerRank) != 0 ? kPerRank : kPerColumn;
+}
 
 /// The first float input with a value for each element, or -1.
 int data_operand(const Interface& interface);

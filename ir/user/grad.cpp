@@ -9,8 +9,10 @@
 #include <numbers>
 #include <optional>
 
+#include "base/elements.hpp"
 #include "base/format.hpp"
 #include "ir/ops/norms.hpp"
+#include "ir/user/positions.hpp"
 #include "ir/user/shift.hpp"
 
 namespace rowjit::ir {
@@ -28,7 +30,7 @@ struct Adjoint {
 };
 
 Node node_of(Value value) { return value.builder->program()[value.id]; }
-bool along_row(Value value) { return (node_of(value).varies & kPerColumn) != 0; }
+bool along_row(Value value) { return (node_of(value).varies & (kPerColumn | kPerRank)) != 0; }
 
 void add(std::optional<Adjoint>& total, const Adjoint& term) {
   if (!total) {
@@ -74,9 +76,9 @@ bool is_incoming(Value adjoint) {
 }
 
 /// What is fixed along the row is taken out of the sum.
-Value sum_along_row(Value x) {
+Value sum_along_row(Value x, AxisSet axis) {
   Builder& builder = *x.builder;
-  if (!along_row(x)) return x * builder.count(kPerColumn);
+  if (!along_row(x)) return x * builder.count(axis);
   std::vector<Node> taken_out;  // Each has what stays in the sum as its first argument.
   for (;; x.id = taken_out.back().args[0]) {
     Node node = node_of(x);
@@ -85,7 +87,7 @@ Value sum_along_row(Value x) {
     if (is_product ? along_row({builder, node.args[1]}) : node.opcode != Opcode::kNeg) break;
     taken_out.push_back(node);
   }
-  Value total = sum(x);
+  Value total = sum(x, axis);
   for (; !taken_out.empty(); taken_out.pop_back()) {
     taken_out.back().args[0] = total.id;
     total = builder.make(taken_out.back());
@@ -99,14 +101,16 @@ class Differentiator {
       : name_(forward.name),
         old_(forward.program),
         builder_({old_.axes, {}, old_.scalars, old_.flush_subnormals}),
+        is_position_(find_positions(old_)),
         adjoints_(old_.nodes.size()) {}
 
   Program run(const Names& of, const Names& wrt, const Names& saved) {
     const std::vector<int> seeds = find("of", of, true), targets = find("wrt", wrt, false);
+    if (seeds.empty()) fail("of: expected an output of floats, got only positions");
     for (const Operand& operand : old_.operands) {
       if (!operand.output) declare(operand);
     }
-    if (!saved.empty()) read_saved(find("saved", saved, true));
+    if (!saved.empty()) read_saved(find("saved", saved, true, true));
     copy_forward();
     mark_active(seeds, targets);
     for (const int index : seeds) {
@@ -135,6 +139,8 @@ class Differentiator {
   }
 
  private:
+  using Parts = std::array<std::optional<Adjoint>, 8>;  // By the axes still to be summed.
+
   /// The mean that was saved is rounded, which leaves `rough` a remainder for a mean.
   struct Rough {
     Value rough, remainder;
@@ -146,13 +152,13 @@ class Differentiator {
   }
 
   /// No names stand for the first output, or for all float inputs.
-  [[nodiscard]] std::vector<int> find(std::string_view field, const Names& names,
-                                      bool outputs) const {
+  [[nodiscard]] std::vector<int> find(std::string_view field, const Names& names, bool outputs,
+                                      bool integers = false) const {
     std::vector<int> indices;
     std::string known;
     for (int index = 0; index < std::ssize(old_.operands); ++index) {
       const Operand& operand = old_.operands[index];
-      if (operand.output != outputs || operand.dtype == DType::boolean) continue;
+      if (operand.output != outputs || !(integers || is_float(operand.dtype))) continue;
       known += (known.empty() ? "" : ", ") + operand.name;
       if (names.empty() ? !outputs || indices.empty() : std::ranges::count(names, operand.name) > 0)
         indices.push_back(index);
@@ -186,7 +192,7 @@ class Differentiator {
         fail(formatted("saved: expected an output that is not broadcast, got '{}'", output.name));
       }
       saved_.emplace(stored_in(index),
-                     builder_.load(declare({output.name, DType::f32, output.axes})));
+                     builder_.load(declare({output.name, output.dtype, output.axes})));
     }
   }
 
@@ -208,8 +214,8 @@ class Differentiator {
     if (opcode == Opcode::kNormalized && rstd) {
       if (source.opcode == Opcode::kRawMoments) return x * *rstd;
       if (center) {
-        const Value centered = centered_by(x, *center, *rstd, builder_.count(kPerColumn));
-        const Value rough = centered * *rstd, remainder = mean(rough);
+        const Value centered = centered_by(x, *center, *rstd, builder_.count(source.axes));
+        const Value rough = centered * *rstd, remainder = mean(rough, source.axes);
         const Value normalized = fma(centered, *rstd, -remainder);
         rough_.emplace(normalized.id, Rough{rough, remainder});
         return normalized;
@@ -232,15 +238,21 @@ class Differentiator {
       const auto follows = [&](const std::vector<bool>& flags) {
         return std::ranges::any_of(node.arguments(), [&](NodeId other) { return flags[other]; });
       };
+      const bool is_element =
+          node.form() == Form::kRanked && !is_position_[id] && node.type() == Type::kFloat;
       from_maximum.push_back(node.opcode == Opcode::kMax || node.opcode == Opcode::kTop ||
-                             follows(from_maximum));
-      from_saved_maximum_.push_back(saved_.contains(id) ? from_maximum.back()
+                             is_element || follows(from_maximum));
+      from_saved_maximum_.push_back(saved_.contains(id) ? from_maximum.back() && !is_position_[id]
                                                         : follows(from_saved_maximum_));
       unsaved_.push_back(node.form() == Form::kEffect ? 0 : copy_node(builder_, node, unsaved_));
       if (saved_.contains(id)) {
         values_.push_back(saved_.at(id));
       } else if (node.type() == Type::kBool) {
         values_.push_back(copy_node(builder_, node, to_compare(id)));
+      } else if (node.form() == Form::kRanked && node.axes != 0 && node.opcode != Opcode::kTake &&
+                 node.opcode != Opcode::kSpread) {
+        // Rounding in what was saved could change the order.
+        values_.push_back(unsaved_.back());
       } else if (node.opcode == Opcode::kNormalized) {
         values_.push_back(statistic(node, node.opcode));
       } else {
@@ -256,7 +268,7 @@ class Differentiator {
       const Node& node = old_[id];
       top_cancels_.push_back(node.opcode == Opcode::kExpSum && top_cancels(old_, id, results));
       const bool is_flat = node.type() == Type::kBool || node.opcode == Opcode::kFloor ||
-                           node.opcode == Opcode::kRound ||
+                           node.opcode == Opcode::kRound || is_position_[id] ||
                            (node.opcode == Opcode::kTop && top_cancels_[node.args[0]]);
       active_.push_back(node.opcode == Opcode::kLoad
                             ? std::ranges::count(targets, node.index) > 0
@@ -273,14 +285,16 @@ class Differentiator {
 
   /// Takes the sums that cannot wait.
   void settle(NodeId id) {
-    std::array<std::optional<Adjoint>, 4>& parts = adjoints_[id];
+    Parts& parts = adjoints_[id];
     for (const AxisSet pending : {AxisSet{0}, kPerRow}) {
-      if (!parts[pending | kPerColumn]) continue;
-      const Adjoint g = for_reduction(*parts[pending | kPerColumn]);
-      add(parts[pending], g.with(sum_along_row(g.value)));
+      for (const AxisSet axis : {kPerColumn, kPerRank}) {
+        if (!parts[pending | axis]) continue;
+        const Adjoint g = for_reduction(*parts[pending | axis]);
+        add(parts[pending], g.with(sum_along_row(g.value, axis)));
+      }
     }
     if (parts[kPerRow] && (old_[id].opcode == Opcode::kLoad || old_[id].axes == kPerRow)) {
-      add(parts[0], {sum_across_rows(parts[kPerRow]->plain())});
+      add(parts[0], {sum(parts[kPerRow]->plain(), kPerRow)});
       parts[kPerRow].reset();
     }
   }
@@ -350,25 +364,51 @@ class Differentiator {
         return to(0, g);
       // Never the maximum that was saved, which may equal no element.
       case Opcode::kMax:
-        return to(0, among(a, max(a), g));
+        return to(0, among(a, max(a, source.axes), source.axes, g));
       case Opcode::kTop:
-        return to(0, among(a, exp_sum(a).top, g));
+        return to(0, among(a, exp_sum(a, source.axes).top, source.axes, g));
       case Opcode::kTotal: {
-        const Value top = saved_part(node, Opcode::kTop).value_or(exp_sum(a).top);
+        const Value top = saved_part(node, Opcode::kTop).value_or(exp_sum(a, source.axes).top);
         to(0, g.with(times(exp(a - top), v)));
         if (top_cancels_[node.args[0]]) return;
-        return to(0, among(a, exp_sum(a).top, g.with(-times(v, result))));
+        return to(0, among(a, exp_sum(a, source.axes).top, source.axes, g.with(-times(v, result))));
       }
       case Opcode::kMean:
-        if (source.opcode == Opcode::kMoments) to(0, g.with(v / builder_.count(kPerColumn)));
+        if (source.opcode == Opcode::kMoments) to(0, g.with(v / builder_.count(source.axes)));
         return;
       case Opcode::kRstd:
       case Opcode::kNormalized:
         return through_moments(node, for_reduction(g), space);
+      case Opcode::kTake:
+        return to_position(node.args[0], node.axes, b, g);
+      case Opcode::kKthLargest:
+        return to_position(
+            node.args[0], node.axes,
+            apply(Opcode::kKthIndex, {unsaved_[node.args[0]], unsaved_[node.args[1]]}, node.axes),
+            g);
+      case Opcode::kRankedValue: {
+        const NodeId x = old_[node.args[0]].args[0];
+        const Value indices =
+            saved_part(node, Opcode::kRankedIndex).value_or(apply(Opcode::kRankedIndex, {a}));
+        return to_position(x, row_axis_of(old_[x]), indices, g);
+      }
+      case Opcode::kSpread:
+        return give(node.args[0], kPerRow | kPerRank,
+                    {apply(Opcode::kTake, {g.plain(), b}, node.axes)});
       default:
         fail(formatted("%{} ({}): it has no derivative", id, info(node.opcode).name),
              ErrorCode::unsupported);
     }
+  }
+
+  /// Gives `g` to the element of `x` at a position along `axis`, or at one for each rank.
+  void to_position(NodeId x, AxisSet axis, Value position, const Adjoint& g) {
+    if (along_row(position))
+      return give(x, kPerRow | axis, {apply(Opcode::kSpread, {g.plain(), position}, axis)});
+    const bool is_whole = find_positions(builder_.program())[position.id];
+    const Value index = builder_.make({.opcode = Opcode::kIndex, .axes = axis});
+    give(x, kPerRow | axis,
+         g.where(index == (is_whole ? position : apply(Opcode::kFloor, {position}))));
   }
 
   /// Whether a product is of `normalized` and an input, perhaps with a number added. Between that
@@ -385,15 +425,17 @@ class Differentiator {
   }
 
   /// Shared equally by the elements of `x` that are tied for `top`. NaN for all if that is.
-  static Adjoint among(Value x, Value top, const Adjoint& g) {
-    return g.with(g.value / select(top == top, sum(select(x == top, 1, 0)), top)).where(!(x < top));
+  static Adjoint among(Value x, Value top, AxisSet axis, const Adjoint& g) {
+    return g.with(g.value / select(top == top, sum(select(x == top, 1, 0), axis), top))
+        .where(!(x < top));
   }
 
   void through_moments(const Node& part, const Adjoint& g, AxisSet space) {
     const Node& source = old_[part.args[0]];
     const Value normalized = statistic(part, Opcode::kNormalized);
     const Value rstd = statistic(part, Opcode::kRstd), v = g.value;
-    const Value length = builder_.count(kPerColumn);
+    const Value length = builder_.count(source.axes);
+    const auto mean = [&](Value x) { return ir::mean(x, source.axes); };
     Value slope = 0;  // mean(v * normalized), or what stands for it in the adjoint of rstd.
     if (part.opcode == Opcode::kRstd) {
       slope = times(v, rstd) / length;
@@ -411,7 +453,7 @@ class Differentiator {
       const Value centered = source.opcode == Opcode::kMoments ? v - mean(v) : v;
       give(source.args[0], space, g.with((centered - normalized * slope) * rstd));
     }
-    give(source.args[1], space & ~kPerColumn,
+    give(source.args[1], space & ~source.axes,
          g.with(times(times(slope, rstd), rstd) * (length * -0.5)));
   }
 
@@ -421,12 +463,13 @@ class Differentiator {
   std::map<NodeId, Value> saved_;
   std::map<NodeId, Rough> rough_;  // By the new node that is normalized with saved statistics.
   // The rest are by old node.
+  std::vector<bool> is_position_;
   std::vector<Value> values_;
   std::vector<Value> unsaved_;  // As if nothing had been saved.
   std::vector<bool> from_saved_maximum_;
   std::vector<bool> top_cancels_;
   std::vector<bool> active_;  // It changes smoothly with an input that gets a gradient.
-  std::vector<std::array<std::optional<Adjoint>, 4>> adjoints_;  // By the axes still to be summed.
+  std::vector<Parts> adjoints_;
 };
 
 }  // namespace
@@ -434,8 +477,8 @@ class Differentiator {
 Definition grad(const Definition& forward, const Names& of, const Names& wrt, const Names& saved) {
   const std::string name = backward_name(forward.name);
   if (const std::string fault = name_fault(name); !fault.empty()) refuse_program("grad", fault);
-  return finish(
-      {name, forward.one_axis, forward.defaults, Differentiator(forward).run(of, wrt, saved)});
+  return finish({name, forward.one_axis, forward.defaults,
+                 Differentiator(forward).run(of, wrt, saved), forward.ranks});
 }
 
 }  // namespace rowjit::ir

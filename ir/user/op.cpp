@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "base/elements.hpp"
+#include "ir/user/positions.hpp"
+
 namespace rowjit::ir {
 namespace {
 
@@ -12,18 +15,29 @@ void replay(Formula& formula) {
   for (Node node : program.nodes) {
     if (names_operand(info(node.opcode).attribute))
       node.index = formula.find(program.operands[node.index].name);
-    values.push_back(node.index < 0 ? 0 : copy_node(formula.builder(), node, values));
+    for (NodeId& argument : node.args) {
+      if (argument != kNoNode) argument = values[argument].id;
+    }
+    values.push_back(node.index < 0 ? 0 : spell_positions(formula.builder(), node));
   }
 }
 
 }  // namespace
 
-UserOp::UserOp(Definition finished, std::string printed)
-    : definition(std::move(finished)), text(std::move(printed)) {
+UserOp::UserOp(Definition finished, std::string printed, Steps cut)
+    : definition(std::move(finished)), text(std::move(printed)), steps(std::move(cut)) {
   const Program& program = definition.program;
   for (const Operand& operand : program.operands) {
     parameters.push_back({operand.name, operand.output ? Use::kOutput : Use::kOptionalInput,
                           operand.axes, Precision::kAny});
+    if ((operand.axes & kPerRank) != 0) {
+      parameters.back().axes = kPerRow;
+      parameters.back().shape = Shape::kRanks;
+    }
+    if (is_integer(operand.dtype)) {
+      parameters.back().precision = operand.output ? Precision::kIndex : Precision::kKey;
+      parameters.back().expects = "a position in a row of length";
+    }
     if (operand.dtype != DType::boolean) continue;
     parameters.back().precision = Precision::kBoolean;
     if (operand.axes == kPerElement) parameters.back().shape = Shape::kBroadcast;
@@ -45,6 +59,17 @@ UserOp::UserOp(Definition finished, std::string printed)
     if (const Node& eps = program[node.args[1]]; eps.opcode == Opcode::kScalar)
       options[eps.index].min = 0;
   }
+  std::int64_t fixed_ranks = -1;
+  if (const std::optional<Node>& k = definition.ranks; k && k->opcode == Opcode::kScalar) {
+    Option& option = options[k->index];
+    option.usual = definition.defaults[k->index];
+    option.required = std::isnan(option.usual);
+    option.min = 0;
+    option.kind = OptionKind::kInteger;
+    option.role = Role::kRanks;
+  } else if (k) {
+    fixed_ranks = static_cast<std::int64_t>(k->number);
+  }
   op = {.name = definition.name,
         .parameters = parameters,
         .options = options,
@@ -53,6 +78,8 @@ UserOp::UserOp(Definition finished, std::string printed)
         .formula = replay,
         .flush_subnormals = program.flush_subnormals,
         .sums_rows = sums_rows(program),
+        .has_steps = !steps.list.empty(),
+        .fixed_ranks = fixed_ranks,
         .user = this};
 }
 

@@ -7,16 +7,18 @@
 
 #include "ir/ops/op.hpp"
 #include "ir/user/definition.hpp"
+#include "ir/user/steps.hpp"
 
 namespace rowjit::ir {
 
 struct UserOp : std::enable_shared_from_this<UserOp> {
-  UserOp(Definition finished, std::string printed);
+  UserOp(Definition finished, std::string printed, Steps cut = {});
   UserOp(const UserOp&) = delete;
   UserOp& operator=(const UserOp&) = delete;
 
   Definition definition;
   std::string text;
+  Steps steps;
   std::vector<Parameter> parameters;  ///< One for each operand.
   std::vector<Option> options;
   Op op;  ///< It points into the fields above.

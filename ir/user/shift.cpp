@@ -45,7 +45,7 @@ Change change_of(const Program& program, const Node& node, NodeId exp_sum,
     case Opcode::kLog:
       return a.offset == 0 ? Change{a.power, 0} : kUnknown;
     case Opcode::kSum:
-      return a.offset == 0 && node.axes == kPerColumn ? a : kUnknown;
+      return a.offset == 0 && node.axes != kPerRow ? a : kUnknown;
     case Opcode::kEqual:
       return a.offset == 0 && is_zero(node.args[1]) ? kNone : kUnknown;
     case Opcode::kSelect: {

@@ -1,5 +1,8 @@
 #include "jit/cuda/rank.hpp"
 
+#include <string_view>
+#include <vector>
+
 #include "jit/cuda/arguments.hpp"
 #include "jit/cuda/expression.hpp"
 #include "jit/cuda/source_text.hpp"
@@ -13,7 +16,9 @@ std::string generate_rank(const RankStage& stage, StageCode& code) {
            sizeof(RankArguments));
   out.line("using Program = Ranking<{}, /*kLeast=*/{}, /*kValues=*/{}, /*kIndices=*/{}>;",
            type_name(stage.dtype), stage.least, stage.values >= 0, stage.indices >= 0);
-  for (const std::string_view name : {"take_turns", "sift", "merge"}) {
+  using Names = std::vector<std::string_view>;
+  for (const std::string_view name :
+       stage.spreads ? Names{"spread"} : Names{"take_turns", "sift", "merge"}) {
     code.kernels.push_back({formatted("rowjit_{}", name), Access::kGeneral, 0});
     out.blank();
     out.open_kernel(code.kernels.back().name, "kThreads", "RankArguments call");

@@ -8,7 +8,8 @@
 
 namespace rowjit::jit::cuda {
 
-enum RankKernel : std::uint8_t { kTakeTurns, kSift, kMerge };
+/// A stage that spreads has one kernel, and any other has three.
+enum RankKernel : std::uint8_t { kTakeTurns, kSift, kMerge, kSpreadRows = 0 };
 
 /// Fills in `code`, and gives the source.
 std::string generate_rank(const RankStage& stage, StageCode& code);

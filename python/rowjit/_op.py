@@ -27,9 +27,10 @@ class Op:
         operands = program.operands
         self._program = program
         self.name = program.name
-        self.inputs = tuple(name for name, output, _, _ in operands if not output)
-        self.outputs = tuple(name for name, output, _, _ in operands if output)
-        self.masks = tuple(name for name, _, boolean, _ in operands if boolean)
+        self.inputs = tuple(name for name, output, *_ in operands if not output)
+        self.outputs = tuple(name for name, output, *_ in operands if output)
+        self.masks = tuple(name for name, _, boolean, *_ in operands if boolean)
+        self.integers = tuple(name for name, *_, integer in operands if integer)
         self.options = tuple(program.options)
         self.per: Mapping[str, str] = MappingProxyType({one[0]: one[3].name for one in operands})
         self.one_axis = program.one_axis
@@ -52,10 +53,20 @@ class Op:
         """The backward op. It takes this one's inputs and options, the outputs that are `saved`,
         and `dy` for each `y` in `of`. It gives `dx` for each `x` in `wrt`.
 
-        Left empty, `of` is the first output, and `wrt` all inputs but the masks.
+        Left empty, `of` is the first output of floats, and `wrt` all inputs of floats.
         """
         lists = ([names] if isinstance(names, str) else list(names) for names in (of, wrt, saved))
         return Op(self._program.grad(*lists))
+
+    def ranks(self, options: Mapping[str, float]) -> int:
+        """The k of `top_k` in a call with these options. It is 0 for an op that has none."""
+        k = self._program.ranks
+        if not isinstance(k, str):
+            return k or 0
+        count = options.get(k, self._program.defaults[self.options.index(k)])
+        if not (0 <= count < 2**53 and count == int(count)):
+            raise Error(f"{self.name}: {k}: expected a whole number of at least 0, got {count}")
+        return int(count)
 
     def __call__(self, /, *inputs: Any, axis: int = -1, out: Any = None, **named: Any) -> Any:
         if len(inputs) > len(self.inputs):
@@ -98,6 +109,8 @@ def _declare(builder: _core.Builder, parameter: inspect.Parameter, owner: str) -
         if isinstance(mark, ir._Input):
             if default is not parameter.empty:
                 raise refuse("an input cannot have a default")
+            if mark.index:
+                return builder.index(name)
             return (builder.mask if mark.boolean else builder.input)(name, mark.per)
     if default is not parameter.empty:
         if not isinstance(default, int | float):

@@ -10,10 +10,11 @@ from . import _core
 from ._error import Error
 
 __all__ = [
-    "Column", "ColumnMask", "Element", "ExpSum", "Mask", "Moments", "Row", "RowMask", "Scalar",
-    "Value", "abs", "erf", "exp", "exp_sum", "expm1", "floor", "fma", "log", "log1p", "max",
-    "maximum", "mean", "minimum", "moments", "raw_moments", "round", "row_count", "row_length",
-    "select", "sigmoid", "sqrt", "sum", "sum_across_rows", "tanh",
+    "Column", "ColumnMask", "Element", "ExpSum", "Index", "Mask", "Moments", "Row", "RowMask",
+    "Scalar", "TopK", "Value", "abs", "argmax", "column_index", "erf", "exp", "exp_sum", "expm1",
+    "floor", "fma", "kth_largest", "log", "log1p", "max", "maximum", "mean", "min", "minimum",
+    "moments", "pick", "raw_moments", "round", "row_count", "row_length", "select", "sigmoid",
+    "sqrt", "sum", "sum_across_rows", "tanh", "top_k",
 ]  # fmt: skip
 
 
@@ -105,6 +106,7 @@ _Operand: TypeAlias = Value | float
 class _Input:
     per: _core.Per
     boolean: bool = False
+    index: bool = False
 
 
 # What an input has one value for. One with no annotation is an Element.
@@ -115,6 +117,8 @@ Scalar: TypeAlias = Annotated[Value, _Input(_core.Per.call)]
 Mask: TypeAlias = Annotated[Value, _Input(_core.Per.element, boolean=True)]
 RowMask: TypeAlias = Annotated[Value, _Input(_core.Per.row, boolean=True)]
 ColumnMask: TypeAlias = Annotated[Value, _Input(_core.Per.column, boolean=True)]
+Index: TypeAlias = Annotated[Value, _Input(_core.Per.row, index=True)]
+"""A position for each row, in an array of integers."""
 
 
 class Moments(NamedTuple):
@@ -129,6 +133,13 @@ class ExpSum(NamedTuple):
     """The maximum, or 0 where that is -inf."""
     total: Value
     """sum(exp(x - top))"""
+
+
+class TopK(NamedTuple):
+    values: Value
+    """The largest first."""
+    indices: Value
+    """Their positions."""
 
 
 def _node_of(operand: object, user: str) -> _core.Value:
@@ -233,6 +244,36 @@ def mean(x: Value) -> Value:
 def max(x: Value) -> Value:
     """Along each row. NaN if any element is."""
     return _one("max", x)
+
+
+def min(x: Value) -> Value:
+    """Along each row. NaN if any element is."""
+    return _one("min", x)
+
+
+def argmax(x: Value) -> Value:
+    """The position of the first largest element of each row, or of its first NaN."""
+    return _one("argmax", x)
+
+
+def kth_largest(x: Value, k: _Operand) -> Value:
+    """The last of `top_k`. k is from 1 to the row's length, and each row may have its own."""
+    return _one("kth_largest", x, k)
+
+
+def top_k(x: Value, k: _Operand) -> TopK:
+    """Of each row. k is an option or a number. Reductions of the results run along those k."""
+    return TopK(*_apply("top_k", x, k))
+
+
+def column_index(x: Value) -> Value:
+    """The position of each element of `x` in its row."""
+    return _one("column_index", x)
+
+
+def pick(x: Value, position: _Operand) -> Value:
+    """The element of each row at that position. One outside the row is an error of the call."""
+    return _one("pick", x, position)
 
 
 def sum_across_rows(x: Value) -> Value:

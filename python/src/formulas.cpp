@@ -34,6 +34,9 @@ Values apply(std::string_view name, const Values& of) {
         {"sum", sum},
         {"mean", mean},
         {"max", max},
+        {"min", min},
+        {"argmax", argmax},
+        {"column_index", column_index},
         {"sum_across_rows", sum_across_rows}};
   static const std::map<std::string_view, Value (*)(const Value&, const Value&)> kBinary = {
       {"+", operator+ },
@@ -44,10 +47,19 @@ Values apply(std::string_view name, const Values& of) {
            {"<=", operator<= },
             {"==", operator== },
              {"&", operator& },
-              {"|", operator| }, {"**", pow}, {"maximum", maximum}, {"minimum", minimum}};
+              {"|", operator| },
+               {"**", pow},
+               {"maximum", maximum},
+               {"minimum", minimum},
+               {"pick", pick},
+               {"kth_largest", kth_largest}};
   if (name == "exp_sum") {
     const auto [top, total] = exp_sum(of.at(0));
     return {top, total};
+  }
+  if (name == "top_k") {
+    const auto [values, indices] = top_k(of.at(0), of.at(1));
+    return {values, indices};
   }
   if (name.ends_with("moments")) {
     const Moments found = (name == "moments" ? moments : raw_moments)(of.at(0), of.at(1));
@@ -57,7 +69,10 @@ Values apply(std::string_view name, const Values& of) {
   return {of.size() == 2 ? kBinary.at(name)(of[0], of[1]) : kUnary.at(name)(of.at(0))};
 }
 
-Per per_of(bool row, bool column) {
+Per per_of(const ir::Parameter& parameter) {
+  if (parameter.shape == ir::Shape::kRanks) return Per::rank;
+  const bool row = (parameter.axes & ir::kPerRow) != 0;
+  const bool column = (parameter.axes & ir::kPerColumn) != 0;
   if (row) return column ? Per::element : Per::row;
   return column ? Per::column : Per::call;
 }
@@ -65,11 +80,20 @@ Per per_of(bool row, bool column) {
 nb::list operands_of(const Program& program) {
   nb::list operands;
   for (const ir::Parameter& parameter : runtime::op_of(program).parameters) {
-    operands.append(nb::make_tuple(
-        parameter.name, parameter.is_written(), parameter.precision == ir::Precision::kBoolean,
-        per_of((parameter.axes & ir::kPerRow) != 0, (parameter.axes & ir::kPerColumn) != 0)));
+    operands.append(nb::make_tuple(parameter.name, parameter.is_written(),
+                                   parameter.precision == ir::Precision::kBoolean,
+                                   per_of(parameter), parameter.holds_integers()));
   }
   return operands;
+}
+
+/// The name of the option that gives them, or their number, or None.
+nb::object ranks_of(const Program& program) {
+  const ir::Definition& definition = runtime::op_of(program).user->definition;
+  if (!definition.ranks) return nb::none();
+  const ir::Node& k = *definition.ranks;
+  if (k.opcode == ir::Opcode::kScalar) return nb::cast(definition.program.scalars[k.index]);
+  return nb::int_(static_cast<std::int64_t>(k.number));
 }
 
 }  // namespace
@@ -79,7 +103,8 @@ void bind_formulas(nb::module_& module) {
       .value("element", Per::element)
       .value("row", Per::row)
       .value("column", Per::column)
-      .value("call", Per::call);
+      .value("call", Per::call)
+      .value("rank", Per::rank);
   nb::class_<Value>(module, "Value").def(nb::init<double>());
   module.def("apply", apply);
 
@@ -88,6 +113,10 @@ void bind_formulas(nb::module_& module) {
       .def_prop_ro("name", &Program::name)
       .def_prop_ro("text", &Program::text)
       .def_prop_ro("operands", operands_of)
+      .def_prop_ro("ranks", ranks_of)
+      .def_prop_ro(
+          "defaults",
+          [](const Program& self) { return runtime::op_of(self).user->definition.defaults; })
       .def_prop_ro(
           "options",
           [](const Program& self) { return runtime::op_of(self).user->definition.program.scalars; })
@@ -105,6 +134,7 @@ void bind_formulas(nb::module_& module) {
            })
       .def("input", &Builder::input)
       .def("mask", &Builder::mask)
+      .def("index", &Builder::index)
       .def("option", nb::overload_cast<std::string_view>(&Builder::option))
       .def("option", nb::overload_cast<std::string_view, double>(&Builder::option))
       .def("row_length", &Builder::row_length)

@@ -6,6 +6,7 @@
 #include "base/float_mode.hpp"
 #include "base/format.hpp"
 #include "ir/arithmetic.hpp"
+#include "ir/user/positions.hpp"
 #include "ir/verifier.hpp"
 #include "runtime/api/program.hpp"
 #include "runtime/api/program_access.hpp"
@@ -15,7 +16,9 @@ namespace rowjit {
 struct detail::Draft {
   Draft(std::string_view name, const ProgramTraits& traits)
       : definition{std::string(name), traits.one_axis},
-        builder({{{"row", false}, {"col", true}}, {}, std::vector<std::string>(ir::kMaxScalars)}) {
+        builder({{{"row", false}, {"col", true}, {"rank", false}},
+                 {},
+                 std::vector<std::string>(ir::kMaxScalars)}) {
     definition.program.axes = builder.program().axes;
     definition.program.flush_subnormals = traits.flush_subnormals;
   }
@@ -36,7 +39,8 @@ using ir::Opcode;
 using Values = std::initializer_list<Value>;
 
 ir::AxisSet axes_of(const Draft& draft, Per per) {
-  constexpr std::array<ir::AxisSet, 4> kAxes = {ir::kPerElement, ir::kPerRow, ir::kPerColumn, 0};
+  constexpr std::array<ir::AxisSet, 5> kAxes = {ir::kPerElement, ir::kPerRow, ir::kPerColumn, 0,
+                                                ir::kPerRow | ir::kPerRank};
   const auto index = static_cast<std::size_t>(per);
   if (index >= kAxes.size()) draft.check(formatted("expected a value of Per, got {}", index));
   return kAxes[index];
@@ -66,6 +70,11 @@ Value add(const std::shared_ptr<Draft>& draft, ir::Node node, Values arguments =
   std::size_t count = 0;
   for (const Value& argument : arguments) node.args[count++] = id_in(*draft, argument);
   check_node(*draft, node.opcode, find_fault(program, node, program.size()));
+  check_node(*draft, node.opcode, axes_fault(program, node));
+  if (node.type() == ir::Type::kRanks) {
+    check_node(*draft, node.opcode, ranks_fault(draft->definition.ranks, program[node.args[1]]));
+    draft->definition.ranks = program[node.args[1]];
+  }
   return IrAccess::value(draft, draft->builder.make(node).id);
 }
 
@@ -86,6 +95,12 @@ Value apply(Opcode opcode, Values arguments, ir::AxisSet axes = 0) {
   return ir::evaluate(opcode, numbers[0], numbers[1], numbers[2]);
 }
 
+/// The axis along which `x` is reduced.
+ir::AxisSet along(const Value& x) {
+  const std::shared_ptr<Draft>& draft = IrAccess::draft(x);
+  return draft ? row_axis_of(draft->builder.program()[IrAccess::node(x)]) : ir::kPerColumn;
+}
+
 Moments parts_of(const Value& all) {
   return {apply(Opcode::kNormalized, {all}), apply(Opcode::kMean, {all}),
           apply(Opcode::kRstd, {all})};
@@ -101,7 +116,13 @@ void store(Draft& draft, std::string_view name, const Value& value,
            std::optional<ir::AxisSet> axes) {
   const ir::NodeId id = id_in(draft, value);
   const ir::Node node = draft.builder.program()[id];
-  const ir::Operand output = {std::string(name), DType::f32, axes.value_or(node.varies), true};
+  ir::Operand output = {std::string(name), DType::f32, axes.value_or(node.varies), true};
+  if (!axes && node.opcode == Opcode::kIndex && node.varies == ir::kPerRank)
+    output.axes |= ir::kPerRow;
+  const bool is_repeated_along_row =
+      (output.axes & ir::kPerColumn) != 0 && output.axes != node.varies;
+  if (find_positions(draft.builder.program())[id] && !is_repeated_along_row)
+    output.dtype = DType::i64;
   if (node.type() != ir::Type::kFloat || (node.varies & ~output.axes) != 0) {
     draft.check(formatted(
         "{}: expected a float that varies over no more axes than the output, got %{} ({})", name,
@@ -152,26 +173,47 @@ Value select(const Value& mask, const Value& a, const Value& b) {
   return apply(Opcode::kSelect, {mask, a, b});
 }
 
-Value sum(const Value& x) { return apply(Opcode::kSum, {x}, ir::kPerColumn); }
-Value max(const Value& x) { return apply(Opcode::kMax, {x}, ir::kPerColumn); }
+Value sum(const Value& x) { return apply(Opcode::kSum, {x}, along(x)); }
+Value max(const Value& x) { return apply(Opcode::kMax, {x}, along(x)); }
 Value sum_across_rows(const Value& x) { return apply(Opcode::kSum, {x}, ir::kPerRow); }
 
 Value mean(const Value& x) {
   const Value total = sum(x);
-  return total * (1 / add(IrAccess::draft(x), {.opcode = Opcode::kCount, .axes = ir::kPerColumn}));
+  return total * (1 / add(IrAccess::draft(x), {.opcode = Opcode::kCount, .axes = along(x)}));
 }
 
 Moments moments(const Value& x, const Value& eps) {
-  return parts_of(apply(Opcode::kMoments, {x, eps}, ir::kPerColumn));
+  return parts_of(apply(Opcode::kMoments, {x, eps}, along(x)));
 }
 
 Moments raw_moments(const Value& x, const Value& eps) {
-  return parts_of(apply(Opcode::kRawMoments, {x, eps}, ir::kPerColumn));
+  return parts_of(apply(Opcode::kRawMoments, {x, eps}, along(x)));
 }
 
 ExpSum exp_sum(const Value& x) {
-  const Value both = apply(Opcode::kExpSum, {x}, ir::kPerColumn);
+  const Value both = apply(Opcode::kExpSum, {x}, along(x));
   return {apply(Opcode::kTop, {both}), apply(Opcode::kTotal, {both})};
+}
+
+Value column_index(const Value& x) {
+  if (!IrAccess::draft(x))
+    ir::refuse_program("column_index", "expected a value of a Builder, got only numbers");
+  return add(IrAccess::draft(x), {.opcode = Opcode::kIndex, .axes = along(x)});
+}
+
+Value pick(const Value& x, const Value& position) {
+  return apply(Opcode::kTake, {x, position}, along(x));
+}
+
+Value argmax(const Value& x) { return apply(Opcode::kArgmax, {x}, along(x)); }
+
+Value kth_largest(const Value& x, const Value& k) {
+  return apply(Opcode::kKthLargest, {x, k}, along(x));
+}
+
+TopK top_k(const Value& x, const Value& k) {
+  const Value all = apply(Opcode::kRankLargest, {x, k}, ir::kPerRank);
+  return {apply(Opcode::kRankedValue, {all}), apply(Opcode::kRankedIndex, {all})};
 }
 
 Builder::Builder(std::string_view name, const ProgramTraits& traits)
@@ -188,6 +230,11 @@ Value Builder::input(std::string_view name, Per per) {
 Value Builder::mask(std::string_view name, Per per) {
   const int index = declare(*draft_, {std::string(name), DType::boolean, axes_of(*draft_, per)});
   return add(draft_, {.opcode = Opcode::kLoad, .index = index}) > 0;
+}
+
+Value Builder::index(std::string_view name) {
+  const int index = declare(*draft_, {std::string(name), DType::i64, ir::kPerRow});
+  return add(draft_, {.opcode = Opcode::kLoad, .index = index});
 }
 
 Value Builder::option(std::string_view name) {

@@ -24,7 +24,7 @@ using detail::IrAccess;
 
 /// The one UserOp with the text of this finished Definition, for as long as anything holds it. So
 /// its address can stand for the program in a kernel's key.
-std::shared_ptr<const ir::UserOp> intern(ir::Definition finished) {
+std::shared_ptr<const ir::UserOp> intern(ir::Definition finished, ir::Steps steps) {
   const std::string text = print(finished);
   const std::lock_guard lock(cache::process_mutex);
   // It must outlast the destructors of other statics.
@@ -36,7 +36,7 @@ std::shared_ptr<const ir::UserOp> intern(ir::Definition finished) {
   }
   std::weak_ptr<const ir::UserOp>& entry = ops[text];
   std::shared_ptr<const ir::UserOp> op = entry.lock();
-  if (!op) entry = op = std::make_shared<ir::UserOp>(std::move(finished), text);
+  if (!op) entry = op = std::make_shared<ir::UserOp>(std::move(finished), text, std::move(steps));
   return op;
 }
 
@@ -53,10 +53,13 @@ std::optional<Error> refusal_of(const ir::Program& program) {
 }
 
 void check_compiles(const ir::UserOp& own) {
-  const std::optional<Error> refusal = refusal_of(own.definition.program);
+  ir::Signature signature;
+  for (std::size_t index = 0; index < own.parameters.size(); ++index)
+    signature[index] = own.definition.program.operands[index].dtype;
+  const std::optional<Error> refusal = refusal_of(build_program(own.op, signature));
   if (!refusal) return;
   // Blame the first output that is too much, together with those before it.
-  ir::Signature signature;
+  signature = {};
   for (std::size_t index = 0; index < own.parameters.size(); ++index) {
     const ir::Operand& operand = own.definition.program.operands[index];
     signature[index] = operand.dtype;
@@ -68,8 +71,13 @@ void check_compiles(const ir::UserOp& own) {
 }  // namespace
 
 Program runtime::make_program(ir::Definition definition) {
-  std::shared_ptr<const ir::UserOp> own = intern(std::move(definition));
-  check_compiles(*own);
+  ir::Steps steps = cut_into_steps(definition);
+  for (ir::Step& step : steps.list) {
+    if (auto* const formula = std::get_if<ir::FormulaStep>(&step))
+      formula->op = IrAccess::op(make_program(formula->definition)).shared_from_this();
+  }
+  std::shared_ptr<const ir::UserOp> own = intern(std::move(definition), std::move(steps));
+  if (!own->op.has_steps) check_compiles(*own);
   return IrAccess::program(std::move(own));
 }
 
@@ -83,7 +91,7 @@ runtime::Call runtime::call_of(const ProgramArgs& args) {
   for (const auto& [name, value] : args.options) {
     const int option = op.option_named(name);
     if (option < 0) refuse(op, name, "there is no such option");
-    call.scalars[option] = value;
+    set_number(call, option, value);
   }
   return call;
 }

@@ -242,7 +242,8 @@ DType usual_dtype(const ir::Parameter& parameter, DType data) {
   if (parameter.precision == ir::Precision::kLikeKeys) return returned_key_dtype(data);
   if (parameter.precision == ir::Precision::kKey && is_integer(data)) return data;
   if (parameter.holds_integers()) return DType::i64;
-  const bool is_statistic = parameter.use == ir::Use::kOutput && parameter.axes < ir::kPerElement;
+  const bool is_statistic = parameter.use == ir::Use::kOutput && parameter.axes < ir::kPerElement &&
+                            parameter.shape != ir::Shape::kRanks;
   return parameter.precision == ir::Precision::kWide || is_statistic ? wide_dtype(data) : data;
 }
 

@@ -51,6 +51,7 @@ std::string suggestion(std::string_view word, std::span<const std::string_view> 
 const ir::Op& find_op(std::string_view name) {
   if (name.starts_with('@')) return open_op(name.substr(1));
   std::vector<std::string_view> names;
+  if (name == ir::kSpread.name) return ir::kSpread;
   for (const ir::Op* op : ir::all_ops()) {
     if (op->name == name) return *op;
     names.push_back(op->name);

@@ -29,11 +29,6 @@ int extent_option(const ir::Op& op) {
   return op.option_for(op.reduces == Reduces::kByGroup ? ir::Role::kGroups : ir::Role::kRanks);
 }
 
-std::int64_t groups_or_ranks(const Call& call) {
-  const int option = extent_option(*call.op);
-  return option < 0 ? 1 : call.integers[option];
-}
-
 void find_columns(const Call& call, Checked& checked) {
   const Tensor& data = call.data();
   const int rank = data.rank();
@@ -65,8 +60,11 @@ void find_columns(const Call& call, Checked& checked) {
     return;
   }
   const int option = extent_option(*call.op);
-  if (option < 0) refuse_data_shape(call, "expected an axis that is not empty");
-  refuse(*call.op, call.op->options[option].name,
+  if (option < 0 && call.op->fixed_ranks < 0) {
+    if (call.op->has_steps) return;  // It has no ranks.
+    refuse_data_shape(call, "expected an axis that is not empty");
+  }
+  refuse(*call.op, option < 0 ? "top_k" : call.op->options[option].name,
          formatted("expected {} {}, for {} of shape {}, got {}",
                    groups ? "a divisor of the channels," : "at most the row length,",
                    groups ? shape[kChannelAxis] : checked.cols, data_name(call), text_of(shape),
@@ -95,7 +93,7 @@ bool broadcasts_to(const Dims& shape, const Dims& whole) {
 }
 
 bool is_one_for_each_row(const Call& call, Shape shape) {
-  return shape == Shape::kRanks && extent_option(*call.op) < 0;
+  return shape == Shape::kRanks && extent_option(*call.op) < 0 && call.op->fixed_ranks < 0;
 }
 
 [[gnu::noinline]] void check_queries(const Call& call, const Checked& checked) {
@@ -110,6 +108,11 @@ bool is_one_for_each_row(const Call& call, Shape shape) {
 
 }  // namespace
 
+std::int64_t groups_or_ranks(const Call& call) {
+  if (const int option = extent_option(*call.op); option >= 0) return call.integers[option];
+  return call.op->fixed_ranks >= 0 ? call.op->fixed_ranks : 1;
+}
+
 void find_space(const Call& call, Checked& checked) {
   find_columns(call, checked);
   checked.rows = checked.cols = 1;
@@ -121,7 +124,8 @@ void find_space(const Call& call, Checked& checked) {
   }
   checked.options = call.op->options.empty() ? ir::OptionStates() : check_options(call);
   if (checked.options.bits != 0) check_queries(call, checked);
-  if (call.op->reduces >= Reduces::kToRanks) check_groups_or_ranks(call, checked);
+  if (call.op->reduces >= Reduces::kToRanks || call.op->has_steps)
+    check_groups_or_ranks(call, checked);
 }
 
 Dims expected_shape(const Call& call, const Checked& checked, int index) {
@@ -135,8 +139,12 @@ Dims expected_shape(const Call& call, const Checked& checked, int index) {
   if (parameter.shape == Shape::kChannels) return {data[kChannelAxis]};
   if (parameter.shape == Shape::kGroups) return {data[0], groups_or_ranks(call)};
   if (parameter.shape == Shape::kRanks && !is_one_for_each_row(call, parameter.shape)) {
-    data[checked.first_column_axis] = groups_or_ranks(call);
-    return data;
+    Dims shape;
+    for (int axis = 0; axis < data.size(); ++axis) {
+      if (axis == checked.first_column_axis) shape.push_back(groups_or_ranks(call));
+      if (!checked.is_column_axis(axis)) shape.push_back(data[axis]);
+    }
+    return shape;
   }
   return shape_over(call, checked, axes_of(call, index),
                     call.op->reduces == Reduces::kTrailingAxes);

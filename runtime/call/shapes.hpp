@@ -11,6 +11,9 @@ namespace rowjit::runtime {
 /// Finds the rows and columns of the data, and checks the options.
 void find_space(const Call& call, Checked& checked);
 
+/// How many of those a row has, for an op that has either.
+std::int64_t groups_or_ranks(const Call& call);
+
 /// Which of kPerRow and kPerColumn a parameter varies over.
 inline ir::AxisSet axes_of(const Call& call, int index) {
   const ir::Parameter& parameter = call.op->parameters[index];

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <array>
 #include <cstdlib>
 
 #include "base/format.hpp"
@@ -17,19 +18,21 @@ struct Buffer {
   std::byte* start;
   std::int64_t bytes;
 };
-thread_local constinit Buffer own = {nullptr, 0};
+thread_local constinit std::array<Buffer, 2> buffers = {};
 
-void free_own() {
+void free_own(Buffer& own) {
   std::free(own.start);
   own = {nullptr, 0};
 }
 
-[[gnu::noinline]] void grow_own(const ir::Op& op, std::int64_t bytes) {
+[[gnu::noinline]] void grow_own(const ir::Op& op, Buffer& own, std::int64_t bytes) {
   struct FreeAtExit {
-    ~FreeAtExit() { free_own(); }
+    ~FreeAtExit() {
+      for (Buffer& buffer : buffers) free_own(buffer);
+    }
   };
   thread_local const FreeAtExit cleanup;
-  free_own();
+  free_own(own);
   const std::int64_t unit = bytes >= kHugePageBytes ? kHugePageBytes : jit::kLineBytes;
   bytes = (std::max(bytes, kLeastBytes) + unit - 1) & -unit;
   own.start = static_cast<std::byte*>(std::aligned_alloc(unit, bytes));
@@ -50,9 +53,11 @@ void free_own() {
 
 }  // namespace
 
-Workspace::Workspace(const ir::Op& op, std::span<std::byte> given, std::int64_t bytes) {
+Workspace::Workspace(const ir::Op& op, std::span<std::byte> given, std::int64_t bytes, Use use)
+    : use_(use) {
   if (given.empty()) {
-    if (bytes > own.bytes) grow_own(op, bytes);
+    Buffer& own = buffers[use];
+    if (bytes > own.bytes) grow_own(op, own, bytes);
     start_ = own.start;
     too_large_to_keep_ = bytes > kMostBytesKept;
     return;
@@ -62,6 +67,6 @@ Workspace::Workspace(const ir::Op& op, std::span<std::byte> given, std::int64_t 
            (bytes == 0 ? 0 : -reinterpret_cast<std::uintptr_t>(given.data()) % jit::kLineBytes);
 }
 
-void Workspace::release() { free_own(); }
+void Workspace::release(Use use) { free_own(buffers[use]); }
 
 }  // namespace rowjit::runtime

@@ -13,11 +13,14 @@ namespace rowjit::runtime {
 /// keeps. It starts on a cache line.
 class Workspace {
  public:
-  Workspace(const ir::Op& op, std::span<std::byte> given, std::int64_t bytes);
+  /// A thread keeps a buffer for each, since an op with steps holds its temporaries while they run.
+  enum Use : std::uint8_t { kKernel, kTemporaries };
+
+  Workspace(const ir::Op& op, std::span<std::byte> given, std::int64_t bytes, Use use = kKernel);
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
   ~Workspace() {
-    if (too_large_to_keep_) release();
+    if (too_large_to_keep_) release(use_);
   }
 
   /// How much a caller must give for `bytes`, at any alignment.
@@ -28,9 +31,10 @@ class Workspace {
   [[nodiscard]] std::byte* start() const { return start_; }
 
  private:
-  static void release();
+  static void release(Use use);
 
   std::byte* start_;
+  Use use_;
   bool too_large_to_keep_ = false;
 };
 

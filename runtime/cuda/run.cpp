@@ -84,6 +84,12 @@ class GpuCall {
     return pinned;
   }
 
+  void lend(std::int64_t bytes, const std::function<void(std::byte*)>& use) const {
+    LibraryWorkspace borrowed(scope_, std::max<std::int64_t>(bytes, 1));
+    use(reinterpret_cast<std::byte*>(borrowed.start()));
+    borrowed.give_back();
+  }
+
  private:
   [[nodiscard]] KernelQuery query(Layout layout) const {
     return {call_, checked_, kernels_, target(), layout};
@@ -199,6 +205,11 @@ Pinned CudaBackend::pin(const CheckedCall& call) const {
   Pinned pinned;
   within_scope(*this, call, [&](const GpuCall& gpu) { pinned = gpu.pin(); });
   return pinned;
+}
+
+void CudaBackend::lend(const CheckedCall& call, std::int64_t bytes,
+                       const std::function<void(std::byte*)>& use) const {
+  within_scope(*this, call, [&](const GpuCall& gpu) { gpu.lend(bytes, use); });
 }
 
 void CudaBackend::run(const CheckedCall& call, const Pinned* pinned) const {

@@ -1,5 +1,6 @@
 #include "runtime/kernels/backend.hpp"
 
+#include "runtime/call/workspace.hpp"
 #include "runtime/cpu/backend.hpp"
 #include "runtime/cuda/backend.hpp"
 
@@ -11,6 +12,12 @@ constexpr cuda::CudaBackend kCudaBackend;
 constexpr std::array<const Backend*, 2> kBackends = {&kCpuBackend, &kCudaBackend};
 
 }  // namespace
+
+void Backend::lend(const CheckedCall& call, std::int64_t bytes,
+                   const std::function<void(std::byte*)>& use) const {
+  const Workspace memory(*call.call.op, {}, bytes, Workspace::kTemporaries);
+  use(memory.start());
+}
 
 std::span<const Backend* const> all_backends() { return kBackends; }
 

@@ -3,10 +3,13 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
+#include <functional>
 #include <rowjit/context.hpp>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "runtime/call/call.hpp"
 #include "runtime/kernels/compiled_kernel.hpp"
@@ -27,6 +30,11 @@ struct CheckedCall {
 struct Pinned {
   ir::Program program = {};  ///< If the interpreter may have to run it.
   std::array<SharedKernel, jit::kLayouts.size()> kernels = {};  ///< Null where there is none.
+  /// For an op with steps, in place of those: one for each. It serves only the step's call that has
+  /// these dtypes and rows of this length.
+  std::vector<Pinned> steps = {};
+  std::uint64_t dtypes = 0;
+  std::int64_t cols = -1;
 
   SharedKernel& operator[](jit::Layout layout) { return kernels[static_cast<std::size_t>(layout)]; }
   /// The kernel for `layout`, or else the one for `fallback`.
@@ -36,7 +44,21 @@ struct Pinned {
   }
 };
 
-class Backend {
+/// What runs a call: the Backend of its device, or for an op with steps what calls that for each.
+class Runner {
+ public:
+  /// For memory that starts on a cache line. It also suffices for fewer rows.
+  [[nodiscard]] virtual std::int64_t workspace_bytes(const CheckedCall& call) const = 0;
+  /// Throws if the call has a workspace that is too small.
+  [[nodiscard]] virtual Pinned pin(const CheckedCall& call) const = 0;
+  /// Without `pinned`, the kernel comes from the dispatcher's cache.
+  virtual void run(const CheckedCall& call, const Pinned* pinned) const = 0;
+
+ protected:
+  ~Runner() = default;
+};
+
+class Backend : public Runner {
  public:
   struct Compiled {
     SharedKernel kernel;
@@ -62,12 +84,10 @@ class Backend {
   virtual void list(const Descriptor& descriptor, Target target, ListingDepth depth,
                     Listing& listing) const = 0;
 
-  /// For memory that starts on a cache line. It also suffices for fewer rows.
-  [[nodiscard]] virtual std::int64_t workspace_bytes(const CheckedCall& call) const = 0;
-  /// Throws if the call has a workspace that is too small.
-  [[nodiscard]] virtual Pinned pin(const CheckedCall& call) const = 0;
-  /// Without `pinned`, the kernel comes from the dispatcher's cache.
-  virtual void run(const CheckedCall& call, const Pinned* pinned) const = 0;
+  /// Calls `use` with memory of the library's on the call's device, apart from any that `run`
+  /// takes. Unless a Backend has its own, that is host memory.
+  virtual void lend(const CheckedCall& call, std::int64_t bytes,
+                    const std::function<void(std::byte*)>& use) const;
 
  protected:
   ~Backend() = default;  // Trivial, since a call may outlast the destructors of statics.
@@ -78,6 +98,10 @@ const Backend& backend_of(Device::Kind device);
 inline const Backend& backend_of(Target target) {
   return backend_of(target.is_gpu() ? Device::Kind::cuda : Device::Kind::cpu);
 }
-inline const Backend& backend_of(const Call& call) { return backend_of(call.data().device().kind); }
+/// steps/run.cpp has it.
+const Runner& step_runner();
+inline const Runner& backend_of(const Call& call) {
+  return call.op->has_steps ? step_runner() : backend_of(call.data().device().kind);
+}
 
 }  // namespace rowjit::runtime

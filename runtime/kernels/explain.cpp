@@ -5,6 +5,7 @@
 #include "runtime/cuda/tooling.hpp"
 #include "runtime/kernels/backend.hpp"
 #include "runtime/kernels/dispatcher.hpp"
+#include "runtime/kernels/steps/needs.hpp"
 #include "runtime/kernels/store/kernels.hpp"
 
 namespace rowjit {
@@ -86,13 +87,31 @@ std::string choose_kernel(detail::Dispatcher& dispatcher, Descriptor& descriptor
              : "this length gets an exact kernel only from prepare or a warm-up";
 }
 
+std::string explain_kernel(detail::Dispatcher& dispatcher, Descriptor kernel, Target target) {
+  const runtime::KernelSet& kernels = backend_of(target).kernels_of(*kernel.op);
+  const bool has_f64 = !kernels.takes(*kernel.op, kernel.signature);
+  if (has_f64 || dispatcher.config().jit == Jit::off || target.number() == Target().number()) {
+    const bool fails = target.is_gpu() || dispatcher.config().jit == Jit::cache_only;
+    return formatted(
+        "kernel    none: {}\nwhy       {}\n",
+        fails ? "the call is an error" : "the interpreter runs",
+        has_f64 ? "f64 has no kernels" : "no code is generated with this back end and ROWJIT_JIT");
+  }
+  // A CPU packs such rows, and a GPU splits rows without a layout for it.
+  if (!kernels.layouts.has(kernel.layout)) kernel.layout = jit::Layout::contiguous;
+  const std::string why = choose_kernel(dispatcher, kernel, kernels, target);
+  return formatted("kernel    {}\nwhy       {}\nfrom      {}\n", print(kernel), why,
+                   origin_of(dispatcher, kernel, target).text);
+}
+
 }  // namespace
 
 std::string explain(std::string_view descriptor, Device device, const Exec& exec) {
   detail::Dispatcher& dispatcher = *detail::ContextAccess::dispatcher(exec);
-  Descriptor kernel = runtime::parse_descriptor(descriptor);
+  const Descriptor kernel = runtime::parse_descriptor(descriptor);
   const ir::Op& op = *kernel.op;
-  static_cast<void>(program_of(kernel));  // It refuses what does not go together.
+  // It refuses what does not go together.
+  if (!op.has_steps) static_cast<void>(program_of(kernel));
   Target target = {dispatcher.isa()};
   std::string back_end = describe_back_end(dispatcher);
   if (device.kind == Device::Kind::cuda) {
@@ -102,20 +121,11 @@ std::string explain(std::string_view descriptor, Device device, const Exec& exec
     target = {.arch = gpus[device.index].arch};
     back_end = formatted("{} ({})", target.name(), gpus[device.index].name);
   }
-  const runtime::KernelSet& kernels = backend_of(target).kernels_of(op);
-  const bool has_f64 = !kernels.takes(op, kernel.signature);
-  if (has_f64 || dispatcher.config().jit == Jit::off || target.number() == Target().number()) {
-    const bool fails = target.is_gpu() || dispatcher.config().jit == Jit::cache_only;
-    return formatted(
-        "back end  {}\nkernel    none: {}\nwhy       {}\n", back_end,
-        fails ? "the call is an error" : "the interpreter runs",
-        has_f64 ? "f64 has no kernels" : "no code is generated with this back end and ROWJIT_JIT");
-  }
-  // A CPU packs such rows, and a GPU splits rows without a layout for it.
-  if (!kernels.layouts.has(kernel.layout)) kernel.layout = jit::Layout::contiguous;
-  const std::string why = choose_kernel(dispatcher, kernel, kernels, target);
-  return formatted("back end  {}\nkernel    {}\nwhy       {}\nfrom      {}\n", back_end,
-                   print(kernel), why, origin_of(dispatcher, kernel, target).text);
+  std::string text = formatted("back end  {}\n", back_end);
+  if (!op.has_steps) return text + explain_kernel(dispatcher, kernel, target);
+  for (const Descriptor& step : typical_step_kernels(kernel, target.is_gpu()))
+    text += explain_kernel(dispatcher, step, target);
+  return text;
 }
 
 }  // namespace rowjit

@@ -161,7 +161,7 @@ void verify(const detail::Dispatcher& dispatcher, const CompiledKernel& kernel, 
     // The bounds cost far more than the results, and most calls need none.
     std::unique_ptr<RightResults> right;
     fault = find_fault(actual, expected, [&](double got, int i, std::int64_t offset) {
-      if (program.find(ir::Type::kRanks) != ir::kNoNode) return false;  // It computes nothing.
+      if (call.op->ranks()) return false;  // It computes nothing.
       if (!right) right = std::make_unique<RightResults>(program, call, checked, device);
       return right->include(got, i, offset);
     });

@@ -193,6 +193,22 @@ struct Ranking {
       put(run * room(), rank, kept[rank]);
   }
 
+  // The reverse of selecting, for f32. A lane clears its columns and adds to no others, so it waits
+  // for nothing.
+  DEVICE void spread() {
+    if (move_to(thread() >> call.lane_bits) != 0) return;
+    const int lanes = 1 << call.lane_bits;
+#pragma unroll 1
+    for (i64 column = lane(); column < call.cols; column += lanes)
+      *(float*)(x + column * call.x.step) = 0;
+#pragma unroll 1
+    for (i64 rank = 0; rank < call.k; ++rank) {
+      const i64 column = *(const i64*)(indices + rank * call.indices.step);
+      if (column < 0 || column >= call.cols || (column & lanes - 1) != lane()) continue;
+      *(float*)(x + column * call.x.step) += *(const float*)(values + rank * call.values.step);
+    }
+  }
+
   // Joins as many runs as an item has lanes. Each lane counts the larger items of one of them.
   DEVICE void merge() {
     i64 unit = thread() >> call.lane_bits;

@@ -127,7 +127,7 @@ def _is_inference(inputs: Sequence[Tensor], options: dict[str, Any]) -> bool:
     for tensor in inputs:
         if not is_direct(tensor) or (tensor.requires_grad and torch.is_grad_enabled()):
             return False
-    return not options or all(type(value) is float for value in options.values())
+    return not options or all(type(value) in (float, int) for value in options.values())
 
 
 def _data_first(op: Op) -> list[str]:
@@ -205,12 +205,17 @@ def _allocate(
         "column": x.shape[first:end],
         "call": (),
     }
+    if "rank" in op.per.values():
+        k = op.ranks(dict(zip(words[len(inputs) :], options, strict=True)))
+        shapes["rank"] = (*x.shape[:first], k, *x.shape[end:])
     deciding = inputs if wide else [x]
     dtype = torch.float64 if any(t.dtype == torch.float64 for t in deciding) else torch.float32
 
     def allocate(output: str, *others: str) -> Tensor:
         if op.per[output] != "element":
-            return x.new_empty(shapes[op.per[output]], dtype=dtype)
+            floats = x.dtype if op.per[output] == "rank" and not wide else dtype
+            own_dtype = torch.int64 if output in op.integers else floats
+            return x.new_empty(shapes[op.per[output]], dtype=own_dtype)
         # A gradient has the shape of its input.
         own = tensors.get(output[1:], x) if output[0] == "d" else x
         if own is x or op.per[output[1:]] != "element" or not own.is_floating_point():
@@ -278,7 +283,11 @@ def _gradients(
     (op, words, results), saved = _read(ctx.text, ctx.names), ctx.saved_tensors
     inputs = dict(zip(words, saved, strict=False))
     numbers = dict(zip(words[len(saved) :], ctx.options, strict=True))
-    seeds = {word: grad for word, grad in zip(results, grads, strict=True) if grad is not None}
+    seeds = {
+        word: grad
+        for word, grad in zip(results, grads, strict=True)
+        if grad is not None and word not in op.integers
+    }
     wrt = [word for word, need in zip(inputs, needed, strict=True) if need]
     if not seeds:
         return [None] * len(inputs)
@@ -294,6 +303,7 @@ def _gradients(
         x = next(iter(parts.values()))
         wide = any(
             parts[name].dtype == torch.float64
+            or op.per[name] == "rank"
             or (op.per[name] == "element" and not _is_broadcast(parts[name], x))
             for name in _names_in(unlike)
         )

@@ -27,10 +27,11 @@ jit::cuda::RankArguments::Operand operand_of(const ir::RankBinding::View& view) 
 }  // namespace
 
 RankLaunch::RankLaunch(const jit::cuda::Plan& plan, const ir::Binding& binding, const Scope& scope)
-    : binding_(*plan.find<jit::RankStage>(), binding),
+    : spreads_(plan.find<jit::RankStage>()->spreads),
+      binding_(*plan.find<jit::RankStage>(), binding),
       stream_(scope.stream()),
       threads_(1024 * scope.properties().multiprocessors) {
-  if (binding_.rows == 0 || binding_.k == 0) return;
+  if (spreads_ || binding_.rows == 0 || binding_.k == 0) return;
   if (binding_.cols > kMostColumns) {
     throw Failure(ErrorCode::unsupported,
                   formatted("expected rows of fewer than 2^32 elements, got {}", binding_.cols));
@@ -58,10 +59,12 @@ RankLaunch::Cut RankLaunch::cut(bool side_by_side) const {
 
 void RankLaunch::run(const Module& module, CUdeviceptr workspace) const {
   const std::int64_t rows = binding_.rows, cols = binding_.cols, k = binding_.k;
-  if (rows == 0 || k == 0) return;
-  const Cut first =
-      cut(binding_.extents[0] >= 4 && std::abs(binding_.x.strides[0]) < std::abs(binding_.x.step) &&
-          binding_.x.step != binding_.element_bytes);
+  if (rows == 0 || (k == 0 && !spreads_)) return;
+  const Cut first = spreads_
+                        ? Cut{jit::cuda::kSpreadRows, std::clamp(bits_for(cols) - 2, 0, 8), cols, 0}
+                        : cut(binding_.extents[0] >= 4 &&
+                              std::abs(binding_.x.strides[0]) < std::abs(binding_.x.step) &&
+                              binding_.x.step != binding_.element_bytes);
   jit::cuda::RankArguments arguments = {.x = operand_of(binding_.x),
                                         .values = operand_of(binding_.values),
                                         .indices = operand_of(binding_.indices),

@@ -28,6 +28,7 @@ class RankLaunch {
 
   [[nodiscard]] Cut cut(bool side_by_side) const;
 
+  bool spreads_;
   ir::RankBinding binding_;
   CUstream stream_;
   std::int64_t threads_;  // That fill the GPU.

@@ -13,6 +13,7 @@
 #include "runtime/call/call.hpp"
 #include "runtime/call/names.hpp"
 #include "runtime/kernels/backend.hpp"
+#include "runtime/kernels/steps/needs.hpp"
 #include "runtime/kernels/store/kernels.hpp"
 
 namespace rowjit::runtime {
@@ -59,7 +60,8 @@ ManifestEntry entry_of(const ir::Op& op, std::span<const std::string_view> words
   };
   if (std::ranges::none_of(all_backends(), takes))
     refuse(op, "dtype", "expected f32, f16 or bf16, as f64 has no kernels");
-  if (std::ranges::none_of(program_of(descriptor).operands, &ir::Operand::output))
+  if (op.has_steps ? step_kernels(descriptor, false).empty()
+                   : std::ranges::none_of(program_of(descriptor).operands, &ir::Operand::output))
     refuse_no_output(op);
   return {descriptor, hold(op), any && !has_layout};
 }

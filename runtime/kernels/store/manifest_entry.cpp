@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "runtime/kernels/backend.hpp"
+#include "runtime/kernels/steps/needs.hpp"
 
 namespace rowjit::runtime {
 namespace {
@@ -51,6 +52,14 @@ std::vector<Descriptor> kernels_for(const ManifestEntry& entry, Target target) {
   const auto& [op, signature, given_layout, cols] = entry.descriptor;
   if (entry.of_this_build && entry.target->number() == target.number()) return {entry.descriptor};
   std::vector<Descriptor> kernels;
+  if (op->has_steps) {
+    for (const auto& [descriptor, has_any_strides] :
+         step_kernels(entry.descriptor, target.is_gpu())) {
+      const ManifestEntry step = {descriptor, entry.op, entry.any_layout || has_any_strides};
+      std::ranges::copy(kernels_for(step, target), back_inserter(kernels));
+    }
+    return kernels;
+  }
   const KernelSet& set = backend_of(target).kernels_of(*op);
   if (!set.takes(*op, signature)) return kernels;
   const auto add = [&](Layout layout, jit::SizeClass lengths) {
