@@ -3,6 +3,7 @@
 #include <cmath>
 #include <rowjit/error.hpp>
 
+#include "base/dtypes.hpp"
 #include "base/format.hpp"
 
 namespace rowjit::jit::cuda {
@@ -67,6 +68,11 @@ bool is_built_in(DType dtype) {
       return true;
   }
   return false;
+}
+
+std::string chunk_type(DType dtype) {
+  return is_integer(dtype) ? formatted("Integer<{}>", type_name(dtype))
+                           : std::string(type_name(dtype));
 }
 
 std::string expression(ir::Opcode opcode, const std::array<std::string, 3>& arguments) {

@@ -28,5 +28,7 @@ std::string expression(ir::Opcode opcode, const std::array<std::string, 3>& argu
 std::string_view type_name(DType dtype);
 /// Whether that is a type of C++. The others are structs of prelude/memory.cuh.
 bool is_built_in(DType dtype);
+/// The struct that a Chunk takes for a dtype.
+std::string chunk_type(DType dtype);
 
 }  // namespace rowjit::jit::cuda

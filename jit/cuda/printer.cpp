@@ -79,13 +79,17 @@ class Printer {
     return formatted("thread.template {}<{}>({}", function, dtype(id), program_[id].index);
   }
 
-  [[nodiscard]] std::string_view dtype(NodeId id) const {
-    return type_name(program_.operands[program_[id].index].dtype);
+  [[nodiscard]] std::string dtype(NodeId id) const {
+    return chunk_type(program_.operands[program_[id].index].dtype);
   }
 
   [[nodiscard]] std::string_view type(NodeId id) const {
-    if (program_[id].opcode == Opcode::kLoad && dtype(id) == "int") return "int";
-    return program_[id].type() == ir::Type::kBool ? "bool" : "float";
+    const Node& node = program_[id];
+    const bool is_position = node.opcode == Opcode::kLoad &&
+                             sources_[node.index].kind == Source::Kind::kIntermediate &&
+                             program_.operands[node.index].dtype == DType::i32;
+    if (is_position) return "int";
+    return node.type() == ir::Type::kBool ? "bool" : "float";
   }
 
   [[nodiscard]] std::string value(NodeId id) const {

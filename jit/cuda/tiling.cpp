@@ -15,8 +15,8 @@ constexpr std::int64_t kMostSharedBytes = 64 << 10;
 /// The inputs with a value for each element: they fill the registers.
 struct Inputs {
   int count = 0;
-  int width = 4;  ///< Elements of the narrowest in 16 bytes, masks apart.
-  bool has_mask = false;
+  int width = 4;              ///< Elements of the narrowest in 16 bytes, but for single bytes.
+  bool has_odd_size = false;  ///< The chunks of one, such as a mask, cannot have 16 bytes.
 };
 
 Inputs inputs_of(const ir::Interface& interface) {
@@ -24,8 +24,8 @@ Inputs inputs_of(const ir::Interface& interface) {
   for (const ir::Operand& operand : interface.operands) {
     if (operand.output || operand.axes != interface.all_axes()) continue;
     ++inputs.count;
-    if (operand.dtype == DType::boolean) {
-      inputs.has_mask = true;
+    if (size_of(operand.dtype) == 1 || size_of(operand.dtype) == 8) {
+      inputs.has_odd_size = true;
       continue;
     }
     inputs.width = std::max(inputs.width, 16 / static_cast<int>(size_of(operand.dtype)));
@@ -42,7 +42,7 @@ int most_slots(const Inputs& inputs) {
 void tile_along(Tiling& tiling, const Inputs& inputs, std::int64_t longest, int arch) {
   const int slots = tiling.slots = most_slots(inputs);
   const std::int64_t chunks = longest / inputs.width, needed = chunks / slots;
-  if (inputs.count == 1 && !inputs.has_mask && needed > kBlockThreads &&
+  if (inputs.count == 1 && !inputs.has_odd_size && needed > kBlockThreads &&
       chunks <= kMostSharedBytes / 16) {
     tiling.storage = arch >= 80 ? Storage::kShared : Storage::kStreamed;
     tiling.lanes = kBlockThreads;

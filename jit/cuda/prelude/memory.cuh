@@ -67,6 +67,31 @@ struct boolean {
   static DEVICE unsigned round(float only, float) { return only != 0; }
 };
 
+// An integer dtype. Only the signed ones are stored: cut toward zero and clamped, and NaN is 0.
+template <class Held>
+struct Integer {
+  static constexpr int kBytes = sizeof(Held);
+  static DEVICE float widen(u64 bits) { return (Held)bits; }
+
+  template <class Float>
+  static DEVICE Held cut(Float value) {
+    static_assert((Held)-1 < 0, "signed");
+    constexpr bool kIsDouble = sizeof value == 8;
+    if constexpr (kBytes == 8) {
+      return value != value ? 0 : kIsDouble ? __double2ll_rz(value) : __float2ll_rz(value);
+    } else {
+      constexpr int kMost = ~0U >> (33 - 8 * kBytes);
+      const int whole = kIsDouble ? __double2int_rz(value) : __float2int_rz(value);
+      return value != value ? 0 : max(min(whole, kMost), -kMost - 1);
+    }
+  }
+};
+
+template <class T>
+constexpr bool kIsInteger = false;
+template <class Held>
+constexpr bool kIsInteger<Integer<Held>> = true;
+
 template <class T>
 DEVICE float rounded_to(float value) {
   return T::widen(T::round(value, 0), 0);
@@ -128,18 +153,37 @@ DEVICE void store_if(bool enabled, char* to, const unsigned* from) {
 // Elements that are neighbours in memory, as they are stored. Those that were not loaded are 0.
 template <class T, int kCount>
 struct alignas(16) Chunk {
-  static constexpr int kPerWord = 4 / T::kBytes, kWords = (kCount + kPerWord - 1) / kPerWord;
-  static constexpr int kBits = 8 * T::kBytes;
+  static constexpr int kBits = 8 * T::kBytes, kWords = (kCount * kBits + 31) / 32;
   static constexpr int kPiece = kCount * T::kBytes < 16 ? kCount * T::kBytes : 16;
   unsigned words[kWords] = {};
 
-  DEVICE float operator[](int e) const { return T::widen(words[e / kPerWord], e % kPerWord); }
+  // Where an element starts.
+  static DEVICE int word_of(int e) { return e * kBits / 32; }
+  static DEVICE int bit_of(int e) { return e * kBits % 32; }
+
+  DEVICE float operator[](int e) const {
+    if constexpr (kBits == 64) {
+      return T::widen(words[2 * e] | (u64)words[2 * e + 1] << 32);
+    } else if constexpr (kIsInteger<T>) {
+      return T::widen(words[word_of(e)] >> bit_of(e));
+    } else {
+      return T::widen(words[word_of(e)], bit_of(e) / kBits);
+    }
+  }
 
   static DEVICE Chunk rounded(const float (&values)[kCount]) {
     Chunk chunk;
-    EACH(w, kWords) {
-      const int e = w * kPerWord;
-      chunk.words[w] = T::round(values[e], e + 1 < kCount ? values[e + 1] : 0);
+    if constexpr (kIsInteger<T>) {
+      EACH(e, kCount) {
+        const u64 bits = T::cut(values[e]) & ~0ULL >> (64 - kBits);
+        chunk.words[word_of(e)] |= (unsigned)bits << bit_of(e);
+        if constexpr (kBits == 64) chunk.words[2 * e + 1] = bits >> 32;
+      }
+    } else {
+      EACH(w, kWords) {
+        const int e = w * 32 / kBits;
+        chunk.words[w] = T::round(values[e], e + 1 < kCount ? values[e + 1] : 0);
+      }
     }
     return chunk;
   }
@@ -157,21 +201,26 @@ struct alignas(16) Chunk {
 
   template <bool kConstant>
   DEVICE void load_element(int e, bool enabled, const char* from) {
-    unsigned bits = 0;
-    load_if<T::kBytes, kConstant>(enabled, from, &bits);
-    words[e / kPerWord] |= bits << kBits * (e % kPerWord);
+    if constexpr (kBits == 64) {
+      load_if<8, kConstant>(enabled, from, words + 2 * e);
+    } else {
+      unsigned bits = 0;
+      load_if<T::kBytes, kConstant>(enabled, from, &bits);
+      words[word_of(e)] |= bits << bit_of(e);
+    }
   }
 
   DEVICE void store_element(int e, bool enabled, char* to) const {
-    const unsigned bits = words[e / kPerWord] >> kBits * (e % kPerWord);
-    store_if<T::kBytes>(enabled, to, &bits);
+    const unsigned bits = words[word_of(e)] >> bit_of(e);
+    store_if<T::kBytes>(enabled, to, kBits == 64 ? words + 2 * e : &bits);
   }
 
   // Drops the first element and appends one: a loop that is not unrolled cannot index registers.
-  DEVICE void shift_in(unsigned bits) {
+  DEVICE void shift_in(const Chunk<T, 1>& last) {
+    constexpr int kStep = kBits == 64 ? 2 : 1;
     EACH(w, kWords) {
-      const unsigned next = w + 1 < kWords ? words[w + 1] : bits;
-      words[w] = kPerWord == 1 ? next : words[w] >> kBits % 32 | next << (32 - kBits);
+      const unsigned next = w + kStep < kWords ? words[w + kStep] : last.words[w % kStep];
+      words[w] = kBits >= 32 ? next : words[w] >> kBits % 32 | next << (32 - kBits) % 32u;
     }
   }
 };

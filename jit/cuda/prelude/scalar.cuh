@@ -24,7 +24,7 @@ DEVICE void store_scalar(char* to, double value) {
   } else if constexpr ((T)0.5 != 0) {
     *(T*)to = value;
   } else {
-    *(T*)to = value != value ? 0 : sizeof(T) == 4 ? __double2int_rz(value) : __double2ll_rz(value);
+    *(T*)to = Integer<T>::cut(value);
   }
 }
 

@@ -138,9 +138,9 @@ struct Thread : Tiling {
     } else {
       const auto whole = [&](char* place) { chunk.template load_whole<kConstant>(true, place); };
       walk<T>(i, row, slot, row_count > 0, whole, [&](bool within, char* place) {
-        unsigned bits = 0;
-        load_if<T::kBytes, kConstant>(within, place, &bits);
-        chunk.shift_in(bits);
+        Chunk<T, 1> one;
+        one.template load_element<kConstant>(0, within, place);
+        chunk.shift_in(one);
       });
     }
     return chunk;
@@ -161,7 +161,7 @@ struct Thread : Tiling {
       const auto whole = [&](char* place) { chunk.store_whole(true, place); };
       walk<T>(i, row, slot, row_count > 0, whole, [&](bool within, char* place) {
         chunk.store_element(0, within, place);
-        chunk.shift_in(0);
+        chunk.shift_in({});
       });
     }
   }
@@ -205,7 +205,8 @@ struct Thread : Tiling {
                                                at[i] + e * operands[i].row_strides[0]);
   }
 
-  // After bad data: NaN for all that this thread would have stored, unless that replaces an input.
+  // After bad data: NaN, or an integer 0, for all that this thread would have stored, unless that
+  // replaces an input.
   template <class T, bool kByColumn>
   DEVICE void fill_with_nan(int i) {
     if (call.in_place >> i & 1) return;
