@@ -64,19 +64,16 @@ Plan lower(const ir::Program& program, DType precision) {
 
 std::string print(const Plan& plan, std::size_t number, const ir::Program& program) {
   struct Printer {
-    const Plan& plan;
     const ir::Program& whole;
     std::string title;
 
     std::string operator()(const SweepStage&) const { return title; }
     std::string operator()(const ScalarStage& scalar) const { return title + print(scalar); }
     std::string operator()(const GroupStage& group) const { return title + print(group); }
-    std::string operator()(const SegmentStage& segment) const {
-      return title + print(segment, plan.find<GroupStage>()->program);
-    }
+    std::string operator()(const SegmentStage& segment) const { return title + print(segment); }
     std::string operator()(const RankStage& rank) const { return ir::print(rank, whole); }
   };
-  return std::visit(Printer{plan, program, formatted("stage {}: ", number)}, plan.stages[number]);
+  return std::visit(Printer{program, formatted("stage {}: ", number)}, plan.stages[number]);
 }
 
 }  // namespace rowjit::jit

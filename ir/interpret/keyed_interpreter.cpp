@@ -3,6 +3,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <functional>
+#include <limits>
 #include <unordered_map>
 #include <vector>
 
@@ -17,6 +20,48 @@ struct Group {
   std::int64_t key;
   std::vector<std::int64_t> members;
 };
+
+template <class Term>
+double sum_of(const std::vector<double>& row, Term term) {
+  Sum sum;
+  for (const double x : row) sum.add(term(x));
+  return sum.value();
+}
+
+template <class Term>
+double max_of(const std::vector<double>& row, Term term) {
+  double top = -std::numeric_limits<double>::infinity();
+  for (const double x : row) top = evaluate(Opcode::kMaximum, top, term(x), 0);
+  return top;
+}
+
+std::vector<double> exp_sum_of(const std::vector<double>& row) {
+  const double peak = max_of(row, std::identity());
+  const double top = peak == -std::numeric_limits<double>::infinity() ? 0 : peak;
+  return {top, sum_of(row, [&](double x) { return std::exp(x - top); })};
+}
+
+// The row is scaled to about 1, which keeps the squares of f64 data in range.
+std::vector<double> moments_of(std::vector<double> row, double eps, bool centered) {
+  const double size = std::max(max_of(row, [](double x) { return std::abs(x); }), std::sqrt(eps));
+  const bool scales = std::isfinite(size) && size > 0;
+  double scale = scales ? std::ldexp(1.0, std::clamp(-std::ilogb(size), -1000, 1000)) : 1;
+  const double count = std::max(static_cast<double>(row.size()), 1.0);
+  for (double& x : row) x *= scale;
+  double mean = 0;
+  // Each turn takes out what rounding left in the one before.
+  for (int turn = 0; centered && turn < 3; ++turn) {
+    const double rest = sum_of(row, std::identity()) / count;
+    for (double& x : row) x -= rest;
+    mean += rest / scale;
+  }
+  const double variance = sum_of(row, [](double x) { return x * x; }) / count;
+  if (variance == 0) scale = 1;  // Or eps * scale^2 may underflow.
+  const double inverse = 1 / std::sqrt(variance + eps * scale * scale);
+  for (double& x : row) x *= inverse;
+  row.insert(row.begin(), {mean, inverse * scale});
+  return row;
+}
 
 class KeyedInterpreter {
  public:
@@ -45,7 +90,8 @@ class KeyedInterpreter {
   }
 
  private:
-  /// One number for each column, or a single one. A bool is 0 or 1.
+  /// One number for each column, or a single one. A bool is 0 or 1. Moments are their mean, their
+  /// rstd and then the normalized row, and an exp_sum is its top and its total.
   using Row = std::vector<double>;
   struct Remembered {
     std::int64_t row = -1;
@@ -151,6 +197,24 @@ class KeyedInterpreter {
         return;
       case Opcode::kSegmentSum:
         return sum_members(node.args[1], groups_[row], out);
+      case Opcode::kSum:
+        return void(out[0] = sum_of(floats(node.args[0], row), std::identity()));
+      case Opcode::kMax:
+        return void(out[0] = max_of(floats(node.args[0], row), std::identity()));
+      case Opcode::kMoments:
+      case Opcode::kRawMoments:
+        return void(out = moments_of(floats(node.args[0], row), floats(node.args[1], row)[0],
+                                     node.opcode == Opcode::kMoments));
+      case Opcode::kExpSum:
+        return void(out = exp_sum_of(floats(node.args[0], row)));
+      case Opcode::kMean:
+      case Opcode::kTop:
+        return void(out[0] = floats(node.args[0], row)[0]);
+      case Opcode::kRstd:
+      case Opcode::kTotal:
+        return void(out[0] = floats(node.args[0], row)[1]);
+      case Opcode::kNormalized:
+        return void(std::copy_n(floats(node.args[0], row).begin() + 2, out.size(), out.begin()));
       default:
         std::array<const Row*, 3> rows = {};
         for (int i = 0; i < 3; ++i) rows[i] = &floats(node.args[node.args[i] < 0 ? 0 : i], row);

@@ -81,7 +81,8 @@ struct StageCompiler {
 
   void operator()(const SegmentStage& stage) const {
     for (const SegmentFunction function : {kSumChains, kUpdate})
-      assemble(lower_segment(*plan.find<GroupStage>(), stage, plan.variant, function));
+      assemble(
+          lower_segment(*plan.find<GroupStage>(), stage, plan.variant, plan.precision, function));
   }
 
   void operator()(const RankStage& stage) const {

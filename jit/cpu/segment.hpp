@@ -1,6 +1,7 @@
 // The functions of a SegmentStage.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -31,12 +32,22 @@ struct SegmentArguments {
   const std::int32_t *begins, *ends;  ///< Of each one's members.
   const std::int64_t* members;        ///< The offsets of their rows, in bytes.
   const std::byte* distinct;
-  Operand partials;  ///< Of f32.
-  Uniforms uniforms;
+  // These two hold the floats of the lanes.
+  Operand partials;
+  Operand scratch;  ///< The thread's own scratch_rows, each padded to whole vectors.
+  LaneUniforms uniforms;
   std::array<Operand, ir::kMaxOperands> operands;
 };
 
+/// A stage that reduces has a row for the sum of the group in hand, and one for the terms of each
+/// reduction of a sweep.
+inline int scratch_rows(const SegmentStage& segment) {
+  std::size_t most = 0;
+  for (const Sweep& sweep : segment.schedule.sweeps) most = std::max(most, sweep.reductions.size());
+  return most == 0 ? 0 : static_cast<int>(most) + 1;
+}
+
 Function lower_segment(const GroupStage& group, const SegmentStage& segment, const Variant& variant,
-                       SegmentFunction function);
+                       DType lane, SegmentFunction function);
 
 }  // namespace rowjit::jit::cpu

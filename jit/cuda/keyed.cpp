@@ -1,6 +1,10 @@
 #include "jit/cuda/keyed.hpp"
 
+#include <algorithm>
+#include <bit>
+
 #include "base/elements.hpp"
+#include "ir/depth_first.hpp"
 #include "jit/cuda/arguments.hpp"
 #include "jit/cuda/expression.hpp"
 #include "jit/cuda/source_text.hpp"
@@ -20,14 +24,24 @@ int chunk_width(const ir::Program& program) {
   return std::ranges::any_of(program.operands, has_halves) ? 8 : 4;
 }
 
-class KeyedPrinter {
- public:
-  explicit KeyedPrinter(const Plan& plan)
-      : plan_(plan), group_(*plan.find<GroupStage>()), program_(group_.program) {
-    if (const auto* const segment = plan.find<SegmentStage>()) segment_ = *segment;
-  }
+void print_kernel(SourceText& out, const Kernel& kernel, std::string_view bounds,
+                  const std::string& body) {
+  out.blank();
+  out.open_kernel(kernel.name, bounds, "KeyedCall call");
+  out.line("{}", body);
+  out.close();
+}
 
-  std::string print_group(const StageCode& code) {
+std::string uniform_name(const Plan& plan, int slot) {
+  return formatted("call.{}uniforms[{}]", plan.uniforms.loads() ? "state->" : "", slot);
+}
+
+class GroupPrinter {
+ public:
+  explicit GroupPrinter(const Plan& plan)
+      : plan_(plan), group_(*plan.find<GroupStage>()), program_(group_.program) {}
+
+  std::string print(const StageCode& code) {
     out_.line(
         "static_assert(sizeof(KeyedCall) == {} && sizeof(KeyedState) == {}, \"as on the host\");",
         sizeof(KeyedArguments), sizeof(KeyedState));
@@ -38,17 +52,7 @@ class KeyedPrinter {
     print_fills();
     print_uniforms();
     out_.close(";");
-    print_kernel(code.kernels[0], "kGridThreads, 1", "GroupStage<Program>{call}.run();");
-    return out_.release();
-  }
-
-  std::string print_segment(const StageCode& code) {
-    print_rows();
-    for (const Kernel& kernel : code.kernels) {
-      print_kernel(kernel, "kSegmentThreads, 2",
-                   formatted("run_rows(SegmentStage<Program, {}>{{call}});",
-                             kernel.access == Access::kAligned));
-    }
+    print_kernel(out_, code.kernels[0], "kGridThreads, 1", "GroupStage<Program>{call}.run();");
     return out_.release();
   }
 
@@ -76,7 +80,7 @@ class KeyedPrinter {
     out_.line("using Key = {};", type_name(group_.key_dtype()));
     out_.line("using ReturnedKey = {};", type_name(returned_key_dtype(group_.key_dtype())));
     out_.line("static constexpr bool kSorted = {}, kHasRows = {}, kIndexed = {};", group_.sorted,
-              group_.lists_members, segment_.indexed);
+              group_.lists_members, group_.lists_members && plan_.find<SegmentStage>()->indexed);
     out_.line("static constexpr int kWidth = {};", chunk_width(program_));
     out_.line("static constexpr i64 kCols = {};  // 0: any.", cols.exact() ? cols.max : 0);
     out_.line("// Operands, or -1 where the call leaves them out.");
@@ -104,14 +108,14 @@ class KeyedPrinter {
   void print_fills() {
     out_.open("static DEVICE void fill_outputs(const KeyedCall& call, bool failed)");
     for (const int operand : group_.cleared) {
-      out_.line("call.fill<{}>({}, call.entries, failed ? not_a_number() : 0);", dtype(operand),
-                operand);
+      out_.line("call.fill<{}>({}, call.entries, call.cols, failed ? not_a_number() : 0);",
+                dtype(operand), operand);
     }
-    for (const NodeId id : segment_.stores) {
-      const Node& node = program_[id];
+    for (const Node& node : program_.nodes) {
       if (node.opcode != Opcode::kStore) continue;
-      out_.line("if (failed) call.fill<{}>({}, call.positions, not_a_number());", dtype(node.index),
-                node.index);
+      out_.line("if (failed) call.fill<{}>({}, call.positions, {}, not_a_number());",
+                dtype(node.index), node.index,
+                (node.varies & ir::kPerColumn) != 0 ? "call.cols" : "1");
     }
     out_.close();
   }
@@ -127,7 +131,7 @@ class KeyedPrinter {
     out_.open("static DEVICE bool evaluate_uniforms(const KeyedCall& call)");
     if (plan_.uniforms.loads()) print_uniform_nodes();
     for (const GroupStage::Requirement& required : group_.of_scalars) {
-      out_.open(formatted("if (!({} > 0))", uniform(group_.uniform_of(required))));
+      out_.open(formatted("if (!({} > 0))", uniform_name(plan_, group_.uniform_of(required))));
       out_.line("call.report({}, 0, {}, __double_as_longlong({}));", required.operand,
                 integer(required.limit), scalar_load(required.operand));
       out_.line("return false;");
@@ -157,74 +161,136 @@ class KeyedPrinter {
     }
     int slot = 0;
     for (const NodeId result : plan_.uniforms.results())
-      out_.line("{} = u{};", uniform(slot++), result);
-  }
-
-  [[nodiscard]] std::string uniform(int slot) const {
-    return formatted("call.{}uniforms[{}]", plan_.uniforms.loads() ? "state->" : "", slot);
-  }
-
-  void print_rows() {
-    out_.blank();
-    out_.line("template <class Rows>");
-    out_.open("DEVICE void run_rows(Rows rows)");
-    out_.line("constexpr int kWidth = Program::kWidth;");
-    out_.line("const KeyedCall& call = rows.call;");
-    for (const NodeId id : segment_.nodes) {
-      const Node& node = program_[id];
-      if (node.opcode == Opcode::kConstant)
-        out_.line("const float v{} = {};", id, literal(node.number));
-      if (node.opcode == Opcode::kUniform)
-        out_.line("const float v{} = rows.count > 0 ? {} : 0;", id, uniform(node.index));
-    }
-    out_.open("for (i64 work = rows.first_work(); work < rows.total_work(); work += rows.step())");
-    out_.line("if (!rows.take(work)) continue;");
-    for (const NodeId id : segment_.nodes) {
-      const Node& node = program_[id];
-      if (node.opcode != Opcode::kGather) continue;
-      out_.line("const auto in{} = rows.template gather<{}>({});", id, dtype(node.index),
-                node.index);
-    }
-    out_.line("float sums[kWidth];");
-    out_.line("if (!rows.template sum<{}>({}, sums)) continue;", dtype(segment_.summed),
-              segment_.summed);
-    for (const NodeId id : segment_.stores) out_.line("float out{}[kWidth];", id);
-    out_.open("EACH(e, kWidth)");
-    for (const NodeId id : segment_.nodes) print_element(id);
-    for (const NodeId id : segment_.stores)
-      out_.line("out{}[e] = v{};", id, program_[id].arguments().back());
-    out_.close();
-    for (const NodeId id : segment_.stores) {
-      const Node& node = program_[id];
-      out_.line("rows.template store<{}>({}, rows.{}, out{});", dtype(node.index), node.index,
-                node.opcode == Opcode::kScatter ? "key" : "group", id);
-    }
-    out_.close();
-    out_.close();
-  }
-
-  void print_element(NodeId id) {
-    const Node& node = program_[id];
-    if (node.opcode == Opcode::kSegmentSum) return out_.line("const float v{} = sums[e];", id);
-    if (node.opcode == Opcode::kGather) return out_.line("const float v{0} = in{0}[e];", id);
-    if (node.form() != ir::Form::kElementwise) return;
-    const auto arguments = arguments_of(node, [](NodeId other) { return formatted("v{}", other); });
-    out_.line("const {} v{} = {};", node.type() == ir::Type::kBool ? "bool" : "float", id,
-              expression(node.opcode, arguments));
-  }
-
-  void print_kernel(const Kernel& kernel, std::string_view bounds, const std::string& body) {
-    out_.blank();
-    out_.open_kernel(kernel.name, bounds, "KeyedCall call");
-    out_.line("{}", body);
-    out_.close();
+      out_.line("{} = u{};", uniform_name(plan_, slot++), result);
   }
 
   const Plan& plan_;
   const GroupStage& group_;
   const ir::Program& program_;
-  SegmentStage segment_;  // Empty if the Plan has none.
   SourceText out_;
+};
+
+/// Prints run_rows, for a SegmentStage of the prelude or, with row values, for a SegmentTeam.
+class SegmentPrinter {
+ public:
+  SegmentPrinter(const Plan& plan, SourceText& out)
+      : plan_(plan),
+        stage_(*plan.find<SegmentStage>()),
+        program_(stage_.program),
+        in_teams_(stage_.has_row_values()),
+        in_scope_(program_.nodes.size()),
+        out_(out) {}
+
+  void print() {
+    out_.blank();
+    out_.line("template <class Rows>");
+    out_.open("DEVICE void run_rows(Rows rows)");
+    out_.line("constexpr int kWidth = Program::kWidth;");
+    out_.line("const KeyedCall& call = rows.call;");
+    for (NodeId id = 0; id < program_.size(); ++id) {
+      const Node& node = program_[id];
+      if (node.opcode == Opcode::kConstant)
+        out_.line("const float v{} = {};", id, literal(node.number));
+      if (node.opcode == Opcode::kUniform)
+        out_.line("const float v{} = rows.count > 0 ? {} : 0;", id,
+                  uniform_name(plan_, node.index));
+    }
+    out_.open("for (i64 work = rows.first_work(); work < rows.total_work(); work += rows.step())");
+    out_.line("{}", in_teams_ ? "rows.take(work);" : "if (!rows.take(work)) continue;");
+    out_.line("float sums[kWidth];");
+    for (const NodeId id : stage_.row_nodes(Opcode::kLoad))
+      out_.line("const float v{} = {});", id, access("load_row", program_[id].index));
+    for (const Sweep& sweep : stage_.schedule.sweeps) print_sweep(sweep);
+    // Every lane has loaded what one of them replaces.
+    if (in_teams_) out_.line("__syncwarp();");
+    for (const NodeId id : stage_.row_nodes(Opcode::kStore)) {
+      need(program_[id].args[0]);
+      out_.line("{}, v{});", access("store_row", program_[id].index), program_[id].args[0]);
+    }
+    out_.close();
+    out_.close();
+  }
+
+ private:
+  /// The start of a call of a function on an operand.
+  [[nodiscard]] std::string access(std::string_view function, int operand) const {
+    return formatted("rows.template {}<{}>({}", function,
+                     type_name(program_.operands[operand].dtype), operand);
+  }
+  [[nodiscard]] bool is_max(NodeId id) const { return program_[id].opcode == Opcode::kFastMax; }
+  [[nodiscard]] std::string_view identity(NodeId id) const {
+    return is_max(id) ? "-infinity()" : "-0.0f";
+  }
+
+  /// Defines a row value, and those behind it, unless they are in scope.
+  void need(NodeId root) {
+    depth_first(
+        program_, root,
+        [&](NodeId id) { return program_[id].form() == ir::Form::kElementwise && !in_scope_[id]; },
+        [&](NodeId id) {
+          in_scope_[id] = true;
+          print_node(id);
+        });
+  }
+
+  void print_sweep(const Sweep& sweep) {
+    for (const NodeId id : sweep.row_inputs) need(id);
+    if (!in_teams_) return print_chunk(sweep);
+    for (const NodeId id : sweep.reductions) out_.line("float v{} = {};", id, identity(id));
+    out_.open("for (rows.chunk = rows.lane; rows.has_chunk(); rows.chunk += kTeamLanes)");
+    print_chunk(sweep);
+    out_.close();
+    for (const NodeId id : sweep.reductions)
+      out_.line("v{0} = rows.template across_lanes<{1}>(v{0});", id, is_max(id));
+  }
+
+  void print_chunk(const Sweep& sweep) {
+    for (const NodeId id : sweep.nodes) {
+      const Node& node = program_[id];
+      if (node.opcode == Opcode::kLoad && node.index != stage_.summed)
+        out_.line("const auto in{} = {});", id, access("gather", node.index));
+    }
+    const std::string sum = access("sum", stage_.summed) + ", sums)";
+    if (in_teams_) {
+      const bool is_first = &sweep == &stage_.schedule.sweeps.front();
+      out_.line("{}{};", is_first ? "" : "if (!rows.has_one_chunk()) ", sum);
+    } else {
+      out_.line("if (!{}) continue;", sum);
+    }
+    for (const NodeId id : sweep.reductions) out_.line("float part{} = {};", id, identity(id));
+    for (const NodeId id : sweep.stores) out_.line("float out{}[kWidth];", id);
+    out_.open("EACH(e, kWidth)");
+    for (const NodeId id : sweep.nodes) print_node(id);
+    for (const NodeId id : sweep.stores) out_.line("out{}[e] = v{};", id, program_[id].args[0]);
+    out_.close();
+    for (const NodeId id : sweep.reductions)
+      out_.line("v{0} = rows.template combine<{1}>(v{0}, part{0});", id, is_max(id));
+    for (const NodeId id : sweep.stores)
+      out_.line("{}, out{});", access("store", program_[id].index), id);
+  }
+
+  void print_node(NodeId id) {
+    const Node& node = program_[id];
+    if (node.opcode == Opcode::kLoad) {
+      out_.line("const float v{} = {}[e];", id,
+                node.index == stage_.summed ? "sums" : formatted("in{}", id));
+    } else if (node.form() == ir::Form::kReduction) {
+      out_.line("if (rows.has_column(e)) part{0} = rows.template combine<{1}>(part{0}, v{2});", id,
+                is_max(id), node.args[0]);
+    } else {
+      const auto arguments =
+          arguments_of(node, [](NodeId other) { return formatted("v{}", other); });
+      out_.line("const {} v{} = {};", node.type() == ir::Type::kBool ? "bool" : "float", id,
+                expression(node.opcode, arguments));
+    }
+  }
+
+  const Plan& plan_;
+  const SegmentStage& stage_;
+  const ir::Program& program_;
+  bool in_teams_;
+  std::vector<bool> in_scope_;  // Of the row values.
+  SourceText& out_;
 };
 
 }  // namespace
@@ -232,15 +298,41 @@ class KeyedPrinter {
 std::string generate_group(const Plan& plan, StageCode& code) {
   code.tiling.threads = kGridThreads;
   code.kernels = {{"rowjit_keys", Access::kGeneral, 1}};
-  return KeyedPrinter(plan).print_group(code);
+  return GroupPrinter(plan).print(code);
 }
 
 std::string generate_segment(const Plan& plan, StageCode& code) {
-  code.tiling.threads = kSegmentThreads;
-  code.tiling.width = chunk_width(plan.find<GroupStage>()->program);
-  code.kernels = {{"rowjit_rows_aligned", Access::kAligned, 0},
-                  {"rowjit_rows_unaligned", Access::kUnaligned, 0}};
-  return KeyedPrinter(plan).print_segment(code);
+  const SegmentStage& stage = *plan.find<SegmentStage>();
+  const bool in_teams = stage.has_row_values();
+  Tiling& tiling = code.tiling;
+  tiling.threads = kSegmentThreads;
+  tiling.width = chunk_width(plan.find<GroupStage>()->program);
+  SourceText out;
+  if (in_teams) {
+    const std::int64_t shared =
+        std::clamp<std::int64_t>(plan.variant.cols.max, 1, 32 * tiling.width);
+    tiling.lanes = static_cast<int>(std::bit_ceil<std::uint64_t>(divide_up(shared, tiling.width)));
+    out.line("constexpr int kTeamLanes = {};", tiling.lanes);
+  }
+  SegmentPrinter(plan, out).print();
+  const auto add_kernels = [&](std::string_view name, auto body) {
+    for (const bool aligned : {true, false}) {
+      code.kernels.push_back({formatted("rowjit_{}_{}", name, aligned ? "aligned" : "unaligned"),
+                              aligned ? Access::kAligned : Access::kUnaligned, 0});
+      print_kernel(out, code.kernels.back(), "kSegmentThreads, 2", body(aligned));
+    }
+  };
+  add_kernels("rows", [&](bool aligned) {
+    return in_teams
+               ? formatted("run_rows(SegmentTeam<Program, {}, kTeamLanes>{{{{call}}}});", aligned)
+               : formatted("run_rows(SegmentStage<Program, {}>{{call}});", aligned);
+  });
+  if (!in_teams) return out.release();
+  add_kernels("chains", [&](bool aligned) {
+    return formatted("SegmentStage<Program, {}>{{call}}.sum_frequent_keys<{}>({});", aligned,
+                     type_name(stage.program.operands[stage.summed].dtype), stage.summed);
+  });
+  return out.release();
 }
 
 }  // namespace rowjit::jit::cuda

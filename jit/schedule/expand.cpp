@@ -168,7 +168,8 @@ class Expander : public Rewriter<Expander> {
       Node along_row = old_[id];
       along_row.axes &= ~outer_axes(along_row);
       const bool by_row = (old_[along_row.args[0]].varies & old_.row_axes()) != 0;
-      measured_.emplace(id, by_row ? measure(along_row) : measure_in_passes(along_row));
+      const bool guesses = by_row && old_.grouping() == ir::kNoNode;
+      measured_.emplace(id, guesses ? measure(along_row) : measure_in_passes(along_row));
     }
     const Measured& m = measured_.at(id);
     if (outer_axes(old_[id]) != 0) return part_of_merged_moments(part, m);
@@ -266,6 +267,7 @@ class Expander : public Rewriter<Expander> {
   }
 
   // For what is the same in every row. A guess belongs to one row, and would make the results vary.
+  // Also for the rows of groups, which are in the cache, and whose stage revises nothing.
   Measured measure_in_passes(const Node& node) {
     const bool centered = node.opcode == Opcode::kMoments;
     const Value x = get(node.args[0]), eps = get(node.args[1]);

@@ -2,8 +2,7 @@
 
 #include "base/elements.hpp"
 #include "base/format.hpp"
-#include "ir/text.hpp"
-#include "jit/schedule/sweeps.hpp"
+#include "jit/schedule/rewriter.hpp"
 #include "jit/schedule/unsupported.hpp"
 
 namespace rowjit::jit {
@@ -13,10 +12,80 @@ using ir::Node;
 using ir::NodeId;
 using ir::Opcode;
 
+/// The interface of a SegmentStage: groups and entries are its rows.
+ir::Interface with_plain_rows(ir::Interface interface) {
+  interface.axes = {{"row", false}, {"col", true}};
+  for (ir::Operand& operand : interface.operands) {
+    const bool by_row = (operand.axes & ~ir::kPerColumn) != 0;
+    operand.axes = (operand.axes & ir::kPerColumn) | (by_row ? ir::kPerRow : 0);
+  }
+  return interface;
+}
+
+/// Copies what follows the group into the Program of a SegmentStage.
+class RowCopier : public Rewriter<RowCopier> {
+ public:
+  explicit RowCopier(const ir::Program& program) : Rewriter(program, with_plain_rows(program)) {}
+
+  std::optional<SegmentStage> run() {
+    stage_.indexed =
+        old_.find(Opcode::kGather) != ir::kNoNode || old_.find(Opcode::kScatter) != ir::kNoNode;
+    for (NodeId id = 0; id < old_.size(); ++id) {
+      if (old_[id].opcode == Opcode::kStore || old_[id].opcode == Opcode::kScatter) get(id);
+    }
+    stage_.program = builder_.release();
+    if (stage_.program.nodes.empty()) return std::nullopt;
+    if (stage_.summed < 0) unsupported("rows that need no segment_sum");
+    stage_.schedule = cut_into_sweeps(stage_.program, {.allowed = false});
+    return std::move(stage_);
+  }
+
+  [[nodiscard]] Needs needs(NodeId id) const {
+    const Node& node = old_[id];
+    if (node.opcode == Opcode::kScatter) return {node.args[1], ir::kNoNode, ir::kNoNode};
+    return node.form() == ir::Form::kKeyed ? kNoNeeds : node.args;
+  }
+
+  ir::Value rewrite(NodeId id) {
+    const Node& node = old_[id];
+    switch (node.opcode) {
+      case Opcode::kStore:
+        if ((node.varies & ~ir::kPerColumn) != ir::kPerKey)
+          unsupported("a float output beside a group that is not for each key");
+        if (stage_.indexed) unsupported("a store for each group beside indexed access");
+        return copy(node);
+      case Opcode::kScatter:
+        return builder_.make({.opcode = Opcode::kStore, .index = node.index}, {get(node.args[1])});
+      case Opcode::kGather:
+        return builder_.load(node.index);
+      case Opcode::kSegmentSum: {
+        const Node& term = old_[node.args[1]];
+        if (stage_.summed >= 0 || term.opcode != Opcode::kLoad || term.varies != ir::kPerElement)
+          unsupported("more than one segment_sum, or one of anything but an input's rows");
+        return builder_.load(stage_.summed = term.index);
+      }
+      case Opcode::kDot:  // The terms of a reduction pass through memory.
+        return sum(get(node.args[0]) * get(node.args[1]));
+      case Opcode::kConstant:
+      case Opcode::kUniform:
+      case Opcode::kSum:
+      case Opcode::kFastMax:
+        return copy(node);
+      default:
+        if (node.form() != ir::Form::kElementwise)
+          unsupported(formatted("'{}' in the rows of a group", info(node.opcode).name));
+        return copy(node);
+    }
+  }
+
+ private:
+  SegmentStage stage_;
+};
+
+/// Fills in a GroupStage from its Program.
 class Scheduler {
  public:
-  Scheduler(GroupStage& group, SegmentStage& segment)
-      : group_(group), segment_(segment), program_(group.program) {}
+  explicit Scheduler(GroupStage& group) : group_(group), program_(group.program) {}
 
   void run() {
     if (program_.grouping() == ir::kNoNode) unsupported("a group that nothing is stored from");
@@ -33,23 +102,13 @@ class Scheduler {
       if (node.opcode == Opcode::kRequire) add_requirement(node);
       if (node.opcode == Opcode::kStoreInt) add_output(node);
       if (node.opcode == Opcode::kClear) group_.cleared.push_back(node.index);
-      if (node.opcode == Opcode::kStore || node.opcode == Opcode::kScatter) add_store(id);
-    }
-    group_.lists_members = !segment_.stores.empty();
-    segment_.indexed = program_.find(Opcode::kGather) != ir::kNoNode ||
-                       program_.find(Opcode::kScatter) != ir::kNoNode;
-    if (group_.lists_members && segment_.summed < 0) unsupported("rows that need no segment_sum");
-    for (const NodeId id : segment_.stores) {
-      if (program_[id].opcode == Opcode::kStore && segment_.indexed) {
-        unsupported("a store for each group beside indexed access");
-      }
     }
     for (const int operand : group_.cleared) {
-      const auto reads = [&](NodeId id) {
-        return program_[id].opcode == Opcode::kGather && program_[id].index == operand;
+      const auto reads = [&](const Node& node) {
+        return node.opcode == Opcode::kGather && node.index == operand;
       };
       if (program_.operands[operand].axes != (ir::kPerEntry | ir::kPerColumn) ||
-          std::ranges::any_of(segment_.nodes, reads)) {
+          std::ranges::any_of(program_.nodes, reads)) {
         unsupported("a clear of anything but a table that is not read");
       }
     }
@@ -123,43 +182,7 @@ class Scheduler {
     add_integer(store.args[1]);
   }
 
-  void add_store(NodeId id) {
-    const Node& store = program_[id];
-    if (store.varies != (ir::kPerKey | ir::kPerColumn)) {
-      unsupported("a float output beside a group that is not a row for each key");
-    }
-    check_dtype(store);
-    add_node(store.arguments().back());
-    segment_.stores.push_back(id);
-  }
-
-  void add_node(NodeId id) {
-    const Node& node = program_[id];
-    if (contains(segment_.nodes, id)) return;
-    if (node.opcode == Opcode::kSegmentSum) {
-      const Node& term = program_[node.args[1]];
-      if (segment_.summed >= 0 || term.opcode != Opcode::kLoad || term.varies != ir::kPerElement) {
-        unsupported("more than one segment_sum, or one of anything but an input's rows");
-      }
-      check_dtype(term);
-      segment_.summed = term.index;
-    } else if (node.opcode == Opcode::kGather) {
-      check_dtype(node);
-    } else if (node.form() == ir::Form::kElementwise) {
-      for (const NodeId argument : node.arguments()) add_node(argument);
-    } else if (node.opcode != Opcode::kConstant && node.opcode != Opcode::kUniform) {
-      unsupported(formatted("'{}' in the rows of a group", info(node.opcode).name));
-    }
-    segment_.nodes.push_back(id);
-  }
-
-  void check_dtype(const Node& access) const {
-    const ir::Operand& operand = program_.operands[access.index];
-    if (operand.dtype == DType::f64) unsupported(formatted("'{}', which is f64", operand.name));
-  }
-
   GroupStage& group_;
-  SegmentStage& segment_;
   const ir::Program& program_;
 };
 
@@ -176,11 +199,20 @@ Integers GroupStage::evaluate_integers(const ir::KeyedBinding& binding) const {
   return values;
 }
 
+std::vector<NodeId> SegmentStage::row_nodes(Opcode opcode) const {
+  std::vector<NodeId> ids;
+  for (NodeId id = 0; id < program.size(); ++id) {
+    if (program[id].opcode == opcode && program[id].varies == ir::kPerRow) ids.push_back(id);
+  }
+  return ids;
+}
+
 KeyedStages cut_at_group(ir::Program program) {
   KeyedStages stages;
   stages.group.program = std::move(program);
-  Scheduler(stages.group, stages.segment.emplace()).run();
-  if (!stages.group.lists_members) stages.segment.reset();
+  Scheduler(stages.group).run();
+  stages.segment = RowCopier(stages.group.program).run();
+  stages.group.lists_members = stages.segment.has_value();
   return stages;
 }
 
@@ -190,12 +222,10 @@ std::string print(const GroupStage& stage) {
                    stage.sorted ? ", then sorts them" : "");
 }
 
-std::string print(const SegmentStage& stage, const ir::Program& program) {
-  std::string text = "sums each group's rows in registers\n  for each group:\n";
-  for (const auto* ids : {&stage.nodes, &stage.stores}) {
-    for (const NodeId id : *ids) text += "    " + ir::print(program, id) + "\n";
-  }
-  return text;
+std::string print(const SegmentStage& stage) {
+  return formatted("sums each group's rows of {} in registers\n",
+                   stage.program.operands[stage.summed].name) +
+         print(stage.schedule, stage.program);
 }
 
 }  // namespace rowjit::jit

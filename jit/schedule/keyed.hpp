@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ir/interpret/keyed_binding.hpp"
+#include "jit/schedule/sweeps.hpp"
 
 namespace rowjit::jit {
 
@@ -18,7 +19,7 @@ using Integers = std::array<std::int64_t, kMaxIntegers>;
 inline constexpr std::int64_t kMaxKeys = 1 << 30;
 
 /// A key's rows are added in order, in chains of this many, and then the chains. Threads share a
-/// frequent key by its chains. Their sums take at most 16 bytes for each key, beyond padding.
+/// frequent key by its chains. Their sums take at most four floats for each key, beyond padding.
 constexpr std::int64_t chain_length(std::int64_t cols) {
   return std::max<std::int64_t>(128, std::bit_ceil(static_cast<std::uint64_t>(cols)) / 2);
 }
@@ -61,13 +62,24 @@ struct GroupStage {
   [[nodiscard]] Integers evaluate_integers(const ir::KeyedBinding& binding) const;
 };
 
-/// Sums each group's rows in registers, and computes from the sum whatever is stored. Its nodes and
-/// operands are those of the program of the GroupStage before it.
+/// Sums each group's rows in registers, and computes from the sum whatever is stored.
 struct SegmentStage {
-  int summed = -1;                ///< The operand whose rows are summed.
-  std::vector<ir::NodeId> nodes;  ///< In order, all that the stores need.
-  std::vector<ir::NodeId> stores;
-  bool indexed = false;  ///< It reaches the rows of tables by key.
+  /// An ordinary Program, with a row for each group, on the operands of the whole one. A load of
+  /// `summed` gives the sum of the group's rows.
+  ir::Program program;
+  Schedule schedule;  ///< It keeps no value between sweeps, and revises nothing.
+  int summed = -1;
+  bool indexed = false;  ///< The other operands' rows are reached by key, not by group number.
+
+  /// Whether it reduces along the row, or has an operand with one element for each row. If not, it
+  /// is a single sweep whose columns have nothing to do with each other.
+  [[nodiscard]] bool has_row_values() const {
+    return program.reductions() > 0 || !row_nodes(ir::Opcode::kLoad).empty() ||
+           !row_nodes(ir::Opcode::kStore).empty();
+  }
+  /// The nodes with this opcode that are fixed along the row. A launch loads all ahead of the
+  /// sweeps, and stores all after them, as a table is updated in place.
+  [[nodiscard]] std::vector<ir::NodeId> row_nodes(ir::Opcode opcode) const;
 };
 
 struct KeyedStages {
@@ -79,6 +91,6 @@ struct KeyedStages {
 KeyedStages cut_at_group(ir::Program program);
 
 std::string print(const GroupStage& stage);
-std::string print(const SegmentStage& stage, const ir::Program& program);
+std::string print(const SegmentStage& stage);
 
 }  // namespace rowjit::jit

@@ -22,7 +22,7 @@ constexpr KernelSet kCpuKeyedKernels = {.layouts = {Layout::contiguous, Layout::
                                         .any_strides = Layout::general,
                                         .size_class = class_on_cpu,
                                         .exact = ExactKernels::kWhenEarned,
-                                        .takes_f64_scalars = true};
+                                        .takes_f64 = true};
 
 jit::cpu::Variant cpu_variant(const Descriptor& descriptor, Target target) {
   return {target.isa, descriptor.layout, descriptor.cols};

@@ -103,7 +103,6 @@ TEST_CASE("the compiler refuses by name what it cannot do with a group", "[keyed
             "a table that is not read"},
            {"output y i32 [key]", "GROUP;%0 = members %g;%1 = store_int y %0 %zero",
             "not the one store of a part of the group"},
-           {"output y f64 [col key]", "GROUP;%0 = store y %sum", "'y', which is f64"},
            {kSums,
             "%0 = load_int other;%1 = int_less %0 %keys;%2 = require keys %1 %zero;GROUP;"
             "%3 = store y %sum",

@@ -151,13 +151,35 @@ TEST_CASE("rows and results may differ in dtype", "[keyed]") {
 
 TEST_CASE("rows of f64 are summed in f64 on the CPU, and refused on a GPU", "[keyed]") {
   FOR_EACH_BACKEND(backend) FOR_EACH_OP_IN(op, kSummingOps) {
-    const Problem problem = with_keys(op, skewed_keys(300, 9), 9, 5, DType::f64);
-    const Context context = backend.context();
-    if (backend.on_gpu()) {
-      error_of([&] { run(Operands(problem).call(), {.context = &context}); },
-               ErrorCode::unsupported);
-    } else {
-      solve_and_check(problem, context);
+    for (const std::int64_t width : {1, 3, 5, 8, 14, 32, 67, 131}) {
+      const Problem problem = with_keys(op, skewed_keys(600, 9), 9, width, DType::f64);
+      const Context context = backend.context();
+      if (backend.on_gpu()) {
+        error_of([&] { run(Operands(problem).call(), {.context = &context}); },
+                 ErrorCode::unsupported);
+        break;
+      }
+      const Results results = solve_and_check(problem, context);
+      check_same_bits(problem, results, backend.context(Specialize::always, 2));
+      check_same_bits(problem, results, context, {.order = Order::scattered});
+    }
+  }
+}
+
+TEST_CASE("f64 goes with any other float, to which it is rounded once", "[keyed]") {
+  FOR_EACH_CPU_BACKEND(backend) for (const DType other : kNarrowDTypes) {
+    for (const Specialize specialize : {Specialize::never, Specialize::always}) {
+      const Context context = backend.context(specialize);
+      for (const std::int64_t width : {1, 3, 8, 14, 67}) {
+        Problem problem = with_keys("sparse_sgd", skewed_keys(300, 9), 9, width, DType::f64);
+        solve_and_check(Problem(problem).retype("grads", other), context);
+        solve_and_check(problem.retype("table", other), context);
+      }
+      // Just above a tie, by less than f32 can show.
+      const double unit = std::ldexp(1.0, -info(other).fraction_bits);
+      Problem problem = with_keys("dedup_sum", {3}, 4, 2, DType::f64).retype("sums", other);
+      problem.set("rows", {1 + unit / 2 + 0x1p-40, -1 - unit / 2});
+      CHECK(solve(problem, context)["sums"] == Values{1 + unit, -1});
     }
   }
 }

@@ -315,7 +315,7 @@ Reg Builder::to_integer(DType dtype, Reg value) {
 
 Reg Builder::round_for(DType dtype, Reg value) {
   if (is_integer(dtype)) return to_integer(dtype, value);
-  if (dtype != DType::bf16) return value;
+  if (dtype != DType::bf16 || target().is_wide()) return value;
   // To the nearest, ties to even. A NaN is left alone, as the carry could make it a number.
   const Reg odd = apply(Op::kAnd, apply_immediate(Op::kShiftRight, 16, value), constant_bits(1));
   const Reg rounded = apply(Op::kAddLanes, apply(Op::kAddLanes, value, constant_bits(0x7fff)), odd);

@@ -188,8 +188,10 @@ class Avx2 final : public Emitter {
     const Ymm value(in.sources[0]), temporary(in.temporary);
     const Xmm low(in.temporary);
     if (in.dtype == DType::i32) return Xmm(in.sources[0]);
-    if (in.dtype == DType::f32) {
+    if (wide()) {
       vcvtpd2ps(low, value);
+      if (in.dtype == DType::f16) vcvtps2ph(low, low, 0);
+      if (in.dtype == DType::bf16) vpsrld(low, low, 16), vpackusdw(low, low, low);
     } else if (in.dtype == DType::f16) {
       vcvtps2ph(low, value, 0);
     } else if (in.dtype == DType::bf16) {

@@ -154,8 +154,11 @@ class Avx512 final : public Emitter {
     if (in.dtype == DType::i32) return packed(in.sources[0], in.dtype);
     const Xmm elements = packed(in.temporary, in.dtype);
     const Zmm value(in.sources[0]);
-    if (in.dtype == DType::f32) {
-      vcvtpd2ps(elements, value);
+    if (wide()) {
+      const Ymm floats(in.temporary);
+      vcvtpd2ps(floats, value);
+      if (in.dtype == DType::f16) vcvtps2ph(elements, floats, 0);
+      if (in.dtype == DType::bf16) vpsrld(floats, floats, 16), vpmovdw(elements, floats);
     } else if (in.dtype == DType::f16) {
       vcvtps2ph(elements, value, 0);
     } else if (in.dtype == DType::bf16) {

@@ -151,11 +151,15 @@ Xbyak::Xmm Emitter::packed(Reg reg, DType dtype) const {
 
 void Emitter::widen(Reg to, const Operand& from, DType dtype) {
   const Xbyak::Xmm lanes = vector(to);
+  if (dtype == DType::f16 || dtype == DType::bf16) {
+    const Xbyak::Xmm floats = packed(to, DType::f32);
+    dtype == DType::f16 ? vcvtph2ps(floats, from)
+                        : (vpmovzxwd(floats, from), vpslld(floats, floats, 16));
+    return wide() ? vcvtps2pd(lanes, floats) : void();
+  }
   if (dtype_in_code(dtype, false, function_.target.lane) != dtype)
     unsupported("a vector of " + std::string(name_of(dtype)));
   if (dtype == DType::f32) return vcvtps2pd(lanes, from);
-  if (dtype == DType::f16) return vcvtph2ps(lanes, from);
-  if (dtype == DType::bf16) return vpmovzxwd(lanes, from), vpslld(lanes, lanes, 16);
   if (dtype == DType::i32) return vpmovsxdq(lanes, from);
   if (dtype == DType::i8) return vpmovsxbd(lanes, from);
   wide() ? vpmovzxbq(lanes, from) : vpmovzxbd(lanes, from);
@@ -165,7 +169,7 @@ void Emitter::broadcast(const Instruction& instruction) {
   const DType dtype = instruction.dtype;
   const Xbyak::Address from = memory(instruction.address);
   const Xbyak::Xmm lanes = vector(instruction.result), to = packed(instruction.result, dtype);
-  if (dtype == DType::bf16) return vpbroadcastw(lanes, from), vpslld(lanes, lanes, 16);
+  if (dtype == DType::bf16 && !wide()) return vpbroadcastw(lanes, from), vpslld(lanes, lanes, 16);
   const std::int64_t size = size_of(dtype);
   size == 8   ? vpbroadcastq(to, from)
   : size == 4 ? vbroadcastss(to, from)

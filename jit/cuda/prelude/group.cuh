@@ -30,7 +30,7 @@ struct KeyedCall : KeyedArguments {
   }
 
   template <class T>
-  DEVICE void fill(int i, i64 rows, float value) const {
+  DEVICE void fill(int i, i64 rows, i64 cols, float value) const {
     const unsigned bits = T::round(value, 0);
     const i64 step = (i64)gridDim.x * kGridThreads,
               first = (i64)blockIdx.x * kGridThreads + threadIdx.x;

@@ -23,6 +23,7 @@ struct SegmentStage {
   DEVICE int chains_in(int length) const {
     return (length + (1 << call.chain_bits) - 1) >> call.chain_bits;
   }
+  DEVICE i64 row() const { return Program::kIndexed ? key : group; }
   DEVICE int start_of(int number) const { return begin + (number << call.chain_bits); }
   DEVICE i64 first_work() const { return (i64)blockIdx.x * kSegmentThreads + threadIdx.x; }
   DEVICE i64 step() const { return (i64)gridDim.x * kSegmentThreads; }
@@ -60,15 +61,15 @@ struct SegmentStage {
 
   template <class T>
   DEVICE Chunk<T, kWidth> gather(int i) const {
-    return read<T>(i, &call.at_row<char>(i, key), true);
+    return read<T>(i, &call.at_row<char>(i, row()), true);
   }
 
   template <class T>
-  DEVICE void store(int i, i64 row, const float (&values)[kWidth]) const {
+  DEVICE void store(int i, const float (&values)[kWidth]) const {
     const auto rounded = Chunk<T, kWidth>::rounded(values);
     const i64 stride = kAligned ? T::kBytes : call.operands[i].column_stride,
               column = chunk * kWidth;
-    char* const to = &call.at_row<char>(i, row) + column * stride;
+    char* const to = &call.at_row<char>(i, row()) + column * stride;
     if constexpr (kAligned) {
       rounded.store_whole(true, to);
     } else {
@@ -96,9 +97,8 @@ struct SegmentStage {
     return reinterpret_cast<char*>(call.partials + (place * chunks + chunk) * kWidth);
   }
 
-  // True for the one thread that ends up with the sum of the whole group.
   template <class T>
-  DEVICE bool sum(int i, float (&sums)[kWidth]) {
+  DEVICE void sum_chain(int i, float (&sums)[kWidth]) const {
     const int start = start_of(chain), length = min(end - start, 1 << call.chain_bits);
     add_in_order<T>(sums, length, [&](int first, Chunk<T, kWidth>* loaded) {
       int positions[kAtOnce];
@@ -107,6 +107,12 @@ struct SegmentStage {
       EACH(k, kAtOnce) rows[k] = call.at_position(i, positions[k]);
       EACH(k, kAtOnce) loaded[k] = read<T>(i, rows[k], first + k < length);
     });
+  }
+
+  // True for the one thread that ends up with the sum of the whole group.
+  template <class T>
+  DEVICE bool sum(int i, float (&sums)[kWidth]) {
+    sum_chain<T>(i, sums);
     const int chains = chains_in(end - begin);
 #pragma unroll 1
     for (int span = 1; span < chains; span *= kFanIn) {
@@ -129,5 +135,84 @@ struct SegmentStage {
       chain = node;
     }
     return true;
+  }
+
+  // Ahead of a SegmentTeam: leaves the sum of each group of several chains in place of its first.
+  template <class T>
+  DEVICE void sum_frequent_keys(int i) {
+    for (i64 work = first_work(); work < total_work(); work += step()) {
+      float sums[kWidth];
+      if (take(work) && chains_in(end - begin) > 1 && sum<T>(i, sums))
+        Chunk<f32, kWidth>::rounded(sums).store_whole(true, partial(0));
+    }
+  }
+};
+
+// A SegmentStage that has row values. kLanes neighbouring threads share a group, and take its
+// chunks in turn. All threads of a warp stay in step, even those that have no group.
+template <class Program, bool kAligned, int kLanes>
+struct SegmentTeam : SegmentStage<Program, kAligned> {
+  using Stage = SegmentStage<Program, kAligned>;
+  using Stage::begin, Stage::call, Stage::chunk, Stage::chunks, Stage::count, Stage::end,
+      Stage::group, Stage::key, Stage::kWidth;
+  const int lane = threadIdx.x % kLanes;
+  bool has_group;
+
+  // Work is the first group of a warp.
+  DEVICE i64 first_work() const { return Stage::first_work() / 32 * (32 / kLanes); }
+  DEVICE i64 step() const { return Stage::step() / kLanes; }
+  DEVICE i64 total_work() const { return count; }
+
+  DEVICE void take(i64 work) {
+    group = work + own_lane() / kLanes;
+    has_group = group < count;
+    if (!has_group) return;
+    begin = call.begins[group];
+    end = call.begins[group + 1];
+    if constexpr (Program::kIndexed) has_group = (u64)(key = call.keys[group]) < call.entries;
+  }
+
+  DEVICE bool has_chunk() const { return has_group && chunk < chunks; }
+  DEVICE bool has_column(int e) const { return kAligned || chunk * kWidth + e < this->cols; }
+  // If so, the sums of the first sweep are still in its registers.
+  DEVICE bool has_one_chunk() const { return chunks <= kLanes; }
+
+  template <class T>
+  DEVICE void sum(int i, float (&sums)[kWidth]) {
+    this->chain = 0;
+    if (this->chains_in(end - begin) == 1) return this->template sum_chain<T>(i, sums);
+    Chunk<f32, kWidth> found;
+    found.template load_whole<false>(true, this->partial(0));
+    EACH(e, kWidth) sums[e] = found[e];
+  }
+
+  template <bool kIsMax>
+  static DEVICE float combine(float a, float b) {
+    return !kIsMax ? a + b : a > b ? a : b;
+  }
+
+  // Neighbours first, so that more lanes only add terms that change nothing.
+  template <bool kIsMax>
+  static DEVICE float across_lanes(float value) {
+#pragma unroll
+    for (int distance = 1; distance < kLanes; distance *= 2)
+      value = combine<kIsMax>(value, __shfl_xor_sync(~0U, value, distance));
+    return value;
+  }
+
+  template <class T>
+  DEVICE float load_row(int i) const {
+    if (!has_group) return 0;
+    Chunk<T, 1> one;
+    one.template load_element<false>(0, true, &call.template at_row<char>(i, this->row()));
+    return one[0];
+  }
+
+  template <class T>
+  DEVICE void store_row(int i, float value) const {
+    const float values[] = {value};
+    if (has_group && lane == 0)
+      Chunk<T, 1>::rounded(values).store_element(0, true,
+                                                 &call.template at_row<char>(i, this->row()));
   }
 };

@@ -58,7 +58,9 @@ Launch::Launch(detail::Dispatcher& dispatcher, const Executable& executable, con
   if (!serves(group_.inverse.operand, DType::i64)) numbers_start_ = for_numbers;
   scratch_bytes_ =
       std::max({numbering_.scratch_bytes(), group_.sorted ? sort_scratch_bytes(keys) : 0,
-                group_.lists_members ? Segments::scratch_bytes(binding) : padded(4 * keys + 4)});
+                group_.lists_members ? Segments::scratch_bytes(executable.plan, binding,
+                                                               dispatcher.threads().count())
+                                     : padded(4 * keys + 4)});
 }
 
 bool Launch::is_dense(int operand) const {
@@ -68,17 +70,19 @@ bool Launch::is_dense(int operand) const {
          reinterpret_cast<std::uintptr_t>(view.data) % size == 0;
 }
 
-std::optional<ir::DataFault> Launch::evaluate_uniforms(jit::Uniforms& uniforms) const {
+std::optional<ir::DataFault> Launch::evaluate_uniforms(jit::LaneUniforms& uniforms) const {
   std::array<double, ir::kMaxOperands> loads;
   for (int i = 0; i < binding_.size; ++i) {
     const View& view = binding_.operands[i];
     if (view.axes != 0 || group_.program.operands[i].output) continue;
     loads[i] = load_element(view.dtype, view.data);
   }
-  executable_.plan.uniforms.evaluate(binding_.scalars, binding_.positions, binding_.cols, uniforms,
-                                     loads);
+  const DType precision = executable_.plan.precision;
+  executable_.plan.uniforms.evaluate(binding_.scalars, binding_.positions, binding_.cols, precision,
+                                     uniforms, loads);
   for (const jit::GroupStage::Requirement& required : group_.of_scalars) {
-    if (uniforms[group_.uniform_of(required)] > 0) continue;
+    const int slot = group_.uniform_of(required);
+    if ((precision == DType::f64 ? uniforms.f64[slot] : uniforms.f32[slot]) > 0) continue;
     return ir::DataFault{required.operand, 0, integer(required.limit),
                          std::bit_cast<std::int64_t>(loads[required.operand])};
   }
@@ -102,7 +106,7 @@ void Launch::copy_keys(std::byte* to) const {
 
 void Launch::run(std::byte* workspace) const {
   const FloatMode mode(group_.program.flush_subnormals);
-  jit::Uniforms uniforms;
+  jit::LaneUniforms uniforms;
   if (const auto fault = evaluate_uniforms(uniforms)) refuse_data(call_, *fault);
 
   const auto place = [&](std::int64_t start, int operand) {
@@ -150,7 +154,7 @@ void Launch::write(const jit::GroupStage::Output& output, std::int64_t count, Va
 
 template <class Number>
 void Launch::finish(std::int64_t count, std::byte* distinct, Number* numbers,
-                    const jit::Uniforms& uniforms, std::byte* scratch) const {
+                    const jit::LaneUniforms& uniforms, std::byte* scratch) const {
   const std::span positions(numbers, group_.numbers_positions() ? binding_.positions : 0);
   if (group_.sorted) {
     const std::int32_t* const places = sort_keys(numbered_, distinct, count, scratch);

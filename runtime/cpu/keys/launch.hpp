@@ -28,12 +28,12 @@ class Launch {
 
   [[nodiscard]] bool is_dense(int operand) const;
   [[nodiscard]] std::int64_t integer(ir::NodeId id) const { return integers_[group_.slot_of(id)]; }
-  std::optional<ir::DataFault> evaluate_uniforms(jit::Uniforms& uniforms) const;
+  std::optional<ir::DataFault> evaluate_uniforms(jit::LaneUniforms& uniforms) const;
   /// Makes them dense, and of the dtype that is numbered.
   void copy_keys(std::byte* to) const;
   template <class Number>
   void finish(std::int64_t count, std::byte* distinct, Number* numbers,
-              const jit::Uniforms& uniforms, std::byte* scratch) const;
+              const jit::LaneUniforms& uniforms, std::byte* scratch) const;
   template <class Value>
   void write(const jit::GroupStage::Output& output, std::int64_t count, Value value) const;
 

@@ -15,33 +15,38 @@ using jit::cpu::SegmentArguments;
 constexpr std::int64_t kListAhead = 16;
 
 // A group of more than one chain has fewer than twice its share of them.
-Segments::Places Segments::places_for(const ir::KeyedBinding& binding) {
+Segments::Places Segments::places_for(const jit::Plan& plan, const ir::KeyedBinding& binding,
+                                      int threads) {
   const std::int64_t keys = binding.positions,
                      chains = 2 * (keys / jit::chain_length(binding.cols));
+  const std::int64_t row_bytes = size_of(plan.precision) * binding.cols;
+  const std::int64_t rows = jit::cpu::scratch_rows(*plan.find<jit::SegmentStage>());
   std::int64_t end = padded(4 * (keys + 2));
   const auto take = [&](std::int64_t bytes) { return std::exchange(end, end + padded(bytes)); };
   return {take(8 * (keys + jit::cpu::kMembersAhead)),
           take(4 * chains),
           take(4 * chains),
           take(4 * (chains / 2 + 1)),
-          take(4 * chains * binding.cols),
+          take(chains * row_bytes),
+          take(workers_for(keys * binding.cols, threads) * rows * padded(row_bytes)),
           end};
 }
 
-std::int64_t Segments::scratch_bytes(const ir::KeyedBinding& binding) {
-  return places_for(binding).end;
+std::int64_t Segments::scratch_bytes(const jit::Plan& plan, const ir::KeyedBinding& binding,
+                                     int threads) {
+  return places_for(plan, binding, threads).end;
 }
 
 Segments::Segments(detail::Dispatcher& dispatcher, const Executable& executable,
                    const jit::GroupStage& group, const ir::KeyedBinding& binding,
-                   const jit::Uniforms& uniforms, std::byte* scratch)
+                   const jit::LaneUniforms& uniforms, std::byte* scratch)
     : dispatcher_(dispatcher),
       executable_(executable),
       group_(group),
       segment_(std::get<jit::SegmentStage>(executable.plan.stages[1])),
       binding_(binding),
       workers_(workers_for(binding.positions * binding.cols, dispatcher.threads().count())) {
-  const Places places = places_for(binding);
+  const Places places = places_for(executable.plan, binding, dispatcher.threads().count());
   const auto numbers_at = [&](std::int64_t offset) {
     return reinterpret_cast<std::int32_t*>(scratch + offset);
   };
@@ -54,7 +59,9 @@ Segments::Segments(detail::Dispatcher& dispatcher, const Executable& executable,
   arguments_.chain = jit::chain_length(binding.cols);
   arguments_.entries = binding.entries;
   arguments_.members = members_;
-  arguments_.partials = {scratch + places.partials, 4 * binding.cols, 4};
+  const std::int64_t size = size_of(executable.plan.precision);
+  arguments_.partials = {scratch + places.partials, size * binding.cols, size};
+  arguments_.scratch = {scratch + places.own_rows, padded(size * binding.cols), size};
   arguments_.uniforms = uniforms;
   for (int i = 0; i < binding.size; ++i) {
     const ir::KeyedBinding::View& view = binding.operands[i];
@@ -81,8 +88,8 @@ template void Segments::run(std::span<const std::int32_t>, std::int64_t, const s
 template void Segments::run(std::span<const std::int64_t>, std::int64_t, const std::byte*);
 
 bool Segments::streams(std::int64_t count) const {
-  return std::ranges::all_of(segment_.stores, [&](ir::NodeId id) {
-    const ir::KeyedBinding::View& view = binding_.operands[group_.program[id].index];
+  return std::ranges::all_of(segment_.schedule.sweeps.back().stores, [&](ir::NodeId id) {
+    const ir::KeyedBinding::View& view = binding_.operands[segment_.program[id].index];
     const std::int64_t row_bytes = binding_.cols * size_of(view.dtype);
     const std::int64_t bits =
         reinterpret_cast<std::intptr_t>(view.data) | view.row_strides[0] | row_bytes;
@@ -152,24 +159,26 @@ void Segments::sum_frequent_keys() {
   std::int64_t first = 0;
   for (const std::int32_t group : frequent) {
     const std::int64_t count = (begins_[group + 2] - begins_[group + 1] - 1) / chains.chain + 1;
-    add_chains(first, count);
+    executable_.plan.precision == DType::f64 ? add_chains<double, long double>(first, count)
+                                             : add_chains<float, double>(first, count);
     members_[begins_[group + 1]] = std::exchange(first, first + count);
   }
 }
 
-// Into the first, in f64: there can be millions.
+// Into the first, in a wider type: there can be millions.
+template <class Float, class Wider>
 void Segments::add_chains(std::int64_t first, std::int64_t count) const {
   constexpr std::int64_t kColumns = 512;
   const std::int64_t cols = binding_.cols;
-  float* const rows = reinterpret_cast<float*>(arguments_.partials.data) + first * cols;
+  Float* const rows = reinterpret_cast<Float*>(arguments_.partials.data) + first * cols;
   for (std::int64_t column = 0; column < cols; column += kColumns) {
     const std::int64_t width = std::min(kColumns, cols - column);
-    std::array<double, kColumns> sums;
+    std::array<Wider, kColumns> sums;
     std::copy_n(rows + column, width, sums.begin());
     for (std::int64_t row = 1; row < count; ++row) {
       for (std::int64_t i = 0; i < width; ++i) sums[i] += rows[row * cols + column + i];
     }
-    for (std::int64_t i = 0; i < width; ++i) rows[column + i] = static_cast<float>(sums[i]);
+    for (std::int64_t i = 0; i < width; ++i) rows[column + i] = static_cast<Float>(sums[i]);
   }
 }
 
@@ -179,8 +188,9 @@ void Segments::share_out(jit::cpu::SegmentFunction function,
   const std::span begins(arguments.begins, arguments.end);
   runtime::share_out(
       dispatcher_, workers_, group_.program.flush_subnormals, begins.back() - begins.front() + 1, 1,
-      [&](std::int64_t begin, std::int64_t end, int) {
+      [&](std::int64_t begin, std::int64_t end, int worker) {
         SegmentArguments share = arguments;
+        share.scratch.data += share.scratch.row_stride * worker * jit::cpu::scratch_rows(segment_);
         share.first = std::ranges::lower_bound(begins, begins.front() + begin) - begins.begin();
         share.end = std::ranges::lower_bound(begins, begins.front() + end) - begins.begin();
         if (share.first == share.end) return;

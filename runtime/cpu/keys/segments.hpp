@@ -12,12 +12,14 @@ namespace rowjit::runtime::keyed {
 
 class Segments {
  public:
-  /// At most 32 bytes for each key, and a little more.
-  static std::int64_t scratch_bytes(const ir::KeyedBinding& binding);
+  /// At most 32 bytes for each key, or 48 in f64, and a little more. A stage that reduces also has
+  /// a few rows for each thread.
+  static std::int64_t scratch_bytes(const jit::Plan& plan, const ir::KeyedBinding& binding,
+                                    int threads);
 
   Segments(detail::Dispatcher& dispatcher, const Executable& executable,
            const jit::GroupStage& group, const ir::KeyedBinding& binding,
-           const jit::Uniforms& uniforms, std::byte* scratch);
+           const jit::LaneUniforms& uniforms, std::byte* scratch);
 
   /// `numbers` has the group of each position, or -1.
   template <class Number>
@@ -26,15 +28,16 @@ class Segments {
  private:
   /// Offsets into the scratch memory.
   struct Places {
-    std::int64_t members, chain_begins, chain_ends, frequent, partials, end;
+    std::int64_t members, chain_begins, chain_ends, frequent, partials, own_rows, end;
   };
-  static Places places_for(const ir::KeyedBinding& binding);
+  static Places places_for(const jit::Plan& plan, const ir::KeyedBinding& binding, int threads);
 
   template <class Number>
   void list_members(std::span<const Number> numbers, std::int64_t count);
   void clear(const ir::KeyedBinding::View& view) const;
   [[nodiscard]] bool streams(std::int64_t count) const;
   void sum_frequent_keys();
+  template <class Float, class Wider>
   void add_chains(std::int64_t first, std::int64_t count) const;
   void share_out(jit::cpu::SegmentFunction function,
                  const jit::cpu::SegmentArguments& arguments) const;

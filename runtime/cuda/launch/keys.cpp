@@ -118,12 +118,18 @@ void KeyedLaunch::run(const Module& module, CUdeviceptr workspace) const {
       stream);
   KernelLaunch{module.functions[0][0], stream, &arguments, kGridThreads}.run_cooperatively(
       key_blocks, std::identity());
-  if (keys == 0 || chunks() == 0) return;
+  if (keys == 0 || segment_ == nullptr) return;
   // Only the device knows how many groups there are, so the blocks loop over them.
-  const std::int64_t row_blocks =
-      std::min(divide_up(keys * chunks(), kSegmentThreads), 32 * multiprocessors);
-  KernelLaunch{module.functions[1][is_aligned() ? 0 : 1], stream, &arguments, kSegmentThreads}.run(
-      row_blocks);
+  const auto launch = [&](int first_kernel, std::int64_t threads) {
+    if (threads == 0) return;
+    KernelLaunch{module.functions[1][first_kernel + (is_aligned() ? 0 : 1)], stream, &arguments,
+                 kSegmentThreads}
+        .run(std::min(divide_up(threads, kSegmentThreads), 32 * multiprocessors));
+  };
+  constexpr int kRows = 0, kChains = 2;
+  if (!segment_->has_row_values()) return launch(kRows, keys * chunks());
+  if (keys > jit::chain_length(binding_.cols)) launch(kChains, keys * chunks());
+  launch(kRows, keys * plan_.stage_code[1].tiling.lanes);
 }
 
 }  // namespace rowjit::runtime::cuda
