@@ -5,11 +5,13 @@
 #include <cmath>
 #include <limits>
 #include <memory_resource>
+#include <span>
 #include <utility>
 
 #include "base/elements.hpp"
 #include "base/vectorized.hpp"
 #include "ir/arithmetic.hpp"
+#include "ir/interpret/passes.hpp"
 #include "ir/interpret/rank_interpreter.hpp"
 #include "ir/interpret/walk.hpp"
 
@@ -139,7 +141,7 @@ class Interpreter {
 
   /// Sets `field` of each result to factor * the sum of term(result, x).
   template <class Term>
-  void sum_into(double Reduced::* field, double factor, Term term) {
+  void sum_into(double Reduced::*field, double factor, Term term) {
     for_each_element([&](Reduced& result, std::span<const double> xs) {
       Sum sum = result.sum;
       for (const double x : xs) sum.add(term(result, x));
@@ -374,24 +376,8 @@ std::optional<DataFault> interpret(const Program& program, const Binding& bindin
     interpret(*ranking, RankBinding(*ranking, binding));
     return std::nullopt;
   }
-  return interpret(program, plan_passes(program), binding, {});
-}
-
-std::optional<DataFault> interpret(const Program& program, std::span<const Pass> passes,
-                                   const Binding& binding, std::span<std::byte> memory) {
-  std::pmr::monotonic_buffer_resource arena(memory.data(), memory.size(),
-                                            std::pmr::new_delete_resource());
-  return Interpreter(program, binding, arena).run(passes);
-}
-
-std::int64_t interpreter_bytes(const Program& program, std::span<const Pass> passes,
-                               std::int64_t results) {
-  std::int64_t reductions = 0;
-  for (const Pass& pass : passes) {
-    for (const NodeId id : pass.roots) reductions += program[id].form() == Form::kReduction ? 1 : 0;
-  }
-  return program.size() * std::int64_t{sizeof(Slot)} +
-         reductions * results * std::int64_t{sizeof(Reduced)};
+  std::pmr::monotonic_buffer_resource arena(std::pmr::new_delete_resource());
+  return Interpreter(program, binding, arena).run(plan_passes(program));
 }
 
 }  // namespace rowjit::ir

@@ -19,10 +19,7 @@ Plan plan_without_code(const ir::Program& program, const Variant& variant) {
   if (plan.partials > 0 && variant.layout == Layout::strided)
     unsupported("sums for each column in the strided layout");
   plan.stage_code.resize(plan.stages.size());
-  for (std::size_t number = 0; number < plan.stages.size(); ++number) {
-    if (const auto* const scalar = std::get_if<ScalarStage>(&plan.stages[number]))
-      plan.stage_code[number].passes = ir::plan_passes(scalar->program);
-  }
+  plan.turns = find_turns(plan);
   return plan;
 }
 
@@ -73,7 +70,17 @@ struct StageCompiler {
     *report += "\n" + print(schedule, program);
   }
 
-  void operator()(const ScalarStage&) const {}  // The interpreter runs it.
+  void operator()(const ScalarStage& stage) const {
+    std::vector<ir::Program> programs;
+    result.scalar = lower_scalar(stage, plan.precision, programs);
+    const Variant block = {plan.variant.isa, Layout::contiguous, {1, kScalarBlock}};
+    const SweepVariant variant = {block, order_of(block.isa, block.cols, DType::f64), DType::f64};
+    for (const ir::Program& program : programs) {
+      const Schedule schedule = cut_into_sweeps(program, {.allowed = false});
+      StageContext context = {program, schedule, variant};
+      assemble(lower_medium(context));
+    }
+  }
 
   void operator()(const GroupStage& stage) const {
     result.functions = x86::emit_group(stage, plan.code);
@@ -109,7 +116,7 @@ struct FunctionNamer {
   std::string operator()(const SweepStage&) const {
     return count == 1 ? "" : formatted("{}{}", function % 2 == 0 ? "step" : "sweep", function / 2);
   }
-  std::string operator()(const ScalarStage&) const { return {}; }
+  std::string operator()(const ScalarStage&) const { return formatted("task{}", function); }
   std::string operator()(const GroupStage&) const { return kKeyFunctionNames[function]; }
   std::string operator()(const SegmentStage&) const { return kSegmentFunctionNames[function]; }
   std::string operator()(const RankStage&) const { return kRankFunctionNames[function]; }
@@ -171,8 +178,13 @@ Plan restore(const ir::Program& program, const Variant& variant, std::string_vie
     stage.scratch.per_block = static_cast<std::int64_t>(take(kMostBytes));
     stage.block_columns = static_cast<int>(take(kMostColumns));
     stage.functions.resize(take(saved.size()));
-    if (stage.functions.empty() != std::holds_alternative<ScalarStage>(plan.stages[number]))
+    if (const auto* const scalar = std::get_if<ScalarStage>(&plan.stages[number])) {
+      std::vector<ir::Program> programs;
+      stage.scalar = lower_scalar(*scalar, plan.precision, programs);
+      if (stage.functions.size() != programs.size()) refuse_code();
+    } else if (stage.functions.empty()) {
       refuse_code();
+    }
     for (auto& [start, entry, end, frame_bytes] : stage.functions) {
       start = take(kMostBytes), entry = take(kMostBytes), code_bytes = end = take(kMostBytes);
       frame_bytes = take(kMostBytes);

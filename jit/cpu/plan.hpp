@@ -6,8 +6,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "ir/interpret/passes.hpp"
+#include "jit/cpu/scalar.hpp"
 #include "jit/cpu/size_class.hpp"
+#include "jit/cpu/slices.hpp"
 #include "jit/plan.hpp"
 
 namespace rowjit::jit::cpu {
@@ -46,7 +47,7 @@ struct FunctionCode {
 
 /// What the CPU runs for one stage.
 struct StageCode {
-  std::vector<ir::Pass> passes;  ///< A ScalarStage has no functions: the interpreter runs these.
+  ScalarCode scalar;  ///< For a ScalarStage, whose functions are in the order of these tasks.
   ScratchSize scratch;
   int block_columns = 0;
   /// A SweepStage has one, but for the split layout: there the even ones run once for a row, and
@@ -71,6 +72,7 @@ struct Plan : jit::Plan {
   Variant variant;
   std::vector<StageCode> stage_code;  ///< One for each of `stages`.
   std::vector<std::uint8_t> code;     ///< To be placed on a cache line.
+  std::vector<Turn> turns = {};       ///< One for each of `stages`, if they can run on slices.
 };
 
 }  // namespace rowjit::jit::cpu

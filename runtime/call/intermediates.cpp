@@ -1,6 +1,7 @@
 #include "runtime/call/intermediates.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 #include <utility>
 
@@ -8,73 +9,77 @@
 #include "runtime/call/shapes.hpp"
 
 namespace rowjit::runtime {
-namespace {
 
-/// The strides that number the rows in the order in which they are run. An empty axis counts as one
-/// position, because a value that lacks it still needs a place. Gives how many numbers there are.
-std::int64_t number_rows(const ir::Binding& whole, std::span<const int> order, int data_rank,
-                         ir::Binding::PerDimension& strides) {
-  std::int64_t count = 1;
-  const auto add = [&](int dimension) {
-    if (whole.has(ir::kPerColumn, dimension)) return;
-    strides[dimension] = count;
-    count *= std::max<std::int64_t>(whole.extents[dimension], 1);
-  };
-  for (int dimension = whole.rank - 1; order.empty() && dimension >= 0; --dimension) add(dimension);
-  const bool splits = whole.rank > data_rank;  // The data's axis 1.
-  for (const int axis : order) {
-    if (splits && axis >= 1) add(axis + 1);
-    if (!splits || axis <= 1) add(axis);
-  }
-  return count;
-}
-
-}  // namespace
-
-IntermediateMemory::IntermediateMemory(std::span<const jit::Intermediate> values, const Call& call,
+IntermediateMemory::IntermediateMemory(const jit::Plan& plan, const Call& call,
                                        const Checked& checked)
-    : values_(values), places_(checked.rows), cols_(checked.cols), data_rank_(call.data().rank()) {
-  if (values.empty()) return;
-  if (checked.rows == 0) {
-    ir::Binding::PerDimension strides;
-    places_ = number_rows(runtime::bind(call, checked), {}, data_rank_, strides);
-  }
+    : values_(plan.intermediates), data_rank_(call.data().rank()) {
+  extents_.fill(1);
+  if (plan.find<jit::ScalarStage>() == nullptr) return;
+  const ir::Binding whole = runtime::bind(call, checked);
+  for (int d = 0; d < whole.rank; ++d)
+    extents_[whole.axes[d]] *= std::max<std::int64_t>(whole.extents[d], 1);
   if (checked.cols >= std::numeric_limits<std::int32_t>::max() &&
-      std::ranges::count(values, DType::i32, &jit::Intermediate::dtype) > 0) {
+      std::ranges::count(values_, DType::i32, &jit::Intermediate::dtype) > 0) {
     refuse(*call.op, call.op->parameters[call.op->data].name,
            formatted("expected rows of fewer than 2^31 - 1 elements, got {}", checked.cols),
            ErrorCode::unsupported);
   }
 }
 
+std::int64_t IntermediateMemory::places(ir::AxisSet axes) const {
+  std::int64_t count = 1;
+  for (; axes != 0; axes &= axes - 1) count *= extents_[std::countr_zero(axes)];
+  return count;
+}
+
 std::int64_t IntermediateMemory::offset(std::size_t value) const {
   std::int64_t bytes = 0;
   for (const auto [dtype, axes] : values_.first(value))
-    bytes += jit::padded(size_of(dtype) * (axes == 0                ? 1
-                                           : axes == ir::kPerColumn ? cols_
-                                                                    : places_));
+    bytes += jit::padded(size_of(dtype) * places(axes));
   return bytes;
+}
+
+ir::Binding::PerDimension IntermediateMemory::strides(ir::AxisSet axes, const ir::Binding& whole,
+                                                      const Geometry& geometry) const {
+  ir::Binding::PerDimension result = {};
+  std::int64_t count = 1;
+  const auto add = [&](int dimension) {
+    if (!whole.has(axes, dimension)) return;
+    result[dimension] = count;
+    count *= std::max<std::int64_t>(whole.extents[dimension], 1);
+  };
+  if (geometry.reordered == 0 || axes == ir::kPerColumn) {
+    for (int dimension = whole.rank - 1; dimension >= 0; --dimension) add(dimension);
+    return result;
+  }
+  const bool splits = whole.rank > data_rank_;  // The data's axis 1.
+  for (const int axis : std::span(geometry.row_order).first(geometry.reordered)) {
+    if (splits && axis >= 1) add(axis + 1);
+    if (!splits || axis <= 1) add(axis);
+  }
+  return result;
+}
+
+bool IntermediateMemory::can_slice(const ir::Binding& whole, const Geometry& geometry) const {
+  constexpr auto kRows = static_cast<ir::AxisSet>(~ir::kPerColumn);
+  const ir::Binding::PerDimension numbers = strides(kRows, whole, geometry);
+  std::int64_t count = places(kRows & ~ir::kPerRow);
+  for (int d = whole.rank - 1; d >= 0; --d) {
+    if (!whole.has(ir::kPerRow, d) || whole.extents[d] == 1) continue;
+    if (numbers[d] != std::exchange(count, count * whole.extents[d])) return false;
+  }
+  return true;
 }
 
 ir::Binding IntermediateMemory::bind(const jit::ScalarStage& stage, const ir::Binding& whole,
                                      const Geometry& geometry, std::byte* start) const {
-  ir::Binding::PerDimension numbers = {};
-  number_rows(whole, std::span(geometry.row_order).first(geometry.reordered), data_rank_, numbers);
-  std::int64_t columns = 1;
-  for (int d = whole.rank - 1; d >= 0; --d) {
-    if (whole.has(ir::kPerColumn, d))
-      numbers[d] = std::exchange(columns, columns * whole.extents[d]);
-  }
   ir::Binding binding = whole;
   for (std::size_t i = 0; i < stage.sources.size(); ++i) {
-    ir::Binding::View& view = binding.operands[i];
-    if (stage.sources[i].kind == jit::Source::Kind::kOperand) {
-      view = whole.operands[stage.sources[i].index];
-      continue;
-    }
-    view.data = start + offset(stage.sources[i].index);
-    for (int d = 0; d < whole.rank; ++d)
-      view.strides[d] = whole.has(stage.program.operands[i].axes, d) ? numbers[d] : 0;
+    const auto [kind, index] = stage.sources[i];
+    binding.operands[i] = kind == jit::Source::Kind::kOperand
+                              ? whole.operands[index]
+                              : ir::Binding::View{start + offset(index),
+                                                  strides(values_[index].axes, whole, geometry)};
   }
   return binding;
 }

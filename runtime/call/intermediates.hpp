@@ -1,6 +1,7 @@
 // Where the values lie that one stage of a Plan stores for later ones, on any device.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -10,23 +11,38 @@
 
 namespace rowjit::runtime {
 
+/// A range of the positions along ir::kPerRow.
+struct Slice {
+  std::int64_t first, count;
+};
+
 class IntermediateMemory {
  public:
   /// Throws if the rows are too long for a position among them.
-  IntermediateMemory(std::span<const jit::Intermediate> values, const Call& call,
-                     const Checked& checked);
+  IntermediateMemory(const jit::Plan& plan, const Call& call, const Checked& checked);
+
+  /// The positions along some axes that have room. An empty row axis counts as one, because a value
+  /// that lacks it still needs a place.
+  [[nodiscard]] std::int64_t places(ir::AxisSet axes) const;
+  /// Whether the rows of each slice are neighbours, in the order in which they are run.
+  [[nodiscard]] bool can_slice(const ir::Binding& whole, const Geometry& geometry) const;
+  /// Leaves room for a slice of only so many positions.
+  void slice(std::int64_t count) { extents_[0] = count; }
 
   /// From a cache line.
   [[nodiscard]] std::int64_t offset(std::size_t value) const;
   [[nodiscard]] std::int64_t bytes() const { return offset(values_.size()); }
-
   /// What a scalar stage runs on, if the values are at `start`.
   [[nodiscard]] ir::Binding bind(const jit::ScalarStage& stage, const ir::Binding& whole,
                                  const Geometry& geometry, std::byte* start) const;
 
  private:
+  /// The strides of a value over these axes, with the rows in the order in which they are run.
+  [[nodiscard]] ir::Binding::PerDimension strides(ir::AxisSet axes, const ir::Binding& whole,
+                                                  const Geometry& geometry) const;
+
   std::span<const jit::Intermediate> values_;
-  std::int64_t places_, cols_;
+  std::array<std::int64_t, ir::kMaxAxes> extents_;  // All 1 unless there is a scalar stage.
   int data_rank_;
 };
 

@@ -5,6 +5,7 @@
 
 #include "base/elements.hpp"
 #include "ir/builder.hpp"
+#include "ir/interpret/passes.hpp"
 #include "ir/verifier.hpp"
 #include "tests/support/cases.hpp"
 #include "tests/support/catch.hpp"

@@ -31,7 +31,7 @@ Reg RowValues::get(NodeId root) {
 }
 
 Int RowValues::position(NodeId id) {
-  return lowering_->b.load_int(operand_address(lowering_->program[id].index), DType::i32);
+  return lowering_->b.load_int(operand_address(lowering_->program[id]), DType::i32);
 }
 
 Reg RowValues::distance(NodeId id, Int column) {
@@ -40,10 +40,13 @@ Reg RowValues::distance(NodeId id, Int column) {
   return b.apply(Op::kToFloat, b.apply(Op::kSubLanes, get(id), b.splat(column)));
 }
 
-Address RowValues::operand_address(int operand) {
-  if (lowering_->program.operands[operand].axes == 0)
-    return lowering_->b.at(lowering_->data(operand));
+Address RowValues::operand_address(const ir::Node& access) {
+  const int operand = access.index;
   const std::int64_t size = size_of(lowering_->dtype(operand));
+  // See Feed::Kind::kNumbers. Any other has just one element.
+  if (access.varies == 0)
+    return lowering_->b.at(lowering_->data(operand), static_cast<std::int64_t>(access.number),
+                           size);
   return lowering_->b.at(lowering_->data(operand), row_, size) + offset_ * size;
 }
 
@@ -86,7 +89,7 @@ Reg RowValues::compute(NodeId id) {
     case Opcode::kGuess:
       return values_[node.args[0]];
     case Opcode::kLoad: {
-      const Address from = operand_address(node.index);
+      const Address from = operand_address(node);
       const DType dtype = lowering_->dtype(node.index);
       const Reg value =
           lanes_ && node.varies != 0 ? b.load(from, dtype, *lanes_) : b.broadcast(from, dtype);
@@ -124,7 +127,7 @@ void RowValues::finish_step(int sweep) {
     const DType dtype = lowering_->dtype(store.index);
     const Reg value = b.round_for(dtype, get(store.args[0]));
     const Lanes lanes = lanes_ ? *lanes_ : b.first_lanes(1);
-    b.store(operand_address(store.index), dtype, value, lanes);
+    b.store(operand_address(store), dtype, value, lanes);
   }
 }
 

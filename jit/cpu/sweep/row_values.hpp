@@ -42,7 +42,7 @@ class RowValues {
   Reg load_carried(ir::NodeId id);
   /// Its arguments must have their values.
   Reg compute(ir::NodeId id);
-  Address operand_address(int operand);
+  Address operand_address(const ir::Node& access);
   /// The place of a carried value, if it has one.
   [[nodiscard]] std::optional<Address> place(const Lifetime& carried) const;
 

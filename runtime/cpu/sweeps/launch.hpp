@@ -32,7 +32,9 @@ class SweepLaunch {
   SweepLaunch(detail::Dispatcher& dispatcher, const Executable& executable, const Call& call,
               const Checked& checked, const Geometry& geometry);
 
-  [[nodiscard]] std::int64_t workspace_bytes() const { return workers_start_ + workers_bytes_; }
+  [[nodiscard]] std::int64_t workspace_bytes() const {
+    return workers_start_ + workers_bytes_ + across_bytes_;
+  }
   /// For the log.
   [[nodiscard]] std::string describe() const {
     return describe_threads(workers_) + (packed_ != 0 ? ", packed: the strides fit no layout" : "");
@@ -51,14 +53,24 @@ class SweepLaunch {
   /// The uniforms, and the operands of `stage` at the first row.
   void fill_arguments(const jit::SweepStage& stage, std::byte* workspace,
                       jit::cpu::Arguments& arguments) const;
-  void run_scalar(const jit::ScalarStage& stage, const jit::cpu::StageCode& code,
-                  const ir::Binding& whole, std::byte* workspace) const;
+  /// How many positions along ir::kPerRow to run at a time.
+  [[nodiscard]] std::int64_t choose_slice() const;
+  [[nodiscard]] jit::cpu::Turn turn_of(std::size_t stage) const {
+    return sliced_ ? plan_.turns[stage] : jit::cpu::Turn::kEachSlice;
+  }
+  [[nodiscard]] std::int64_t scalar_bytes(std::size_t stage) const;
+  /// Does a stage's part of the turn kBefore, kEachSlice or kAfter.
+  void run_scalar(std::size_t number, jit::cpu::Turn turn, Slice slice, const ir::Binding& whole,
+                  std::byte* workspace) const;
+  /// All stages, on one slice if they cannot take more.
+  void run_slices(std::byte* workspace) const;
+  void run_sweeps(std::size_t number, Slice rows, std::byte* workspace) const;
   void transfer_columns(bool outputs, std::byte* workspace) const;
   void run_along_rows(const jit::SweepStage& stage, const jit::cpu::StageCode& code,
-                      const jit::cpu::Arguments& origin, std::byte* workspace) const;
+                      const jit::cpu::Arguments& origin, Slice rows, std::byte* workspace) const;
   void run_rows(const jit::SweepStage& stage, const jit::cpu::StageCode& code,
-                const jit::cpu::Arguments& origin, std::int64_t begin, std::int64_t end,
-                std::byte* workspace, int worker) const;
+                const jit::cpu::Arguments& origin, std::int64_t first, std::int64_t begin,
+                std::int64_t end, std::byte* workspace, int worker) const;
   void run_split(const jit::cpu::StageCode& code, const jit::cpu::Arguments& arguments,
                  std::byte* scratch) const;
   void run_across_rows(const jit::SweepStage& stage, const jit::cpu::StageCode& code,
@@ -73,19 +85,20 @@ class SweepLaunch {
   IntermediateMemory intermediates_;
   TermSums term_sums_;
   int workers_;
+  bool sliced_ = false;
 
   unsigned packed_ = 0;      // A bit for each operand.
   std::int64_t batch_rows_;  // How many are packed at a time.
 
   // The workspace has the packed per-column operands, the intermediates, the temporaries, the
   // partials and the partial sums of terms. Then, for each worker, its other packed operands and
-  // its scratch; or the interpreter's memory.
+  // its scratch; or a scalar stage's memory. Last comes that of the stages that outlast a slice.
   std::array<std::int64_t, ir::kMaxOperands> pack_offsets_;
   std::int64_t sum_bytes_ = 0;  // Of one row of sums.
   std::int64_t partial_rows_ = 0;
   std::int64_t intermediates_start_, temporaries_start_, partials_start_, term_sums_start_,
       workers_start_;
-  std::int64_t scratch_offset_, worker_bytes_, workers_bytes_;
+  std::int64_t scratch_offset_, worker_bytes_, workers_bytes_, across_bytes_ = 0;
 };
 
 }  // namespace rowjit::runtime

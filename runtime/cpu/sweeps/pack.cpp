@@ -12,12 +12,8 @@
 namespace rowjit::runtime {
 namespace {
 
-struct Loop {
-  std::int64_t count, from_stride, to_stride;
-};
-
 template <std::size_t kBytes>
-void copy(const std::byte* from, std::byte* to, Loop outer, Loop inner) {
+void copy(const std::byte* from, std::byte* to, CopyLoop outer, CopyLoop inner) {
   for (std::int64_t i = 0; i < outer.count; ++i) {
     const std::byte* const source = from + i * outer.from_stride;
     std::byte* const target = to + i * outer.to_stride;
@@ -28,8 +24,8 @@ void copy(const std::byte* from, std::byte* to, Loop outer, Loop inner) {
   }
 }
 
-void convert(const std::byte* from, DType from_dtype, std::byte* to, DType to_dtype, Loop outer,
-             Loop inner) {
+void convert(const std::byte* from, DType from_dtype, std::byte* to, DType to_dtype, CopyLoop outer,
+             CopyLoop inner) {
   constexpr std::int64_t kBlock = 256;
   std::array<double, kBlock> block;
   for (std::int64_t i = 0; i < outer.count; ++i) {
@@ -45,13 +41,23 @@ void convert(const std::byte* from, DType from_dtype, std::byte* to, DType to_dt
 
 }  // namespace
 
+void copy_elements(const std::byte* from, DType from_dtype, std::byte* to, DType to_dtype,
+                   CopyLoop outer, CopyLoop inner) {
+  if (from_dtype != to_dtype) return convert(from, from_dtype, to, to_dtype, outer, inner);
+  const std::int64_t size = size_of(to_dtype);
+  (size == 8   ? copy<8>
+   : size == 4 ? copy<4>
+   : size == 2 ? copy<2>
+               : copy<1>)(from, to, outer, inner);
+}
+
 void transfer(const Geometry& geometry, const Geometry::Operand& operand, std::byte* first,
               std::int64_t rows, std::byte* dense, DType dtype, DType dense_dtype) {
   const bool per_row = operand.axes == ir::kPerRow;
   const std::int64_t size = size_of(dense_dtype), cols = per_row ? 1 : geometry.cols;
   const Axes& axes = geometry.column_axes;
-  Loop outer = {rows, operand.row_strides[0], cols * size};
-  Loop inner = {per_row ? 1 : axes.extents[0], operand.column_strides[0], size};
+  CopyLoop outer = {rows, operand.row_strides[0], cols * size};
+  CopyLoop inner = {per_row ? 1 : axes.extents[0], operand.column_strides[0], size};
   const std::int64_t run = inner.count;
   // The inner loop follows the operand's memory, as the buffer is in cache.
   if (per_row || (rows > 1 && outer.from_stride != 0 &&
@@ -69,16 +75,8 @@ void transfer(const Geometry& geometry, const Geometry::Operand& operand, std::b
       own += position % axes.extents[axis] * operand.column_strides[axis];
     }
     std::byte* const buffer = dense + column * size;
-    if (dense_dtype != dtype) {
-      operand.output ? convert(buffer, dense_dtype, own, dtype, outer, inner)
-                     : convert(own, dtype, buffer, dense_dtype, outer, inner);
-      continue;
-    }
-    (size == 8   ? copy<8>
-     : size == 4 ? copy<4>
-     : size == 2
-         ? copy<2>
-         : copy<1>)(operand.output ? buffer : own, operand.output ? own : buffer, outer, inner);
+    operand.output ? copy_elements(buffer, dense_dtype, own, dtype, outer, inner)
+                   : copy_elements(own, dtype, buffer, dense_dtype, outer, inner);
   }
 }
 

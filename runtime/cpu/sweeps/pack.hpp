@@ -8,8 +8,17 @@
 
 namespace rowjit::runtime {
 
+/// Strides are in bytes.
+struct CopyLoop {
+  std::int64_t count, from_stride, to_stride;
+};
+
+/// Elements are converted if the dtypes differ.
+void copy_elements(const std::byte* from, DType from_dtype, std::byte* to, DType to_dtype,
+                   CopyLoop outer, CopyLoop inner);
+
 /// Copies `rows` rows of an operand, along the innermost row axis from `first`. An input goes to
-/// `dense`, and an output comes from it. Elements are converted if the dtypes differ.
+/// `dense`, and an output comes from it.
 void transfer(const Geometry& geometry, const Geometry::Operand& operand, std::byte* first,
               std::int64_t rows, std::byte* dense, DType dtype, DType dense_dtype);
 

@@ -84,7 +84,7 @@ SweepLaunch::SweepLaunch(const jit::cuda::Plan& plan, const Call& call, const Ch
       checked_(checked),
       geometry_(geometry),
       scope_(scope),
-      intermediates_(plan.intermediates, call, checked),
+      intermediates_(plan, call, checked),
       multiprocessors_(scope.properties().multiprocessors),
       slices_(call, checked, multiprocessors_),
       row_bytes_(jit::padded(geometry.cols * std::int64_t{sizeof(float)})) {
