@@ -10,7 +10,7 @@ import torch
 
 import rowjit
 
-from . import calls, cold, keys, native, onnx_runtime, rows
+from . import calls, cold, cookbook, keys, native, onnx_runtime, rows
 from .contest import Effort, hold
 
 FULL, QUICK = Effort(1.0, 7, compiled=True), Effort(0.1, 3, compiled=False)
@@ -27,6 +27,8 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
         return hold(calls.stream(), effort)
     if kind == "small":
         return hold(calls.small(request["call"]), effort)
+    if kind == "recipe":
+        return hold(cookbook.contest(request, effort), effort)
     work = native.Workload(request["case"])
     return hold(keys.contest(work) if work.op in keys.OPS else rows.contest(work, effort), effort)
 

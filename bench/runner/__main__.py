@@ -18,6 +18,8 @@ From Python, beside oneDNN, PyTorch eager and compiled, ONNX Runtime, pandas and
   sweep/     row lengths from 1 to 262,144: in cache, from memory, and one row alone.
   cold/      softmaxes of random shapes, compiles included.
   python/    a call on one row of 8, which counts as one element.
+From Python, beside PyTorch eager and compiled:
+  cookbook/  the recipes of docs/cookbook.md in f32 and bf16, alone and with their backward.
 From C++, beside oneDNN, or for keys beside Abseil's flat_hash_map and a sort:
   table/, neighbours/, two-threads/, keys/targets/, keys/updates/
   usual/     the cases that each op brings with its tests.
@@ -98,7 +100,7 @@ def all_jobs(programs: Programs, quick: bool) -> Iterator[Job]:
 
 def select(listed: list[Job], programs: Programs, options: argparse.Namespace) -> list[Job]:
     if not options.filter and not options.case:
-        slow = ("sweep", "all-threads", "usual") if options.quick else ()
+        slow = ("sweep", "all-threads", "usual", "cookbook") if options.quick else ()
         return [job for job in listed if job.section not in slow]
     if unmatched := [x for x in options.filter if not any(x in job.label for job in listed)]:
         raise ValueError(f"nothing that was built matches {repr(unmatched)[1:-1]}; see --list")

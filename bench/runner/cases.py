@@ -57,6 +57,24 @@ KEY_TARGETS: dict[str, float] = {
 UPDATES = ["segment_sum", "sparse_sgd", "sparse_adagrad", "sparse_adam"]
 RANDOM_SHAPES = "softmax of 5000 random shapes"
 
+# The recipes of docs/cookbook.md, at the sizes of real models.
+COOKBOOK = [
+    "swiglu 512x11008",
+    "gelu 1024x3072",
+    "gelu_tanh 1024x3072",
+    "softcap 128x32000",
+    "ada_ln 4x1024x1152",
+    "head_rms_norm 1x1024x32x128",
+    "rope 1x1024x32x128",
+    "kl 128x32000",
+    "entropy 128x32000",
+    "log_prob 128x32000",
+    "route 16384x128",
+]
+COOKBOOK_FORMS = ["f32", "f32 backward", "bf16", "bf16 backward"]
+# Of the geometric mean over a whole section.
+MEAN_TARGETS = {"cookbook": Target("ratio", least=2)}
+
 SWEEP_LENGTHS = [1, 2, 3, 5, 8, 13, 16, 31, 32, 49, 64, 100, 129, 256, 511, 768, 1025, 2048, 4099]
 SWEEP_LENGTHS += [8192, 16385, 32768, 50257, 131071, 262144]
 SWEEP_ELEMENTS = {"one row": 1, "in cache": 1 << 16, "from memory": 1 << 23}
@@ -133,6 +151,10 @@ def from_python(cpus: int) -> Jobs:
     yield Job(PEERS, "cold", RANDOM_SHAPES, {"kind": "cold"}, at_least("ratio", 3))
     for call in SMALL_CALLS:
         yield Job(PEERS, "python", call, {"kind": "small", "call": call}, at_least("ratio", 1))
+    for text, form in product(COOKBOOK, COOKBOOK_FORMS):
+        recipe = Case.parse(f"{text} {form}")
+        asked = {"kind": "recipe", "recipe": recipe.op, "shape": recipe.shape, "form": recipe.words}
+        yield Job(PEERS, "cookbook", str(recipe), asked, at_least("ratio", 1))
     for op in ("layer_norm", "layer_norm_backward", "softmax"):
         for (size, elements), cols in product(SWEEP_ELEMENTS.items(), SWEEP_LENGTHS):
             case = f"{op} {max(elements // cols, 1)}x{cols}"

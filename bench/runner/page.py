@@ -13,10 +13,10 @@ from typing import Any
 
 from . import cases
 from .job import GPU_CODE, Job, Target
+from .programs import ROOT
 from .result import Result, values_of
 from .tables import REDUCTIONS, TABLES, Rows, Value
 
-ROOT = Path(__file__).parents[2]
 PAGE, RESULTS = Path("docs/performance.md"), Path("bench/results")
 SIMULATED = "Simulated GPUs"
 """The machine of gpu-code/, whose figures depend on no CPU."""
@@ -58,13 +58,15 @@ def record(cpu: str, listed: list[Job], results: list[Result], root: Path = ROOT
 
 
 def _target(value: Value, jobs: list[Job]) -> Target | None:
-    """The one that its jobs share. A mean has none."""
+    """The one that its jobs share. A mean has one only if it is of a whole section."""
+    if value.reduction == "mean":
+        return cases.MEAN_TARGETS.get(value.pattern.removesuffix("/.*"))
     found = {
         next((target for target in job.targets if target.figure == value.figure), None)
         for job in jobs
         if value.covers(job)
     }
-    return found.pop() if len(found) == 1 and value.reduction != "mean" else None
+    return found.pop() if len(found) == 1 else None
 
 
 def _number(number: float, value: Value) -> str:

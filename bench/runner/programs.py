@@ -15,6 +15,7 @@ from typing import Any
 
 from .job import GPU_TIME, PEERS
 
+ROOT = Path(__file__).parents[2]
 PEERS_LIBRARY = "bench/librowjit_peers.so"
 
 
@@ -40,7 +41,7 @@ class Programs:
             variables |= {
                 "PEERS_LIBRARY": str(self.folder / PEERS_LIBRARY),
                 "ROWJIT_NUM_THREADS": str(threads),
-                "PYTHONPATH": f"{self.folder / 'python'}:{Path(__file__).parents[1]}",
+                "PYTHONPATH": f"{self.folder / 'python'}:{ROOT / 'bench'}:{ROOT / 'tests/docs'}",
                 "PYTHONDONTWRITEBYTECODE": "",
                 "PYTHONPYCACHEPREFIX": str(self.folder / "pycache"),
                 "TORCHINDUCTOR_CACHE_DIR": str(self.folder / "inductor"),

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
+from .cases import MEAN_TARGETS
 from .result import BASELINE, MUST_BE_RIGHT, Figure, Result, values_of
 
 NAME_WIDTH = 56
@@ -47,7 +48,9 @@ def _remarks(result: Result) -> list[str]:
 def _summary(results: list[Result]) -> Iterator[str]:
     ratios = [values_of(result.figures["ratio"])[0] for result in results if result.peers]
     if len(ratios) == len(results):
-        yield f"geometric mean {statistics.geometric_mean(ratios):.2f}"
+        mean, target = statistics.geometric_mean(ratios), MEAN_TARGETS.get(results[0].job.section)
+        verdict = f", {target} {'met' if target.is_met_by(mean) else 'MISSED'}" if target else ""
+        yield f"geometric mean {mean:.2f}{verdict}"
         yield f"behind a peer in {sum(ratio < 1 for ratio in ratios)} of {len(ratios)}"
     if targets := sum(len(result.targets) for result in results):
         yield f"{sum(len(result.missed) for result in results)} of {targets} targets missed"

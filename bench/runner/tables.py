@@ -65,6 +65,13 @@ def _peers() -> Rows:
     }
 
 
+def _cookbook() -> Rows:
+    forms = cases.COOKBOOK_FORMS
+    return {text: each(f"cookbook/{text} {{}}", "ratio", forms) for text in cases.COOKBOOK} | {
+        "**The geometric mean of these**": [Value("cookbook/.*", "ratio", "mean")]
+    }
+
+
 def _other_shapes() -> Rows:
     rows: Rows = {}
     for op in ("rms_norm_backward", "log_softmax", "log_softmax_backward"):
@@ -190,6 +197,7 @@ TABLES: dict[str, Rows] = {
         call: [Value(f"python/{call}", figure) for figure in ("ns", "ratio")]
         for call in cases.SMALL_CALLS
     },
+    "The cookbook": _cookbook(),
     "Other shapes, against oneDNN": _other_shapes(),
     "Fused ops, losses and top-k": _beside_a_baseline(),
     "Keys": _keys(),

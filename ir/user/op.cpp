@@ -22,6 +22,21 @@ void replay(Formula& formula) {
   }
 }
 
+/// For each input but the data, and for the output `dw` of such an input `w`.
+void allow_broadcasts(const Program& program, int data, std::vector<Parameter>& parameters) {
+  for (int index = 0; index < std::ssize(program.operands); ++index) {
+    const Operand& input = program.operands[index];
+    if (input.output || input.axes != kPerElement || index == data) continue;
+    parameters[index].shape = Shape::kBroadcast;
+    const int gradient = index_of(program.operands, "d" + input.name, &Operand::name);
+    if (gradient < 0 || !is_float(input.dtype)) continue;
+    const Operand& output = program.operands[gradient];
+    if (!output.output || output.axes != kPerElement || !is_float(output.dtype)) continue;
+    parameters[gradient].shape = Shape::kBroadcast;
+    parameters[gradient].gradient_of = index;
+  }
+}
+
 }  // namespace
 
 UserOp::UserOp(Definition finished, std::string printed, Steps cut)
@@ -40,7 +55,6 @@ UserOp::UserOp(Definition finished, std::string printed, Steps cut)
     }
     if (operand.dtype != DType::boolean) continue;
     parameters.back().precision = Precision::kBoolean;
-    if (operand.axes == kPerElement) parameters.back().shape = Shape::kBroadcast;
   }
   // What the formula does not read may be left out.
   const auto inputs =
@@ -49,6 +63,7 @@ UserOp::UserOp(Definition finished, std::string printed, Steps cut)
     options.push_back({.name = name, .usual = 0, .position = inputs});
   const int data = data_operand(program);
   parameters[data].use = Use::kInput;
+  allow_broadcasts(program, data, parameters);
   for (const Node& node : program.nodes) {
     if (node.opcode == Opcode::kLoad) parameters[node.index].use = Use::kInput;
     if (node.opcode == Opcode::kScalar) {

@@ -17,6 +17,8 @@ using ir::Opcode;
 
 // A value this dear is kept between sweeps, and an opcode this dear makes its sweep deep.
 constexpr int kWorthKeeping = 10;
+// So does a chain of this many cheap ones, such as a polynomial.
+constexpr int kDeepChain = 12;
 constexpr int kConversionCost = 7;
 
 int cost_of(Opcode opcode) {
@@ -62,6 +64,7 @@ class Cutter {
     int first_computed = -1;   // Of a value that varies along the row.
     int visited = -1;          // By this sweep.
     int cost = 0;
+    int chain = 0;  // The most nodes in a row that the latest sweep computes up to it.
   };
 
   [[nodiscard]] bool along_row(NodeId id) const {
@@ -192,11 +195,14 @@ class Cutter {
     int cost = dear ? kWorthKeeping : cost_of(node.opcode);
     if (node.opcode == Opcode::kLoad && program_.operands[node.index].dtype == DType::boolean)
       cost = std::max(cost, kConversionCost);
+    facts.chain = 1;
     for (const NodeId argument : node.arguments()) {
-      if (!contains(sweep.recalls, argument)) cost += facts_[argument].cost;
+      if (contains(sweep.recalls, argument)) continue;
+      cost += facts_[argument].cost;
+      facts.chain = std::max(facts.chain, facts_[argument].chain + 1);
     }
     sweep.cost += cost_of(node.opcode);
-    sweep.deep = sweep.deep || cost_of(node.opcode) >= kWorthKeeping;
+    sweep.deep = sweep.deep || cost_of(node.opcode) >= kWorthKeeping || facts.chain >= kDeepChain;
     facts.cost = std::min(cost, kWorthKeeping);
     if (!sweep.head && facts.first_computed < 0) facts.first_computed = number;
     sweep.nodes.push_back(id);

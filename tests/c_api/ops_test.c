@@ -95,6 +95,18 @@ static void an_own_op_comes_from_text_or_a_file(void) {
   remove("Scale.rjir");
 }
 
+static void an_input_broadcasts_and_its_gradient_is_summed(void) {
+  float data[] = {1, 2, 3, 4}, factors[] = {10, 100}, sums[2];
+  const rowjit_tensor x = F32(data, 2, 2), w = F32(factors, 2), dw = F32(sums, 2);
+  rowjit_op* const op = rowjit_op_parse(
+      "rowjit-ir 1\nrow_axis row\ncolumn_axis col\n"
+      "input x float [row col]\ninput w float [row col]\noutput dw float [row col]\n"
+      "%x = load x\n%w = load w\n%y = mul %x %w\n%done = store dw %y\n");
+  SUCCEEDS(rowjit_op_run(op, ARGS(NAMED(x), NAMED(w), NAMED(dw)), NULL));
+  CHECK(sums[0] == 40 && sums[1] == 600);
+  rowjit_op_free(op);
+}
+
 static void outputs_are_described(void) {
   float data[] = {1, 9, 5, 8, 2, 3};
   int64_t shape[ROWJIT_MAX_RANK], found[4];
@@ -156,6 +168,7 @@ int main(void) {
   words_and_tensors_of_rank_0();
   integers_keep_all_their_bits();
   an_own_op_comes_from_text_or_a_file();
+  an_input_broadcasts_and_its_gradient_is_summed();
   outputs_are_described();
   a_workspace_is_sized_and_used();
   a_prepared_op_takes_other_rows_and_outlasts_its_source();

@@ -39,6 +39,32 @@ def test_a_formula_runs(kind):
     assert_close(kind.back(out), reference(WIDE, WEIGHT, 1e-5)[0])
 
 
+@every_kind
+@pytest.mark.parametrize("shape", [(3, 1, 12), (5, 12), (5, 1), (1,)], ids=str)
+def test_an_input_broadcasts(kind, shape):
+    product, w, dy = rowjit.op(lambda x, w: x * w), randn(*shape, seed=5), randn(*X.shape, seed=6)
+    assert_close(kind.back(product(kind(X), kind(w))), WIDE * w)
+    dx, dw = map(kind.back, product.grad()(kind(X), kind(w), kind(dy)))
+    repeated = tuple(axis for axis in range(-3, 0) if axis < -len(shape) or shape[axis] == 1)
+    assert dw.shape == shape
+    assert_close(dx, dy.astype(np.float64) * w)
+    assert_close(dw, (WIDE * dy).sum(repeated).reshape(shape))
+
+
+def test_one_warmed_kernel_sums_any_pattern(python):
+    calls = """
+        import numpy as np, rowjit
+        backward = rowjit.op(lambda x, w: x * w).grad()
+        x, dw = np.ones((2, 3, 50), np.float16), np.empty({}, np.float16)
+        backward(x, np.ones_like(dw), x, out=(None, dw))
+        print(dw.max(), rowjit.stats()["compiles"], rowjit.stats()["interpreted_calls"])
+    """
+    python(calls.format((2, 1, 50)), ROWJIT_RECORD="app.manifest")
+    python("import rowjit; rowjit.warm('app.manifest', dir='store')")
+    stored = python(calls.format((3, 1)), ROWJIT_JIT="cache-only", ROWJIT_CACHE_DIR="store")
+    assert stored.stdout == "100.0 0 0\n"
+
+
 def test_its_gradient_is_that_of_finite_differences():
     dy, step = randn(*X.shape, seed=3), randn(*X.shape, dtype=float, seed=4) * 1e-6
     dx, dweight = l1_norm.grad()(X, WEIGHT, dy, eps=0.5)

@@ -33,7 +33,7 @@ def result_of(runner, job, ratio, wrong=()):
 def test_the_page_has_the_recorded_figures(runner):
     page = (ROOT / "docs/performance.md").read_text("utf-8")
     assert page == runner.page.with_current_tables()
-    assert len(page.splitlines()) < 200
+    assert len(page.splitlines()) < 220
 
 
 def test_every_figure_of_the_page_is_of_a_listed_case(runner):
@@ -56,6 +56,17 @@ def test_a_run_records_medians_and_no_mean_of_a_part(runner, table, tmp_path):
 
     runner.page.record("New CPU", table, [result_of(runner, job, 7) for job in table], tmp_path)
     assert "| **The geometric mean of these** |  | 7.0 |" in page.read_text("utf-8")
+
+
+def test_the_cookbook_has_a_target_for_its_mean(runner, tmp_path):
+    (tmp_path / "bench/results").mkdir(parents=True)
+    (tmp_path / "docs").mkdir()
+    page = Path(shutil.copy(ROOT / "docs/performance.md", tmp_path / "docs"))
+    jobs = [job for job in runner.cases.from_python(1) if job.section == "cookbook"]
+    runner.page.record("New CPU", jobs, [result_of(runner, job, 1.5) for job in jobs], tmp_path)
+    text = page.read_text("utf-8")
+    assert f"| {runner.cases.COOKBOOK[0]} | ≥ 1 | 1.5; 1.5; 1.5; 1.5 |" in text
+    assert "| **The geometric mean of these** | ≥ 2 | **1.5** |" in text
 
 
 def test_a_wrong_result_fails_and_a_slow_one_does_not(runner, table):

@@ -39,6 +39,22 @@ def test_text_of_version_1_keeps_its_meaning(rowjit, jit):
         np.testing.assert_allclose(array, expected[name], rtol=3e-6)
 
 
+@pytest.mark.parametrize("jit", ["on", "off"])
+def test_an_input_broadcasts_and_its_gradient_is_summed(rowjit, jit):
+    Path("product.rjir").write_text(
+        "rowjit-ir 1\nrow_axis row\ncolumn_axis col\n"
+        "input x float [row col]\ninput w float [row col]\n"
+        "output y float [row col]\noutput dw float [row col]\n"
+        "%x = load x\n%w = load w\n%y = mul %x %w\n%a = store y %y\n%b = store dw %y\n"
+    )
+    x, w = randn(2, 5, 3, 8).astype(np.float16), randn(5, 1, 8).astype(np.float16)
+    got = rowjit.run("@product.rjir", ["y", "dw"], env={"ROWJIT_JIT": jit}, x=x, w=w)
+    assert np.array_equal(got["y"], x * w)
+    assert (got["dw"].dtype, got["dw"].shape) == (np.float32, w.shape)
+    exact = (x.astype(np.float64) * w).sum((0, 2))[:, None]
+    np.testing.assert_allclose(got["dw"], exact, rtol=1e-6, atol=1e-6)
+
+
 def test_dump_takes_a_file_and_its_ir_can_be_run(rowjit, x):
     Path("My.rjir").write_text(rowjit.text("dump", "rms_norm cols=8", "--stage=ir"))
     own = rowjit.run("@My.rjir", ["y"], "eps=1e-6", "x=x.npy")

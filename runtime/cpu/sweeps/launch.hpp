@@ -44,9 +44,7 @@ class SweepLaunch {
 
  private:
   [[nodiscard]] bool is_packed(int operand) const { return (packed_ >> operand & 1) != 0; }
-  [[nodiscard]] DType dtype_of(int operand) const {
-    return call_.tensors[geometry_.operands[operand].parameter]->dtype();
-  }
+  [[nodiscard]] DType dtype_of(int operand) const { return geometry_.operands[operand].dtype; }
   /// That of its dense buffer, if it is packed.
   [[nodiscard]] DType dtype_in_code(int operand) const;
   [[nodiscard]] std::int64_t stream_alignment() const;

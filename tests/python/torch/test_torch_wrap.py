@@ -125,6 +125,102 @@ def test_a_module_that_holds_one_can_be_saved_and_copied() -> None:
         )
 
 
+@R.wrap
+@rowjit.op
+def modulate(x: ir.Element, scale: ir.Element, shift: ir.Element) -> ir.Value:
+    return ir.tanh(x * scale) + shift
+
+
+def modulate_formula(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    return (x * scale).tanh() + shift
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    "shapes", [[(2, 1, 6), (5, 6)], [(2, 5, 1), ()], [(2, 5, 6), (6,)]], ids=str
+)
+def test_inputs_broadcast(shapes: list[tuple[int, ...]], dtype: torch.dtype, device: str) -> None:
+    x = torch.randn(2, 5, 6).to(device, dtype)
+    inputs = [x, torch.randn(shapes[0]).to(device, dtype), torch.randn(shapes[1], device=device)]
+    exact = with_gradients(modulate_formula, *(one.double() for one in inputs))
+    compiled = torch.compile(modulate, backend="aot_eager", fullgraph=True, dynamic=True)
+    for function in (modulate, compiled):
+        got = with_gradients(function, *inputs)
+        assert [one.dtype for one in got] == [dtype, dtype, dtype, torch.float32]
+        for ours, wanted in zip(got, exact, strict=True):
+            assert ours.shape == wanted.shape
+            assert_rounded(ours, wanted)
+
+
+def test_gradcheck_of_broadcast_inputs_and_of_their_gradients() -> None:
+    shapes = [(2, 3, 4), (2, 1, 4), (3, 1)]
+    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    assert torch.autograd.gradcheck(modulate, inputs)
+    assert torch.autograd.gradgradcheck(modulate, inputs)
+
+
+def test_gradcheck_of_a_broadcast_input_that_is_ranked() -> None:
+    def biased(x: ir.Element, bias: ir.Element) -> ir.Value:
+        return ir.top_k(x * bias, 2).values * ir.sum(bias)
+
+    function = R.wrap(rowjit.op(biased))
+    for shape in [(5,), (2, 1, 5), (3, 1)]:
+        x, bias = (torch.randn(each, dtype=torch.float64) for each in [(2, 3, 5), shape])
+        wanted = (x * bias).topk(2).values * bias.expand_as(x).sum(-1, keepdim=True)
+        torch.testing.assert_close(function(x, bias), wanted)
+        assert torch.autograd.gradcheck(function, (x.requires_grad_(), bias.requires_grad_()))
+
+
+@rowjit.op
+def rotate(a: ir.Element, cos: ir.Element, sin: ir.Element, b: ir.Element) -> dict[str, ir.Value]:
+    return {"left": a * cos - b * sin, "size": ir.sum(a * b), "right": a * sin + b * cos}
+
+
+joined = R.wrap(rotate, join={"x": ("a", "b"), "turn": ["sin", "cos"], "y": ("left", "right")})
+
+
+def joined_formula(x: Tensor, turn: Tensor) -> tuple[Tensor, Tensor]:
+    (a, b), (sin, cos) = x.chunk(2, -1), turn.chunk(2, -1)
+    return torch.cat([a * cos - b * sin, a * sin + b * cos], -1), (a * b).sum(-1, keepdim=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_joined_tensors(dtype: torch.dtype, device: str) -> None:
+    x, turn = torch.randn(3, 4, 6).to(device, dtype).transpose(0, 1), torch.randn(3, 6).to(device)
+    exact = with_gradients(lambda *xs: joined_formula(*xs)[0], x.double(), turn.double())
+
+    def function(x: Tensor, turn: Tensor) -> Any:
+        return joined(x, turn=turn)[0]
+
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    again = copy.deepcopy(joined)
+    for each in (function, compiled, lambda *xs: again(*xs)[0]):
+        got = with_gradients(each, x, turn)
+        assert got[0].stride() == x.stride()
+        for ours, wanted in zip(got, exact, strict=True):
+            assert_rounded(ours, wanted)
+    assert_rounded(joined(x, turn)[1], joined_formula(x.double(), turn.double())[1])
+
+
+def test_gradcheck_of_joined_tensors_and_of_their_gradients() -> None:
+    shapes = [(2, 3, 4), (2, 1, 4)]
+    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    assert torch.autograd.gradcheck(joined, inputs)
+    # That of the gradient of `rotate` would have more tensors than a formula may.
+    swap = rowjit.op(lambda a, b, w: {"p": b * w, "q": a * a}, name="swap")
+    function = R.wrap(swap, join={"x": ("a", "b"), "y": ("p", "q")})
+    assert torch.autograd.gradgradcheck(lambda x, turn: function(x, turn[..., :2]), inputs)
+
+
+def test_joined_tensors_are_not_copied() -> None:
+    x, turn, dy = torch.randn(4, 6, requires_grad=True), torch.randn(6), torch.randn(4, 6)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        torch.autograd.grad(joined(x, turn)[0], x, dy)
+    names = {event.name for event in profile.events() or []}
+    assert "aten::narrow" in names
+    assert not names & {"aten::cat", "aten::copy_", "aten::add", "aten::zeros"}
+
+
 def test_errors() -> None:
     x, weight = torch.randn(3, 5), torch.randn(5)
     calls: list[tuple[str, Any]] = [
@@ -139,6 +235,15 @@ def test_errors() -> None:
         ("my_norm: weight", lambda: norm(x)),
         ("weight: expected shape", lambda: norm(x, weight[:2])),
         ("my_norm: axis", lambda: norm(x, weight, axis=2)),
+        ("scale: expected a shape that broadcasts", lambda: modulate(x, x[:2], x)),
+        ("join: expected a dict", lambda: R.wrap(rotate, join=["a", "b"])),
+        ("join: x: expected two or more", lambda: R.wrap(rotate, join={"x": ("a", "left")})),
+        ("join: x: expected two or more", lambda: R.wrap(rotate, join={"x": "ab"})),
+        ("join: y: expected two or more", lambda: R.wrap(rotate, join={"y": ("left", "size")})),
+        ("join: x: expected each name in one", lambda: R.wrap(rotate, join={"x": ("a", "a")})),
+        ("join: cos: expected a name", lambda: R.wrap(rotate, join={"cos": ("a", "b")})),
+        ("a, b: expected a last axis with 2 equal parts", lambda: joined(x, weight)),
+        ("x: expected a tensor, got none", lambda: joined(turn=weight)),
         ("torch.func", lambda: torch.func.jvp(norm, (x, weight), (x, weight))),
     ]
     for message, call in calls:

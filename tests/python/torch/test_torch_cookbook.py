@@ -1,0 +1,38 @@
+"""Each recipe of the cookbook, taken from its page, against PyTorch in f64."""
+
+import pytest
+import torch
+from recipes import RECIPES, cookbook, error_of, in_f64, seed_for, with_gradients
+
+from rowjit.torch._wrap import Wrapped
+
+# For bf16 it is that of one rounding.
+BOUNDS = {torch.float64: 1e-12, torch.float32: 1e-5, torch.bfloat16: 2**-8 + 1e-5}
+
+
+def test_every_recipe_has_a_formula_to_compare_with() -> None:
+    assert {name for name, x in cookbook().items() if isinstance(x, Wrapped)} == set(RECIPES)
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 3, 22), (1, 2, 2, 600)], ids=str)
+@pytest.mark.parametrize("dtype", BOUNDS, ids=str)
+@pytest.mark.parametrize("name", RECIPES)
+def test_results_and_gradients(name: str, dtype: torch.dtype, shape: tuple[int, ...]) -> None:
+    recipe = RECIPES[name]
+    inputs = [x.requires_grad_(x.is_floating_point()) for x in recipe.inputs(shape, dtype)]
+    seed = seed_for(recipe, inputs)
+    exact = with_gradients(recipe.pytorch, in_f64(inputs), seed)
+    for got, wanted in zip(with_gradients(cookbook()[name], inputs, seed), exact, strict=True):
+        assert error_of(got, wanted) <= BOUNDS[dtype]
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_recipe_compiles_into_one_graph(name: str) -> None:
+    recipe, function = RECIPES[name], cookbook()[name]
+    inputs = recipe.inputs((2, 5, 3, 22), torch.float32)
+    inputs = [x.requires_grad_(x.is_floating_point()) for x in inputs]
+    seed = seed_for(recipe, inputs)
+    torch.compiler.reset()
+    compiled = torch.compile(lambda *xs: function(*xs), backend="aot_eager", fullgraph=True)
+    wanted = with_gradients(function, inputs, seed)
+    torch.testing.assert_close(with_gradients(compiled, inputs, seed), wanted, rtol=0, atol=0)
