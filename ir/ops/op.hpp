@@ -164,7 +164,7 @@ struct Op {
   const UserOp* user = nullptr;   ///< If a user defined it: then that stands in for the formula.
 
   [[nodiscard]] bool is_keyed() const { return reduces == Reduces::kByKey; }
-  [[nodiscard]] bool ranks() const { return reduces == Reduces::kToRanks || has_steps; }
+  [[nodiscard]] bool ranks() const { return reduces == Reduces::kToRanks; }
   [[nodiscard]] bool has_axis() const { return reduces < Reduces::kByGroup; }
   /// The parameter with the keys. It must group some.
   [[nodiscard]] int keys() const {

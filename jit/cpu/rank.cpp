@@ -39,7 +39,30 @@ class RankLowering {
   Reg number() { return b_.broadcast(b_.at(arguments_) + offsetof(RankArguments, number)); }
   Reg integer(std::int32_t value) { return b_.constant_bits(value); }
   Reg greater(Vector a, Vector b) { return b_.compare(Predicate::kGreaterLanes, a, b); }
-  Reg load_x(Address from) { return b_.load(from, ranking_.dtype, b_.all_lanes()); }
+  Reg pack_doubles(Reg first, Reg second) {
+    const Reg low = b_.apply(Op::kNarrowDoubles, first);
+    return b_.apply(Op::kJoinHalves, low, b_.apply(Op::kNarrowDoubles, second));
+  }
+
+  Reg load_x(Address from) {
+    if (ranking_.dtype != DType::f64) return b_.load(from, ranking_.dtype, b_.all_lanes());
+    return pack_doubles(b_.load(from), b_.load(from + b_.vector_bytes()));
+  }
+
+  /// The first few elements of a vector: the lanes of each load that it takes.
+  std::array<Lanes, 2> first_elements(Int count) {
+    if (ranking_.dtype != DType::f64) return {b_.first_lanes(count)};
+    const Int halves = b_.mul(count, 2);
+    return {b_.first_lanes(b_.min(halves, width_)),
+            b_.first_lanes(b_.max(b_.sub(halves, width_), 0))};
+  }
+
+  Reg load_x(Address from, const std::array<Lanes, 2>& lanes) {
+    if (ranking_.dtype != DType::f64) return b_.load(from, ranking_.dtype, lanes[0]);
+    const Reg low = b_.load(from, DType::f32, lanes[0]);
+    if (lanes[1].count.is(0)) return pack_doubles(low, low);
+    return pack_doubles(low, b_.load(from + b_.vector_bytes(), DType::f32, lanes[1]));
+  }
 
   /// Sign and magnitude become two's complement, which makes the two zeros equal.
   Reg key_of(Reg x, Reg is_number = kNoReg) {
@@ -75,8 +98,8 @@ class RankLowering {
         b_.count(0, whole, width_, [&](Int i) { append(key_of(load_x(b_.at(from_, i, bytes_)))); });
       });
       b_.when({whole, Condition::kLess, length}, [&] {
-        const Lanes rest = b_.first_lanes(b_.sub(length, whole));
-        append(key_of(b_.load(b_.at(from_, whole, bytes_), ranking_.dtype, rest)));
+        const auto rest = first_elements(b_.sub(length, whole));
+        append(key_of(load_x(b_.at(from_, whole, bytes_), rest)));
       });
       b_.advance(from_, step);
     });
@@ -179,11 +202,11 @@ class RankLowering {
     b_.count(0, count(), width_, [&](Int row) {
       const Int to = b_.pointer(b_.at(out_, row, 4));
       b_.count(0, cols, width_, [&](Int col) {
-        const Lanes lanes = b_.first_lanes(whole ? width_ : b_.min(b_.sub(cols, col), width_));
+        const auto lanes = first_elements(whole ? width_ : b_.min(b_.sub(cols, col), width_));
         const Int first = b_.pointer(b_.at(from_, col, bytes_));
         const auto load_row = [&](int i) {
           const Int offset = b_.load_int(b_.at(list, row, 8) + 8 * i);
-          return b_.load(b_.at(first, offset), ranking_.dtype, lanes);
+          return load_x(b_.at(first, offset), lanes);
         };
         transpose(cols_.max, load_row, [&](Reg column) {
           b_.store(b_.at(to), key_of(column));

@@ -1,6 +1,7 @@
 // The functions of a RankStage. Each takes RankArguments, and the place of its results.
 //
-// They work on keys: 32-bit integers that are larger for an element that should come first.
+// They work on keys: 32-bit integers that are larger for an element that should come first. That
+// of an f64 is the key of the nearest f32, and the launch orders the elements that share one.
 #pragma once
 
 #include <array>

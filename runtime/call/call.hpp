@@ -71,7 +71,8 @@ struct Checked {
   std::uint64_t dtypes;  ///< The dtype_bits of every parameter that is given.
   ir::OptionStates options;
 
-  bool contiguous;  ///< Every tensor is, and none is broadcast over the elements.
+  bool contiguous;             ///< Every tensor is, and none is broadcast over the elements.
+  bool is_later_step = false;  ///< Of a call that is under way, and so can no longer be refused.
   Spans spans;
   std::int64_t entries;  ///< Of the tables, if the op groups keys.
 

@@ -14,8 +14,8 @@ jit::SizeClass class_on_cpu(Target target, Layout layout, std::int64_t cols) {
 }
 
 // Strides are run-time arguments of every function.
-constexpr KernelSet kCpuRankKernels = {.size_class = class_on_cpu,
-                                       .exact = ExactKernels::kWhenEarned};
+constexpr KernelSet kCpuRankKernels = {
+    .size_class = class_on_cpu, .exact = ExactKernels::kWhenEarned, .takes_f64 = true};
 
 constexpr KernelSet kCpuKeyedKernels = {.layouts = {Layout::contiguous, Layout::general},
                                         .always_warmed = {Layout::contiguous, Layout::general},

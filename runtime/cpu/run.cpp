@@ -27,9 +27,7 @@ using jit::Layout;
 ///   may_take  whether it could have a layout with fewer rows or, if `prepared`, with other strides
 struct CpuCall : CheckedCall {
   const KernelSet& kernels;
-  /// Whether its dtypes and its row length have kernels.
-  bool has_kernels = dispatcher.isa() != Isa::portable && checked.cols > 0 &&
-                     (!checked.has_f64() || kernels.takes(*call.op, signature_of(call)));
+  bool has_kernels = dispatcher.isa() != Isa::portable && checked.cols > 0;
 
   [[nodiscard]] KernelQuery query(Layout layout) const {
     return {call, checked, kernels, {dispatcher.isa()}, layout};
@@ -120,13 +118,10 @@ template <class Kind>
   const Call& call = work.call;
   const FloatMode mode(false);
   if (!work.is_empty()) work.dispatcher.count_interpreted_call(*call.op);
-  const bool is_f64 =
-      !work.is_empty() && !work.has_kernels && work.dispatcher.isa() != Isa::portable;
-  if (work.dispatcher.config().verbose >= (is_f64 ? 1 : 2)) {
+  if (work.dispatcher.config().verbose >= 2) {
     const std::int64_t cols = work.checked.cols;
-    log(formatted("call {}: {} on the interpreter{}", work.size(),
-                  print({call.op, signature_of(call), Layout::contiguous, {cols, cols}}),
-                  is_f64 ? ", as f64 has no kernels" : ""));
+    log(formatted("call {}: {} on the interpreter", work.size(),
+                  print({call.op, signature_of(call), Layout::contiguous, {cols, cols}})));
   }
   try {
     const auto interpret_as = [&](const ir::Program& formula) {

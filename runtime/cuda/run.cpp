@@ -36,7 +36,7 @@ class GpuCall {
                                                      : Layout::contiguous) {}
 
   void run(const Pinned* pinned) const {
-    if (!scope_.capturing()) raise_earlier_fault(scope_, *call_.op);
+    if (!scope_.capturing() && !checked_.is_later_step) raise_earlier_fault(scope_, *call_.op);
     if (!has_effect(call_, checked_)) return;
     check_memory(scope_, call_, checked_, exec_.workspace);
     SharedKernel kernel = pinned != nullptr ? pinned->find(layout_, kernels_.any_strides) : nullptr;

@@ -58,7 +58,7 @@ void Dispatcher::count_interpreted_call(const ir::Op& op) {
         formatted("{}: ROWJIT_JIT is cache-only, and only the interpreter could run this: {}",
                   op.name,
                   isa_ == Isa::portable ? "the back end is " + describe_back_end(*this)
-                                        : "f64 has no kernels"));
+                                        : "executable memory was refused"));
   }
   interpreted_calls_.fetch_add(1, std::memory_order_relaxed);
 }

@@ -92,10 +92,10 @@ std::string explain_kernel(detail::Dispatcher& dispatcher, Descriptor kernel, Ta
   const bool has_f64 = !kernels.takes(*kernel.op, kernel.signature);
   if (has_f64 || dispatcher.config().jit == Jit::off || target.number() == Target().number()) {
     const bool fails = target.is_gpu() || dispatcher.config().jit == Jit::cache_only;
-    return formatted(
-        "kernel    none: {}\nwhy       {}\n",
-        fails ? "the call is an error" : "the interpreter runs",
-        has_f64 ? "f64 has no kernels" : "no code is generated with this back end and ROWJIT_JIT");
+    return formatted("kernel    none: {}\nwhy       {}\n",
+                     fails ? "the call is an error" : "the interpreter runs",
+                     has_f64 ? "f64 has no kernels on a GPU"
+                             : "no code is generated with this back end and ROWJIT_JIT");
   }
   // A CPU packs such rows, and a GPU splits rows without a layout for it.
   if (!kernels.layouts.has(kernel.layout)) kernel.layout = jit::Layout::contiguous;

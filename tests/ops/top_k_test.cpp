@@ -137,6 +137,32 @@ TEST_CASE("top_k is a stable sort's head in each dtype and order", "[top-k]") {
   }
 }
 
+TEST_CASE("top_k tells apart the f64 that f32 cannot", "[top-k]") {
+  const std::vector<Ranking> cases = {
+      {{37, 3}, {1, 3}},     {{41, 13}, {1, 2}},  {{19, 37}, {1, 5}},   {{6, 2601}, {1, 50, 2601}},
+      {{70, 21}, {1, 4}, 0}, {{5000, 6}, {1}, 0}, {{1, 280000}, {1, 9}}};
+  FOR_EACH_NATIVE_JIT_BACKEND(backend) {
+    const Context context = backend.context(Specialize::never, 2);
+    const Context exact = backend.context(Specialize::always);
+    for (const Ranking& form : cases) {
+      for (const std::int64_t k : form.ks) {
+        for (const double size : {1.0, 1e300, -1e-300}) {
+          Problem problem = form.make("top_k", k, DType::f64, k != 5 && k != 9);
+          Random random(k);
+          for (double& x : problem.at("x").values) {
+            const double near = size * static_cast<double>(1 + random.below(40));
+            x = random.below(900) == 0
+                    ? kNan
+                    : near * (1 + 0x1p-52 * static_cast<double>(random.below(9)));
+          }
+          solve_and_check(problem, size == 1 ? exact : context, form.place(problem));
+        }
+      }
+    }
+    CHECK(context.stats().interpreted_calls == 0);
+  }
+}
+
 TEST_CASE("top_k stays within its buffers at every length", "[top-k]") {
   FOR_EACH_NATIVE_JIT_BACKEND(backend) {
     const Context classes = backend.context(), exact = backend.context(Specialize::always);

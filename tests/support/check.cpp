@@ -18,12 +18,8 @@ std::string describe(const Problem& problem, const Operands& operands, const Con
                      context.config().num_threads);
 }
 
-bool interprets(const Problem& problem, const Context& context) {
-  const auto is_f64 = [](const Operand& own) { return own.dtype == DType::f64 && !own.is_option; };
-  return !is_gpu(current_device()) &&
-         (context.isa() == Isa::portable ||
-          (std::ranges::any_of(problem.operands, is_f64) &&
-           !runtime::backend_of(Device::Kind::cpu).kernels_of(problem.table()).takes_f64));
+bool interprets(const Context& context) {
+  return !is_gpu(current_device()) && context.isa() == Isa::portable;
 }
 
 /// Only the stand-in counts them.
@@ -43,7 +39,7 @@ Results solve_and_compare(const Problem& problem, const Context& context,
                                     : run_and_wait(operands.call(), exec));
 
   if (problem.rows() > 0 && problem.cols() > 0) {
-    const bool interpreted = interprets(problem, context);
+    const bool interpreted = interprets(context);
     REQUIRE(context.stats().interpreted_calls - interpreted_before == (interpreted ? 1 : 0));
     if (!interpreted) REQUIRE(kernels_made(context) > 0);
     if (launches_before) REQUIRE(*gpu_launches() > *launches_before);

@@ -6,7 +6,7 @@ foreach(name IN ITEMS hide_library skewed_exp)
 endforeach()
 
 set(names bench check_layers cpus environment inspect kit manual own_ops run run_errors run_fused
-          run_keys run_outputs selftest store warm)
+          run_keys run_outputs run_ranks selftest store warm)
 if(ROWJIT_HAS_CUDA)
   list(APPEND names cuda)
   if(ROWJIT_BUILD_BENCH)

@@ -67,11 +67,13 @@ enum class Op : std::uint8_t {
                 // takes.
   kToFloat,
 
-  kSplat,         // An integer register, in every lane.
-  kLaneNumbers,   // 0, 1, 2... as floats.
-  kRoundToHalf,   // To the nearest float of half a lane's size.
-  kRoundToWhole,  // Down if `imm` is 1, and otherwise to the nearest.
-  kFixUp,         // (value, mask), by the table in constant `imm`. Only if the target has_fix_up.
+  kSplat,          // An integer register, in every lane.
+  kLaneNumbers,    // 0, 1, 2... as floats.
+  kRoundToHalf,    // To the nearest float of half a lane's size.
+  kJoinHalves,     // The lower halves of both sources.
+  kNarrowDoubles,  // Rounds a vector that holds the bits of f64 to the lower half of one of f32.
+  kRoundToWhole,   // Down if `imm` is 1, and otherwise to the nearest.
+  kFixUp,          // (value, mask), by the table in constant `imm`. Only if the target has_fix_up.
   // The steps that round two vectors to one of bf16. See Builder::pack_bf16.
   kSplitHalves,
   kRoundHalves,

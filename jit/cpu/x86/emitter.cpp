@@ -135,6 +135,14 @@ void Emitter::emit(const Instruction& instruction) {
              : vcvtps2ph(half, vector(instruction.sources[0]), 0);
       return widen(instruction.result, half, wide() ? DType::f32 : DType::f16);
     }
+    case Op::kNarrowDoubles:
+      return vcvtpd2ps(packed(instruction.result, DType::f16), vector(instruction.sources[0]));
+    case Op::kJoinHalves: {
+      const Reg to = instruction.result, low = instruction.sources[0];
+      const Xbyak::Xmm high = packed(instruction.sources[1], DType::f16);
+      return high.isYMM() ? vinsertf64x4(Xbyak::Zmm(to), Xbyak::Zmm(low), high, 1)
+                          : vinsertf128(Xbyak::Ymm(to), Xbyak::Ymm(low), high, 1);
+    }
     case Op::kPrefetch:
       return prefetcht0(memory(instruction.address));
     case Op::kFence:

@@ -2,8 +2,10 @@
 // key, and strikes it out. So do rows that lie side by side. The others go to a Sifter.
 #include "runtime/cpu/ranks/launch.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <new>
+#include <numeric>
 #include <type_traits>
 
 namespace rowjit::runtime::ranking {
@@ -19,6 +21,7 @@ constexpr std::int64_t kPassingColumns = 8;
 
 template <class Visit>
 void with_size(std::int64_t bytes, Visit visit) {
+  if (bytes == 8) return visit(std::integral_constant<int, 8>());
   bytes == 4 ? visit(std::integral_constant<int, 4>()) : visit(std::integral_constant<int, 2>());
 }
 
@@ -35,9 +38,13 @@ Launch::Launch(detail::Dispatcher& dispatcher, const Executable& executable,
   const bool across = !dense && binding_.x.strides[0] == binding_.element_bytes;
   // Costs in cycles for a row, as measured.
   const std::int64_t lanes = std::min(side, run_.lanes);
-  const bool passes = across && k == 1 && cols <= std::numeric_limits<std::int32_t>::max();
-  tiles_ = passes || (cols <= kMostTileColumns &&
-                      cols * (2 * k + 4) < lanes * (200 + 16 * k + (across ? 3 * cols : cols / 4)));
+  const bool is_f64 = binding_.element_bytes == 8;
+  const bool passes =
+      across && k == 1 && !is_f64 && cols <= std::numeric_limits<std::int32_t>::max();
+  const std::int64_t rounds = is_f64 ? k + 1 : k;
+  tiles_ =
+      passes || (cols <= kMostTileColumns &&
+                 cols * (2 * rounds + 4) < lanes * (200 + 16 * k + (across ? 3 * cols : cols / 4)));
   packs_ = !dense && !(across && tiles_);
 
   const std::int64_t packed_rows = std::clamp<std::int64_t>(kPackedElements / cols, 1, kPackedRows);
@@ -59,9 +66,16 @@ Launch::Launch(detail::Dispatcher& dispatcher, const Executable& executable,
 
 Launch::Tile Launch::take_tile(Arena& arena) const {
   const std::int64_t cols = binding_.cols <= kMostTileColumns ? binding_.cols : 0;
+  const bool is_f64 = binding_.element_bytes == 8;
   const std::int64_t keys = std::max(kTileKeyCount, kPackedRows * cols) + 16 * kMostTileRows;
-  return {arena.take<std::int32_t>(keys), arena.take<std::int32_t>(kMostTileRows),
-          arena.take<std::int32_t>(kMostTileRows), arena.take<std::int64_t>(kMostTileRows)};
+  return {arena.take<std::int32_t>(keys),
+          arena.take<std::int32_t>(kMostTileRows),
+          arena.take<std::int32_t>(kMostTileRows),
+          arena.take<std::int64_t>(kMostTileRows),
+          arena.take<std::int32_t>(is_f64 ? kMostTileRows : 0),
+          arena.take<std::int32_t>(is_f64 ? kMostTileRows : 0),
+          arena.take<std::int32_t>(is_f64 ? keys : 0),
+          arena.take<std::int64_t>(is_f64 ? cols : 0)};
 }
 
 void Launch::run(std::byte* workspace) const {
@@ -128,11 +142,13 @@ void Launch::write(const Batch& batch, std::int64_t row, std::int64_t rank,
 }
 
 void Launch::run_tile(const Batch& batch, Arena arena) const {
-  const auto [keys, best, columns, offsets] = take_tile(arena);
+  const Tile tile = take_tile(arena);
+  const auto [keys, best, columns, offsets, previous, tied, chosen, order] = tile;
+  const bool is_f64 = binding_.element_bytes == 8;
   const std::int64_t rows = batch.rows, pitch = (rows + run_.lanes - 1) & -run_.lanes;
   const std::int64_t cols = binding_.cols, k = binding_.k;
   const bool dense = batch.step == binding_.element_bytes;
-  const std::int64_t at_once = dense || k > 1 ? cols : kPassingColumns;
+  const std::int64_t at_once = dense || k > 1 || is_f64 ? cols : kPassingColumns;
   RankArguments round = {.from = keys, .count = rows, .stride = 4 * pitch, .best = best};
   for (std::int64_t first = 0; first < cols; first += at_once) {
     round.size = std::min(at_once, cols - first);
@@ -148,10 +164,30 @@ void Launch::run_tile(const Batch& batch, Arena arena) const {
     run_(kFirstBest, round, columns);
   }
   write(batch, 0, 0, columns);
-  for (std::int64_t rank = 1; rank < k; ++rank) {
+  // One more round shows whether an f64 that was left out has the key of the last.
+  if (is_f64) std::fill_n(tied, rows, 0), std::copy_n(columns, rows, chosen);
+  for (std::int64_t rank = 1; rank < (is_f64 ? std::min(k + 1, cols) : k); ++rank) {
     for (std::int64_t row = 0; row < rows; ++row) keys[columns[row] * pitch + row] = kNoKey;
+    if (is_f64) std::copy_n(best, rows, previous);
     run_(kFirstBest, round, columns);
-    write(batch, 0, rank, columns);
+    if (rank < k) write(batch, 0, rank, columns);
+    if (!is_f64) continue;
+    std::copy_n(columns, rows, chosen + rank * rows);
+    for (std::int64_t row = 0; row < rows; ++row)
+      tied[row] |= static_cast<int>(best[row] == previous[row]);
+  }
+  if (is_f64) settle_ties(batch, tile);
+}
+
+void Launch::settle_ties(const Batch& batch, const Tile& tile) const {
+  const std::int64_t cols = binding_.cols, k = binding_.k;
+  const bool least = run_.executable.plan.find<jit::RankStage>()->least;
+  for (std::int64_t row = 0; row < batch.rows; ++row) {
+    const ExactOrder exact = {batch.first.x + row * batch.stride, batch.step, least};
+    if (tile.tied[row] == 0 || exact.confirms(tile.chosen + row, batch.rows, k, cols)) continue;
+    std::iota(tile.order, tile.order + cols, 0);
+    std::partial_sort(tile.order, tile.order + k, tile.order + cols, exact);
+    write(batch, row, 0, tile.order);
   }
 }
 

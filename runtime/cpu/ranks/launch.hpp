@@ -28,12 +28,17 @@ class Launch {
   struct Tile {
     std::int32_t *keys, *best, *columns;
     std::int64_t* offsets;
+    // For f64: each row's key of the last round, whether two rounds had the same, the columns of
+    // all rounds, and room to sort a row.
+    std::int32_t *previous, *tied, *chosen;
+    std::int64_t* order;
   };
 
   [[nodiscard]] Tile take_tile(Arena& arena) const;
   void run_rows(std::int64_t begin, std::int64_t end, std::byte* local) const;
   void pack(Batch& batch, std::byte* dense) const;
   void run_tile(const Batch& batch, Arena arena) const;
+  void settle_ties(const Batch& batch, const Tile& tile) const;
   void run_sifter(const Batch& batch, Arena arena) const;
   template <class Column>
   void write(const Batch& batch, std::int64_t row, std::int64_t rank, const Column* columns) const;

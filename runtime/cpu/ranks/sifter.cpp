@@ -31,7 +31,8 @@ Sifter::Sifter(const Functions& functions, std::int64_t cols, std::int64_t k, Ar
     : run_(functions),
       k_(k),
       segment_(std::min(cols, std::clamp(64 * k, kSegmentColumns, kMostSegmentColumns))),
-      element_bytes_(size_of(functions.executable.plan.find<jit::RankStage>()->dtype)) {
+      element_bytes_(size_of(functions.executable.plan.find<jit::RankStage>()->dtype)),
+      exact_{nullptr, element_bytes_, functions.executable.plan.find<jit::RankStage>()->least} {
   const std::int64_t most = std::min(cols, k + std::max(k, segment_));
   for (List* list : {&held_, &spare_})
     *list = {arena.take<std::int32_t>(most + kWordKeys), arena.take<std::int64_t>(most)};
@@ -44,6 +45,7 @@ Sifter::Sifter(const Functions& functions, std::int64_t cols, std::int64_t k, Ar
 
 void Sifter::scan(const std::byte* row, std::int64_t begin, std::int64_t end) {
   count_ = 0;
+  exact_.row = row;
   for (std::int64_t first = begin; first < end; first += segment_)
     scan_segment(row + first * element_bytes_, first, std::min(segment_, end - first));
 }
@@ -51,7 +53,7 @@ void Sifter::scan(const std::byte* row, std::int64_t begin, std::int64_t end) {
 void Sifter::scan_segment(const std::byte* x, std::int64_t first, std::int64_t size) {
   const std::int64_t chunk = kChunkVectors * run_.lanes;
   const int chunk_bits = std::countr_zero(static_cast<std::uint64_t>(chunk));
-  std::int32_t floor = count_ == k_ ? held_.keys[k_ - 1] + 1 : kNoKey + 1;
+  std::int32_t floor = count_ == k_ ? held_.keys[k_ - 1] + (has_coarse_keys() ? 0 : 1) : kNoKey + 1;
   // Unless few chunks can be left out, all the columns are the rest.
   std::int64_t whole = size >> chunk_bits, listed = 0;
   if (whole < 2 || 2 * whole < k_) whole = 0;
@@ -103,7 +105,7 @@ std::int32_t Sifter::raise(std::int32_t floor, std::int64_t size) {
 std::int64_t Sifter::sift(std::int32_t floor, std::int64_t size, std::int64_t most) {
   const std::int32_t* const keys = keys_;
   std::int32_t* const positions = positions_;
-  const std::int64_t k = k_;
+  const std::int64_t k = has_coarse_keys() ? size : k_;
   run_(kMark, {.from = keys, .size = size, .number = floor}, marks_);
   std::int64_t count = 0, seen = 0;
   for (std::int64_t first = 0; first < size; first += kWordKeys) {
@@ -145,16 +147,28 @@ void Sifter::keep_best() {
     }
     std::swap(held_, spare_);
   }
+  if (has_coarse_keys()) settle_equal_keys();
   count_ = std::min(count_, k_);
 }
 
+void Sifter::settle_equal_keys() {
+  std::int64_t* const columns = held_.columns;
+  for (std::int64_t first = 0, end = 0; first < std::min(count_, k_); first = end) {
+    while (end < count_ && held_.keys[end] == held_.keys[first]) ++end;
+    if (end - first > 1)
+      std::partial_sort(columns + first, columns + std::min(end, k_), columns + end, exact_);
+  }
+}
+
 void Sifter::sort_by_radix() {
+  std::int32_t differing = 0;
+  for (const std::int32_t key : std::span(held_.keys, count_)) differing |= key ^ held_.keys[0];
   for (int shift = 0; shift < 32; shift += 8) {
     const auto digit = [&](std::int32_t key) { return (key ^ ~kNoKey) >> shift & 0xff; };
+    if ((differing >> shift & 0xff) == 0) continue;
     const std::span keys(held_.keys, count_);
     std::array<std::int64_t, 256> next = {};
     for (const std::int32_t key : keys) ++next[digit(key)];
-    if (next[digit(keys[0])] == count_) continue;
     std::exclusive_scan(next.begin(), next.end(), next.begin(), std::int64_t{0});
     const std::int64_t* column = held_.columns;
     for (const std::int32_t key : keys) {

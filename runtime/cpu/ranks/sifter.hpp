@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "jit/cpu/rank.hpp"
+#include "runtime/cpu/ranks/exact_order.hpp"
 #include "runtime/kernels/dispatcher.hpp"
 
 namespace rowjit::runtime::ranking {
@@ -56,9 +57,13 @@ class Sifter {
   std::int64_t sift(std::int32_t floor, std::int64_t size, std::int64_t most);
   void keep_best();
   void sort_by_radix();
+  void settle_equal_keys();
+  /// Then an element may be better than an earlier one with the same key.
+  [[nodiscard]] bool has_coarse_keys() const { return element_bytes_ == 8; }
 
   const Functions& run_;
   std::int64_t k_, segment_, element_bytes_, count_ = 0;
+  ExactOrder exact_;
   List held_, spare_;  // Of equal keys, the one with the lower column is first.
   std::int32_t *keys_, *groups_, *positions_;
   std::int64_t* chunks_;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <functional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/float_mode.hpp"
@@ -53,6 +54,7 @@ void run_batch(const CheckedCall& whole, const StepCalls& calls, const Exec& exe
                const Pinned* pinned) {
   const ir::Steps& steps = whole.call.op->user->steps;
   StepCall made;
+  bool has_started = false;
   for (std::size_t number = 0; number < steps.list.size(); ++number) {
     if (!calls.make(steps.list[number], made)) continue;
     if (const auto* const select = std::get_if<ir::SelectStep>(&steps.list[number])) {
@@ -61,7 +63,8 @@ void run_batch(const CheckedCall& whole, const StepCalls& calls, const Exec& exe
       if (length.kind == ir::Length::Kind::kLongest && !whole.call.on_gpu())
         StepCalls::shorten(made, calls.largest_k(length));
     }
-    const Checked checked = check(made.call);
+    Checked checked = check(made.call);
+    checked.is_later_step = std::exchange(has_started, true);
     const CheckedCall step = {whole.dispatcher, made.call, checked, exec};
     const Pinned* own = pinned != nullptr ? &pinned->steps[number] : nullptr;
     if (own != nullptr && (own->dtypes != checked.dtypes || own->cols != checked.cols))

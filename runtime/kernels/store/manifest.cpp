@@ -55,11 +55,6 @@ ManifestEntry entry_of(const ir::Op& op, std::span<const std::string_view> words
     (text += word != "cols=any" ? word : has_columns(op) ? "cols=0.." : "") += ' ';
   }
   const Descriptor descriptor = parse_descriptor(op, text, 0);
-  const auto takes = [&](const Backend* backend) {
-    return backend->kernels_of(op).takes(op, descriptor.signature);
-  };
-  if (std::ranges::none_of(all_backends(), takes))
-    refuse(op, "dtype", "expected f32, f16 or bf16, as f64 has no kernels");
   if (op.has_steps ? step_kernels(descriptor, false).empty()
                    : std::ranges::none_of(program_of(descriptor).operands, &ir::Operand::output))
     refuse_no_output(op);
