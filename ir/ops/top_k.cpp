@@ -24,11 +24,9 @@ constexpr Parameter kValues = {"values",         Use::kOutput, kPerRow,
 constexpr Parameter kIndices = {"indices",         Use::kOutput, kPerRow,
                                 Precision::kIndex, {},           Shape::kRanks};
 
-constexpr Option kK = {.name = "k", .min = 0, .required = true, .role = Role::kRanks};
-
 constexpr std::tuple kTopKTable = {
     Field{&TopKArgs::x, kX},
-    Field{&TopKArgs::k, kK},
+    Field{&TopKArgs::k, Option{.name = "k", .min = 0, .required = true, .role = Role::kRanks}},
     Field{&TopKArgs::largest, Option{.name = "largest", .words = "true false"}},
     Field{&TopKArgs::values, kValues},
     Field{&TopKArgs::indices, kIndices},
@@ -44,11 +42,8 @@ constexpr std::array kSpreadParameters = {
     Parameter{"indices", Use::kInput, kPerRow, Precision::kIndex, {}, Shape::kRanks},
     Parameter{"x", Use::kOutput, kPerElement, Precision::kWide},
 };
-constexpr std::array kSpreadOptions = [] {
-  Option k = kK;
-  k.kind = OptionKind::kInteger;
-  return std::array{k};
-}();
+constexpr std::array kSpreadOptions = {Option{
+    .name = "k", .min = 0, .kind = OptionKind::kInteger, .required = true, .role = Role::kRanks}};
 
 }  // namespace
 

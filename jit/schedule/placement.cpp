@@ -14,9 +14,22 @@ using ir::Node;
 using ir::NodeId;
 using ir::Opcode;
 
+/// Whether it stores a column's number as an integer, or compares that with one number for all
+/// rows. Floats of f32 could not tell the later columns of a long row apart.
+bool needs_exact_column(const ir::Program& program, const Node& node) {
+  if (node.varies != program.column_axes()) return false;
+  const auto is_index = [&](int i) { return program[node.args[i]].opcode == Opcode::kIndex; };
+  const auto is_fixed = [&](int i) { return program[node.args[i]].varies == 0; };
+  if (node.opcode == Opcode::kStore)
+    return is_index(0) && is_integer(program.operands[node.index].dtype);
+  return node.type() == ir::Type::kBool && node.arguments().size() == 2 &&
+         ((is_index(0) && is_fixed(1)) || (is_index(1) && is_fixed(0)));
+}
+
 /// Whether a node is for a scalar stage, whatever its arguments.
 bool needs_scalar_stage(const ir::Program& program, const Node& node) {
   const AxisSet rows = program.row_axes(), columns = program.column_axes();
+  if (needs_exact_column(program, node)) return true;
   switch (node.opcode) {
     case Opcode::kLoad:
     case Opcode::kStore:
@@ -74,7 +87,7 @@ class Placer {
     for (NodeId id = 0; id < program_.size(); ++id) {
       const Node& node = program_[id];
       Facts& facts = facts_[id];
-      const auto follows = [&](bool Facts::* fact) {
+      const auto follows = [&](bool Facts::*fact) {
         return std::ranges::any_of(node.arguments(), [&](NodeId i) { return facts_[i].*fact; });
       };
       bool uniform = node.varies == 0 && node.opcode != Opcode::kLoad &&

@@ -145,14 +145,16 @@ def test_positions_are_exact_beyond_the_integers_of_f32() -> None:
             "picked": ir.pick(x + 1, target),
             "after": ir.sum(ir.select(column > target, 1, 0)),
             "at": ir.sum(ir.select(column == 2**24 + 1, x, 0)),
+            "column": column,
         }
 
     far = 2**24
     x = np.zeros(far + 6, np.float16)
     x[far + 1], x[far + 3] = -2, -1
-    results = exact(x, np.array(far + 3))
+    *results, column = exact(x, np.array(far + 3))
     expected = [[far + 1], [far + 1, far + 3], [far + 3], [0, 1], [0], [2], [-2]]
     assert [result.tolist() for result in results] == expected
+    assert column[far:].tolist() == list(range(far, far + 6))
 
 
 def test_saved_results_spare_the_backward_its_ranking() -> None:

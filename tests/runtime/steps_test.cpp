@@ -91,6 +91,23 @@ TEST_CASE("a step's bad data is the error of the whole call", "[ranks]") {
   }
 }
 
+TEST_CASE("a column's number is stored, and compared with a number", "[ranks]") {
+  Builder op("columns");
+  const Value x = op.input("x"), column = column_index(x);
+  op.output("column", column);
+  op.output("y", select(column < 2.5, x, column));
+  const Program program = op.build();
+  FOR_EACH_BACKEND(backend) {
+    const Context context = backend.context();
+    const Array data(DType::f32, {2, 5}), y(DType::f32, {2, 5}), columns(DType::i64, {5}, {2});
+    write(data.tensor(), Values(10, 9));
+    rowjit::run({program, {{"x", data.tensor()}, {"y", y.tensor()}, {"column", columns.tensor()}}},
+                {.context = &context});
+    CHECK(read(columns.tensor()) == Values{0, 1, 2, 3, 4});
+    CHECK(read(y.tensor()) == Values{9, 9, 9, 3, 4, 9, 9, 9, 3, 4});
+  }
+}
+
 TEST_CASE("a batch of rows bounds the workspace on the CPU", "[ranks]") {
   Builder op("largest");
   op.output("y", top_k(op.input("x") * 2, 2).values);

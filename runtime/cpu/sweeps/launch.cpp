@@ -58,6 +58,16 @@ bool converts_elements(const Call& call, const Checked& checked, const Geometry&
                              });
 }
 
+bool is_of_scalar_stage(const jit::Plan& plan, int operand) {
+  const auto is_it = [&](jit::Source source) {
+    return source.kind == Kind::kOperand && source.index == operand;
+  };
+  return std::ranges::any_of(plan.stages, [&](const jit::Stage& stage) {
+    const auto* const scalar = std::get_if<jit::ScalarStage>(&stage);
+    return scalar != nullptr && std::ranges::any_of(scalar->sources, is_it);
+  });
+}
+
 }  // namespace
 
 bool may_split(const Geometry& geometry, int threads) {
@@ -292,6 +302,7 @@ void SweepLaunch::transfer_columns(bool outputs, std::byte* workspace) const {
   for (int i = 0; i < geometry_.size; ++i) {
     const Geometry::Operand& operand = geometry_.operands[i];
     if (!is_packed(i) || operand.axes != ir::kPerColumn || operand.output != outputs) continue;
+    if (outputs && is_of_scalar_stage(plan_, i)) continue;  // That stores in the tensor itself.
     transfer(geometry_, operand, operand.data, 1, workspace + pack_offsets_[i], dtype_of(i),
              dtype_in_code(i));
   }

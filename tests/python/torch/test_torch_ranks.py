@@ -41,7 +41,7 @@ def in_pytorch(x: Tensor, gain: Tensor, bias: Tensor, target: Tensor, k: int) ->
 
 def results_and_gradients(function: Callable[..., Any], dtype: torch.dtype) -> list[Tensor]:
     torch.manual_seed(0)
-    shapes = ((3, 7, 20), (3, 7, 20), (20,))
+    shapes = ((3, 7, 20), (7, 1), (20,))
     inputs = [torch.randn(shape).to(dtype).requires_grad_() for shape in shapes]
     experts, weights, margin = function(*inputs, torch.randint(20, (3, 7)), k=4)
     assert not experts.requires_grad
