@@ -61,7 +61,9 @@ Value Builder::make(Node node) {
                 "ir: there is no operand " + std::to_string(node.index));
   }
   if (attribute == Attribute::kAxes && node.axes == kAlongRow) node.axes = program_.column_axes();
-  if (const NodeId simpler = simplify(node); simpler != kNoNode) return {*this, simpler};
+  // A cast gives its dtype to an output, which cast(x) * 1 must not.
+  const NodeId simpler = node.opcode == Opcode::kCast ? kNoNode : simplify(node);
+  if (simpler != kNoNode && program_[simpler].opcode != Opcode::kCast) return {*this, simpler};
   node.varies = infer_varies(program_, node);
   return {*this, intern(node)};
 }

@@ -308,6 +308,10 @@ class Analysis {
       }
       case Opcode::kLoad:
       case Opcode::kPick:
+        // A large integer is rounded on its way in.
+        if (is_integer(old_.operands[node.index].dtype))
+          return distance(value, rounded(value, precision_));
+        return constant(0);
       case Opcode::kGather:
       case Opcode::kIndex:
         return constant(0);

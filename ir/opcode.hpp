@@ -50,6 +50,7 @@ enum class Opcode : std::uint8_t {
   kRoundF32,  // To the nearest value of that dtype.
   kRoundF16,
   kRoundBf16,
+  kCast,  // To a dtype. Only a user's Definition has it: see ir/user/cast.hpp.
 
   kSum,
   kMax,         // NaN if any element is; -inf if there is none.
@@ -148,6 +149,7 @@ enum class Attribute : std::uint8_t {
   kOutput,
   kOperand,
   kAxes,
+  kDType,
   kSlot
 };
 
@@ -215,6 +217,7 @@ inline constexpr auto kOpcodes = [] {
       {O::kRoundF32, "round_f32", kEach, A::kNone, kF, {kF}},
       {O::kRoundF16, "round_f16", kEach, A::kNone, kF, {kF}},
       {O::kRoundBf16, "round_bf16", kEach, A::kNone, kF, {kF}},
+      {O::kCast, "cast", kEach, A::kDType, kF, {kF}},
       {O::kSum, "sum", kFold, A::kAxes, kF, {kF}},
       {O::kMax, "max", kFold, A::kAxes, kF, {kF}},
       {O::kMoments, "moments", kFold, A::kAxes, Type::kMoments, {kF, kF}},

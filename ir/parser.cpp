@@ -7,6 +7,7 @@
 #include "base/lines.hpp"
 #include "base/words.hpp"
 #include "ir/text.hpp"
+#include "ir/user/cast.hpp"
 #include "ir/user/definition.hpp"
 #include "ir/verifier.hpp"
 
@@ -90,11 +91,9 @@ class Parser {
     } else if (word == "input" || word == "output") {
       const std::string name(take("a name"));
       const std::string_view type = take("a dtype");
-      const std::optional<DType> dtype = type == "float" ? DType::f32
-                                         : type == "int" ? DType::i64
-                                                         : parse_dtype(type);
-      if (!dtype) expected("a dtype", type);
-      Operand operand = {name, *dtype, axes(), word == "output"};
+      const DType held = type == "float" ? DType::f32 : type == "int" ? DType::i64 : dtype(type);
+      any_float_.push_back(type == "float");
+      Operand operand = {name, held, axes(), word == "output"};
       check_own(operand_fault(program_, operand));
       program_.operands.push_back(std::move(operand));
     } else if (word == "scalar") {
@@ -124,6 +123,12 @@ class Parser {
     if (option < 0 && !count) expected("an option or a number", ranks_);
     definition_.ranks =
         option < 0 ? Node{.number = *count} : Node{.opcode = Opcode::kScalar, .index = option};
+  }
+
+  [[nodiscard]] DType dtype(std::string_view word) const {
+    const std::optional<DType> found = parse_dtype(word);
+    if (!found) expected("a dtype", word);
+    return *found;
   }
 
   double number() {
@@ -175,6 +180,9 @@ class Parser {
       case Attribute::kAxes:
         node.axes = axes();
         break;
+      case Attribute::kDType:
+        node.index = static_cast<int>(dtype(take("a dtype")));
+        break;
       case Attribute::kSlot:
         take("a slot");
         break;
@@ -202,6 +210,11 @@ class Parser {
     if (!labels_.emplace(label, program_.size()).second) {
       fail(formatted("{} is defined twice", label));
     }
+    if (node.opcode == Opcode::kStore) {
+      Operand& output = program_.operands[node.index];
+      output.is_cast =
+          cast_dtype(program_[node.args[0]]) == output.dtype && !any_float_[node.index];
+    }
     node.varies = infer_varies(program_, node);
     program_.nodes.push_back(node);
     lines_.push_back(line_);
@@ -210,7 +223,8 @@ class Parser {
   bool own_;
   Definition definition_;
   Program& program_ = definition_.program;
-  std::vector<int> lines_;  // Of the nodes.
+  std::vector<bool> any_float_;  // Of the operands: whether the type is `float`.
+  std::vector<int> lines_;       // Of the nodes.
   std::map<std::string, NodeId, std::less<>> labels_;
   std::vector<std::string_view> words_;
   std::size_t next_ = 0;

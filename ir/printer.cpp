@@ -31,7 +31,7 @@ std::string print_text(const Program& program, const Definition* own) {
   }
   for (const Operand& operand : program.operands) {
     std::string_view type = name_of(operand.dtype);
-    if (own != nullptr && is_float(operand.dtype)) type = "float";
+    if (own != nullptr && is_float(operand.dtype) && !operand.is_cast) type = "float";
     if (own != nullptr && is_integer(operand.dtype) && !operand.output) type = "int";
     text += formatted("{} {} {} {}\n", operand.output ? "output" : "input", operand.name, type,
                       print_axes(program, operand.axes));
@@ -59,6 +59,8 @@ std::string print(const Program& program, NodeId id) {
   std::string text = formatted("%{} = {}", id, info(node.opcode).name);
   if (attribute == Attribute::kNumber) text += formatted(" {}", node.number);
   if (attribute == Attribute::kSlot) text += formatted(" {}", node.index);
+  if (attribute == Attribute::kDType)
+    text += formatted(" {}", name_of(static_cast<DType>(node.index)));
   if (attribute == Attribute::kScalar) text += " " + program.scalars[node.index];
   if (names_operand(attribute)) {
     text += " " + program.operands[node.index].name;

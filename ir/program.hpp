@@ -43,6 +43,7 @@ struct Operand {
   DType dtype = DType::f32;
   AxisSet axes = 0;
   bool output = false;
+  bool is_cast = false;  ///< In a user's Definition: this output has just that dtype.
 };
 
 struct Node {
@@ -50,7 +51,7 @@ struct Node {
   AxisSet axes = 0;    ///< Those reduced or counted.
   AxisSet varies = 0;  ///< Inferred: the axes along which the value can change.
   std::array<NodeId, 3> args = {kNoNode, kNoNode, kNoNode};
-  std::int32_t index = 0;  ///< Of an operand, a scalar or a slot.
+  std::int32_t index = 0;  ///< Of an operand, a scalar or a slot; or a DType.
   double number = 0;
 
   [[nodiscard]] Form form() const { return info(opcode).form; }

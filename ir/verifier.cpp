@@ -6,6 +6,7 @@
 #include "base/elements.hpp"
 #include "base/format.hpp"
 #include "ir/ranking.hpp"
+#include "ir/user/cast.hpp"
 
 namespace rowjit::ir {
 namespace {
@@ -47,6 +48,8 @@ std::string attribute_fault(const Program& program, const Node& node) {
   if (attribute == Attribute::kAxes && (node.axes == 0 || !within(program, node.axes))) {
     return "expected one or more of the program's axes";
   }
+  if (attribute == Attribute::kDType)
+    return cast_fault(rowjit::name_of(static_cast<DType>(node.index)));
   if (!names_operand(attribute)) return {};
   if (node.index < 0 || node.index >= std::ssize(program.operands)) {
     return formatted("there is no operand {}", node.index);
@@ -94,7 +97,12 @@ std::string dense_fault(const Program& program, NodeId id, NodeId limit) {
 /// What a Program that groups keys may hold.
 std::string keyed_fault(const Program& program, NodeId id, NodeId grouping) {
   const Node& node = program[id];
-  if (node.opcode >= Opcode::kRoundF32 && node.opcode < Opcode::kInteger) {
+  if (node.form() == Form::kReduction) {
+    const bool fits =
+        node.axes == kPerColumn && program[node.args[0]].varies == (kPerKey | kPerColumn);
+    return fits ? "" : "beside a group, expected a reduction along the row of each key";
+  }
+  if (node.opcode >= Opcode::kIndex && node.opcode < Opcode::kInteger) {
     return "it cannot be in a program with a group";
   }
   if (names_operand(info(node.opcode).attribute)) {
@@ -126,9 +134,12 @@ std::string keyed_fault(const Program& program, NodeId id, NodeId grouping) {
       return within_axes(1, kPerElement) ? "" : "expected a value of the positions and columns";
     case Opcode::kGather:
     case Opcode::kScatter:
-      if (program.operands[node.index].axes != (kPerEntry | kPerColumn)) {
-        return "expected an operand of the entries and columns";
+      if ((program.operands[node.index].axes & ~kPerColumn) != kPerEntry) {
+        return "expected an operand of the entries, and perhaps the columns";
       }
+      if (node.opcode == Opcode::kScatter &&
+          !within_axes(1, program.operands[node.index].axes | kPerKey))
+        return "the value varies over an axis that the operand lacks";
       // Equal indices would make the result depend on the order of the stores.
       return program[node.args[0]].opcode == Opcode::kKey ? ""
                                                           : "expected a group's key as the index";
@@ -202,6 +213,8 @@ void verify(const Program& program, Purpose purpose) {
     }
     if (fault.empty() && ranking != kNoNode && purpose == Purpose::kToRun)
       fault = ranking_fault(program, id, ranking);
+    if (node.opcode == Opcode::kCast && purpose == Purpose::kToRun)
+      fault = "only a user's definition may hold it";
     if (!fault.empty()) fail(formatted("%{} ({}): {}", id, info(node.opcode).name, fault));
     if (info(node.opcode).attribute == Attribute::kOutput && node.opcode != Opcode::kClear &&
         node.opcode != Opcode::kPad) {

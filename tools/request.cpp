@@ -101,6 +101,7 @@ bool looks_like_a_file(const std::string& text) {
 
 Contents contents_of(const ir::Op& op, const ir::Parameter& parameter) {
   if (parameter.holds_integers()) return op.is_keyed() ? Contents::keys : Contents::integers;
+  if (parameter.precision == ir::Precision::kReal) return Contents::numbers;
   return parameter.precision == ir::Precision::kBoolean ? Contents::booleans : Contents::floats;
 }
 

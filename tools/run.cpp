@@ -51,7 +51,7 @@ std::map<std::string, Array> read_inputs(const ir::Op& op,
   const DType arithmetic = arrays.at(data).header.dtype == DType::f64 ? DType::f64 : DType::f32;
   for (const FileArgument& input : inputs) {
     Array& array = arrays.at(input.name);
-    if (input.name == data || input.contents != Contents::floats) continue;
+    if (input.name == data || !is_float(array.header.dtype)) continue;
     if (is_weight_or_statistic(input.name) && array.header.dtype != arithmetic) {
       array = about(input.label(), [&] { return convert(array, arithmetic); });
     }

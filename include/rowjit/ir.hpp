@@ -63,6 +63,9 @@ Value pow(const Value& a, const Value& power);
 Value floor(const Value& a);
 /// A half goes to the even number.
 Value round(const Value& a);
+/// To f32, f16, bf16, i8, i32 or i64. To an integer it rounds as `round` does and saturates, and
+/// NaN is 0. An output that is a cast has that dtype.
+Value cast(const Value& a, DType dtype);
 /// NaN if either is.
 Value maximum(const Value& a, const Value& b);
 inline Value minimum(const Value& a, const Value& b) { return -maximum(-a, -b); }
@@ -162,7 +165,8 @@ class Builder {
   Builder& operator=(const Builder&) = default;
   ~Builder() = default;
 
-  /// A tensor of any float dtype. The first one that is per element sets the shape of a call.
+  /// A tensor of floats, or of integers that are read as floats. The first one that is per element
+  /// sets the shape of a call.
   Value input(std::string_view name, Per per = Per::element);
   /// A boolean tensor.
   Value mask(std::string_view name, Per per = Per::element);

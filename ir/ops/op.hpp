@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/dtypes.hpp"
 #include "ir/builder.hpp"
 
 namespace rowjit::ir {
@@ -32,6 +33,8 @@ enum class Precision : std::uint8_t {
   kNumber,    ///< Any float or integer.
   kData,
   kBoolean,
+  kReal,  ///< Any float, usually that of the data, or any integer.
+  kCast,  ///< Parameter::cast_to.
 };
 
 /// How a tensor's shape follows from the data's, beyond what its axes say.
@@ -54,12 +57,13 @@ struct Parameter {
   Shape shape = Shape::kPlain;
   /// An input that broadcasts, or -1. This output has its shape, and is summed to that.
   int gradient_of = -1;
+  DType cast_to = DType::f32;
 
   [[nodiscard]] bool is_written() const { return use == Use::kOutput || use == Use::kUpdate; }
   [[nodiscard]] bool is_required() const { return use == Use::kInput || use == Use::kUpdate; }
   [[nodiscard]] bool holds_integers() const {
     return precision == Precision::kKey || precision == Precision::kLikeKeys ||
-           precision == Precision::kIndex;
+           precision == Precision::kIndex || (precision == Precision::kCast && is_integer(cast_to));
   }
 };
 

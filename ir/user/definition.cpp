@@ -6,6 +6,7 @@
 
 #include "base/elements.hpp"
 #include "base/format.hpp"
+#include "ir/user/cast.hpp"
 #include "ir/verifier.hpp"
 
 namespace rowjit::ir {
@@ -31,7 +32,9 @@ void check_nodes(const Definition& definition, const std::function<std::string(N
     const Node& node = program[id];
     for (const NodeId argument : node.arguments())
       depths[id] = std::max(depths[id], depths[argument]);
-    const int weight = is_composite(node.opcode) ? kNodesOfComposite : 1;
+    const int weight = is_composite(node.opcode)      ? kNodesOfComposite
+                       : node.opcode == Opcode::kCast ? kNodesOfCast
+                                                      : 1;
     depths[id] += weight;
     nodes += weight;
     std::string fault = axes_fault(program, node);
@@ -42,7 +45,8 @@ void check_nodes(const Definition& definition, const std::function<std::string(N
     if (depths[id] > kMaxUserDepth)
       fault = formatted("a chain of more than {} nodes", kMaxUserDepth);
     if (!fault.empty() && nodes > id + 1 && is_sound)
-      fault += formatted(", where each function such as tanh counts as {}", kNodesOfComposite);
+      fault += formatted(", where each function such as tanh counts as {}, and a cast as {}",
+                         kNodesOfComposite, kNodesOfCast);
     const bool ranks = node.form() == Form::kRanked && node.axes != 0;
     if ((node.form() == Form::kReduction || ranks) && ++reductions > kMaxUserReductions) {
       fault = formatted("more than {} reductions", kMaxUserReductions);
@@ -121,7 +125,7 @@ bool is_public(Opcode opcode) {
       kAnd,        kOr,         kNot,     kSelect,      kSum,         kMax,         kMoments,
       kRawMoments, kNormalized, kMean,    kRstd,        kExpSum,      kTop,         kTotal,
       kFloor,      kRound,      kIndex,   kRankLargest, kRankedValue, kRankedIndex, kArgmax,
-      kKthLargest, kKthIndex,   kTake,    kSpread};
+      kKthLargest, kKthIndex,   kTake,    kSpread,      kCast};
   return is_composite(opcode) || std::ranges::count(kPublic, opcode) > 0;
 }
 
@@ -143,12 +147,11 @@ std::string operand_fault(const Interface& interface, const Operand& operand) {
   }
   if ((operand.axes & kPerRank) != 0 && operand.axes != (kPerRow | kPerRank))
     return formatted("'{}': expected ranks only for each row, and without columns", operand.name);
-  if (is_float(operand.dtype) || operand.dtype == DType::i64 ||
-      (operand.dtype == DType::boolean && !operand.output)) {
-    return {};
-  }
-  return formatted("'{}': expected floats{} or i64, got {}", operand.name,
-                   operand.output ? "" : ", bools", name_of(operand.dtype));
+  const bool fits = operand.output ? is_cast_dtype(operand.dtype)
+                                   : operand.dtype == DType::i64 || operand.dtype == DType::boolean;
+  if (fits || is_float(operand.dtype)) return {};
+  return formatted("'{}': expected floats, {} or i64, got {}", operand.name,
+                   operand.output ? "i8, i32" : "bools", name_of(operand.dtype));
 }
 
 std::string axes_fault(const Program& program, const Node& node) {
@@ -218,7 +221,7 @@ Definition finish(Definition definition, const std::function<std::string(NodeId)
   }
   if (place) check_nodes(definition, place);
   for (Operand& operand : program.operands) {
-    if (is_float(operand.dtype)) operand.dtype = DType::f32;
+    if (is_float(operand.dtype) && !operand.is_cast) operand.dtype = DType::f32;
   }
   // The first pass may fold nodes, and leave their arguments unused.
   program = in_normal_order(in_normal_order(program));

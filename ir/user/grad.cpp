@@ -12,6 +12,7 @@
 #include "base/elements.hpp"
 #include "base/format.hpp"
 #include "ir/ops/norms.hpp"
+#include "ir/user/cast.hpp"
 #include "ir/user/positions.hpp"
 #include "ir/user/shift.hpp"
 
@@ -158,10 +159,15 @@ class Differentiator {
     std::string known;
     for (int index = 0; index < std::ssize(old_.operands); ++index) {
       const Operand& operand = old_.operands[index];
-      if (operand.output != outputs || !(integers || is_float(operand.dtype))) continue;
+      if (operand.output != outputs || !(integers || is_float(operand.dtype) || operand.is_cast))
+        continue;
       known += (known.empty() ? "" : ", ") + operand.name;
-      if (names.empty() ? !outputs || indices.empty() : std::ranges::count(names, operand.name) > 0)
-        indices.push_back(index);
+      if (names.empty() || std::ranges::count(names, operand.name) > 0) indices.push_back(index);
+    }
+    if (names.empty() && outputs && !indices.empty()) {
+      const auto of_floats =
+          std::ranges::find_if(indices, [&](int i) { return is_float(old_.operands[i].dtype); });
+      return {of_floats != indices.end() ? *of_floats : indices[0]};
     }
     for (const std::string& name : names) {
       if (std::ranges::any_of(indices, [&](int i) { return old_.operands[i].name == name; }))
@@ -192,7 +198,11 @@ class Differentiator {
         fail(formatted("saved: expected an output that is not broadcast, got '{}'", output.name));
       }
       saved_.emplace(stored_in(index),
-                     builder_.load(declare({output.name, output.dtype, output.axes})));
+                     builder_.load(declare(
+                         {output.name,
+                          output.dtype == DType::i64 || is_position_[stored_in(index)] ? DType::i64
+                                                                                       : DType::f32,
+                          output.axes})));
     }
   }
 
@@ -269,6 +279,7 @@ class Differentiator {
       top_cancels_.push_back(node.opcode == Opcode::kExpSum && top_cancels(old_, id, results));
       const bool is_flat = node.type() == Type::kBool || node.opcode == Opcode::kFloor ||
                            node.opcode == Opcode::kRound || is_position_[id] ||
+                           is_integer(cast_dtype(node).value_or(DType::f32)) ||
                            (node.opcode == Opcode::kTop && top_cancels_[node.args[0]]);
       active_.push_back(node.opcode == Opcode::kLoad
                             ? std::ranges::count(targets, node.index) > 0
@@ -360,6 +371,7 @@ class Differentiator {
       case Opcode::kSelect:
         to(1, g.where(a));
         return to(2, g.where(!a));
+      case Opcode::kCast:
       case Opcode::kSum:
         return to(0, g);
       // Never the maximum that was saved, which may equal no element.

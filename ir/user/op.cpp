@@ -1,24 +1,39 @@
 #include "ir/user/op.hpp"
 
 #include <algorithm>
+#include <optional>
 
 #include "base/elements.hpp"
+#include "ir/user/cast.hpp"
 #include "ir/user/positions.hpp"
 
 namespace rowjit::ir {
 namespace {
+
+Value spell(Builder& builder, const Node& node) {
+  const std::optional<DType> dtype = cast_dtype(node);
+  return dtype ? spell_cast({builder, node.args[0]}, *dtype) : spell_positions(builder, node);
+}
 
 void replay(Formula& formula) {
   const Program& program = formula.op().user->definition.program;
 
   std::vector<Value> values;
   for (Node node : program.nodes) {
+    const bool stores_cast = node.opcode == Opcode::kStore && program.operands[node.index].is_cast;
+    if (const Node* const cast = stores_cast ? &program[node.args[0]] : nullptr;
+        cast != nullptr && cast->opcode == Opcode::kCast) {
+      const Operand& output = program.operands[node.index];
+      formula.output(output.name, spell_stored_cast(values[cast->args[0]], output.dtype));
+      values.emplace_back(0);
+      continue;
+    }
     if (names_operand(info(node.opcode).attribute))
       node.index = formula.find(program.operands[node.index].name);
     for (NodeId& argument : node.args) {
       if (argument != kNoNode) argument = values[argument].id;
     }
-    values.push_back(node.index < 0 ? 0 : spell_positions(formula.builder(), node));
+    values.push_back(node.index < 0 ? 0 : spell(formula.builder(), node));
   }
 }
 
@@ -31,7 +46,8 @@ void allow_broadcasts(const Program& program, int data, std::vector<Parameter>& 
     const int gradient = index_of(program.operands, "d" + input.name, &Operand::name);
     if (gradient < 0 || !is_float(input.dtype)) continue;
     const Operand& output = program.operands[gradient];
-    if (!output.output || output.axes != kPerElement || !is_float(output.dtype)) continue;
+    if (!output.output || output.axes != kPerElement || !is_float(output.dtype) || output.is_cast)
+      continue;
     parameters[gradient].shape = Shape::kBroadcast;
     parameters[gradient].gradient_of = index;
   }
@@ -44,7 +60,7 @@ UserOp::UserOp(Definition finished, std::string printed, Steps cut)
   const Program& program = definition.program;
   for (const Operand& operand : program.operands) {
     parameters.push_back({operand.name, operand.output ? Use::kOutput : Use::kOptionalInput,
-                          operand.axes, Precision::kAny});
+                          operand.axes, operand.output ? Precision::kAny : Precision::kReal});
     if ((operand.axes & kPerRank) != 0) {
       parameters.back().axes = kPerRow;
       parameters.back().shape = Shape::kRanks;
@@ -53,8 +69,11 @@ UserOp::UserOp(Definition finished, std::string printed, Steps cut)
       parameters.back().precision = operand.output ? Precision::kIndex : Precision::kKey;
       parameters.back().expects = "a position in a row of length";
     }
-    if (operand.dtype != DType::boolean) continue;
-    parameters.back().precision = Precision::kBoolean;
+    if (operand.is_cast || (is_integer(operand.dtype) && operand.dtype != DType::i64)) {
+      parameters.back().precision = Precision::kCast;
+      parameters.back().cast_to = operand.dtype;
+    }
+    if (operand.dtype == DType::boolean) parameters.back().precision = Precision::kBoolean;
   }
   // What the formula does not read may be left out.
   const auto inputs =

@@ -59,6 +59,9 @@ std::vector<bool> find_positions(const Program& program) {
         return true;
       case Opcode::kTake:
         return positions[a] && (node.axes == kPerRank || program[a].opcode == Opcode::kLoad);
+      case Opcode::kCast:
+        return positions[a] && is_integer(static_cast<DType>(node.index)) &&
+               (node.varies & kPerColumn) == 0;
       case Opcode::kSelect:
         return (node.varies & kPerColumn) == 0 && (positions[b] || positions[c]) && is_whole(b) &&
                is_whole(c);

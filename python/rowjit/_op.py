@@ -31,6 +31,7 @@ class Op:
         self.outputs = tuple(name for name, output, *_ in operands if output)
         self.masks = tuple(name for name, _, boolean, *_ in operands if boolean)
         self.integers = tuple(name for name, *_, integer in operands if integer)
+        self.casts: Mapping[str, str] = MappingProxyType(program.casts)
         self.options = tuple(program.options)
         self.per: Mapping[str, str] = MappingProxyType({one[0]: one[3].name for one in operands})
         self.one_axis = program.one_axis

@@ -11,10 +11,10 @@ from ._error import Error
 
 __all__ = [
     "Column", "ColumnMask", "Element", "ExpSum", "Index", "Mask", "Moments", "Row", "RowMask",
-    "Scalar", "TopK", "Value", "abs", "argmax", "column_index", "erf", "exp", "exp_sum", "expm1",
-    "floor", "fma", "kth_largest", "log", "log1p", "max", "maximum", "mean", "min", "minimum",
-    "moments", "pick", "raw_moments", "round", "row_count", "row_length", "select", "sigmoid",
-    "sqrt", "sum", "sum_across_rows", "tanh", "top_k",
+    "Scalar", "TopK", "Value", "abs", "argmax", "cast", "column_index", "erf", "exp", "exp_sum",
+    "expm1", "floor", "fma", "kth_largest", "log", "log1p", "max", "maximum", "mean", "min",
+    "minimum", "moments", "pick", "raw_moments", "round", "row_count", "row_length", "select",
+    "sigmoid", "sqrt", "sum", "sum_across_rows", "tanh", "top_k",
 ]  # fmt: skip
 
 
@@ -209,6 +209,15 @@ def floor(x: _Operand) -> Value:
 def round(x: _Operand) -> Value:
     """A half goes to the even number."""
     return _one("round", x)
+
+
+def cast(x: Value, dtype: str) -> Value:
+    """To "f32", "f16", "bf16", "i8", "i32" or "i64". An output that is a cast has that dtype.
+
+    To an integer it rounds as `round` does and saturates, and NaN is 0.
+    """
+    node = _core.cast(_node_of(x, "cast"), str(dtype))
+    return Value(x._builder, node)
 
 
 def maximum(a: _Operand, b: _Operand) -> Value:

@@ -5,9 +5,11 @@
 #include <nanobind/stl/vector.h>
 
 #include <map>
+#include <optional>
 #include <rowjit/ir.hpp>
 
 #include "array.hpp"
+#include "ir/user/cast.hpp"
 #include "runtime/api/program.hpp"
 
 namespace rowjit::python {
@@ -87,6 +89,21 @@ nb::list operands_of(const Program& program) {
   return operands;
 }
 
+/// NumPy's name of the dtype of each output that is a cast.
+nb::dict casts_of(const Program& program) {
+  nb::dict casts;
+  for (const ir::Operand& operand : runtime::op_of(program).user->definition.program.operands) {
+    if (operand.is_cast) casts[operand.name.c_str()] = info(operand.dtype).long_name;
+  }
+  return casts;
+}
+
+Value cast_by_name(const Value& x, std::string_view name) {
+  const std::optional<DType> dtype = parse_dtype(name);
+  if (!dtype) ir::refuse_program("cast", ir::cast_fault(name));
+  return cast(x, *dtype);
+}
+
 /// The name of the option that gives them, or their number, or None.
 nb::object ranks_of(const Program& program) {
   const ir::Definition& definition = runtime::op_of(program).user->definition;
@@ -107,12 +124,14 @@ void bind_formulas(nb::module_& module) {
       .value("rank", Per::rank);
   nb::class_<Value>(module, "Value").def(nb::init<double>());
   module.def("apply", apply);
+  module.def("cast", cast_by_name);
 
   nb::class_<Program>(module, "Program")
       .def_static("parse", Program::parse)
       .def_prop_ro("name", &Program::name)
       .def_prop_ro("text", &Program::text)
       .def_prop_ro("operands", operands_of)
+      .def_prop_ro("casts", casts_of)
       .def_prop_ro("ranks", ranks_of)
       .def_prop_ro(
           "defaults",

@@ -228,6 +228,7 @@ class Function {
       slot.is_data = slot.parameter == op.data;
       slot.written = tensor->is_written();
       slot.argument.may_have = tensor->precision == ir::Precision::kBoolean ? is_boolean
+                               : tensor->precision == ir::Precision::kReal  ? nullptr
                                : tensor->holds_integers()                   ? is_integer
                                                                             : is_float;
     }

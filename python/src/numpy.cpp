@@ -74,7 +74,10 @@ DType element_type(PyArrayObject* array, const Argument& argument) {
 
 PyArray_Descr* new_descr(DType dtype, const Argument& argument) {
   if (dtype != DType::bf16) return PyArray_DescrFromType(number_of(dtype));
-  if (bfloat16 == nullptr) argument.refuse("NumPy has no bfloat16 for this result; give out=");
+  if (bfloat16 == nullptr && PyArray_DescrConverter(nb::str("bfloat16").ptr(), &bfloat16) == 0) {
+    PyErr_Clear();
+    argument.refuse("NumPy has no bfloat16 for this result; import ml_dtypes, or give out=");
+  }
   Py_INCREF(bfloat16);
   return bfloat16;
 }

@@ -6,6 +6,7 @@
 #include "base/float_mode.hpp"
 #include "base/format.hpp"
 #include "ir/arithmetic.hpp"
+#include "ir/user/cast.hpp"
 #include "ir/user/positions.hpp"
 #include "ir/verifier.hpp"
 #include "runtime/api/program.hpp"
@@ -123,6 +124,8 @@ void store(Draft& draft, std::string_view name, const Value& value,
       (output.axes & ir::kPerColumn) != 0 && output.axes != node.varies;
   if (find_positions(draft.builder.program())[id] && !is_repeated_along_row)
     output.dtype = DType::i64;
+  output.dtype = cast_dtype(node).value_or(output.dtype);
+  output.is_cast = node.opcode == Opcode::kCast;
   if (node.type() != ir::Type::kFloat || (node.varies & ~output.axes) != 0) {
     draft.check(formatted(
         "{}: expected a float that varies over no more axes than the output, got %{} ({})", name,
@@ -149,6 +152,14 @@ Value log1p(const Value& a) { return apply(Opcode::kLog1p, {a}); }
 Value expm1(const Value& a) { return apply(Opcode::kExpm1, {a}); }
 Value floor(const Value& a) { return apply(Opcode::kFloor, {a}); }
 Value round(const Value& a) { return apply(Opcode::kRound, {a}); }
+
+Value cast(const Value& a, DType dtype) {
+  if (const std::string fault = ir::cast_fault(name_of(dtype)); !fault.empty())
+    ir::refuse_program("cast", fault);
+  if (!IrAccess::draft(a))
+    ir::refuse_program("cast", "expected a value of a Builder, got only numbers");
+  return add(IrAccess::draft(a), {.opcode = Opcode::kCast, .index = static_cast<int>(dtype)}, {a});
+}
 
 Value pow(const Value& a, const Value& power) {
   const double p = IrAccess::number(power);

@@ -17,7 +17,9 @@ OutputType usual_type(const Call& call, const Checked& checked, int index) {
   const ir::Parameter& parameter = call.op->parameters[index];
   const Tensor& deciding = *call.tensors[call.op->deciding(parameter)];
   const Dims shape = expected_shape(call, checked, index);
-  const DType dtype = usual_dtype(parameter, deciding.dtype());
+  // Integer data stands for the floats that the call computes in.
+  const bool is_converted = call.op->user != nullptr && is_integer(deciding.dtype());
+  const DType dtype = usual_dtype(parameter, is_converted ? term_dtype(call) : deciding.dtype());
   const bool is_sum = parameter.gradient_of >= 0 && repeated_axes(shape, call.data().shape()) != 0;
   return {is_sum && dtype != DType::f64 ? DType::f32 : dtype, shape};
 }

@@ -20,9 +20,12 @@ template <class Fault>
 
 DType wide_dtype(DType data) { return data == DType::f64 ? DType::f64 : DType::f32; }
 
-bool is_allowed(ir::Precision precision, DType dtype, DType data) {
+bool is_allowed(const ir::Parameter& parameter, DType dtype, DType data) {
+  const ir::Precision precision = parameter.precision;
   if (precision == ir::Precision::kAny) return is_float(dtype);
-  if (precision == ir::Precision::kNumber) return is_float(dtype) || is_integer(dtype);
+  if (precision == ir::Precision::kCast) return dtype == parameter.cast_to;
+  if (precision == ir::Precision::kReal || precision == ir::Precision::kNumber)
+    return is_float(dtype) || is_integer(dtype);
   if (precision == ir::Precision::kKey) return is_integer(dtype);
   if (precision == ir::Precision::kLikeKeys) return dtype == returned_key_dtype(data);
   if (precision == ir::Precision::kData) return dtype == data;
@@ -167,8 +170,7 @@ Checked check_all(const Call& call, Outputs outputs) {
     dtypes |= dtype_bits(dtype, index);
     if (tensor.device() != data.device()) check_device(call, index);
     const DType deciding = (kKeyed ? *call.tensors[call.op->deciding(parameter)] : data).dtype();
-    if (!is_allowed(parameter.precision, dtype, deciding))
-      check_dtype(*call.op, parameter, dtype, deciding);
+    if (!is_allowed(parameter, dtype, deciding)) check_dtype(*call.op, parameter, dtype, deciding);
     const bool plain = !kKeyed && parameter.shape <= ir::Shape::kBroadcast &&
                        has_shape(tensor, data.shape(), checked, parameter.axes);
     if (!plain) (kKeyed ? keyed::check_shape : check_shape)(call, checked, index);
@@ -241,16 +243,20 @@ DType usual_dtype(const ir::Parameter& parameter, DType data) {
   if (parameter.precision == ir::Precision::kData) return data;
   if (parameter.precision == ir::Precision::kLikeKeys) return returned_key_dtype(data);
   if (parameter.precision == ir::Precision::kKey && is_integer(data)) return data;
+  if (parameter.precision == ir::Precision::kCast) return parameter.cast_to;
   if (parameter.holds_integers()) return DType::i64;
+  if (is_integer(data)) return DType::f32;
   const bool is_statistic = parameter.use == ir::Use::kOutput && parameter.axes < ir::kPerElement &&
                             parameter.shape != ir::Shape::kRanks;
   return parameter.precision == ir::Precision::kWide || is_statistic ? wide_dtype(data) : data;
 }
 
 void check_dtype(const ir::Op& op, const ir::Parameter& parameter, DType dtype, DType data) {
-  if (is_allowed(parameter.precision, dtype, data)) return;
+  if (is_allowed(parameter, dtype, data)) return;
   if (parameter.precision == ir::Precision::kKey)
     refuse(op, parameter.name, formatted("expected an integer dtype, got {}", name_of(dtype)));
+  if (parameter.precision == ir::Precision::kReal)
+    refuse(op, parameter.name, formatted("expected floats or integers, got {}", name_of(dtype)));
   std::string allowed;
   // The narrow floats come first.
   std::array candidates = kDTypes;
@@ -258,10 +264,12 @@ void check_dtype(const ir::Op& op, const ir::Parameter& parameter, DType dtype, 
     return is_float(entry.dtype) && size_of(entry.dtype) < 4;
   });
   for (const DType candidate : candidates | std::views::transform(&DTypeInfo::dtype)) {
-    if (!is_allowed(parameter.precision, candidate, data)) continue;
+    if (!is_allowed(parameter, candidate, data)) continue;
     allowed += (allowed.empty() ? "" : " or ") + std::string(name_of(candidate));
   }
-  if (parameter.precision == ir::Precision::kLikeKeys) {
+  if (parameter.precision == ir::Precision::kCast) {
+    allowed += ", as it is a cast";
+  } else if (parameter.precision == ir::Precision::kLikeKeys) {
     allowed += returned_key_dtype(data) == data
                    ? ", that of the keys"
                    : formatted(", to go with keys of dtype {}", name_of(data));

@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "ir/user/cast.hpp"
 #include "ir/user/grad.hpp"
 #include "ir/user/op.hpp"
 #include "tests/support/cases.hpp"
@@ -18,10 +19,10 @@ using namespace ir;
 
 constexpr auto kParameters = std::to_array<Parameter>({
     {"x", Use::kInput, kPerElement, Precision::kAny},
-    {"z", Use::kInput, kPerElement, Precision::kAny},
+    {"z", Use::kInput, kPerElement, Precision::kReal},
     {"keep", Use::kInput, kPerElement, Precision::kBoolean},
-    {"w", Use::kInput, kPerColumn, Precision::kAny},
-    {"r", Use::kInput, kPerRow, Precision::kAny},
+    {"w", Use::kInput, kPerColumn, Precision::kReal},
+    {"r", Use::kInput, kPerRow, Precision::kReal},
     {"s", Use::kInput, 0, Precision::kAny},
     {"column_mask", Use::kInput, kPerColumn, Precision::kBoolean},
     {"row_mask", Use::kInput, kPerRow, Precision::kBoolean},
@@ -53,6 +54,9 @@ constexpr std::array kOptions = {Option{.name = "groups",
                                         .kind = OptionKind::kInteger,
                                         .role = Role::kGroups},
                                  Option{"k", 0.3, 0}};
+
+constexpr std::array kCastDTypes = {DType::f32, DType::f16, DType::bf16,
+                                    DType::i8,  DType::i32, DType::i64};
 
 struct RandomOp : Op {
   Recipe recipe;
@@ -163,6 +167,13 @@ class Generator {
     return apply(kPow, {abs(a) + 0.5, power});
   }
 
+  /// For a gradient, random_op makes a cast of the rounding, as only a Definition may hold one.
+  Value cast(Value a) {
+    const DType dtype = any_of(kCastDTypes);
+    if (recipe_.purpose == Purpose::kGradient) return rounded(a * 64, DType::f32) * (1.0 / 64);
+    return is_float(dtype) ? spell_cast(a, dtype) : spell_cast(a * 64, dtype) * (1.0 / 64);
+  }
+
   Value element_wise(Value a) {
     const Value other = one_in(3) ? take() : any();
     const Value b = one_in(5) ? (one_in(3) ? op_.option("k") : Value(number())) : other;
@@ -195,8 +206,7 @@ class Generator {
       case 12:
         return -a;
       case 13:
-        if (as_users_) return b * a + number();
-        return rounded(a, any_of(std::array{DType::f32, DType::f16, DType::bf16}));
+        return as_users_ && one_in(2) ? b * a + number() : cast(a);
       case 14:
         return select(mask(), a, b);
       case 15:
@@ -349,9 +359,15 @@ const Op& random_op(const Recipe& recipe) {
                    : precision == Precision::kKey   ? DType::i64
                                                     : DType::f32;
   }
-  const Program program = build_program(op, signature);
+  Program program = build_program(op, signature);
   op.sums_rows = sums_rows(program);
   if (recipe.purpose != Purpose::kGradient) return op;
+  std::uint64_t turn = recipe.seed;
+  for (Node& node : program.nodes) {
+    if (node.opcode != Opcode::kRoundF32) continue;
+    node.opcode = Opcode::kCast;
+    node.index = static_cast<int>(kCastDTypes[turn++ % kCastDTypes.size()]);
+  }
   static std::vector<std::shared_ptr<UserOp>> backward_ops;
   const Definition forward = finish({"random",
                                      recipe.reduces == Reduces::kOneAxis,

@@ -85,6 +85,9 @@ Trial::Trial(std::uint64_t seed, Purpose purpose, DType data) : precision(data) 
     dtypes[index] = mixed ? any_of(random, {DType::f32, DType::f16, DType::bf16}) : precision;
     if (precision == DType::f64 && (index == 0 || is_main_output(parameter)))
       dtypes[index] = precision;
+    if (mixed && index > 0 && parameter.precision == ir::Precision::kReal && random.below(4) == 0)
+      dtypes[index] =
+          any_of(random, {DType::i8, DType::u8, DType::i16, DType::i32, DType::u32, DType::i64});
     if (parameter.precision == ir::Precision::kBoolean) dtypes[index] = DType::boolean;
     if (parameter.precision == ir::Precision::kKey)
       dtypes[index] = any_of(random, {DType::i32, DType::i64});
@@ -120,6 +123,8 @@ Values Trial::draw_values(Random& random, int index, std::int64_t cols) const {
   for (std::int64_t i = 0; i < std::ssize(values); ++i) {
     if (dtype == DType::boolean) {
       values[i] = any_of(random, {0, 1, 1, 255});
+    } else if (is_integer(dtype) && op->parameters[index].precision == ir::Precision::kReal) {
+      values[i] = round_to(dtype, random.uniform(-3, 3));
     } else if (is_integer(dtype)) {
       values[i] = static_cast<double>(random.below(cols + 3) - 1);
     } else {

@@ -114,7 +114,9 @@ TEST_CASE("A call of a user's op is checked") {
         "f: z: there is no such tensor; expected one of x, w, unused, y");
   CHECK(fault_after([](A& a) { a.tensors["w"] = a.tensors["x"]; }) ==
         "f: w: expected shape [3], to go with x of shape [2, 3], got [2, 3]");
-  CHECK(contains(fault_after([&](A& a) { a.tensors["y"] = Tensor(&memory[1], {2, 3}); }),
+  CHECK(contains(fault_after([&](A& a) {
+                   a.tensors["y"] = Tensor(&memory[1], {2, 3});
+                 }),
                  "f: y: expected memory apart from x"));
   CHECK(fault_after([](A& a) { a.options.clear(); }) ==
         "f: gain: expected a finite number, got none");
@@ -263,7 +265,7 @@ TEST_CASE("A fault in a formula names its node, its line or its output") {
 
   CHECK(fault_of_text("%1 = larger %x %x") == "ir: line 7: larger: only built-in ops may use it");
   CHECK(fault_of_text("%1 = integer 1") == "ir: line 7: integer: only built-in ops may use it");
-  CHECK(fault_of_text("input n i64 []") == "ir: line 7: 'n': expected floats or bools, got i64");
+  CHECK(fault_of_text("input n u8 []") == "ir: line 7: 'n': expected floats, bools or i64, got u8");
   CHECK(contains(fault_of_text("input u float [col row]"), "in the order of their declarations"));
   CHECK(fault_of_text("scalar k one") == "ir: line 7: expected a number, got 'one'");
   CHECK(fault_of_text("%1 = max [row] %x\n%2 = store y %1") ==

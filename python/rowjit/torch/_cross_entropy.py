@@ -13,6 +13,7 @@ from rowjit.torch._layout import empty_row_major, row_major
 from rowjit.torch._operator import Backward, Context, Forward, Gradients, Results
 from rowjit.torch._routes import (
     HALVES,
+    INTEGER_DTYPES,
     INTEGERS,
     NUMBERS,
     choose,
@@ -25,9 +26,6 @@ from rowjit.torch._routes import (
     widened,
 )
 
-_TARGET_DTYPES = frozenset(
-    getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)
-)
 _NAMES = "logits target weight ignore_index label_smoothing reduction axis"
 _kernel: Callable[..., Results] = bind("cross_entropy", f"{_NAMES} loss")
 _backward_kernel: Callable[..., Gradients] = bind(
@@ -122,7 +120,7 @@ def _why_not(
     smoothing: float,
     reduction: str,
 ) -> str | None:
-    if target.dtype not in _TARGET_DTYPES:
+    if target.dtype not in INTEGER_DTYPES:
         return "targets of this dtype"
     if differ(target.shape, _row_shape(logits), of_batches=True):
         return "targets of this shape"

@@ -43,6 +43,9 @@ FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 HALVES: Final = (torch.float16, torch.bfloat16)
 # The types of options. rowjit would also take some that PyTorch does not, such as 1.0 for an axis.
+INTEGER_DTYPES: Final = tuple(
+    getattr(torch, f"{sign}int{bits}") for bits in (64, 32, 16, 8) for sign in ("", "u")
+)
 INTEGERS: Final = (int, torch.SymInt, np.int64, np.int32)
 NUMBERS: Final = (float, torch.SymFloat, *INTEGERS, np.float64, np.float32)
 _PLAIN: Final = (Tensor, torch.nn.Parameter)
@@ -126,7 +129,7 @@ def _only_sets_a_device() -> bool:
     return _len_torch_function_stack() == 1 and type(_get_function_stack_at(0)) is DeviceContext
 
 
-def why_not(x: Tensor, *others: Tensor) -> str | None:
+def why_not(x: Tensor, *others: Tensor, integers: bool = False) -> str | None:
     """What keeps these tensors from any op of torch.ops.rowjit. The first is the data."""
     if _are_functorch_transforms_active():
         return "a transform of torch.func"
@@ -145,6 +148,8 @@ def why_not(x: Tensor, *others: Tensor) -> str | None:
             return "a rank above 8"
     if not x.is_cpu and not (x.is_cuda and torch.version.hip is None):
         return "a device other than the CPU or CUDA"
+    if integers and x.dtype in INTEGER_DTYPES:
+        return None
     if x.dtype not in (torch.float32, *HALVES) and not (x.dtype == torch.float64 and x.is_cpu):
         return "data of this dtype"
     return None

@@ -155,7 +155,7 @@ def _call(
                 return without_grad(_compute, text, names, inputs, options, axis, wide)
             return _apply((text, names, options, axis, wide), *savable(inputs))
         return _compute(text, names, inputs, options, axis, wide)
-    if why := why_not(*inputs):
+    if why := why_not(*inputs, integers=True):
         raise Error(f"{name}: a wrapped op does not support {why}", "unsupported")
     return _run(text, names, savable(inputs), options, axis, wide)
 
@@ -208,19 +208,26 @@ def _allocate(
     if "rank" in op.per.values():
         k = op.ranks(dict(zip(words[len(inputs) :], options, strict=True)))
         shapes["rank"] = (*x.shape[:first], k, *x.shape[end:])
-    deciding = inputs if wide else [x]
+    deciding = inputs if wide or not x.is_floating_point() else [x]
     dtype = torch.float64 if any(t.dtype == torch.float64 for t in deciding) else torch.float32
+
+    usual = dtype if wide or not x.is_floating_point() else x.dtype
+
+    def dtype_of(output: str, floats: torch.dtype) -> torch.dtype:
+        if output in op.casts:
+            cast: torch.dtype = getattr(torch, op.casts[output])
+            return cast
+        return torch.int64 if output in op.integers else floats
 
     def allocate(output: str, *others: str) -> Tensor:
         if op.per[output] != "element":
-            floats = x.dtype if op.per[output] == "rank" and not wide else dtype
-            own_dtype = torch.int64 if output in op.integers else floats
-            return x.new_empty(shapes[op.per[output]], dtype=own_dtype)
+            floats = usual if op.per[output] == "rank" else dtype
+            return x.new_empty(shapes[op.per[output]], dtype=dtype_of(output, floats))
         # A gradient has the shape of its input.
-        own = tensors.get(output[1:], x) if output[0] == "d" else x
+        own = tensors.get(output[1:], x) if output[0] == "d" and output not in op.casts else x
         if own is x or op.per[output[1:]] != "element" or not own.is_floating_point():
             own = x
-        own_dtype = dtype if wide or _is_broadcast(own, x) else x.dtype
+        own_dtype = dtype_of(output, dtype if _is_broadcast(own, x) else usual)
         shape = (*own.shape[:-1], own.shape[-1] * (1 + len(others))) if others else own.shape
         for like in (x, inputs[0]):
             if like.dim() == len(shape) and all(map(known, map(operator.eq, like.shape, shape))):

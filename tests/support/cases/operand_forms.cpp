@@ -29,7 +29,10 @@ Span span_of(const ir::Parameter& parameter, const Options& options) {
 DType dtype_of(const ir::Parameter& parameter, DType data, DType keys) {
   const DType wide = data == DType::f64 ? DType::f64 : DType::f32;
   switch (parameter.precision) {
+    case Precision::kCast:
+      return parameter.cast_to;
     case Precision::kAny:
+    case Precision::kReal:
       return (parameter.axes & ir::kPerColumn) != 0 ? data : wide;
     case Precision::kData:
     case Precision::kDataOrWide:
