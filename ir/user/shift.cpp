@@ -16,6 +16,27 @@ struct Change {
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr Change kNone, kUnknown = {kNan, kNan};
 
+/// v, if the node is sum(exp(x - top) * v) / total with the top and total of x. Otherwise kNoNode.
+/// Its weights add up to 1, so it moves as far as v does.
+NodeId averaged_by(const Program& program, const Node& node, const std::vector<Change>& changes) {
+  if (node.opcode != Opcode::kDiv) return kNoNode;
+  const Node &sum = program[node.args[0]], &total = program[node.args[1]];
+  if (sum.opcode != Opcode::kSum || total.opcode != Opcode::kTotal) return kNoNode;
+  const Node &product = program[sum.args[0]], &exp_sum = program[total.args[0]];
+  if (product.opcode != Opcode::kMul || sum.axes != exp_sum.axes ||
+      changes[exp_sum.args[0]] != kNone)
+    return kNoNode;
+  for (const int side : {0, 1}) {
+    const Node& weight = program[product.args[side]];
+    if (weight.opcode != Opcode::kExp) continue;
+    const Node& below = program[weight.args[0]];
+    if (below.opcode != Opcode::kSub || below.args[0] != exp_sum.args[0]) continue;
+    const Node& top = program[below.args[1]];
+    if (top.opcode == Opcode::kTop && top.args[0] == total.args[0]) return product.args[1 - side];
+  }
+  return kNoNode;
+}
+
 Change change_of(const Program& program, const Node& node, NodeId exp_sum,
                  const std::vector<Change>& changes) {
   if (node.args[0] == exp_sum) return node.opcode == Opcode::kTop ? Change{1, 0} : Change{0, -1};
@@ -23,6 +44,8 @@ Change change_of(const Program& program, const Node& node, NodeId exp_sum,
   std::ranges::transform(node.arguments(), of.begin(), [&](NodeId id) { return changes[id]; });
   const auto [a, b, c] = of;
   if (a == kNone && b == kNone && c == kNone) return kNone;
+  if (const NodeId averaged = averaged_by(program, node, changes); averaged != kNoNode)
+    return changes[averaged];
   const auto is_zero = [&](NodeId id) {
     return program[id].opcode == Opcode::kConstant && program[id].number == 0;
   };

@@ -76,6 +76,9 @@ class Expander : public Rewriter<Expander> {
         const Value a = get(node.args[0]);
         return select(a == a, apply(Opcode::kLarger, {a, get(node.args[1])}), a);
       }
+      case Opcode::kMul:
+        if (!are_opposite_sigmoids(old_[node.args[0]], old_[node.args[1]])) return copy(node);
+        return expand_sigmoid_slope(get(old_[node.args[0]].args[0]));
       case Opcode::kMax:
         return largest(node);
       case Opcode::kSum:
@@ -110,6 +113,14 @@ class Expander : public Rewriter<Expander> {
   }
 
  private:
+  [[nodiscard]] bool are_opposite_sigmoids(const Node& a, const Node& b) const {
+    const auto negates = [&](NodeId id, NodeId other) {
+      return old_[id].opcode == Opcode::kNeg && old_[id].args[0] == other;
+    };
+    return a.opcode == Opcode::kSigmoid && b.opcode == Opcode::kSigmoid &&
+           (negates(a.args[0], b.args[0]) || negates(b.args[0], a.args[0]));
+  }
+
   [[nodiscard]] bool is_below_its_top(const Node& node) const {
     return node.opcode == Opcode::kSub && old_[node.args[1]].opcode == Opcode::kTop &&
            old_[old_[node.args[1]].args[0]].args[0] == node.args[0];

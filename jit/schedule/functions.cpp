@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cmath>
+#include <cstddef>
 #include <limits>
 #include <numbers>
 #include <span>
@@ -69,21 +70,34 @@ Value tanh_of(Value x) {
   return select(square < 0.75 * 0.75, x * polynomial<Float>(square, kNearZero, kNearZeroF64), far);
 }
 
-template <class Float>
-Value erf_of(Value x) {
+// One polynomial gives the eighth root of 1 - erf(|x|), less 1. Three squarings cost less than an
+// exp, and in the form (1 + u)^2 - 1 = u^2 + 2u they keep the digits of a small result.
+Value erf_in_f32(Value x) {
+  // 2u / place, in place. From 4 on, erf rounds to 1.
+  constexpr std::array kRoot = {-9.601521e-06F, -0.00017775103F, -0.0010256927F, -0.0003730179F,
+                                0.013178511F,   0.0041780774F,   -0.13926074F,   0.28209478F};
+  const Value place = apply(Opcode::kLarger, {-4, -abs(x)}), square = place * place;
+  // Two terms at a time halve the chain, whose latency bounds the speed.
+  Value series = fma(place, kRoot[0], kRoot[1]);
+  for (std::size_t i = 2; i < kRoot.size(); i += 2)
+    series = fma(series, square, fma(place, kRoot[i], kRoot[i + 1]));
+  // u itself would underflow well before the result does.
+  const Value twice = place * series;
+  Value u = fma(twice * 0.25, twice, twice);
+  for (int squarings = 0; squarings < 2; ++squarings) u = fma(u, u, u + u);
+  // u is -erf(|x|). Clamping 2x to within that gives the sign, even that of a zero, with no mask.
+  return apply(Opcode::kLarger, {u, -apply(Opcode::kLarger, {u, x * -2})});
+}
+
+Value erf_in_f64(Value x) {
   // erf(x) / x, in x^2.
-  constexpr std::array kNearZero = {7.853813e-05F, -0.000801018F, 0.0051883264F, -0.026853811F,
-                                    0.112835854F,  -0.37612626F,  1.1283791F};
-  constexpr std::array kNearZeroF64 = {
+  constexpr std::array kNearZero = {
       -7.764805362523627e-10, 1.3702568847185052e-08,  -1.6204216580150551e-07,
       1.6446833675798544e-06, -1.4924685749438575e-05, 0.00012055292035144206,
       -0.0008548325870703107, 0.005223977604689952,    -0.02686617064289931,
       0.11283791670942442,    -0.37612638903183454,    1.1283791670955126};
-  // The eighth root of 1 - erf(|x|), in -|x|, or for f64 in 1 - |x|. Three squarings cost less than
-  // an exp.
-  constexpr std::array kRoot = {0.0001491149F, 0.0024621775F, 0.012894324F, 0.011305093F,
-                                -0.061507907F, 0.14501F,      1.000822F};
-  constexpr std::array kRootF64 = {
+  // The eighth root of 1 - erf(|x|), in 1 - |x|.
+  constexpr std::array kRoot = {
       7.953525478738463e-14,   2.370466528912701e-12,   3.3018547185353256e-11,
       2.8916996459725e-10,     1.777222825373975e-09,   7.573091056660848e-09,
       1.7350213259973812e-08,  -1.1506226778027563e-08, -1.245165908319452e-07,
@@ -91,12 +105,10 @@ Value erf_of(Value x) {
       -2.5315255533559343e-05, 0.0012935952180704528,   0.002603547081395487,
       -0.018718144276258408,   -0.04045750261170355,    0.26177904182558426,
       0.7935801874438461};
-  // From 4 on erf rounds to 1, and in f64 from 6 on.
-  const Value place = std::is_same_v<Float, float> ? apply(Opcode::kLarger, {-4, -abs(x)})
-                                                   : apply(Opcode::kLarger, {-5, 1 - abs(x)});
-  const Value root = polynomial<Float>(place, kRoot, kRootF64);
+  // From 6 on, erf rounds to 1.
+  const Value root = polynomial<double>(apply(Opcode::kLarger, {-5, 1 - abs(x)}), {}, kRoot);
   const Value second = root * root, fourth = second * second, square = x * x;
-  return select(square < 1, x * polynomial<Float>(square, kNearZero, kNearZeroF64),
+  return select(square < 1, x * polynomial<double>(square, {}, kNearZero),
                 with_sign_of(x, fma(-fourth, fourth, 1)));
 }
 
@@ -170,7 +182,7 @@ Value expand_in(Opcode opcode, Value a, Value b) {
     case Opcode::kSigmoid:
       return sigmoid_of(a);
     case Opcode::kErf:
-      return erf_of<Float>(a);
+      return std::is_same_v<Float, float> ? erf_in_f32(a) : erf_in_f64(a);
     case Opcode::kLog1p:
       return log1p_of(a);
     case Opcode::kExpm1:
@@ -183,6 +195,11 @@ Value expand_in(Opcode opcode, Value a, Value b) {
 }
 
 }  // namespace
+
+Value expand_sigmoid_slope(Value x) {
+  const auto [high, low] = sigmoids(x);
+  return high * low;
+}
 
 Value expand_function(Opcode opcode, Value a, Value b, DType precision) {
   return precision == DType::f64 ? expand_in<double>(opcode, a, b) : expand_in<float>(opcode, a, b);

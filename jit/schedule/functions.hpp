@@ -9,4 +9,7 @@ namespace rowjit::jit {
 /// ir/error_bound.cpp states, and is a NaN if an argument is.
 ir::Value expand_function(ir::Opcode opcode, ir::Value a, ir::Value b, DType precision);
 
+/// sigmoid(x) * sigmoid(-x), which is in the slopes of sigmoid and tanh. It needs no select.
+ir::Value expand_sigmoid_slope(ir::Value x);
+
 }  // namespace rowjit::jit

@@ -59,6 +59,19 @@ constexpr auto kCases = std::to_array<Case>({
      true},
     {"log_softmax", [](Inputs& i) { return log_softmax_of(i.x * i.r); }},
     {"a top that does not cancel", [](Inputs& i) { return exp_sum(i.x).top * i.w; }},
+    {"a mean under softmax, in which both tops cancel",
+     [](Inputs& i) {
+       const Value other = i.x * i.w;
+       const auto [top, total] = exp_sum(i.x);
+       const ExpSum second = exp_sum(other);
+       return sum(exp(i.x - top) * ((i.x - top) - (other - second.top))) / total +
+              log(second.total / total);
+     }},
+    {"a mean under softmax, in which the top stays",
+     [](Inputs& i) {
+       const auto [top, total] = exp_sum(i.x);
+       return sum((i.x * i.w - top) * exp(i.x - top)) / total;
+     }},
     {"a total alone", [](Inputs& i) { return exp_sum(i.x * i.w).total; }},
     {"half a softmax",
      [](Inputs& i) { return exp(i.x - exp_sum(i.x).top) / sqrt(exp_sum(i.x).total); }},
