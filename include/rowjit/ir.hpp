@@ -90,7 +90,7 @@ Value sum(const Value& x);
 Value mean(const Value& x);
 /// NaN if any element is.
 Value max(const Value& x);
-inline Value min(const Value& x) { return -max(-x); }
+inline Value min(const Value& x) { return 0 - max(-x); }
 
 struct Moments {
   Value normalized;  ///< (x - mean) * rstd, with no overflow or cancellation on the way.

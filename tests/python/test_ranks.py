@@ -84,6 +84,23 @@ def test_order_is_that_of_the_built_in_op() -> None:
     np.testing.assert_array_equal(kth, values[:, 2:])
 
 
+def test_min_keeps_a_nan_and_the_sign_of_zero() -> None:
+    x = np.array([[3, 0, 1], [2, np.nan, -1], [4, -5, -np.inf]], np.float32)
+    least = rowjit.op(lambda x: ir.min(x))(x)[:, 0]
+    np.testing.assert_array_equal(least, [0, np.nan, -np.inf])
+    assert not np.signbit(least[0])
+
+
+@pytest.mark.parametrize("shape", [(40, 1, 64), (300, 64), (1, 300, 1)])
+def test_batches_of_rows_follow_an_input_that_is_broadcast(shape: tuple[int, ...]) -> None:
+    op = rowjit.op(lambda x, gain: ir.select(x >= ir.kth_largest(x, 3), x * gain, 0))
+    x, gain = spaced(40, 300, 64), randn(*shape)
+    kept = np.where(x >= 61 / 64, x, 0).astype(float)
+    assert_close(op(x, gain), kept * gain)
+    summed = tuple(axis for axis, size in enumerate((1, *shape)[-3:]) if size == 1)
+    assert_close(op.grad(wrt="gain")(x, gain, np.ones_like(x)), kept.sum(summed).reshape(shape))
+
+
 def test_a_threshold_keeps_k_elements_in_place() -> None:
     @rowjit.op
     def keep_least(x: ir.Value, w: ir.Column, k: ir.Index) -> ir.Value:
