@@ -55,6 +55,11 @@ def _rope_inputs(shape: Shape) -> list[Tensor]:
     return [*_normal(shape), angles.cos(), angles.sin()]
 
 
+def _quantize(x: Tensor) -> tuple[Tensor, Tensor]:
+    scale = x.abs().amax(-1, keepdim=True) / 127
+    return (x / scale).round().clamp(-127, 127).to(torch.int8), scale
+
+
 def _kl(p: Tensor, q: Tensor) -> Tensor:
     terms = F.kl_div(q.log_softmax(-1), p.log_softmax(-1), reduction="none", log_target=True)
     return terms.sum(-1)
@@ -90,6 +95,7 @@ RECIPES = {
         lambda shape: _normal(shape) + _normal(shape[-2:]),
     ),
     "rope": Recipe(_rope, _rope_inputs, constants=2),
+    "quantize": Recipe(_quantize),
     "kl": Recipe(_kl, _two),
     "entropy": Recipe(_entropy),
     "log_prob": Recipe(
@@ -132,6 +138,10 @@ def error_of(got: Tensor, exact: Tensor) -> float:
     """The largest, relative to the right value or to the typical one. Infinite for a NaN."""
     if got.shape != exact.shape:
         return float("inf")
+    is_quantized = got.dtype == exact.dtype == torch.int8
     got, exact = got.detach().double(), exact.detach().double()
+    # The few numbers that lie within a rounding of a half may go either way.
+    if is_quantized and (got - exact).abs().max() <= 1 and (got != exact).double().mean() < 0.005:
+        return 0
     errors = (got - exact).abs() / exact.abs().clamp(min=float(exact.square().mean().sqrt()))
     return float(errors.nan_to_num(float("inf")).max())

@@ -181,8 +181,7 @@ def _parts(op: Op, words: Iterable[str], values: Iterable[Any]) -> dict[str, Any
                 f"{op.name}: {', '.join(parts)}: expected a last axis with {len(parts)} equal "
                 f"parts, got shape {list(value.shape)}"
             )
-        size = value.shape[-1] // len(parts)
-        named |= {part: value.narrow(-1, index * size, size) for index, part in enumerate(parts)}
+        named.update(zip(parts, value.chunk(len(parts), -1), strict=True))
     return named
 
 
@@ -195,8 +194,13 @@ def _allocate(
 ) -> list[Tensor]:
     """The results, as rowjit makes them; or with `wide`, all as wide as f32 and any input."""
     op, words, results = _read(text, names)
-    tensors = _parts(op, words, inputs)
-    x = next(iter(tensors.values()))
+    return _results(op, _parts(op, words, [*inputs, *options]), results, inputs, axis, wide)
+
+
+def _results(
+    op: Op, named: dict[str, Any], words: list[str], inputs: Sequence[Tensor], axis: int, wide: bool
+) -> list[Tensor]:
+    x: Tensor = next(iter(named.values()))
     first = axis % max(x.dim(), 1)
     end = first + 1 if op.one_axis else x.dim()
     reduced = [] if op.one_axis else [1] * (end - first)
@@ -206,8 +210,7 @@ def _allocate(
         "call": (),
     }
     if "rank" in op.per.values():
-        k = op.ranks(dict(zip(words[len(inputs) :], options, strict=True)))
-        shapes["rank"] = (*x.shape[:first], k, *x.shape[end:])
+        shapes["rank"] = (*x.shape[:first], op.ranks(named), *x.shape[end:])
     deciding = inputs if wide or not x.is_floating_point() else [x]
     dtype = torch.float64 if any(t.dtype == torch.float64 for t in deciding) else torch.float32
 
@@ -224,17 +227,17 @@ def _allocate(
             floats = usual if op.per[output] == "rank" else dtype
             return x.new_empty(shapes[op.per[output]], dtype=dtype_of(output, floats))
         # A gradient has the shape of its input.
-        own = tensors.get(output[1:], x) if output[0] == "d" and output not in op.casts else x
-        if own is x or op.per[output[1:]] != "element" or not own.is_floating_point():
+        own = named.get(output[1:], x) if output[0] == "d" and output not in op.casts else x
+        if own is x or op.per.get(output[1:]) != "element" or not own.is_floating_point():
             own = x
-        own_dtype = dtype_of(output, dtype if _is_broadcast(own, x) else usual)
+        own_dtype = dtype_of(output, dtype if own is not x and _is_broadcast(own, x) else usual)
         shape = (*own.shape[:-1], own.shape[-1] * (1 + len(others))) if others else own.shape
-        for like in (x, inputs[0]):
+        for like in (inputs[0], x):
             if like.dim() == len(shape) and all(map(known, map(operator.eq, like.shape, shape))):
                 return torch.empty_like(like, dtype=own_dtype)
         return x.new_empty(shape, dtype=own_dtype)
 
-    return [allocate(*word.split("+")) for word in results]
+    return [allocate(*word.split("+")) for word in words]
 
 
 def _compute(
@@ -247,9 +250,9 @@ def _compute(
     out: Sequence[Tensor] = (),
 ) -> Sequence[Tensor]:
     op, words, results = _read(text, names)
-    if not out and (wide or "+" in names):
-        out = _allocate(text, names, inputs, options, axis, wide)
     named = _parts(op, words, [*inputs, *options])
+    if not out and (wide or "+" in names):
+        out = _results(op, named, results, inputs, axis, wide)
     if not out:
         made = op(**named, axis=axis)
         return made if isinstance(made, tuple) else (made,)
@@ -317,10 +320,13 @@ def _gradients(
     outputs = list(map(_of_gradient, wrt)) if "+" in ctx.names else []
     made = _call(backward.name, text, tensors, numbers, " ".join(outputs), ctx.axis, wide)
     found = dict(zip(outputs or backward.outputs, made, strict=True))
-    return [
-        found[_of_gradient(word)].reshape(x.shape) if word in wrt else None
-        for word, x in inputs.items()
-    ]
+
+    def gradient(word: str, x: Tensor) -> Tensor:
+        own = found[_of_gradient(word)]
+        # One for each row may have the axes of size 1 that its input leaves off, or lack them.
+        return own if own.dim() == x.dim() else own.reshape(x.shape)
+
+    return [gradient(word, x) if word in wrt else None for word, x in inputs.items()]
 
 
 class RowjitRun(torch.autograd.Function):

@@ -26,6 +26,13 @@ def test_results_and_gradients(name: str, dtype: torch.dtype, shape: tuple[int, 
         assert error_of(got, wanted) <= BOUNDS[dtype]
 
 
+def test_quantize_is_exact_in_f64_and_takes_a_row_of_zeros() -> None:
+    x = torch.randn(4, 300, dtype=torch.float64)
+    assert torch.equal(cookbook()["quantize"](x)[0], RECIPES["quantize"].pytorch(x)[0])
+    q, scale = cookbook()["quantize"](torch.zeros(1, 5))
+    assert (q.dtype, q.tolist(), scale.tolist()) == (torch.int8, [[0] * 5], [[0]])
+
+
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_recipe_compiles_into_one_graph(name: str) -> None:
     recipe, function = RECIPES[name], cookbook()[name]

@@ -217,7 +217,7 @@ def test_joined_tensors_are_not_copied() -> None:
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         torch.autograd.grad(joined(x, turn)[0], x, dy)
     names = {event.name for event in profile.events() or []}
-    assert "aten::narrow" in names
+    assert "aten::chunk" in names
     assert not names & {"aten::cat", "aten::copy_", "aten::add", "aten::zeros"}
 
 
