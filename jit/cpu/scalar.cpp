@@ -40,7 +40,12 @@ struct LoopDraft {
     loop.feeds.push_back(wanted);
     return static_cast<int>(loop.feeds.size()) - 1;
   }
-  int value_feed(NodeId id) { return feed({Feed::Kind::kValue, id, stage.program[id].varies}); }
+  int value_feed(NodeId id) {
+    const Node& node = stage.program[id];
+    const DType dtype =
+        node.opcode == Opcode::kPick ? stage.program.operands[node.index].dtype : DType::f64;
+    return feed({Feed::Kind::kValue, id, node.varies, dtype_in_code(dtype, false, DType::f64)});
+  }
   int position_feed(const Node& pick) {
     return feed({Feed::Kind::kPosition, pick.args[0], pick.varies});
   }
@@ -75,6 +80,12 @@ class TaskWriter : public Rewriter<TaskWriter> {
 
   void store_value(int feed, NodeId id) { store(feed, 0, get(id)); }
 
+  /// Within what an i64 holds.
+  void store_position(int feed, NodeId id) {
+    const Value position = get(id), far = 0x1p62;
+    store(feed, 0, select(abs(position) < far, position, select(position == position, -1, 0)));
+  }
+
   void add_root(NodeId id, bool compensated) {
     const Node& node = old_[id];
     if (node.opcode == Opcode::kStore) return store_value(operand(node), node.args[0]);
@@ -87,13 +98,15 @@ class TaskWriter : public Rewriter<TaskWriter> {
     if ((node.axes & draft_.loop.inner) != 0) term = apply(node.opcode, {term});
     const int feed = total(id, Feed::Kind::kTotal), place = feed == kNumbers ? id : 0;
     const Value before = load(feed, place);
-    if (node.opcode != Opcode::kSum) return store(feed, place, apply(Opcode::kLarger, {term, before}));
+    if (node.opcode != Opcode::kSum)
+      return store(feed, place, apply(Opcode::kLarger, {term, before}));
     const Value after = before + term;
     store(feed, place, after);
     if (!compensated) return;
 
     // Knuth's two-sum.
-    const int lost = total(id, Feed::Kind::kLost), lost_place = feed == kNumbers ? old_.size() + id : 0;
+    const int lost = total(id, Feed::Kind::kLost),
+              lost_place = feed == kNumbers ? old_.size() + id : 0;
     const Value part = after - before;
     store(lost, lost_place, load(lost, lost_place) + ((before - (after - part)) + (term - part)));
   }
@@ -112,7 +125,8 @@ class TaskWriter : public Rewriter<TaskWriter> {
   [[nodiscard]] bool is_computed(NodeId id) const {
     const Node& node = old_[id];
     return node.form() == Form::kElementwise && node.varies != 0 &&
-           (kind_ == Task::Kind::kRows || !draft_.is_of_rows(node) || node.type() == ir::Type::kBool);
+           (kind_ == Task::Kind::kRows || !draft_.is_of_rows(node) ||
+            node.type() == ir::Type::kBool);
   }
 
   int operand(const Node& access) {
@@ -149,7 +163,9 @@ class LoopWriter {
  public:
   LoopWriter(const ScalarStage& stage, std::span<const NodeId> reductions, bool reduces)
       : program_(stage.program),
-        draft_{stage, reductions, {static_cast<AxisSet>(stage.kept | (reduces ? stage.reduced : 0)), 0, reduces}},
+        draft_{stage,
+               reductions,
+               {static_cast<AxisSet>(stage.kept | (reduces ? stage.reduced : 0)), 0, reduces}},
         live_(program_.nodes.size()) {}
 
   std::optional<ScalarLoop> write(DType precision, std::vector<ir::Program>& functions) {
@@ -216,7 +232,7 @@ class LoopWriter {
         if (!live_[id] || node.varies == 0) continue;
         if (node.opcode == Opcode::kPick && rounds[id] == round + 1) {
           const int position = draft_.position_feed(node);
-          (draft_.is_of_rows(node) ? rows : elements).store_value(position, node.args[0]);
+          (draft_.is_of_rows(node) ? rows : elements).store_position(position, node.args[0]);
           picks.push_back({Task::Kind::kPick, node.index, position, draft_.value_feed(id)});
         } else if (rounds[id] == round && handed_over[id] && draft_.is_of_rows(node) &&
                    node.form() == Form::kElementwise && node.type() == ir::Type::kFloat) {
@@ -244,7 +260,8 @@ ScalarCode lower_scalar(const ScalarStage& stage, DType precision,
     if (stage.program[id].form() == Form::kReduction) code.reductions.push_back(id);
   }
   for (const bool reduces : {true, false}) {
-    if (std::optional loop = LoopWriter(stage, code.reductions, reduces).write(precision, functions))
+    if (std::optional loop =
+            LoopWriter(stage, code.reductions, reduces).write(precision, functions))
       code.loops.push_back(std::move(*loop));
   }
   return code;

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <span>
 #include <utility>
@@ -250,7 +251,7 @@ class BlockWalk {
   /// Calls visit(offset, place) for each element of the block.
   template <class Visit>
   void for_each_element(std::size_t i, Visit visit) const {
-    for_each_patch(i, [&](const Patch patch) {
+    for_each_patch(i, [visit](const Patch patch) {
       for (std::int64_t r = 0; r < patch.rows.count; ++r) {
         for (std::int64_t c = 0; c < patch.cols.count; ++c) {
           visit(patch.offset + r * patch.rows.from_stride + c * patch.cols.from_stride,
@@ -278,19 +279,40 @@ class BlockWalk {
     });
   }
 
-  void pick(const jit::cpu::Task& task) const {
+  template <class Bits>
+  void pick_as(const jit::cpu::Task& task, std::byte* to) const {
     const ir::Walk columns(binding_, launch_.stage.program.column_axes());
     const PerDimension& strides = binding_.operands[task.operand].strides;
     const auto* const positions = reinterpret_cast<const double*>(buffer(task.position));
-    auto* const offsets = reinterpret_cast<std::int64_t*>(buffer(0));  // The numbers need none.
-    for_each_element(task.result, [=, &columns, &strides](std::int64_t row, std::int64_t place) {
-      const std::int64_t column = column_offset(columns, strides, positions[place]);
-      offsets[place] = column == kNoElement ? kNoElement : row + column;
-    });
-    const Place& from = places_[task.result];
-    load_elements(from.dtype, from.data,
-                  std::span(offsets, rows_ * (has_columns(task.result) ? cols_ : 1)),
-                  reinterpret_cast<double*>(buffer(task.result)));
+    const std::byte* const data = places_[task.result].data;
+    const auto count = static_cast<std::uint64_t>(columns.total());
+    const auto pick_by = [&](auto offset_of) {
+      for_each_element(task.result, [=](std::int64_t row, std::int64_t place) {
+        const auto column = static_cast<std::int64_t>(positions[place]);
+        Bits bits = 0;
+        if (static_cast<std::uint64_t>(column) < count)
+          std::memcpy(&bits, data + (row + offset_of(column)) * std::int64_t{sizeof bits},
+                      sizeof bits);
+        std::memcpy(to + place * sizeof bits, &bits, sizeof bits);
+      });
+    };
+    if (std::ranges::count(std::span(binding_.axes).first(binding_.rank),
+                           std::countr_zero(ir::kPerColumn)) > 1)
+      return pick_by([&](std::int64_t column) { return columns.offset_of(column, strides); });
+    pick_by([step = columns.offset_of(1, strides)](std::int64_t column) { return column * step; });
+  }
+
+  void pick(const jit::cpu::Task& task) const {
+    const DType own = places_[task.result].dtype, wanted = loop_.feeds[task.result].dtype;
+    const std::int64_t size = size_of(own);
+    std::byte* const to = buffer(own == wanted ? task.result : 0);  // The numbers need no buffer.
+    size == 8   ? pick_as<std::uint64_t>(task, to)
+    : size == 4 ? pick_as<std::uint32_t>(task, to)
+    : size == 2 ? pick_as<std::uint16_t>(task, to)
+                : pick_as<std::uint8_t>(task, to);
+    if (own == wanted) return;
+    copy_elements(to, own, buffer(task.result), wanted, {1, 0, 0},
+                  {rows_ * (has_columns(task.result) ? cols_ : 1), size, size_of(wanted)});
   }
 
   void run_block(const jit::cpu::FunctionCode* function) {
