@@ -11,6 +11,7 @@
 #include "base/float_mode.hpp"
 #include "base/format.hpp"
 #include "ir/error_bound.hpp"
+#include "jit/lower.hpp"
 #include "runtime/api/settings.hpp"
 #include "runtime/call/interpret.hpp"
 #include "runtime/kernels/compare.hpp"
@@ -20,6 +21,8 @@ namespace {
 
 // Of an element's size, or of its tensor's root mean square if that is larger.
 constexpr double kTolerance = 0x1p-14;
+// As many roundings, where both the arithmetic and the result are f64.
+constexpr double kWideTolerance = 0x1p-43;
 
 double unit_of(DType dtype) {
   return std::ldexp(1.0, is_float(dtype) ? -std::min(info(dtype).fraction_bits, 20) : -20);
@@ -99,16 +102,16 @@ class Copy {
   std::array<Tensor, ir::kMaxOperands> tensors_;
 };
 
-/// The results that rounding in f32 can give for a call's data. They are far apart where terms
+/// The results that rounding can give for a call's data. They are far apart where terms
 /// cancel or a comparison is close, and infinite where a step overflows.
 class RightResults {
  public:
-  RightResults(const ir::Program& program, const Call& call, const Checked& checked,
-               const DeviceMemory* device)
+  RightResults(const ir::Program& program, DType precision, const Call& call,
+               const Checked& checked, const DeviceMemory* device)
       : least_(call, checked, device), most_(call, checked, device) {
     // The data is good, as the program itself has run on it.
-    std::ignore = least_.interpret(error_bound(program, ir::Bound::kLeast));
-    std::ignore = most_.interpret(error_bound(program, ir::Bound::kMost));
+    std::ignore = least_.interpret(error_bound(program, ir::Bound::kLeast, precision));
+    std::ignore = most_.interpret(error_bound(program, ir::Bound::kMost, precision));
   }
 
   [[nodiscard]] bool include(double got, int i, std::int64_t offset) const {
@@ -125,12 +128,15 @@ class RightResults {
 /// The first difference that is too large, if any. A float beyond the tolerance is put to
 /// is_right(got, tensor, offset).
 template <class IsRight>
-std::string find_fault(const Copy& actual, const Copy& expected, IsRight is_right) {
+std::string find_fault(const Copy& actual, const Copy& expected, DType precision,
+                       IsRight is_right) {
   for (int i = 0; i < expected.call.size(); ++i) {
     const ir::Parameter& parameter = expected.call.op->parameters[i];
     const Tensor& tensor = *expected.call.tensors[i];
     if (!tensor.defined() || !parameter.is_written()) continue;
-    Tolerance tolerance = {kTolerance + 2 * unit_of(tensor.dtype()), least_step};
+    const bool wide = precision == DType::f64 && tensor.dtype() == DType::f64;
+    Tolerance tolerance = {wide ? kWideTolerance : kTolerance + 2 * unit_of(tensor.dtype()),
+                           least_step};
     tolerance.is_right = [&](double got, double wanted, std::int64_t offset) {
       return (!std::isfinite(wanted) && !std::isfinite(got)) || is_right(got, i, offset);
     };
@@ -160,9 +166,10 @@ void verify(const detail::Dispatcher& dispatcher, const CompiledKernel& kernel, 
                       : run_kernel(actual.call, check(actual.call));
     // The bounds cost far more than the results, and most calls need none.
     std::unique_ptr<RightResults> right;
-    fault = find_fault(actual, expected, [&](double got, int i, std::int64_t offset) {
+    const DType precision = device != nullptr ? DType::f32 : jit::precision_of(program);
+    fault = find_fault(actual, expected, precision, [&](double got, int i, std::int64_t offset) {
       if (call.op->ranks()) return false;  // It computes nothing.
-      if (!right) right = std::make_unique<RightResults>(program, call, checked, device);
+      if (!right) right = std::make_unique<RightResults>(program, precision, call, checked, device);
       return right->include(got, i, offset);
     });
   } catch (const std::bad_alloc&) {

@@ -19,7 +19,7 @@
 namespace rowjit::tools::selftest {
 namespace {
 
-// The floats that have kernels. The interpreter, which is the reference here, runs f64.
+// The floats that have kernels on every back end.
 constexpr auto kIsCompiled = [](DType dtype) { return is_float(dtype) && dtype != DType::f64; };
 constexpr auto kCompiled = [] {
   std::array<DType, std::ranges::count_if(kDTypes, kIsCompiled, &DTypeInfo::dtype)> all = {};

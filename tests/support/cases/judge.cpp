@@ -8,8 +8,8 @@ namespace rowjit::cases {
 namespace {
 
 constexpr double kF32Roundoff = 0x1p-24;
-// The formulas are themselves plain f64 sums, whose error grows with the length of a row.
-constexpr double kF64Roundoff = 0x1p-48;
+// Twice the unit of f64, as the formulas themselves round as often as a kernel.
+constexpr double kF64Roundoff = 0x1p-52;
 
 }  // namespace
 
@@ -64,7 +64,7 @@ void Judge::expect(std::string_view name, const Estimates& estimates, std::int64
   const Output* output = start(name, estimates.size());
   if (output == nullptr || estimates.empty()) return;
   std::int64_t index = problem_.place(row, 0, std::ssize(estimates));
-  for (const auto& [value, roundoffs] : estimates) {
+  for (const auto& [value, roundoffs, lost] : estimates) {
     compare(*output, index, value, roundoffs == 0 ? 0 : (roundoffs * roundoff_) + underflow_);
     index += problem_.column_step();
   }

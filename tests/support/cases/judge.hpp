@@ -17,6 +17,7 @@ struct Estimate {
   double value = 0;
   /// The error allowed before the store rounds, as a multiple of the unit roundoff (2^-24 in f32).
   double roundoffs = 0;
+  double lost = 0;  ///< By `value`, as a total of add_term. So it is as good as one rounding.
 };
 
 using Estimates = std::vector<Estimate>;
@@ -40,7 +41,10 @@ inline Estimate operator*(const Estimate& a, double factor) {
 }
 
 inline void add_term(Estimate& total, const Estimate& term) {
-  total.value += term.value;
+  const double rough = total.value + term.value, part = rough - total.value;
+  const double lost = total.lost + ((total.value - (rough - part)) + (term.value - part));
+  total.value = std::isfinite(lost) ? rough + lost : rough;
+  total.lost = std::isfinite(lost) ? lost - (total.value - rough) : 0;
   total.roundoffs += term.roundoffs + (kReduction * magnitude(term.value));
 }
 

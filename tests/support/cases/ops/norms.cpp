@@ -15,13 +15,20 @@ constexpr double kNormalized = 32;
 using Channels = std::vector<std::int64_t>;
 
 double length_of(Row row) { return std::max(1.0, static_cast<double>(row.size())); }
+template <class Term>
+double total_of(Row row, Term term) {
+  Estimate total;
+  for (const double value : row) add_term(total, {term(value)});
+  return total.value;
+}
+
 double at_or(Row row, std::size_t i, double absent) { return row.empty() ? absent : row[i]; }
 
 /// An empty `weight` or `bias` is left out.
-Estimates norm_formula(Row x, double mean, double rstd, Row weight, Row bias) {
+Estimates norm_formula(Row x, const Moments& moments, double rstd, Row weight, Row bias) {
   Estimates y(x.size());
   for (std::size_t i = 0; i < x.size(); ++i) {
-    const double normalized = (x[i] - mean) * rstd;
+    const double normalized = moments.centred(x[i]) * rstd;
     const double w = at_or(weight, i, 1);
     const double b = at_or(bias, i, 0);
     y[i] = {(normalized * w) + b,
@@ -34,26 +41,26 @@ Estimates norm_formula(Row x, double mean, double rstd, Row weight, Row bias) {
 Estimates norm_backward_formula(Row dy, Row x, bool centred, double rstd, Row weight,
                                 const Channels& channels, Estimates& dweight, Estimates& dbias) {
   // The saved mean is rounded. The gradient is that of the true one.
-  const double mean = centred ? central_moments(x).mean : 0;
-  const auto normalized = [&](std::size_t i) { return (x[i] - mean) * rstd; };
+  const Moments moments = centred ? central_moments(x) : Moments();
+  const auto normalized = [&](std::size_t i) { return moments.centred(x[i]) * rstd; };
   const auto size_at = [&](std::size_t i) { return std::max(1.0, std::abs(normalized(i))); };
   const auto gradient = [&](std::size_t i) { return dy[i] * at_or(weight, i, 1); };
 
-  double shift = 0;
-  double slope = 0;
+  Estimate shift, slope;
   double term_size = 0;
   for (std::size_t i = 0; i < x.size(); ++i) {
-    if (centred) shift += gradient(i) / length_of(x);
-    slope += gradient(i) * normalized(i) / length_of(x);
+    if (centred) add_term(shift, {gradient(i) / length_of(x)});
+    add_term(slope, {gradient(i) * normalized(i) / length_of(x)});
     term_size += std::abs(gradient(i)) * size_at(i) / length_of(x);
-    dweight[channels[i]].value += dy[i] * normalized(i);
-    dweight[channels[i]].roundoffs += kReduction * std::abs(dy[i]) * size_at(i);
-    dbias[channels[i]].value += dy[i];
-    dbias[channels[i]].roundoffs += kReduction * std::abs(dy[i]);
+    // The error of a small `normalized` is that of 1.
+    add_term(dweight[channels[i]],
+             {dy[i] * normalized(i),
+              kReduction * std::abs(dy[i]) * (size_at(i) - std::abs(normalized(i)))});
+    add_term(dbias[channels[i]], {dy[i]});
   }
   Estimates dx(x.size());
   for (std::size_t i = 0; i < x.size(); ++i) {
-    dx[i] = {rstd * (gradient(i) - shift - (normalized(i) * slope)),
+    dx[i] = {rstd * (gradient(i) - shift.value - (normalized(i) * slope.value)),
              kReduction * rstd * (std::abs(gradient(i)) + (size_at(i) * term_size))};
   }
   return dx;
@@ -126,12 +133,12 @@ void norm(const Problem& problem, Judge& judge) {
     affine.move_to(row);
     const Values x = stored_sum(problem, judge, row);
     const Moments moments = kCentred ? central_moments(x) : raw_moments(x);
-    const auto [mean, variance] = moments;
+    const double mean = moments.mean, variance = moments.variance;
     const double rstd = moments.rstd(eps);
     judge.expect_statistic("mean",
                            {mean, (2 * std::abs(mean)) + (kReduction * std::sqrt(variance))}, row);
     judge.expect_statistic("rstd", {rstd, kReduction * rstd}, row);
-    Estimates y = norm_formula(x, mean, rstd, affine.weight, affine.bias);
+    Estimates y = norm_formula(x, moments, rstd, affine.weight, affine.bias);
     for (std::size_t i = 0; rounds && i < x.size(); ++i) {
       // Near a tie the rounding may go either way.
       const double low = round_to(dtype, x[i] * rstd * (1 - (kReduction * judge.roundoff())));
@@ -180,8 +187,7 @@ void unit_length(const Problem& problem, Judge& judge) {
   for (std::int64_t row = 0; row < problem.rows(); ++row) {
     const Values x = problem.row_of(problem.input("x"), row);
     const Values dy = problem.row_of(problem.input("dy"), row);
-    double squares = 0;
-    for (const double value : x) squares += value * value;
+    const double squares = total_of(x, [](double value) { return value * value; });
     const bool clamped = std::sqrt(squares) < eps;
     const double divisor = clamped ? eps : std::sqrt(squares);
     Estimate slope;
@@ -202,22 +208,17 @@ void unit_length(const Problem& problem, Judge& judge) {
 
 Moments central_moments(Row x) {
   Moments moments;
-  for (const double value : x) moments.mean += value;
-  moments.mean /= length_of(x);
-  // Makes the mean of a constant row exact.
-  double residual = 0;
-  for (const double value : x) residual += value - moments.mean;
-  moments.mean += residual / length_of(x);
-  for (const double value : x) moments.variance += (value - moments.mean) * (value - moments.mean);
-  moments.variance /= length_of(x);
+  const auto mean_of = [&](auto term) { return total_of(x, term) / length_of(x); };
+  const auto centred = [&](double value) { return moments.centred(value); };
+  moments.mean = mean_of(centred);
+  moments.mean += mean_of(centred);  // Makes the mean of a constant row exact.
+  moments.remainder = mean_of(centred);
+  moments.variance = mean_of([&](double value) { return centred(value) * centred(value); });
   return moments;
 }
 
 Moments raw_moments(Row x) {
-  Moments moments;
-  for (const double value : x) moments.variance += value * value;
-  moments.variance /= length_of(x);
-  return moments;
+  return {0, total_of(x, [](double value) { return value * value; }) / length_of(x)};
 }
 
 std::vector<OpCases> norm_cases() {

@@ -8,6 +8,9 @@ namespace rowjit::cases {
 struct Moments {
   double mean = 0;
   double variance = 0;
+  double remainder = 0;  ///< What `mean` has lost to rounding.
+
+  [[nodiscard]] double centred(double x) const { return (x - mean) - remainder; }
 
   [[nodiscard]] double rstd(double eps) const { return 1 / std::sqrt(variance + eps); }
 };

@@ -21,20 +21,22 @@ struct ExpSum {
 ExpSum exp_sum(Row x) {
   ExpSum result;
   for (const double value : x) result.top = std::max(result.top, value);
-  for (const double value : x) result.total += std::exp(value - result.top);
+  Estimate total;
+  for (const double value : x) add_term(total, {std::exp(value - result.top)});
+  result.total = total.value;
   return result;
 }
 
 Estimates softmax_backward_formula(Row dy, Row y) {
-  double dot = 0;
+  Estimate dot;
   double term_size = 0;
   for (std::size_t i = 0; i < y.size(); ++i) {
-    dot += dy[i] * y[i];
+    add_term(dot, {dy[i] * y[i]});
     term_size += std::abs(dy[i] * y[i]);
   }
   Estimates dx(y.size());
   for (std::size_t i = 0; i < y.size(); ++i) {
-    dx[i] = {y[i] * (dy[i] - dot),
+    dx[i] = {y[i] * (dy[i] - dot.value),
              std::abs(y[i]) * ((4 * std::abs(dy[i])) + (kReduction * term_size))};
   }
   return dx;
@@ -43,15 +45,15 @@ Estimates softmax_backward_formula(Row dy, Row y) {
 Estimates log_softmax_backward_formula(Row dy, Row y) {
   Estimates dx(y.size());
   if (is_fully_masked(y)) return dx;
-  double total = 0;
+  Estimate total;
   double term_size = 0;
   for (const double value : dy) {
-    total += value;
+    add_term(total, {value});
     term_size += std::abs(value);
   }
   for (std::size_t i = 0; i < y.size(); ++i) {
     const double probability = std::exp(y[i]);
-    dx[i] = {dy[i] - (probability * total),
+    dx[i] = {dy[i] - (probability * total.value),
              (2 * std::abs(dy[i])) + (kReduction * probability * term_size)};
   }
   return dx;
