@@ -10,7 +10,7 @@ import torch
 
 import rowjit
 
-from . import calls, cold, cookbook, keys, native, onnx_runtime, rows
+from . import calls, cold, cookbook, eager, keys, native, onnx_runtime, rows
 from .contest import Effort, hold
 
 FULL, QUICK = Effort(1.0, 7, compiled=True), Effort(0.1, 3, compiled=False)
@@ -30,6 +30,8 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
     if kind == "recipe":
         return hold(cookbook.contest(request, effort), effort)
     work = native.Workload(request["case"])
+    if kind == "eager":
+        return hold(eager.contest(work, request["channels_last"]), effort)
     return hold(keys.contest(work) if work.op in keys.OPS else rows.contest(work, effort), effort)
 
 

@@ -20,6 +20,7 @@ From Python, beside oneDNN, PyTorch eager and compiled, ONNX Runtime, pandas and
   python/    a call on one row of 8, which counts as one element.
 From Python, beside PyTorch eager and compiled:
   cookbook/  the recipes of docs/cookbook.md in f32 and bf16, alone and with their backward.
+  eager/     short rows and f64, with results allocated, beside eager PyTorch alone.
 From C++, beside oneDNN, or for keys beside Abseil's flat_hash_map and a sort:
   table/, neighbours/, two-threads/, keys/targets/, keys/updates/
   usual/     the cases that each op brings with its tests.
@@ -100,7 +101,7 @@ def all_jobs(programs: Programs, quick: bool) -> Iterator[Job]:
 
 def select(listed: list[Job], programs: Programs, options: argparse.Namespace) -> list[Job]:
     if not options.filter and not options.case:
-        slow = ("sweep", "all-threads", "usual", "cookbook") if options.quick else ()
+        slow = ("sweep", "all-threads", "usual", "cookbook", "eager") if options.quick else ()
         return [job for job in listed if job.section not in slow]
     if unmatched := [x for x in options.filter if not any(x in job.label for job in listed)]:
         raise ValueError(f"nothing that was built matches {repr(unmatched)[1:-1]}; see --list")

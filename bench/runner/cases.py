@@ -72,6 +72,17 @@ COOKBOOK = [
     "route 16384x128",
 ]
 COOKBOOK_FORMS = ["f32", "f32 backward", "bf16", "bf16 backward"]
+# Ops with short rows, which have much to do for each row, and f64. Beside eager PyTorch.
+ROW_VALUES = [
+    "cross_entropy 2x2x512x512 axis=1",
+    "cross_entropy 2x19x256x512 axis=1",
+    "group_norm 2x1280x8x8",
+    "group_norm_backward 2x1280x8x8",
+    "group_norm 8x2048x7x7 channels-last",
+    "group_norm_backward 16x256x4x4 channels-last",
+]
+IN_F64 = ["layer_norm", "layer_norm_backward", "softmax", "cross_entropy", "argmax"]
+F64_SHAPES = ["4096x64", "256x768", "64x32000"]
 # Of the geometric mean over a whole section.
 MEAN_TARGETS = {"cookbook": Target("ratio", least=2)}
 
@@ -155,6 +166,10 @@ def from_python(cpus: int) -> Jobs:
         recipe = Case.parse(f"{text} {form}")
         asked = {"kind": "recipe", "recipe": recipe.op, "shape": recipe.shape, "form": recipe.words}
         yield Job(PEERS, "cookbook", str(recipe), asked, at_least("ratio", 1))
+    for case in ROW_VALUES + [f"{op} {shape} f64" for op, shape in product(IN_F64, F64_SHAPES)]:
+        dense = case.removesuffix(" channels-last")
+        wanted = {"kind": "eager", "case": f"{dense} half-weights", "channels_last": dense != case}
+        yield Job(PEERS, "eager", case, wanted, at_least("ratio", 1))
     for op in ("layer_norm", "layer_norm_backward", "softmax"):
         for (size, elements), cols in product(SWEEP_ELEMENTS.items(), SWEEP_LENGTHS):
             case = f"{op} {max(elements // cols, 1)}x{cols}"

@@ -72,6 +72,14 @@ def _cookbook() -> Rows:
     }
 
 
+def _eager() -> Rows:
+    shapes = cases.F64_SHAPES
+    return {case: [Value(f"eager/{case}", "ratio")] for case in cases.ROW_VALUES} | {
+        f"{op} in f64: {'; '.join(shapes)}": each(f"eager/{op} {{}} f64", "ratio", shapes)
+        for op in cases.IN_F64
+    }
+
+
 def _other_shapes() -> Rows:
     rows: Rows = {}
     for op in ("rms_norm_backward", "log_softmax", "log_softmax_backward"):
@@ -198,6 +206,7 @@ TABLES: dict[str, Rows] = {
         for call in cases.SMALL_CALLS
     },
     "The cookbook": _cookbook(),
+    "Short rows and f64": _eager(),
     "Other shapes, against oneDNN": _other_shapes(),
     "Fused ops, losses and top-k": _beside_a_baseline(),
     "Keys": _keys(),
