@@ -66,6 +66,7 @@ COOKBOOK = [
     "ada_ln 4x1024x1152",
     "head_rms_norm 1x1024x32x128",
     "rope 1x1024x32x128",
+    "quantize 1024x4096",
     "kl 128x32000",
     "entropy 128x32000",
     "log_prob 128x32000",
