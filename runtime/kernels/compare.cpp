@@ -39,7 +39,7 @@ Difference compare(const Tensor& actual, const Tensor& expected, const Tolerance
       if (!std::isnan(excess)) found.of_tolerance = excess / arithmetic;
       found.allowed = arithmetic + rounding;
     }
-    if (found.is_wrong() && is_float(dtype) && tolerance.is_right &&
+    if (found.is_wrong() && tolerance.is_right &&
         tolerance.is_right(found.actual, found.expected, offset)) {
       return;
     }

@@ -140,6 +140,9 @@ std::string find_fault(const Copy& actual, const Copy& expected, DType precision
     tolerance.is_right = [&](double got, double wanted, std::int64_t offset) {
       return (!std::isfinite(wanted) && !std::isfinite(got)) || is_right(got, i, offset);
     };
+    // A cast to an integer may fall on the other side of a half. Other integers are exact.
+    if (!is_float(tensor.dtype()) && parameter.precision != ir::Precision::kCast)
+      tolerance.is_right = nullptr;
     const Difference found = compare(*actual.call.tensors[i], tensor, tolerance);
     if (!found.is_wrong()) continue;
     return formatted("element {} of {} is {:.9g}, where the interpreter has {:.9g}", found.element,

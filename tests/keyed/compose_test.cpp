@@ -221,6 +221,23 @@ TEST_CASE("the formula after a group may reduce along its rows", "[keyed]") {
   }
 }
 
+TEST_CASE("verification has bounds for a formula that reduces after a group", "[keyed]") {
+  FOR_EACH_NATIVE_JIT_BACKEND(backend) {
+    // The sum of the first column is 0 in f32, and 1 in f64.
+    const Array rows(DType::f32, {3, 2}), keys(DType::i64, {3}), means(DType::f32, {3}),
+        rms(DType::f32, {3});
+    const Array normalized(DType::f32, {3, 2}), softmax(DType::f32, {3, 2});
+    write(rows.tensor(), Values{1e8, 2, 1, 2, -1e8, 2});
+    write_integers(keys.tensor(), {5, 5, 5});
+    runtime::Call call = runtime::usual_call(kStatistics);
+    call.tensors = {&rows.tensor(),    &keys.tensor(),  &normalized.tensor(),
+                    &softmax.tensor(), &means.tensor(), &rms.tensor()};
+    const Context context = backend.context({.verify = true});
+    runtime::run(call, {.context = &context});
+    CHECK(read(means.tensor())[0] == 3);
+  }
+}
+
 TEST_CASE("after a bad key, a GPU's outputs for each key are NaN", "[keyed]") {
   ON_THE_GPU(backend) {
     const Array rows(DType::f32, {2, 1}), keys(DType::i64, {2}), means(DType::f32, {2}),

@@ -173,6 +173,18 @@ TEST_CASE("the slope of a cast is 1 to a float, and 0 to an integer", "[formulas
   }
 }
 
+TEST_CASE("verification accepts a cast that rounding has moved to the next integer", "[store]") {
+  FOR_EACH_NATIVE_JIT_BACKEND(backend) {
+    Builder op("f");
+    op.output("q", cast(op.input("x") + 1e-9, i8));
+    const Array x(f32, {2}), q(i8, {2});
+    write(x.tensor(), Values{0.5, 1.25});
+    const Context context = backend.context({.verify = true});
+    run({op.build(), {{"x", x.tensor()}, {"q", q.tensor()}}}, {.context = &context});
+    CHECK(read_integers(q.tensor()) == Integers{0, 1});  // In f64 the first is 1.
+  }
+}
+
 TEST_CASE("what is wrong with a cast is named") {
   Builder op("f");
   const Value x = op.input("x");

@@ -88,3 +88,15 @@ def test_a_bad_file_is_named(rowjit):
     assert "expected version 1, got '2'" in rowjit.fails("dump", "@new.rjir cols=8")
     for path in ["@missing.rjir", "@.", "@"]:
         assert f"{path}: expected a regular file" in rowjit.fails("dump", f"{path} cols=8")
+
+
+def test_integers_go_in_and_a_cast_comes_out(rowjit):
+    Path("halve.rjir").write_text(
+        "rowjit-ir 1\nrow_axis row\ncolumn_axis col\n"
+        "input x float [row col]\noutput q i8 [row col]\noutput y float [row col]\n"
+        "%x = load x\n%half = constant 0.5\n%y = mul %x %half\n%q = cast i8 %y\n"
+        "%a = store q %q\n%b = store y %y\n"
+    )
+    actual = rowjit.run("@halve.rjir", ["q", "y"], x=np.array([[1, 3, 5, 60000]], np.uint16))
+    assert (actual["q"].dtype, actual["q"].tolist()) == (np.int8, [[0, 2, 2, 127]])
+    assert (actual["y"].dtype, actual["y"].tolist()) == (np.float32, [[0.5, 1.5, 2.5, 30000]])

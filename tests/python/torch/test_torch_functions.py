@@ -332,9 +332,14 @@ class TestDifferences:
             R.cross_entropy(torch.zeros(1, 3), torch.tensor([3]))
         assert raised.value.code == "invalid_data"
 
-    def test_int32_targets(self) -> None:
+    def test_targets_of_any_integer_dtype(self) -> None:
         x = torch.randn(4, 5)
-        assert R.cross_entropy(x, targets(x).int()) == R.cross_entropy(x, targets(x))
+        for dtype in (torch.int32, torch.int16, torch.int8):
+            assert R.cross_entropy(x, targets(x).to(dtype)) == R.cross_entropy(x, targets(x))
+        mask = torch.tensor([3, 255, 0, 4])
+        expected = R.cross_entropy(x, mask, ignore_index=255)
+        for dtype in (torch.uint8, torch.uint16, torch.uint32, torch.uint64):
+            assert R.cross_entropy(x, mask.to(dtype), ignore_index=255) == expected
 
     def test_16_bit_sums_do_not_stall_or_overflow(self) -> None:
         x = torch.tensor([-1.0, 1.0], dtype=torch.bfloat16).repeat(4096, 1)
