@@ -98,6 +98,6 @@ constexpr std::optional<DType> find_dtype(int code, std::int64_t bits) {
 
 /// Such as "f32, f16 or bf16": the names of all, or of those that pass a test.
 std::string list_dtypes(bool (*test)(DType) = nullptr,
-                        std::string_view DTypeInfo::*name = &DTypeInfo::name);
+                        std::string_view DTypeInfo::* name = &DTypeInfo::name);
 
 }  // namespace rowjit

@@ -69,12 +69,14 @@ class Dims {
   constexpr Dims() : unused_() {}
 
   template <std::integral... Integers>
-  requires(sizeof...(Integers) > 0) Dims(Integers... values) {
+    requires(sizeof...(Integers) > 0)
+  Dims(Integers... values) {
     (push_back(static_cast<std::int64_t>(values)), ...);
   }
 
   template <std::ranges::input_range Range>
-  requires std::integral<std::ranges::range_value_t<Range>> Dims(const Range& values) {
+    requires std::integral<std::ranges::range_value_t<Range>>
+  Dims(const Range& values) {
     for (const auto value : values) push_back(static_cast<std::int64_t>(value));
   }
 
@@ -151,22 +153,22 @@ class Tensor {
       : Tensor(static_cast<void*>(nullptr), dtype, shape, strides, device) {}
 
   template <class Float>
-  requires std::same_as<const Float, const float> || std::same_as<const Float, const double> Tensor(
-      Float* data, const Dims& shape, const Dims& strides = {}, Device device = {})
+    requires std::same_as<const Float, const float> || std::same_as<const Float, const double>
+  Tensor(Float* data, const Dims& shape, const Dims& strides = {}, Device device = {})
       : Tensor(data, std::same_as<const Float, const float> ? DType::f32 : DType::f64, shape,
                strides, device) {}
 
   /// Not for `char`, whose sign depends on the platform.
   template <std::integral Integer>
-  requires(sizeof(Integer) <= 8 && !std::same_as<const Integer, const bool> &&
-           !std::same_as<const Integer, const char>)
-      Tensor(Integer* data, const Dims& shape, const Dims& strides = {}, Device device = {})
+    requires(sizeof(Integer) <= 8 && !std::same_as<const Integer, const bool> &&
+             !std::same_as<const Integer, const char>)
+  Tensor(Integer* data, const Dims& shape, const Dims& strides = {}, Device device = {})
       : Tensor(data, integer_dtype(sizeof(Integer), std::is_signed_v<Integer>), shape, strides,
                device) {}
 
   template <class Bool>
-  requires std::same_as<const Bool, const bool> Tensor(Bool* data, const Dims& shape,
-                                                       const Dims& strides = {}, Device device = {})
+    requires std::same_as<const Bool, const bool>
+  Tensor(Bool* data, const Dims& shape, const Dims& strides = {}, Device device = {})
       : Tensor(data, DType::boolean, shape, strides, device) {}
 
   [[nodiscard]] bool defined() const { return defined_; }

@@ -106,9 +106,8 @@ class SegmentLowering {
     const bool same_vectors = (cols_.min - 1) / step_ == (cols_.max - 1) / step_;
     const Int whole = same_vectors ? (cols_.max - 1) / wide * wide : b_.bit_and(length_, -wide);
     b_.when({0, Condition::kLess, whole}, [&] {
-      b_.count(0, whole, wide, [&](Int column) {
-        block(Block{column, kMostVectors, b_.all_lanes()});
-      });
+      b_.count(0, whole, wide,
+               [&](Int column) { block(Block{column, kMostVectors, b_.all_lanes()}); });
     });
     if (same_vectors) {
       const int vectors = static_cast<int>((cols_.max - 1 - whole.value) / step_) + 1;

@@ -201,9 +201,8 @@ TEST_CASE("what is wrong with a cast is named") {
                  "cast: expected f32, f16, bf16, i32, i64 or i8, got u8"));
 
   const Array in(f32, {2}), out(i32, {2});
-  CHECK(refusal_of([&] {
-          run({program, {{"x", in.tensor()}, {"q", out.tensor()}}});
-        }) == "f: q: expected dtype i8, as it is a cast, got i32");
+  CHECK(refusal_of([&] { run({program, {{"x", in.tensor()}, {"q", out.tensor()}}}); }) ==
+        "f: q: expected dtype i8, as it is a cast, got i32");
 }
 
 }  // namespace

@@ -114,9 +114,7 @@ TEST_CASE("A call of a user's op is checked") {
         "f: z: there is no such tensor; expected one of x, w, unused, y");
   CHECK(fault_after([](A& a) { a.tensors["w"] = a.tensors["x"]; }) ==
         "f: w: expected shape [3], to go with x of shape [2, 3], got [2, 3]");
-  CHECK(contains(fault_after([&](A& a) {
-                   a.tensors["y"] = Tensor(&memory[1], {2, 3});
-                 }),
+  CHECK(contains(fault_after([&](A& a) { a.tensors["y"] = Tensor(&memory[1], {2, 3}); }),
                  "f: y: expected memory apart from x"));
   CHECK(fault_after([](A& a) { a.options.clear(); }) ==
         "f: gain: expected a finite number, got none");
