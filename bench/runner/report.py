@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from .cases import MEAN_TARGETS
+from .cases import MEAN_TARGETS, from_python
 from .result import BASELINE, MUST_BE_RIGHT, Figure, Result, values_of
 
 NAME_WIDTH = 56
@@ -48,7 +48,9 @@ def _remarks(result: Result) -> list[str]:
 def _summary(results: list[Result]) -> Iterator[str]:
     ratios = [values_of(result.figures["ratio"])[0] for result in results if result.peers]
     if len(ratios) == len(results):
-        mean, target = statistics.geometric_mean(ratios), MEAN_TARGETS.get(results[0].job.section)
+        mean, section = statistics.geometric_mean(ratios), results[0].job.section
+        is_whole = len(results) == sum(job.section == section for job in from_python(1))
+        target = MEAN_TARGETS.get(section) if is_whole else None
         verdict = f", {target} {'met' if target.is_met_by(mean) else 'MISSED'}" if target else ""
         yield f"geometric mean {mean:.2f}{verdict}"
         yield f"behind a peer in {sum(ratio < 1 for ratio in ratios)} of {len(ratios)}"
