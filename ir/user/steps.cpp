@@ -523,6 +523,9 @@ class Cutter {
     }
     const DType dtype = steps_.temporaries[place.index].dtype;
     if (old_[request.id].type() == Type::kBool) value = select(value, 1, 0);
+    // A mere copy keeps a subnormal number, and a selection would rank it above 0.
+    if (old_.flush_subnormals && request.held == Held::kAnyFloat)
+      value = select(value == 0, value * 0, value);
     if (dtype == DType::i64 && !table_.is_position(request.id))
       value = select(value == value, apply(Opcode::kFloor, {value}), -1);
     if (request.held == Held::kIntegerLessOne) value = value - 1;

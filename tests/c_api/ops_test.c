@@ -107,6 +107,32 @@ static void an_input_broadcasts_and_its_gradient_is_summed(void) {
   rowjit_op_free(op);
 }
 
+static void a_formula_ranks_with_an_input_that_broadcasts(void) {
+  // Each of two batches has two rows, and a bias of its own.
+  float data[] = {1, 2, 3, 30, 20, 10, 1, 2, 3, 30, 20, 10}, biases[] = {4, 0, 0, 0, 0, 15};
+  float picked[8] = {0};
+  int64_t found[8] = {0};
+  const rowjit_tensor x = F32(data, 2, 2, 3), bias = F32(biases, 2, 1, 3);
+  const rowjit_tensor scores = F32(picked, 2, 2, 2), experts = I64(found, 2, 2, 2);
+  rowjit_op* const op = rowjit_op_parse(
+      "rowjit-ir 1\nop route\nrow_axis row\ncolumn_axis col\nrank_axis rank k\n"
+      "input x float [row col]\ninput bias float [row col]\n"
+      "output scores float [row rank]\noutput experts i64 [row rank]\nscalar k 1\n"
+      "%x = load x\n%bias = load bias\n%k = scalar k\n%biased = add %x %bias\n"
+      "%best = top_k [rank] %biased %k\n%experts = ranked_index %best\n"
+      "%scores = pick [col] %x %experts\n"
+      "%first = store scores %scores\n%second = store experts %experts\n");
+  rowjit_arg args[] = {NAMED(x), NAMED(bias), NAMED(scores), NAMED(experts),
+                       rowjit_integer_arg("k", 2)};
+  SUCCEEDS(rowjit_op_run(op, args, 5, NULL));
+  const int64_t columns[] = {0, 2, 0, 1, 2, 1, 0, 2};
+  const float unbiased[] = {1, 3, 30, 20, 3, 2, 30, 10};
+  for (int i = 0; i < 8; ++i) CHECK(found[i] == columns[i] && picked[i] == unbiased[i]);
+  args[4] = rowjit_integer_arg("k", 4);
+  REFUSED(rowjit_op_run(op, args, 5, NULL), "route: k: expected at most the row length, 3");
+  rowjit_op_free(op);
+}
+
 static void outputs_are_described(void) {
   float data[] = {1, 9, 5, 8, 2, 3};
   int64_t shape[ROWJIT_MAX_RANK], found[4];
@@ -169,6 +195,7 @@ int main(void) {
   integers_keep_all_their_bits();
   an_own_op_comes_from_text_or_a_file();
   an_input_broadcasts_and_its_gradient_is_summed();
+  a_formula_ranks_with_an_input_that_broadcasts();
   outputs_are_described();
   a_workspace_is_sized_and_used();
   a_prepared_op_takes_other_rows_and_outlasts_its_source();

@@ -192,6 +192,25 @@ def test_a_second_derivative() -> None:
     assert_close(backward.grad(wrt="dy")(x, dy, ddx), expected)
 
 
+def test_numbers_that_are_flushed_rank_as_zero() -> None:
+    flushed = rowjit.op(lambda x: ir.top_k(x, 3)._asdict(), flush_subnormals=True)
+    x = np.array([-1e-40, 1e-40, 2e-40, 5])
+    values, indices = flushed(x.astype(np.float32))
+    assert (values.tolist(), indices.tolist()) == ([5, 0, 0], [3, 0, 1])
+    values, indices = flushed(x)
+    assert (values.tolist(), indices.tolist()) == ([5, 2e-40, 1e-40], [3, 2, 1])
+
+
+def test_picking_with_indices_needs_an_axis_to_spare() -> None:
+    x = spaced(*[2] * 8)
+    check_routing(router(x), x, 2)
+    picker = rowjit.op(lambda x: ir.pick(-x, ir.top_k(x, 1).indices))
+    assert np.array_equal(picker(x[0]), -x[0].max(-1, keepdims=True))
+    assert np.array_equal(picker(x, axis=-2), -x.max((-2, -1))[..., None])
+    with pytest.raises(rowjit.Error, match="x: expected at most 7 axes"):
+        picker(x)
+
+
 def test_text_and_pickles() -> None:
     assert "rank_axis rank k\n" in router.text
     assert "input target int [row]\n" in logprob.text

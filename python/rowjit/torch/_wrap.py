@@ -59,6 +59,8 @@ def _check_joins(op: Op, join: Joins) -> None:
                 f"wrap: join: {key}: expected two or more of the inputs {floats[0]} or of the "
                 f"outputs {floats[1]}, which have a number for each element, got {parts!r}"
             )
+        if len({op.casts.get(part, part in op.integers) for part in parts}) > 1:
+            raise Error(f"wrap: join: {key}: expected outputs of one dtype, got {parts!r}")
         taken += parts
         if len(set(taken)) < len(taken):
             raise Error(f"wrap: join: {key}: expected each name in one place, got {parts!r}")
@@ -189,6 +191,14 @@ def _is_broadcast(tensor: Tensor, data: Tensor) -> bool:
     return known(tensor.numel() != data.numel())
 
 
+def _is_gradient(op: Op, output: str) -> bool:
+    """Whether it is the `dw` of an input `w` that may broadcast."""
+    name = output[1:]
+    if output[0] != "d" or output in op.casts or output in op.integers:
+        return False
+    return name in op.inputs and name not in op.masks and op.per[name] == "element"
+
+
 def _allocate(
     text: str, names: str, inputs: Sequence[Tensor], options: Sequence[float], axis: int, wide: bool
 ) -> list[Tensor]:
@@ -227,9 +237,7 @@ def _results(
             floats = usual if op.per[output] == "rank" else dtype
             return x.new_empty(shapes[op.per[output]], dtype=dtype_of(output, floats))
         # A gradient has the shape of its input.
-        own = named.get(output[1:], x) if output[0] == "d" and output not in op.casts else x
-        if own is x or op.per.get(output[1:]) != "element" or not own.is_floating_point():
-            own = x
+        own = named.get(output[1:], x) if _is_gradient(op, output) else x
         own_dtype = dtype_of(output, dtype if own is not x and _is_broadcast(own, x) else usual)
         shape = (*own.shape[:-1], own.shape[-1] * (1 + len(others))) if others else own.shape
         for like in (inputs[0], x):

@@ -42,6 +42,7 @@ StepCalls::StepCalls(const Call& call, const Checked& checked, bool in_f64,
       shape_(call.data().shape()),
       ranks_(groups_or_ranks(call)),
       most_rows_(checked.rows) {
+  check_axes();
   if (batch_elements > 0) choose_batches(batch_elements);
   for (int number = 0; number < std::ssize(steps_.temporaries); ++number) {
     const ir::Temporary& temporary = steps_.temporaries[number];
@@ -78,6 +79,21 @@ void StepCalls::check_k(const Length& length) const {
   }
   refuse(op, is_option ? op.options[length.k.index].name : "kth_largest",
          formatted("expected a whole number from 1 to the row length, {}, got {}", most, k));
+}
+
+void StepCalls::check_axes() const {
+  const int column_axes = checked_.end_column_axis - checked_.first_column_axis;
+  if (shape_.size() < kMaxRank || column_axes > 1) return;
+  for (const ir::Step& step : steps_.list) {
+    const auto* const formula = std::get_if<ir::FormulaStep>(&step);
+    if (formula == nullptr || !formula->row_for_each_rank || !needs_.form_of(step)) continue;
+    const ir::Op& op = *call_.op;
+    refuse(op, op.parameters[op.data].name,
+           formatted("expected at most {} axes, as a formula that goes on from the indices of "
+                     "top_k needs one more, got shape {}",
+                     kMaxRank - 1, text_of(shape_)),
+           ErrorCode::unsupported);
+  }
 }
 
 void StepCalls::choose_batches(std::int64_t elements) {

@@ -51,6 +51,8 @@ class StepCalls {
 
   [[nodiscard]] std::int64_t length_of(const ir::Length& length) const;
   void check_k(const ir::Length& length) const;
+  /// A step with a row for each rank has an axis more than the data.
+  void check_axes() const;
   void choose_batches(std::int64_t elements);
   [[nodiscard]] View view_of(ir::Place place) const;
   [[nodiscard]] View view_of_operand(int index) const;

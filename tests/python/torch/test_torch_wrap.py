@@ -212,6 +212,26 @@ def test_gradcheck_of_joined_tensors_and_of_their_gradients() -> None:
     assert torch.autograd.gradgradcheck(lambda x, turn: function(x, turn[..., :2]), inputs)
 
 
+def test_joined_outputs_must_have_one_dtype() -> None:
+    mixed = rowjit.op(lambda x: {"p": x * 2, "q": ir.cast(x, "i8"), "r": ir.cast(-x, "i8")})
+    with pytest.raises(rowjit.Error, match="join: y: expected outputs of one dtype"):
+        R.wrap(mixed, join={"y": ("p", "q")})
+    _, both = R.wrap(mixed, join={"y": ("q", "r")})(torch.tensor([1.25, -3.0]))
+    assert both.dtype == torch.int8
+    assert both.tolist() == [1, -3, -1, 3]
+
+
+def test_a_summed_output_has_the_shape_of_an_input_of_integers() -> None:
+    summed = R.wrap(rowjit.op(lambda x, w: {"dw": x * w}))
+
+    def function(x: Tensor, w: Tensor) -> Any:
+        return summed(x, w)
+
+    x, w = torch.tensor([[1.0, 2.0], [3.0, 4.0]]), torch.tensor([10, 100])
+    for each in (function, torch.compile(function, backend="aot_eager", fullgraph=True)):
+        assert each(x, w).tolist() == [40, 600]
+
+
 def test_joined_tensors_are_not_copied() -> None:
     x, turn, dy = torch.randn(4, 6, requires_grad=True), torch.randn(6), torch.randn(4, 6)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
