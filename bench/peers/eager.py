@@ -25,11 +25,8 @@ def _group_norm(t: Tensors) -> Pair:
 
 
 def _group_norm_backward(t: Tensors) -> Pair:
-    inputs, (samples, channels) = (
-        [t[name] for name in ("dy", "x", "mean", "rstd")],
-        t["x"].shape[:2],
-    )
-    sizes = samples, channels, t["x"][0, 0].numel(), GROUPS
+    inputs = t["dy"], t["x"], t["mean"], t["rstd"]
+    sizes = t["x"].shape[0], t["x"].shape[1], t["x"][0, 0].numel(), GROUPS
     return (
         partial(rowjit.group_norm_backward, *inputs, GROUPS, t["weight"]),
         partial(aten.native_group_norm_backward.default, *inputs, t["weight"], *sizes, [True] * 3),

@@ -1,7 +1,6 @@
 #include "runtime/call/intermediates.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <limits>
 #include <utility>
 
@@ -13,11 +12,13 @@ namespace rowjit::runtime {
 IntermediateMemory::IntermediateMemory(const jit::Plan& plan, const Call& call,
                                        const Checked& checked)
     : values_(plan.intermediates), data_rank_(call.data().rank()) {
-  extents_.fill(1);
+  places_.fill(1);
   if (plan.find<jit::ScalarStage>() == nullptr) return;
   const ir::Binding whole = runtime::bind(call, checked);
   for (int d = 0; d < whole.rank; ++d)
-    extents_[whole.axes[d]] *= std::max<std::int64_t>(whole.extents[d], 1);
+    places_[1U << whole.axes[d]] *= std::max<std::int64_t>(whole.extents[d], 1);
+  for (unsigned axes = 1; axes < places_.size(); ++axes)
+    places_[axes] = places_[axes & -axes] * places_[axes & (axes - 1)];
   if (checked.cols >= std::numeric_limits<std::int32_t>::max() &&
       std::ranges::count(values_, DType::i32, &jit::Intermediate::dtype) > 0) {
     refuse(*call.op, call.op->parameters[call.op->data].name,
@@ -26,10 +27,9 @@ IntermediateMemory::IntermediateMemory(const jit::Plan& plan, const Call& call,
   }
 }
 
-std::int64_t IntermediateMemory::places(ir::AxisSet axes) const {
-  std::int64_t count = 1;
-  for (; axes != 0; axes &= axes - 1) count *= extents_[std::countr_zero(axes)];
-  return count;
+void IntermediateMemory::shrink(std::int64_t count) {
+  for (unsigned axes = 0; axes < places_.size(); axes += 2)
+    places_[axes | ir::kPerRow] = count * places_[axes];
 }
 
 std::int64_t IntermediateMemory::offset(std::size_t value) const {
@@ -61,7 +61,7 @@ ir::Binding::PerDimension IntermediateMemory::strides(ir::AxisSet axes, const ir
 }
 
 bool IntermediateMemory::can_slice(const ir::Binding& whole, const Geometry& geometry) const {
-  constexpr auto kRows = static_cast<ir::AxisSet>(~ir::kPerColumn);
+  constexpr auto kRows = ir::kPerRow | ir::kPerGroup | ir::kPerChannel;
   const ir::Binding::PerDimension numbers = strides(kRows, whole, geometry);
   std::int64_t count = places(kRows & ~ir::kPerRow);
   for (int d = whole.rank - 1; d >= 0; --d) {

@@ -11,11 +11,6 @@
 
 namespace rowjit::runtime {
 
-/// A range of the positions along ir::kPerRow.
-struct Slice {
-  std::int64_t first, count;
-};
-
 class IntermediateMemory {
  public:
   /// Throws if the rows are too long for a position among them.
@@ -23,11 +18,11 @@ class IntermediateMemory {
 
   /// The positions along some axes that have room. An empty row axis counts as one, because a value
   /// that lacks it still needs a place.
-  [[nodiscard]] std::int64_t places(ir::AxisSet axes) const;
+  [[nodiscard]] std::int64_t places(ir::AxisSet axes) const { return places_[axes]; }
   /// Whether the rows of each slice are neighbours, in the order in which they are run.
   [[nodiscard]] bool can_slice(const ir::Binding& whole, const Geometry& geometry) const;
-  /// Leaves room for a slice of only so many positions.
-  void slice(std::int64_t count) { extents_[0] = count; }
+  /// Leaves room for only so many positions along ir::kPerRow.
+  void shrink(std::int64_t count);
 
   /// From a cache line.
   [[nodiscard]] std::int64_t offset(std::size_t value) const;
@@ -42,7 +37,7 @@ class IntermediateMemory {
                                                   const Geometry& geometry) const;
 
   std::span<const jit::Intermediate> values_;
-  std::array<std::int64_t, ir::kMaxAxes> extents_;  // All 1 unless there is a scalar stage.
+  std::array<std::int64_t, 2 * ir::kPerChannel> places_;  // All 1 unless there is a scalar stage.
   int data_rank_;
 };
 

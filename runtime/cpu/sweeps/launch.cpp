@@ -9,7 +9,6 @@
 #include "runtime/call/shapes.hpp"
 #include "runtime/cpu/features.hpp"
 #include "runtime/cpu/sweeps/pack.hpp"
-#include "runtime/cpu/sweeps/scalar.hpp"
 
 namespace rowjit::runtime {
 namespace {
@@ -28,8 +27,6 @@ constexpr std::int64_t kBatchElements = 32 << 10, kMaxBatchRows = 256;
 constexpr std::int64_t kRowGrain = jit::cpu::kRowsPerPartial, kTileRows = 32;
 // Or one core's prefetcher would run on into the next worker's memory, and take its lines away.
 constexpr std::int64_t kWorkerGap = 8 << 10;
-// For each worker: the intermediates of so many rows stay in L2, and so do so many elements.
-constexpr std::int64_t kSliceRows = 8 << 10, kSliceElements = 64 << 10;
 // A shorter share would spend too long filling its pipeline.
 constexpr std::int64_t kShareElements = 64 << 10;
 
@@ -127,12 +124,7 @@ SweepLaunch::SweepLaunch(detail::Dispatcher& dispatcher, const Executable& execu
     sum_bytes_ = padded(size_of(plan_.precision) * geometry.cols);
     partial_rows_ = divide_up(geometry.rows, jit::cpu::kRowsPerPartial);
   }
-  if (!plan_.turns.empty() && term_sums_.empty()) {
-    const std::int64_t count = choose_slice();
-    sliced_ = count < intermediates_.places(ir::kPerRow) &&
-              intermediates_.can_slice(bind(call, checked), geometry);
-    if (sliced_) intermediates_.slice(count);
-  }
+  if (!plan_.turns.empty() && term_sums_.empty()) choose_slices();
   intermediates_start_ = shared;
   temporaries_start_ = intermediates_start_ + intermediates_.bytes();
   partials_start_ = temporaries_start_ + plan_.temporaries * sum_bytes_;
@@ -157,27 +149,6 @@ SweepLaunch::SweepLaunch(detail::Dispatcher& dispatcher, const Executable& execu
       layout == Layout::split ? 1 : std::min<std::int64_t>(workers_, geometry.rows);
   worker_bytes_ = local + along + (row_workers > 1 ? kWorkerGap : 0);
   workers_bytes_ = std::max({worker_bytes_ * row_workers, across * workers_, scalar});
-}
-
-std::int64_t SweepLaunch::choose_slice() const {
-  const std::int64_t rows_each = geometry_.rows / intermediates_.places(ir::kPerRow);
-  std::int64_t sweeps = 0, grain = 1;
-  for (std::size_t number = 0; number < plan_.stages.size(); ++number) {
-    sweeps += std::holds_alternative<jit::SweepStage>(plan_.stages[number]) ? 1 : 0;
-    // A sum must have the same blocks as without slices.
-    for (const jit::cpu::ScalarLoop& loop : plan_.stage_code[number].scalar.loops) {
-      if (loop.reduces && (loop.inner & ir::kPerRow) != 0) grain = jit::cpu::kScalarBlock;
-    }
-  }
-  const std::int64_t rows =
-      sweeps > 1 ? std::clamp(kSliceElements / geometry_.cols, kRowGrain, kSliceRows) : kSliceRows;
-  return divide_up(std::max<std::int64_t>(rows * workers_ / rows_each, 1), grain) * grain;
-}
-
-std::int64_t SweepLaunch::scalar_bytes(std::size_t stage) const {
-  const auto& scalar = std::get<jit::ScalarStage>(plan_.stages[stage]);
-  return ScalarLaunch{dispatcher_, executable_, scalar, plan_.stage_code[stage], {}}.memory_bytes(
-      intermediates_.places(scalar.kept));
 }
 
 DType SweepLaunch::dtype_in_code(int operand) const {
@@ -235,54 +206,13 @@ void SweepLaunch::fill_arguments(const jit::SweepStage& stage, std::byte* worksp
   }
 }
 
-void SweepLaunch::run_scalar(std::size_t number, Turn turn, Slice slice, const ir::Binding& whole,
-                             std::byte* workspace) const {
-  const bool across = turn_of(number) == Turn::kAcross;
-  if (!across && turn_of(number) != turn) return;
-  const auto& stage = std::get<jit::ScalarStage>(plan_.stages[number]);
-  const ScalarLaunch launch = {dispatcher_, executable_, stage, plan_.stage_code[number], slice};
-  const ir::Binding binding =
-      intermediates_.bind(stage, whole, geometry_, workspace + intermediates_start_);
-  std::byte* memory = workspace + workers_start_ + (across ? workers_bytes_ : 0);
-  for (std::size_t earlier = 0; across && earlier < number; ++earlier)
-    memory += turn_of(earlier) == Turn::kAcross ? scalar_bytes(earlier) : 0;
-
-  if (!across || turn == Turn::kBefore) launch.start(binding, memory);
-  if (!across || turn == Turn::kEachSlice) launch.reduce(binding, memory);
-  if (across && turn != Turn::kAfter) return;
-  std::optional<ir::DataFault> fault = launch.finish(binding, memory);
-  if (!fault) return;
-  fault->operand = stage.sources[fault->operand].index;
-  refuse_data(call_, *fault);
-}
-
-void SweepLaunch::run_sweeps(std::size_t number, Slice rows, std::byte* workspace) const {
+void SweepLaunch::run_sweeps(std::size_t number, Range rows, std::byte* workspace) const {
   const auto& stage = std::get<jit::SweepStage>(plan_.stages[number]);
   const jit::cpu::StageCode& code = plan_.stage_code[number];
   jit::cpu::Arguments arguments = {};
   fill_arguments(stage, workspace, arguments);
   stage.across_rows ? run_across_rows(stage, code, arguments, workspace)
                     : run_along_rows(stage, code, arguments, rows, workspace);
-}
-
-void SweepLaunch::run_slices(std::byte* workspace) const {
-  const ir::Binding whole = bind(call_, checked_);
-  const std::int64_t all = whole.count(ir::kPerRow), rows_each = geometry_.rows / all;
-  const auto take_turn = [&](Turn turn, Slice slice) {
-    for (std::size_t number = 0; number < plan_.stages.size(); ++number) {
-      if (std::holds_alternative<jit::ScalarStage>(plan_.stages[number])) {
-        run_scalar(number, turn, slice, whole, workspace);
-      } else if (turn == Turn::kEachSlice) {
-        run_sweeps(number, {slice.first * rows_each, slice.count * rows_each}, workspace);
-      }
-    }
-  };
-  if (!sliced_) return take_turn(Turn::kEachSlice, {0, all});
-  const std::int64_t count = intermediates_.places(ir::kPerRow);
-  take_turn(Turn::kBefore, {0, all});
-  for (std::int64_t first = 0; first < all; first += count)
-    take_turn(Turn::kEachSlice, {first, std::min(count, all - first)});
-  take_turn(Turn::kAfter, {0, all});
 }
 
 void SweepLaunch::run(std::byte* workspace) const {
@@ -309,7 +239,7 @@ void SweepLaunch::transfer_columns(bool outputs, std::byte* workspace) const {
 }
 
 void SweepLaunch::run_along_rows(const jit::SweepStage& stage, const jit::cpu::StageCode& code,
-                                 const jit::cpu::Arguments& origin, Slice rows,
+                                 const jit::cpu::Arguments& origin, Range rows,
                                  std::byte* workspace) const {
   const Layout layout = plan_.variant.layout;
   const bool narrow =

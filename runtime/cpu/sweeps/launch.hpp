@@ -10,6 +10,7 @@
 #include "runtime/call/intermediates.hpp"
 #include "runtime/call/summed.hpp"
 #include "runtime/cpu/share_out.hpp"
+#include "runtime/cpu/sweeps/scalar.hpp"
 #include "runtime/kernels/dispatcher.hpp"
 
 namespace rowjit::runtime {
@@ -51,21 +52,21 @@ class SweepLaunch {
   /// The uniforms, and the operands of `stage` at the first row.
   void fill_arguments(const jit::SweepStage& stage, std::byte* workspace,
                       jit::cpu::Arguments& arguments) const;
-  /// How many positions along ir::kPerRow to run at a time.
-  [[nodiscard]] std::int64_t choose_slice() const;
+  // From here to run_slices, they are in slices.cpp.
+  void choose_slices();
   [[nodiscard]] jit::cpu::Turn turn_of(std::size_t stage) const {
-    return sliced_ ? plan_.turns[stage] : jit::cpu::Turn::kEachSlice;
+    return slice_rows_ > 0 ? plan_.turns[stage] : jit::cpu::Turn::kEachSlice;
   }
   [[nodiscard]] std::int64_t scalar_bytes(std::size_t stage) const;
   /// Does a stage's part of the turn kBefore, kEachSlice or kAfter.
-  void run_scalar(std::size_t number, jit::cpu::Turn turn, Slice slice, const ir::Binding& whole,
+  void run_scalar(std::size_t number, jit::cpu::Turn turn, Range slice, const ir::Binding& whole,
                   std::byte* workspace) const;
   /// All stages, on one slice if they cannot take more.
   void run_slices(std::byte* workspace) const;
-  void run_sweeps(std::size_t number, Slice rows, std::byte* workspace) const;
+  void run_sweeps(std::size_t number, Range rows, std::byte* workspace) const;
   void transfer_columns(bool outputs, std::byte* workspace) const;
   void run_along_rows(const jit::SweepStage& stage, const jit::cpu::StageCode& code,
-                      const jit::cpu::Arguments& origin, Slice rows, std::byte* workspace) const;
+                      const jit::cpu::Arguments& origin, Range rows, std::byte* workspace) const;
   void run_rows(const jit::SweepStage& stage, const jit::cpu::StageCode& code,
                 const jit::cpu::Arguments& origin, std::int64_t first, std::int64_t begin,
                 std::int64_t end, std::byte* workspace, int worker) const;
@@ -83,7 +84,7 @@ class SweepLaunch {
   IntermediateMemory intermediates_;
   TermSums term_sums_;
   int workers_;
-  bool sliced_ = false;
+  std::int64_t slice_rows_ = 0;  // The most positions of a slice, or 0 if there are no slices.
 
   unsigned packed_ = 0;      // A bit for each operand.
   std::int64_t batch_rows_;  // How many are packed at a time.

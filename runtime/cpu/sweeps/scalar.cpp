@@ -50,9 +50,9 @@ struct ScalarMemory {
 };
 
 /// The positions along some axes that lie in a slice.
-Slice positions(const ir::Binding& binding, ir::AxisSet axes, Slice slice) {
+Range positions(const ir::Binding& binding, ir::AxisSet axes, Range slice) {
   const std::int64_t each = binding.count(axes & ~ir::kPerRow);
-  return (axes & ir::kPerRow) == 0 ? Slice{0, each} : Slice{slice.first * each, slice.count * each};
+  return (axes & ir::kPerRow) == 0 ? Range{0, each} : Range{slice.first * each, slice.count * each};
 }
 
 /// Calls visit(dimension) for those of some axes: the last axis's first, and from the inside out.
@@ -113,7 +113,7 @@ class BlockWalk {
       : launch_(launch), loop_(loop), binding_(binding), memory_(memory) {
     std::array<PerDimension, jit::kMaxStageOperands> strides;
     for (std::size_t i = 1; i < loop.feeds.size(); ++i) strides[i] = find_memory(i);
-    const auto add = [&](Dimensions& to, PerDimension Place::*merged, int d) {
+    const auto add = [&](Dimensions& to, PerDimension Place::* merged, int d) {
       ir::add_axis(to.rank, to.extents, binding.extents[d], [&](auto set_stride) {
         for (std::size_t i = 1; i < loop.feeds.size(); ++i)
           set_stride(places_[i].*merged, strides[i][d]);
@@ -159,7 +159,7 @@ class BlockWalk {
   struct Dimensions {
     int rank = 1;
     PerDimension extents = {1};
-    Slice range;  ///< Of the positions along all of them.
+    Range range;  ///< Of the positions along all of them.
   };
   /// A feed's memory, or for what is picked the operand's. Strides and offsets count elements.
   struct Place {
@@ -179,7 +179,8 @@ class BlockWalk {
     place.data = nullptr;
     place.dtype = feed.dtype;
     place.inner[0] = place.outer[0] = place.origin = 0;
-    const std::int64_t skipped = positions(binding_, feed.axes, launch_.slice).first;
+    const std::int64_t skipped =
+        launch_.slice.first == 0 ? 0 : positions(binding_, feed.axes, launch_.slice).first;
     PerDimension strides = {};
     if (feed.kind == Feed::Kind::kIndex) return binding_.dense_strides(feed.axes);
     if (feed.kind == Feed::Kind::kTotal || feed.kind == Feed::Kind::kLost) {
@@ -389,12 +390,15 @@ std::int64_t ScalarLaunch::memory_bytes(std::int64_t kept) const {
 void ScalarLaunch::start(const ir::Binding& binding, std::byte* memory) const {
   const ScalarMemory parts(*this, positions(binding, stage.kept, slice).count, memory);
   std::fill_n(parts.numbers, parts.nodes, 0);
-  for_each_total(
-      *this, parts, [&](const ir::Node& node, std::span<double> totals, std::span<double> lost) {
-        std::ranges::fill(
-            totals, node.opcode == Opcode::kSum ? 0 : -std::numeric_limits<double>::infinity());
-        if (executable.plan.precision == DType::f64) std::ranges::fill(lost, 0);
-      });
+  for_each_total(*this, parts,
+                 [&](const ir::Node& node, std::span<double> totals, std::span<double> lost) {
+                   if (node.opcode == Opcode::kSum) {
+                     std::memset(totals.data(), 0, totals.size_bytes());
+                   } else {
+                     std::ranges::fill(totals, -std::numeric_limits<double>::infinity());
+                   }
+                   if (executable.plan.precision == DType::f64) std::ranges::fill(lost, 0);
+                 });
 }
 
 void ScalarLaunch::reduce(const ir::Binding& binding, std::byte* memory) const {

@@ -8,19 +8,23 @@
 #include "ir/interpret/binding.hpp"
 #include "jit/cpu/plan.hpp"
 #include "jit/plan.hpp"
-#include "runtime/call/intermediates.hpp"
 #include "runtime/cpu/executable.hpp"
 #include "runtime/kernels/dispatcher.hpp"
 
 namespace rowjit::runtime {
+
+/// A range of positions.
+struct Range {
+  std::int64_t first, count;
+};
 
 struct ScalarLaunch {
   const detail::Dispatcher& dispatcher;
   const Executable& executable;
   const jit::ScalarStage& stage;
   const jit::cpu::StageCode& code;
-  /// The part of the rows to run on. Intermediates hold only that part.
-  Slice slice;
+  /// The positions along ir::kPerRow to run on. Intermediates hold only that part.
+  Range slice;
 
   /// For a stage that keeps so many positions.
   [[nodiscard]] std::int64_t memory_bytes(std::int64_t kept) const;
