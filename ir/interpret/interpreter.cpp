@@ -141,7 +141,7 @@ class Interpreter {
 
   /// Sets `field` of each result to factor * the sum of term(result, x).
   template <class Term>
-  void sum_into(double Reduced::*field, double factor, Term term) {
+  void sum_into(double Reduced::* field, double factor, Term term) {
     for_each_element([&](Reduced& result, std::span<const double> xs) {
       Sum sum = result.sum;
       for (const double x : xs) sum.add(term(result, x));

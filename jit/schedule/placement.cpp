@@ -87,7 +87,7 @@ class Placer {
     for (NodeId id = 0; id < program_.size(); ++id) {
       const Node& node = program_[id];
       Facts& facts = facts_[id];
-      const auto follows = [&](bool Facts::*fact) {
+      const auto follows = [&](bool Facts::* fact) {
         return std::ranges::any_of(node.arguments(), [&](NodeId i) { return facts_[i].*fact; });
       };
       bool uniform = node.varies == 0 && node.opcode != Opcode::kLoad &&

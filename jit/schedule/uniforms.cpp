@@ -37,8 +37,7 @@ ir::NodeId UniformCode::append(const ir::Program& program, ir::NodeId id) {
     nodes_.push_back(node);
     origins_.push_back(origin);
   };
-  depth_first(
-      program, id, [&](ir::NodeId origin) { return place_of(origin) < 0; }, add_node);
+  depth_first(program, id, [&](ir::NodeId origin) { return place_of(origin) < 0; }, add_node);
   return place_of(id);
 }
 

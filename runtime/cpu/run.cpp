@@ -160,12 +160,12 @@ void run_kernel(const Kind& work, const Executable* executable, const ir::Progra
   if (executable == nullptr || !executable->runnable()) return run_interpreter(work, program);
   detail::Dispatcher& dispatcher = work.dispatcher;
   if (needs_verifying(dispatcher, *executable)) {
-    verify(
-        dispatcher, *executable, work.call, work.checked,
-        [&](const Call& copy, const Checked& of_copy) {
-          const Exec exec;
-          launch_kernel(Kind({dispatcher, copy, of_copy, exec}, work.kernels), *executable, false);
-        });
+    verify(dispatcher, *executable, work.call, work.checked,
+           [&](const Call& copy, const Checked& of_copy) {
+             const Exec exec;
+             launch_kernel(Kind({dispatcher, copy, of_copy, exec}, work.kernels), *executable,
+                           false);
+           });
   }
   launch_kernel(work, *executable, dispatcher.config().verbose >= 2);
 }

@@ -238,7 +238,7 @@ void run_on(const Program& program, const RankedFormula& formula, DType floats, 
   }
 }
 
-Values flat(const Term& term, double Dual::*field) {
+Values flat(const Term& term, double Dual::* field) {
   Values values;
   for (const Duals& row : term.rows) {
     for (const Dual& x : row) values.push_back(x.*field);

@@ -44,8 +44,7 @@ class Narrow {
         b_.set(one_by_one_, count_);
         whole_tile();
       });
-      b_.when(
-          {one_by_one_, Condition::kNotEqual, 0}, [&] { single_rows(); }, Op::kIfRarely);
+      b_.when({one_by_one_, Condition::kNotEqual, 0}, [&] { single_rows(); }, Op::kIfRarely);
       return Test{first_, Condition::kLess, lowering_.rows()};
     });
     if (streams()) lowering_.fence_streams();

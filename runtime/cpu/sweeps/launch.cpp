@@ -20,7 +20,7 @@ using Kind = jit::Source::Kind;
 
 // A part of a split row has at least this many columns.
 constexpr std::int64_t kColumnsPerPart = kLeastSplitColumns / 2;
-constexpr std::int64_t kColumnsToHideStall = 4096;
+constexpr std::int64_t kColumnsToHideStall = 4096, kElementsToHideFence = 8192;
 // Packed rows should stay in L2.
 constexpr std::int64_t kBatchElements = 32 << 10, kMaxBatchRows = 256;
 // Shares of the rows are multiples of these, which keep partial sums whole and fill tiles.
@@ -158,6 +158,9 @@ DType SweepLaunch::dtype_in_code(int operand) const {
 
 std::int64_t SweepLaunch::stream_alignment() const {
   if (size_of(plan_.precision) * geometry_.rows * geometry_.cols < kStreamBytes) return 0;
+  // Each call of a kernel ends with a fence, which waits until all that it has streamed is written.
+  if (std::min(geometry_.row_axes.extents[0], batch_rows_) * geometry_.cols < kElementsToHideFence)
+    return 0;
   // The end of a row may be left to ordinary stores, which stall on a line that was half streamed.
   const int lanes = jit::cpu::lanes_of(plan_.variant.isa);
   const int streamed = plan_.variant.cols.exact() ? lanes : jit::cpu::kGroupVectors * lanes;
