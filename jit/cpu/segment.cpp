@@ -337,6 +337,7 @@ class SegmentLowering {
       }
     }
     std::vector<Int> terms;
+    terms.reserve(sweep.reductions.size());
     for (int i = 0; i < std::ssize(sweep.reductions); ++i)
       terms.push_back(scratch_start(1 + i, at));
     for (int vector = 0; vector < at.vectors; ++vector) {

@@ -62,8 +62,10 @@ TEST_CASE("the norms keep the precision of f64 over all of its range", "[ops][va
   constexpr std::int64_t kChannels = 70, kCols = 100, kCount = kChannels * kCols;
   Values pattern(kCount), expected(kCount), y(kCount);
   long double total = 0, squares = 0;
-  for (std::int64_t i = 0; i < kCount; ++i)
-    total += pattern[i] = static_cast<double>(i * 7 % 13 + (i % kCols < 32 ? 40 : 0) + i / kCols);
+  for (std::int64_t i = 0; i < kCount; ++i) {
+    const std::int64_t whole = i * 7 % 13 + (i % kCols < 32 ? 40 : 0) + i / kCols;
+    total += pattern[i] = static_cast<double>(whole);
+  }
   for (const double x : pattern) squares += (x - total / kCount) * (x - total / kCount);
   std::ranges::transform(pattern, expected.begin(), [&](double x) {
     return static_cast<double>((x - total / kCount) / std::sqrt(squares / kCount));

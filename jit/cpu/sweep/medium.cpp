@@ -228,18 +228,8 @@ class Medium {
     return {b_.sub(most, least), Condition::kLess, lowering_.order.group_columns()};
   }
 
-  void together() {
-    std::vector<Job> jobs;
-    jobs.reserve(phases_.size());
-    for (int k = static_cast<int>(phases_.size()) - 1; k >= 0; --k) {
-      const Int row = b_.sub(turn_, k);
-      Job& job = jobs.emplace_back(job_for(phases_[k], row, values_at(phases_[k], row)));
-      for (const auto& [operand, copy] : widened_) {
-        job.pointers.operands[operand] = lowering_.first(copy);
-        job.pointers.widened |= 1U << operand;
-      }
-    }
-    // An input is fetched ahead by the first phase that reads it.
+  /// An input is fetched ahead by the first phase that reads it.
+  void fetch_inputs(std::span<Job> jobs) {
     unsigned fetched = 0;
     for (auto job = jobs.rbegin(); job != jobs.rend(); ++job) {
       lowering_.for_each_operand(*job->sweep, [&](int operand) {
@@ -255,6 +245,20 @@ class Medium {
              size_of(lowering_.dtype(operand)), next_row ? 0 : kPrefetchBytes});
       });
     }
+  }
+
+  void together() {
+    std::vector<Job> jobs;
+    jobs.reserve(phases_.size());
+    for (int k = static_cast<int>(phases_.size()) - 1; k >= 0; --k) {
+      const Int row = b_.sub(turn_, k);
+      Job& job = jobs.emplace_back(job_for(phases_[k], row, values_at(phases_[k], row)));
+      for (const auto& [operand, copy] : widened_) {
+        job.pointers.operands[operand] = lowering_.first(copy);
+        job.pointers.widened |= 1U << operand;
+      }
+    }
+    fetch_inputs(jobs);
     run(jobs);
     for (std::size_t k = 0; k < phases_.size(); ++k)
       take_totals(phases_[k], jobs[jobs.size() - 1 - k]);
@@ -272,6 +276,7 @@ class Medium {
           {alone, Condition::kNotEqual, 0},
           [&] {
             Job job = job_for(phase, row, values);
+            if (phases_.size() == 1) fetch_inputs({&job, 1});
             run({&job, 1});
             take_totals(phase, job);
           },

@@ -114,8 +114,10 @@ class Narrow {
     });
     for (int operand = 0; operand < std::ssize(lowering_.program.operands); ++operand) {
       const bool output = lowering_.program.operands[operand].output;
-      if (!lowering_.is_per_element(operand) || !lowering_.fetches(sweep, output)) continue;
-      add(Cursor::Role::kPrefetch, operand, b_.add(first_, output ? 0 : tile_rows_));
+      // With no sweep before the one that stores, the outputs are fetched as the inputs are.
+      const bool own_tile = output && sweeps_.size() > 1;
+      if (!lowering_.is_per_element(operand) || !lowering_.fetches(sweep, own_tile)) continue;
+      add(Cursor::Role::kPrefetch, operand, b_.add(first_, own_tile ? 0 : tile_rows_));
       if (!output || !streams()) continue;
       // A line that is to be stored past the cache must not be fetched into it: aim at the scratch.
       Cursor& cursor = cursors.back();
