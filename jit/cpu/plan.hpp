@@ -27,7 +27,8 @@ struct Arguments {
   std::int64_t rows;  ///< At least 1.
   std::int64_t cols;
   std::int64_t first_col, end_col;  ///< The part of the row for a sweep of the split layout.
-  std::int64_t stream;  ///< Not 0: store past the cache. The rows' alignment in bytes, 16 or more.
+  /// Not 0: store past the cache, which the caller then fences. The rows' alignment, 16 or more.
+  std::int64_t stream;
   LaneUniforms uniforms;
   std::array<Operand, kMaxStageOperands> operands;
 };

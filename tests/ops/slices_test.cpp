@@ -25,8 +25,8 @@ TEST_CASE("slices change no bit", "[ops][variants]") {
     for (const DType dtype : {DType::f32, DType::f64}) {
       for (const char* op : {"group_norm", "group_norm_backward"}) {
         check_sliced_and_whole(Problem(op, {2801, 6, 2}, dtype, {{"groups", 2}}), backend);
-        check_sliced_and_whole(Problem(op, {3, 600, 67}, dtype, {{"groups", 3}}), backend);
-        check_sliced_and_whole(Problem(op, {2, 70, 1501}, dtype, {{"groups", 7}}), backend);
+        check_sliced_and_whole(Problem(op, {15, 600, 35}, dtype, {{"groups", 3}}), backend);
+        check_sliced_and_whole(Problem(op, {3, 70, 2801}, dtype, {{"groups", 7}}), backend);
       }
       check_sliced_and_whole(
           Problem("cross_entropy", {7, 3, 2801}, dtype, {{"axis", 1}}).drop("grad"), backend);

@@ -55,7 +55,6 @@ class Long {
     extent.block_results = lowering.start(blocks_);
     if (!job.sweep->stores.empty()) extent.stream = lowering.stream_alignment();
     sweep_columns(lowering, {&job, 1}, extent);
-    if (!job.sweep->stores.empty()) lowering.fence_streams();
     return b.release();
   }
 

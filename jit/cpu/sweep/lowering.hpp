@@ -140,11 +140,6 @@ class Lowering {
     return &sweep == &*std::ranges::max_element(schedule.sweeps, {}, &Sweep::cost);
   }
 
-  /// Stores that went past the cache are not otherwise ordered before the caller's next ones.
-  void fence_streams() {
-    b.when({stream_alignment(), Condition::kNotEqual, 0}, [&] { b.fence(); });
-  }
-
   const ir::Program& program;
   const Schedule& schedule;
   const Order& order;

@@ -93,7 +93,6 @@ class Medium {
       b_.advance(turn_, 1);
       return Test{turn_, Condition::kLess, b_.add(lowering_.rows(), count - 1)};
     });
-    lowering_.fence_streams();
     return b_.release();
   }
 

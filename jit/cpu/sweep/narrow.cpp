@@ -47,7 +47,6 @@ class Narrow {
       b_.when({one_by_one_, Condition::kNotEqual, 0}, [&] { single_rows(); }, Op::kIfRarely);
       return Test{first_, Condition::kLess, lowering_.rows()};
     });
-    if (streams()) lowering_.fence_streams();
     return b_.release();
   }
 

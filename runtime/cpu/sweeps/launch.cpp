@@ -20,7 +20,7 @@ using Kind = jit::Source::Kind;
 
 // A part of a split row has at least this many columns.
 constexpr std::int64_t kColumnsPerPart = kLeastSplitColumns / 2;
-constexpr std::int64_t kColumnsToHideStall = 4096, kElementsToHideFence = 8192;
+constexpr std::int64_t kColumnsToHideStall = 4096;
 // Packed rows should stay in L2.
 constexpr std::int64_t kBatchElements = 32 << 10, kMaxBatchRows = 256;
 // Shares of the rows are multiples of these, which keep partial sums whole and fill tiles.
@@ -53,6 +53,14 @@ bool converts_elements(const Call& call, const Checked& checked, const Geometry&
                                return operand.axes == ir::kPerElement &&
                                       jit::cpu::dtype_in_code(dtype, operand.output, lane) != dtype;
                              });
+}
+
+/// Stores that went past the cache are not otherwise ordered before the thread's next ones. It
+/// waits for them all, and so comes once for a share, however many calls of a kernel that takes.
+void fence_streams([[maybe_unused]] const jit::cpu::Arguments& arguments) {
+#ifdef __x86_64__
+  if (arguments.stream != 0) __builtin_ia32_sfence();
+#endif
 }
 
 bool is_of_scalar_stage(const jit::Plan& plan, int operand) {
@@ -158,9 +166,6 @@ DType SweepLaunch::dtype_in_code(int operand) const {
 
 std::int64_t SweepLaunch::stream_alignment() const {
   if (size_of(plan_.precision) * geometry_.rows * geometry_.cols < kStreamBytes) return 0;
-  // Each call of a kernel ends with a fence, which waits until all that it has streamed is written.
-  if (std::min(geometry_.row_axes.extents[0], batch_rows_) * geometry_.cols < kElementsToHideFence)
-    return 0;
   // The end of a row may be left to ordinary stores, which stall on a line that was half streamed.
   const int lanes = jit::cpu::lanes_of(plan_.variant.isa);
   const int streamed = plan_.variant.cols.exact() ? lanes : jit::cpu::kGroupVectors * lanes;
@@ -259,6 +264,7 @@ void SweepLaunch::run_along_rows(const jit::SweepStage& stage, const jit::cpu::S
       [&](std::int64_t begin, std::int64_t end, int worker) {
         run_rows(stage, code, origin, rows.first, rows.first + begin, rows.first + end, workspace,
                  worker);
+        fence_streams(origin);
       },
       static_cast<int>(std::clamp<std::int64_t>(each, 1, kSharesPerWorker)));
 }
@@ -336,6 +342,7 @@ void SweepLaunch::run_split(const jit::cpu::StageCode& code, const jit::cpu::Arg
                 part.first_col = begin;
                 part.end_col = end;
                 dispatcher_.invoke(executable_, code.functions[i], part, scratch);
+                fence_streams(part);
               });
   }
 }

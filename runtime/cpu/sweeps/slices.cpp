@@ -13,9 +13,9 @@ namespace {
 
 using jit::cpu::Turn;
 
-// For each worker: the intermediates of so many rows stay in L2, and so do so many bytes of
-// tensors.
-constexpr std::int64_t kSliceRows = 8 << 10, kSliceBytes = 512 << 10;
+// For each worker: the intermediates of so many rows stay in L2, and so many bytes of tensors in
+// L3. Slices that would fit those in L2 too gain less than they cost.
+constexpr std::int64_t kSliceRows = 8 << 10, kSliceBytes = 4 << 20;
 // Fewer would not fill the tiles of a kernel.
 constexpr std::int64_t kLeastSliceRows = 64;
 
