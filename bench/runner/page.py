@@ -1,4 +1,4 @@
-"""Keeps each machine's figures in bench/results/, and writes the tables of docs/performance.md.
+"""Keeps each machine's figures in bench/results/, and writes the manual's tables of them.
 
 A file there has a name, and for each key of tables.py the number of runs and their median. Where
 only the range of the runs is known, it has that.
@@ -17,7 +17,12 @@ from .programs import ROOT
 from .result import Result, values_of
 from .tables import REDUCTIONS, TABLES, Rows, Value
 
-PAGE, RESULTS = Path("docs/performance.md"), Path("bench/results")
+RESULTS = Path("bench/results")
+PAGES = {
+    "docs/performance.md": [heading for heading in TABLES if heading != "Speed"],
+    "docs/cookbook.md": ["Speed"],
+}
+"""The headings of the tables that each has."""
 SIMULATED = "Simulated GPUs"
 """The machine of gpu-code/, whose figures depend on no CPU."""
 
@@ -54,7 +59,8 @@ def record(cpu: str, listed: list[Job], results: list[Result], root: Path = ROOT
         if figures:
             file_name = re.sub(r"\W+", "-", name.lower()).strip("-")
             _update(root / RESULTS / f"{file_name}.json", name, figures)
-    (root / PAGE).write_text(with_current_tables(root), "utf-8")
+    for name in PAGES:
+        (root / name).write_text(with_current_tables(name, root), "utf-8")
 
 
 def _target(value: Value, jobs: list[Job]) -> Target | None:
@@ -121,17 +127,19 @@ def jobs_with_targets() -> list[Job]:
     return [*cases.from_python(1), *cases.on_cpu([], False), *cases.gpu_code(ops, False)]
 
 
-def with_current_tables(root: Path = ROOT) -> str:
-    """The page, with the first table under each heading of TABLES written from the results."""
+def with_current_tables(name: str, root: Path = ROOT) -> str:
+    """The page, with the first table under each of its headings written from the results."""
     machines = [json.loads(x.read_text("utf-8")) for x in sorted((root / RESULTS).glob("*.json"))]
     machines.sort(key=lambda machine: -len(machine["figures"]))
     jobs = jobs_with_targets()
-    page = (root / PAGE).read_text("utf-8")
-    for heading, rows in TABLES.items():
+    page = (root / name).read_text("utf-8")
+    for heading in PAGES[name]:
         found = re.search(
             rf"^## {re.escape(heading)}\n(?:[^|#\n].*\n|\n)*((?:\|.*\n)+)", page, re.M
         )
         if not found:
-            raise ValueError(f"{PAGE} has no table under '{heading}'")
-        page = page[: found.start(1)] + _table(rows, machines, jobs) + page[found.end(1) :]
+            raise ValueError(f"{name} has no table under '{heading}'")
+        page = (
+            page[: found.start(1)] + _table(TABLES[heading], machines, jobs) + page[found.end(1) :]
+        )
     return page

@@ -74,7 +74,8 @@ def _cookbook() -> Rows:
 
 def _eager() -> Rows:
     shapes = cases.F64_SHAPES
-    return {case: [Value(f"eager/{case}", "ratio")] for case in cases.ROW_VALUES} | {
+    pairs = zip(cases.ROW_VALUES[::2], cases.ROW_VALUES[1::2], strict=True)
+    return {"; ".join(pair): each("eager/{}", "ratio", pair) for pair in pairs} | {
         f"{op} in f64: {'; '.join(shapes)}": each(f"eager/{op} {{}} f64", "ratio", shapes)
         for op in cases.IN_F64
     }
@@ -205,7 +206,7 @@ TABLES: dict[str, Rows] = {
         call: [Value(f"python/{call}", figure) for figure in ("ns", "ratio")]
         for call in cases.SMALL_CALLS
     },
-    "The cookbook": _cookbook(),
+    "Speed": _cookbook(),
     "Short rows and f64": _eager(),
     "Other shapes, against oneDNN": _other_shapes(),
     "Fused ops, losses and top-k": _beside_a_baseline(),

@@ -21,6 +21,11 @@ def table(runner):
     return [job for job in runner.cases.from_python(1) if job.section == "peers"]
 
 
+def copy_of_docs(root):
+    (root / "bench/results").mkdir(parents=True)
+    return shutil.copytree(ROOT / "docs", root / "docs")
+
+
 def result_of(runner, job, ratio, wrong=()):
     seconds = {"rowjit": 1, "oneDNN": ratio, "PyTorch": 100}
     contenders = {
@@ -31,9 +36,9 @@ def result_of(runner, job, ratio, wrong=()):
 
 
 def test_the_page_has_the_recorded_figures(runner):
-    page = (ROOT / "docs/performance.md").read_text("utf-8")
-    assert page == runner.page.with_current_tables()
-    assert len(page.splitlines()) < 220
+    for name in runner.page.PAGES:
+        assert (ROOT / name).read_text("utf-8") == runner.page.with_current_tables(name)
+    assert len((ROOT / "docs/performance.md").read_text("utf-8").splitlines()) < 200
 
 
 def test_every_figure_of_the_page_is_of_a_listed_case(runner):
@@ -44,9 +49,7 @@ def test_every_figure_of_the_page_is_of_a_listed_case(runner):
 
 
 def test_a_run_records_medians_and_no_mean_of_a_part(runner, table, tmp_path):
-    (tmp_path / "bench/results").mkdir(parents=True)
-    (tmp_path / "docs").mkdir()
-    page = Path(shutil.copy(ROOT / "docs/performance.md", tmp_path / "docs"))
+    page = copy_of_docs(tmp_path) / "performance.md"
     runs = [result_of(runner, table[0], ratio) for ratio in (9, 1.25, 1)]
     runner.page.record("New CPU", table, runs, tmp_path)
     text = page.read_text("utf-8")
@@ -59,9 +62,7 @@ def test_a_run_records_medians_and_no_mean_of_a_part(runner, table, tmp_path):
 
 
 def test_the_cookbook_has_a_target_for_its_mean(runner, tmp_path):
-    (tmp_path / "bench/results").mkdir(parents=True)
-    (tmp_path / "docs").mkdir()
-    page = Path(shutil.copy(ROOT / "docs/performance.md", tmp_path / "docs"))
+    page = copy_of_docs(tmp_path) / "cookbook.md"
     jobs = [job for job in runner.cases.from_python(1) if job.section == "cookbook"]
     runner.page.record("New CPU", jobs, [result_of(runner, job, 1.5) for job in jobs], tmp_path)
     text = page.read_text("utf-8")
