@@ -4,6 +4,8 @@
 #include <bit>
 #include <utility>
 
+#include "jit/cpu/vector/math.hpp"
+
 namespace rowjit::jit::cpu {
 
 template <class Visit>
