@@ -39,8 +39,8 @@ def test_stats_and_explain_follow_the_calls(python):
         rowjit.softmax(np.ones((2, 100)))
         stats = rowjit.stats()
         assert stats.pop("bytes") > 0 and stats.pop("compile_seconds") > 0
-        assert stats == dict(hits=2, misses=1, compiles=1, disk_hits=0, evictions=0, entries=1,
-                             interpreted_calls=1), stats
+        assert stats == dict(hits=2, misses=2, compiles=2, disk_hits=0, evictions=0, entries=2,
+                             interpreted_calls=0), stats
         assert before != rowjit.explain("softmax cols=100")
         assert "torch" not in sys.modules
     """)

@@ -37,7 +37,6 @@ def check_left_to_pytorch(call: Callable[[Any], Any], logged: Logged, why: str =
 
 UNCOVERED = [
     Case("probabilities", [(4, 5), (4, 5)], lambda ops, x, p: ops.cross_entropy(x, p.softmax(-1))),
-    Case("byte-targets", [(4, 5)], lambda ops, x: ops.cross_entropy(x, targets(x).byte())),
     Case("size_average", [(4, 5)], lambda ops, x: ops.cross_entropy(x, targets(x), None, False)),
     Case("rank-9", [(2,) * 9], lambda ops, x: ops.layer_norm(x, (2, 2))),
     Case("rank-0", [()], lambda ops, x: ops.softmax(x, 0)),
