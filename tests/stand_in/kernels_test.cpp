@@ -6,6 +6,7 @@
 #include <random>
 
 #include "tests/stand_in/harness.hpp"
+#include "tests/support/stand_in/profile.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -266,6 +267,32 @@ TEST_CASE_METHOD(Session, "Traffic is counted in bytes and sectors") {
   };
   CHECK(measure(memory + 1024, 1024) == std::vector<uint64_t>{64, 16, 0, 0});
   CHECK(measure(0, 0) == std::vector<uint64_t>{128 + 256 + 128, 32 + 1 + 4, 128, 5});
+}
+
+TEST_CASE_METHOD(Session, "a recorded launch has the runs and the traffic of each line") {
+  const CUdeviceptr memory = upload(std::vector<uint32_t>(256));
+  const Kernel kernel(ptx_kernel(R"(
+    mad.wide.u32 d0, thread, 16, base; mov.u32 r0, 0;
+    again: ld.global.u64 d1, [d0];
+    add.u32 r0, r0, 1; setp.lt.u32 p0, r0, 3; @p0 bra again;
+    setp.lt.u32 p0, thread, 32; @p0 st.global.u32 [d0], r0;)"));
+  std::vector<stand_in::LaunchProfile> launches;
+  control().record_launches(&launches);
+  const CUresult result = kernel.run(1, 64, memory);
+  control().record_launches(nullptr);
+  must(result);
+  must(kernel.run(1, 64, memory));
+  REQUIRE(launches.size() == 1);
+  CHECK(launches[0].threads == 64);
+  std::vector<std::vector<uint64_t>> accesses;
+  for (const auto& [number, line] : launches[0].lines) {
+    for (const auto& [key, traffic] : line.traffic) {
+      accesses.push_back({static_cast<uint64_t>(line.runs), key.first - memory,
+                          static_cast<uint64_t>(key.second), traffic.load_bytes,
+                          traffic.store_bytes});
+    }
+  }
+  CHECK(accesses == std::vector<std::vector<uint64_t>>{{6, 0, 8, 1536, 0}, {2, 0, 4, 0, 128}});
 }
 
 }  // namespace

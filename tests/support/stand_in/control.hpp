@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 
 #include <cstdint>
+#include <vector>
 
 namespace rowjit::stand_in {
 
@@ -32,6 +33,14 @@ struct Traffic {
   std::uint64_t store_bytes = 0;
   std::uint64_t load_sectors = 0;
   std::uint64_t store_sectors = 0;
+
+  Traffic& operator+=(const Traffic& other) {
+    load_bytes += other.load_bytes;
+    store_bytes += other.store_bytes;
+    load_sectors += other.load_sectors;
+    store_sectors += other.store_sectors;
+    return *this;
+  }
 };
 
 /// Since the library was loaded, over all threads and devices. Compare two readings.
@@ -53,6 +62,8 @@ struct Counts {
   std::int64_t live_allocations = 0;
   std::int64_t live_bytes = 0;
 };
+
+struct LaunchProfile;
 
 /// Every function is thread-safe, and none needs cuInit or a context.
 struct Control {
@@ -83,6 +94,8 @@ struct Control {
   void (*watch_traffic)(std::uint64_t address, std::uint64_t bytes);
   /// What the kernels that have run since then have moved. Synchronize first.
   void (*get_traffic)(Traffic* traffic);
+  /// From now on each kernel that runs adds what it did to `launches`; with null, none does.
+  void (*record_launches)(std::vector<LaunchProfile>* launches);
 
   /// Work is queued until something waits for it or asks after it. On a held stream it stays in
   /// flight even then: queries give CUDA_ERROR_NOT_READY, and a wait blocks until another thread

@@ -137,6 +137,11 @@ void get_traffic(Traffic* traffic) {
   *traffic = driver().machine.traffic;
 }
 
+void record_launches(std::vector<LaunchProfile>* launches) {
+  const std::lock_guard lock(driver().mutex);
+  driver().recorded_launches = launches;
+}
+
 template <bool held>
 void set_held(void* handle) {
   const std::lock_guard lock(driver().mutex);
@@ -160,6 +165,7 @@ constexpr Control kControl = {
     .count_calls = count_calls,
     .watch_traffic = watch_traffic,
     .get_traffic = get_traffic,
+    .record_launches = record_launches,
     .hold_stream = set_held<true>,
     .release_stream = set_held<false>,
 };

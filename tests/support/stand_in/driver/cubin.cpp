@@ -40,6 +40,9 @@ Cubin read_cubin(const char* image) {
   if (header.e_machine != EM_CUDA) return cubin;
   cubin.arch =
       static_cast<int>(header.e_flags >> (header.e_ident[EI_ABIVERSION] < 8 ? 0 : 8) & 0xff);
+  // The two tables of headers follow the sections.
+  cubin.bytes = std::max(header.e_shoff + header.e_shnum * sizeof(Elf64_Shdr),
+                         header.e_phoff + header.e_phnum * sizeof(Elf64_Phdr));
   for (std::size_t i = 0; i < header.e_shnum; ++i) {
     const Elf64_Shdr section = section_at(i);
     const std::string_view name = image + section_at(header.e_shstrndx).sh_offset + section.sh_name;

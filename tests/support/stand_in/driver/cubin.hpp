@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <map>
 #include <string>
 
@@ -7,6 +8,7 @@ namespace rowjit::stand_in {
 
 struct Cubin {
   int arch = 0;
+  std::size_t bytes = 0;
   std::string ptx;                       ///< Empty unless it was compiled with -lineinfo.
   std::map<std::string, int> registers;  ///< For each thread of each kernel.
 };

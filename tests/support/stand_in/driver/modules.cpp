@@ -38,6 +38,7 @@ void load_cubin(const char* image, Module& module) {
           CUDA_ERROR_NOT_SUPPORTED);
   module.program = parse(std::move(cubin.ptx));
   module.registers = std::move(cubin.registers);
+  module.cubin = std::make_shared<const std::string>(image, cubin.bytes);
   require(!module.program.arch_specific || cubin.arch == config.arch, mismatch.c_str(),
           CUDA_ERROR_NO_BINARY_FOR_GPU);
   const bool newer = release_of(module.program.version) / 1000 > config.driver_version / 1000;
@@ -173,6 +174,32 @@ void check_launch(const Function& function, const Launch& launch) {
   }
 }
 
+/// A line of PTX may have become several instructions.
+std::map<int, LineProfile> by_line(const Kernel& kernel, std::vector<LineProfile> instructions) {
+  std::map<int, LineProfile> lines;
+  for (std::size_t i = 0; i < instructions.size(); ++i) {
+    if (instructions[i].runs == 0 || kernel.code[i].line == 0) continue;
+    LineProfile& line = lines[kernel.code[i].line];
+    line.runs = std::max(line.runs, instructions[i].runs);
+    for (const auto& [key, traffic] : instructions[i].traffic) line.traffic[key] += traffic;
+  }
+  return lines;
+}
+
+/// All but what the launch does.
+LaunchProfile profile_of(const Function& function, const Launch& launch) {
+  const auto threads = static_cast<int>(volume(launch.block));
+  return {.kernel = function.kernel->name,
+          .cubin = function.module.lock()->cubin,
+          .blocks = static_cast<int64_t>(volume(launch.grid)),
+          .threads = threads,
+          .registers = function.registers,
+          .shared_bytes =
+              static_cast<int>(function.kernel->static_shared_bytes + launch.dynamic_shared_bytes),
+          .resident_blocks = resident_blocks(function, threads, launch.dynamic_shared_bytes),
+          .lines = {}};
+}
+
 void submit_launch(CUfunction handle, Launch launch, CUstream stream_handle, void** arguments) {
   const std::shared_ptr<Stream> stream = stream_for_work(stream_handle);
   const Function& function = *driver().functions.at(handle);
@@ -189,12 +216,18 @@ void submit_launch(CUfunction handle, Launch launch, CUstream stream_handle, voi
   }
   ++driver().counts.launches;
   driver().counts.cooperative_launches += launch.cooperative ? 1 : 0;
-  submit(stream, [module = function.module, kernel, name = kernel->name, what = std::move(launch)] {
-    if (module.expired()) {
+  submit(stream, [function, kernel, name = kernel->name, what = std::move(launch)] {
+    if (function.module.expired()) {
       throw Fault(Fault::kIllegalAddress,
                   join("kernel ", name, ": its module was unloaded before the launch had run"));
     }
-    driver().machine.run(*kernel, what, driver().config.reverse != 0);
+    Machine& machine = driver().machine;
+    std::vector<LaunchProfile>* const recorded = driver().recorded_launches;
+    machine.profile.assign(recorded == nullptr ? 0 : kernel->code.size(), {});
+    machine.run(*kernel, what, driver().config.reverse != 0);
+    if (recorded == nullptr) return;
+    recorded->push_back(profile_of(function, what));
+    recorded->back().lines = by_line(*kernel, std::move(machine.profile));
   });
 }
 

@@ -154,6 +154,7 @@ struct Event {
 struct Module {
   Context* context = nullptr;
   Program program;
+  std::shared_ptr<const std::string> cubin;
   std::map<std::string, int> registers;  ///< For each thread of each kernel; only of a cubin.
   std::map<std::string, CUfunction> functions;
 };
@@ -196,6 +197,7 @@ struct Driver {
   uint64_t serial = 0x10000;
 
   Machine machine;
+  std::vector<LaunchProfile>* recorded_launches = nullptr;
   Handles<CUcontext, Context> contexts;  ///< Destroyed ones stay, so pointers to them stay valid.
   std::vector<Context*> all_contexts;
   std::map<int, Context*> primary_contexts;

@@ -221,20 +221,26 @@ class Access {
     return count;
   }
 
+  Traffic traffic_of(Mask lanes) const {
+    const uint64_t bytes = uint64_t{bytes_} * std::popcount(lanes), sectors = count_sectors(lanes);
+    const bool loads = instruction_.action != Action::store;
+    const bool stores = instruction_.action != Action::load;
+    return {loads ? bytes : 0, stores ? bytes : 0, loads ? sectors : 0, stores ? sectors : 0};
+  }
+
   void count_traffic(Mask lanes) const {
     Machine& machine = grid_.machine;
-    lanes &= lanes_where([&](int lane) {
-      return addresses_[lane] - machine.watched_address < machine.watched_bytes;
-    });
-    const uint64_t count = count_sectors(lanes);
-    const uint64_t bytes = uint64_t{bytes_} * std::popcount(lanes);
-    if (instruction_.action != Action::store) {
-      machine.traffic.load_bytes += bytes;
-      machine.traffic.load_sectors += count;
-    }
-    if (instruction_.action != Action::load) {
-      machine.traffic.store_bytes += bytes;
-      machine.traffic.store_sectors += count;
+    const auto within = [&](uint64_t first, uint64_t bytes) {
+      return lanes & lanes_where([&](int lane) { return addresses_[lane] - first < bytes; });
+    };
+    machine.traffic += traffic_of(within(machine.watched_address, machine.watched_bytes));
+    if (machine.profile.empty()) return;
+    LineProfile& profile = machine.profile[&instruction_ - grid_.kernel.code.data()];
+    while (lanes != 0) {
+      const Target target = find_global(first_lane(lanes));
+      const Mask together = within(target.first, target.count);
+      profile.traffic[{target.first, static_cast<int>(bytes_)}] += traffic_of(together);
+      lanes &= ~together;
     }
   }
 

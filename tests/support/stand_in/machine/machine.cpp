@@ -137,8 +137,10 @@ void advance(Warp& warp, Mask group, uint32_t position, uint32_t rejoin) {
     blend(warp.position, broadcast(where), lanes);
     group &= ~lanes;
   };
+  LineProfile* const profile = grid.machine.profile.empty() ? nullptr : grid.machine.profile.data();
   int64_t steps = 0;
   for (; group != 0 && position < rejoin; ++steps) {
+    if (profile != nullptr) ++profile[position].runs;
     const Instruction& instruction = code[position++];
     Mask mask = group;
     if (instruction.guard >= 0) {

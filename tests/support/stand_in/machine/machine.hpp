@@ -8,6 +8,7 @@
 
 #include "tests/support/stand_in/control.hpp"
 #include "tests/support/stand_in/machine/region.hpp"
+#include "tests/support/stand_in/profile.hpp"
 
 namespace rowjit::stand_in {
 
@@ -45,6 +46,8 @@ struct Machine {
   uint64_t watched_address = 0;
   uint64_t watched_bytes = ~uint64_t{0};
   int64_t warp_instructions = 0;
+  /// Empty, or one for each instruction of the kernel that runs.
+  std::vector<LineProfile> profile;
 
   // Kept only so that a small launch allocates little.
   History global_history;
