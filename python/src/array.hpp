@@ -80,7 +80,13 @@ namespace dlpack {
 /// The stream that the array's library would use, or None if it is not on a GPU.
 nb::object stream_of(nb::handle object);
 void view(Array& array, const Argument& argument, nb::handle stream);
-void allocate(Array& array, const runtime::OutputType& type, const Tensor& data);
+/// Whether its library reuses its memory only in the order of `stream_of`.
+bool is_stream_ordered(nb::handle object);
+/// Memory on the GPU of `like`, from its library. False if we know no allocator of that library.
+bool allocate_bytes(Array& array, std::size_t bytes, nb::handle like, const Argument& argument,
+                    nb::handle stream);
+void allocate(Array& array, const runtime::OutputType& type, const Array& like,
+              const Argument& argument, nb::handle stream);
 /// Hands what `allocate` made, once it is written, to the library of `like`.
 nb::object hand_over(nb::handle made, nb::handle like);
 }  // namespace dlpack

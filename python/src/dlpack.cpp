@@ -5,6 +5,7 @@
 #include <memory>
 #include <new>
 #include <span>
+#include <utility>
 
 #include "runtime/cuda/tooling.hpp"
 
@@ -24,11 +25,26 @@ std::string name_of(nb::dlpack::dtype dtype) {
 
 nb::object protocol(const char* name) { return nb::module_::import_("rowjit._dlpack").attr(name); }
 
-std::shared_ptr<void> new_memory(Device device, std::size_t bytes) {
+std::shared_ptr<void> own_memory(Device device, std::size_t bytes) {
   if (device.kind == Device::Kind::cuda) return runtime::gpu_allocate(device.index, bytes);
   // Some libraries copy what is less aligned.
   static constexpr std::align_val_t kAlignment{256};
   return {operator new(bytes, kAlignment), [](void* data) { operator delete(data, kAlignment); }};
+}
+
+/// Its address, and what keeps it.
+std::pair<void*, nb::object> new_memory(std::size_t bytes, const Array& like,
+                                        const Argument& argument, nb::handle stream) {
+  const Device device = like.tensor.device();
+  Array block;
+  if (device.kind == Device::Kind::cuda &&
+      allocate_bytes(block, bytes, like.object, argument, stream))
+    return {block.tensor.data(), block.lease};
+  using Memory = std::shared_ptr<void>;
+  auto memory = std::make_unique<Memory>(own_memory(device, bytes));
+  void* const start = memory->get();
+  return {start, nb::capsule(memory.release(),
+                             [](void* held) noexcept { delete static_cast<Memory*>(held); })};
 }
 
 }  // namespace
@@ -78,7 +94,18 @@ void view(Array& array, const Argument& argument, nb::handle stream) {
   array.tensor = tensor_in(array.lease, argument);
 }
 
-void allocate(Array& array, const runtime::OutputType& type, const Tensor& data) {
+bool is_stream_ordered(nb::handle object) { return protocol("is_cupy")(object).is(Py_True); }
+
+bool allocate_bytes(Array& array, std::size_t bytes, nb::handle like, const Argument& argument,
+                    nb::handle stream) {
+  array.object = protocol("new_bytes")(like, bytes);
+  if (array.object.is_none()) return false;
+  view(array, argument, stream);
+  return true;
+}
+
+void allocate(Array& array, const runtime::OutputType& type, const Array& like,
+              const Argument& argument, nb::handle stream) {
   // Row-major, as some libraries take nothing else.
   std::array<std::size_t, kMaxRank> shape = {};
   std::ranges::copy(type.shape, shape.begin());
@@ -86,12 +113,9 @@ void allocate(Array& array, const runtime::OutputType& type, const Tensor& data)
   for (const std::int64_t extent : type.shape) {
     if (__builtin_mul_overflow(bytes, extent, &bytes)) throw std::bad_alloc();
   }
-  const Device device = data.device();
-  using Memory = std::shared_ptr<void>;
-  auto memory = std::make_unique<Memory>(new_memory(device, std::max<std::size_t>(bytes, 1)));
-  array.tensor = Tensor(memory->get(), type.dtype, type.shape, {}, device);
-  const nb::capsule owner(memory.release(),
-                          [](void* held) noexcept { delete static_cast<Memory*>(held); });
+  const Device device = like.tensor.device();
+  const auto [start, owner] = new_memory(std::max<std::size_t>(bytes, 1), like, argument, stream);
+  array.tensor = Tensor(start, type.dtype, type.shape, {}, device);
   array.object =
       nb::ndarray<nb::array_api>(array.tensor.data(), type.shape.size(), shape.data(), owner,
                                  nullptr, code_of(type.dtype),

@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "errors.hpp"
 #include "gil.hpp"
@@ -72,6 +73,34 @@ void set_option(runtime::Call& call, const Slot& slot, nb::handle value) {
   refuse_type(slot.argument, slot.takes_word ? "a word" : "a number", value);
 }
 
+/// Gives a call on a GPU its workspace, from the library of its first array.
+class ArrayLibrary final : public runtime::Framework {
+ public:
+  ArrayLibrary(const ir::Op& op, const Array& first, nb::handle dlpack_stream)
+      : argument_{op.name, "workspace"}, first_(first), dlpack_stream_(dlpack_stream) {}
+
+  std::byte* allocate(std::int64_t bytes) override {
+    const WithGil held(thread_);
+    Array& block = blocks_.emplace_back();
+    if (first_.kind == Kind::torch) {
+      torch::allocate(block, {.dtype = DType::u8, .shape = {bytes}}, first_, argument_);
+    } else if (!dlpack::allocate_bytes(block, bytes, first_.object, argument_, dlpack_stream_)) {
+      return nullptr;
+    }
+    return static_cast<std::byte*>(block.tensor.data());
+  }
+
+  // CuPy's pool knows nothing of captures.
+  [[nodiscard]] bool serves_graphs() const override { return first_.kind == Kind::torch; }
+
+ private:
+  Argument argument_;
+  const Array& first_;
+  nb::handle dlpack_stream_;
+  PyThreadState* thread_ = PyThreadState_Get();
+  std::vector<Array> blocks_;
+};
+
 /// The state of one call.
 class Call {
  public:
@@ -107,6 +136,7 @@ class Call {
       if (*kind == Kind::torch) written_ |= 1U << (count_ - 1);
     }
     if (slot.is_data) data_ = &array;
+    if (first().tensor.device().kind == Device::Kind::cuda && !follows_stream(array)) waits_ = true;
     call_.tensors[slot.parameter] = &array.tensor;
   }
 
@@ -119,28 +149,22 @@ class Call {
     } else if (array.kind == Kind::torch) {
       torch::allocate(array, type, data_->kind == Kind::torch ? *data_ : first(), argument);
     } else {
-      dlpack::allocate(array, type, data_->tensor);
+      dlpack::allocate(array, type, first(), argument, dlpack_stream_);
     }
     call_.tensors[slot.parameter] = &array.tensor;
     return array.object;
   }
 
   void run() {
-    const bool on_gpu = first().tensor.device().kind == Device::Kind::cuda;
-    const Exec exec = {.stream = on_gpu ? stream() : nullptr};
     for (int index = 0; written_ >> index != 0; ++index) {
       if ((written_ >> index & 1U) != 0) torch::mark_written(arrays_[index].object);
     }
-    if (!on_gpu && !is_long()) return runtime::run(call_, exec);
+    if (first().tensor.device().kind == Device::Kind::cuda) return run_on_gpu();
+    if (!is_long()) return runtime::run(call_, {});
     std::optional<runtime::LentThreads> lent;
-    if (first().kind == Kind::torch && !on_gpu) torch::borrow_threads(lent);
-    // DLPack has no way to tell a library when its memory is free again, or a result is ready.
-    const bool waits = on_gpu && std::any_of(arrays_, arrays_ + count_, [](auto& array) {
-                         return array.kind == Kind::dlpack;
-                       });
+    if (first().kind == Kind::torch) torch::borrow_threads(lent);
     const WithoutGil released;
-    runtime::run(call_, exec);
-    if (waits) check(exec.stream);
+    runtime::run(call_, {});
   }
 
   [[nodiscard]] const Array& first() const { return arrays_[0]; }
@@ -150,6 +174,21 @@ class Call {
     Array& array = *new (&arrays_[count_++]) Array;
     array.kind = kind;
     return array;
+  }
+
+  /// Whether its library keeps to the order of the call's stream, so that the call need not wait.
+  /// DLPack has no way to tell any other when its memory is free again, or a result is ready.
+  [[nodiscard]] bool follows_stream(const Array& array) const {
+    return array.kind == first().kind &&
+           (array.kind == Kind::torch || dlpack::is_stream_ordered(array.object));
+  }
+
+  void run_on_gpu() {
+    const Exec exec = {.stream = stream()};
+    ArrayLibrary library(*call_.op, first(), dlpack_stream_);
+    const WithoutGil released;
+    runtime::run(call_, exec, &library);
+    if (waits_) check(exec.stream);
   }
 
   void check_torch_modes(const Argument& argument) {
@@ -187,7 +226,7 @@ class Call {
   };
   int count_ = 0;
   unsigned written_ = 0;  ///< A bit for each of `arrays_` that is a tensor of the caller's.
-  bool modes_checked_ = false;
+  bool modes_checked_ = false, waits_ = false;
   const Array* data_ = nullptr;
   nb::object dlpack_stream_;
 };

@@ -5,23 +5,35 @@
 
 namespace rowjit::python {
 
-/// Lets other threads run Python. Unlike nanobind's, it is safe in a daemon thread: when one asks
-/// for the GIL during shutdown, Python before 3.14 unwinds it, which would abort the process.
+/// Unlike nanobind's way, it is safe in a daemon thread: when one asks for the GIL during shutdown,
+/// Python before 3.14 unwinds it, which would abort the process.
+inline void take_gil(PyThreadState* thread) {
+  try {
+    PyEval_RestoreThread(thread);
+  } catch (...) {
+    while (true) pause();
+  }
+}
+
+/// Lets other threads run Python.
 class WithoutGil {
  public:
-  WithoutGil() : state_(PyEval_SaveThread()) {}
+  WithoutGil() : thread_(PyEval_SaveThread()) {}
   WithoutGil(const WithoutGil&) = delete;
   WithoutGil& operator=(const WithoutGil&) = delete;
-  ~WithoutGil() {
-    try {
-      PyEval_RestoreThread(state_);
-    } catch (...) {
-      while (true) pause();
-    }
-  }
+  ~WithoutGil() { take_gil(thread_); }
 
  private:
-  PyThreadState* state_;
+  PyThreadState* thread_;
+};
+
+/// Undoes a WithoutGil of this thread for a while.
+class WithGil {
+ public:
+  explicit WithGil(PyThreadState* thread) { take_gil(thread); }
+  WithGil(const WithGil&) = delete;
+  WithGil& operator=(const WithGil&) = delete;
+  ~WithGil() { PyEval_SaveThread(); }
 };
 
 }  // namespace rowjit::python

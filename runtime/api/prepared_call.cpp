@@ -130,8 +130,11 @@ void PreparedCall::check_and_run(const Call& call, const Exec& exec) const {
 
 void PreparedCall::run_checked(const Call& call, const Checked& checked, const Exec& exec) const {
   if (!workspace(exec).empty()) check_workspace(call, checked.spans, workspace(exec));
-  backend_of(call).run({*dispatcher_, call, checked, {nullptr, stream(exec), workspace(exec)}},
+  const Exec where = {nullptr, stream(exec), workspace(exec)};
+  const bool is_first = !has_run_.load();
+  backend_of(call).run({*dispatcher_, call, checked, where, {.checks_addresses = is_first}},
                        &pinned_);
+  if (is_first && checked.rows > 0) has_run_ = true;
 }
 
 }  // namespace rowjit::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <span>
@@ -10,7 +11,7 @@
 
 namespace rowjit::detail {
 
-/// What stands behind a Prepared. Nothing in it changes once it is made.
+/// What stands behind a Prepared. Only `has_run_` changes once it is made.
 class PreparedCall {
  public:
   PreparedCall(const runtime::Call& call, const Exec& exec);
@@ -44,6 +45,7 @@ class PreparedCall {
   std::span<std::byte> workspace_;
   void* stream_;
   runtime::Pinned pinned_;
+  mutable std::atomic<bool> has_run_ = false;  // On a GPU, only the first call checks addresses.
   // These two are set if the call as prepared is one call of one function on the CPU.
   const runtime::Executable* direct_kernel_ = nullptr;
   std::optional<jit::cpu::Arguments> direct_;

@@ -26,8 +26,7 @@ SharedKernel CudaBackend::restore(const Descriptor&, Target, std::string_view) c
 std::int64_t CudaBackend::workspace_bytes(const CheckedCall& call) const { refuse_call(call.call); }
 Pinned CudaBackend::pin(const CheckedCall& call) const { refuse_call(call.call); }
 void CudaBackend::run(const CheckedCall& call, const Pinned*) const { refuse_call(call.call); }
-void CudaBackend::lend(const CheckedCall& call, std::int64_t,
-                       const std::function<void(std::byte*)>&) const {
+void CudaBackend::lend(const CheckedCall& call, std::int64_t, const Borrower&) const {
   refuse_call(call.call);
 }
 

@@ -31,8 +31,7 @@ class CudaBackend final : public Backend {
   [[nodiscard]] std::int64_t workspace_bytes(const CheckedCall& call) const override;
   [[nodiscard]] Pinned pin(const CheckedCall& call) const override;
   void run(const CheckedCall& call, const Pinned* pinned) const override;
-  void lend(const CheckedCall& call, std::int64_t bytes,
-            const std::function<void(std::byte*)>& use) const override;
+  void lend(const CheckedCall& call, std::int64_t bytes, const Borrower& use) const override;
 };
 
 /// It takes no NVRTC.

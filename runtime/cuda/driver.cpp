@@ -1,7 +1,7 @@
 #include "runtime/cuda/driver.hpp"
 
 #include <dlfcn.h>
-#include <unistd.h>
+#include <pthread.h>
 
 #include <atomic>
 #include <cstdio>
@@ -13,6 +13,10 @@ namespace rowjit::runtime::cuda {
 namespace {
 
 constexpr int kOldestDriver = 12000;
+
+std::atomic<bool> is_open = false, forked_when_open = false;
+const int kForkHandler =
+    pthread_atfork(nullptr, nullptr, [] { forked_when_open = is_open.load(); });
 
 [[noreturn]] void missing(const std::string& what) { throw Failure(ErrorCode::unsupported, what); }
 
@@ -81,14 +85,10 @@ int installed_driver_version() {
 }
 
 const Driver& open_driver() {
+  if (forked_when_open)
+    missing("CUDA cannot be used in a child that was forked after its parent used it");
   // Set first, so that a child never waits for a load that a thread of its parent had begun.
-  static std::atomic<pid_t> owner = 0;
-  const pid_t self = getpid();
-  if (pid_t first = owner.load(); first != self) {
-    if (first != 0 || (!owner.compare_exchange_strong(first, self) && first != self)) {
-      missing("CUDA cannot be used in a child that was forked after its parent used it");
-    }
-  }
+  if (!is_open) is_open = true;
   return driver();
 }
 

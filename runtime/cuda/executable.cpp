@@ -1,11 +1,39 @@
 #include "runtime/cuda/executable.hpp"
 
 #include <algorithm>
+#include <functional>
 
 #include "base/format.hpp"
 
 namespace rowjit::runtime::cuda {
 namespace {
+
+// Beyond this many, a module stops keeping track of its streams.
+constexpr std::size_t kMostUses = 64;
+// Retired modules that no fence can release, since their streams get no more calls. With this many,
+// we wait for the whole context.
+constexpr std::ptrdiff_t kMostUnfenced = 64;
+
+bool is_fenced(const Module& module) {
+  return !module.untracked && std::ranges::all_of(module.uses, &Module::Use::fenced);
+}
+
+bool has_finished(const Module::Use& use) { return use.fenced && use.fence.passed(); }
+
+void unload_finished(std::list<Module>& retired) {
+  const bool waits = std::ranges::count_if(retired, std::not_fn(is_fenced)) >= kMostUnfenced;
+  if (waits) driver().cuCtxSynchronize();
+  for (auto module = retired.begin(); module != retired.end();) {
+    std::vector<Module::Use>& uses = module->uses;
+    if (!waits && (module->untracked || !std::ranges::all_of(uses, has_finished))) {
+      ++module;
+      continue;
+    }
+    for (; !uses.empty(); uses.pop_back()) driver().cuEventDestroy(uses.back().fence.event);
+    if (module->handle != nullptr) driver().cuModuleUnload(module->handle);
+    module = retired.erase(module);
+  }
+}
 
 void unload_retired(Residence& residence) {
   std::list<Module> retired;
@@ -15,23 +43,19 @@ void unload_retired(Residence& residence) {
   };
   exchange(retired, residence.retired);
   try {
-    for (auto module = retired.begin(); module != retired.end();) {
-      std::vector<Fence>& fences = module->fences;
-      for (; !module->untracked && !fences.empty() && fences.back().passed(); fences.pop_back()) {
-        driver().cuEventDestroy(fences.back().event);
-      }
-      if (module->untracked || !fences.empty()) {
-        ++module;
-        continue;
-      }
-      if (module->handle != nullptr) driver().cuModuleUnload(module->handle);
-      module = retired.erase(module);
-    }
+    unload_finished(retired);
   } catch (...) {
     exchange(residence.retired, retired);
     throw;
   }
   exchange(residence.retired, retired);
+}
+
+Module::Use* find_use(Module& module, const Scope& scope) {
+  const auto found = std::ranges::find_if(module.uses, [&](const Module::Use& use) {
+    return use.fence.stream_id == scope.stream_id();
+  });
+  return found == module.uses.end() ? nullptr : &*found;
 }
 
 SharedModule make_module(Residence& residence) {
@@ -62,6 +86,7 @@ SharedModule GpuExecutable::module(const Scope& scope) const {
 }
 
 SharedModule GpuExecutable::load(const Scope& scope) const {
+  scope.relax();
   // Unloading may wait for the device, so it is left to calls that are slow anyway.
   if (!scope.capturing()) unload_retired(scope.residence());
   const Driver& api = driver();
@@ -109,14 +134,30 @@ void lend_to_graph(const SharedModule& module, const Scope& scope) {
 
 void mark_launched(Module& module, const Scope& scope) {
   const std::lock_guard lock(module.mutex);
-  const bool was_untracked = std::exchange(module.untracked, true);  // In case this throws.
-  std::vector<Fence>& fences = module.fences;
-  auto fence = std::ranges::find(fences, scope.stream_id(), &Fence::stream_id);
-  if (fence == fences.end()) fence = std::ranges::find_if(fences, &Fence::passed);
-  Fence placed = fence == fences.end() ? Fence() : *fence;
-  scope.place(placed);
-  (fence == fences.end() ? fences.emplace_back() : *fence) = placed;
-  module.untracked = was_untracked;
+  if (module.untracked) return;
+  if (Module::Use* const use = find_use(module, scope)) {
+    use->fenced = false;
+    return;
+  }
+  module.untracked = true;  // Until the fence is placed.
+  scope.relax();
+  std::vector<Module::Use>& uses = module.uses;
+  const auto spare = std::ranges::find_if(uses, has_finished);
+  if (spare == uses.end() && uses.size() == kMostUses) return;
+  Module::Use placed = spare == uses.end() ? Module::Use() : *spare;
+  scope.place(placed.fence);
+  (spare == uses.end() ? uses.emplace_back() : *spare) = placed;
+  module.untracked = false;
+}
+
+void fence_retired(const Scope& scope) {
+  const std::lock_guard lock(scope.residence().mutex);
+  for (Module& module : scope.residence().retired) {
+    Module::Use* const use = find_use(module, scope);
+    if (use == nullptr || use->fenced) continue;
+    scope.place(use->fence);
+    use->fenced = true;
+  }
 }
 
 }  // namespace rowjit::runtime::cuda

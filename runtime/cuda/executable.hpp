@@ -13,7 +13,8 @@
 namespace rowjit::runtime::cuda {
 
 /// Letting go of the last reference only retires a module, and calls no driver function. It is
-/// unloaded when another is loaded in that context, if its launches have finished by then.
+/// unloaded when another is loaded in that context, if a fence shows that its launches have
+/// finished.
 using SharedModule = std::shared_ptr<Module>;
 
 class GpuExecutable : public CompiledKernel {
@@ -35,7 +36,11 @@ class GpuExecutable : public CompiledKernel {
 
 /// Before launches that are captured: the graph, and all that is made of it, keeps the module.
 void lend_to_graph(const SharedModule& module, const Scope& scope);
-/// After launches that are not: the module stays loaded until they finish.
+/// After launches that are not: the module stays loaded until they finish. Only its first launch on
+/// a stream gets a fence here, which is enough for a stream that is used once.
 void mark_launched(Module& module, const Scope& scope);
+/// Fences the later launches of retired modules on the Scope's stream. Only a call can, as between
+/// calls a stream may have been destroyed. Not while capturing.
+void fence_retired(const Scope& scope);
 
 }  // namespace rowjit::runtime::cuda

@@ -44,6 +44,7 @@ void check_in(std::optional<int> device_index, void* stream) {
   if (scope.capturing()) {
     throw Failure(ErrorCode::invalid_argument, "expected a stream that is not being captured");
   }
+  scope.relax();
   driver().cuStreamSynchronize(scope.stream());
   const std::optional<Fault> fault = take_fault(scope);
   scope.leave();
@@ -55,6 +56,7 @@ void check_in(std::optional<int> device_index, void* stream) {
 CUdeviceptr fault_record(const Scope& scope) {
   Residence& residence = scope.residence();
   const std::lock_guard lock(residence.mutex);
+  if (residence.faults_on_device == 0) scope.relax();
   if (residence.faults == nullptr) {
     void* records = nullptr;
     driver().cuMemHostAlloc(&records, kBytes, CU_MEMHOSTALLOC_DEVICEMAP);

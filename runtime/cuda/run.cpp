@@ -30,6 +30,7 @@ class GpuCall {
         call_(call.call),
         checked_(call.checked),
         exec_(call.exec),
+        caller_(call.caller),
         kernels_(kernels),
         scope_(scope),
         layout_(kernels.layouts.has(Layout::general) ? arrange(call_, checked_, geometry_)
@@ -38,7 +39,7 @@ class GpuCall {
   void run(const Pinned* pinned) const {
     if (!scope_.capturing() && !checked_.is_later_step) raise_earlier_fault(scope_, *call_.op);
     if (!has_effect(call_, checked_)) return;
-    check_memory(scope_, call_, checked_, exec_.workspace);
+    if (caller_.checks_addresses) check_memory(scope_, call_, checked_, exec_.workspace);
     SharedKernel kernel = pinned != nullptr ? pinned->find(layout_, kernels_.any_strides) : nullptr;
     if (!kernel) kernel = from_cache(dispatcher_.choose(query(layout_)));
     const auto* const executable = static_cast<const GpuExecutable*>(kernel.get());
@@ -84,9 +85,10 @@ class GpuCall {
     return pinned;
   }
 
-  void lend(std::int64_t bytes, const std::function<void(std::byte*)>& use) const {
-    LibraryWorkspace borrowed(scope_, std::max<std::int64_t>(bytes, 1));
-    use(reinterpret_cast<std::byte*>(borrowed.start()));
+  void lend(std::int64_t bytes, const Backend::Borrower& use) const {
+    BorrowedMemory borrowed(scope_, caller_.framework, std::max<std::int64_t>(bytes, 1));
+    use(reinterpret_cast<std::byte*>(borrowed.start()),
+        {caller_.framework, caller_.checks_addresses, &scope_});
     borrowed.give_back();
   }
 
@@ -97,6 +99,7 @@ class GpuCall {
   [[nodiscard]] Target target() const { return {.arch = scope_.properties().arch}; }
 
   void verify_here(const GpuExecutable& executable) const {
+    scope_.relax();
     const auto fetch = [&](void* host, const void* device, std::size_t bytes) {
       driver().cuStreamSynchronize(scope_.stream());
       driver().cuMemcpyDtoH(host, reinterpret_cast<CUdeviceptr>(device), bytes);
@@ -140,10 +143,11 @@ class GpuCall {
   template <class AnyLaunch>
   void enqueue(const GpuExecutable& executable, const AnyLaunch& launch) const {
     CUdeviceptr workspace = given_workspace(launch);
+    if (!scope_.capturing()) fence_retired(scope_);
     const SharedModule module = executable.module(scope_);
-    std::optional<LibraryWorkspace> borrowed;
+    std::optional<BorrowedMemory> borrowed;
     if (workspace == 0 && launch.workspace_bytes() > 0) {
-      workspace = borrowed.emplace(scope_, launch.workspace_bytes()).start();
+      workspace = borrowed.emplace(scope_, caller_.framework, launch.workspace_bytes()).start();
     }
     if (scope_.capturing()) lend_to_graph(module, scope_);
     std::exception_ptr failure;  // The stages before one that fails are in flight all the same.
@@ -165,6 +169,7 @@ class GpuCall {
   const Call& call_;
   const Checked& checked_;
   const Exec& exec_;
+  GpuCaller caller_;
   const KernelSet& kernels_;
   const Scope& scope_;
   Geometry geometry_;  // Only for sweeps.
@@ -174,14 +179,15 @@ class GpuCall {
 /// Runs `work` in the call's Scope, and puts the op's name to what fails.
 template <class Work>
 void within_scope(const Backend& backend, const CheckedCall& checked_call, Work work) {
-  const auto& [dispatcher, call, checked, exec] = checked_call;
+  const auto& [dispatcher, call, checked, exec, caller] = checked_call;
   check_for_gpu(dispatcher.config(), call, checked);
   const int index = call.data().device().index;
   try {
-    Scope scope(index, exec.stream);
+    std::optional<Scope> own;
+    const Scope& scope = caller.scope != nullptr ? *caller.scope : own.emplace(index, exec.stream);
     const FloatMode mode(false);
     work(GpuCall(checked_call, backend.kernels_of(*call.op), scope));
-    scope.leave();
+    if (own) own->leave();
   } catch (const Failure& failure) {
     refuse(*call.op, formatted("cuda:{}", index), failure.what(), failure.code());
   }
@@ -207,8 +213,7 @@ Pinned CudaBackend::pin(const CheckedCall& call) const {
   return pinned;
 }
 
-void CudaBackend::lend(const CheckedCall& call, std::int64_t bytes,
-                       const std::function<void(std::byte*)>& use) const {
+void CudaBackend::lend(const CheckedCall& call, std::int64_t bytes, const Borrower& use) const {
   within_scope(*this, call, [&](const GpuCall& gpu) { gpu.lend(bytes, use); });
 }
 

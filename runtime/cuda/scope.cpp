@@ -1,5 +1,6 @@
 #include "runtime/cuda/scope.hpp"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <map>
@@ -12,13 +13,30 @@ namespace {
 
 std::array<std::atomic<bool>, 256> used;
 
+/// A stream that a thread has used in the context that was current. The handles may have gone to
+/// others since, but a stream's id is never used again, and a stream never changes its context.
+struct KnownStream {
+  CUcontext context;
+  CUstream stream;
+  int device_index;
+  std::uint64_t id;
+  Residence* residence;
+};
+// PyTorch takes turns with 32 streams for each device.
+thread_local constinit std::array<KnownStream, 64> known_streams = {};
+thread_local constinit std::size_t streams_met = 0;
+
+KnownStream* find_known(CUcontext context, CUstream stream, int device_index) {
+  const auto found = std::ranges::find_if(known_streams, [&](const KnownStream& known) {
+    return known.context == context && known.stream == stream && known.device_index == device_index;
+  });
+  return found == known_streams.end() ? nullptr : &*found;
+}
+
 /// Of the current context.
 Residence& find_residence(CUdevice device) {
-  thread_local std::pair<unsigned long long, Residence*> last = {0, nullptr};
   unsigned long long id = 0;
   driver().cuCtxGetId(nullptr, &id);
-  if (last.second != nullptr && last.first == id) return *last.second;
-
   static std::mutex mutex;
   static auto* const residences = new std::map<unsigned long long, Residence>;
   const std::lock_guard lock(mutex);
@@ -26,14 +44,10 @@ Residence& find_residence(CUdevice device) {
     const Properties properties = properties_of(device);
     (*residences)[id].properties = properties;
   }
-  last = {id, &residences->at(id)};
-  return *last.second;
+  return residences->at(id);
 }
 
 bool current_context_is_on(CUdevice expected) {
-  CUcontext current = nullptr;
-  driver().cuCtxGetCurrent(&current);
-  if (current == nullptr) return false;
   CUdevice device = 0;
   const CUresult result = driver().cuCtxGetDevice.pointer(&device);
   if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED) return false;
@@ -89,27 +103,51 @@ Scope::Scope(std::optional<int> device_index, void* stream) : Scope() {
 }
 
 void Scope::enter(std::optional<int> device_index) {
-  const Driver& api = open_driver();
+  CUcontext current = nullptr;
+  open_driver().cuCtxGetCurrent(&current);
+  if (device_index && current != nullptr && recognize(*device_index, current)) return;
+
+  enter_context(device_index, current);
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  driver().cuStreamGetCaptureInfo(stream_, &status, nullptr, &graph_, nullptr, nullptr);
+  read_stream(status);
+  if (!device_index || pushed_ || capturing_) return;
+  KnownStream* known = find_known(current, stream_, *device_index);
+  if (known == nullptr) known = &known_streams[streams_met++ % known_streams.size()];
+  *known = {current, stream_, *device_index, stream_id_, residence_};
+}
+
+bool Scope::recognize(int device_index, CUcontext current) {
+  const KnownStream* const known = find_known(current, stream_, device_index);
+  if (known == nullptr) return false;
+  const auto& ask = driver().cuStreamGetCaptureInfo;
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  const CUresult result = ask.pointer(stream_, &status, nullptr, &graph_, nullptr, nullptr);
+  if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED) return false;
+  ask.check(result);
+  read_stream(status);
+  residence_ = known->residence;
+  return !capturing_ && stream_id_ == known->id;
+}
+
+void Scope::enter_context(std::optional<int> device_index, CUcontext current) {
+  const Driver& api = driver();
   if (device_index) {
     device_ = device_at(*device_index);
     if (*device_index < std::ssize(used) && !used[*device_index].load()) used[*device_index] = true;
   }
-  // Otherwise a capture on any thread would forbid us to load, allocate or query an event.
-  api.cuThreadExchangeStreamCaptureMode(&other_mode_);
-  relaxed_ = true;
-
   CUcontext context = nullptr;
   if (!is_default_stream(stream_)) {
-    CUcontext current = nullptr;
-    api.cuCtxGetCurrent(&current);
     api.cuStreamGetCtx(stream_, &context);
     if (context != current) push(context);
-    if (!device_index) api.cuCtxGetDevice(&device_);
-    if (!current_context_is_on(device_)) {
+    if (!device_index) {
+      api.cuCtxGetDevice(&device_);
+    } else if (!current_context_is_on(device_)) {
       throw Failure(ErrorCode::invalid_argument,
                     "expected a stream of that device, got one of another");
     }
-  } else if (!current_context_is_on(device_)) {
+  } else if (current == nullptr || !current_context_is_on(device_)) {
+    relax();
     api.cuDevicePrimaryCtxRetain(&context, device_);
     retained_ = true;
     push(context);
@@ -120,16 +158,21 @@ void Scope::enter(std::optional<int> device_index) {
     const std::lock_guard lock(residence_->mutex);
     retained_ = std::exchange(residence_->retains_primary, true);
   }
+}
 
-  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  api.cuStreamGetCaptureInfo(stream_, &status, nullptr, &graph_, nullptr, nullptr);
-  if (status == CU_STREAM_CAPTURE_STATUS_INVALIDATED) {
-    api.cuStreamGetCaptureInfo.check(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-  }
+void Scope::read_stream(CUstreamCaptureStatus status) {
+  if (status == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
+    driver().cuStreamGetCaptureInfo.check(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
   capturing_ = status != CU_STREAM_CAPTURE_STATUS_NONE;
   unsigned long long id = 0;
-  if (!capturing_) api.cuStreamGetId(stream_, &id);
+  if (!capturing_) driver().cuStreamGetId(stream_, &id);
   stream_id_ = id;
+}
+
+void Scope::relax() const {
+  if (relaxed_) return;
+  driver().cuThreadExchangeStreamCaptureMode(&other_mode_);
+  relaxed_ = true;
 }
 
 void Scope::push(CUcontext context) {

@@ -42,8 +42,14 @@ struct Module {
   std::vector<std::vector<CUfunction>> functions;  ///< By stage and kernel.
   CUfunction add_terms = nullptr;
   std::mutex mutex;
-  std::vector<Fence> fences;  ///< After its last launch on each stream.
-  bool untracked = false;     ///< A launch has no fence, so it can never be unloaded.
+
+  /// Its launches on one stream.
+  struct Use {
+    Fence fence;
+    bool fenced = true;  ///< None of them comes after the fence.
+  };
+  std::vector<Use> uses;
+  bool untracked = false;  ///< `uses` lacks a stream.
 };
 
 struct Buffer {
@@ -66,6 +72,7 @@ struct Residence {
 };
 
 /// The stream's context, or else the current one if it is on that device, or else the primary one.
+/// For a stream of the current context, a Scope after the first makes three calls of the driver.
 class Scope {
  public:
   /// Only a stream that is not a default one tells its device.
@@ -76,6 +83,10 @@ class Scope {
 
   /// What the destructor does, but with failures thrown.
   void leave();
+
+  /// Call it before loading, allocating, waiting or querying an event. Otherwise a capture on any
+  /// thread would forbid those.
+  void relax() const;
 
   [[nodiscard]] Residence& residence() const { return *residence_; }
   [[nodiscard]] const Properties& properties() const { return residence_->properties; }
@@ -91,15 +102,20 @@ class Scope {
  private:
   Scope() = default;
   void enter(std::optional<int> device_index);
+  /// The short way in, for a stream that this thread has used lately in its current context.
+  bool recognize(int device_index, CUcontext current);
+  void enter_context(std::optional<int> device_index, CUcontext current);
+  void read_stream(CUstreamCaptureStatus status);
   void push(CUcontext context);
 
   CUstream stream_ = nullptr;
   Residence* residence_ = nullptr;
   CUgraph graph_ = nullptr;
   std::uint64_t stream_id_ = 0;
-  CUstreamCaptureMode other_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  mutable CUstreamCaptureMode other_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  mutable bool relaxed_ = false;
   CUdevice device_ = 0;
-  bool capturing_ = false, relaxed_ = false, pushed_ = false, retained_ = false;
+  bool capturing_ = false, pushed_ = false, retained_ = false;
 };
 
 }  // namespace rowjit::runtime::cuda

@@ -60,12 +60,14 @@ std::vector<GpuSummary> list_gpus() {
 
 std::shared_ptr<void> gpu_allocate(int device, std::size_t bytes) {
   const Scope scope(device, nullptr);
+  scope.relax();
   if (bytes == 0) return nullptr;
   CUdeviceptr start = 0;
   driver().cuMemAlloc(&start, bytes);
   return {reinterpret_cast<void*>(start), [device](void* memory) {
             try {
               const Scope again(device, nullptr);
+              again.relax();
               driver().cuCtxSynchronize();
               driver().cuMemFree(address_of(memory));
             } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
@@ -76,12 +78,14 @@ std::shared_ptr<void> gpu_allocate(int device, std::size_t bytes) {
 
 void gpu_upload(int device, void* to, const void* from, std::size_t bytes) {
   const Scope scope(device, nullptr);
+  scope.relax();
   if (bytes > 0) driver().cuMemcpyHtoD(address_of(to), from, bytes);
   driver().cuCtxSynchronize();
 }
 
 void gpu_download(int device, void* to, const void* from, std::size_t bytes) {
   const Scope scope(device, nullptr);
+  scope.relax();
   driver().cuCtxSynchronize();
   if (bytes > 0) driver().cuMemcpyDtoH(to, address_of(from), bytes);
 }
@@ -94,6 +98,7 @@ void gpu_copy(int device, void* to, const void* from, std::size_t bytes, void* s
 
 std::vector<double> gpu_time(int device, int replays, const std::function<void(void*)>& enqueue) {
   const Scope scope(device, nullptr);
+  scope.relax();
   const cuda::Driver& api = driver();
   api.cuCtxSynchronize();
   CUstream stream = nullptr;

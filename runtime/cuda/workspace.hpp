@@ -3,30 +3,32 @@
 #include <cstdint>
 #include <list>
 
+#include "runtime/call/framework.hpp"
 #include "runtime/cuda/scope.hpp"
 
 namespace rowjit::runtime::cuda {
 
-/// Device memory for a call that brings none. A buffer is kept until its CUDA context ends: freeing
-/// it would wait for the device. The same stream uses it again at once, and others once it is idle.
-/// A graph, or a call that needs a great deal, allocates in the order of the stream instead.
-class LibraryWorkspace {
+/// Device memory for a call that brings none. It is the framework's if that has any to give.
+/// Otherwise a graph allocates its own, and any other call takes a buffer from the pool of its CUDA
+/// context. The same stream uses that again at once, and others once it is idle.
+class BorrowedMemory {
  public:
-  LibraryWorkspace(const Scope& scope, std::int64_t bytes);
-  LibraryWorkspace(const LibraryWorkspace&) = delete;
-  LibraryWorkspace& operator=(const LibraryWorkspace&) = delete;
-  ~LibraryWorkspace();
+  /// `framework` may be null.
+  BorrowedMemory(const Scope& scope, Framework* framework, std::int64_t bytes);
+  BorrowedMemory(const BorrowedMemory&) = delete;
+  BorrowedMemory& operator=(const BorrowedMemory&) = delete;
+  ~BorrowedMemory();
 
-  [[nodiscard]] CUdeviceptr start() const {
-    return kept_.empty() ? transient_ : kept_.front().start;
-  }
+  /// On a cache line.
+  [[nodiscard]] CUdeviceptr start() const { return start_; }
   /// After the launches. It is what the destructor does, but with failures thrown.
   void give_back();
 
  private:
   const Scope& scope_;
-  std::list<Buffer> kept_;  // At most one.
-  CUdeviceptr transient_ = 0;
+  CUdeviceptr start_ = 0;
+  std::list<Buffer> from_pool_;  // At most one.
+  bool is_in_graph_ = false;
 };
 
 }  // namespace rowjit::runtime::cuda

@@ -13,10 +13,9 @@ constexpr std::array<const Backend*, 2> kBackends = {&kCpuBackend, &kCudaBackend
 
 }  // namespace
 
-void Backend::lend(const CheckedCall& call, std::int64_t bytes,
-                   const std::function<void(std::byte*)>& use) const {
+void Backend::lend(const CheckedCall& call, std::int64_t bytes, const Borrower& use) const {
   const Workspace memory(*call.call.op, {}, bytes, Workspace::kTemporaries);
-  use(memory.start());
+  use(memory.start(), call.caller);
 }
 
 std::span<const Backend* const> all_backends() { return kBackends; }

@@ -12,11 +12,23 @@
 #include <vector>
 
 #include "runtime/call/call.hpp"
+#include "runtime/call/framework.hpp"
 #include "runtime/kernels/compiled_kernel.hpp"
 #include "runtime/kernels/kernel_set.hpp"
 #include "runtime/kernels/listing.hpp"
 
 namespace rowjit::runtime {
+
+namespace cuda {
+class Scope;
+}
+
+/// What a call on a GPU gets from its caller, beyond an Exec.
+struct GpuCaller {
+  Framework* framework = nullptr;
+  bool checks_addresses = true;        ///< That takes a call of the driver for each.
+  const cuda::Scope* scope = nullptr;  ///< That of a call with steps, for each of them.
+};
 
 /// A call whose arguments have passed `check`, and where it runs.
 struct CheckedCall {
@@ -24,6 +36,7 @@ struct CheckedCall {
   const Call& call;
   const Checked& checked;
   const Exec& exec;  ///< Its context is ignored.
+  GpuCaller caller = {};
 };
 
 /// All that a prepared call may need, whatever its strides and its number of rows.
@@ -84,10 +97,11 @@ class Backend : public Runner {
   virtual void list(const Descriptor& descriptor, Target target, ListingDepth depth,
                     Listing& listing) const = 0;
 
-  /// Calls `use` with memory of the library's on the call's device, apart from any that `run`
-  /// takes. Unless a Backend has its own, that is host memory.
-  virtual void lend(const CheckedCall& call, std::int64_t bytes,
-                    const std::function<void(std::byte*)>& use) const;
+  /// Takes the memory, and the caller of the calls that it makes meanwhile.
+  using Borrower = std::function<void(std::byte*, const GpuCaller&)>;
+  /// Calls `use` with memory on the call's device, apart from any that `run` takes. Unless a
+  /// Backend has its own, that is host memory.
+  virtual void lend(const CheckedCall& call, std::int64_t bytes, const Borrower& use) const;
 
  protected:
   ~Backend() = default;  // Trivial, since a call may outlast the destructors of statics.

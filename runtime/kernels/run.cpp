@@ -7,11 +7,13 @@
 
 namespace rowjit::runtime {
 
-void run(detail::Dispatcher& dispatcher, const Call& call, const Exec& exec) {
+void run(detail::Dispatcher& dispatcher, const Call& call, const Exec& exec, Framework* framework) {
   const Checked checked = check(call);
   if (!exec.workspace.empty()) check_workspace(call, checked.spans, exec.workspace);
-  if (!is_small_and_dense(dispatcher, call, checked))
-    return backend_of(call).run({dispatcher, call, checked, exec}, nullptr);
+  if (!is_small_and_dense(dispatcher, call, checked)) {
+    const GpuCaller caller = {.framework = framework, .checks_addresses = framework == nullptr};
+    return backend_of(call).run({dispatcher, call, checked, exec, caller}, nullptr);
+  }
 
   // Such a call is over so soon that a virtual call or a Launch would show.
   const auto executable = from_cache<Executable>(dispatcher.choose(

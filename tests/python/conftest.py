@@ -1,9 +1,24 @@
+import ctypes
+import functools
 import os
 import subprocess
 import sys
 import textwrap
 
 import pytest
+
+
+@functools.cache
+def has_a_gpu() -> bool:
+    try:
+        return bool(ctypes.CDLL("libcuda.so.1").cuInit(0) == 0)
+    except OSError:
+        return False
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("cuda") and not has_a_gpu():
+        pytest.skip("needs a GPU")
 
 
 @pytest.fixture

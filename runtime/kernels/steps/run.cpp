@@ -24,7 +24,7 @@ const Backend& device_of(const CheckedCall& whole) {
 }
 
 StepCalls calls_of(const CheckedCall& whole, bool in_batches) {
-  const auto& [dispatcher, call, checked, exec] = whole;
+  const auto& [dispatcher, call, checked, exec, caller] = whole;
   // The interpreter computes in f64, and a value must keep its bits from one step to the next.
   const bool is_interpreted = dispatcher.isa() == Isa::portable && !call.op->flush_subnormals;
   return {call, checked, !call.on_gpu() && (checked.has_f64() || is_interpreted),
@@ -51,7 +51,7 @@ void spread_on_cpu(const CheckedCall& step) {
 }
 
 void run_batch(const CheckedCall& whole, const StepCalls& calls, const Exec& exec,
-               const Pinned* pinned) {
+               const GpuCaller& caller, const Pinned* pinned) {
   const ir::Steps& steps = whole.call.op->user->steps;
   StepCall made;
   bool has_started = false;
@@ -65,7 +65,7 @@ void run_batch(const CheckedCall& whole, const StepCalls& calls, const Exec& exe
     }
     Checked checked = check(made.call);
     checked.is_later_step = std::exchange(has_started, true);
-    const CheckedCall step = {whole.dispatcher, made.call, checked, exec};
+    const CheckedCall step = {whole.dispatcher, made.call, checked, exec, caller};
     const Pinned* own = pinned != nullptr ? &pinned->steps[number] : nullptr;
     if (own != nullptr && (own->dtypes != checked.dtypes || own->cols != checked.cols))
       own = nullptr;
@@ -101,16 +101,16 @@ class StepRunner final : public Runner {
 void StepRunner::run(const CheckedCall& whole, const Pinned* pinned) const {
   StepCalls calls = calls_of(whole, true);
   Exec exec = {.stream = whole.exec.stream};
-  const auto run_batches = [&](std::byte* memory) {
+  const auto run_batches = [&](std::byte* memory, const GpuCaller& caller) {
     calls.use_memory(memory);
-    while (calls.next_batch()) run_batch(whole, calls, exec, pinned);
+    while (calls.next_batch()) run_batch(whole, calls, exec, caller, pinned);
   };
   const std::span<std::byte> given = whole.exec.workspace;
   if (given.empty()) return device_of(whole).lend(whole, calls.bytes(), std::cref(run_batches));
   // The steps get the rest, which must not be empty, or they would take memory of the library's.
   const Workspace memory(*whole.call.op, given, calls.bytes() + 1);
   exec.workspace = given.subspan(memory.start() + calls.bytes() - given.data());
-  run_batches(memory.start());
+  run_batches(memory.start(), whole.caller);
 }
 
 std::int64_t StepRunner::workspace_bytes(const CheckedCall& whole) const {

@@ -8,6 +8,11 @@ import torch
 from rowjit import _core
 
 
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU that PyTorch can use")
+
+
 @pytest.fixture(autouse=True)
 def _seed_and_one_thread() -> Iterator[None]:
     threads = torch.get_num_threads()
@@ -17,7 +22,7 @@ def _seed_and_one_thread() -> Iterator[None]:
     torch.set_num_threads(threads)
 
 
-@pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request: pytest.FixtureRequest) -> str:
     return str(request.param)
 
