@@ -39,15 +39,18 @@ LIBRARY_USERS = {
     "CLI/": {"tools"},
     "nlohmann/": {"bench"},
     "Zydis/": {"tools"},
-    "cuda.h": {"runtime"},
+    "cuda.h": {"runtime", "bench"},
     "cudaTypedefs.h": {"runtime"},
     "nvrtc.h": {"runtime"},
-    "cuda_occupancy.h": {"runtime", "bench"},
     "cuda_runtime": set(),
 }
 
 # The benchmark times the tests' cases, and has their driver count what kernels move.
-SHARED_WITH_BENCH = ("tests/support/cases/", "tests/support/stand_in/control.hpp")
+SHARED_WITH_BENCH = (
+    "tests/support/cases/",
+    "tests/support/stand_in/control.hpp",
+    "tests/support/stand_in/profile.hpp",
+)
 
 STANDARD_HEADER = re.compile(r"[a-z_]+|std(def|int|bool)\.h")
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')

@@ -6,7 +6,7 @@ add_library(rowjit_device_workload STATIC device_workload.cpp)
 target_link_libraries(rowjit_device_workload PUBLIC rowjit_contender)
 
 # Two programs, because one needs the stand-in for its driver and the other the real one.
-add_executable(rowjit_gpu_code code_main.cpp machine_code.cpp traffic.cpp)
+add_executable(rowjit_gpu_code code_main.cpp machine_code.cpp simulated_call.cpp)
 target_link_libraries(rowjit_gpu_code PRIVATE rowjit_device_workload rowjit::cuda_headers
                                               ${CMAKE_DL_LIBS})
 add_dependencies(rowjit_gpu_code rowjit_stand_in)

@@ -19,21 +19,21 @@ bool has_rows(const cases::Operand& operand) { return operand.span <= cases::Spa
 }  // namespace
 
 DeviceWorkload::DeviceWorkload(const cases::Case& tile, std::int64_t copies, const Json& request)
-    : host_(tile), copies_(copies), placed_(place(copies)) {
+    : host_(tile), copies_(copies), placed_(place()) {
   for (const cases::Call& call : host_.calls())
     calls_.push_back(bind_rowjit(moved(call, placed_), request));
   upload();
 }
 
 /// Each tensor is as far from alignment as the host's.
-std::vector<DeviceWorkload::Placed> DeviceWorkload::place(std::int64_t copies) const {
+std::vector<DeviceWorkload::Placed> DeviceWorkload::place() const {
   std::vector<Placed> placed;
   for (const cases::Operand& operand : problem().operands) {
     auto* const host = static_cast<std::byte*>(host_.calls()[0].tensors[operand.name].data());
     const bool is_keys = problem().is_keyed() && operand.name == problem().keys_name();
     const std::size_t bytes = cases::element_count(operand.shape) * size_of(operand.dtype) *
                               (is_keys ? host_.calls().size() : 1);
-    const std::int64_t times = has_rows(operand) ? copies : 1;
+    const std::int64_t times = has_rows(operand) ? copies_ : 1;
     const std::size_t offset = reinterpret_cast<std::uintptr_t>(host) % 16;
     const std::shared_ptr<void> memory = runtime::gpu_allocate(kGpu.index, offset + bytes * times);
     placed.push_back(
@@ -60,12 +60,6 @@ void DeviceWorkload::prepare(const rowjit::Context& context) {
   workspace_ = {static_cast<std::byte*>(workspace_memory_.get()), bytes};
 }
 
-std::size_t DeviceWorkload::workspace_bytes(const rowjit::Context& context,
-                                            std::int64_t copies) const {
-  const std::vector<Placed> untouched = place(copies);
-  return workspace_bytes_of(moved(host_.calls()[0], untouched), {.context = &context});
-}
-
 void DeviceWorkload::enqueue(const rowjit::Context& context, void* stream) {
   calls_[host_.take_turn()].run({.context = &context, .stream = stream, .workspace = workspace_});
 }
@@ -73,11 +67,11 @@ void DeviceWorkload::enqueue(const rowjit::Context& context, void* stream) {
 std::function<void(void*)> DeviceWorkload::copy() const {
   const Copied copied = copied_in(problem());
   const std::size_t bytes = copied.bytes * copies_;
-  const cases::Call call = moved(host_.calls()[0], placed_);
+  const cases::Call own = call();
   const std::shared_ptr<void> spare =
       copied.to.empty() ? runtime::gpu_allocate(kGpu.index, bytes) : nullptr;
-  void* const to = spare ? spare.get() : call.tensors[copied.to].data();
-  return [spare, to, from = call.tensors[copied.from].data(), bytes](void* stream) {
+  void* const to = spare ? spare.get() : own.tensors[copied.to].data();
+  return [spare, to, from = own.tensors[copied.from].data(), bytes](void* stream) {
     runtime::gpu_copy(kGpu.index, to, from, bytes, stream);
   };
 }
@@ -125,22 +119,17 @@ cases::Verdict DeviceWorkload::verdict(const rowjit::Context& context) {
   return copies_agree ? result : cases::Verdict{"the copies of a row differ", HUGE_VAL};
 }
 
-std::vector<std::span<std::byte>> DeviceWorkload::row_tensors() const {
-  std::vector<std::span<std::byte>> tensors;
-  for (const Placed& own : placed_) {
-    if (has_rows(*own.operand)) tensors.emplace_back(own.start, own.host.size() * own.copies);
-  }
-  return tensors;
-}
-
-std::size_t DeviceWorkload::row_bytes() const {
-  std::size_t total = 0;
-  for (const std::span<std::byte> tensor : row_tensors()) total += tensor.size();
-  return total;
+const cases::Operand* DeviceWorkload::operand_at(std::uintptr_t address) const {
+  const auto found = std::ranges::find(placed_, address, [](const Placed& own) {
+    return reinterpret_cast<std::uintptr_t>(own.memory.get());
+  });
+  return found == placed_.end() ? nullptr : found->operand;
 }
 
 std::size_t DeviceWorkload::bytes() const {
-  return bytes_moved(problem()) + row_bytes() / copies_ * (copies_ - 1);
+  std::size_t total = bytes_moved(problem());
+  for (const Placed& own : placed_) total += own.host.size() * (own.copies - 1);
+  return total;
 }
 
 }  // namespace bench

@@ -25,10 +25,7 @@ class DeviceWorkload {
 
   /// Compiles the op's kernels, and makes the workspace large enough for them.
   void prepare(const rowjit::Context& context);
-  /// The size of the workspace for another number of copies.
-  [[nodiscard]] std::size_t workspace_bytes(const rowjit::Context& context,
-                                            std::int64_t copies) const;
-  /// Queues the op. The context must have been prepared for.
+  /// Queues the op. Unless the context has been prepared for, the library supplies the workspace.
   void enqueue(const rowjit::Context& context, void* stream);
   /// What queues the copy that the op is timed beside.
   [[nodiscard]] std::function<void(void* stream)> copy() const;
@@ -38,12 +35,12 @@ class DeviceWorkload {
   /// Runs the op. It is wrong unless all copies of the rows got the same bits.
   cases::Verdict verdict(const rowjit::Context& context);
 
-  /// The op's tensors that have a value for each row or element.
-  [[nodiscard]] std::vector<std::span<std::byte>> row_tensors() const;
-  /// Their size, and all the bytes that a call must read or write.
-  [[nodiscard]] std::size_t row_bytes() const;
+  /// With the first batch of any keys.
+  [[nodiscard]] cases::Call call() const { return moved(host_.calls()[0], placed_); }
+  /// The one whose allocation starts there, or null.
+  [[nodiscard]] const cases::Operand* operand_at(std::uintptr_t address) const;
+  /// All that a call must read or write.
   [[nodiscard]] std::size_t bytes() const;
-  [[nodiscard]] std::span<std::byte> workspace() const { return workspace_; }
 
  private:
   struct Placed {
@@ -54,7 +51,7 @@ class DeviceWorkload {
     std::byte* start;
   };
 
-  [[nodiscard]] std::vector<Placed> place(std::int64_t copies) const;
+  [[nodiscard]] std::vector<Placed> place() const;
   [[nodiscard]] static cases::Call moved(cases::Call call, const std::vector<Placed>& placed);
   void upload() const;
   /// False if the copies differ.

@@ -1,156 +1,263 @@
 #include "bench/gpu/machine_code.hpp"
 
-#include <cuda_occupancy.h>
-#include <fmt/format.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <cstdio>
-#include <memory>
-#include <regex>
+#include <cctype>
+#include <cstddef>
+#include <cstdlib>
+#include <optional>
 #include <sstream>
 #include <stdexcept>
+#include <tuple>
+#include <utility>
 
-#include "runtime/kernels/listing.hpp"
+#include "bench/gpu/subprocess.hpp"
 
 namespace bench {
 namespace {
 
-using rowjit::runtime::Listing;
+using rowjit::stand_in::LaunchProfile;
+using rowjit::stand_in::LineProfile;
 
-/// The limits of one multiprocessor that differ between architectures.
-struct Multiprocessor {
-  int arch;
-  int threads;
-  std::size_t shared_kib;
-};
-
-constexpr std::array<Multiprocessor, 3> kMultiprocessors = {
-    {{80, 2048, 164}, {90, 2048, 228}, {120, 1536, 100}}};
-
-struct Resources {
-  int local_bytes = 0;
-  int spill_bytes = 0;
-  int registers = 0;
-  int shared_bytes = 0;
-};
-
-Resources read_log(const std::string& log, const std::string& kernel) {
-  static const std::regex kFigures(
-      R"((\d+) bytes stack frame, (\d+) bytes spill stores.*\n.*Used (\d+) registers)"
-      R"((?:.* (\d+) bytes smem)?)");
-  const std::size_t start = log.find("Function properties for " + kernel + "\n");
-  std::smatch match;
-  if (start == std::string::npos ||
-      !std::regex_search(log.begin() + start, log.end(), match, kFigures)) {
-    throw std::runtime_error(fmt::format("NVRTC's log has no figures for {}:\n{}", kernel, log));
-  }
-  const auto figure = [&](int i) { return match[i].matched ? std::stoi(match[i]) : 0; };
-  return {figure(1), figure(2), figure(3), figure(4)};
+/// "LDG" of "LDG.E.128".
+std::string_view name_of(const MachineInstruction& instruction) {
+  return std::string_view(instruction.opcode).substr(0, instruction.opcode.find('.'));
 }
 
-/// By NVIDIA's own calculator, which knows the units in which each resource is handed out.
-int resident_threads(int arch, const Listing::Kernel& kernel, const Resources& resources) {
-  const auto* const limits = std::ranges::find(kMultiprocessors, arch, &Multiprocessor::arch);
-  if (limits == kMultiprocessors.end()) throw std::invalid_argument("unknown architecture");
-  cudaOccDeviceProp device;
-  device.computeMajor = arch / 10;
-  device.computeMinor = arch % 10;
-  device.maxThreadsPerBlock = 1024;
-  device.maxThreadsPerMultiprocessor = limits->threads;
-  device.regsPerBlock = device.regsPerMultiprocessor = 65536;
-  device.warpSize = 32;
-  device.numSms = 1;
-  device.sharedMemPerBlock = 48 << 10;
-  device.sharedMemPerMultiprocessor = limits->shared_kib << 10;
-  device.reservedSharedMemPerBlock = 1 << 10;
-  device.sharedMemPerBlockOptin =
-      device.sharedMemPerMultiprocessor - device.reservedSharedMemPerBlock;
-
-  cudaOccFuncAttributes function;
-  function.maxThreadsPerBlock = kernel.threads;
-  function.numRegs = resources.registers;
-  function.sharedSizeBytes = resources.shared_bytes;
-  function.shmemLimitConfig = FUNC_SHMEM_LIMIT_OPTIN;
-  function.maxDynamicSharedSizeBytes = kernel.dynamic_shared_bytes;
-  function.numBlockBarriers = 1;
-
-  const cudaOccDeviceState state;
-  cudaOccResult result = {};
-  if (cudaOccMaxActiveBlocksPerMultiprocessor(&result, &device, &function, &state, kernel.threads,
-                                              kernel.dynamic_shared_bytes) != CUDA_OCC_SUCCESS) {
-    throw std::runtime_error(fmt::format("cuda_occupancy.h does not know sm_{}", arch));
-  }
-  return result.activeBlocksPerMultiprocessor * kernel.threads;
-}
-
-std::string disassemble(const std::vector<char>& cubin) {
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::tmpfile(), std::fclose);
-  if (!file || std::fwrite(cubin.data(), cubin.size(), 1, file.get()) != 1 ||
-      std::fflush(file.get()) != 0) {
-    throw std::runtime_error("cannot write a temporary file");
-  }
-  const std::string command = fmt::format("nvdisasm --print-code --no-dataflow /proc/{}/fd/{}",
-                                          getpid(), fileno(file.get()));
-  std::FILE* const pipe = popen(command.c_str(), "re");
-  if (pipe == nullptr) throw std::runtime_error("cannot start nvdisasm");
-  std::string text;
-  std::array<char, 4096> piece = {};
-  while (const std::size_t size = std::fread(piece.data(), 1, piece.size(), pipe)) {
-    text.append(piece.data(), size);
-  }
-  if (pclose(pipe) != 0) {
-    throw std::runtime_error("nvdisasm failed, or is not on the path; ./dev bench installs it");
-  }
-  return text;
-}
-
-Accesses count_accesses(const std::string& listing, const std::string& kernel) {
-  const std::size_t start = listing.find("\n.text." + kernel + ":");
-  if (start == std::string::npos) throw std::runtime_error("nvdisasm shows no kernel " + kernel);
-  std::istringstream words(listing.substr(start, listing.find("\n.text.", start + 1) - start));
-  Accesses accesses;
-  for (std::string word; words >> word;) {
-    const bool load = word.starts_with("LDG") || word.starts_with("LD.");
-    if (!load && !word.starts_with("STG") && !word.starts_with("ST.")) continue;
-    if (word.find(".128") == std::string::npos) {
-      ++accesses.narrow;
-    } else {
-      ++(load ? accesses.wide_loads : accesses.wide_stores);
+/// One kernel of nvdisasm's text.
+class KernelReader {
+ public:
+  void read(const std::string& text) {
+    std::istringstream words(text);
+    std::string first;
+    words >> first;
+    if (first == "//##") {
+      line_ = std::stoi(text.substr(text.rfind(' ')));
+    } else if (first.ends_with(':')) {
+      if (!blocks_.back().instructions.empty()) blocks_.emplace_back();
+      labels_[first.substr(0, first.size() - 1)] = blocks_.size() - 1;
+    } else if (first.starts_with("/*")) {
+      MachineInstruction instruction;
+      instruction.line = line_;
+      words >> instruction.opcode;
+      instruction.guarded = instruction.opcode.starts_with('@');
+      if (instruction.guarded) words >> instruction.opcode;
+      if (instruction.opcode.ends_with(';')) instruction.opcode.pop_back();
+      std::getline(words, instruction.operands);
+      const bool ends_block = name_of(instruction) == "BRA" || name_of(instruction) == "EXIT";
+      blocks_.back().instructions.push_back(std::move(instruction));
+      if (ends_block) blocks_.emplace_back();
     }
   }
-  return accesses;
+
+  /// The blocks that its entry leads to.
+  MachineKernel finish() {
+    std::vector<bool> reached(blocks_.size());
+    for (std::vector<std::size_t> pending = {0}; !pending.empty();) {
+      const std::size_t index = pending.back();
+      pending.pop_back();
+      if (reached[index] || blocks_[index].instructions.empty()) continue;
+      reached[index] = true;
+      const MachineInstruction& last = blocks_[index].instructions.back();
+      if (name_of(last) == "BRX") throw std::runtime_error("cannot follow an indirect branch");
+      const bool branches = name_of(last) == "BRA";
+      if (branches && !last.opcode.starts_with("BRA.DIV")) {
+        const std::size_t open = last.operands.find('(') + 1;
+        pending.push_back(labels_.at(last.operands.substr(open, last.operands.find(')') - open)));
+        blocks_[index].branches_back = pending.back() <= index;
+        for (std::size_t i = pending.back(); i <= index; ++i) blocks_[i].is_in_loop = true;
+      }
+      const bool leaves = branches || name_of(last) == "EXIT";
+      const bool is_conditional = last.guarded || last.operands.find(',') != std::string::npos;
+      const bool is_rare_next = last.opcode.starts_with("BRA.CONV");
+      if ((!leaves || is_conditional) && !is_rare_next) pending.push_back(index + 1);
+    }
+    MachineKernel kernel;
+    for (std::size_t index = 0; index < blocks_.size(); ++index) {
+      if (reached[index]) kernel.push_back(std::move(blocks_[index]));
+    }
+    return kernel;
+  }
+
+ private:
+  MachineKernel blocks_{1};
+  std::map<std::string, std::size_t> labels_;
+  int line_ = 0;
+};
+
+/// Arithmetic on floats, and accesses. The compiler makes up others, and gives them any line.
+bool is_from_its_line(const MachineInstruction& instruction) {
+  const std::string_view name = name_of(instruction);
+  return name.starts_with('F') || name == "MUFU" || name == "LDG" || name == "STG" ||
+         name == "LDS" || name == "STS" || name == "SHFL";
 }
+
+/// How often the compiler has copied each line, inside loops or outside them, as it does when it
+/// unrolls one. A line may also become several instructions, but seldom two of every kind.
+std::map<int, int> copies_of_lines(const MachineKernel& kernel, bool in_loops) {
+  std::map<std::tuple<int, bool, std::string>, int> by_opcode;
+  for (const BasicBlock& block : kernel) {
+    if (block.is_in_loop != in_loops) continue;
+    for (const MachineInstruction& each : block.instructions)
+      ++by_opcode[{each.line, is_from_its_line(each), each.opcode}];
+  }
+  std::map<int, int> copies, surely;
+  for (const auto& [key, count] : by_opcode) {
+    const auto& [line, is_sure, opcode] = key;
+    int& fewest = (is_sure ? surely : copies).try_emplace(line, count).first->second;
+    fewest = std::min(fewest, count);
+  }
+  surely.merge(copies);
+  return surely;
+}
+
+/// For each block, the median of what its instructions say. A guarded one has no vote, since it may
+/// stand for a branch that the PTX seldom took.
+std::vector<double> runs_of_blocks(const MachineKernel& kernel, const LaunchProfile& launch) {
+  std::map<int, int> inside = copies_of_lines(kernel, true);
+  std::map<int, int> outside = copies_of_lines(kernel, false);
+  const auto warps = static_cast<double>(launch.blocks * ((launch.threads + 31) >> 5));
+  // A copy outside all loops runs at most once in each warp. Those inside share the rest.
+  const auto runs_of_copy = [&](int line, bool in_loop) {
+    const auto found = launch.lines.find(line);
+    const double all = found == launch.lines.end() ? 0 : static_cast<double>(found->second.runs);
+    return in_loop ? std::max(all - warps * outside[line], 0.0) / inside[line]
+                   : std::min(all / outside[line], warps);
+  };
+  std::vector<double> runs;
+  for (const BasicBlock& block : kernel) {
+    const bool all_guarded = std::ranges::all_of(block.instructions, &MachineInstruction::guarded);
+    std::vector<double> votes;
+    for (const MachineInstruction& instruction : block.instructions) {
+      if (all_guarded || !instruction.guarded)
+        votes.push_back(runs_of_copy(instruction.line, block.is_in_loop));
+    }
+    std::ranges::sort(votes);
+    runs.push_back(all_guarded ? votes.back() : votes[votes.size() / 2]);
+  }
+  return runs;
+}
+
+struct Registers {
+  int written = -1;
+  std::vector<int> read;
+};
+
+Registers registers_of(const MachineInstruction& instruction) {
+  const std::string& text = instruction.operands;
+  Registers registers;
+  for (std::size_t i = 1; i + 1 < text.size(); ++i) {
+    if (text[i] != 'R' || std::isalpha(text[i - 1]) != 0 || std::isdigit(text[i + 1]) == 0)
+      continue;
+    const auto number = static_cast<int>(std::strtol(&text[i + 1], nullptr, 10));
+    if (i == text.find_first_not_of(' ')) {
+      registers.written = number;
+    } else {
+      registers.read.push_back(number);
+    }
+  }
+  return registers;
+}
+
+/// The loads of a warp, from when each is issued until its value is first used.
+class Loads {
+ public:
+  void issue(const MachineInstruction& instruction, double bytes, double runs) {
+    const auto has = [&](const char* width) {
+      return instruction.opcode.find(width) != std::string::npos;
+    };
+    const int first = registers_of(instruction).written;
+    pending_.push_back({first, first + (has(".128") ? 4 : has(".64") ? 2 : 1), bytes, runs});
+    double all = 0;
+    for (const Load& load : pending_) all += load.bytes;
+    for (Load& load : pending_) load.most_beside = std::max(load.most_beside, all);
+  }
+
+  /// Ends the loads that `is_awaited` picks, and those before them. A block that runs less than
+  /// half as often as a load is not on the way from that to its use.
+  template <class Test>
+  void wait(double runs, Test is_awaited) {
+    const auto last = std::find_if(pending_.rbegin(), pending_.rend(), [&](const Load& load) {
+      return 2 * runs >= load.runs && is_awaited(load.first_register, load.end_register);
+    });
+    for (auto load = last; load != pending_.rend(); ++load) {
+      bytes_ += load->bytes * load->runs;
+      weighted_ += load->bytes * load->runs * load->most_beside;
+    }
+    pending_.erase(pending_.begin(), last.base());
+  }
+
+  [[nodiscard]] double mean_in_flight() const { return bytes_ == 0 ? 0 : weighted_ / bytes_; }
+
+ private:
+  struct Load {
+    int first_register, end_register;
+    double bytes, runs;
+    double most_beside = 0;
+  };
+
+  std::vector<Load> pending_;
+  double bytes_ = 0;
+  double weighted_ = 0;
+};
 
 }  // namespace
 
-MachineCode inspect(const std::string& descriptor, int arch) {
-  const Listing listing = rowjit::runtime::compile_listing(descriptor, {.arch = arch},
-                                                           rowjit::runtime::ListingDepth::kBinary);
-  const std::string instructions = disassemble(listing.cubin);
-  MachineCode code;
-  code.first_registers = read_log(listing.log, listing.kernels.front().name).registers;
-  for (const Listing::Kernel& kernel : listing.kernels) {
-    const Resources resources = read_log(listing.log, kernel.name);
-    code.most_registers = std::max(code.most_registers, resources.registers);
-    code.spill_bytes = std::max(code.spill_bytes, resources.spill_bytes);
-    code.local_bytes = std::max(code.local_bytes, resources.local_bytes);
-    if (kernel.name.ends_with("_unaligned")) {
-      code.unaligned_accesses = count_accesses(instructions, kernel.name);
-    }
-    if (!kernel.aligned || kernel.across_rows) continue;  // Of several, the last one stores.
-    code.registers = resources.registers;
-    code.shared_bytes = resources.shared_bytes + kernel.dynamic_shared_bytes;
-    code.resident_threads = resident_threads(arch, kernel, resources);
-    code.batch_bytes = kernel.batch_bytes;
-    code.mask_bytes = kernel.mask_bytes;
-    code.slots = kernel.slots;
-    code.accesses = count_accesses(instructions, kernel.name);
+std::map<std::string, MachineKernel> disassemble(std::string_view cubin) {
+  const std::optional<std::string> listing =
+      output_of("nvdisasm --print-code --print-line-info-ptx --no-dataflow", cubin);
+  if (!listing)
+    throw std::runtime_error("nvdisasm failed, or is not on the path; ./dev bench installs it");
+  constexpr std::string_view kSection = ".text.";
+  std::map<std::string, KernelReader> readers;
+  KernelReader* reader = nullptr;
+  std::istringstream lines(*listing);
+  for (std::string text; std::getline(lines, text);) {
+    if (text.starts_with(kSection))
+      reader = &readers[text.substr(kSection.size(), text.size() - kSection.size() - 1)];
+    if (reader != nullptr) reader->read(text);
   }
-  if (code.registers == 0 && code.unaligned_accesses.narrow > 0)
-    throw std::runtime_error(descriptor + " has no aligned kernel");
-  return code;
+  std::map<std::string, MachineKernel> kernels;
+  for (auto& [name, own] : readers) kernels[name] = own.finish();
+  return kernels;
+}
+
+int count_spills(const MachineKernel& kernel) {
+  int count = 0;
+  for (const BasicBlock& block : kernel) {
+    for (const MachineInstruction& each : block.instructions)
+      count += name_of(each) == "LDL" || name_of(each) == "STL" ? 1 : 0;
+  }
+  return count;
+}
+
+double count_instructions(const MachineKernel& kernel, const LaunchProfile& launch) {
+  const std::vector<double> runs = runs_of_blocks(kernel, launch);
+  double count = 0;
+  for (std::size_t index = 0; index < kernel.size(); ++index)
+    count += runs[index] * static_cast<double>(kernel[index].instructions.size());
+  return count;
+}
+
+double bytes_in_flight(const MachineKernel& kernel, const LaunchProfile& launch,
+                       const std::function<double(const LineProfile&)>& loaded) {
+  const std::vector<double> runs = runs_of_blocks(kernel, launch);
+  const auto any = [](int /*first*/, int /*end*/) { return true; };
+  Loads loads;
+  for (std::size_t index = 0; index < kernel.size(); ++index) {
+    for (const MachineInstruction& instruction : kernel[index].instructions) {
+      const auto line = launch.lines.find(instruction.line);
+      if (line == launch.lines.end()) continue;
+      for (const int number : registers_of(instruction).read)
+        loads.wait(runs[index],
+                   [&](int first, int end) { return first <= number && number < end; });
+      const double bytes = loaded(line->second) / static_cast<double>(line->second.runs);
+      if (bytes > 0 && (name_of(instruction) == "LDG" || name_of(instruction) == "LD"))
+        loads.issue(instruction, bytes, runs[index]);
+    }
+    // What a loop loads for its next turn, the code before it has loaded for the first.
+    if (kernel[index].branches_back) loads.wait(runs[index], any);
+  }
+  return loads.mean_in_flight();
 }
 
 }  // namespace bench

@@ -1,39 +1,50 @@
-// What NVIDIA's compiler and disassembler tell of a Plan, with no GPU.
+// A GPU's machine code, and how much of it a launch on the stand-in would have run.
+//
+// The stand-in runs PTX, and counts how often a warp reaches each line. A cubin says which line
+// each machine instruction came from. The compiler moves instructions between basic blocks, so the
+// instructions of a block vote on how often it ran.
 #pragma once
 
+#include <functional>
+#include <map>
 #include <string>
+#include <string_view>
+#include <vector>
+
+#include "tests/support/stand_in/profile.hpp"
 
 namespace bench {
 
-/// Instructions that reach global memory.
-struct Accesses {
-  int wide_loads = 0;  ///< Of 128 bits.
-  int wide_stores = 0;
-  int narrow = 0;  ///< A row's statistics and the words that blocks exchange are among these.
+struct MachineInstruction {
+  std::string opcode;  ///< With its modifiers, such as "LDG.E.128".
+  std::string operands;
+  bool guarded = false;
+  int line = 0;  ///< Of the PTX.
 };
 
-struct MachineCode {
-  // Over all kernels of the Plan.
-  int most_registers = 0;
-  int spill_bytes = 0;
-  int local_bytes = 0;
-
-  int first_registers = 0;  ///< Of the first kernel, which for an op on keys groups them.
-
-  // Of the aligned kernel. All 0 for a Plan that only groups keys.
-  int registers = 0;
-  int shared_bytes = 0;
-  int resident_threads = 0;  ///< On one multiprocessor.
-  int batch_bytes = 0;       ///< What a thread loads before it uses any of it.
-  int mask_bytes = 0;        ///< Those of them that are of masks, whose chunks are shorter.
-  int slots = 0;             ///< The 16-byte chunks that it stores in one turn of a sweep.
-  Accesses accesses;
-  Accesses unaligned_accesses;  ///< Of its unaligned twin.
-
-  [[nodiscard]] int bytes_in_flight() const { return resident_threads * batch_bytes; }
+struct BasicBlock {
+  std::vector<MachineInstruction> instructions;
+  bool branches_back = false;
+  bool is_in_loop = false;
 };
 
-/// For sm_80, sm_90 or sm_120. Needs nvdisasm on the path.
-MachineCode inspect(const std::string& descriptor, int arch);
+/// In the order of their addresses. It lacks the compiler's own rare paths: the subroutines for
+/// extreme operands of a division or a root, and the shuffles for a warp that has diverged.
+using MachineKernel = std::vector<BasicBlock>;
+
+/// The kernels of a cubin that has line information, by name. Needs nvdisasm on the path.
+std::map<std::string, MachineKernel> disassemble(std::string_view cubin);
+
+/// The instructions that reach local memory, where the compiler spills registers.
+int count_spills(const MachineKernel& kernel);
+
+/// Over all warps of the launch. One that a guard turns off counts too, as it is still issued.
+double count_instructions(const MachineKernel& kernel,
+                          const rowjit::stand_in::LaunchProfile& launch);
+
+/// The most bytes that a warp has asked for and not yet used while a load is under way, as a mean
+/// over all bytes. `loaded` gives those that count, of all that a line of PTX loaded.
+double bytes_in_flight(const MachineKernel& kernel, const rowjit::stand_in::LaunchProfile& launch,
+                       const std::function<double(const rowjit::stand_in::LineProfile&)>& loaded);
 
 }  // namespace bench

@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from . import cases, page, report
+from . import cases, gpu_code, page, report
 from .job import CPU, GPU_CODE, GPU_TIME, PEERS, Case, Job
 from .programs import Programs
 from .result import Result
@@ -30,7 +30,8 @@ From C++, beside a simpler call of rowjit's, the baseline:
 Apart from the kernels:
   costs/     compiles, small calls, and the cache under sizes that vary.
 For a GPU:
-  gpu-code/  what decides a GPU's speed, for each op and size class. It needs no GPU.
+  gpu-code/  what decides a GPU's speed; it needs no GPU. models/ has the row lengths of real
+             models, classes/ each op and size class, and keys/ the ops on keys.
   gpu-time/  rowjit beside a copy on the first GPU, if there is one.
 
 The columns:
@@ -40,8 +41,7 @@ The columns:
   time       rowjit's time for a call over that on the baseline.
   error      the largest against f64, relative to the right value or to the typical one.
 
-It fails if a result is wrong, or if a GPU kernel lacks 128-bit accesses or spills. The known
-spills of losses and group norms are only shown.
+It fails if a result is wrong, or if gpu-code/ misses a target of its legend.
 """
 
 
@@ -60,11 +60,15 @@ def parse_options() -> argparse.Namespace:
             "[masked|underflowing|sorted|descending|equal] [unaligned] [half-weights]',\n"
             "or any other case in the words of --list",
         ),
+        ("--code", "CASE", "show gpu-code/ for a case with the rows of one multiprocessor"),
     ]:
         parser.add_argument(
             name, action="extend", nargs="+", default=[], metavar=metavar, help=text
         )
     parser.add_argument("--threads", type=int, default=1, help="the CPU's threads for --case")
+    parser.add_argument(
+        "--arch", type=int, choices=gpu_code.ARCHS, help="the only one for gpu-code/"
+    )
     parser.add_argument("--quick", action="store_true", help="fewer rounds, and few size classes")
     parser.add_argument("--list", action="store_true", help="print the names, and run nothing")
     parser.add_argument("--runs", type=int, default=1, help="do it all so many times")
@@ -74,7 +78,7 @@ def parse_options() -> argparse.Namespace:
         "--record",
         metavar="CPU",
         help="keep the medians of the runs in bench/results/, under this name,\n"
-        "and write the tables of docs/performance.md again",
+        "and write the manual's tables again",
     )
     parser.add_argument(
         "--stand-in", action="store_true", help="check gpu-time/ on the tests' simulated GPU"
@@ -82,8 +86,8 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if not (1 <= options.threads <= 1024 and options.runs >= 1):
         parser.error("expected 1 to 1024 threads, and at least one run")
-    if options.record and options.quick:
-        parser.error("--quick measures too little for --record")
+    if options.record and (options.quick or options.arch):
+        parser.error("--quick and --arch measure too little for --record")
     return options
 
 
@@ -94,13 +98,13 @@ def all_jobs(programs: Programs, quick: bool) -> Iterator[Job]:
     if programs.has(CPU):
         yield from cases.on_cpu(programs.about(CPU)["usual"], quick)
     if programs.has(GPU_CODE):
-        yield from cases.gpu_code(programs.about(GPU_CODE)["ops"], quick)
+        yield from gpu_code.jobs(programs.about(GPU_CODE)["ops"], quick)
     if programs.has(GPU_TIME):
         yield from cases.gpu_time(programs.about(GPU_TIME).get("simulated", False))
 
 
 def select(listed: list[Job], programs: Programs, options: argparse.Namespace) -> list[Job]:
-    if not options.filter and not options.case:
+    if not (options.filter or options.case or options.code):
         slow = ("sweep", "all-threads", "usual", "cookbook", "eager") if options.quick else ()
         return [job for job in listed if job.section not in slow]
     if unmatched := [x for x in options.filter if not any(x in job.label for job in listed)]:
@@ -114,6 +118,8 @@ def select(listed: list[Job], programs: Programs, options: argparse.Namespace) -
     if texts and programs.has(GPU_TIME):
         simulated = programs.about(GPU_TIME).get("simulated", False)
         jobs += [cases.plain_on_gpu(text, simulated) for text in texts]
+    if programs.has(GPU_CODE):
+        jobs += [gpu_code.job("case", Case.parse(text), real=True) for text in options.code]
     return jobs
 
 
@@ -130,6 +136,8 @@ def run(
         answers = programs.ask(program, [cases.request_of(job, quick) for job in own], threads)
         about[program] = next(answers)
         print(f"\n{about[program]['summary']}", flush=True)
+        if program == GPU_CODE:
+            print(gpu_code.LEGEND, end="", flush=True)
         results = (Result(own[index], answer) for index, answer in enumerate(answers))
         yield from report.show(results)
 
@@ -141,6 +149,8 @@ def main() -> int:
     jobs = select(listed, programs, options)
     if not jobs:
         raise ValueError("nothing that was built matches; see --list")
+    if options.arch:
+        jobs = [gpu_code.only_on(options.arch, job) for job in jobs]
     if options.list:
         print(*(job.label for job in jobs), sep="\n")
         return 0

@@ -12,7 +12,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from .job import CPU, GPU_CODE, GPU_TIME, PEERS, Case, Job, Target
+from .job import CPU, GPU_TIME, PEERS, Case, Job, Target
 
 Jobs = Iterator[Job]
 
@@ -325,85 +325,6 @@ def on_cpu(usual: list[str], quick: bool) -> Jobs:
         )
     yield from (job for job in ops_on_keys() if not quick or Case.parse(job.name).shape[0] <= 10**6)
     yield from costs()
-
-
-# Little's law: 3.35 TB/s for some 650 ns, over an H100's 132 multiprocessors, is 16 KB on each.
-# They do not load while they reduce and store, so twice that is asked for. In a row of up to 64
-# columns a thread has too little to load, and next to nothing to wait for between rows.
-KB_IN_FLIGHT, LONGEST_SHORT_ROW = 32, 64
-TRAFFIC, LONGEST_ROW_READ_ONCE = 1.05, 32768
-KNOWN_TO_SPILL = {"cross_entropy", "cross_entropy_backward", "group_norm", "group_norm_backward"}
-ONLY_CONTIGUOUS = {"l2_normalize", "l2_normalize_backward", "in_top_k"}
-OPTIONS_IN_DESCRIPTOR = {"cross_entropy": ["top_k", "label_smoothing"]}
-# One for each op in turn. Between them they have each strategy that holds its row.
-QUICK_LENGTHS = [1024, 32768, 16384, 4096, 65536, 128, 16, 2048]
-WIDE_ACCESSES = Target("lacking", most=0, fatal=True)
-
-
-def size_class(op: dict[str, Any], form: str, least: int, most: int | None) -> Job:
-    """With every optional tensor, but for an op that has a mask and is not `masked`."""
-    name, strided = op["name"], form == "strided"
-    columns = f"{least}..{most or ''}"
-    words = [f"cols={columns}", *["layout=strided"] * strided]
-    if form == "masked" or "mask" not in op["optional"]:
-        # Weights in f32 take the most registers.
-        words += [x + "=f32" * (x in ("weight", "bias")) for x in op["optional"]]
-        words += OPTIONS_IN_DESCRIPTOR.get(name, [])
-    dtypes = ("f32", "bf16")
-    descriptors = [" ".join([name, f"dtype={dtype}", *words]) for dtype in dtypes]
-    request = {"descriptors": descriptors, "stores": op["stores"]}
-    targets = [WIDE_ACCESSES, Target("spills", most=0, fatal=name not in KNOWN_TO_SPILL)]
-    if op["layouts"]:
-        in_flight = KB_IN_FLIGHT if least > LONGEST_SHORT_ROW else KB_IN_FLIGHT / 2
-        targets += at_least("KB in flight", in_flight)
-    if name in PLAIN_OPS and form != "masked":
-        sizes = (1 << 13, most or 2 * (least - 1), *[64] * strided)
-        tile = Case(name, sizes).within(1 << 13)
-        request["traffic"] = [in_full(f"{tile} {dtype}") for dtype in dtypes]
-        if not strided and least <= LONGEST_ROW_READ_ONCE:
-            targets += at_most("traffic", TRAFFIC)
-    label = f"{'masked ' * (form == 'masked')}{name} {columns}{' strided' * strided}"
-    return Job(GPU_CODE, "gpu-code", label, request, tuple(targets))
-
-
-def gpu_code(ops: list[dict[str, Any]], quick: bool) -> Jobs:
-    """`ops` is what the program says of each op on rows, and of its size classes."""
-    for number, op in enumerate(ops):
-        layouts = op["layouts"]
-        if not layouts:  # One Plan takes any length and strides.
-            yield size_class(op, "contiguous", 1, None)
-            continue
-        if op["name"] in ONLY_CONTIGUOUS:
-            layouts = {"contiguous": layouts["contiguous"]}
-        masked = {"masked": layouts["contiguous"]} if "mask" in op["optional"] else {}
-        for form, ends in (layouts | masked).items():
-            for before, most in zip([0, *ends], [*ends, None], strict=True):
-                if form == "strided":
-                    is_quick = (op["name"], most) == ("softmax", 256)
-                else:
-                    is_quick = most == QUICK_LENGTHS[number % len(QUICK_LENGTHS)]
-                if is_quick or not quick:
-                    yield size_class(op, form, before + 1, most)
-
-    def on_keys(descriptor: str, read: int = 0, written: int = 0) -> Job:
-        """`read` and `written` count its tensors that have columns."""
-        request = {"descriptors": [descriptor], "read": read, "written": written}
-        targets = WIDE_ACCESSES, Target("spills", most=0, fatal=True)
-        return Job(GPU_CODE, "gpu-code/keys", descriptor, request, targets)
-
-    yield on_keys("unique sorted values inverse counts first count")
-    if not quick:
-        yield on_keys("unique dtype=i32 key_bound values inverse count")
-    # bf16 takes the most registers, since a thread then has eight columns.
-    variants = ["dtype=bf16 cols=2..", "cols=2..", "dtype=bf16 cols=128", "cols=32"]
-    for text, read, written in [
-        ("segment_sum", 1, 1),
-        ("dedup_sum unique_keys sums count", 1, 1),
-        ("sparse_sgd", 2, 1),
-        ("sparse_adagrad", 3, 2),
-        ("sparse_adam step=i64", 4, 3),
-    ]:
-        yield from (on_keys(f"{text} {x}", read, written) for x in variants[: 1 if quick else None])
 
 
 LARGE = 1 << 27  # 256 MB in bf16. The largest L2 caches hold about 100 MB.

@@ -17,13 +17,15 @@ class Target:
     most: float = math.inf
     fatal: bool = False
     """Whether a miss fails the run. That of a time never does."""
+    where: str = ""
+    """The list of the answer that says on which GPU architectures it holds, if not on all."""
 
     def is_met_by(self, value: float) -> bool:
         return self.least <= value <= self.most
 
     @property
     def bound(self) -> str:
-        return f">= {self.least:.3g}" if self.most == math.inf else f"<= {self.most:.3g}"
+        return f">= {self.least:.4g}" if self.most == math.inf else f"<= {self.most:.3g}"
 
     def __str__(self) -> str:
         return f"{self.figure} {self.bound}"

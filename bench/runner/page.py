@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from . import cases
+from . import cases, gpu_code
 from .job import GPU_CODE, Job, Target
 from .programs import ROOT
 from .result import Result, values_of
@@ -19,9 +19,10 @@ from .tables import REDUCTIONS, TABLES, Rows, Value
 
 RESULTS = Path("bench/results")
 PAGES = {
-    "docs/performance.md": [heading for heading in TABLES if heading != "Speed"],
     "docs/cookbook.md": ["Speed"],
+    "docs/gpu_code.md": ["Instructions", "Reads", "Launches and driver calls"],
 }
+PAGES["docs/performance.md"] = [x for x in TABLES if not any(x in own for own in PAGES.values())]
 """The headings of the tables that each has."""
 SIMULATED = "Simulated GPUs"
 """The machine of gpu-code/, whose figures depend on no CPU."""
@@ -34,7 +35,9 @@ def _measured(value: Value, listed: list[Job], results: list[Result]) -> Iterato
     by_job: dict[str, list[float]] = {job.label: [] for job in listed if value.covers(job)}
     for result in results:
         if result.job.label in by_job and value.figure in result.figures:
-            by_job[result.job.label].append(max(values_of(result.figures[value.figure])))
+            values = values_of(result.figures[value.figure])
+            own = values[gpu_code.ARCHS.index(value.arch)] if value.arch else max(values)
+            by_job[result.job.label].append(own)
     for run in zip(*by_job.values(), strict=False):
         yield REDUCTIONS[value.reduction](list(run)) if value.reduction else run[0]
 
@@ -119,12 +122,8 @@ def _table(rows: Rows, machines: list[Machine], jobs: list[Job]) -> str:
 
 
 def jobs_with_targets() -> list[Job]:
-    """The list, without the programs. On a GPU, three size classes stand for all."""
-    layouts = {"contiguous": [cases.LONGEST_ROW_READ_ONCE, 131072]}
-    ops = [
-        {"name": op, "optional": [], "stores": True, "layouts": layouts} for op in cases.PLAIN_OPS
-    ]
-    return [*cases.from_python(1), *cases.on_cpu([], False), *cases.gpu_code(ops, False)]
+    """The list, without the programs, which alone know a GPU's size classes."""
+    return [*cases.from_python(1), *cases.on_cpu([], False), *gpu_code.jobs([], False)]
 
 
 def with_current_tables(name: str, root: Path = ROOT) -> str:

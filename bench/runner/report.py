@@ -17,7 +17,9 @@ def number(value: float) -> str:
 
 
 def _cell(figure: Figure) -> str:
-    return "/".join(map(number, values_of(figure)))
+    if not isinstance(figure, list):
+        return number(figure)
+    return "/".join(f"{value:g}" for value in (figure if len(set(figure)) > 1 else figure[:1]))
 
 
 def _widths(result: Result) -> dict[str, int]:

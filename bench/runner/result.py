@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 from .job import Job, Target
@@ -73,18 +74,21 @@ class Result:
             figures["error"] = max(map(self.error, ours))
         return figures
 
+    def held_to(self, target: Target) -> list[float]:
+        values = values_of(self.figures.get(target.figure, []))
+        return list(compress(values, self.answer.get(target.where, []))) if target.where else values
+
     @property
     def targets(self) -> list[Target]:
         """Those whose figure was measured."""
-        return [target for target in self.job.targets if target.figure in self.figures]
+        return [target for target in self.job.targets if self.held_to(target)]
 
     @property
     def missed(self) -> list[Target]:
         return [
             target
             for target in self.targets
-            if self.is_wrong
-            or not all(map(target.is_met_by, values_of(self.figures[target.figure])))
+            if self.is_wrong or not all(map(target.is_met_by, self.held_to(target)))
         ]
 
     @property

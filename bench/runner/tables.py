@@ -1,11 +1,11 @@
-"""Which figures docs/performance.md shows. Each table stands under the heading that is its key."""
+"""Which figures the manual shows. Each table stands under the heading that is its key."""
 
 import re
 import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from . import cases
+from . import cases, gpu_code
 from .job import Job
 
 REDUCTIONS: dict[str, Callable[[list[float]], float]] = {
@@ -24,11 +24,14 @@ class Value:
     reduction: str = ""
     with_target: bool = False
     """Leaves out the jobs that have no target for the figure."""
+    arch: int | None = None
+    """Of a GPU. Without one, a figure is the largest of all."""
 
     @property
     def key(self) -> str:
         """In the files of bench/results/."""
         words = [self.reduction, self.figure, "with a target" * self.with_target]
+        words += [f"on sm_{self.arch}"] if self.arch else []
         return f"{self.pattern}: {' '.join(filter(None, words))}"
 
     def covers(self, job: Job) -> bool:
@@ -184,19 +187,24 @@ def _costs() -> Rows:
     }
 
 
-def _cuda() -> Rows:
-    ops = {op: op for op in cases.PLAIN_OPS[:4]}
-    ops |= {
-        "softmax and log_softmax": "(log_)?softmax",
-        "Their backward": "(log_)?softmax_backward",
-    }
+def _on_gpus(figure: str, arch: int | None = None) -> Rows:
+    def title(text: str) -> str:
+        lengths = ("x".join(map(str, sizes)) for sizes in gpu_code.MODELS[text])
+        return f"{text.replace(' bf16', '')}: {'; '.join(lengths)}"
+
     return {
-        title: [
-            Value(f"gpu-code/{op} .*", "registers", "largest"),
-            Value(f"gpu-code/{op} .*", "traffic", "largest", with_target=True),
-            Value(f"gpu-code/{op} 131073..", "traffic", "largest"),
+        title(text): [Value(job.label, figure, arch=arch) for job in gpu_code.models_of(text)]
+        for text in gpu_code.MODELS
+    }
+
+
+def _gpu_hosts() -> Rows:
+    return {
+        text.replace(" bf16", ""): [
+            Value("gpu-code/models/" + text.replace(" ", " [0-9x]+ ", 1), figure, "largest")
+            for figure in ("launches", "calls", "prepared")
         ]
-        for title, op in ops.items()
+        for text in gpu_code.MODELS
     }
 
 
@@ -212,5 +220,7 @@ TABLES: dict[str, Rows] = {
     "Fused ops, losses and top-k": _beside_a_baseline(),
     "Keys": _keys(),
     "Compiles and calls": _costs(),
-    "CUDA": _cuda(),
+    "Instructions": _on_gpus("instructions"),
+    "Reads": _on_gpus("reads", arch=90),
+    "Launches and driver calls": _gpu_hosts(),
 }

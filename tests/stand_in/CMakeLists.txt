@@ -1,6 +1,7 @@
-# Tests of the stand-in itself. They link to it, and use the library only to find NVRTC.
+# Tests of the stand-in itself, and of what the benchmark makes of its counts. They link to it, and
+# use the library only to find NVRTC.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(stand_in_tests ${sources})
+add_executable(stand_in_tests ${sources} ${PROJECT_SOURCE_DIR}/bench/gpu/machine_code.cpp)
 target_link_libraries(stand_in_tests PRIVATE rowjit_test_main rowjit_stand_in rowjit_static
                                              rowjit::cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(stand_in_tests PRIVATE -O0)

@@ -79,3 +79,32 @@ def test_a_wrong_result_fails_and_a_slow_one_does_not(runner, table):
     beside_a_wrong_peer = result_of(runner, table[0], 0.5, wrong=["oneDNN"])
     assert beside_a_wrong_peer.figures["ratio"] == 100
     assert not beside_a_wrong_peer.fails
+
+
+@pytest.mark.parametrize(
+    ("text", "figure", "met", "missed"),
+    [
+        ("cross_entropy 20x50257 bf16", "instructions", 16, 16.1),
+        ("cross_entropy 20x50257 bf16 grad", "instructions", 30, 30.1),
+        ("top_k 8x262144 bf16 k=50", "instructions", 16, 16.1),
+        ("softmax 5322x197 bf16 scale=0.125", "16-byte %", 92, 91),
+        ("softmax 8x128256 bf16", "16-byte %", 100, 99.99),
+        ("softmax 8x128256 bf16", "reads", 2, 2.01),
+        ("group_norm 1x256x4096 bf16", "launches", 3, 4),
+        ("softmax 1x1024x1024 bf16 causal", "launches", 1, 2),
+        ("argmax 8x128256 bf16", "prepared", 5, 6),
+    ],
+)
+def test_a_missed_target_of_gpu_code_fails(runner, text, figure, met, missed):
+    [job] = [job for job in runner.gpu_code.jobs([], False) if job.name == text]
+    for value, fails in (met, False), (missed, True):
+        answer = {"figures": {figure: [met, met, value]}, "fits": [False] * 3}
+        assert runner.result.Result(job, answer).fails == fails
+
+
+@pytest.mark.parametrize("figure", ["reads", "traffic"])
+def test_a_row_is_read_once_on_the_gpus_where_it_fits(runner, figure):
+    job = runner.gpu_code.models_of("softmax bf16")[1]
+    figures = {figure: [1.05, 1.05, 1.5]}
+    assert not runner.result.Result(job, {"figures": figures, "fits": [True, True, False]}).fails
+    assert runner.result.Result(job, {"figures": figures, "fits": [True] * 3}).fails

@@ -29,21 +29,27 @@ def nvdisasm(nvrtc):
 
 @pytest.mark.usefixtures("nvdisasm")
 def test_table_counts_partial_sums_and_rows_that_are_read_again(bench):
-    results, _ = bench("--filter", "code/rms_norm_backward 513..", "code/rms_norm 131073..")
-    streamed, backward = (result["traffic"][0] for result in results)
-    assert streamed["tensors"] == pytest.approx(1.5, abs=0.01)  # Two reads and a write.
-    assert backward["tensors"] == pytest.approx(1, abs=0.01)
-    # Each multiprocessor writes at least one row of partial sums, which is read again.
-    assert backward["workspace"] >= 0.99 * 132 * 2 * 1024 / (3 * 2**27)
+    names = ["classes/rms_norm 8x262144 bf16", "classes/rms_norm_backward 1024x1024 bf16"]
+    (streamed, backward), report = bench("--arch=90", "--filter", *names)
+    assert (streamed["fits"], backward["fits"]) == ([False], [True])
+    assert streamed["figures"]["reads"] == [2]
+    assert streamed["figures"]["traffic"] == [pytest.approx(1.5, abs=0.01)]  # And one write.
+    assert backward["figures"]["reads"] == [1]
+    assert backward["figures"]["launches"] == [2]
+    # Each block writes a row of partial sums in f32, which is read again.
+    blocks = backward["sm_90"]["launches"][0]["blocks"]
+    sums = blocks * 2 * 4 * 1024 / (3 * 2 * 2**20)
+    assert sums <= backward["figures"]["traffic"][0] - 1 <= sums + 0.01
+    assert "MISSED" not in report.replace("KB in flight >= 32 MISSED", "")
 
 
-def test_table_fails_without_wide_accesses(bench, nvdisasm, tmp_path, monkeypatch):
-    narrowing = tmp_path / "nvdisasm"
-    narrowing.write_text(f'#!/bin/sh\n"{nvdisasm}" "$@" | sed /STG/s/[.]128/.64/\n')
-    narrowing.chmod(0o755)
+def test_table_fails_on_a_spill(bench, nvdisasm, tmp_path, monkeypatch):
+    spilling = tmp_path / "nvdisasm"
+    spilling.write_text(f'#!/bin/sh\n"{nvdisasm}" "$@" | sed s/STG[.]E/STL/\n')
+    spilling.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
-    for words in (["code/softmax_backward 8193.."], ["code/keys/sparse_sgd", "--quick"]):
-        assert "lacking <= 0 MISSED" in bench("--filter", *words, status=1)[1]
+    _, report = bench("--arch=120", "--filter=classes/rms_norm 8192x128 f32", status=1)
+    assert "spills <= 0 MISSED" in report
 
 
 @pytest.mark.usefixtures("stand_in")
