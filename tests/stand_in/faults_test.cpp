@@ -16,7 +16,7 @@ struct Planted {
   std::string diagnostic;
   CUresult code = CUDA_ERROR_LAUNCH_FAILED;
   unsigned blocks = 1;
-  bool cooperative = false;
+  int resident_blocks = 1;
 };
 
 /// A verdict must not depend on the order in which warps and blocks run.
@@ -25,11 +25,11 @@ void check(const std::vector<Planted>& faults) {
   const std::vector<float> zeros(kFloats);
   for (const Planted& planted : faults) {
     CAPTURE(planted.body);
-    Kernel kernel(
+    const Kernel kernel(
         compile("KERNEL k(float* y, bool fix) { __shared__ __align__(16) float s[64];"
                 "int t = threadIdx.x, b = blockIdx.x; volatile int* flag = (int*)y + 1000;" +
                 planted.body + "}"));
-    kernel.cooperative = planted.cooperative;
+    configure(&Config::resident_blocks, planted.resident_blocks);
     for (const int reverse : {0, 1}) {
       CAPTURE(reverse);
       configure(&Config::reverse, reverse);
@@ -84,7 +84,7 @@ TEST_CASE_METHOD(Session, "Blocks pass data on only through a fence on each side
     return Planted{"y[b * 64 + t] = t; __syncthreads(); if (t == 0) {" + release +
                        "flag[b] = 1; while (flag[b ^ 1] == 0) {}" + acquire +
                        "} __syncthreads(); y[128 + b * 64 + t] = y[(b ^ 1) * 64 + t];",
-                   "another block", CUDA_ERROR_LAUNCH_FAILED, 2, true};
+                   "another block", CUDA_ERROR_LAUNCH_FAILED, 2, 2};
   };
   check({
       exchange("if (fix) __threadfence();", "__threadfence();"),
@@ -108,7 +108,7 @@ TEST_CASE_METHOD(Session, "Every round of a grid's barrier needs both of its fen
       y[b * 64 + t] = t; wait(1);
       const float v = y[(b + 1) % 3 * 64 + (t ^ 32)]; wait(2);
       y[b * 64 + t] = v;)",
-                   "global race", CUDA_ERROR_LAUNCH_FAILED, 3, true};
+                   "global race", CUDA_ERROR_LAUNCH_FAILED, 3, 3};
   };
   check({without("1"), without("-1"), without("2"), without("-2")});
 }
@@ -179,15 +179,25 @@ TEST_CASE_METHOD(Session, "Bad addresses") {
 TEST_CASE_METHOD(Session, "Loops that do not end") {
   constexpr CUresult kTimeout = CUDA_ERROR_LAUNCH_TIMEOUT;
   check({
-      {"if (t == 0) flag[b] = 1; while (flag[fix ? b : b ^ 1] == 0) {}", "not cooperative",
+      {"if (t == 0) flag[b] = 1; while (flag[fix ? b : b ^ 1] == 0) {}", "no room to start",
        kTimeout, 2},
       {"if (t == 0) flag[b] = 1; while (flag[fix ? b ^ 1 : 2] == 0) {}", "no thread will change",
-       kTimeout, 2, true},
+       kTimeout, 2, 2},
       // A lane that spins lets the others of its warp run.
       {"if (t == 0) { while (*flag == 0) {} } else if (t == 1) *flag = fix;", "deadlock", kTimeout},
   });
   expect_error(Kernel(ptx_kernel("again: bra again;")).run(1, 1, CUdeviceptr{}), kTimeout,
                "does not end");
+}
+
+TEST_CASE_METHOD(Session, "A block may wait only for one that has started") {
+  // Each waits for a neighbour: by its index, or by a ticket that it draws as it starts.
+  const auto chain = [](const std::string& index, int resident_blocks) {
+    return Planted{"if (t != 0) return; const int place = fix ? atomicAdd((int*)y, 1) : " + index +
+                       "; while (place > 0 && flag[place - 1] == 0) {} flag[place] = 1;",
+                   "no room to start", CUDA_ERROR_LAUNCH_TIMEOUT, 5, resident_blocks};
+  };
+  check({chain("b", 1), chain("4 - b", 1), chain("b", 2), chain("4 - b", 2)});
 }
 
 TEST_CASE_METHOD(Session, "Uninitialised global memory is known to the byte, and through copies") {

@@ -171,6 +171,24 @@ TEST_CASE_METHOD(Session, "The host's floating-point mode neither matters nor ch
   CHECK((read_mxcsr() & kMxcsrControlBits) == before);
 }
 
+TEST_CASE_METHOD(Session, "Arithmetic on pairs") {
+  const auto on = [](const char* instruction, unsigned a, unsigned b, const char* more = "") {
+    return stand_in::join("mov.b32 r1, ", a, "; mov.b32 r2, ", b, "; mov.b32 r3, 0; ", instruction,
+                          " r0, r1, r2", more);
+  };
+  check({
+      {on("fma.rn.bf16x2", 0x80000001, 0x3f803f80, ", r3"), 0x00000001},
+      {on("fma.rn.f16x2", 0xfc008001, 0x3c003c00, ", r3"), 0xfc008001},
+      {on("fma.rn.f16x2", 0x7bff4000, 0x40004200, ", r2"), 0x7c004880},
+      // 17 * 17 lies half way between 288 and 290, and the least addend decides.
+      {"mov.b32 r1, 0x41884188; mov.b32 r2, 0x00018001; fma.rn.bf16x2 r0, r1, r1, r2", 0x43914390},
+      {on("max.bf16x2", 0xffc18000, 0xbf800000), 0xbf800000},
+      {on("max.NaN.bf16x2", 0xffc1c000, 0xbf80bf80), 0x7fffbf80},
+      {on("min.f16x2", 0xfe010000, 0x7e008000), 0x7fff8000},
+      {on("min.NaN.f16x2", 0x00010002, 0x7c010001), 0x7fff0001},
+  });
+}
+
 TEST_CASE_METHOD(Session, "Conversions") {
   check({
       {"mov.b32 r1, 0x80; cvt.s64.s8 d0, r1", 0xffffffffffffff80},

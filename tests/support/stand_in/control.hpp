@@ -20,8 +20,12 @@ struct Config {
   int memory_pools = 1;        ///< STAND_IN_MEMORY_POOLS
   /// STAND_IN_REFUSE_NEWER_CUBINS. Refuse one from a newer major toolkit than the driver.
   int refuse_newer_cubins = 1;
-  /// STAND_IN_REVERSE. Run blocks and warps from last to first.
+  /// STAND_IN_REVERSE. Run blocks and warps in falling order. Blocks start in the middle either
+  /// way.
   int reverse = 0;
+  /// STAND_IN_RESIDENT_BLOCKS. So many blocks of a grid take turns, and the next starts only when
+  /// one of them has ended.
+  int resident_blocks = 1;
   /// STAND_IN_VERBOSE. Also print the diagnostic of each fault and refused module to stderr.
   int verbose = 1;
 };

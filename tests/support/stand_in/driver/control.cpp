@@ -21,6 +21,7 @@ Config config_from_environment() {
       {"STAND_IN_MEMORY_POOLS", &Config::memory_pools},
       {"STAND_IN_REFUSE_NEWER_CUBINS", &Config::refuse_newer_cubins},
       {"STAND_IN_REVERSE", &Config::reverse},
+      {"STAND_IN_RESIDENT_BLOCKS", &Config::resident_blocks},
       {"STAND_IN_VERBOSE", &Config::verbose},
   };
   Config config;

@@ -224,7 +224,7 @@ void submit_launch(CUfunction handle, Launch launch, CUstream stream_handle, voi
     Machine& machine = driver().machine;
     std::vector<LaunchProfile>* const recorded = driver().recorded_launches;
     machine.profile.assign(recorded == nullptr ? 0 : kernel->code.size(), {});
-    machine.run(*kernel, what, driver().config.reverse != 0);
+    machine.run(*kernel, what, driver().config);
     if (recorded == nullptr) return;
     recorded->push_back(profile_of(function, what));
     recorded->back().lines = by_line(*kernel, std::move(machine.profile));

@@ -1,8 +1,10 @@
 // The scheduler. Each lane has its own position; those of a warp at the lowest one advance
 // together, which makes them converge again after a branch. A warp runs until it waits or spins.
-// Blocks run one after another, except that those of a cooperative launch take turns.
+// The resident blocks take turns, and the next block starts in the place of one that has ended.
+// The middle block is the first, so that none can count on those before it, or on those after.
 #include "tests/support/stand_in/machine/machine.hpp"
 
+#include <algorithm>
 #include <cfenv>
 #include <span>
 #include <utility>
@@ -226,22 +228,29 @@ const Warp* take_turn(Block& block) {
   return nullptr;
 }
 
-void run_together(Grid& grid, std::span<Block> blocks) {
+void run_grid(Grid& grid, std::span<Block> resident) {
+  const uint64_t count = volume(grid.launch.grid);
+  uint64_t started = 0;
+  const auto start_next = [&](Block& block) {
+    const uint64_t index = (count / 2 + started++) % count;
+    start(block, static_cast<uint32_t>(grid.reverse ? count - 1 - index : index));
+  };
+  for (Block& block : resident) start_next(block);
   for (int idle_rounds = 0;;) {
     const uint64_t progress = grid.progress;
     const Warp* spinning = nullptr;
-    for (Block& block : blocks) {
-      if (const Warp* warp = take_turn(block)) spinning = warp;
+    for (Block& block : resident) {
+      const Warp* warp = take_turn(block);
+      for (; warp == nullptr && started < count; warp = take_turn(block)) start_next(block);
+      if (warp != nullptr) spinning = warp;
     }
     if (spinning == nullptr) return;
     idle_rounds = grid.progress == progress ? idle_rounds + 1 : 0;
     if (idle_rounds < kIdleRoundLimit) continue;
     const int lane = first_lane(spinning->yielded);
-    const bool alone = blocks.size() < volume(grid.launch.grid);
     fail(*spinning, lane, instruction_at(*spinning, lane),
-         alone ? "deadlock: it spins, perhaps on another block, which need not be running as the "
-                 "launch is not cooperative"
-               : "deadlock: it spins on memory that no thread will change",
+         started < count ? "deadlock: it spins, perhaps on a block that has no room to start"
+                         : "deadlock: it spins on memory that no thread will change",
          Fault::kTimeout);
   }
 }
@@ -272,26 +281,21 @@ void fail(const Warp& warp, int lane, const Instruction& instruction, const std:
 Machine::Machine() = default;
 Machine::~Machine() = default;
 
-void Machine::run(const Kernel& kernel, const Launch& launch, bool reverse) {
+void Machine::run(const Kernel& kernel, const Launch& launch, const Config& config) {
   const uint64_t count = volume(launch.grid);
   if (count > Stamp::kBlockLimit) {
     throw Fault(Fault::kTimeout,
                 join(kernel.name, ": ", count, " blocks are too many to simulate"));
   }
   const DefaultFloatMode float_mode;
-  Grid grid{*this, kernel, launch, reverse};
+  Grid grid{*this, kernel, launch, config.reverse != 0};
   global_history.forget();
-  const std::size_t resident_count = launch.cooperative ? count : 1;
+  const std::size_t resident_count =
+      launch.cooperative ? count : std::clamp<uint64_t>(config.resident_blocks, 1, count);
   if (blocks.size() < resident_count) blocks.resize(resident_count);
   const std::span<Block> resident(blocks.data(), resident_count);
   for (Block& block : resident) furnish(block, grid);
-  for (uint64_t next = 0; next < count;) {
-    for (Block& block : resident) {
-      start(block, static_cast<uint32_t>(reverse ? count - 1 - next : next));
-      ++next;
-    }
-    run_together(grid, resident);
-  }
+  run_grid(grid, resident);
 }
 
 }  // namespace rowjit::stand_in

@@ -39,7 +39,7 @@ struct Machine {
   ~Machine();
 
   /// Throws Fault.
-  void run(const Kernel& kernel, const Launch& launch, bool reverse);
+  void run(const Kernel& kernel, const Launch& launch, const Config& config);
 
   AddressSpace memory;
   Traffic traffic;

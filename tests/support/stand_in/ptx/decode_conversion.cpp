@@ -87,28 +87,6 @@ uint64_t convert(uint64_t bits, Mode mode) {
   return value < 0 ? static_cast<int64_t>(value) : static_cast<uint64_t>(value);
 }
 
-uint32_t widen_f16(uint32_t half) {
-  const uint32_t magnitude = half & 0x7fff;
-  const float subnormal = static_cast<float>(static_cast<int32_t>(magnitude)) * 0x1p-24F;
-  uint32_t bits = (magnitude << 13) + 0x38000000;
-  bits = magnitude < 0x400 ? std::bit_cast<uint32_t>(subnormal) : bits;
-  bits = magnitude == 0x7c00 ? kInfinityBits : bits;
-  return magnitude > 0x7c00 ? kCanonicalNan : bits | (half & 0x8000) << 16;
-}
-
-uint32_t nearest_f16(uint32_t bits) {
-  const uint32_t magnitude = bits & ~kSignBit;
-  // The last place of 0.5f is that of a subnormal f16, so this addition does the rounding.
-  const auto subnormal = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F);
-  uint32_t half = (magnitude - 0x38000000 + 0xfff + (magnitude >> 13 & 1)) >> 13;
-  half = magnitude < 0x38800000 ? subnormal - 0x3f000000 : std::min(half, 0x7c00U);
-  return magnitude > kInfinityBits ? 0x7fff : half | (bits >> 16 & 0x8000);
-}
-
-uint32_t nearest_bf16(uint32_t bits) {
-  return (bits & ~kSignBit) > kInfinityBits ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-}
-
 template <uint32_t (*narrow)(uint32_t)>
 bool emit_narrowing(Statement& statement, bool pair) {
   if (!pair) return emit_dense(statement, [](uint32_t a) { return narrow(a); });

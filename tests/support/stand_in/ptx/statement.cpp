@@ -20,6 +20,7 @@ bool decode_arithmetic(Statement& statement) {
   if (statement.last_type().kind == Type::kNone) return false;
   const Type type = statement.take_type();
   if (type == kF32 || type == kF64) return decode_float(statement, type);
+  if (type.pair) return decode_packed(statement, type);
   if (!type.is_integer() && type.kind != Type::kPredicate) return false;
   return decode_logic(statement, type) || (type.is_integer() && decode_integer(statement, type));
 }

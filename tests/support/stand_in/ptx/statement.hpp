@@ -83,6 +83,7 @@ bool decode_synchronization(Statement& statement);
 bool decode_logic(Statement& statement, Type type);
 bool decode_integer(Statement& statement, Type type);
 bool decode_float(Statement& statement, Type type);
+bool decode_packed(Statement& statement, Type type);
 
 /// d = the entry of an 8-bit truth table at (a, b, c), as in lop3, for predicates.
 void emit_predicate_logic(Statement& statement, uint8_t table, Slot out,
