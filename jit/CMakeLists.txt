@@ -1,5 +1,6 @@
 # The part of every GPU kernel's source that is not generated.
-foreach(name memory arguments fault thread reduce terms scalar grid group segment rank)
+foreach(name memory arguments fault thread reduce terms scalar grid group segment rank turns
+             sieve)
   file(READ cuda/prelude/${name}.cuh ${name})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cuda/prelude/${name}.cuh)
 endforeach()

@@ -101,7 +101,7 @@ struct StageCompiler {
 
   void operator()(const GroupStage&) const { plan.source += generate_group(plan, code); }
   void operator()(const SegmentStage&) const { plan.source += generate_segment(plan, code); }
-  void operator()(const RankStage& stage) const { plan.source += generate_rank(stage, code); }
+  void operator()(const RankStage&) const { plan.source += generate_rank(plan, code); }
 };
 
 /// The files of prelude/ that its stages need.

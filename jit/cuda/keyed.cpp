@@ -106,14 +106,14 @@ class GroupPrinter {
 
   // After a fault the outputs are NaN. A table that is updated in place is left alone.
   void print_fills() {
-    out_.open("static DEVICE void fill_outputs(const KeyedCall& call, bool failed)");
+    out_.open("static DEVICE void fill_outputs(const KeyedCall& call, int part, bool failed)");
     for (const int operand : group_.cleared) {
-      out_.line("call.fill<{}>({}, call.entries, call.cols, failed ? not_a_number() : 0);",
+      out_.line("call.fill<{}>({}, part, call.entries, call.cols, failed ? not_a_number() : 0);",
                 dtype(operand), operand);
     }
     for (const Node& node : program_.nodes) {
       if (node.opcode != Opcode::kStore) continue;
-      out_.line("if (failed) call.fill<{}>({}, call.positions, {}, not_a_number());",
+      out_.line("if (failed) call.fill<{}>({}, part, call.positions, {}, not_a_number());",
                 dtype(node.index), node.index,
                 (node.varies & ir::kPerColumn) != 0 ? "call.cols" : "1");
     }

@@ -8,10 +8,10 @@
 
 namespace rowjit::jit::cuda {
 
-/// A stage that spreads has one kernel, and any other has three.
-enum RankKernel : std::uint8_t { kTakeTurns, kSift, kMerge, kSpreadRows = 0 };
+/// A stage that spreads has one kernel, and any other has four. kTakeBest is a turn for one rank.
+enum RankKernel : std::uint8_t { kTakeBest, kTakeTurns, kSift, kMerge, kSpreadRows = 0 };
 
 /// Fills in `code`, and gives the source.
-std::string generate_rank(const RankStage& stage, StageCode& code);
+std::string generate_rank(const Plan& plan, StageCode& code);
 
 }  // namespace rowjit::jit::cuda

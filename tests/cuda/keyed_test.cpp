@@ -16,12 +16,12 @@ std::string error_on(const Stream& stream) {
   return error_of([&] { rowjit::check(stream.get()); }, ErrorCode::invalid_data);
 }
 
-TEST_CASE("a warm call is one memset and a kernel each for the keys and the rows", "[keyed]") {
-  ON_THE_STAND_IN(backend) FOR_EACH_KEYED_OP(op) {
+TEST_CASE("a warm call is a kernel each for keys and rows, and a memset for many keys", "[keyed]") {
+  ON_THE_STAND_IN(backend) FOR_EACH_KEYED_OP(op) for (const bool many : {false, true}) {
     const Context context = backend.context();
     const Stream stream;
     const Exec exec = {.context = &context, .stream = stream.get()};
-    const Problem problem = sample(op);
+    const Problem problem = many ? sample(op) : with_keys(op, skewed_keys(200, 300), 300, 4);
     const Operands operands(problem);
     run_and_wait(operands.call(), exec);
     operands.load(problem);
@@ -43,8 +43,7 @@ TEST_CASE("a warm call is one memset and a kernel each for the keys and the rows
     }
     const stand_in::Counts after = stand_in_counts();
     CHECK(after.launches - before.launches == (op == "unique" ? 1 : 2));
-    CHECK(after.cooperative_launches - before.cooperative_launches == 1);
-    CHECK(memsets() - memsets_before == 1);
+    CHECK(memsets() - memsets_before == (many ? 1 : 0));
     CHECK(copies() == copies_before);
     CHECK(after.synchronizations == before.synchronizations);
     CHECK(after.allocations == before.allocations);
@@ -57,18 +56,46 @@ TEST_CASE("a warm call is one memset and a kernel each for the keys and the rows
 TEST_CASE("no bit of a sum depends on the GPU's size or on the order of its blocks", "[keyed]") {
   ON_THE_STAND_IN(backend) {
     const Problem problem = with_keys("dedup_sum", skewed_keys(9000, 3000), 3000, 3);
-    const Results expected = solve_and_check(problem, backend.context());
-    const ScopedConfig other([](stand_in::Config& config) {
-      config.reverse = 1;
-      config.multiprocessors = 2;
-    });
-    // The library asks for the size of a device in each of its contexts.
-    const ScopedContext own(0, ScopedContext::Kind::kOwn);
-    const Stream stream(own);
     const Context context = backend.context();
-    const Operands operands(problem);
-    run_and_wait(operands.call(), {.context = &context, .stream = stream.get()});
-    REQUIRE_NO_DIFFERENCE(compare_bits(operands.results(), expected));
+    const Results expected = solve_and_check(problem, context);
+    for (const int multiprocessors : {1, 2}) {
+      const ScopedConfig other([&](stand_in::Config& config) {
+        config.reverse = 1;
+        config.multiprocessors = multiprocessors;
+      });
+      // The library asks for the size of a device in each of its contexts.
+      const ScopedContext own(0, ScopedContext::Kind::kOwn);
+      const Stream stream(own);
+      const Operands operands(problem);
+      run_and_wait(operands.call(), {.context = &context, .stream = stream.get()});
+      REQUIRE_NO_DIFFERENCE(compare_bits(operands.results(), expected));
+    }
+  }
+}
+
+// Other tests have room for one block, which then does the work of all.
+TEST_CASE("keys are grouped alike by however many blocks the GPU has room for", "[keyed]") {
+  ON_THE_STAND_IN(backend) FOR_EACH_KEYED_OP(op) {
+    const Context context = backend.context();
+    Problem problem = with_keys(op, skewed_keys(7000, 300), 300, 4);
+    if (op == "unique") problem.set_option("sorted", 1);
+    const Results expected = solve_and_check(problem, context);
+    for (const int room : {2, 4}) {
+      const ScopedConfig several([&](stand_in::Config& config) {
+        config.resident_blocks = room;
+        config.reverse = room / 4;
+      });
+      check_same_bits(problem, expected, context);
+      if (op != "sparse_sgd") continue;
+      Problem bad = problem;
+      bad.keys()[6500] = bad.keys()[3000] = 300;
+      const Operands operands(bad);
+      const Results before = operands.results();
+      CHECK(contains(error_of([&] { run_and_wait(operands.call(), {.context = &context}); },
+                              ErrorCode::invalid_data),
+                     "got 300 at position 3000"));
+      REQUIRE_NO_DIFFERENCE(compare_bits(operands.results(), before));
+    }
   }
 }
 

@@ -194,6 +194,28 @@ TEST_CASE("top_k takes any k, and rows as long as a vocabulary", "[top-k]") {
   }
 }
 
+// Each row of an odd length starts at another place in its 16 bytes.
+TEST_CASE("top_k finds the best at the ends of rows of any alignment", "[top-k]") {
+  FOR_EACH_BACKEND_IN(backend, fast_backends()) {
+    const Context context = backend.context();
+    for (const auto& [cols, k] :
+         {std::pair(5, 5), {13, 1}, {197, 1}, {197, 8}, {197, 20}, {2051, 14}, {9001, 50}}) {
+      for (const DType dtype : {DType::bf16, DType::f32}) {
+        Problem problem("top_k", {9, cols}, dtype, {{"k", k}});
+        Values& x = problem.at("x").values;
+        for (std::size_t i = 0; i < x.size(); ++i) {
+          const int column = i % cols, inward = std::min(column, cols - 1 - column);
+          x[i] = -static_cast<double>((inward + i / cols) % 8 + std::min(inward / 8, 9) * 8);
+        }
+        for (const Edge edge : {Edge::start, Edge::end})
+          solve_and_check(problem, context, {.edge = edge});
+      }
+    }
+    Ranking{{8, 50257}, {1, 5, 50}}.check(context, DType::bf16);
+    Ranking{{8, 20001}, {2, 50, 200}}.check(context, DType::f16, false);
+  }
+}
+
 TEST_CASE("top_k takes any axis and strides", "[top-k]") {
   const std::vector<Ranking> cases = {{{3, 21, 50}, {1, 2, 17}},
                                       {{5000, 19}, {1, 2, 20}, 0},

@@ -86,13 +86,13 @@ inline constexpr int kSegmentThreads = 256;
 
 // In the workspace, and zero at the launch.
 struct KeyedState {
-  unsigned arrivals;
+  u64 progress;      // Of the Grid.
   unsigned bad_key;  // The complement of the first position that fails, or 0.
   int bad_scalar, count;
   u64 differing;  // The bits in which any keys differ.
   Pointer<const u64> members;
   Array<float, kUniforms> uniforms;
-  Array<int, kMostGridBlocks> firsts_in_block;
+  Array<int, kMostGridBlocks> firsts_in_part;
 };
 
 struct KeyedOperand {
@@ -128,8 +128,10 @@ struct KeyedArguments {
   Array<KeyedOperand, kProgramOperands> operands;
 };
 
-// For a RankStage. `sift` reads a tile at a time, and holds two.
-inline constexpr int kRankThreads = 256, kSiftTile = 2048;
+// For a RankStage. A thread loads kRankVectors vectors of 16 bytes at once. A turn finds kTurnRanks
+// items, and counts the columns of its run in 15 bits.
+inline constexpr int kRankThreads = 256, kRankVectors = 4;
+inline constexpr int kTurnRanks = 8, kLongestTurn = 1 << 15;
 
 // Axes run from the inside out.
 struct RankArguments {
@@ -144,4 +146,5 @@ struct RankArguments {
   i64 rows, cols, k, span, runs, pitch;
   int rank;
   int lane_bits;  // So many lanes share a run, or in merge an item.
+  int capacity;   // For sift: the items that its dynamic shared memory holds.
 };

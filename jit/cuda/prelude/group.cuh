@@ -1,4 +1,4 @@
-// A GroupStage, in one cooperative launch. A table finds the first position of each key, a scan of
+// A GroupStage, in the steps of one Grid. A table finds the first position of each key, a scan of
 // those numbers the groups, and a stable sort by number lists each group's members in order. Only
 // integer atomics are used, for results that do not depend on their order.
 
@@ -30,10 +30,9 @@ struct KeyedCall : KeyedArguments {
   }
 
   template <class T>
-  DEVICE void fill(int i, i64 rows, i64 cols, float value) const {
+  DEVICE void fill(int i, int part, i64 rows, i64 cols, float value) const {
     const unsigned bits = T::round(value, 0);
-    const i64 step = (i64)gridDim.x * kGridThreads,
-              first = (i64)blockIdx.x * kGridThreads + threadIdx.x;
+    const i64 step = (i64)gridDim.x * kGridThreads, first = (i64)part * kGridThreads + threadIdx.x;
     if (cols == 0) return;
     const i64 more_rows = step / cols, more_columns = step % cols;
     for (i64 row = first / cols, column = first % cols; row < rows;) {
@@ -51,7 +50,7 @@ struct GroupStage {
   static constexpr unsigned kNone = ~0U;
   const KeyedCall& call;
   KeyedState& state = *call.state;
-  Grid grid = {&state.arrivals, call.histograms};
+  Grid grid = {&state.progress, call.histograms};
   u64 *pairs = call.pairs, *spare = call.spare_pairs;
   int count = 0;
 
@@ -61,21 +60,35 @@ struct GroupStage {
 
   // After a fault no key is kept, so the SegmentStage has nothing to do. A call reports only one.
   DEVICE void run() {
-    if (grid.is_first_thread()) state.bad_scalar = !Program::evaluate_uniforms(call);
-    insert_keys();
+    if (grid.is_alone()) clear_workspace();
+    grid.draw_ticket(0);
+    grid.step([&] {
+      if (grid.is_first_thread()) state.bad_scalar = !Program::evaluate_uniforms(call);
+      insert_keys();
+    });
     grid.wait();
     const bool failed = state.bad_key != 0 || state.bad_scalar != 0;
-    if (grid.is_first_thread() && state.bad_key != 0 && state.bad_scalar == 0) {
-      call.report(Program::kKeys, ~state.bad_key, Program::limit(call), key_at(~state.bad_key));
-    }
-    Program::fill_outputs(call, failed);
-    find_leaders(failed);
+    grid.step([&] {
+      if (grid.is_first_thread() && state.bad_key != 0 && state.bad_scalar == 0) {
+        call.report(Program::kKeys, ~state.bad_key, Program::limit(call), key_at(~state.bad_key));
+      }
+      Program::fill_outputs(call, grid.part, failed);
+      find_leaders(failed);
+    });
     grid.wait();
-    number_groups();
-    grid.wait();
+    const int of_part = threadIdx.x < gridDim.x ? state.firsts_in_part[threadIdx.x] : 0;
+    count = scan_block(of_part).total;
+    grid.step([&] { number_groups(scan_block(threadIdx.x < grid.part ? of_part : 0).total); });
     if constexpr (Program::kSorted) sort_groups();
-    write_outputs();
+    grid.step([&] { write_outputs(); });
     if constexpr (Program::kHasRows) list_members();
+  }
+
+  // For several blocks the host does this.
+  DEVICE void clear_workspace() const {
+    const unsigned* const end = call.table + call.indexed + call.hashed;
+    for (unsigned* word = (unsigned*)call.state + threadIdx.x; word < end; word += kGridThreads)
+      *word = 0;
   }
 
   // Reading first spares a frequent key nearly all its atomics.
@@ -124,13 +137,10 @@ struct GroupStage {
       firsts += leader == position;
     });
     firsts = scan_block(firsts).total;
-    if (threadIdx.x == 0) state.firsts_in_block[blockIdx.x] = firsts;
+    if (threadIdx.x == 0) state.firsts_in_part[grid.part] = firsts;
   }
 
-  DEVICE void number_groups() {
-    const int of_block = threadIdx.x < gridDim.x ? state.firsts_in_block[threadIdx.x] : 0;
-    count = scan_block(of_block).total;
-    int next = scan_block(threadIdx.x < blockIdx.x ? of_block : 0).total;
+  DEVICE void number_groups(int next) {
     grid.each(call.positions, [&](int position, bool within) {
       const bool leads = within && call.leaders[position] == position;
       const Scan scan = scan_block(leads);
@@ -148,18 +158,20 @@ struct GroupStage {
     constexpr u64 kSign = (Key)-1 > 0 ? 0 : 1ULL << (sizeof(Key) == 8 ? 63 : 31);
 #pragma unroll 1
     for (int shift = 0; shift < 8 * sizeof(Key); shift += 32) {
-      grid.each(count, [&](int i, bool within) {
-        if (!within) return;
-        const int first = shift == 0 ? call.firsts[i] : item_of(pairs[i]);
-        pairs[i] = pair_of((key_at(first) ^ kSign) >> shift, first);
+      grid.step([&] {
+        grid.each(count, [&](int i, bool within) {
+          if (!within) return;
+          const int first = shift == 0 ? call.firsts[i] : item_of(pairs[i]);
+          pairs[i] = pair_of((key_at(first) ^ kSign) >> shift, first);
+        });
       });
-      grid.wait();
       grid.sort(pairs, spare, count, state.differing >> shift);
     }
-    grid.each(count, [&](int i, bool within) {
-      if (within) call.numbers[call.firsts[i] = item_of(pairs[i])] = i;
+    grid.step([&] {
+      grid.each(count, [&](int i, bool within) {
+        if (within) call.numbers[call.firsts[i] = item_of(pairs[i])] = i;
+      });
     });
-    grid.wait();
   }
 
   DEVICE void write_outputs() {
@@ -199,8 +211,11 @@ struct GroupStage {
   // The positions that are not kept come last, as a group `count`.
   DEVICE void list_members() {
     if (count == 0) return;
-    grid.wait();
     grid.sort(pairs, spare, call.positions, ~0U >> __clz(count));
+    grid.step([&] { find_begins(); });
+  }
+
+  DEVICE void find_begins() {
     if (grid.is_first_thread()) state.members = pairs;
     grid.each(call.positions, [&](int i, bool within) {
       if (!within) return;

@@ -108,16 +108,15 @@ void KeyedLaunch::run(const Module& module, CUdeviceptr workspace) const {
 
   CUstream stream = scope_.stream();
   const std::int64_t multiprocessors = scope_.properties().multiprocessors;
-  // Fewer blocks wait less for each other.
-  const std::int64_t cleared = group_.cleared.empty() ? 0 : binding_.entries * binding_.cols / 16;
-  const std::int64_t key_blocks =
-      std::clamp<std::int64_t>(divide_up(std::max(keys, cleared), 2 * kGridThreads), 1,
-                               std::min<std::int64_t>(multiprocessors, jit::cuda::kMostGridBlocks));
-  driver().cuMemsetD32Async(
-      workspace, 0, (arguments.table - workspace) / 4 + arguments.indexed + arguments.hashed,
-      stream);
-  KernelLaunch{module.functions[0][0], stream, &arguments, kGridThreads}.run_cooperatively(
-      key_blocks, std::identity());
+  // Fewer blocks wait less for each other, and one alone zeroes the workspace for itself.
+  const auto zeroed = static_cast<std::int64_t>((arguments.table - workspace) / 4 +
+                                                arguments.indexed + arguments.hashed);
+  const std::int64_t cleared = group_.cleared.empty() ? 0 : binding_.entries * binding_.cols;
+  const std::int64_t key_blocks = std::clamp<std::int64_t>(
+      divide_up(std::max({keys, zeroed / 16, cleared / 16}), 2 * kGridThreads), 1,
+      std::min<std::int64_t>(multiprocessors, jit::cuda::kMostGridBlocks));
+  if (key_blocks > 1) driver().cuMemsetD32Async(workspace, 0, zeroed, stream);
+  KernelLaunch{module.functions[0][0], stream, &arguments, kGridThreads}.run(key_blocks);
   if (keys == 0 || segment_ == nullptr) return;
   // Only the device knows how many groups there are, so the blocks loop over them.
   const auto launch = [&](int first_kernel, std::int64_t threads) {

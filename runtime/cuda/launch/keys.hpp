@@ -1,5 +1,5 @@
-// The workspace and arguments of a Plan that groups keys: one memset, one cooperative launch for
-// the keys, and one launch for the rows if there are any.
+// The workspace and arguments of a Plan that groups keys: a memset unless they are few, one launch
+// for the keys, and one for the rows if there are any.
 #pragma once
 
 #include <span>

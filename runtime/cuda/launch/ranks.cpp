@@ -13,12 +13,20 @@ namespace {
 using jit::divide_up;
 using jit::cuda::kRankThreads;
 
-constexpr std::int64_t kSiftTile = jit::cuda::kSiftTile;
+constexpr std::int64_t kMostKept = 4096;  // By a block that sifts.
 // An item has 32 bits for its column, and a kernel counts within a run in an int.
 constexpr std::int64_t kMostColumns = 0xffffffff, kLongestRun = 1 << 30;
-constexpr std::int64_t kLeastColumnsPerLane = 32;
+// A thread's columns: if runs are few, and so that what it does once costs little beside them.
+constexpr std::int64_t kLeastColumnsPerLane = 32, kAmpleColumnsPerLane = 128;
 
 int bits_for(std::int64_t count) { return std::bit_width(static_cast<std::uint64_t>(count - 1)); }
+
+/// The longest row for which turns take fewer instructions than sifting.
+std::int64_t longest_for_turns(std::int64_t k, std::int64_t element_bytes) {
+  if (k == 1) return jit::cuda::kLongestTurn;
+  if (k <= jit::cuda::kTurnRanks) return element_bytes == 2 ? 2048 : 512;
+  return k <= 32 ? 256 : 0;
+}
 
 jit::cuda::RankArguments::Operand operand_of(const ir::RankBinding::View& view) {
   return {reinterpret_cast<std::uintptr_t>(view.data), view.step, view.strides};
@@ -44,17 +52,34 @@ RankLaunch::RankLaunch(const jit::cuda::Plan& plan, const ir::Binding& binding, 
 RankLaunch::Cut RankLaunch::cut(bool side_by_side) const {
   const std::int64_t rows = binding_.rows, cols = binding_.cols, k = binding_.k;
   const bool one_lane = side_by_side && k <= 16;
-  const bool turns = one_lane || k <= (cols <= 1024 ? 32 : 2);
-  const int lane_bits = one_lane ? 0 : std::clamp(bits_for(cols) - 3, 1, 5);
-  const std::int64_t unit = turns ? kLeastColumnsPerLane << lane_bits : 2 * kSiftTile;
+  const bool turns = one_lane || cols <= longest_for_turns(k, binding_.element_bytes);
+  // A lane that takes turns has at least a vector, and a block that sifts at least a warp.
+  const int most_bits = one_lane ? 0
+                        : turns  ? std::clamp(bits_for(cols) - 3, 0, 5)
+                                 : std::clamp(bits_for(cols) - 1, 5, bits_for(kRankThreads));
+  const std::int64_t unit = turns ? kLeastColumnsPerLane << most_bits : kMostKept;
   // Rows are cut only until there are enough runs to fill the GPU, unless k is too large to sift.
   const std::int64_t most = divide_up(cols, unit);
-  const std::int64_t least = k > kSiftTile / 2 ? most : divide_up(cols, kLongestRun);
-  const std::int64_t enough = threads_ / (turns ? 1 << lane_bits : kRankThreads);
+  const std::int64_t least =
+      4 * k > kMostKept ? most : divide_up(cols, turns ? jit::cuda::kLongestTurn : kLongestRun);
+  const std::int64_t enough = threads_ >> most_bits;
   const std::int64_t span = divide_up(most, std::clamp(enough / rows, least, most)) * unit;
   const std::int64_t runs = std::max(std::min(rows * most, enough), least > 1 ? rows * least : 0);
-  return {turns ? jit::cuda::kTakeTurns : jit::cuda::kSift, lane_bits, span,
-          most == 1 ? 0 : runs * std::min(k, 2 * kSiftTile)};
+
+  const std::int64_t length = std::min(span, cols);
+  const std::int64_t ample = divide_up(length, kAmpleColumnsPerLane);
+  const std::int64_t filling = divide_up(threads_, rows * divide_up(cols, span));
+  // Two lanes read whole sectors. A block finds its floor among the best of 2k threads or more.
+  const std::int64_t lanes =
+      turns ? std::max({ample, filling, std::int64_t{2}})
+            : std::max({ample, std::min(filling, length / kLeastColumnsPerLane), 2 * k,
+                        std::int64_t{32}});
+  using enum jit::cuda::RankKernel;
+  return {!turns   ? kSift
+          : k == 1 ? kTakeBest
+                   : kTakeTurns,
+          std::min(bits_for(lanes), most_bits), span,
+          most == 1 ? 0 : runs * std::min(k, kMostKept)};
 }
 
 void RankLaunch::run(const Module& module, CUdeviceptr workspace) const {
@@ -78,17 +103,22 @@ void RankLaunch::run(const Module& module, CUdeviceptr workspace) const {
                                         .runs = divide_up(cols, first.span),
                                         .pitch = 0,
                                         .rank = binding_.rank,
-                                        .lane_bits = first.lane_bits};
+                                        .lane_bits = first.lane_bits,
+                                        .capacity = 0};
   arguments.pitch = arguments.runs * std::min(k, first.span);
+  arguments.capacity = std::min(std::max<std::int64_t>(4 * k, 2 << first.lane_bits), kMostKept);
   const auto launch = [&](jit::cuda::RankKernel kernel, std::int64_t threads, bool is_last) {
-    const std::int64_t blocks = divide_up(threads, kRankThreads);
+    const bool sifts = kernel == jit::cuda::kSift;
+    const int block = sifts ? 1 << first.lane_bits : kRankThreads;
+    const std::int64_t blocks = divide_up(threads, block);
     check_grid(blocks, rows);
     if (is_last) arguments.to = 0;
-    KernelLaunch{module.functions[0][kernel], stream_, &arguments, kRankThreads}.run(blocks);
+    KernelLaunch{module.functions[0][kernel], stream_, &arguments, block,
+                 sifts ? 8 * arguments.capacity : 0}
+        .run(blocks);
     std::swap(arguments.from, arguments.to);
   };
-  const int threads = first.kernel == jit::cuda::kSift ? kRankThreads : 1 << first.lane_bits;
-  launch(first.kernel, rows * arguments.runs * threads, arguments.runs == 1);
+  launch(first.kernel, rows * arguments.runs << first.lane_bits, arguments.runs == 1);
   while (arguments.runs > 1) {
     // Joining more runs at once saves launches, but is more work.
     const std::int64_t items = rows * arguments.runs * std::min(k, arguments.span);

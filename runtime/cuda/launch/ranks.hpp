@@ -21,7 +21,7 @@ class RankLaunch {
  private:
   struct Cut {
     jit::cuda::RankKernel kernel;
-    int lane_bits;
+    int lane_bits;  // Of the threads that share a run.
     std::int64_t span;
     std::int64_t most_items;  // In the runs of this many rows, or fewer.
   };
