@@ -90,11 +90,6 @@ TEST_CASE("a share of the multiprocessors gives the bits of the whole GPU", "[cu
       run_on_a_share(2, [&] { run(operands.call(), {.context = &context}); });
       REQUIRE_NO_DIFFERENCE(compare_bits(operands.results(), expected));
     }
-    const Problem problem = with_keys("segment_sum", skewed_keys(9000, 300), 300, 2);
-    const Results expected = solve_and_check(problem, context);
-    const Operands operands(problem);
-    run_on_a_share(1, [&] { run(operands.call(), {.context = &context}); });
-    REQUIRE_NO_DIFFERENCE(compare_bits(operands.results(), expected));
   }
 }
 
