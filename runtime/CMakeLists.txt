@@ -13,11 +13,11 @@ add_custom_command(
   VERBATIM)
 
 if(ROWJIT_HAS_CUDA)
-  rowjit_add_layer(runtime WITHOUT "^cuda/absent")
+  rowjit_add_layer(runtime WITHOUT "^cuda/absent/")
   target_link_libraries(rowjit_runtime PRIVATE rowjit::cuda_headers)
 else()
   rowjit_add_layer(runtime WITHOUT "^cuda/")
-  target_sources(rowjit_runtime PRIVATE cuda/absent.cpp cuda/backend.cpp)
+  target_sources(rowjit_runtime PRIVATE cuda/absent/refusals.cpp cuda/backend.cpp)
 endif()
 target_sources(rowjit_runtime PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/build_id.cpp)
 target_link_libraries(rowjit_runtime PUBLIC rowjit_jit rowjit_cache PRIVATE xbyak::xbyak)

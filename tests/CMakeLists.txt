@@ -94,7 +94,7 @@ if(ROWJIT_HAS_CUDA)
   target_link_libraries(rowjit_test_objects PRIVATE rowjit::cuda_headers)
   add_dependencies(rowjit_tests rowjit_stand_in)
   # Shows that what replaces the CUDA back end still compiles.
-  add_library(rowjit_without_cuda OBJECT ${PROJECT_SOURCE_DIR}/runtime/cuda/absent.cpp)
+  add_library(rowjit_without_cuda OBJECT ${PROJECT_SOURCE_DIR}/runtime/cuda/absent/refusals.cpp)
   target_link_libraries(rowjit_without_cuda PRIVATE rowjit_internal)
 endif()
 add_subdirectory(c_api)

@@ -1,5 +1,5 @@
 // The back end for tensors on an NVIDIA GPU. This header and backend.cpp need none of CUDA's.
-// run.cpp has the part that needs the driver; a build without CUDA's headers links absent.cpp in
+// run.cpp has the part that needs the driver; a build without CUDA's headers links absent/ in
 // its place.
 #pragma once
 

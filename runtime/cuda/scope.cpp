@@ -13,24 +13,31 @@ namespace {
 
 std::array<std::atomic<bool>, 256> used;
 
-/// A stream that a thread has used in the context that was current. The handles may have gone to
-/// others since, but a stream's id is never used again, and a stream never changes its context.
+/// A stream that a thread has used. The handles may have gone to others since, but a stream's id is
+/// never used again, and a stream never changes its context.
 struct KnownStream {
-  CUcontext context;
   CUstream stream;
   int device_index;
   std::uint64_t id;
+  CUcontext context;
+  bool was_current;  ///< If not, pushing it is quicker than asking first.
   Residence* residence;
 };
 // PyTorch takes turns with 32 streams for each device.
 thread_local constinit std::array<KnownStream, 64> known_streams = {};
 thread_local constinit std::size_t streams_met = 0;
 
-KnownStream* find_known(CUcontext context, CUstream stream, int device_index) {
+KnownStream* find_known(CUstream stream, int device_index) {
   const auto found = std::ranges::find_if(known_streams, [&](const KnownStream& known) {
-    return known.context == context && known.stream == stream && known.device_index == device_index;
+    return known.stream == stream && known.device_index == device_index && known.context != nullptr;
   });
   return found == known_streams.end() ? nullptr : &*found;
+}
+
+CUcontext current_context() {
+  CUcontext current = nullptr;
+  driver().cuCtxGetCurrent(&current);
+  return current;
 }
 
 /// Of the current context.
@@ -103,40 +110,43 @@ Scope::Scope(std::optional<int> device_index, void* stream) : Scope() {
 }
 
 void Scope::enter(std::optional<int> device_index) {
-  CUcontext current = nullptr;
-  open_driver().cuCtxGetCurrent(&current);
-  if (device_index && current != nullptr && recognize(*device_index, current)) return;
+  open_driver();
+  if (device_index && recognize(*device_index)) return;
 
-  enter_context(device_index, current);
+  CUcontext context = enter_context(device_index);
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   driver().cuStreamGetCaptureInfo(stream_, &status, nullptr, &graph_, nullptr, nullptr);
   read_stream(status);
-  if (!device_index || pushed_ || capturing_) return;
-  KnownStream* known = find_known(current, stream_, *device_index);
+  // A default stream is another one in each context.
+  if (!device_index || capturing_ || (pushed_ && is_default_stream(stream_))) return;
+  KnownStream* known = find_known(stream_, *device_index);
   if (known == nullptr) known = &known_streams[streams_met++ % known_streams.size()];
-  *known = {current, stream_, *device_index, stream_id_, residence_};
+  *known = {stream_, *device_index, stream_id_, context, !pushed_, residence_};
 }
 
-bool Scope::recognize(int device_index, CUcontext current) {
-  const KnownStream* const known = find_known(current, stream_, device_index);
-  if (known == nullptr) return false;
+bool Scope::recognize(int device_index) {
+  const KnownStream* const known = find_known(stream_, device_index);
+  if (known == nullptr || (known->was_current && current_context() != known->context)) return false;
   const auto& ask = driver().cuStreamGetCaptureInfo;
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   const CUresult result = ask.pointer(stream_, &status, nullptr, &graph_, nullptr, nullptr);
-  if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED) return false;
+  if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED || result == CUDA_ERROR_INVALID_CONTEXT)
+    return false;
   ask.check(result);
   read_stream(status);
+  if (capturing_ || stream_id_ != known->id) return false;
+  if (!known->was_current) push(known->context);
   residence_ = known->residence;
-  return !capturing_ && stream_id_ == known->id;
+  return true;
 }
 
-void Scope::enter_context(std::optional<int> device_index, CUcontext current) {
+CUcontext Scope::enter_context(std::optional<int> device_index) {
   const Driver& api = driver();
   if (device_index) {
     device_ = device_at(*device_index);
     if (*device_index < std::ssize(used) && !used[*device_index].load()) used[*device_index] = true;
   }
-  CUcontext context = nullptr;
+  CUcontext current = current_context(), context = current;
   if (!is_default_stream(stream_)) {
     api.cuStreamGetCtx(stream_, &context);
     if (context != current) push(context);
@@ -158,6 +168,7 @@ void Scope::enter_context(std::optional<int> device_index, CUcontext current) {
     const std::lock_guard lock(residence_->mutex);
     retained_ = std::exchange(residence_->retains_primary, true);
   }
+  return context;
 }
 
 void Scope::read_stream(CUstreamCaptureStatus status) {

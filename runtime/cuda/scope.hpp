@@ -72,7 +72,8 @@ struct Residence {
 };
 
 /// The stream's context, or else the current one if it is on that device, or else the primary one.
-/// For a stream of the current context, a Scope after the first makes three calls of the driver.
+/// For a stream that the thread has used before, it makes three calls of the driver, or four if the
+/// context is not current.
 class Scope {
  public:
   /// Only a stream that is not a default one tells its device.
@@ -102,9 +103,9 @@ class Scope {
  private:
   Scope() = default;
   void enter(std::optional<int> device_index);
-  /// The short way in, for a stream that this thread has used lately in its current context.
-  bool recognize(int device_index, CUcontext current);
-  void enter_context(std::optional<int> device_index, CUcontext current);
+  /// The short way in, for a stream that this thread has used lately.
+  bool recognize(int device_index);
+  CUcontext enter_context(std::optional<int> device_index);
   void read_stream(CUstreamCaptureStatus status);
   void push(CUcontext context);
 

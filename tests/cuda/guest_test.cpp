@@ -100,6 +100,20 @@ TEST_CASE("a warm prepared call, or a framework's, makes at most five driver cal
   }
 }
 
+TEST_CASE("five are also enough on a thread that has no context", "[cuda]") {
+  ON_THE_STAND_IN(backend) {
+    const Context context = backend.context();
+    const Stream stream;
+    const Operands operands(small_problem());
+    const PreparedOp prepared(operands.call(), {.context = &context, .stream = stream.get()});
+    prepared();
+    CHECK(driver_calls_of([&] { prepared(); }) == 5);
+    CHECK(current_context() == nullptr);
+    stream.wait();
+    check_results(small_problem(), operands);
+  }
+}
+
 TEST_CASE("a warm plain call asks the driver about each address", "[cuda]") {
   ON_THE_STAND_IN(backend) {
     const Context context = backend.context();

@@ -1,4 +1,5 @@
-// For a build that found no CUDA headers: whatever needs the driver or NVRTC says so.
+// For a build that found no CUDA headers: whatever needs the driver or NVRTC says so. It has a
+// folder of its own, since the files of a folder are compiled and checked as one unit.
 #include "base/format.hpp"
 #include "runtime/cuda/backend.hpp"
 #include "runtime/cuda/nvrtc/compile.hpp"
