@@ -39,6 +39,7 @@ struct Source {
 struct Intermediate {
   DType dtype;
   ir::AxisSet axes;
+  bool in_memory = true;  ///< If not, all that need it compute it for themselves.
 };
 
 /// Sweeps along each row, with reductions between them.
@@ -51,7 +52,8 @@ struct SweepStage {
 };
 
 /// Work on values that are fixed along the rows, in f64. For each position along `kept` it runs its
-/// reductions over `reduced`, none of which needs another, and then its stores.
+/// reductions over `reduced`, none of which needs another, and then its stores. For a GPU, several
+/// become one stage, whose jobs have the axes.
 struct ScalarStage {
   ir::Program program;
   std::vector<Source> sources;  ///< One for each operand of `program`.

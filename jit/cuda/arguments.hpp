@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 
 #include "jit/plan.hpp"
@@ -19,10 +20,13 @@ using Array = std::array<T, kCount>;
 #include "jit/cuda/prelude/arguments.cuh"
 
 static_assert(kTensorAxes == kMaxRank && kDimensions == ir::kMaxDimensions &&
-              kProgramAxes == ir::kMaxAxes);
+              kAxisSets == 2 * ir::kPerChannel);
 static_assert(kProgramOperands == ir::kMaxOperands && kScalars == ir::kMaxScalars &&
               kIntegers == kMaxIntegers && kUniforms == kMaxUniforms);
-static_assert(sizeof(SweepArguments<kMaxStageOperands>) <= 4096,
-              "the limit on a kernel's parameters");
+
+/// The limit on a kernel's parameters.
+inline constexpr std::size_t kParameterBytes = 4096;
+static_assert(sizeof(SweepArguments<kMaxStageOperands>) <= kParameterBytes &&
+              sizeof(ScalarArguments<kScalarOperands>) <= kParameterBytes);
 
 }  // namespace rowjit::jit::cuda

@@ -24,6 +24,26 @@ struct Kernel {
 /// access, so that all of them cut the rows into the same parts.
 inline constexpr int kAccumulatingThreads = 512;
 
+/// A part of a scalar stage, which some of its kernel's blocks run. See jobs.hpp.
+struct Job {
+  enum class Kind : std::uint8_t {
+    kStores,  ///< For each position along `kept`: the reductions over `reduced`, then the stores.
+    kTotals,  ///< Reductions with one result, whose parts it leaves in the workspace.
+    kCheck,   ///< Every `expect` of the Plan.
+  };
+  Kind kind;
+  ir::AxisSet kept = 0, reduced = 0;
+  std::vector<ir::NodeId> nodes = {};  ///< Its stores, reductions or expectations.
+  int first_total = 0;
+  int phase = 0;  ///< It waits for the jobs of earlier phases.
+};
+
+/// A reduction with one result. In a scalar stage, the `uniform` with its number stands for it.
+struct Total {
+  ir::AxisSet axes;
+  bool is_max;
+};
+
 /// What a GPU runs for one stage.
 struct StageCode {
   bool accumulates = false;
@@ -34,6 +54,16 @@ struct StageCode {
   int row_values = 0;   ///< Of each row, that a thread holds across a reduction.
   /// They give the same bits. The last takes whatever the layout allows.
   std::vector<Kernel> kernels;
+
+  std::vector<Job> jobs;    ///< Of a scalar stage, in the order of their phases.
+  bool is_in_next = false;  ///< This scalar stage has no kernel: the next stage's blocks run it.
+  std::vector<int> own_values;   ///< In that next stage, the intermediates that it gives,
+  int own_operands = 0;          ///< and the number of its operands.
+  bool clears_counters = false;  ///< It runs first, and a later kernel has phases.
+
+  [[nodiscard]] bool has_phases() const {
+    return !jobs.empty() && jobs.front().phase != jobs.back().phase;
+  }
 };
 
 struct Plan : jit::Plan {
@@ -42,6 +72,7 @@ struct Plan : jit::Plan {
   bool expects = false;               ///< A ScalarStage has an `expect`.
   std::string source;                 ///< CUDA C++ that needs no header.
   std::vector<std::string> options;   ///< That NVRTC must be given for it.
+  std::vector<Total> totals = {};
 };
 
 /// A pure function of a verified Program. If `report` is given, a readable account of the stages

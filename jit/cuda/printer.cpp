@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <utility>
 
 #include "ir/depth_first.hpp"
 #include "jit/cuda/arguments.hpp"
@@ -32,6 +33,7 @@ class Printer {
         in_scope_(program_.nodes.size()) {}
 
   void print_body() {
+    if (code_.clears_counters) out_.line("clear_counters(call);");
     if (code_.may_be_stopped) print_stop();
     if (!code_.accumulates && tiling_.blocks == 1) return print_group("thread.team()");
     out_.open("for (i64 part = thread.team(); part < call.parts; part += call.teams)");
@@ -56,7 +58,7 @@ class Printer {
   }
 
   void print_stop() {
-    out_.open("if (is_stopped(call.stopped))");
+    out_.open("if (is_stopped(call))");
     for (const NodeId id : all(Opcode::kStore)) {
       const int index = program_[id].index;
       if (sources_[index].kind != Source::Kind::kOperand) continue;
@@ -164,7 +166,20 @@ class Printer {
     }
   }
 
+  /// A value that the block computes for itself: see jobs.hpp. All threads must come here.
+  bool print_own_value(NodeId id) {
+    const auto [kind, index] = sources_[program_[id].index];
+    const int number = ir::index_of(code_.own_values, index);
+    if (kind != Source::Kind::kIntermediate || number < 0) return false;
+    if (!std::exchange(has_own_values_, true))
+      out_.line("const auto own = compute_own_values(thread, scalars...);");
+    define_row_value(
+        id, formatted("own.{}({}, {})", type(id) == "int" ? "position" : "value", number, row_));
+    return true;
+  }
+
   void print_row_load(NodeId id) {
+    if (print_own_value(id)) return;
     define_row_value(id, type(id) == "int"
                              ? formatted("thread.load_position({}, {})", program_[id].index, row_)
                              : formatted("{}, {})", access("load_row", id), row_));
@@ -361,6 +376,7 @@ class Printer {
   SourceText& out_;
   std::string_view row_;        // Which of a unit's rows a statement on row values is for.
   std::vector<bool> in_scope_;  // Of the row values.
+  bool has_own_values_ = false;
 };
 
 void print_tiling(const ir::Program& program, const Tiling& tiling, bool limited, SourceText& out) {
@@ -398,22 +414,24 @@ std::string print_stage(const SweepStage& stage, const Schedule& schedule, const
   out.line("namespace stage{} {{\n", number);
   print_tiling(program, code.tiling, schedule.limit != ir::kNoNode, out);
   out.blank();
-  out.line("template <class Thread>");
-  out.open("DEVICE void run(Thread thread)");
+  out.line("template <class Thread, class... Scalars>");
+  out.open("DEVICE void run(Thread thread, const Scalars&... scalars)");
   out.line("constexpr int kSlots = Tiling::kSlots, kWidth = Tiling::kWidth;");
   out.line("const SweepCall& call = thread.call;");
   Printer(stage, schedule, code, out).print_body();
   out.close();
+  const std::string scalars =
+      code.own_values.empty() ? "" : formatted("ScalarArguments<{}> scalars", code.own_operands);
   for (const Kernel& kernel : code.kernels) {
     out.blank();
     const std::string blocks =
         kernel.resident_blocks == 0 ? "" : formatted(", {}", kernel.resident_blocks);
     out.open_kernel(kernel.name, std::to_string(code.tiling.threads) + blocks,
-                    formatted("SweepArguments<{}> arguments", operands));
+                    formatted("SweepArguments<{}> arguments", operands), scalars);
     out.line("static_assert(sizeof arguments == {}, \"as on the host\");",
              sizeof(SweepCall) + operands * sizeof(SweepOperand));
-    out.line("run(Thread<Tiling, {}>(arguments));",
-             kAccess[static_cast<std::size_t>(kernel.access)]);
+    out.line("run(Thread<Tiling, {}>(arguments){});",
+             kAccess[static_cast<std::size_t>(kernel.access)], scalars.empty() ? "" : ", scalars");
     out.close();
   }
   out.line("\n}}  // namespace stage{}\n", number);

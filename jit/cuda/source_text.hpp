@@ -21,10 +21,12 @@ class SourceText {
     ++depth_;
   }
 
-  /// A kernel has one parameter: `parameter` is its type and name.
-  void open_kernel(std::string_view name, std::string_view bounds, std::string_view parameter) {
+  /// `parameter` is a type and a name, and so is `second` if the kernel has two.
+  void open_kernel(std::string_view name, std::string_view bounds, std::string_view parameter,
+                   std::string_view second = "") {
     line("extern \"C\" __global__ void __launch_bounds__({})", bounds);
-    open(formatted("{}(const __grid_constant__ {})", name, parameter));
+    open(formatted("{}(const __grid_constant__ {}{}{})", name, parameter,
+                   second.empty() ? "" : ", const __grid_constant__ ", second));
   }
 
   void close(std::string_view tail = "") {

@@ -34,8 +34,8 @@ void IntermediateMemory::shrink(std::int64_t count) {
 
 std::int64_t IntermediateMemory::offset(std::size_t value) const {
   std::int64_t bytes = 0;
-  for (const auto [dtype, axes] : values_.first(value))
-    bytes += jit::padded(size_of(dtype) * places(axes));
+  for (const auto [dtype, axes, in_memory] : values_.first(value))
+    bytes += in_memory ? jit::padded(size_of(dtype) * places(axes)) : 0;
   return bytes;
 }
 

@@ -30,12 +30,11 @@ class IntermediateMemory {
   /// What a scalar stage runs on, if the values are at `start`.
   [[nodiscard]] ir::Binding bind(const jit::ScalarStage& stage, const ir::Binding& whole,
                                  const Geometry& geometry, std::byte* start) const;
-
- private:
   /// The strides of a value over these axes, with the rows in the order in which they are run.
   [[nodiscard]] ir::Binding::PerDimension strides(ir::AxisSet axes, const ir::Binding& whole,
                                                   const Geometry& geometry) const;
 
+ private:
   std::span<const jit::Intermediate> values_;
   std::array<std::int64_t, 2 * ir::kPerChannel> places_;  // All 1 unless there is a scalar stage.
   int data_rank_;

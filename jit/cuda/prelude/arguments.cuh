@@ -2,13 +2,22 @@
 // file too, through jit/cuda/arguments.hpp, where a Pointer is an integer and an Array a
 // std::array. Strides are in bytes.
 
-inline constexpr int kTensorAxes = 8, kDimensions = 9, kProgramAxes = 8;
+inline constexpr int kTensorAxes = 8, kDimensions = 9, kAxisSets = 16;
 inline constexpr int kProgramOperands = 16, kScalars = 8, kIntegers = 8, kUniforms = 16;
 
 // Bad data is reported in host memory.
 struct Fault {
   u64 operand;  // The `name` of the operand that has it. 0 if there is no report.
   i64 position, limit, value;
+};
+
+// A check or a total is shared among at most this many blocks.
+inline constexpr int kMostParts = 256;
+
+// In the workspace. The first kernel of a call writes all that later ones read.
+struct ScalarState {
+  Array<unsigned char, kMostParts> failed;  // For each block that has checked data.
+  unsigned started, finished;               // Blocks of the kernels that have phases.
 };
 
 // For a SweepStage. thread.cuh explains the words. Axes run from the inside out.
@@ -19,7 +28,8 @@ struct SweepCall {
   Array<i64, kTensorAxes> row_extents, column_extents;
   int row_rank, column_rank, team_blocks, teams;
   Pointer<u64> mail;
-  Pointer<const unsigned> stopped;
+  Pointer<ScalarState> state;
+  int checks;    // The flags in `state->failed`.
   u64 in_place;  // A bit for each operand that is an output in an input's memory.
   Array<float, kUniforms> uniforms;
 };
@@ -56,16 +66,33 @@ struct TermArguments {
   bool starts, ends;  // No earlier slice has terms of these elements, or no later one.
 };
 
-// For a ScalarStage. Dimensions run from the outside in.
+// For a ScalarStage. Dimensions run from the inside out.
+inline constexpr int kScalarThreads = 256, kScalarOperands = 38, kMostJobs = 12;
+
+struct Dimension {
+  i64 extent, index_stride;
+  u64 reciprocal;  // The high word of a product with it, shifted right, is a quotient by the
+                   // extent.
+  int shift, axis;
+};
+
+struct JobBlocks {
+  int end;        // Its blocks follow those of the job before it.
+  int waits_for;  // The blocks of earlier phases.
+  int lane_bits;  // So many lanes share a result.
+};
+
 struct ScalarCall {
-  Array<i64, kDimensions> extents;
-  Array<i64, kProgramAxes> axis_extents;
+  Array<Dimension, kDimensions> dimensions;
+  Array<i64, kAxisSets> counts;  // The positions along each set of axes,
+  Array<int, kAxisSets> parts;   // and the blocks that share a check or a total along it.
   Array<double, kScalars> scalars;
-  Pointer<unsigned> stopped, arrivals;
-  Pointer<double> partials;
+  Pointer<ScalarState> state;
+  Pointer<double> totals;  // Each has room for kMostParts parts.
   Pointer<volatile Fault> fault;
-  Array<int, kDimensions> axes;
-  int rank, lanes, warps;
+  int checks;
+  unsigned counted;  // Where earlier kernels have left the counters of `state`.
+  Array<JobBlocks, kMostJobs> jobs;
 };
 
 struct ScalarOperand {

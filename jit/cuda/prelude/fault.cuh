@@ -7,10 +7,3 @@ DEVICE void report_fault(volatile Fault* fault, u64 name, i64 position, i64 limi
   __threadfence_system();
   fault->operand = name;
 }
-
-// Whether a stage of this call has met bad data.
-DEVICE bool is_stopped(const unsigned* word) {
-  unsigned value;
-  asm volatile("ld.relaxed.gpu.global.b32 %0, [%1];" : "=r"(value) : "l"(word));
-  return value != 0;
-}

@@ -1,6 +1,7 @@
-// Puts one kernel on a stream. Every grid has one dimension, and every kernel one parameter.
+// Puts one kernel on a stream. Every grid has one dimension.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <limits>
 
@@ -22,10 +23,12 @@ struct KernelLaunch {
   void* parameter;
   int threads;
   int shared_bytes = 0;
+  void* second_parameter = nullptr;  ///< Not read unless the kernel has one.
 
   void run(unsigned blocks) {
-    driver().cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, &parameter,
-                            nullptr);
+    std::array parameters = {parameter, second_parameter};
+    driver().cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream,
+                            parameters.data(), nullptr);
   }
 
   /// With blocks_for(size) blocks, and again for half the size while the driver finds that too
@@ -33,9 +36,10 @@ struct KernelLaunch {
   template <class BlocksFor>
   void run_cooperatively(unsigned size, BlocksFor blocks_for) {
     const auto& launch = driver().cuLaunchCooperativeKernel;
+    std::array parameters = {parameter, second_parameter};
     for (;; size /= 2) {
       const CUresult result = launch.pointer(function, blocks_for(size), 1, 1, threads, 1, 1,
-                                             shared_bytes, stream, &parameter);
+                                             shared_bytes, stream, parameters.data());
       if (result != CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE || size <= 1)
         return launch.check(result);
     }

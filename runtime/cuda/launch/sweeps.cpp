@@ -218,8 +218,9 @@ void SweepLaunch::run(const Module& module, CUdeviceptr workspace) const {
   jit::cuda::SweepCall& arguments = parameter.call;
   plan_.uniforms.evaluate(call_.scalars, geometry_.rows, geometry_.cols, arguments.uniforms);
   arguments.mail = workspace + mail_offset();
-  arguments.stopped = workspace + state_offset();
-  clear_scalar_state(plan_, geometry_.rows, geometry_.cols, arguments.stopped, stream);
+  ScalarLaunch scalars(plan_, call_, checked_, geometry_, intermediates_,
+                       workspace + intermediates_offset(), scope_);
+  scalars.describe_state(arguments);
   arguments.column_extents = geometry_.column_axes.extents;
   if (geometry_.rows == 0 && partials_bytes() > 0) {
     api.cuMemsetD32Async(workspace, 0, partials_bytes() / 4, stream);
@@ -231,22 +232,18 @@ void SweepLaunch::run(const Module& module, CUdeviceptr workspace) const {
                       stream);
   };
   for (std::size_t number = 0; number < plan_.stages.size(); ++number) {
-    if (const auto* const scalar = std::get_if<jit::ScalarStage>(&plan_.stages[number])) {
-      const ir::Binding binding =
-          intermediates_.bind(*scalar, bind(call_, checked_), geometry_,
-                              reinterpret_cast<std::byte*>(workspace + intermediates_offset()));
-      launch_scalar_stage(plan_, number, module.functions[number][0], call_, binding,
-                          arguments.stopped, scope_);
+    if (std::holds_alternative<jit::ScalarStage>(plan_.stages[number])) {
+      scalars.run(number, module);
       continue;
     }
     const auto& stage = std::get<SweepStage>(plan_.stages[number]);
     if (stage.across_rows) {
-      run_slice(module, number, {}, 0, workspace, parameter);
+      run_slice(module, number, {}, 0, workspace, parameter, nullptr);
       continue;
     }
     for (std::int64_t i = 0, part = 0; geometry_.rows > 0 && i < slices_.count(); ++i) {
       const Slices::Slice slice = slices_[i];
-      part += run_slice(module, number, slice, part, workspace, parameter);
+      part += run_slice(module, number, slice, part, workspace, parameter, scalars.parameter());
       for (const auto [kind, index] : stage.sources) {
         if (kind == Source::Kind::kOperand && geometry_.cols > 0) add_terms(index, slice);
       }
@@ -259,7 +256,8 @@ void SweepLaunch::run(const Module& module, CUdeviceptr workspace) const {
 
 std::int64_t SweepLaunch::run_slice(const Module& module, std::size_t number,
                                     const Slices::Slice& slice, std::int64_t first_part,
-                                    CUdeviceptr workspace, Parameter& parameter) const {
+                                    CUdeviceptr workspace, Parameter& parameter,
+                                    void* scalars) const {
   const auto& stage = std::get<SweepStage>(plan_.stages[number]);
   const StageCode& code = plan_.stage_code[number];
   jit::cuda::SweepCall& arguments = parameter.call;
@@ -284,8 +282,9 @@ std::int64_t SweepLaunch::run_slice(const Module& module, std::size_t number,
     return operand_of(stage, source, slice, first_part, workspace);
   });
 
-  KernelLaunch kernel = {module.functions[number][choice], scope_.stream(), &parameter,
-                         code.tiling.threads, code.tiling.shared_row_bytes};
+  KernelLaunch kernel = {
+      module.functions[number][choice], scope_.stream(), &parameter, code.tiling.threads,
+      code.tiling.shared_row_bytes,     scalars};
   if (grid.team_blocks == 1) {
     kernel.run(grid.teams);
     return grid.parts;

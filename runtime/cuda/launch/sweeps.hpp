@@ -47,8 +47,8 @@ class SweepLaunch {
                                                    CUdeviceptr workspace) const;
   /// Gives the number of its parts.
   std::int64_t run_slice(const Module& module, std::size_t number, const Slices::Slice& slice,
-                         std::int64_t first_part, CUdeviceptr workspace,
-                         Parameter& parameter) const;
+                         std::int64_t first_part, CUdeviceptr workspace, Parameter& parameter,
+                         void* scalars) const;
   // The workspace has the partial sums, the temporaries, the mail, the terms, the intermediates,
   // and the state of scalar stages.
   [[nodiscard]] std::int64_t partials_bytes() const { return plan_.partials * parts_ * row_bytes_; }
