@@ -1,5 +1,6 @@
 """CuPy's arrays: its streams, its pool and its graphs."""
 
+import gc
 from collections.abc import Iterator
 from typing import Any
 
@@ -35,6 +36,7 @@ def test_results_are_arrays_in_the_order_of_the_current_stream(stream: Any) -> N
 
 def test_results_come_from_the_pool_and_go_back(stream: Any) -> None:
     pool, given = cupy.get_default_memory_pool(), inputs()
+    gc.collect()
     before = pool.used_bytes()
     results = norm_and_gradients(*given)
     assert pool.used_bytes() >= before + 2 * X.nbytes + 2 * WEIGHT.nbytes

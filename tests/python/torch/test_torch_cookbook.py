@@ -17,13 +17,18 @@ def test_every_recipe_has_a_formula_to_compare_with() -> None:
 @pytest.mark.parametrize("shape", [(2, 5, 3, 22), (1, 2, 2, 600)], ids=str)
 @pytest.mark.parametrize("dtype", BOUNDS, ids=str)
 @pytest.mark.parametrize("name", RECIPES)
-def test_results_and_gradients(name: str, dtype: torch.dtype, shape: tuple[int, ...]) -> None:
+def test_results_and_gradients(
+    name: str, dtype: torch.dtype, shape: tuple[int, ...], device: str
+) -> None:
+    if (device, dtype) == ("cuda", torch.float64):
+        pytest.skip("a GPU has no f64 kernels")
     recipe = RECIPES[name]
     inputs = [x.requires_grad_(x.is_floating_point()) for x in recipe.inputs(shape, dtype)]
     seed = seed_for(recipe, inputs)
     exact = with_gradients(recipe.pytorch, in_f64(inputs), seed)
-    for got, wanted in zip(with_gradients(cookbook()[name], inputs, seed), exact, strict=True):
-        assert error_of(got, wanted) <= BOUNDS[dtype]
+    results = with_gradients(cookbook()[name], [x.to(device) for x in inputs], seed.to(device))
+    for got, wanted in zip(results, exact, strict=True):
+        assert error_of(got.cpu(), wanted) <= BOUNDS[dtype]
 
 
 def test_quantize_is_exact_in_f64_and_takes_a_row_of_zeros() -> None:

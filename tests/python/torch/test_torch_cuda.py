@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import gc
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -147,6 +148,7 @@ def test_a_graph_captures_an_op_with_steps_and_an_optimizer() -> None:
 def test_the_workspace_is_a_block_of_the_allocator_and_goes_back() -> None:
     x, _, keys = batch()
     table = torch.zeros(64, 64, device="cuda")
+    gc.collect()
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     rowjit.sparse_sgd(table, keys, x, lr=1.0)
