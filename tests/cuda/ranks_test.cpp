@@ -38,8 +38,8 @@ TEST_CASE("top_k reads rows of odd lengths once, and 16 bytes at a time", "[top-
   ON_THE_STAND_IN(backend) {
     for (const auto& [cols, k] : {std::pair(197, 1), {197, 5}, {50257, 5}, {50257, 50}}) {
       CAPTURE(cols, k);
-      Problem problem("top_k", {32, cols}, DType::bf16, {{"k", k}});
-      const Cost cost = cost_of(problem.drop_outputs_but("indices"), backend.context());
+      const Problem problem("top_k", {32, cols}, DType::bf16, {{"k", k}});
+      const Cost cost = cost_of(problem, backend.context());
       CHECK(cost.narrow_bytes * cols <= 2 * 14);
       CHECK(std::abs(cost.wide_bytes + cost.narrow_bytes - 2) < 1e-9);
     }

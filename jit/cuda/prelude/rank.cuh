@@ -1,8 +1,8 @@
 // The k best of each row. A row is cut into runs of `span` columns. Turns or a Sieve finds the best
 // of each run, in order, and merge joins runs until one is left.
 //
-// An item is a key that is larger for a better element, above the inverted column. So all differ,
-// the larger one wins, and none is 0.
+// A key is as wide as an element, and larger for a better one. An item is a key above the inverted
+// column. So all differ, the larger one wins, and none is 0.
 //
 // A run is read in vectors of 16 bytes, from its first such boundary on. The elements before the
 // first vector and after the last are loose. If a row is not dense, its vectors are gathered.
@@ -42,7 +42,8 @@ template <class Element, bool kLeastFirst, bool kFlushed, bool kValues, bool kIn
 struct Ranking {
   using T = Element;
   static constexpr bool kLeast = kLeastFirst, kFlushes = kFlushed;
-  static constexpr int kWidth = 16 / T::kBytes;
+  static constexpr int kWidth = 16 / T::kBytes, kBits = 8 * T::kBytes;
+  static constexpr unsigned kSign = 1U << kBits - 1, kAll = 2 * kSign - 1, kNan = kSign - 1;
   using Vector = Chunk<T, kWidth>;
 
   const RankArguments& call;
@@ -53,10 +54,18 @@ struct Ranking {
   unsigned start;
   int size, head, vectors;
 
-  static DEVICE unsigned key_of(float value) {
-    const unsigned word = __float_as_uint(value + 0.0F);  // -0 becomes +0.
-    const unsigned key = value != value ? 0xfffffffe : word ^ ((int)word >> 31 | 0x80000000);
-    return kLeast ? ~key : key;
+  // One zero and one NaN for all. Bits above the element's are ignored.
+  static DEVICE unsigned unify(unsigned bits) {
+    const float value = T::widen(bits, 0);
+    return value != value ? kNan : value == 0 ? 0 : bits & kAll;
+  }
+  static DEVICE unsigned key_of(unsigned bits) {
+    bits = unify(bits);
+    return bits ^ (bits & kSign ? kAll : kSign) ^ (kLeast ? kAll : 0);
+  }
+  static DEVICE unsigned bits_of(unsigned key) {
+    if (kLeast) key ^= kAll;
+    return key ^ (key & kSign ? kSign : kAll);
   }
   static DEVICE u64 item_of(unsigned key, unsigned column) { return (u64)key << 32 | ~column; }
 
@@ -133,7 +142,8 @@ struct Ranking {
       store_if<8>(true, indices + rank * call.indices.step, words);
     }
     if constexpr (kValues) {
-      const unsigned bits = load(column, true);
+      unsigned bits = bits_of(item >> 32);
+      if (bits == 0 || bits == kNan) bits = load(column, true);
       store_if<T::kBytes>(true, values + rank * call.values.step, &bits);
     }
   }

@@ -39,12 +39,12 @@ struct Sieve {
     }
   }
 
-  // To what enough of the threads reach. It is found a bit at a time, in the keys' first bits.
+  // To what enough of the threads reach. It is found a bit at a time, in at most the first 24.
   DEVICE void raise_floor(unsigned own_key) {
     unsigned key = 0;
 #pragma unroll 8
-    for (int i = 0; i < (T::kBytes == 2 ? 16 : 24); ++i) {
-      const unsigned higher = key | 0x80000000 >> i;
+    for (int i = 0; i < smaller(Program::kBits, 24); ++i) {
+      const unsigned higher = key | Program::kSign >> i;
       if (__syncthreads_count(own_key >= higher) >= needed) key = higher;
     }
     floor = larger(floor, (u64)key << 32);
@@ -99,11 +99,10 @@ struct Sieve {
   // A bit for each element that may reach the floor. A NaN on either side passes.
   DEVICE unsigned passing(const Tile& tile, int first) const {
     const bool ties_lose = ~(unsigned)floor < column_of(vector_of(first, 0));
-    const unsigned key = (unsigned)(floor >> 32) + ties_lose, rising = kLeast ? ~key : key;
-    const float least = __uint_as_float(rising ^ (~((int)rising >> 31) | 0x80000000));
+    const float bound = T::widen(Program::bits_of((floor >> 32) + ties_lose), 0);
     unsigned bits = 0;
     EACH(v, kRankVectors) EACH(e, kWidth) {
-      if (!(kLeast ? tile[v][e] > least : tile[v][e] < least)) bits |= 1U << v * kWidth + e;
+      if (!(kLeast ? tile[v][e] > bound : tile[v][e] < bound)) bits |= 1U << v * kWidth + e;
     }
     return bits;
   }
@@ -115,7 +114,7 @@ struct Sieve {
       if (vector_of(first, v) >= ranking.vectors) break;
       EACH(e, kWidth) best = kLeast ? fminf(best, tile[v][e]) : fmaxf(best, tile[v][e]);
     }
-    return Program::key_of(best);
+    return Program::key_of(T::round(best, 0));
   }
 
   // Gives the hits that there was no room for.
@@ -126,9 +125,8 @@ struct Sieve {
 #pragma unroll 1
     for (; hits != 0; hits &= hits - 1) {
       const unsigned e = __ffs(hits) - 1;
-      const float value = T::widen(pick(words, e / kPerWord) >> e % kPerWord * 16, 0);
-      const u64 item = Program::item_of(Program::key_of(value),
-                                        column_of(vector_of(first, e / kWidth)) + e % kWidth);
+      const unsigned key = Program::key_of(pick(words, e / kPerWord) >> e % kPerWord * 16);
+      const u64 item = Program::item_of(key, column_of(vector_of(first, e / kWidth)) + e % kWidth);
       if (item < floor) continue;
       const int place = atomicAdd(end, 1);
       if (place >= ranking.call.capacity) break;
@@ -187,7 +185,7 @@ struct Sieve {
       ranking.load_vectors(vector_of(first, 0), blockDim.x, tile);
       // Only now, so that the tile's loads do not wait for this one.
       if (turn == 0 && has_loose)
-        kept[threadIdx.x] = Program::item_of(Program::key_of(T::widen(loose, 0)), loose_column);
+        kept[threadIdx.x] = Program::item_of(Program::key_of(loose), loose_column);
       sift(tile, first);
     }
     put_best(*end);

@@ -2,7 +2,7 @@
 // sorting network and keeps the best kRanks, and then the lanes join theirs. What a turn costs does
 // not depend on the data. A larger k takes more turns, each of which reads the run again.
 
-// Makes two elements +0 if they are -0, and 0x7fff if they are NaN.
+// Ranking::unify for two elements.
 #if __CUDA_ARCH__ >= 800
 #define UNIFY_PAIR(type, ones, lowest)                                          \
   DEVICE unsigned unify_pair(type, unsigned word) {                             \
@@ -16,16 +16,10 @@ UNIFY_PAIR(bf16, 0x3f803f80, 0xff80ff80)
 
 template <class Program>
 DEVICE unsigned unify_pair(unsigned word) {
-  using T = typename Program::T;
 #if __CUDA_ARCH__ >= 800
-  if constexpr (!Program::kFlushes) return unify_pair(T(), word);
+  if constexpr (!Program::kFlushes) return unify_pair(typename Program::T(), word);
 #endif
-  unsigned pair = 0;
-  EACH(half, 2) {
-    const float value = T::widen(word, half);
-    pair |= (value != value ? 0x7fff7fff : value == 0 ? 0 : word) & 0xffffU << 16 * half;
-  }
-  return pair;
+  return Program::unify(word) | Program::unify(word >> 16) << 16;
 }
 
 // Each digit of the selector chooses a byte of a and b, or with its top bit that byte's sign.
@@ -35,7 +29,7 @@ DEVICE unsigned permute(unsigned a, unsigned b, unsigned selector) {
   return bytes;
 }
 
-// Here an item has a key as wide as the element, above its inverted place in the run.
+// Here an item is twice as wide as its key, and has the place in the run for the column.
 template <int kBytes>
 struct TurnItem {
   using Type = u64;
@@ -50,8 +44,7 @@ struct Turns {
   using T = typename Program::T;
   using Vector = typename Program::Vector;
   using Item = typename TurnItem<T::kBytes>::Type;
-  static constexpr int kWidth = Program::kWidth, kPlaceBits = 8 * T::kBytes;
-  static constexpr Item kPlaceMask = ((Item)1 << kPlaceBits) - 1;
+  static constexpr int kWidth = Program::kWidth, kPlaceBits = Program::kBits;
 
   Program ranking;
   // The last item of the turn before is taken from all items. Those below it wrap round to the top,
@@ -62,7 +55,7 @@ struct Turns {
   // Of element e, if the vector starts at `place`.
   DEVICE Item item_of(const Vector& vector, int e, unsigned place) const {
     if constexpr (T::kBytes == 4) {
-      return Program::item_of(Program::key_of(vector[e]), place + e) - taken;
+      return Program::item_of(Program::key_of(vector.words[e]), place + e) - taken;
     } else {
       const unsigned pair = unify_pair<Program>(vector.words[e / 2]);
       const unsigned signs = permute(pair, 0, 0xbb99);  // Each fills its half.
@@ -156,7 +149,7 @@ struct Turns {
       for (int own = ranking.lane(); own < min(kRanks, length - rank); own += lanes) {
         const Item item = pick(best, own) + taken;
         ranking.put(ranking.run * room, rank + own,
-                    Program::item_of(item >> kPlaceBits, ranking.start + (~item & kPlaceMask)));
+                    Program::item_of(item >> kPlaceBits, ranking.start + (~item & Program::kAll)));
       }
       taken += best[kRanks - 1];
     }

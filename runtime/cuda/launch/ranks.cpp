@@ -25,7 +25,7 @@ int bits_for(std::int64_t count) { return std::bit_width(static_cast<std::uint64
 std::int64_t longest_for_turns(std::int64_t k, std::int64_t element_bytes) {
   if (k == 1) return jit::cuda::kLongestTurn;
   if (k <= jit::cuda::kTurnRanks) return element_bytes == 2 ? 2048 : 512;
-  return k <= 32 ? 256 : 0;
+  return k <= 32 ? 512 : 0;
 }
 
 jit::cuda::RankArguments::Operand operand_of(const ir::RankBinding::View& view) {
