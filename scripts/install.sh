@@ -5,6 +5,7 @@
 readonly venv=$PWD/build/venv
 # PyTorch has an environment of its own, as it pins other versions of NVIDIA's packages.
 readonly torch_venv=$PWD/build/torch-venv
+readonly extension_packages=(numpy 'nanobind>=2.9,<4')
 readonly onednn=$PWD/build/onednn
 # Two commands may run at once, and take turns with each installer.
 readonly locks=$PWD/build/locks
@@ -103,10 +104,43 @@ need_test_tools() {
 
 # What builds the Python extension.
 need_python_build_tools() {
-  need_python_packages numpy 'nanobind>=2.9,<4' 'pip>=22.3'
+  need_python_packages "${extension_packages[@]}" 'pip>=22.3'
   local headers
   headers=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
   [[ -e $headers/Python.h ]] || need_packages python3-dev
+}
+
+# Sets `kit_home` to a folder whose venv/ builds the extension for a version of Python, such as 3.12.
+need_kit_python() {
+  if [[ ! $1 =~ ^3\.[1-9][0-9]$ ]]; then
+    say "expected a version of Python such as 3.12, got '$1'"
+    exit 2
+  fi
+  kit_home=$PWD/build/kit-python$1
+  [[ ! -e $kit_home/venv/installed.txt ]] || return 0
+  local conda python=python$1
+  local has_headers='import ensurepip, os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
+  if ! "$python" -c "$has_headers" 2>/dev/null && try_package "python$1-dev"; then
+    need_packages "python$1-venv"
+    python=/usr/bin/python$1
+  fi
+  for conda in micromamba mamba conda; do
+    if ! "$python" -c "$has_headers" 2>/dev/null && have "$conda"; then
+      say "installing Python $1 from conda-forge in build/kit-python$1"
+      rm -rf "$kit_home/conda"
+      "$conda" create --quiet --yes --prefix "$kit_home/conda" --override-channels --channel conda-forge \
+        "python=$1" >&2
+      python=$kit_home/conda/bin/python
+    fi
+  done
+  if ! "$python" -c "$has_headers" 2>/dev/null; then
+    say "the kit's package needs Python $1 with its headers, and apt has none. Put python$1 on the path," \
+      "or install micromamba, mamba or conda, or name another version: ./dev hardware-kit 3.N"
+    exit 1
+  fi
+  "$python" -m venv --clear "$kit_home/venv"
+  "$kit_home/venv/bin/python" -m pip install --quiet --disable-pip-version-check "${extension_packages[@]}"
+  echo "${extension_packages[*]}" >"$kit_home/venv/installed.txt"
 }
 
 # What the Python package is tested with and compared with: about 6 GB.

@@ -1,5 +1,5 @@
-// Times rowjit on the first GPU beside a copy on it, in CUDA graphs, and checks each result. On a
-// simulated GPU it only checks. bench/runner says what to measure.
+// Times rowjit on the first GPU beside a copy on it, in CUDA graphs and in plain calls, and checks
+// each result. On a simulated GPU it only checks. bench/runner says what to measure.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -65,6 +65,14 @@ class Timer {
           time([&work, own = context](void* stream) { work.enqueue(*own, stream); });
     }
     const double copy = time(work.copy()), seconds = contenders["rowjit"]["seconds"];
+    // By the clock, so the host's time counts where the GPU has to wait for it.
+    std::vector<double> plain(replays);
+    for (double& each : plain) {
+      const Stopwatch watch;
+      for (int call = 0; call < 4 * calls; ++call) work.enqueue(classes_, nullptr);
+      work.wait();
+      each = watch.seconds() / (4 * calls);
+    }
     if (simulated_) {
       for (Json& contender : contenders) contender.erase("seconds");
       return {{"contenders", contenders}, {"notes", {"simulated"}}};
@@ -74,9 +82,10 @@ class Timer {
     const auto copied = static_cast<double>(2 * copied_in(work.problem()).bytes * copies);
     return {{"contenders", contenders},
             {"figures",
-             {{"us", seconds * 1e6}, {"GB/s", rate / 1e9}, {"of copy", rate / (copied / copy)}}},
-            {"calls_in_graph", calls},
-            {"replays", replays}};
+             {{"us", seconds * 1e6},
+              {"plain us", median(plain) * 1e6},
+              {"GB/s", rate / 1e9},
+              {"of copy", rate / (copied / copy)}}}};
   }
 
  private:

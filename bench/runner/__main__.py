@@ -32,7 +32,7 @@ Apart from the kernels:
 For a GPU:
   gpu-code/  what decides a GPU's speed; it needs no GPU. models/ has the row lengths of real
              models, classes/ each op and size class, and keys/ the ops on keys.
-  gpu-time/  rowjit beside a copy on the first GPU, if there is one.
+  gpu-time/  rowjit beside a copy on the first GPU, if there is one, in graphs and plain calls.
 
 The columns:
   ns         rowjit's median time for an element. A peer's follows its name, with its error.

@@ -330,8 +330,17 @@ def on_cpu(usual: list[str], quick: bool) -> Jobs:
 LARGE = 1 << 27  # 256 MB in bf16. The largest L2 caches hold about 100 MB.
 TILE = 1 << 21
 BANDWIDTH = Target("of copy", least=0.9)
-# The least that eager PyTorch's time over rowjit's should be beyond the cache, in the hardware kit.
-PYTORCH_TARGETS = {"layer_norm_backward": 2.0}
+VOCABULARIES = [50257, 128256, 262144]
+# The gradient of a mean would depend on how many copies of a tile there are.
+AT_VOCABULARIES = [
+    "cross_entropy {} bf16 reduction=sum",
+    "cross_entropy {} bf16 reduction=sum grad",
+    "cross_entropy_backward {} bf16 reduction=sum",
+    "softmax {} bf16",
+    "log_softmax {} bf16",
+    "argmax {} bf16",
+    "top_k {} bf16 k=50",
+]
 
 
 def plain_on_gpu(text: str, simulated: bool, *targets: Target) -> Job:
@@ -344,13 +353,15 @@ def plain_on_gpu(text: str, simulated: bool, *targets: Target) -> Job:
     while tile.shape[0] % 2 == 0 and (simulated or math.prod(tile.shape) > TILE):
         tile = tile.with_rows(tile.shape[0] // 2)
     request = {"case": str(tile), "copies": whole.shape[0] // tile.shape[0]}
-    if targets and whole.op in PYTORCH_TARGETS:
-        request["pytorch_target"] = PYTORCH_TARGETS[whole.op]
     return Job(GPU_TIME, "gpu-time", text, request, targets)
 
 
 def gpu_time(simulated: bool) -> Jobs:
     """A simulated GPU gets only a small part of each case."""
+    for cols, form in product(VOCABULARIES, AT_VOCABULARIES):
+        rows = 1 << ((LARGE // cols).bit_length() - 1)
+        job = plain_on_gpu(form.format(f"{rows}x{cols}"), simulated, BANDWIDTH)
+        yield replace(job, section="gpu-time/vocabularies")
     for op, dtype in product(PLAIN_OPS, ("", " bf16")):
         shapes = [f"{LARGE // cols}x{cols}" for cols in (128, 1024, 4096, 16384, 32768)]
         shapes += ["2048x50257"] if op in ("layer_norm", "softmax") else []

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from .cases import Jobs
+from .cases import VOCABULARIES, Jobs
 from .job import GPU_CODE, Case, Job, Target
 
 ARCHS = [80, 90, 120]
-VOCABULARIES = [50257, 128256, 262144]
 
 LEGEND = """\
 A figure is for sm_80/sm_90/sm_120, or for all if they agree. The call runs on the kernels of its

@@ -1,6 +1,6 @@
 """Makes the hardware kit from a finished build. `./dev hardware-kit` calls this.
 
-Usage: pack.py BUILD CUDA_HOME KIT
+Usage: pack.py BUILD PACKAGE CUDA_HOME KIT
 """
 
 import hashlib
@@ -16,7 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 SCRIPTS = Path(__file__).resolve().parent
-MAX_BYTES = 50_000_000
+ROOT = SCRIPTS.parents[1]
+MAX_BYTES = 55_000_000
 FILTERS = [{"id": lzma.FILTER_X86}, {"id": lzma.FILTER_LZMA2, "preset": 6}]
 # glibc is the one thing that must come from the machine itself.
 GLIBC = re.compile(r"lib(c|m|dl|rt|pthread)\.so")
@@ -24,6 +25,10 @@ GLIBC = re.compile(r"lib(c|m|dl|rt|pthread)\.so")
 NOT_FOR_HARDWARE = "~[emulator]"
 # A rehearsal has time for few tests. `./dev test` runs them all on the stand-in.
 REHEARSED = "[prepared],[workspace],*graph*,*caller's stream*,*long strided rows*"
+# The tests of the Python package, and what they read.
+PYTHON_TESTS = ["pyproject.toml", "tests/python/**/*", "tests/docs/*.py", "examples/*.py", "*.md"]
+PYTHON_TESTS += ["docs/*.md"]
+USES_A_GPU = re.compile(r"mark\.cuda|def test_\w+\([^)]*\bdevice\b")
 
 Files = dict[str, Path]
 
@@ -41,6 +46,25 @@ def programs(build: Path) -> Files:
     files["simulated/rowjit_tests"] = build / "rowjit_tests"
     files["simulated/stand_in/libcuda.so.1"] = build / "stand_in/libcuda.so.1"
     return files | libraries("lib", *files.values())
+
+
+def python_files(package: Path) -> tuple[Files, str]:
+    """The package with its tests, and the version of Python that it is for."""
+    [core] = package.glob("_core.cpython-3*.so")
+    paths = [
+        path for pattern in ["python/rowjit/**/*", *PYTHON_TESTS] for path in ROOT.glob(pattern)
+    ]
+    files = {
+        str(path.relative_to(ROOT)): path
+        for path in sorted(paths)
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+    return files | {f"python/rowjit/{core.name}": core}, f"3.{core.name.split('-')[1][1:]}"
+
+
+def is_program(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
 
 
 def nvrtc(cuda_home: Path) -> tuple[Files, int]:
@@ -65,7 +89,7 @@ def compress(name: str, files: Files, cache: Path) -> Path:
             tempfile.TemporaryDirectory() as folder,
         ):
             for key, path in files.items():
-                if name == "nvrtc":  # NVIDIA's files go as they are.
+                if name == "nvrtc" or not is_program(path):  # NVIDIA's files go as they are.
                     tar.add(path, key)
                 else:
                     subprocess.check_call(["strip", "-o", f"{folder}/stripped", path])
@@ -92,10 +116,11 @@ def revision() -> str:
 
 
 def main() -> None:
-    build, cuda_home, kit = map(Path, sys.argv[1:])
+    build, package, cuda_home, kit = map(Path, sys.argv[1:])
     compiler, major = nvrtc(cuda_home)
+    python, version = python_files(package)
     # In the order in which they get room. Only the first is indispensable.
-    parts = {"programs": programs(build), "nvrtc": compiler}
+    parts = {"programs": programs(build) | python, "nvrtc": compiler}
     if (bench := build / "rowjit_bench").exists():
         parts["cpu_benchmark"] = {"cpu/rowjit_bench": bench} | libraries("cpu", bench)
     cache = build / "kit-archives"
@@ -107,10 +132,10 @@ def main() -> None:
         shutil.rmtree(kit)
     kit.mkdir(parents=True, exist_ok=True)
     shutil.copy(SCRIPTS / "run.py", kit / "run")
-    for name in ["jobs.py", "probe.py", "torch_keys.py", "torch_times.py"]:
+    for name in ["jobs.py", "probe.py", "shard.py", "torch_cases.py", "torch_times.py"]:
         shutil.copy(SCRIPTS / name, kit)
     caches = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(SCRIPTS.parents[1] / "bench/runner", kit / "runner", ignore=caches)
+    shutil.copytree(ROOT / "bench/runner", kit / "runner", ignore=caches)
     size = 200_000  # For the scripts and the manifest.
     carried = []
     for name, archive in zip(parts, archives, strict=True):
@@ -127,13 +152,19 @@ def main() -> None:
         "revision": revision(),
         "archives": carried,
         "nvrtc_major": major if "nvrtc.tar.xz" in carried else None,
+        "python": version,
+        "torch_tests": [
+            f"torch/{path.name}"
+            for path in sorted(ROOT.glob("tests/python/torch/test_*.py"))
+            if USES_A_GPU.search(path.read_text("utf-8"))
+        ],
         "tests": list_tests(tests, f"~[cuda]{NOT_FOR_HARDWARE}"),
         "cuda_tests": list_tests(tests, f"[cuda]{NOT_FOR_HARDWARE}"),
         "sample": list_tests(tests, REHEARSED),
     }
     (kit / "manifest.json").write_text(json.dumps(manifest, indent=1))
-    print(f"{kit} has {size / 1e6:.0f} MB. Copy it to the machine, and there start its `run`.")
-    print(f"To rehearse here: {kit}/run --stand-in")
+    print(f"{kit} has {size / 1e6:.0f} MB. Copy it to the machine, and there start its `run`")
+    print(f"with Python {version}. To rehearse here: python{version} {kit}/run --stand-in")
 
 
 if __name__ == "__main__":

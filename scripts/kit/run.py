@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Tests and times rowjit on this machine's GPU and CPU, and writes one report.
 
-It takes under eight minutes, needs Python 3.10 and no network, and exits with 1 if a step fails or
-runs out of time. It uses compute-sanitizer and PyTorch where they are installed.
+It takes under eight minutes, needs no network, and exits with 1 if a step fails or runs out of
+time. It uses compute-sanitizer, pytest, PyTorch, CuPy and JAX where they are installed.
 """
 
 import argparse
@@ -15,25 +15,38 @@ import signal
 import sys
 import tempfile
 import time
-from itertools import zip_longest
+from collections import Counter
+from itertools import chain, zip_longest
 from pathlib import Path
 
 from jobs import Job, Report, Runner, Status
 
 KIT = Path(__file__).resolve().parent
 
-# In seconds. The checks come last, and have what the other steps leave of the total.
+# In seconds. The remaining tests have what the steps before them leave of the total.
 TOTAL = 465
-LIMITS = {"unpack": 40, "look": 15, "gpu": 150, "torch": 80, "cpu": 130}
+LIMITS = {"unpack": 30, "look": 15, "first": 100, "torch": 110, "gpu": 70, "cpu": 130}
 
-# Only a sample of gpu-time/other/, as its references in f64 would take up the limit.
-TIMED_ON_GPU = [f"gpu-time/{name}" for name in ["layer", "rms", "softmax", "log", "keys", "store"]]
-TIMED_ON_GPU += ["other/cross_entropy 1024x32768 grad", "other/top_k 64x50257 k=50"]
+# A sample, as the references in f64 of the whole section would take up the limit.
+TIMED_ON_GPU = ["vocabularies/", "x1024 bf16", "x4096 bf16", "keys/unique", "70681x32", "store"]
+REHEARSED_ON_GPU = ["softmax 1600x100", "x50257 bf16 reduction=sum", "sparse_adam 70681"]
+
+# Steps of pytest in tests/python/: the library that each needs, and its words.
+FIRST_TESTS = {
+    "rowjit.torch on a GPU": ("torch", "torch/test_torch_cuda.py"),
+    "CuPy": ("cupy", "gpu/test_cupy.py"),
+    "JAX": ("jax", "gpu/test_jax.py"),
+    "other arrays on the GPU": ("numpy", "gpu/test_dlpack.py"),
+}
+OTHER_TORCH_TESTS = "rowjit.torch: the rest"
+# Each has its own CUDA context and tensors, so more would fill a small GPU.
+MOST_SHARDS = 6
 
 SANITIZER_TOOLS = ["memcheck", "racecheck", "initcheck", "synccheck"]
 # Between them, the quick shapes of these reach every strategy and both kernels of a backward,
 # and the sort and the tree of sums of the ops on keys.
 SANITIZED_OPS = ["layer_norm_backward", "softmax", "sparse_adam"]
+FIRST_OPS = [*SANITIZED_OPS, "cross_entropy", "top_k"]
 VERDICTS = ["met", "MISSED"]
 AVX512_FLAGS = {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 
@@ -62,6 +75,7 @@ class Run:
         self.variables["TEST_THOROUGH"] = "1"
         self.no_gpu = ""
         self.simulated = False
+        self.cuda_home = ""
 
     def runner(self, step: str) -> Runner:
         return Runner(min(self.end, time.monotonic() + LIMITS[step] * self.options.time_factor))
@@ -72,7 +86,27 @@ class Run:
         path = [str(self.folder / name) for name in folders if name]
         path += filter(None, [self.variables.get("LD_LIBRARY_PATH")])
         variables = self.variables | {"LD_LIBRARY_PATH": ":".join(path)}
+        if self.cuda_home:
+            variables["CUDA_HOME"] = self.cuda_home
         return Job([str(word) for word in command], variables)
+
+    def python(self, library: str, *arguments: str | Path) -> Job:
+        """With the package, which finds this machine's NVRTC as it would for a user."""
+        # PyTorch cannot use the stand-in.
+        on_stand_in = self.options.stand_in and library != "torch"
+        variables = (self.job().environment if on_stand_in else self.variables) | {
+            "PYTHONPATH": f"{self.folder / 'python'}:{KIT}",
+            "PYTHONUNBUFFERED": "1",
+            "ROWJIT_CACHE_DIR": str(self.folder / "store"),
+            "TORCHINDUCTOR_CACHE_DIR": str(self.folder / "inductor"),
+            "TORCHINDUCTOR_COMPILE_THREADS": "1",  # The processes already fill the cores.
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            "TEST_THOROUGH": "0",  # Or the tests would download models.
+        }
+        if self.has_look_alike(library):
+            tests = self.folder / "tests/python/gpu"
+            variables["PYTHONPATH"] += f":{tests}/look_alikes:{tests}"
+        return Job([sys.executable, *map(str, arguments)], variables)
 
     def ours(self, program: str, *arguments: str | Path) -> Job:
         return self.job(self.folder / program, *arguments, libraries="lib")
@@ -112,33 +146,102 @@ class Run:
     def choose_nvrtc(self, driver_major: int) -> str:
         carried = self.manifest["nvrtc_major"]
         if carried is not None and carried <= driver_major:
-            self.variables["CUDA_HOME"] = str(self.folder / "cuda")
+            self.cuda_home = str(self.folder / "cuda")
             return f"the kit's, of CUDA {carried}"
         # Where rowjit looks for the one that PyTorch brings.
         self.variables.setdefault("VIRTUAL_ENV", sys.prefix)
         return f"this machine's, as the kit has none for a driver of CUDA {driver_major}"
 
-    def time_gpu(self) -> None:
-        results = self.folder / "gpu_time.json"
+    def has_look_alike(self, library: str) -> bool:
+        """These libraries cannot use the stand-in, so a rehearsal has the tests' imitations."""
+        return self.simulated and library in ("cupy", "jax")
+
+    def why_not(self, *libraries: str) -> str:
+        """The package cannot run on the GPU with these. Empty if it can."""
         if self.no_gpu:
-            self.report.skip("GPU benchmark", self.no_gpu)
-            return self.report.skip("PyTorch", self.no_gpu)
-        names = ["1600x100", "sparse_adam 70681"] if self.simulated else TIMED_ON_GPU
-        words = [f"--filter={name}" for name in names]
-        job = self.benchmark(self.folder, "lib", f"--json={results}", *words)
-        self.add_benchmark("GPU benchmark", self.runner("gpu").run(job))
-        if importlib.util.find_spec("torch") is None:
-            self.report.skip("PyTorch", f"it is not installed for {sys.executable}")
-        elif not results.exists() or results.stat().st_size == 0:
-            self.report.skip("PyTorch", "the GPU benchmark left nothing to compare it with")
+            return self.no_gpu
+        if (version := self.manifest["python"]) != "{}.{}".format(*sys.version_info):
+            return f"the kit's package is for Python {version}"
+        needed = [x for x in ("numpy", *libraries) if not self.has_look_alike(x)]
+        missing = [name for name in needed if importlib.util.find_spec(name) is None]
+        return f"{missing[0]} is not installed for {sys.executable}" if missing else ""
+
+    def shards(self) -> list[str]:
+        count = 1 if self.simulated else min(max(len(os.sched_getaffinity(0)) // 2, 1), MOST_SHARDS)
+        return [f"{index}/{count}" for index in range(count)]
+
+    def pytest_jobs(self, library: str, files: list[str], shards: list[str]) -> list[Job]:
+        """There are none if they cannot run. A rehearsal gives PyTorch the tests on the CPU."""
+        if self.why_not("pytest", library):
+            return []
+        marker = "not cuda" if self.simulated and library == "torch" else "cuda"
+        words = ["-m", "pytest", "-q", "-ra", "--tb=short", "-p", "no:cacheprovider", "-p", "shard"]
+        words += ["-m", marker, *(str(self.folder / "tests/python" / name) for name in files)]
+        words += ["-k", "not traced"] if self.has_look_alike(library) else []
+        return [self.python(library, *words, f"--shard={shard}") for shard in shards]
+
+    def add_pytest(self, name: str, library: str, jobs: list[Job]) -> None:
+        if not jobs:
+            return self.report.skip(name, self.why_not("pytest", library))
+        counts: Counter[str] = Counter()
+        for job in jobs:
+            last_line = job.output.rstrip().rpartition("\n")[2]
+            for count, outcome in re.findall(r"(\d+) (passed|failed|skipped|error)", last_line):
+                counts[outcome] += int(count)
+            if job.reason == "exit status 5":  # It found no test to run.
+                job.status, job.reason = Status.PASSED, ""
+        remark = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
+        if self.simulated:
+            remark += "; on the CPU" if library == "torch" else "; simulated"
+            remark += ", with a look-alike" if self.has_look_alike(library) else ""
+        if counts["passed"] == 0 and all(job.status == Status.PASSED for job in jobs):
+            return self.report.add(name, Status.SKIPPED, "none of its tests can run here", jobs[:1])
+        self.report.add_jobs(name, jobs, f"tests: {remark}" if counts else "")
+
+    def torch_times(self, *words: str) -> Job:
+        rehearse = ["--rehearse"] if self.simulated else []
+        return self.python("torch", KIT / "torch_times.py", *rehearse, *words)
+
+    def check_first(self) -> None:
+        """Whether anything works at all. Meanwhile the calls that are timed next get compiled."""
+        # Without --device, a GPU that cannot be used is only left out.
+        words = ["selftest", "--quick", "--device=cuda"]
+        ops = SANITIZED_OPS[:1] if self.simulated else FIRST_OPS
+        selftests = [] if self.no_gpu else [self.ours("rowjit", *words, f"--op={x}") for x in ops]
+        tests = {
+            name: self.pytest_jobs(library, [file], ["0/1"])
+            for name, (library, file) in FIRST_TESTS.items()
+        }
+        shards = [] if self.why_not("torch") else self.shards()
+        compiles = [self.torch_times(f"--compile={shard}") for shard in shards]
+        # What these leave undone or get wrong, the next step shows.
+        self.runner("first").run_side_by_side([*selftests, *chain(*tests.values()), *compiles])
+        if selftests:
+            remark = "simulated" if self.simulated else ""
+            self.report.add_jobs("first results on the GPU", selftests, remark, quiet=True)
         else:
-            job = self.job(sys.executable, KIT / "torch_times.py", results)
-            self.add_benchmark("PyTorch", self.runner("torch").run(job))
+            self.report.skip("first results on the GPU", self.no_gpu)
+        for name, jobs in tests.items():
+            self.add_pytest(name, FIRST_TESTS[name][0], jobs)
+
+    def time_torch(self) -> None:
+        if reason := self.why_not("torch"):
+            return self.report.skip("times beside PyTorch", reason)
+        self.add_benchmark("times beside PyTorch", self.runner("torch").run(self.torch_times()))
+
+    def time_gpu(self) -> None:
+        if self.no_gpu:
+            return self.report.skip("GPU benchmark", self.no_gpu)
+        names = REHEARSED_ON_GPU if self.simulated else TIMED_ON_GPU
+        job = self.benchmark(self.folder, "lib", *(f"--filter={name}" for name in names))
+        self.add_benchmark("GPU benchmark", self.runner("gpu").run(job))
 
     def time_cpu(self) -> None:
         program = self.folder / "cpu/rowjit_bench"
         if not program.exists():
             return self.report.skip("CPU benchmark", "the kit does not carry it")
+        if self.end - time.monotonic() < LIMITS["cpu"] * self.options.time_factor:
+            return self.report.skip("CPU benchmark", "the other steps left too little time")
         words = ["--filter=table/", "--filter=costs/", "--filter=keys/targets/"]
         if self.simulated:
             words = ["--quick", "--filter=1600x100"]
@@ -194,13 +297,12 @@ class Run:
         else:
             self.report.add_jobs(name, jobs)
 
-    def check(self) -> None:
+    def check_the_rest(self) -> None:
         quick = ["--quick"] if self.simulated else []
         selftests = [self.ours("rowjit", "selftest", *quick)]
-        if not self.no_gpu:
-            # Without --device, a GPU that cannot be used is only left out.
-            words = ["selftest", "--quick", "--device=cuda", f"--op={SANITIZED_OPS[0]}"]
-            selftests.append(self.ours("rowjit", *words))
+        files = [x for x in self.manifest["torch_tests"] if "test_torch_cuda" not in x]
+        files = ["torch/test_torch_modules.py"] if self.simulated else files
+        of_torch = self.pytest_jobs("torch", files, self.shards())
         sanitizer = find_sanitizer()
         no_sanitizer = self.no_gpu or ("it needs a real GPU" if self.simulated else "")
         sanitized = {}
@@ -212,8 +314,9 @@ class Run:
         sanitizing = [job for jobs in sanitized.values() for job in jobs]
         # In turns, so that neither can take all the time from the other.
         tests = [job for pair in zip_longest(on_gpu, on_avx512) for job in pair if job]
-        Runner(self.end).run_side_by_side(selftests + sanitizing + tests)
+        Runner(self.end).run_side_by_side(of_torch + selftests + sanitizing + tests)
 
+        self.add_pytest(OTHER_TORCH_TESTS, "torch", of_torch)
         self.report.add_jobs("selftest", selftests, "the GPU is simulated" if quick else "")
         if on_gpu:
             self.add_tests("tests on the GPU", "cuda", on_gpu)
@@ -232,10 +335,12 @@ class Run:
         self.report.heading.append(f"rowjit {self.manifest['revision']}")
         if self.unpack():
             self.look()
-            # Nothing runs beside these two.
+            # The most telling first. Nothing runs beside a step that times.
+            self.check_first()
+            self.time_torch()
             self.time_gpu()
+            self.check_the_rest()
             self.time_cpu()
-            self.check()
 
 
 def main() -> int:
