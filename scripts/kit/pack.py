@@ -148,10 +148,12 @@ def main() -> None:
         else:
             print(f"hardware-kit: leaving out {name}, which does not fit", file=sys.stderr)
     tests = build / "rowjit_tests"
+    usage = subprocess.check_output([build / "rowjit", "--help"], text=True)
     manifest = {
         "revision": revision(),
         "archives": carried,
         "nvrtc_major": major if "nvrtc.tar.xz" in carried else None,
+        "ops": re.findall(r"^  (\w+): ", usage, re.MULTILINE),
         "python": version,
         "torch_tests": [
             f"torch/{path.name}"

@@ -73,6 +73,9 @@ class Run:
             if name != "CI" and not name.startswith(("ROWJIT_", "STAND_IN_"))
         }
         self.variables["TEST_THOROUGH"] = "1"
+        self.variables["TEST_GPU_STORE"] = str(
+            folder / "test_store"
+        )  # Each kernel is compiled once.
         self.no_gpu = ""
         self.simulated = False
         self.cuda_home = ""
@@ -101,7 +104,8 @@ class Run:
             "TORCHINDUCTOR_CACHE_DIR": str(self.folder / "inductor"),
             "TORCHINDUCTOR_COMPILE_THREADS": "1",  # The processes already fill the cores.
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-            "TEST_THOROUGH": "0",  # Or the tests would download models.
+            "TEST_THOROUGH": "0",  # That would only add pretrained models.
+            "HF_HUB_OFFLINE": "1",
         }
         if self.has_look_alike(library):
             tests = self.folder / "tests/python/gpu"
@@ -299,7 +303,8 @@ class Run:
 
     def check_the_rest(self) -> None:
         quick = ["--quick"] if self.simulated else []
-        selftests = [self.ours("rowjit", "selftest", *quick)]
+        ops = SANITIZED_OPS[1:] if self.simulated else self.manifest["ops"]
+        selftests = [self.ours("rowjit", "selftest", *quick, f"--op={op}") for op in ops]
         files = [x for x in self.manifest["torch_tests"] if "test_torch_cuda" not in x]
         files = ["torch/test_torch_modules.py"] if self.simulated else files
         of_torch = self.pytest_jobs("torch", files, self.shards())
@@ -317,7 +322,8 @@ class Run:
         Runner(self.end).run_side_by_side(of_torch + selftests + sanitizing + tests)
 
         self.add_pytest(OTHER_TORCH_TESTS, "torch", of_torch)
-        self.report.add_jobs("selftest", selftests, "the GPU is simulated" if quick else "")
+        remark = "only a sample; the GPU is simulated" if self.simulated else ""
+        self.report.add_jobs("selftest", selftests, remark, quiet=True)
         if on_gpu:
             self.add_tests("tests on the GPU", "cuda", on_gpu)
         else:

@@ -43,6 +43,7 @@ def run_kit(tmp_path, monkeypatch):
         Path("kit/probe.py").write_text(f"print({json.dumps(driver or {'major': 13})!r})")
         manifest = {"revision": "abc", "archives": ["programs.tar"], "nvrtc_major": 13}
         manifest |= {"tests": ["first", "second"], "cuda_tests": ["streams"], "python": python}
+        manifest["ops"] = ["softmax", "unique"]
         manifest["torch_tests"] = ["torch/test_torch_cuda.py", "torch/test_torch_more.py"]
         Path("kit/manifest.json").write_text(json.dumps(manifest))
         for name, body in (PROGRAMS | programs).items():
@@ -73,6 +74,7 @@ def test_all_is_well(run_kit):
     assert steps["compute-sanitizer racecheck"].startswith("passed")
     assert steps["CPU benchmark"] == "skipped: the kit does not carry it"
     assert steps["other arrays on the GPU"].endswith("tests: 1 passed")
+    assert steps["selftest"] == "passed: 2 passed"
     assert steps["CuPy"].startswith("skipped: cupy is not installed")
 
 
