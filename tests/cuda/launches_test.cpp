@@ -50,8 +50,11 @@ TEST_CASE("losses, group norm and causal rows take few launches and no memset", 
       check_results(problem, operands);
       if (launches == 1) CHECK(workspace_bytes_of(operands.call(), exec) == 0);
 
-      // No block may count on one with a lower number having started.
-      const ScopedConfig backwards([](stand_in::Config& config) { config.reverse = 1; });
+      // Blocks of different phases run side by side, and the last one starts first.
+      const ScopedConfig backwards([](stand_in::Config& config) {
+        config.reverse = 1;
+        config.resident_blocks = 5;
+      });
       check_same_bits(problem, operands.results(), context, form.placement);
     }
   }
