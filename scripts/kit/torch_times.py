@@ -22,7 +22,7 @@ cuda: Any = torch.cuda  # Its streams and events have no annotations.
 
 CALLS, ROUNDS = 10, 7
 TOLERANCE = 2**-7  # Two roundings to bf16, with room for those of a saved result.
-REHEARSED_ROWS, REHEARSED_CASES = 2, 2
+REHEARSED_ROWS = 2
 HEADING = f"""\
 PyTorch {torch.__version__}; bf16, but f32 for keys; median us for a call that allocates.
 Plain calls are timed by the clock, {CALLS} at a time; a graph has {CALLS}, and is timed by events.
@@ -140,7 +140,8 @@ def main() -> int:
     options = parser.parse_args()
     cases, device = list(all_cases()), "cpu" if options.rehearse else "cuda"
     if options.rehearse:
-        cases = [replace(x, shape=(REHEARSED_ROWS, *x.shape[1:])) for x in cases[:REHEARSED_CASES]]
+        sample = [next(x for x in cases if x.timed == timed) for timed in ("both", "backward")]
+        cases = [replace(x, shape=(REHEARSED_ROWS, *x.shape[1:])) for x in sample]
     else:
         cuda.set_stream(cuda.Stream())  # The default stream cannot be captured.
     if options.compile:

@@ -43,11 +43,6 @@ def exactly(case: Case, inputs: list[torch.Tensor], y: torch.Tensor) -> list[tor
     return exact
 
 
-def skip_on_2_7(reason: str) -> None:
-    if torch.__version__ < "2.8":
-        pytest.skip(f"PyTorch 2.7: {reason}")
-
-
 @each(BASIC)
 def test_signatures_are_those_of_pytorch(case: Case) -> None:
     def signature(ops: object) -> list[tuple[Any, ...]]:
@@ -139,8 +134,8 @@ def test_results_have_the_strides_of_pytorch(case: Case, order: str, device: str
         got = with_gradients(case.by(R), x, *weights)
     wanted = with_gradients(case.by(F), x, *weights)
     torch.testing.assert_close(got, wanted)
-    if (case.name, order) == ("rms_norm", "reversed"):
-        skip_on_2_7("its rms_norm keeps any order of axes")
+    if (case.name, order) == ("rms_norm", "reversed") and torch.__version__ < "2.8":
+        pytest.skip("the rms_norm of PyTorch 2.7 keeps any order of axes")
     assert got[0].stride() == wanted[0].stride()
 
 
@@ -201,8 +196,9 @@ def test_autocast(case: Case, dtype: torch.dtype, device: str) -> None:
 def test_the_dtypes_of_autocast_on_cuda_without_a_gpu(
     case: Case, dtype: torch.dtype, logged: Logged
 ) -> None:
-    if case.name == "rms_norm":
-        skip_on_2_7("it has no autocast for rms_norm")
+    has_autocast = torch._C._dispatch_has_kernel_for_dispatch_key("aten::rms_norm", "AutocastCUDA")
+    if case.name == "rms_norm" and not has_autocast:
+        pytest.skip("this PyTorch has no autocast for rms_norm")
     with FakeTensorMode():
         dtypes = [dtype, torch.float16, torch.float16]
         inputs = [
@@ -244,15 +240,14 @@ def test_modes_of_eager_pytorch(case: Case, logged: Logged) -> None:
 @each(BASIC)
 def test_gradients_that_have_no_elements_of_their_own(case: Case) -> None:
     """Those of sum, sgn and a negated view."""
-    if case.name == "group_norm":
-        skip_on_2_7("its own backward gives garbage for the gradient of sgn")
     x, *weights = case.inputs()
     x.requires_grad_()
     for after in (torch.sum, torch.sgn, lambda y: y._neg_view().square()):
-        ours, theirs = (
-            torch.autograd.grad(after(case.by(ops)(x, *weights)).sum(), x) for ops in (R, F)
-        )
-        torch.testing.assert_close(ours, theirs)
+        ours = torch.autograd.grad(after(case.by(R)(x, *weights)).sum(), x)
+        # PyTorch's group_norm gets one with elements, or 2.7 and 2.11 would read garbage.
+        y = case.by(F)(x, *weights)
+        dy = torch.zeros(y.shape) + torch.autograd.grad(after(y).sum(), y)[0]
+        torch.testing.assert_close(ours, torch.autograd.grad(y, x, dy))
 
 
 @each(BASIC)

@@ -81,6 +81,9 @@ def test_random_layouts(name, mode):
         with mode(), on_rowjit(3 if shape[0] else 0):
             got = results_by(R, call, inputs, seed)
         wanted = results_by(F, call, inputs, seed)
+        if name == "group_norm" and torch.__version__ < "2.16":
+            # Its gradient has other strides along axes of size 1.
+            got[2], wanted[2] = got[2].squeeze(), wanted[2].squeeze()
         assert [one.stride() for one in got] == [one.stride() for one in wanted], f"seed {seed}"
 
 
