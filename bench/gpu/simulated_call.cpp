@@ -105,7 +105,9 @@ SimulatedCall::Moved SimulatedCall::moved_by(const stand_in::LineProfile& line) 
     const Operand* const operand = work_.operand_at(address);
     if (operand != nullptr && operand->span == Span::column) continue;  // It stays in the cache.
     const double loads = bytes_of(traffic.load_bytes, traffic.load_sectors);
-    moved.all += loads + bytes_of(traffic.store_bytes, traffic.store_sectors);
+    moved.all += bytes_of(traffic.store_bytes, traffic.store_sectors);
+    (is_per_element(operand) || width == kWideBytes ? moved.all : moved.shared_loads[operand]) +=
+        loads;
     if (!is_per_element(operand)) continue;
     moved.element_loads += loads;
     const DType dtype = operand->dtype;
@@ -136,14 +138,20 @@ bool SimulatedCall::fits_in_a_block() const {
 }
 
 void SimulatedCall::measure_traffic(Json& answer) const {
+  const auto workspace =
+      static_cast<double>(workspace_bytes_of(work_.call(), {.context = &context_}));
   Moved total;
   for (const stand_in::LaunchProfile& launch : launches_) {
+    std::map<const Operand*, double> shared_loads;
     for (const auto& [number, line] : launch.lines) {
       const Moved moved = moved_by(line);
       total.element_loads += moved.element_loads;
       total.all += moved.all;
       for (const auto& [width, bytes] : moved.widths) total.widths[width] += bytes;
+      for (const auto& [operand, bytes] : moved.shared_loads) shared_loads[operand] += bytes;
     }
+    for (const auto& [operand, bytes] : shared_loads)
+      total.all += std::min(bytes, operand == nullptr ? workspace : bytes_of(*operand));
   }
   double any_width = 0;
   for (const auto& [width, bytes] : total.widths) {

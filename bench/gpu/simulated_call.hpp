@@ -32,10 +32,13 @@ class SimulatedCall {
   void measure_host(Json& answer, bool prepared);
 
  private:
-  /// Over the lines of PTX. Bytes are those that come from memory or go to it.
+  /// Bytes, but for those of tensors with a value for each column.
   struct Moved {
     double element_loads = 0;
-    double all = 0;                       ///< But for tensors with a value for each column.
+    double all = 0;  ///< Without `shared_loads`.
+    /// Narrow ones of a row's own values, which many warps ask for and the cache fetches once in a
+    /// launch. Null stands for the workspace.
+    std::map<const cases::Operand*, double> shared_loads;
     std::map<int, std::uint64_t> widths;  ///< Of floats with a value for each element.
   };
 

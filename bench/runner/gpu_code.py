@@ -26,8 +26,9 @@ A miss of one of these targets fails the run:
   everywhere    no spills; 16-byte accesses but for a ragged row's ends and a target's logit;
                 reads <= 2; prepared <= 5
   a row that fits a block's shared memory, with an f32 for each column of dweight and dbias:
-                reads <= 1.05, and traffic <= 1.05 if it has 1,024 columns or the op no target
-                or lengths. Strided rows fit by 128 bytes a column. Group norm reads twice.
+                reads <= 1.05 and a target's logit; traffic <= 1.05, unless the op has targets or
+                lengths and the row is under 1,024. Group norm reads twice. Strided rows fit by
+                128 bytes a column.
   models/       in bf16 from 1,024 columns: instructions <= 30 if the op writes a value for each
                 element, and otherwise <= 16
   launches      <= 3 for cross-entropy and group norm, each way; <= 1 for a causal softmax
@@ -66,7 +67,7 @@ def _targets(case: Case, real: bool) -> Iterator[Target]:
         return
     yield at_most("reads", 2)
     if not is_group_norm:
-        yield at_most("reads", 1.05, "fits")
+        yield at_most("reads", 1.05 + (op in WITH_TARGETS) / cols, "fits")
         # A short row's own values, which pass between kernels, are as large as the row.
         if cols >= LONG_ROW or not (op in WITH_TARGETS or "+lengths" in words):
             yield at_most("traffic", 1.05, "fits")
