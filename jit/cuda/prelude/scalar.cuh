@@ -293,7 +293,7 @@ struct OwnValues {
   }
 
   static DEVICE unsigned* shared() {
-    __shared__ __align__(16) unsigned words[kCount * kBlockRows];
+    __shared__ __align__(kRows % 4 == 0 ? 16 : 4) unsigned words[kCount * kBlockRows];
     return words;
   }
 };
