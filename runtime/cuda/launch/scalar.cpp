@@ -66,8 +66,6 @@ std::int64_t scalar_state_bytes(const Plan& plan) {
   return kStateBytes + std::ssize(plan.totals) * kMostParts * std::int64_t{sizeof(double)};
 }
 
-// A call sets only the parts of the parameter that its kernels read.
-// NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init)
 ScalarLaunch::ScalarLaunch(const Plan& plan, const Call& call, const Checked& checked,
                            const Geometry& geometry, const IntermediateMemory& intermediates,
                            CUdeviceptr memory, const Scope& scope)
@@ -106,7 +104,6 @@ void ScalarLaunch::describe_state(jit::cuda::SweepCall& call) const {
 }
 
 void ScalarLaunch::run(std::size_t number, const Module& module) {
-  if (!whole_) return;
   const StageCode& code = plan_.stage_code[number];
   bind(std::get<jit::ScalarStage>(plan_.stages[number]), *whole_, code.is_in_next);
   if (code.is_in_next) return;

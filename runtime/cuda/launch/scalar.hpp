@@ -40,8 +40,8 @@ class ScalarLaunch {
   const IntermediateMemory& intermediates_;
   CUdeviceptr memory_;
   const Scope& scope_;
-  std::optional<ir::Binding> whole_;  // If there is a scalar stage.
-  jit::cuda::ScalarArguments<jit::cuda::kScalarOperands> parameter_;
+  std::optional<ir::Binding> whole_;                                  // If there is a scalar stage.
+  jit::cuda::ScalarArguments<jit::cuda::kScalarOperands> parameter_;  // Set only where it is read.
 };
 
 }  // namespace rowjit::runtime::cuda
