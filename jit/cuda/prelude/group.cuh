@@ -31,12 +31,25 @@ struct KeyedCall : KeyedArguments {
 
   template <class T>
   DEVICE void fill(int i, int part, i64 rows, i64 cols, float value) const {
-    const unsigned bits = T::round(value, 0);
+    const unsigned word = T::round(value, value), words[] = {word, word, word, word};
+    const KeyedOperand& operand = operands[i];
+    if (operand.column_stride == T::kBytes &&
+        ((i64)operand.data | operand.row_strides[0] | cols * T::kBytes) % 16 == 0) {
+      fill_pieces<16>(i, part, rows, cols * T::kBytes / 16, 16, words);
+    } else {
+      fill_pieces<T::kBytes>(i, part, rows, cols, operand.column_stride, words);
+    }
+  }
+
+  // A row is `cols` pieces of kBytes, which lie `stride` apart.
+  template <int kBytes>
+  DEVICE void fill_pieces(int i, int part, i64 rows, i64 cols, i64 stride,
+                          const unsigned* words) const {
     const i64 step = (i64)gridDim.x * kGridThreads, first = (i64)part * kGridThreads + threadIdx.x;
     if (cols == 0) return;
     const i64 more_rows = step / cols, more_columns = step % cols;
     for (i64 row = first / cols, column = first % cols; row < rows;) {
-      store_if<T::kBytes>(true, &at_row<char>(i, row) + column * operands[i].column_stride, &bits);
+      store_if<kBytes>(true, &at_row<char>(i, row) + column * stride, words);
       column += more_columns;
       row += more_rows + (column >= cols);
       if (column >= cols) column -= cols;
