@@ -31,8 +31,10 @@ std::string generate_rank(const Plan& plan, StageCode& code) {
   if (stage.spreads) {
     add_kernel("spread", 4, "Program{call}.spread();");
   } else {
-    add_kernel("take_best", 4, "Turns<Program, 1>{{call}}.run();");
-    add_kernel("take_turns", 3, "Turns<Program, kTurnRanks>{{call}}.run();");
+    add_kernel("take_one", 4, "Turns<Program, 1>{{call}}.run();");
+    add_kernel("take_few", size_of(stage.dtype) == 2 ? 4 : 3,
+               "Turns<Program, kFewRanks>{{call}}.run();");
+    add_kernel("take_many", 2, "Turns<Program, kManyRanks>{{call}}.run();");
     add_kernel("sift", 4, "Sieve<Program>{{call}}.run();");
     add_kernel("merge", 4, "Program{call}.merge();");
   }

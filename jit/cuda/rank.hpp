@@ -8,8 +8,8 @@
 
 namespace rowjit::jit::cuda {
 
-/// A stage that spreads has one kernel, and any other has four. kTakeBest is a turn for one rank.
-enum RankKernel : std::uint8_t { kTakeBest, kTakeTurns, kSift, kMerge, kSpreadRows = 0 };
+/// A stage that spreads has one kernel, and any other has five. The first three take turns.
+enum RankKernel : std::uint8_t { kTakeOne, kTakeFew, kTakeMany, kSift, kMerge, kSpreadRows = 0 };
 
 /// Fills in `code`, and gives the source.
 std::string generate_rank(const Plan& plan, StageCode& code);

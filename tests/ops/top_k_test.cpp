@@ -198,8 +198,14 @@ TEST_CASE("top_k takes any k, and rows as long as a vocabulary", "[top-k]") {
 TEST_CASE("top_k finds the best at the ends of rows of any alignment", "[top-k]") {
   FOR_EACH_BACKEND_IN(backend, fast_backends()) {
     const Context context = backend.context();
-    for (const auto& [cols, k] :
-         {std::pair(5, 5), {13, 1}, {197, 1}, {197, 8}, {197, 20}, {2051, 14}, {9001, 50}}) {
+    for (const auto& [cols, k] : {std::pair(5, 5),
+                                  {13, 1},
+                                  {197, 1},
+                                  {197, 8},
+                                  {197, 14},
+                                  {197, 20},
+                                  {4099, 14},
+                                  {9001, 50}}) {
       for (const DType dtype : {DType::bf16, DType::f32}) {
         Problem problem("top_k", {9, cols}, dtype, {{"k", k}});
         Values& x = problem.at("x").values;

@@ -155,10 +155,10 @@ struct KeyedArguments {
   Array<KeyedOperand, kProgramOperands> operands;
 };
 
-// For a RankStage. A thread loads kRankVectors vectors of 16 bytes at once. A turn finds kTurnRanks
-// items, and counts the columns of its run in 15 bits.
+// For a RankStage. A thread loads kRankVectors vectors of 16 bytes at once. A turn finds one item,
+// kFewRanks or kManyRanks, and counts the columns of its run in 15 bits.
 inline constexpr int kRankThreads = 256, kRankVectors = 4;
-inline constexpr int kTurnRanks = 8, kLongestTurn = 1 << 15;
+inline constexpr int kFewRanks = 8, kManyRanks = 16, kLongestTurn = 1 << 15;
 
 // Axes run from the inside out.
 struct RankArguments {

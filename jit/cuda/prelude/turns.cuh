@@ -1,6 +1,6 @@
 // For short runs. Part of a warp has a run. In a turn each lane passes its vectors through a
 // sorting network and keeps the best kRanks, and then the lanes join theirs. What a turn costs does
-// not depend on the data. A larger k takes more turns, each of which reads the run again.
+// not depend on the data. A k above kManyRanks takes more turns, each of which reads the run again.
 
 // Ranking::unify for two elements.
 #if __CUDA_ARCH__ >= 800
@@ -132,7 +132,7 @@ struct Turns {
   DEVICE void run() {
     const RankArguments& call = ranking.call;
     ranking.open_run(ranking.thread() >> call.lane_bits);
-    const int lanes = 1 << call.lane_bits, room = kRanks == 1 ? 1 : ranking.room();
+    const int lanes = 1 << call.lane_bits, room = ranking.room();
     const int length = min(room, ranking.size);
 #pragma unroll 1
     for (int rank = 0; rank < room; rank += kRanks) {
@@ -151,6 +151,7 @@ struct Turns {
         ranking.put(ranking.run * room, rank + own,
                     Program::item_of(item >> kPlaceBits, ranking.start + (~item & Program::kAll)));
       }
+      if (kRanks < kManyRanks) break;
       taken += best[kRanks - 1];
     }
   }

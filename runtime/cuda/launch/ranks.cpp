@@ -11,7 +11,9 @@ namespace rowjit::runtime::cuda {
 namespace {
 
 using jit::divide_up;
+using jit::cuda::kManyRanks;
 using jit::cuda::kRankThreads;
+using jit::cuda::kRankVectors;
 
 constexpr std::int64_t kMostKept = 4096;  // By a block that sifts.
 // An item has 32 bits for its column, and a kernel counts within a run in an int.
@@ -24,8 +26,14 @@ int bits_for(std::int64_t count) { return std::bit_width(static_cast<std::uint64
 /// The longest row for which turns take fewer instructions than sifting.
 std::int64_t longest_for_turns(std::int64_t k, std::int64_t element_bytes) {
   if (k == 1) return jit::cuda::kLongestTurn;
-  if (k <= jit::cuda::kTurnRanks) return element_bytes == 2 ? 2048 : 512;
-  return k <= 32 ? 512 : 0;
+  if (k > std::int64_t{2} * kManyRanks) return 0;
+  if (element_bytes == 2) return k <= kManyRanks ? 4096 : 512;
+  return k <= jit::cuda::kFewRanks ? 512 : 256;
+}
+
+jit::cuda::RankKernel kernel_for_turns(std::int64_t k) {
+  if (k == 1) return jit::cuda::kTakeOne;
+  return k <= jit::cuda::kFewRanks ? jit::cuda::kTakeFew : jit::cuda::kTakeMany;
 }
 
 jit::cuda::RankArguments::Operand operand_of(const ir::RankBinding::View& view) {
@@ -51,7 +59,7 @@ RankLaunch::RankLaunch(const jit::cuda::Plan& plan, const ir::Binding& binding, 
 
 RankLaunch::Cut RankLaunch::cut(bool side_by_side) const {
   const std::int64_t rows = binding_.rows, cols = binding_.cols, k = binding_.k;
-  const bool one_lane = side_by_side && k <= 16;
+  const bool one_lane = side_by_side && k <= kManyRanks;
   const bool turns = one_lane || cols <= longest_for_turns(k, binding_.element_bytes);
   // A lane that takes turns has at least a vector, and a block that sifts at least a warp.
   const int most_bits = one_lane ? 0
@@ -67,19 +75,19 @@ RankLaunch::Cut RankLaunch::cut(bool side_by_side) const {
   const std::int64_t runs = std::max(std::min(rows * most, enough), least > 1 ? rows * least : 0);
 
   const std::int64_t length = std::min(span, cols);
-  const std::int64_t ample = divide_up(length, kAmpleColumnsPerLane);
+  // Lanes that take turns must also join what they have found.
+  const std::int64_t ample = divide_up(length, kAmpleColumnsPerLane * (turns ? 2 : 1));
   const std::int64_t filling = divide_up(threads_, rows * divide_up(cols, span));
-  // Two lanes read whole sectors. A block finds its floor among the best of 2k threads or more.
+  // Two lanes read whole sectors, as does one that loads its row at once. A block finds its floor
+  // among the best of 2k threads or more.
+  const std::int64_t sharing =
+      length * binding_.element_bytes > std::int64_t{16} * kRankVectors ? 2 : 1;
   const std::int64_t lanes =
-      turns ? std::max({ample, filling, std::int64_t{2}})
+      turns ? std::max({ample, filling, sharing})
             : std::max({ample, std::min(filling, length / kLeastColumnsPerLane), 2 * k,
                         std::int64_t{32}});
-  using enum jit::cuda::RankKernel;
-  return {!turns   ? kSift
-          : k == 1 ? kTakeBest
-                   : kTakeTurns,
-          std::min(bits_for(lanes), most_bits), span,
-          most == 1 ? 0 : runs * std::min(k, kMostKept)};
+  return {turns ? kernel_for_turns(k) : jit::cuda::kSift, std::min(bits_for(lanes), most_bits),
+          span, most == 1 ? 0 : runs * std::min(k, kMostKept)};
 }
 
 void RankLaunch::run(const Module& module, CUdeviceptr workspace) const {
