@@ -106,8 +106,8 @@ SimulatedCall::Moved SimulatedCall::moved_by(const stand_in::LineProfile& line) 
     if (operand != nullptr && operand->span == Span::column) continue;  // It stays in the cache.
     const double loads = bytes_of(traffic.load_bytes, traffic.load_sectors);
     moved.all += bytes_of(traffic.store_bytes, traffic.store_sectors);
-    (is_per_element(operand) || width == kWideBytes ? moved.all : moved.shared_loads[operand]) +=
-        loads;
+    const bool is_shared = !is_per_element(operand) && width < kWideBytes;
+    (is_shared ? moved.shared_loads[operand] : moved.all) += loads;
     if (!is_per_element(operand)) continue;
     moved.element_loads += loads;
     const DType dtype = operand->dtype;
@@ -170,9 +170,7 @@ void SimulatedCall::measure_traffic(Json& answer) const {
     if (operand.span == Span::column) least -= bytes_of(operand);
     if (is_per_element(&operand) && !operand.is_output) element_inputs += bytes_of(operand);
   }
-  if (!problem.is_keyed()) {
-    figures["reads"] = rounded(total.element_loads / element_inputs, 0.01);
-  }
+  if (!problem.is_keyed()) figures["reads"] = rounded(total.element_loads / element_inputs, 0.01);
   figures["traffic"] = rounded(total.all / least, 0.001);
   answer["fits"] = !problem.is_keyed() && fits_in_a_block();
 }

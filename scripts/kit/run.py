@@ -31,7 +31,7 @@ LIMITS = {"unpack": 30, "look": 15, "first": 100, "torch": 110, "gpu": 70, "cpu"
 TIMED_ON_GPU = ["vocabularies/", "x1024 bf16", "x4096 bf16", "keys/unique", "70681x32", "store"]
 REHEARSED_ON_GPU = ["softmax 1600x100", "x50257 bf16 reduction=sum", "sparse_adam 70681"]
 
-# Steps of pytest in tests/python/: the library that each needs, and its words.
+# Steps of pytest in tests/python/: the library that each needs, and its file.
 FIRST_TESTS = {
     "rowjit.torch on a GPU": ("torch", "torch/test_torch_cuda.py"),
     "CuPy": ("cupy", "gpu/test_cupy.py"),
@@ -73,9 +73,8 @@ class Run:
             if name != "CI" and not name.startswith(("ROWJIT_", "STAND_IN_"))
         }
         self.variables["TEST_THOROUGH"] = "1"
-        self.variables["TEST_GPU_STORE"] = str(
-            folder / "test_store"
-        )  # Each kernel is compiled once.
+        # So each kernel is compiled once.
+        self.variables["TEST_GPU_STORE"] = str(folder / "test_store")
         self.no_gpu = ""
         self.simulated = False
         self.cuda_home = ""
@@ -170,8 +169,8 @@ class Run:
         missing = [name for name in needed if importlib.util.find_spec(name) is None]
         return f"{missing[0]} is not installed for {sys.executable}" if missing else ""
 
-    def shards(self) -> list[str]:
-        count = 1 if self.simulated else min(max(len(os.sched_getaffinity(0)) // 2, 1), MOST_SHARDS)
+    def shards(self, most: int = MOST_SHARDS) -> list[str]:
+        count = 1 if self.simulated else min(max(len(os.sched_getaffinity(0)) // 2, 1), most)
         return [f"{index}/{count}" for index in range(count)]
 
     def pytest_jobs(self, library: str, files: list[str], shards: list[str]) -> list[Job]:
@@ -213,7 +212,7 @@ class Run:
         ops = SANITIZED_OPS[:1] if self.simulated else FIRST_OPS
         selftests = [] if self.no_gpu else [self.ours("rowjit", *words, f"--op={x}") for x in ops]
         tests = {
-            name: self.pytest_jobs(library, [file], ["0/1"])
+            name: self.pytest_jobs(library, [file], self.shards(3 if library == "torch" else 1))
             for name, (library, file) in FIRST_TESTS.items()
         }
         shards = [] if self.why_not("torch") else self.shards()
