@@ -117,6 +117,7 @@ enum class Opcode : std::uint8_t {
   kExpNonPositive,  // exp, for an argument that is at most zero, or NaN.
   kFastMax,         // kMax that may lose a NaN.
   kDot,             // sum(a * b), with no rounding of the products.
+  kExpTotal,        // The total of an exp_sum, found in the same sweep as its top.
   kHeadMean,        // The mean of the row's first few columns; exact if they are equal.
   kGuess,           // Starts as its argument, and may be revised.
   kRevise,          // (guess, next, again): while `again`, take `next` and redo the guess's sweep.
@@ -269,6 +270,7 @@ inline constexpr auto kOpcodes = [] {
       {O::kExpNonPositive, "exp_nonpositive", kEach, A::kNone, kF, {kF}, kLowered},
       {O::kFastMax, "fast_max", kFold, A::kAxes, kF, {kF}, kLowered},
       {O::kDot, "dot", kFold, A::kAxes, kF, {kF, kF}, kLowered},
+      {O::kExpTotal, "exp_total", kFold, A::kAxes, kF, {kF}, kLowered},
       {O::kHeadMean, "head_mean", kFold, A::kAxes, kF, {kF}, kLowered},
       {O::kGuess, "guess", Form::kGuess, A::kSlot, kF, {kF}, kLowered},
       {O::kRevise, "revise", Form::kEffect, A::kNone, kVoid, {kF, kF, kB}, kLowered},

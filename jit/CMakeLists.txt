@@ -1,5 +1,5 @@
 # The part of every GPU kernel's source that is not generated.
-foreach(name memory arguments fault thread reduce terms scalar grid group segment rank turns
+foreach(name memory arguments fault math thread realign batch reduce sums terms scalar grid group segment rank turns
              sieve)
   file(READ cuda/prelude/${name}.cuh ${name})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cuda/prelude/${name}.cuh)

@@ -21,7 +21,7 @@ DType precision_of(const ir::Program& program) {
   return std::ranges::any_of(program.operands, is_wide) ? DType::f64 : DType::f32;
 }
 
-Plan lower(const ir::Program& program, DType precision) {
+Plan lower(const ir::Program& program, DType precision, Totals totals) {
   Plan plan;
   plan.precision = precision;
   plan.flush_subnormals = program.flush_subnormals && precision != DType::f64;
@@ -32,7 +32,7 @@ Plan lower(const ir::Program& program, DType precision) {
   }
 
   // Replace the primitives with forms that are stable in that precision.
-  ir::Program expanded = expand(program, precision);
+  ir::Program expanded = expand(program, precision, totals);
   expanded.flush_subnormals = plan.flush_subnormals;
   // Decide which products become FMAs, before any cut, so that a value has one set of bits.
   std::vector<bool> fusible = find_fusible(expanded);

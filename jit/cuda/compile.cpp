@@ -9,6 +9,7 @@
 #include "jit/cuda/printer.hpp"
 #include "jit/cuda/rank.hpp"
 #include "jit/cuda/scalar.hpp"
+#include "jit/cuda/sweep_code.hpp"
 #include "jit/lower.hpp"
 #include "jit/schedule/empty_rows.hpp"
 
@@ -24,17 +25,16 @@ int count_row_values(const ir::Program& program) {
 /// The threads that must fit on a multiprocessor, and so share its 65,536 registers. Given a limit,
 /// the compiler uses all of it, and may spill. Left alone, it takes fewer registers.
 int resident_threads(const StageCode& stage, Access access) {
-  if (stage.accumulates) return kAccumulatingThreads;
+  if (stage.sums > 0) return kResidentThreads;
   const Tiling& tiling = stage.tiling;
-  if (tiling.blocks != 1) return 512;
   const bool aligned = access == Access::kAligned;
   if (tiling.strided) {
     // The values of a chunk's rows may need more, and so do addresses and masks for each element.
     const bool fits = aligned && stage.row_values * tiling.width < 48;
-    return fits ? 512 : std::max(tiling.threads, 256);
+    return fits ? 512 : std::max(tiling.class_threads, 256);
   }
-  if (aligned) return 0;
-  return stage.row_values < 10 ? 512 : std::max(tiling.threads, 384);
+  if (aligned) return tiling.streamed ? kResidentThreads : 0;
+  return stage.row_values < 10 ? 512 : std::max(tiling.class_threads, 384);
 }
 
 std::vector<Kernel> list_kernels(const StageCode& stage, bool across_rows, Layout layout,
@@ -42,7 +42,7 @@ std::vector<Kernel> list_kernels(const StageCode& stage, bool across_rows, Layou
   std::vector<Kernel> kernels;
   const auto add = [&](Access access, std::string_view suffix) {
     kernels.push_back({formatted("rowjit_stage{}_{}", number, suffix), access,
-                       resident_threads(stage, access) / stage.tiling.threads});
+                       resident_threads(stage, access) / stage.tiling.class_threads});
   };
   const Tiling& tiling = stage.tiling;
   if (across_rows) {
@@ -60,17 +60,11 @@ std::vector<Kernel> list_kernels(const StageCode& stage, bool across_rows, Layou
 
 void plan_stage(const ir::Program& whole, const SweepStage& part, const Variant& variant,
                 StageCode& stage) {
-  stage.accumulates = part.program.find(ir::Opcode::kAccumulate) != ir::kNoNode;
+  stage.sums = static_cast<int>(std::ranges::count(part.program.nodes, ir::Opcode::kAccumulate, &ir::Node::opcode));
+  stage.may_split = !part.across_rows;
   stage.row_values = count_row_values(part.program);
 
-  stage.tiling = part.across_rows ? tile_partials() : tile_rows(whole, variant, stage.accumulates);
-  for (const ir::Operand& operand : part.program.operands) {
-    if (operand.output || operand.axes != ir::kPerElement) continue;
-    const int slots = stage.tiling.storage == Storage::kShared ? kFillSlots : stage.tiling.slots;
-    const int bytes = slots * stage.tiling.width * static_cast<int>(size_of(operand.dtype));
-    stage.batch_bytes += bytes;
-    if (operand.dtype == DType::boolean) stage.mask_bytes += bytes;
-  }
+  stage.tiling = part.across_rows ? tile_partials() : tile_rows(whole, variant, stage.sums > 0);
 }
 
 /// The passes from each kind of stage to its kernels and their source.
@@ -85,7 +79,8 @@ struct StageCompiler {
     plan_stage(whole, stage, plan.variant, code);
     code.kernels = list_kernels(code, stage.across_rows, plan.variant.layout, number);
     const Schedule schedule =
-        cut_into_sweeps(stage.program, Keeping{code.tiling.storage == Storage::kRegisters});
+        cut_into_sweeps(stage.program, Keeping{!code.tiling.streamed});
+    describe_sweeps(stage.program, schedule, code);
     const std::string title =
         (stage.across_rows ? "sums across rows; " : "") + describe(code.tiling) + "\n";
     plan.source +=
@@ -108,6 +103,12 @@ struct StageCompiler {
   void operator()(const RankStage&) const { plan.source += generate_rank(plan, code); }
 };
 
+/// A streamed row is read again for each sweep. One in registers has room to keep each exp.
+Totals totals_for(const ir::Program& program, const Variant& variant) {
+  const bool streamed = program.grouping() == ir::kNoNode && tile_rows(program, variant, false).streamed;
+  return streamed ? Totals::kBesideTop : Totals::kAfterTop;
+}
+
 /// The files of prelude/ that its stages need.
 std::string prelude_of(const Plan& plan) {
   std::string text(kCommonPrelude);
@@ -125,7 +126,7 @@ Plan compile(const ir::Program& program, const Variant& variant, std::string* re
   const bool has_empty_rows = variant.cols.max == 0 && program.grouping() == ir::kNoNode &&
                               program.find(ir::Type::kRanks) == ir::kNoNode;
   Plan plan = {
-      has_empty_rows ? lower(for_empty_rows(program)) : lower(program), variant, {}, false, {}, {}};
+      has_empty_rows ? lower(for_empty_rows(program)) : lower(program, DType::f32, totals_for(program, variant)), variant, {}, false, {}, {}};
   // Only threads that run along the rows keep sums for their columns.
   if (variant.layout == Layout::strided && plan.partials > 0) plan.variant.layout = Layout::general;
   regroup_scalar_stages(plan);

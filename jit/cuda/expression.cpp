@@ -86,8 +86,9 @@ std::string expression(ir::Opcode opcode, const std::array<std::string, 3>& argu
     case kSqrt:
       return "sqrt(" + a + ")";
     case kExp:
-    case kExpNonPositive:
       return "exp(" + a + ")";
+    case kExpNonPositive:
+      return "exp_nonpositive(" + a + ")";
     case kLog:
       return "log(" + a + ")";
     case kFloor:

@@ -20,9 +20,18 @@ struct Kernel {
   int resident_blocks;
 };
 
-/// Kernels that accumulate have room for this many threads on a multiprocessor, whatever their
-/// access, so that all of them cut the rows into the same parts.
-inline constexpr int kAccumulatingThreads = 512;
+/// A multiprocessor has the registers for this many threads of any sweep kernel along the rows. All
+/// kernels of a stage are launched by this number, and so cut the rows into the same parts.
+inline constexpr int kResidentThreads = 512;
+
+/// A sweep is one pass along the row, or several if it may be redone.
+struct SweepCode {
+  int pass, last_pass;
+  bool head;
+  int reductions;
+
+  [[nodiscard]] bool is_revised() const { return last_pass > pass; }
+};
 
 /// A part of a scalar stage, which some of its kernel's blocks run. See jobs.hpp.
 struct Job {
@@ -46,11 +55,12 @@ struct Total {
 
 /// What a GPU runs for one stage.
 struct StageCode {
-  bool accumulates = false;
+  int sums = 0;  ///< Across rows, for each column.
+  std::vector<SweepCode> sweeps;
+  int stash_bytes = 0;  ///< Of each chunk of a streamed row, that later sweeps read again.
+  bool may_split = false;  ///< Several blocks may share a streamed row.
   bool may_be_stopped = false;  ///< By an `expect` in an earlier stage.
   Tiling tiling;
-  int batch_bytes = 0;  ///< What a thread loads before it uses any of it.
-  int mask_bytes = 0;   ///< Those of them that are of masks, whose chunks are shorter.
   int row_values = 0;   ///< Of each row, that a thread holds across a reduction.
   /// They give the same bits. The last takes whatever the layout allows.
   std::vector<Kernel> kernels;

@@ -10,7 +10,7 @@
 #include "jit/cuda/arguments.hpp"
 #include "jit/cuda/expression.hpp"
 #include "jit/cuda/source_text.hpp"
-#include "jit/schedule/unsupported.hpp"
+#include "jit/cuda/sweep_code.hpp"
 
 namespace rowjit::jit::cuda {
 namespace {
@@ -28,6 +28,7 @@ class Printer {
         schedule_(schedule),
         code_(code),
         tiling_(code.tiling),
+        stashed_(choose_stashed(program_, schedule, tiling_)),
         out_(out),
         row_(tiling_.strided ? "e" : "0"),
         in_scope_(program_.nodes.size()) {}
@@ -35,17 +36,17 @@ class Printer {
   void print_body() {
     if (code_.clears_counters) out_.line("clear_counters(call);");
     if (code_.may_be_stopped) print_stop();
-    if (!code_.accumulates && tiling_.blocks == 1) return print_group("thread.team()");
-    out_.open("for (i64 part = thread.team(); part < call.parts; part += call.teams)");
-    const std::vector<NodeId> accumulations = all(Opcode::kAccumulate);
-    for (const NodeId id : accumulations) {
-      out_.line("PartialSums<Thread> {} = {{thread, {}, part}};", operand(id), program_[id].index);
+    if (code_.sums == 0) return print_group("thread.part");
+    const std::vector<NodeId> sums = all(Opcode::kAccumulate);
+    for (const NodeId id : sums) {
+      out_.line("PartialSums<Thread, {}> {} = {{thread, {}}};", ir::index_of(sums, id), operand(id),
+                program_[id].index);
     }
-    out_.open("for (i64 group = part; group < call.groups; group += call.parts)");
+    out_.open("const auto take = [&](i64 group)");
     print_group("group");
-    out_.close();
-    for (const NodeId id : accumulations) out_.line("{}.finish();", operand(id));
-    out_.close();
+    out_.close(";");
+    out_.line("for (i64 group = thread.part; group < call.groups; group += call.parts) take(group);");
+    for (const NodeId id : sums) out_.line("{}.finish({});", operand(id), code_.sweeps.back().pass);
   }
 
  private:
@@ -106,8 +107,8 @@ class Printer {
     const auto arguments =
         arguments_of(program_[id], [&](NodeId argument) { return value(argument); });
     if (program_[id].form() != Form::kPositional) return expression(program_[id].opcode, arguments);
-    return formatted("thread.column(slot){} {} {}", tiling_.strided ? "" : " + e",
-                     program_[id].opcode == Opcode::kAt ? "==" : "<", arguments[0]);
+    return formatted("thread.is_{}(slot, e, {})",
+                     program_[id].opcode == Opcode::kAt ? "at" : "before", arguments[0]);
   }
 
   void for_each_row(const std::string& statement) {
@@ -139,9 +140,20 @@ class Printer {
     });
   }
 
+  [[nodiscard]] int number_of(NodeId reduction, int sweep) const {
+    return ir::index_of(number_reductions(program_, schedule_.sweeps[sweep]), reduction);
+  }
+
+  /// Its total then adds to it.
+  [[nodiscard]] bool is_top_of_total(NodeId reduction, int sweep) const {
+    const std::vector<NodeId> ids = number_reductions(program_, schedule_.sweeps[sweep]);
+    const std::size_t next = ir::index_of(ids, reduction) + 1;
+    return next < ids.size() && ids[next] != ir::kNoNode && program_[ids[next]].opcode == Opcode::kExpTotal;
+  }
+
   void define_result(NodeId reduction) {
-    for (std::size_t number = 0; number < schedule_.sweeps.size(); ++number) {
-      const int index = ir::index_of(schedule_.sweeps[number].reductions, reduction);
+    for (int number = 0; number < std::ssize(schedule_.sweeps); ++number) {
+      const int index = number_of(reduction, number);
       if (index >= 0)
         define_row_value(reduction, formatted("sweep{}.result({}, {})", number, index, row_));
     }
@@ -158,7 +170,7 @@ class Printer {
       out_.blank();
       declare_reductions(number);
       if (sweep.after.revisions.empty()) {
-        print_sweep(number);
+        print_sweep(number, "");
       } else {
         print_revised_sweep(number);
       }
@@ -193,43 +205,43 @@ class Printer {
     }
     std::vector<NodeId> elements = all(Opcode::kLoad);
     std::erase_if(elements, [&](NodeId id) { return program_[id].varies != ir::kPerElement; });
-    if (tiling_.storage == Storage::kRegisters) {
-      for (const NodeId id : elements) load_batch(id, "0", "kSlots", false);
+    if (tiling_.streamed) elements.clear();
+    for (const NodeId id : elements) {
+      declare_input(id, "");
+      out_.line("{}.fetch(Batch{{0}}, {});", operand(id), program_.reductions() == 0);
     }
     for (const NodeId id : all(Opcode::kLoad)) {
       if ((program_[id].varies & ir::kPerColumn) == 0 && !in_scope_[id]) print_row_load(id);
     }
     for (const NodeId id : elements) {
-      if (tiling_.storage == Storage::kShared) {
-        const std::string slots = std::to_string(kFillSlots);
-        open_batches(slots, true);
-        load_batch(id, "batch", slots, false);
-        out_.line("EACH(k, {}) {} = {}[k];", slots, in_shared_memory(id, "batch"), operand(id));
-        out_.close();
-      } else if (tiling_.storage == Storage::kRegisters &&
-                 (code_.accumulates || tiling_.blocks != 1)) {
-        out_.line("{});", access("prefetch", id));
-      }
+      if (code_.sums > 0) out_.line("{}.prefetch_next_row(0);", operand(id));
     }
+    for (const NodeId id : all(Opcode::kLoad)) {
+      if (!is_held(id)) continue;
+      out_.line("Chunk<{}, kWidth> held{}[kSlots];", dtype(id), id);
+      out_.line("EACH(k, kSlots) held{}[k] = {}, thread.slot(Batch{{0}}, k));", id, access("load_columns", id));
+    }
+    for (const NodeId id : elements) out_.line("{}.land(Batch{{0}});", operand(id));
   }
 
-  [[nodiscard]] std::string in_shared_memory(NodeId id, std::string_view batch) const {
-    return formatted("thread.template in_shared_memory<{}>(thread.slot({}, k))", dtype(id), batch);
+  /// Whether a load of a value for each column is made once for several sweeps.
+  [[nodiscard]] bool is_held(NodeId id) const {
+    const auto loads_it = [&](const Sweep& sweep) { return contains(sweep.nodes, id); };
+    return program_[id].varies == ir::kPerColumn && !tiling_.streamed && !tiling_.strided &&
+           tiling_.slots * tiling_.width <= 16 && std::ranges::count_if(schedule_.sweeps, loads_it) > 1;
   }
 
-  void load_batch(NodeId id, std::string_view batch, std::string_view slots, bool shared) {
-    out_.line("Chunk<{}, kWidth> {}[{}];", dtype(id), operand(id), slots);
-    out_.line("EACH(k, {}) {}[k] = {};", slots, operand(id),
-              shared ? in_shared_memory(id, batch)
-                     : formatted("{}, thread.slot({}, k))", access("load_elements", id), batch));
+  void declare_input(NodeId id, std::string_view stash) {
+    out_.line("Input<Thread, {}{}> {} = {{thread, {}}};", dtype(id), stash, operand(id),
+              program_[id].index);
   }
 
-  void open_batches(std::string_view slots, bool all) {
-    out_.line("#pragma unroll 1");
-    out_.open(
-        formatted("for (Tiling::Column batch = 0; batch < thread.{}(); batch += {} * "
-                  "thread.slot_columns())",
-                  all ? "cols" : "needed_cols", slots));
+  /// The further arguments of an Input in a sweep.
+  [[nodiscard]] std::string stash_of(NodeId id, int number) const {
+    const int index = ir::index_of(stashed_, id, &Stashed::load);
+    if (index < 0 || schedule_.sweeps[number].head) return "";
+    return formatted(", {}, {}", stashed_[index].first_sweep == number ? "kFillsStash" : "kReadsStash",
+                     stashed_[index].offset);
   }
 
   void print_row_stores(const Step& step) {
@@ -241,15 +253,16 @@ class Printer {
   }
 
   void declare_reductions(int number) {
-    const std::vector<NodeId>& ids = schedule_.sweeps[number].reductions;
+    const std::vector<NodeId> ids = number_reductions(program_, schedule_.sweeps[number]);
     if (ids.empty()) return;
-    if (ids.size() > 64) unsupported("more than 64 reductions side by side for a GPU");
-    std::uint64_t maxima = 0;
-    for (const NodeId id : ids) {
-      if (program_[id].opcode == Opcode::kFastMax)
-        maxima |= std::uint64_t{1} << ir::index_of(ids, id);
+    std::uint64_t maxima = 0, totals = 0;
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      const Opcode opcode = ids[i] == ir::kNoNode ? Opcode::kFastMax : program_[ids[i]].opcode;
+      if (opcode == Opcode::kFastMax) maxima |= std::uint64_t{1} << i;
+      if (opcode == Opcode::kExpTotal) totals |= std::uint64_t{1} << i;
     }
-    out_.line("Reductions<Thread, {}, {:#b}> sweep{};", ids.size(), maxima, number);
+    out_.line("Reductions<Thread, {}, {:#b}, {:#b}> sweep{}(thread);", ids.size(), maxima, totals,
+              number);
   }
 
   // Rows that need no revision keep their guesses, and get the same bits again.
@@ -259,7 +272,7 @@ class Printer {
     const std::vector<bool> outside = in_scope_;
     out_.line("#pragma unroll 1");
     out_.open("for (int revisions = 0;; ++revisions)");
-    print_sweep(number);
+    print_sweep(number, " + revisions");
     out_.line("bool again = false;");
     std::vector<NodeId> flags;
     for (const NodeId id : revisions) {
@@ -279,39 +292,121 @@ class Printer {
     in_scope_ = outside;
   }
 
-  void print_sweep(int number) {
+  /// `redone` counts the times that it has been made before.
+  void print_sweep(int number, std::string_view redone) {
     const Sweep& sweep = schedule_.sweeps[number];
     const bool reduces = !sweep.reductions.empty();
-    const bool loops = tiling_.storage != Storage::kRegisters && !sweep.head;
-    const std::string_view batch = loops ? "batch" : "0";
-    const std::string_view slots = sweep.head ? "Tiling::kHeadSlots" : "kSlots";
+    const std::string pass = formatted("{}{}", code_.sweeps[number].pass, redone);
+    if (tiling_.streamed) out_.line("if ({} > call.last_pass) return;", pass);
     for (const NodeId id : sweep.row_inputs) need(id);
     if (reduces) out_.line("sweep{}.start();", number);
-    if (loops) open_batches(slots, !sweep.stores.empty());
+    out_.open("");
     if (sweep.head) {
-      out_.open("");
-      for (const NodeId id : sweep.reductions) out_.line("float head{}[{}][kWidth];", id, slots);
+      print_head(number, pass);
+    } else if (tiling_.streamed) {
+      print_batches(number, pass);
+    } else {
+      print_batch(number, "Batch{0}");
     }
-    for (const NodeId id : sweep.nodes) {
-      const Node& node = program_[id];
-      if (node.opcode == Opcode::kLoad && node.varies == ir::kPerElement &&
-          tiling_.storage != Storage::kRegisters) {
-        load_batch(id, batch, slots, tiling_.storage == Storage::kShared);
-      }
+    out_.close();
+    if (!reduces) return;
+    if (tiling_.streamed) {
+      out_.line("if (!sweep{}.gather({}, {})) return;", number, pass,
+                sweep.head ? "false" : redone.empty() ? "true" : "revisions < 2");
     }
-    out_.open(formatted("EACH(k, {})", slots));
-    out_.line("const auto slot = thread.slot({}, k);", batch);
+    out_.line("sweep{}.finish();", number);
+  }
+
+  void print_head(int number, std::string_view pass) {
+    const Sweep& sweep = schedule_.sweeps[number];
+    for (const NodeId id : element_loads(program_, sweep)) {
+      if (!tiling_.streamed) break;
+      declare_input(id, "");
+      out_.line("{}.load_head({});", operand(id), pass);
+    }
+    for (const NodeId id : sweep.reductions)
+      out_.line("float head{}[Tiling::kHeadSlots][kWidth];", id);
+    out_.open("EACH(k, Tiling::kHeadSlots)");
+    out_.line("const auto slot = thread.slot(Batch{{0}}, k);");
     print_slot(number);
     out_.close();
-    if (sweep.head) {
-      for (const NodeId id : sweep.reductions) {
-        out_.line("sweep{}.head_mean({}, thread, head{});", number,
-                  ir::index_of(sweep.reductions, id), id);
-      }
+    for (const NodeId id : sweep.reductions)
+      out_.line("sweep{}.head_mean({}, head{});", number, number_of(id, number), id);
+    if (tiling_.streamed) out_.line("sweep{}.end_piece();", number);
+  }
+
+  void print_batches(int number, std::string_view pass) {
+    const Sweep& sweep = schedule_.sweeps[number];
+    const std::vector<NodeId> loads = element_loads(program_, sweep);
+    const bool is_last = number + 1 == std::ssize(schedule_.sweeps);
+    out_.line("const auto span = thread.span({}, {});", pass,
+              !sweep.stores.empty() || (is_last && code_.sums > 0));
+    for (const NodeId id : loads) {
+      if (!is_last) break;
+      declare_input(id, "");
+      out_.line("if (span.begin < span.end) {}.prefetch_next_row(span.begin);", operand(id));
     }
-    if (loops && reduces) out_.line("sweep{}.end_batch();", number);
-    if (loops || sweep.head) out_.close();
-    if (reduces) out_.line("sweep{}.finish(thread);", number);
+    out_.line("#pragma unroll 1");
+    out_.open("for (auto start = span.begin; start < span.end; start += Thread::kBatchColumns)");
+    out_.line("const bool is_plain = thread.is_inside(start){};",
+              tests_of_positions(sweep, "start + thread.run_start", "Thread::kRunColumns"));
+    out_.open(formatted("either_way<Thread::kSplits && {}>(is_plain, [&](bool plain) INLINED",
+                        has_positions(sweep) ? "true" : "Thread::kRealigns"));
+    out_.line("const Batch batch = {{start, plain}};");
+    for (const NodeId id : loads) {
+      declare_input(id, stash_of(id, number));
+      out_.line("{}.prefetch_after(start, span);", operand(id));
+    }
+    for (const NodeId id : loads) out_.line("{}.fetch(batch, {});", operand(id), !sweep.stores.empty());
+    for (const NodeId id : loads) out_.line("{}.land(batch);", operand(id));
+    print_batch(number, "batch");
+    if (!sweep.reductions.empty()) out_.line("sweep{}.add_exponents(batch);", number);
+    out_.close(");");
+    if (!sweep.reductions.empty()) out_.line("sweep{}.end_batch(start, span);", number);
+    out_.close();
+  }
+
+  [[nodiscard]] bool has_positions(const Sweep& sweep) const {
+    return std::ranges::any_of(sweep.nodes, [&](NodeId id) { return program_[id].form() == Form::kPositional; });
+  }
+
+  /// More conditions: that `count` columns lie before a sweep's limits, and hold none of its targets.
+  [[nodiscard]] std::string tests_of_positions(const Sweep& sweep, std::string_view first,
+                                               std::string_view count) const {
+    std::string tests;
+    for (const NodeId id : sweep.nodes) {
+      const Node& node = program_[id];
+      if (node.form() != Form::kPositional || tiling_.strided) continue;
+      const std::string beyond = formatted("{} >= {} + {}", value(node.args[0]), first, count);
+      tests += node.opcode == Opcode::kAt
+                   ? formatted(" && ({} < {} || {})", value(node.args[0]), first, beyond)
+                   : " && " + beyond;
+    }
+    return tests;
+  }
+
+  void print_batch(int number, std::string_view batch) {
+    const Sweep& sweep = schedule_.sweeps[number];
+    for (const NodeId id : sweep.stores) {
+      out_.line("Output<Thread, {}> {} = {{thread, {}}};", dtype(id), operand(id), program_[id].index);
+    }
+    out_.open("EACH(k, kSlots)");
+    if (tiling_.streamed || tiling_.strided || (!has_positions(sweep) && sweep.reductions.empty())) {
+      out_.line("const auto slot = thread.slot({}, k);", batch);
+      print_slot(number);
+    } else {
+      out_.line("const auto any = thread.slot({}, k);", batch);
+      out_.line("constexpr bool kSplits = Thread::kSplits && {};", has_positions(sweep) ? "true" : "Thread::kRealigns");
+      out_.line("if (kSplits && !any.has(0)) continue;");
+      out_.line("const bool is_plain = any.has(kWidth - 1){};",
+                tests_of_positions(sweep, "thread.column(any)", "kWidth"));
+      out_.open("either_way<kSplits>(is_plain, [&](bool plain) INLINED");
+      out_.line("const auto slot = thread.as_plain(any, plain);");
+      print_slot(number);
+      out_.close(");");
+    }
+    out_.close();
+    for (const NodeId id : sweep.stores) out_.line("{}.end_batch({});", operand(id), batch);
   }
 
   void print_slot(int number) {
@@ -319,16 +414,17 @@ class Printer {
     for (const NodeId id : sweep.nodes) {
       const Node& node = program_[id];
       if (node.opcode == Opcode::kLoad && node.varies == ir::kPerColumn) {
-        out_.line("const auto {} = {}, slot);", operand(id), access("load_columns", id));
+        out_.line("const auto {} = {};", operand(id),
+                  is_held(id) ? formatted("held{}[k]", id) : access("load_columns", id) + ", slot)");
       } else if (node.opcode == Opcode::kAccumulate) {
         out_.line("{}.begin_slot(k, slot, group);", operand(id));
       }
     }
-    for (const NodeId id : sweep.stores) out_.line("float {}[kWidth];", operand(id));
+    for (const NodeId id : sweep.stores) out_.line("float stored{}[kWidth];", id);
     out_.open("EACH(e, kWidth)");
     for (const NodeId id : sweep.nodes) print_node(number, id);
     for (const NodeId id : sweep.stores) {
-      out_.line("{}[e] = {};", operand(id), value(program_[id].args[0]));
+      out_.line("stored{}[e] = {};", id, value(program_[id].args[0]));
     }
     out_.close();
     if (!sweep.reductions.empty() && !sweep.head) out_.line("sweep{}.end_slot(slot);", number);
@@ -337,7 +433,7 @@ class Printer {
         out_.line("{}.end_slot(k, slot);", operand(id));
     }
     for (const NodeId id : sweep.stores) {
-      out_.line("{}, slot, {});", access("store_elements", id), operand(id));
+      out_.line("{}.put(k, slot, stored{});", operand(id), id);
     }
   }
 
@@ -349,12 +445,13 @@ class Printer {
       out_.line("const float v{0} = kept{0}[k][e];", id);
     } else if (node.opcode == Opcode::kHeadMean) {
       out_.line("head{}[k][e] = {};", id, argument(0));
+    } else if (node.opcode == Opcode::kExpTotal) {
+      out_.line("sweep{}.add_exponent({}, k, slot, e, {});", number, number_of(id, number), argument(0));
     } else if (node.opcode == Opcode::kDot) {
-      out_.line("sweep{}.add_product({}, slot, e, {}, {});", number,
-                ir::index_of(sweep.reductions, id), argument(0), argument(1));
+      out_.line("sweep{}.add_product({}, slot, e, {}, {});", number, number_of(id, number), argument(0), argument(1));
     } else if (node.form() == Form::kReduction) {
-      out_.line("sweep{}.add({}, slot, e, {});", number, ir::index_of(sweep.reductions, id),
-                argument(0));
+      if (is_top_of_total(id, number)) return;
+      out_.line("sweep{}.add({}, slot, e, {});", number, number_of(id, number), argument(0));
     } else if (node.opcode == Opcode::kAccumulate) {
       out_.line("{}.add_product(k, e, {}, {});", operand(id), argument(0), argument(1));
     } else if (node.opcode == Opcode::kLoad) {
@@ -373,6 +470,7 @@ class Printer {
   const Schedule& schedule_;
   const StageCode& code_;
   const Tiling& tiling_;
+  std::vector<Stashed> stashed_;
   SourceText& out_;
   std::string_view row_;        // Which of a unit's rows a statement on row values is for.
   std::vector<bool> in_scope_;  // Of the row values.
@@ -380,7 +478,6 @@ class Printer {
 };
 
 void print_tiling(const ir::Program& program, const Tiling& tiling, bool limited, SourceText& out) {
-  constexpr std::array<std::string_view, 3> kStorage = {"kRegisters", "kShared", "kStreamed"};
   unsigned by_row = 0;
   for (std::size_t i = 0; i < program.operands.size(); ++i) {
     if ((program.operands[i].axes & ir::kPerRow) != 0) by_row |= 1U << i;
@@ -389,16 +486,15 @@ void print_tiling(const ir::Program& program, const Tiling& tiling, bool limited
       tiling.strided ? std::clamp(tiling.head / tiling.lanes, 1, tiling.slots) : 1;
   out.open("struct Tiling");
   out.line("using Column = {};", tiling.cols.max < 1 << 30 ? "int" : "i64");
+  out.line("using Unit = {};", tiling.has_few_rows() ? "unsigned" : "i64");
   out.line("static constexpr Column kMinCols = {}, kMaxCols = {};", tiling.cols.min,
            tiling.cols.max);
-  out.line("static constexpr bool kStrided = {}, kLimited = {};", tiling.strided, limited);
-  out.line("static constexpr Storage kStorage = {};",
-           kStorage[static_cast<std::size_t>(tiling.storage)]);
+  out.line("static constexpr bool kStrided = {}, kStreamed = {}, kLimited = {};", tiling.strided,
+           tiling.streamed, limited);
   out.line("static constexpr int kWidth = {}, kSlots = {}, kLanes = {}, kSide = {}, kThreads = {};",
            tiling.width, tiling.slots, tiling.lanes, tiling.side, tiling.threads);
-  out.line("static constexpr int kBlocks = {}, kMostBlocks = {}, kAtOnce = {}, kBoxes = {};",
-           tiling.blocks, tiling.most_blocks(), tiling.at_once(), tiling.boxes());
-  out.line("static constexpr int kHead = {}, kHeadSlots = {};", tiling.head, head_slots);
+  out.line("static constexpr int kHead = {}, kHeadSlots = {}, kAtOnce = {};", tiling.head, head_slots,
+           tiling.at_once());
   out.line("static constexpr int kOperands = {}, kByRow = {:#b};", program.operands.size(), by_row);
   out.close(";");
 }
@@ -417,6 +513,7 @@ std::string print_stage(const SweepStage& stage, const Schedule& schedule, const
   out.line("template <class Thread, class... Scalars>");
   out.open("DEVICE void run(Thread thread, const Scalars&... scalars)");
   out.line("constexpr int kSlots = Tiling::kSlots, kWidth = Tiling::kWidth;");
+  out.line("using Batch = typename Thread::Batch;");
   out.line("const SweepCall& call = thread.call;");
   Printer(stage, schedule, code, out).print_body();
   out.close();

@@ -7,16 +7,15 @@ namespace rowjit::jit::cuda {
 namespace {
 
 constexpr int kWarp = 32, kBlockThreads = 256, kMostThreads = 512;
-// A team needs all its blocks running at once. This many fit on 8 multiprocessors.
-constexpr int kMostTeamLanes = 16 * kBlockThreads;
-// Every architecture from sm_80 on gives a block this much, and the larger ones two or three.
-constexpr std::int64_t kMostSharedBytes = 64 << 10;
+constexpr std::int64_t kLongestInRegisters = 8192;
+// Shared memory holds two of most rows up to this size, and two blocks cover each other's waits.
+constexpr std::int64_t kSmallRowBytes = 128 << 10;
 
 /// The inputs with a value for each element: they fill the registers.
 struct Inputs {
   int count = 0;
   int width = 4;              ///< Elements of the narrowest in 16 bytes, but for single bytes.
-  bool has_odd_size = false;  ///< The chunks of one, such as a mask, cannot have 16 bytes.
+  int bytes = 0;  ///< Of one element of each.
 };
 
 Inputs inputs_of(const ir::Interface& interface) {
@@ -24,35 +23,36 @@ Inputs inputs_of(const ir::Interface& interface) {
   for (const ir::Operand& operand : interface.operands) {
     if (operand.output || operand.axes != interface.all_axes()) continue;
     ++inputs.count;
-    if (size_of(operand.dtype) == 1 || size_of(operand.dtype) == 8) {
-      inputs.has_odd_size = true;
-      continue;
-    }
+    inputs.bytes += static_cast<int>(size_of(operand.dtype));
+    if (size_of(operand.dtype) == 1) continue;
     inputs.width = std::max(inputs.width, 16 / static_cast<int>(size_of(operand.dtype)));
   }
   return inputs;
 }
 
-// A thread holds 32 elements in all: 64 to 128 bytes in flight, with registers left for values that
-// are kept between sweeps and for partial sums.
-int most_slots(const Inputs& inputs) {
-  return (inputs.count <= 1 ? 32 : inputs.count == 2 ? 16 : 8) / inputs.width;
+// Nodes that no output needs count too, so that a call's outputs do not change the order.
+bool sums_columns(const ir::Program& program) {
+  return std::ranges::any_of(program.nodes, [&](const ir::Node& node) {
+    return node.form() == ir::Form::kReduction && (node.varies & program.column_axes()) != 0;
+  });
 }
 
-void tile_along(Tiling& tiling, const Inputs& inputs, std::int64_t longest, int arch) {
-  const int slots = tiling.slots = most_slots(inputs);
-  const std::int64_t chunks = longest / inputs.width, needed = chunks / slots;
-  if (inputs.count == 1 && !inputs.has_odd_size && needed > kBlockThreads &&
-      chunks <= kMostSharedBytes / 16) {
-    tiling.storage = arch >= 80 ? Storage::kShared : Storage::kStreamed;
-    tiling.lanes = kBlockThreads;
-  } else if (needed > kMostTeamLanes) {
-    tiling.storage = Storage::kStreamed;
-    tiling.lanes = kBlockThreads;
-    tiling.blocks = 0;
-  } else if (needed > kMostThreads) {
-    tiling.lanes = kBlockThreads;
-    tiling.blocks = static_cast<int>(needed / kBlockThreads);
+// A thread holds up to 32 columns and 128 bytes, with registers left for values that are kept
+// between sweeps. It holds half as many columns if it may have to keep sums for them.
+int most_slots(const ir::Program& program, const Inputs& inputs) {
+  const auto columns = static_cast<int>(std::bit_floor(128U / std::max(inputs.bytes, 1)));
+  return std::clamp(columns, 8, sums_columns(program) ? 16 : 32) / inputs.width;
+}
+
+void tile_along(Tiling& tiling, const ir::Program& program, const Inputs& inputs,
+                std::int64_t longest) {
+  tiling.slots = most_slots(program, inputs);
+  const std::int64_t chunks = longest / inputs.width, needed = chunks / tiling.slots;
+  if (needed > kMostThreads || longest > kLongestInRegisters) {
+    tiling.streamed = true;
+    tiling.slots = std::min(tiling.slots, 4);
+    const bool is_small = longest <= kSmallRowBytes / std::max(inputs.bytes, 1);
+    tiling.lanes = is_small && inputs.count == 1 && !sums_columns(program) ? kBlockThreads : kMostThreads;
   } else {
     // Short rows get lanes before slots, so that a warp's loads cover whole lines.
     const std::int64_t spread =
@@ -67,15 +67,15 @@ void tile_across(Tiling& tiling, const ir::Program& program, const Inputs& input
   // Each row of a chunk has separate row values. Where those are few, 16-bit inputs get as many
   // bytes as f32 ones.
   const bool few_row_values = program.find(ir::Type::kMoments) == ir::kNoNode;
-  tiling.slots = most_slots(inputs) * (few_row_values ? inputs.width / 4 : 1);
+  const int elements = inputs.count <= 1 ? 32 : inputs.count == 2 ? 16 : 8;
+  tiling.slots = elements / (few_row_values ? 4 : inputs.width);
   // Eight chunks side by side are a line of the cache, and four are half of one.
   tiling.side = 8;
   const std::int64_t needed = std::max<std::int64_t>(longest / tiling.slots, 1);
   if (needed > kMostThreads / 4) {
-    tiling.storage = Storage::kStreamed;
-    if (!few_row_values) tiling.slots = std::min(tiling.slots, 4);
+    tiling.streamed = true;
+    tiling.slots = std::min(tiling.slots, 4);
     tiling.lanes = kBlockThreads / tiling.side;
-    tiling.blocks = 0;
   } else {
     tiling.lanes = static_cast<int>(needed);
     tiling.side = std::min(tiling.side, kMostThreads / tiling.lanes);
@@ -93,16 +93,19 @@ Tiling tile_rows(const ir::Program& program, const Variant& variant, bool accumu
   if (tiling.strided) {
     tile_across(tiling, program, inputs, longest);
   } else {
-    tile_along(tiling, inputs, longest, variant.arch);
+    tile_along(tiling, program, inputs, longest);
   }
   // A block writes one row of partial sums, so there larger blocks mean less to write.
-  tiling.threads = std::max(tiling.lanes * tiling.side, kBlockThreads / (accumulates ? 1 : 2));
-  const int slot_columns = tiling.blocks * tiling.lanes * (tiling.strided ? 1 : tiling.width);
-  if (tiling.storage == Storage::kRegisters) {
-    tiling.slots = std::max(1, static_cast<int>(divide_up(variant.cols.max, slot_columns)));
-  } else if (tiling.storage == Storage::kShared) {
-    tiling.shared_row_bytes =
-        divide_up(variant.cols.max, kFillSlots * slot_columns) * kFillSlots * tiling.lanes * 16;
+  tiling.threads = tiling.class_threads = std::max(tiling.lanes * tiling.side, kBlockThreads / (accumulates ? 1 : 2));
+  if (tiling.streamed) return tiling;
+  // Every column keeps its lane, though a shorter row needs fewer slots or warps.
+  const std::int64_t cols = std::max<std::int64_t>(variant.cols.max, 1);
+  if (tiling.strided || tiling.lanes <= kWarp) {
+    tiling.slots = static_cast<int>(divide_up(cols, tiling.lanes * tiling.chunk_columns()));
+  } else {
+    const int units = tiling.group_units();
+    tiling.lanes = kWarp * static_cast<int>(divide_up(cols, tiling.run_columns()));
+    tiling.threads = units * tiling.lanes;
   }
   return tiling;
 }
@@ -110,27 +113,21 @@ Tiling tile_rows(const ir::Program& program, const Variant& variant, bool accumu
 // Partial sums are few and still in the L2 cache, so what counts is to have many blocks.
 Tiling tile_partials() {
   return {.strided = true,
-          .storage = Storage::kStreamed,
+          .streamed = true,
           .cols = {},
           .width = 1,
           .slots = 8,
           .lanes = kWarp,
           .side = 8,
-          .threads = kBlockThreads};
+          .threads = kBlockThreads,
+ .class_threads = kBlockThreads};
 }
 
 std::string describe(const Tiling& tiling) {
-  constexpr std::array<std::string_view, 3> kStorage = {"in registers", "in shared memory",
-                                                        "read again in each sweep"};
-  std::string team;
-  if (tiling.blocks != 1) {
-    team = formatted(" in each of {}{} blocks", tiling.blocks == 0 ? "up to " : "",
-                     tiling.most_blocks());
-  }
-  return formatted("{} lane{} a row{}, {} x {} elements {}a lane, {}; blocks of {} threads",
-                   tiling.lanes, tiling.lanes == 1 ? "" : "s", team, tiling.slots, tiling.width,
+  return formatted("{} lane{} a row, {} x {} elements {}a lane, {}; blocks of {} threads",
+                   tiling.lanes, tiling.lanes == 1 ? "" : "s", tiling.slots, tiling.width,
                    tiling.strided ? "across rows " : "",
-                   kStorage[static_cast<std::size_t>(tiling.storage)], tiling.threads);
+                   tiling.streamed ? "streamed" : "in registers", tiling.threads);
 }
 
 }  // namespace rowjit::jit::cuda

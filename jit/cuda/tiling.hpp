@@ -37,39 +37,38 @@ struct Variant {
   bool adds_terms = false;  ///< It also has the kernel of prelude/terms.cuh.
 };
 
-/// Where a row waits between sweeps.
-enum class Storage : std::uint8_t { kRegisters, kShared, kStreamed };
-
-/// The chunks that a thread has in flight while it fills shared memory: whole batches.
-inline constexpr int kFillSlots = 8;
-
 struct Tiling {
   bool strided = false;
-  Storage storage = Storage::kRegisters;
+  bool streamed = false;  ///< A row has several batches. Otherwise it stays in registers.
   SizeClass cols;
-  int width = 4;   ///< Elements in a chunk.
-  int slots = 1;   ///< Chunks that a thread has in a batch.
-  int lanes = 1;   ///< Threads that a row has in one block.
-  int side = 1;    ///< Units whose threads are neighbours, for coalescing in the strided layout.
-  int blocks = 1;  ///< In a team. 0: by the length, see team_blocks.
+  int width = 4;  ///< Elements in a chunk.
+  int slots = 1;  ///< Chunks that a thread has in a batch.
+  int lanes = 1;  ///< Threads that a row has.
+  int side = 1;   ///< Units whose threads are neighbours, for coalescing in the strided layout.
   int threads = 128;
-  int head = 1;  ///< The most columns in a head_mean.
-  int shared_row_bytes = 0;
+  int class_threads = 128;  ///< An exact kernel leaves out the warps that would have no column.
+  int head = 1;             ///< The most columns in a head_mean.
 
   [[nodiscard]] int unit_rows() const { return strided ? width : 1; }
   [[nodiscard]] int group_units() const { return threads / lanes; }
-  [[nodiscard]] int most_blocks() const { return blocks > 0 ? blocks : strided ? 16 : 64; }
+  [[nodiscard]] int chunk_columns() const { return strided ? 1 : width; }
+  [[nodiscard]] int batch_columns() const { return lanes * slots * chunk_columns(); }
+  [[nodiscard]] int run_columns() const {
+    return (strided ? lanes : std::min(lanes, 32)) * slots * chunk_columns();
+  }
+  /// Whether it numbers rows in 32 bits. No GPU has the memory for 2^32 rows of that length.
+  [[nodiscard]] bool has_few_rows() const { return !strided && cols.min > 512; }
   /// Reductions that cross the warps of a block together.
   [[nodiscard]] int at_once() const { return strided ? std::clamp(lanes / width, 1, 2) : 4; }
-  /// The words that a block may post in one exchange.
-  [[nodiscard]] int boxes() const { return at_once() * unit_rows() * side; }
 
-  /// A streamed row is spread wide, which also keeps the rows in flight few enough for the L2
-  /// cache.
-  [[nodiscard]] int team_blocks(std::int64_t length, int multiprocessors) const {
-    if (blocks > 0) return blocks;
-    const std::int64_t needed = (length - 1) / (strided ? 1 << 10 : 1 << 14) + 1;
-    return static_cast<int>(std::min<std::int64_t>({needed, most_blocks(), multiprocessors}));
+  /// The most shared memory that a streamed kernel declares for itself.
+  [[nodiscard]] int static_shared_bytes() const { return strided ? 16 << 10 : 1 << 10; }
+
+  /// A piece is long enough to repay its reductions, and the pieces are few enough to add up fast.
+  [[nodiscard]] std::int64_t piece_batches(std::int64_t length) const {
+    constexpr std::int64_t kLeastColumns = 1024, kLeastBatches = 2, kMostPieces = 64;
+    const std::int64_t columns = std::max(kLeastColumns, (length - 1) / kMostPieces + 1);
+    return std::max(kLeastBatches, (columns - 1) / batch_columns() + 1);
   }
 };
 

@@ -47,9 +47,10 @@ struct Measured {
 
 class Expander : public Rewriter<Expander> {
  public:
-  Expander(const ir::Program& program, DType precision)
+  Expander(const ir::Program& program, DType precision, Totals totals)
       : Rewriter(program, program),
         precision_(precision),
+        totals_(totals),
         range_(precision == DType::f64 ? kRangeF64 : kRangeF32),
         limit_(program.find(Opcode::kLimit)) {}
 
@@ -100,6 +101,10 @@ class Expander : public Rewriter<Expander> {
       case Opcode::kTotal: {
         const Node& source = old_[node.args[0]];
         const Value x = get(source.args[0]);
+        if (totals_ == Totals::kBesideTop && source.axes == old_.column_axes() &&
+            old_[source.args[0]].varies == old_.all_axes()) {
+          return reduce(Opcode::kExpTotal, x, source);
+        }
         return reduce(Opcode::kSum, apply(Opcode::kExpNonPositive, {x - top(node.args[0])}),
                       source);
       }
@@ -299,6 +304,7 @@ class Expander : public Rewriter<Expander> {
   std::map<NodeId, Measured> measured_;
   std::map<NodeId, Value> tops_;
   DType precision_;
+  Totals totals_;
   Range range_;
   NodeId limit_;
   int guesses_ = 0;
@@ -306,8 +312,8 @@ class Expander : public Rewriter<Expander> {
 
 }  // namespace
 
-ir::Program expand(const ir::Program& program, DType precision) {
-  return Expander(program, precision).run();
+ir::Program expand(const ir::Program& program, DType precision, Totals totals) {
+  return Expander(program, precision, totals).run();
 }
 
 }  // namespace rowjit::jit

@@ -103,15 +103,8 @@ void CudaBackend::list(const Descriptor& descriptor, Target target, ListingDepth
                        Listing& listing) const {
   const jit::cuda::Plan plan = plan_of(descriptor, target, &listing.plan);
   listing.source = plan.source;
-  for (std::size_t number = 0; number < plan.stages.size(); ++number) {
-    const auto* const sweeps = std::get_if<jit::SweepStage>(&plan.stages[number]);
-    const jit::cuda::StageCode& code = plan.stage_code[number];
-    for (const jit::cuda::Kernel& kernel : code.kernels) {
-      listing.kernels.push_back({kernel.name, sweeps != nullptr && sweeps->across_rows,
-                                 kernel.access == jit::cuda::Access::kAligned, code.tiling.threads,
-                                 code.tiling.blocks, code.tiling.shared_row_bytes, code.batch_bytes,
-                                 code.tiling.slots, code.mask_bytes});
-    }
+  for (const jit::cuda::StageCode& code : plan.stage_code) {
+    for (const jit::cuda::Kernel& kernel : code.kernels) listing.kernels.push_back(kernel.name);
   }
   if (depth == ListingDepth::kSource) return;
   Binary binary = compile_binary(plan, 0, true);

@@ -35,7 +35,6 @@
   X(cuGraphInstantiateWithFlags, 11040)       \
   X(cuGraphLaunch, 10000)                     \
   X(cuGraphRetainUserObject, 11030)           \
-  X(cuLaunchCooperativeKernel, 9000)          \
   X(cuLaunchKernel, 4000)                     \
   X(cuMemAlloc, 3020)                         \
   X(cuMemAllocAsync, 11020)                   \

@@ -109,9 +109,9 @@ SharedModule GpuExecutable::load(const Scope& scope) const {
     std::vector<CUfunction>& functions = module->functions.emplace_back();
     for (const jit::cuda::Kernel& kernel : stage.kernels) {
       api.cuModuleGetFunction(&functions.emplace_back(), handle, kernel.name.c_str());
-      if (stage.tiling.shared_row_bytes == 0) continue;
+      if (!stage.tiling.streamed || stage.stash_bytes + stage.sums == 0) continue;
       api.cuFuncSetAttribute(functions.back(), CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                             stage.tiling.shared_row_bytes);
+                             scope.properties().shared_bytes - stage.tiling.static_shared_bytes());
     }
   }
   if (plan_.variant.adds_terms)

@@ -59,7 +59,12 @@ class GpuCall {
       with_launch(
           jit::cuda::compile(program, {target().arch, layout,
                                        kernels_.size_class(target(), layout, checked_.cols)}),
-          [&](const auto& launch) { most = std::max(most, launch.workspace_bytes()); });
+          [&](const auto& launch) {
+            std::int64_t bytes = launch.workspace_bytes();
+            if constexpr (requires { launch.bytes_for_fewer_rows(); })
+              bytes += launch.bytes_for_fewer_rows();
+            most = std::max(most, bytes);
+          });
     }
     return most;
   }

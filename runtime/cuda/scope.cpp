@@ -85,7 +85,8 @@ Properties properties_of(CUdevice device) {
   return {10 * get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
               get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
           get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-          get(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS) != 0};
+          get(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS) != 0,
+          get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
 }
 
 std::vector<int> devices_used() {

@@ -16,6 +16,7 @@ struct Properties {
   int arch = 0;
   int multiprocessors = 0;
   bool reads_host_memory = false;
+  int shared_bytes = 0;  ///< The most that a block may ask for.
 };
 
 /// Throws a Failure if there is no such GPU.

@@ -18,23 +18,11 @@ struct Listing {
     std::vector<std::uint8_t> bytes;  ///< Constants, then code.
     std::size_t entry = 0;            ///< Where the code starts.
   };
-  /// Of a GPU.
-  struct Kernel {
-    std::string name;
-    bool across_rows = false;  ///< It adds up the partial sums of the kernel before it.
-    bool aligned = false;      ///< It is the one for rows that lie on 16-byte boundaries.
-    int threads = 0;           ///< In a block.
-    int blocks_per_row = 1;    ///< 0: it depends on the length.
-    int dynamic_shared_bytes = 0;
-    int batch_bytes = 0;  ///< What a thread loads of the longest row before it uses any of it.
-    int slots = 0;        ///< The 16-byte chunks of an input that one turn of a sweep covers.
-    int mask_bytes = 0;   ///< Those of `batch_bytes` that are of masks, whose chunks are shorter.
-  };
 
   std::string ir;
   std::string plan;  ///< Empty for Isa::portable, like all that follows.
   std::vector<Function> functions;
-  std::vector<Kernel> kernels;
+  std::vector<std::string> kernels;  ///< The names of a GPU's.
   std::string source;  ///< CUDA C++.
   // Only for a GPU, with ListingDepth::kBinary.
   std::string ptx;

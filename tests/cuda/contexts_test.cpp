@@ -56,7 +56,7 @@ TEST_CASE("a second device shares the compile, and the caller's context stays cu
 TEST_CASE("a kernel runs in the caller's own context, also when that is made anew", "[cuda]") {
   ON_THE_GPU(backend) {
     const Context context = backend.context();
-    for (const Problem& problem : {summing_problem(), team_problem()}) {
+    for (const Problem& problem : {summing_problem(), split_problem()}) {
       const Results expected = solve_and_check(problem, context);
       const std::uint64_t compiles = kernels_made(context);
       for (int round = 0; round < 3; ++round) {
@@ -143,7 +143,7 @@ TEST_CASE("threads may share a context, on streams and devices of their own or n
       std::vector<int> devices;
       for (int index = 0; index < kThreads; ++index) {
         problems.push_back(index < 6 ? summing_problem().slice(index, 140)
-                                     : team_problem().slice(index % 2, 1));
+                                     : split_problem().slice(index % 2, 1));
         devices.push_back(sharing == Sharing::kOwnStreams ? index % gpu_count() : 0);
         const ScopedDevice device(gpu(devices.back()));
         operands.emplace_back(problems.back());

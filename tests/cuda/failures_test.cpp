@@ -45,7 +45,7 @@ TEST_CASE("each call of the driver that fails is reported by name, and does no h
   ON_THE_STAND_IN(backend) {
     const Context context = backend.context();
     std::set<std::string> names;
-    for (const Problem& problem : {summing_problem().slice(0, 9), team_problem().slice(0, 1),
+    for (const Problem& problem : {summing_problem().slice(0, 9), split_problem().slice(0, 1),
                                    Problem("softmax", {1, 12288})}) {
       const Results expected = solve_and_check(problem, context);
       // In a new context, the module and the scratch memory are yet to be made.
@@ -78,8 +78,8 @@ TEST_CASE("each call of the driver that fails is reported by name, and does no h
       }
     }
     CAPTURE(names);
-    for (const char* name : {"cuLaunchKernel", "cuLaunchCooperativeKernel", "cuMemsetD32Async",
-                             "cuModuleGetFunction", "cuEventRecord", "cuMemAlloc"}) {
+    for (const char* name : {"cuLaunchKernel", "cuFuncSetAttribute", "cuModuleGetFunction",
+                             "cuEventRecord", "cuMemAlloc"}) {
       CAPTURE(name);
       CHECK(names.contains(name));
     }
@@ -161,7 +161,7 @@ TEST_CASE("a driver older than NVRTC gets machine code", "[cuda]") {
 // No cubin runs on that GPU.
 TEST_CASE("a GPU newer than NVRTC gets PTX", "[cuda]") {
   if (!is_on_one_of({{"STAND_IN_ARCH=990", "STAND_IN_DRIVER_VERSION=99000"}})) return;
-  check_on_this_gpu({small_problem(), team_problem()});
+  check_on_this_gpu({small_problem(), split_problem()});
 }
 
 TEST_CASE("a driver that can load nothing of this NVRTC is refused with both versions", "[cuda]") {

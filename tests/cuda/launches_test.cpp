@@ -111,7 +111,7 @@ TEST_CASE("the kernels of scalar stages use no local memory", "[cuda]") {
       CAPTURE(descriptor, arch, listing.log);
       for (const auto& kernel : listing.kernels) {
         CHECK(
-            contains(listing.log, "properties for " + kernel.name +
+            contains(listing.log, "properties for " + kernel +
                                       "\nptxas         .     0 bytes stack frame, 0 bytes spill"));
       }
     }

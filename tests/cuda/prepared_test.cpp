@@ -75,8 +75,8 @@ TEST_CASE("a GPU's workspace of the size asked for serves any smaller number of 
   ON_THE_GPU(backend) {
     const Context context = backend.context();
     for (const Problem& problem :
-         {Problem("layer_norm_backward", {1100, 100}), Problem("layer_norm", {9, 20000}),
-          Problem("rms_norm_backward", {19, 9001}), Problem("softmax", {3, 131080})}) {
+         {Problem("layer_norm_backward", {1100, 100}), Problem("layer_norm", {9, 70000}),
+          Problem("rms_norm_backward", {19, 9001}), Problem("softmax", {5, 131080})}) {
       const std::size_t bytes = bytes_for(problem, context);
       CHECK(bytes > 0);
       const Operands operands(problem);

@@ -64,35 +64,6 @@ TEST_CASE("without memory pools, a captured call asks for a workspace", "[cuda]"
   }
 }
 
-/// Runs `call` on fewer multiprocessors than the library has been told of, so that it must retry.
-void run_on_a_share(int multiprocessors, const std::function<void()>& call) {
-  const stand_in::Control& control = *stand_in_control();
-  const ScopedConfig share(
-      [&](stand_in::Config& config) { config.multiprocessors = multiprocessors; });
-  const auto refusals = [&] {
-    return control.count_calls("cuLaunchCooperativeKernel") -
-           stand_in_counts().cooperative_launches;
-  };
-  const std::int64_t before = refusals();
-  call();
-  CHECK(refusals() > before);
-  control.clear_fault();
-}
-
-TEST_CASE("a share of the multiprocessors gives the bits of the whole GPU", "[cuda]") {
-  ON_THE_STAND_IN(backend) {
-    const Context context = backend.context();
-    for (const Problem& problem :
-         {Problem("layer_norm", {9, 20000}), Problem("rms_norm_backward", {17, 9001})}) {
-      INFO(problem.describe());
-      const Results expected = solve_and_check(problem, context);
-      const Operands operands(problem);
-      run_on_a_share(2, [&] { run(operands.call(), {.context = &context}); });
-      REQUIRE_NO_DIFFERENCE(compare_bits(operands.results(), expected));
-    }
-  }
-}
-
 TEST_CASE("each width of keyed rows gets a kernel of its own, unless that is off", "[cuda]") {
   ON_THE_GPU(backend)
   for (const Specialize specialize : {Specialize::automatic, Specialize::never}) {

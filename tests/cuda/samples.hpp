@@ -13,12 +13,12 @@ inline Problem small_problem(std::int64_t cols = 5) { return {"softmax_backward"
 /// Two kernels, with partial sums between them.
 inline Problem summing_problem() { return {"layer_norm_backward", {150, 100}}; }
 
-/// Several blocks to a row, which exchange values through zeroed memory.
-inline Problem team_problem() { return {"layer_norm", {2, 20000}}; }
+/// Several blocks to a row, and so a launch for each pass, with records between them.
+inline Problem split_problem() { return {"softmax", {2, 60000}}; }
 
 /// One for each kind of launch.
 inline std::vector<Problem> sample_problems() {
-  return {small_problem(), summing_problem(), team_problem(),
+  return {small_problem(), summing_problem(), split_problem(),
           Problem("rms_norm_backward", {3, 9001}), Problem("softmax", {2, 12288})};
 }
 

@@ -189,7 +189,7 @@ TEST_CASE("a graph captures prepared and plain calls, with a workspace or withou
 TEST_CASE("a graph outlives its kernels' context, prepared call and place in the cache", "[cuda]") {
   ON_THE_GPU(backend) {
     const Stream stream;
-    const Pipeline plain(team_problem()), ready(summing_problem());
+    const Pipeline plain(split_problem()), ready(summing_problem());
     load_a_module();
     const std::int64_t modules = backend.simulated ? stand_in_counts().live_modules : 0;
     std::optional<Graph> graph;

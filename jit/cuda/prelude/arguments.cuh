@@ -24,10 +24,17 @@ struct ScalarState {
 struct SweepCall {
   i64 first_unit, units;  // The launch runs from the first up to the second.
   i64 groups, parts, cols;
+  i64 ahead;       // Units from a block's own to those that its multiprocessor will take next.
   i64 inner_rows;  // Along the first row axis, whose extent below counts units.
   Array<i64, kTensorAxes> row_extents, column_extents;
-  int row_rank, column_rank, team_blocks, teams;
-  Pointer<u64> mail;
+  int row_rank, column_rank;
+  // For streamed rows. A sweep is a pass, and so is each time that it is redone.
+  int blocks, piece_batches, first_pass, last_pass;
+  int recorded;  // The blocks of a group that made the earlier passes.
+  // Shared memory has the partial sums, and then the stash. Either may have room for no chunk.
+  int sum_chunks, stash_offset, stash_chunks, stash_columns;
+  Pointer<u64> records;  // Null if one launch makes all passes.
+  i64 group_records;
   Pointer<ScalarState> state;
   int checks;    // The flags in `state->failed`.
   u64 in_place;  // A bit for each operand that is an output in an input's memory.
@@ -36,7 +43,7 @@ struct SweepCall {
 
 struct SweepOperand {
   Pointer<char> data;
-  Array<i64, kTensorAxes> row_strides, column_strides;
+  Array<i64, kDimensions> strides;  // Of the row axes from the front, and the others from the back.
 };
 
 // The host has room for any stage's operands, and a kernel takes only as many as it has.

@@ -150,6 +150,20 @@ DEVICE void store_if(bool enabled, char* to, const unsigned* from) {
   }
 }
 
+// Of a position along some axes, which run from the inside out.
+template <class Stride>
+DEVICE i64 offset_in(int rank, const i64* extents, Stride stride, i64 position) {
+  i64 offset = 0;
+  int axis = 0;
+#pragma unroll 1
+  for (; axis + 1 < rank; ++axis) {
+    const i64 outer = position / extents[axis];
+    offset += (position - outer * extents[axis]) * stride(axis);
+    position = outer;
+  }
+  return offset + position * stride(axis);
+}
+
 // Elements that are neighbours in memory, as they are stored. Those that were not loaded are 0.
 template <class T, int kCount>
 struct alignas(16) Chunk {
@@ -213,6 +227,16 @@ struct alignas(16) Chunk {
   DEVICE void store_element(int e, bool enabled, char* to) const {
     const unsigned bits = words[word_of(e)] >> bit_of(e);
     store_if<T::kBytes>(enabled, to, kBits == 64 ? words + 2 * e : &bits);
+  }
+
+  // Those elements must be 0 before.
+  template <bool kConstant>
+  DEVICE void load_between(int first, int end, const char* from) {
+    EACH(e, kCount) load_element<kConstant>(e, e >= first && e < end, from + e * T::kBytes);
+  }
+
+  DEVICE void store_between(int first, int end, char* to) const {
+    EACH(e, kCount) store_element(e, e >= first && e < end, to + e * T::kBytes);
   }
 
   // Drops the first element and appends one: a loop that is not unrolled cannot index registers.

@@ -2,15 +2,7 @@
 // A block takes a few elements of the output, and some lanes share the terms of each.
 
 DEVICE i64 offset_in(const TermAxes& axes, const i64* strides, i64 position) {
-  i64 offset = 0;
-  int axis = 0;
-#pragma unroll 1
-  for (; axis + 1 < axes.rank; ++axis) {
-    const i64 outer = position / axes.extents[axis];
-    offset += (position - outer * axes.extents[axis]) * strides[axis];
-    position = outer;
-  }
-  return offset + position * strides[axis];
+  return offset_in(axes.rank, axes.extents, [&](int axis) { return strides[axis]; }, position);
 }
 
 extern "C" __global__ void __launch_bounds__(kTermThreads)

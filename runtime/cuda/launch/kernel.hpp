@@ -30,20 +30,6 @@ struct KernelLaunch {
     driver().cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream,
                             parameters.data(), nullptr);
   }
-
-  /// With blocks_for(size) blocks, and again for half the size while the driver finds that too
-  /// large: a process may have only a share of the multiprocessors.
-  template <class BlocksFor>
-  void run_cooperatively(unsigned size, BlocksFor blocks_for) {
-    const auto& launch = driver().cuLaunchCooperativeKernel;
-    std::array parameters = {parameter, second_parameter};
-    for (;; size /= 2) {
-      const CUresult result = launch.pointer(function, blocks_for(size), 1, 1, threads, 1, 1,
-                                             shared_bytes, stream, parameters.data());
-      if (result != CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE || size <= 1)
-        return launch.check(result);
-    }
-  }
 };
 
 }  // namespace rowjit::runtime::cuda

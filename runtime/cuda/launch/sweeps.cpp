@@ -15,12 +15,8 @@ using jit::Layout;
 using jit::Source;
 using jit::SweepStage;
 using jit::cuda::Access;
-using jit::cuda::Kernel;
 using jit::cuda::StageCode;
 using jit::cuda::SweepOperand;
-
-// A thread adds at most this many rows in a chain. Fewer would mean more partial sums to move.
-constexpr std::int64_t kRowsPerPartial = 256;
 
 std::span<const Geometry::Operand> operands_of(const Geometry& geometry) {
   return std::span(geometry.operands).first(geometry.size);
@@ -85,19 +81,17 @@ SweepLaunch::SweepLaunch(const jit::cuda::Plan& plan, const Call& call, const Ch
       geometry_(geometry),
       scope_(scope),
       intermediates_(plan, call, checked),
-      multiprocessors_(scope.properties().multiprocessors),
-      slices_(call, checked, multiprocessors_),
+      slices_(call, checked, scope.properties().multiprocessors),
       row_bytes_(jit::padded(geometry.cols * std::int64_t{sizeof(float)})) {
   for (std::size_t number = 0; number < plan.stages.size(); ++number) {
     const auto* const stage = std::get_if<SweepStage>(&plan.stages[number]);
     if (stage == nullptr || stage->across_rows || geometry.rows == 0) continue;
     const StageCode& code = plan.stage_code[number];
-    if (code.accumulates) parts_ = 0;
+    if (code.sums > 0) parts_ = 0;
     for (std::int64_t slice = 0; slice < slices_.count(); ++slice) {
-      // All of a stage's kernels have the same parts and teams.
-      const Grid grid = grid_of(*stage, code, code.kernels.front(), slices_[slice]);
-      if (code.accumulates) parts_ += grid.parts;
-      mail_bytes_ = std::max(mail_bytes_, grid.mail_bytes);
+      const Passes passes = passes_of(*stage, code, grid_of(*stage, code, slices_[slice]));
+      if (code.sums > 0) parts_ += passes.parts();
+      record_bytes_ = std::max(record_bytes_, passes.record_bytes());
     }
   }
 }
@@ -106,8 +100,22 @@ std::int64_t SweepLaunch::workspace_bytes() const {
   return state_offset() + scalar_state_bytes(plan_);
 }
 
+std::int64_t SweepLaunch::bytes_for_fewer_rows() const {
+  std::int64_t most = 0;
+  for (std::size_t number = 0; number < plan_.stages.size(); ++number) {
+    const auto* const stage = std::get_if<SweepStage>(&plan_.stages[number]);
+    if (stage == nullptr || stage->across_rows || geometry_.rows == 0) continue;
+    const StageCode& code = plan_.stage_code[number];
+    Grid grid = grid_of(*stage, code, slices_[0]);
+    grid.units = std::min(grid.units,
+                          passes_of(*stage, code, grid).few_groups() * code.tiling.group_units());
+    most = std::max(most, passes_of(*stage, code, grid).record_bytes());
+  }
+  return std::max<std::int64_t>(jit::padded(most) - jit::padded(record_bytes_), 0);
+}
+
 SweepLaunch::Grid SweepLaunch::grid_of(const SweepStage& stage, const StageCode& code,
-                                       const Kernel& kernel, const Slices::Slice& slice) const {
+                                       const Slices::Slice& slice) const {
   const jit::cuda::Tiling& tiling = code.tiling;
   Grid grid;
   grid.row_axes = stage.across_rows ? geometry_.column_axes : geometry_.row_axes;
@@ -118,29 +126,14 @@ SweepLaunch::Grid SweepLaunch::grid_of(const SweepStage& stage, const StageCode&
     grid.first_unit = slice.first_row;
     grid.units = slice.rows;
   }
-  grid.teams = grid.parts = grid.groups = divide_up(grid.units, tiling.group_units());
-  grid.team_blocks = tiling.team_blocks(geometry_.cols, multiprocessors_);
-  grid.mail_bytes = 0;
-  check_grid(grid.groups, geometry_.rows);
-  if (!code.accumulates && grid.team_blocks == 1) return grid;
-
-  const std::int64_t resident_teams = multiprocessors_ * kernel.resident_blocks / grid.team_blocks;
-  if (resident_teams == 0) {
-    throw Failure(ErrorCode::unsupported,
-                  formatted("rows of {} elements need {} multiprocessors, and this GPU has {}",
-                            geometry_.cols, divide_up(grid.team_blocks, kernel.resident_blocks),
-                            multiprocessors_));
-  }
-  if (code.accumulates) {
-    const std::int64_t waves = divide_up(grid.groups, resident_teams * kRowsPerPartial);
-    grid.teams = grid.parts = std::min(grid.groups, waves * resident_teams);
-  }
-  if (grid.team_blocks > 1) {
-    grid.teams = std::min(grid.teams, resident_teams);
-    if (!code.accumulates) grid.parts = grid.teams;
-    grid.mail_bytes = 2 * grid.teams * grid.team_blocks * tiling.boxes() * 8;
-  }
   return grid;
+}
+
+Passes SweepLaunch::passes_of(const SweepStage& stage, const StageCode& code,
+                              const Grid& grid) const {
+  if (code.tiling.has_few_rows()) check_grid(geometry_.rows / 2, geometry_.rows);
+  const std::int64_t groups = divide_up(grid.units, code.tiling.group_units());
+  return {code, groups, stage.across_rows ? parts_ : geometry_.cols, scope_.properties()};
 }
 
 // The workspace always is.
@@ -184,30 +177,36 @@ SweepOperand SweepLaunch::operand_of(const SweepStage& stage, Source source,
                                      const Slices::Slice& slice, std::int64_t first_part,
                                      CUdeviceptr workspace) const {
   SweepOperand result = {};
+  PerAxis row_strides = {}, column_strides = {};
   if (source.kind == Source::Kind::kOperand && geometry_.operands[source.index].summed) {
     const Geometry::Operand& operand = geometry_.operands[source.index];
     result.data = slices_.origin_of_terms(operand.parameter, slice, workspace + terms_offset());
-    make_dense(geometry_.row_axes, result.row_strides, geometry_.cols * operand.element_bytes);
-    make_dense(geometry_.column_axes, result.column_strides);
+    make_dense(geometry_.row_axes, row_strides, geometry_.cols * operand.element_bytes);
+    make_dense(geometry_.column_axes, column_strides);
   } else if (source.kind == Source::Kind::kOperand) {
     const Geometry::Operand& operand = geometry_.operands[source.index];
     result.data = reinterpret_cast<std::uintptr_t>(operand.data);
-    std::copy_n(operand.row_strides.begin(), geometry_.row_axes.rank, result.row_strides.begin());
-    std::copy_n(operand.column_strides.begin(), geometry_.column_axes.rank,
-                result.column_strides.begin());
+    row_strides = operand.row_strides;
+    column_strides = operand.column_strides;
   } else if (source.kind == Source::Kind::kIntermediate) {
     result.data = workspace + intermediates_offset() + intermediates_.offset(source.index);
     const ir::AxisSet axes = plan_.intermediates[source.index].axes;
-    if ((axes & ir::kPerRow) != 0) make_dense(geometry_.row_axes, result.row_strides);
-    if (axes == ir::kPerColumn) make_dense(geometry_.column_axes, result.column_strides);
+    if ((axes & ir::kPerRow) != 0) make_dense(geometry_.row_axes, row_strides);
+    if (axes == ir::kPerColumn) make_dense(geometry_.column_axes, column_strides);
   } else {
     const bool partials = source.kind == Source::Kind::kPartials;
     result.data = workspace + (partials ? (source.index * parts_ + first_part) * row_bytes_
                                         : partials_bytes() + source.index * row_bytes_);
-    result.row_strides[0] = partials ? row_bytes_ : 0;
-    make_dense(geometry_.column_axes, result.column_strides);
+    row_strides[0] = partials ? row_bytes_ : 0;
+    make_dense(geometry_.column_axes, column_strides);
   }
-  if (stage.across_rows) std::swap(result.row_strides, result.column_strides);
+  if (stage.across_rows) {
+    std::copy_n(column_strides.begin(), geometry_.column_axes.rank, result.strides.begin());
+    result.strides.back() = row_strides[0];
+  } else {
+    std::copy_n(row_strides.begin(), geometry_.row_axes.rank, result.strides.begin());
+    std::copy_n(column_strides.begin(), geometry_.column_axes.rank, result.strides.rbegin());
+  }
   return result;
 }
 
@@ -217,7 +216,6 @@ void SweepLaunch::run(const Module& module, CUdeviceptr workspace) const {
   Parameter parameter;
   jit::cuda::SweepCall& arguments = parameter.call;
   plan_.uniforms.evaluate(call_.scalars, geometry_.rows, geometry_.cols, arguments.uniforms);
-  arguments.mail = workspace + mail_offset();
   ScalarLaunch scalars(plan_, call_, checked_, geometry_, intermediates_,
                        workspace + intermediates_offset(), scope_);
   scalars.describe_state(arguments);
@@ -264,14 +262,10 @@ std::int64_t SweepLaunch::run_slice(const Module& module, std::size_t number,
   const bool aligned =
       code.kernels.front().access == Access::kAligned && is_aligned(stage, code.tiling);
   const std::size_t choice = aligned ? 0 : code.kernels.size() - 1;
-  const Grid grid = grid_of(stage, code, code.kernels[choice], slice);
-  arguments.in_place = code.may_be_stopped ? outputs_in_place(stage) : 0;
+  const Grid grid = grid_of(stage, code, slice);
+  arguments.in_place = outputs_in_place(stage);
   arguments.first_unit = grid.first_unit;
   arguments.units = grid.first_unit + grid.units;
-  arguments.groups = grid.groups;
-  arguments.parts = grid.parts;
-  arguments.teams = static_cast<int>(grid.teams);
-  arguments.team_blocks = grid.team_blocks;
   arguments.cols = stage.across_rows ? parts_ : geometry_.cols;
   arguments.inner_rows =
       (stage.across_rows ? geometry_.column_axes : geometry_.row_axes).extents[0];
@@ -282,19 +276,18 @@ std::int64_t SweepLaunch::run_slice(const Module& module, std::size_t number,
     return operand_of(stage, source, slice, first_part, workspace);
   });
 
-  KernelLaunch kernel = {
-      module.functions[number][choice], scope_.stream(), &parameter, code.tiling.threads,
-      code.tiling.shared_row_bytes,     scalars};
-  if (grid.team_blocks == 1) {
-    kernel.run(grid.teams);
-    return grid.parts;
-  }
-  driver().cuMemsetD32Async(arguments.mail, 0, grid.mail_bytes / 4, scope_.stream());
-  kernel.run_cooperatively(grid.teams, [&](unsigned teams) {
-    arguments.teams = static_cast<int>(teams);
-    return teams * grid.team_blocks;
+  const Passes passes = passes_of(stage, code, grid);
+  passes.each_launch(arguments, workspace + records_offset(), [&](std::int64_t blocks, int shared) {
+    check_grid(blocks, geometry_.rows);
+    KernelLaunch{module.functions[number][choice],
+                 scope_.stream(),
+                 &parameter,
+                 code.tiling.threads,
+                 shared,
+                 scalars}
+        .run(blocks);
   });
-  return grid.parts;
+  return passes.parts();
 }
 
 }  // namespace rowjit::runtime::cuda

@@ -9,6 +9,7 @@
 #include "jit/cuda/plan.hpp"
 #include "runtime/call/geometry.hpp"
 #include "runtime/call/intermediates.hpp"
+#include "runtime/cuda/launch/passes.hpp"
 #include "runtime/cuda/launch/terms.hpp"
 #include "runtime/cuda/scope.hpp"
 
@@ -24,6 +25,8 @@ class SweepLaunch {
 
   /// For memory that starts on a cache line.
   [[nodiscard]] std::int64_t workspace_bytes() const;
+  /// What a call with fewer rows may need beyond that, as it cuts them into pieces.
+  [[nodiscard]] std::int64_t bytes_for_fewer_rows() const;
   void run(const Module& module, CUdeviceptr workspace) const;
 
  private:
@@ -31,13 +34,13 @@ class SweepLaunch {
 
   struct Grid {
     Axes row_axes;  // The first extent counts units.
-    std::int64_t first_unit, units, groups, parts, teams;
-    int team_blocks;
-    std::int64_t mail_bytes;
+    std::int64_t first_unit, units;
   };
 
   [[nodiscard]] Grid grid_of(const jit::SweepStage& stage, const jit::cuda::StageCode& code,
-                             const jit::cuda::Kernel& kernel, const Slices::Slice& slice) const;
+                             const Slices::Slice& slice) const;
+  [[nodiscard]] Passes passes_of(const jit::SweepStage& stage, const jit::cuda::StageCode& code,
+                                 const Grid& grid) const;
   [[nodiscard]] bool is_aligned(const jit::SweepStage& stage,
                                 const jit::cuda::Tiling& tiling) const;
   [[nodiscard]] std::uint64_t outputs_in_place(const jit::SweepStage& stage) const;
@@ -49,14 +52,14 @@ class SweepLaunch {
   std::int64_t run_slice(const Module& module, std::size_t number, const Slices::Slice& slice,
                          std::int64_t first_part, CUdeviceptr workspace, Parameter& parameter,
                          void* scalars) const;
-  // The workspace has the partial sums, the temporaries, the mail, the terms, the intermediates,
-  // and the state of scalar stages.
+  // The workspace has the partial sums, the temporaries, the records of passes, the terms, the
+  // intermediates, and the state of scalar stages.
   [[nodiscard]] std::int64_t partials_bytes() const { return plan_.partials * parts_ * row_bytes_; }
-  [[nodiscard]] std::int64_t mail_offset() const {
+  [[nodiscard]] std::int64_t records_offset() const {
     return partials_bytes() + plan_.temporaries * row_bytes_;
   }
   [[nodiscard]] std::int64_t terms_offset() const {
-    return mail_offset() + jit::padded(mail_bytes_);
+    return records_offset() + jit::padded(record_bytes_);
   }
   [[nodiscard]] std::int64_t intermediates_offset() const {
     return terms_offset() + slices_.bytes();
@@ -71,11 +74,10 @@ class SweepLaunch {
   const Geometry& geometry_;
   const Scope& scope_;
   IntermediateMemory intermediates_;
-  int multiprocessors_;
   Slices slices_;
   std::int64_t row_bytes_;  // Of f32.
   std::int64_t parts_ = 1;  // That have a row of partial sums each.
-  std::int64_t mail_bytes_ = 0;
+  std::int64_t record_bytes_ = 0;
 };
 
 }  // namespace rowjit::runtime::cuda
