@@ -114,15 +114,11 @@ TEST_CASE_METHOD(Session, "Launches keep to the limits of the device and the ker
                                   228 * 1024),
                kInvalid, "shared memory");
 
-  kernel.cooperative = true;
-  CHECK(kernel.run(24, 256, none) == CUDA_SUCCESS);
-  expect_error(kernel.launch(25, 256, none), CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE, "24 can");
+  CHECK(kernel.resident_blocks(256) == 3);
   kernel.shared_bytes = 100 * 1024;
   must(cuFuncSetAttribute(kernel.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                           100 * 1024));
-  expect_error(kernel.launch(17, 256, none), CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE, "16 can");
-  configure(&Config::cooperative_launch, 0);
-  expect_error(kernel.launch(1, 256, none), CUDA_ERROR_NOT_SUPPORTED, "cooperative");
+  CHECK(kernel.resident_blocks(256) == 2);
 }
 
 TEST_CASE_METHOD(Session, "Handles and memory belong to a context") {

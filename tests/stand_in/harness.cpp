@@ -123,12 +123,14 @@ Kernel::Kernel(const std::string& image) {
 }
 
 CUresult Kernel::launch_with(unsigned blocks, unsigned threads, void** arguments) const {
-  if (cooperative) {
-    return cuLaunchCooperativeKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream,
-                                     arguments);
-  }
   return cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, arguments,
                         nullptr);
+}
+
+int Kernel::resident_blocks(int threads) const {
+  int blocks = 0;
+  must(cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function, threads, shared_bytes));
+  return blocks;
 }
 
 std::string ptx_kernel(const std::string& body, const std::string& directives) {

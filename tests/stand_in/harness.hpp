@@ -67,12 +67,13 @@ struct Kernel {
     return cuCtxSynchronize();
   }
   CUresult launch_with(unsigned blocks, unsigned threads, void** arguments) const;
+  /// That a multiprocessor has room for.
+  int resident_blocks(int threads) const;
 
   CUmodule module = nullptr;
   CUfunction function = nullptr;
   CUstream stream = nullptr;
   unsigned shared_bytes = 0;
-  bool cooperative = false;
 };
 
 /// PTX for k(pointer), with the pointer in `base` and the thread's index in `thread`.

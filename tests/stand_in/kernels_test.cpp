@@ -195,9 +195,9 @@ TEST_CASE_METHOD(Session, "A hash table of atomics counts its keys") {
   CHECK(found == expected);
 }
 
-TEST_CASE_METHOD(Session, "The blocks of a cooperative launch exchange words without fences") {
+TEST_CASE_METHOD(Session, "Blocks that take turns exchange words without fences") {
   if (!has_nvrtc()) return;
-  Kernel kernel(compile(R"(
+  const Kernel kernel(compile(R"(
     KERNEL __launch_bounds__(1024, 2) k(volatile unsigned long long* boxes, unsigned* sums) {
       unsigned value = blockIdx.x;
       for (unsigned long long round = 1; round <= 5; ++round) {
@@ -210,11 +210,9 @@ TEST_CASE_METHOD(Session, "The blocks of a cooperative launch exchange words wit
       }
       if (threadIdx.x == 0) sums[blockIdx.x] = value;
     })"));
-  kernel.cooperative = true;
+  configure(&stand_in::Config::resident_blocks, 16);
   const CUdeviceptr boxes = upload(std::vector<uint64_t>(32));
   const CUdeviceptr sums = allocate(64);
-  expect_error(kernel.launch(17, 1024, boxes, sums), CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE,
-               "16 can");
   must(kernel.run(16, 1024, boxes, sums));
   CHECK(download<unsigned>(sums, 16) == std::vector(16, 120U * 16 * 16 * 16 * 16));
 }
@@ -222,7 +220,7 @@ TEST_CASE_METHOD(Session, "The blocks of a cooperative launch exchange words wit
 TEST_CASE_METHOD(Session, "The registers in a cubin limit what can be resident") {
   if (!has_nvrtc()) return;
   // 100 values are live across the barrier: over 64 registers a thread, and under 128.
-  Kernel kernel(compile(R"(
+  const Kernel kernel(compile(R"(
     KERNEL k(volatile float* y) {
       float held[100];
       #pragma unroll
@@ -233,8 +231,7 @@ TEST_CASE_METHOD(Session, "The registers in a cubin limit what can be resident")
     })"));
   const CUdeviceptr y = upload(std::vector<float>(100));
   expect_error(kernel.launch(1, 1024, y), CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "registers");
-  kernel.cooperative = true;
-  expect_error(kernel.launch(9, 512, y), CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE, "8 can");
+  CHECK(kernel.resident_blocks(512) == 1);
   CHECK(kernel.run(8, 512, y) == CUDA_SUCCESS);
 }
 

@@ -16,7 +16,6 @@ struct Config {
   int driver_version = 13000;  ///< STAND_IN_DRIVER_VERSION. It bounds the PTX version too.
   int multiprocessors = 8;     ///< STAND_IN_MULTIPROCESSORS
   int memory_mib = 80 * 1024;  ///< STAND_IN_MEMORY_MIB. Of each device.
-  int cooperative_launch = 1;  ///< STAND_IN_COOPERATIVE_LAUNCH
   int memory_pools = 1;        ///< STAND_IN_MEMORY_POOLS
   /// STAND_IN_REFUSE_NEWER_CUBINS. Refuse one from a newer major toolkit than the driver.
   int refuse_newer_cubins = 1;
@@ -54,7 +53,6 @@ struct Counts {
   /// Calls that may block the host: cu*Synchronize, cuMemFree, and copies that involve the host.
   std::int64_t synchronizations = 0;
   std::int64_t launches = 0;  ///< Queued or captured. Replays of a graph are not counted.
-  std::int64_t cooperative_launches = 0;  ///< Those of `launches` that are.
   std::int64_t module_loads = 0;
   std::int64_t module_unloads = 0;
   std::int64_t faults = 0;

@@ -32,7 +32,6 @@ void get_device_attribute(int* value, CUdevice_attribute attribute, CUdevice dev
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, config.arch / 10},
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, config.arch % 10},
       {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, config.multiprocessors},
-      {CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, config.cooperative_launch},
       {CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, config.memory_pools},
       {CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, 0},
       {CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, 0},

@@ -17,7 +17,6 @@ Config config_from_environment() {
       {"STAND_IN_DRIVER_VERSION", &Config::driver_version},
       {"STAND_IN_MULTIPROCESSORS", &Config::multiprocessors},
       {"STAND_IN_MEMORY_MIB", &Config::memory_mib},
-      {"STAND_IN_COOPERATIVE_LAUNCH", &Config::cooperative_launch},
       {"STAND_IN_MEMORY_POOLS", &Config::memory_pools},
       {"STAND_IN_REFUSE_NEWER_CUBINS", &Config::refuse_newer_cubins},
       {"STAND_IN_REVERSE", &Config::reverse},

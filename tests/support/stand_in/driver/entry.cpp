@@ -121,7 +121,6 @@ constexpr ErrorText kErrorTexts[] = {
     ERROR_TEXT(CONTEXT_IS_DESTROYED, "context is destroyed"),
     ERROR_TEXT(MISALIGNED_ADDRESS, "misaligned address"),
     ERROR_TEXT(LAUNCH_FAILED, "unspecified launch failure"),
-    ERROR_TEXT(COOPERATIVE_LAUNCH_TOO_LARGE, "too many blocks in cooperative launch"),
     ERROR_TEXT(NOT_PERMITTED, "operation not permitted"),
     ERROR_TEXT(NOT_SUPPORTED, "operation not supported"),
     ERROR_TEXT(SYSTEM_DRIVER_MISMATCH, "unsupported display driver / cuda driver combination"),

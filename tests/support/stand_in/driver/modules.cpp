@@ -161,17 +161,9 @@ void check_launch(const Function& function, const Launch& launch) {
           "a block other than .reqntid asks for");
   require(launch.dynamic_shared_bytes <= function.max_dynamic_shared_bytes,
           "more dynamic shared memory than the function has opted in to");
-  const uint64_t resident = resident_blocks(function, threads, launch.dynamic_shared_bytes);
-  require(resident > 0, "a block needs more registers or shared memory than there is",
+  require(resident_blocks(function, threads, launch.dynamic_shared_bytes) > 0,
+          "a block needs more registers or shared memory than there is",
           CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
-  if (!launch.cooperative) return;
-  require(driver().config.cooperative_launch != 0, "the device has no cooperative launch",
-          CUDA_ERROR_NOT_SUPPORTED);
-  if (const uint64_t most = resident * driver().config.multiprocessors; volume(grid) > most) {
-    refuse(CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE,
-           join(volume(grid), " blocks of ", kernel.name, " cannot be resident together; ", most,
-                " can"));
-  }
 }
 
 /// A line of PTX may have become several instructions.
@@ -215,7 +207,6 @@ void submit_launch(CUfunction handle, Launch launch, CUstream stream_handle, voi
     std::memcpy(&launch.parameters[offset], *arguments++, bytes);
   }
   ++driver().counts.launches;
-  driver().counts.cooperative_launches += launch.cooperative ? 1 : 0;
   submit(stream, [function, kernel, name = kernel->name, what = std::move(launch)] {
     if (function.module.expired()) {
       throw Fault(Fault::kIllegalAddress,
@@ -235,17 +226,8 @@ void launch_kernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsign
                    unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                    CUstream stream, void** arguments, void** extra) {
   require(extra == nullptr, "packed arguments are not simulated", CUDA_ERROR_NOT_SUPPORTED);
-  submit_launch(function,
-                {{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, false},
+  submit_launch(function, {{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes},
                 stream, arguments);
-}
-
-void launch_cooperative(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                        CUstream stream, void** arguments) {
-  submit_launch(function,
-                {{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, true}, stream,
-                arguments);
 }
 
 }  // namespace
@@ -256,6 +238,5 @@ STAND_IN_ENTRY(cuModuleGetFunction, , 2000, get_function)
 STAND_IN_ENTRY(cuFuncSetAttribute, , 9000, set_function_attribute)
 STAND_IN_ENTRY(cuOccupancyMaxActiveBlocksPerMultiprocessor, , 6050, get_occupancy)
 STAND_IN_ENTRY(cuLaunchKernel, , 4000, launch_kernel)
-STAND_IN_ENTRY(cuLaunchCooperativeKernel, , 9000, launch_cooperative)
 
 }  // namespace rowjit::stand_in

@@ -290,8 +290,7 @@ void Machine::run(const Kernel& kernel, const Launch& launch, const Config& conf
   const DefaultFloatMode float_mode;
   Grid grid{*this, kernel, launch, config.reverse != 0};
   global_history.forget();
-  const std::size_t resident_count =
-      launch.cooperative ? count : std::clamp<uint64_t>(config.resident_blocks, 1, count);
+  const std::size_t resident_count = std::clamp<uint64_t>(config.resident_blocks, 1, count);
   if (blocks.size() < resident_count) blocks.resize(resident_count);
   const std::span<Block> resident(blocks.data(), resident_count);
   for (Block& block : resident) furnish(block, grid);

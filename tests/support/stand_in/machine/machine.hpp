@@ -26,7 +26,6 @@ struct Launch {
   Extent grid;
   Extent block;
   uint32_t dynamic_shared_bytes;
-  bool cooperative;
   int device = 0;
   std::vector<uint8_t> parameters{};
 };
