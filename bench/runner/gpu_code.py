@@ -23,14 +23,15 @@ size class, on one multiprocessor, with that one's share of 2^27 elements and at
   launches      of a warm call, with its memsets
   calls         of the driver for its first launch; 'prepared' is the same for a prepared call
 A miss of one of these targets fails the run:
-  everywhere    no spills; 16-byte accesses but for a ragged row's ends and a target's logit;
-                reads <= 2; prepared <= 5
+  everywhere    no spills; prepared <= 5; reads <= 2, and a target's logit or a norm's first 64
+                columns; 16-byte accesses but for a target's logit, a ragged row's ends, and 16
+                bytes in each 2 KB that it writes
   a row that fits a block's shared memory, with an f32 for each column of dweight and dbias:
                 reads <= 1.05 and a target's logit; traffic <= 1.05, unless the op has targets or
                 lengths and the row is under 1,024. Group norm reads twice. Strided rows fit by
                 128 bytes a column.
   models/       in bf16 from 1,024 columns: instructions <= 30 if the op writes a value for each
-                element, and otherwise <= 16
+                element, and otherwise <= 16; <= 45 for the backward of a ragged softmax
   launches      <= 3 for cross-entropy and group norm, each way; <= 1 for a causal softmax
 The aim of 32 KB in flight, or 16 in rows of up to 64 columns, is only shown.
 """
@@ -41,9 +42,12 @@ SHARE, LEAST_ROWS = 1 << 20, 8
 # columns a thread has too little to load, and next to nothing to wait for between rows.
 KB_IN_FLIGHT, LONGEST_SHORT_ROW = 32, 64
 LONG_ROW = 1024
+WARP_BYTES = 2048  # Of a row. Where those of two warps meet, a ragged row has narrow stores.
+PIVOT_COLUMNS = 64  # A norm that subtracts the mean reads these once more, for its first guess.
 
 WITH_TARGETS = {"cross_entropy", "cross_entropy_backward", "in_top_k"}
 ONLY_READ = {"cross_entropy", "in_top_k", "top_k", "argmax"}
+CENTERED = {"layer_norm", "add_layer_norm", "group_norm"}
 ONLY_CONTIGUOUS = {"l2_normalize", "l2_normalize_backward", "in_top_k"}
 ON_KEYS = {"unique", "segment_sum", "dedup_sum", "sparse_sgd", "sparse_adagrad", "sparse_adam"}
 
@@ -59,20 +63,25 @@ def _targets(case: Case, real: bool) -> Iterator[Target]:
     dense_bytes = size * case.shape[1 if "channels-last" in words else -1]
     is_ragged = dense_bytes % 16 != 0 or bool({"unaligned", "causal", "+lengths"} & set(words))
     narrow_bytes = 32 * is_ragged + size * (op in WITH_TARGETS)
+    if dense_bytes % 16 != 0 or "unaligned" in words:
+        narrow_bytes += 16 * (dense_bytes // WARP_BYTES) * (op not in ONLY_READ or "grad" in words)
     wide = math.floor(1e4 * (1 - narrow_bytes / dense_bytes)) / 100
     yield Target("16-byte %", least=wide, fatal=True)
     yield at_most("spills", 0)
     yield at_most("prepared", 5)
     if op in ON_KEYS:
         return
-    yield at_most("reads", 2)
+    yield at_most("reads", 2 + (op in WITH_TARGETS) / cols + PIVOT_COLUMNS / cols * (op in CENTERED))
     if not is_group_norm:
         yield at_most("reads", 1.05 + (op in WITH_TARGETS) / cols, "fits")
         # A short row's own values, which pass between kernels, are as large as the row.
         if cols >= LONG_ROW or not (op in WITH_TARGETS or "+lengths" in words):
             yield at_most("traffic", 1.05, "fits")
     if real and "bf16" in words and cols >= LONG_ROW:
-        yield at_most("instructions", 16 if op in ONLY_READ and "grad" not in words else 30)
+        most = 16 if op in ONLY_READ and "grad" not in words else 30
+        # A second input that must be realigned costs more than that leaves, but moves more too.
+        is_dear = dense_bytes % 16 != 0 and op.endswith("softmax_backward")
+        yield at_most("instructions", 45 if is_dear else most)
     if is_group_norm or op.startswith("cross_entropy"):
         yield at_most("launches", 3)
     if "causal" in words:

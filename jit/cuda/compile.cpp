@@ -23,17 +23,19 @@ int count_row_values(const ir::Program& program) {
 }
 
 /// The threads that must fit on a multiprocessor, and so share its 65,536 registers. Given a limit,
-/// the compiler uses all of it, and may spill. Left alone, it takes fewer registers.
+/// the compiler uses all of it. Left alone, it takes fewer registers, and may spill to save some.
+/// So it is left alone only where threads load so little that many are needed.
 int resident_threads(const StageCode& stage, Access access) {
   if (stage.sums > 0) return kResidentThreads;
   const Tiling& tiling = stage.tiling;
   const bool aligned = access == Access::kAligned;
   if (tiling.strided) {
     // The values of a chunk's rows may need more, and so do addresses and masks for each element.
-    const bool fits = aligned && stage.row_values * tiling.width < 48;
+    const bool fits = aligned && stage.row_values * tiling.width < 48 &&
+                      (!tiling.streamed || tiling.thread_bytes <= 64);
     return fits ? 512 : std::max(tiling.class_threads, 256);
   }
-  if (aligned) return tiling.streamed ? kResidentThreads : 0;
+  if (aligned) return tiling.streamed || tiling.thread_bytes > 64 ? kResidentThreads : 0;
   return stage.row_values < 10 ? 512 : std::max(tiling.class_threads, 384);
 }
 
@@ -60,7 +62,8 @@ std::vector<Kernel> list_kernels(const StageCode& stage, bool across_rows, Layou
 
 void plan_stage(const ir::Program& whole, const SweepStage& part, const Variant& variant,
                 StageCode& stage) {
-  stage.sums = static_cast<int>(std::ranges::count(part.program.nodes, ir::Opcode::kAccumulate, &ir::Node::opcode));
+  stage.sums = static_cast<int>(
+      std::ranges::count(part.program.nodes, ir::Opcode::kAccumulate, &ir::Node::opcode));
   stage.may_split = !part.across_rows;
   stage.row_values = count_row_values(part.program);
 
@@ -78,8 +81,7 @@ struct StageCompiler {
   void operator()(const SweepStage& stage) const {
     plan_stage(whole, stage, plan.variant, code);
     code.kernels = list_kernels(code, stage.across_rows, plan.variant.layout, number);
-    const Schedule schedule =
-        cut_into_sweeps(stage.program, Keeping{!code.tiling.streamed});
+    const Schedule schedule = cut_into_sweeps(stage.program, Keeping{!code.tiling.streamed});
     describe_sweeps(stage.program, schedule, code);
     const std::string title =
         (stage.across_rows ? "sums across rows; " : "") + describe(code.tiling) + "\n";
@@ -105,7 +107,8 @@ struct StageCompiler {
 
 /// A streamed row is read again for each sweep. One in registers has room to keep each exp.
 Totals totals_for(const ir::Program& program, const Variant& variant) {
-  const bool streamed = program.grouping() == ir::kNoNode && tile_rows(program, variant, false).streamed;
+  const bool streamed =
+      program.grouping() == ir::kNoNode && tile_rows(program, variant, false).streamed;
   return streamed ? Totals::kBesideTop : Totals::kAfterTop;
 }
 
@@ -125,8 +128,13 @@ std::string prelude_of(const Plan& plan) {
 Plan compile(const ir::Program& program, const Variant& variant, std::string* report) {
   const bool has_empty_rows = variant.cols.max == 0 && program.grouping() == ir::kNoNode &&
                               program.find(ir::Type::kRanks) == ir::kNoNode;
-  Plan plan = {
-      has_empty_rows ? lower(for_empty_rows(program)) : lower(program, DType::f32, totals_for(program, variant)), variant, {}, false, {}, {}};
+  Plan plan = {has_empty_rows ? lower(for_empty_rows(program))
+                              : lower(program, DType::f32, totals_for(program, variant)),
+               variant,
+               {},
+               false,
+               {},
+               {}};
   // Only threads that run along the rows keep sums for their columns.
   if (variant.layout == Layout::strided && plan.partials > 0) plan.variant.layout = Layout::general;
   regroup_scalar_stages(plan);

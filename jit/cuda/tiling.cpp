@@ -14,7 +14,7 @@ constexpr std::int64_t kSmallRowBytes = 128 << 10;
 /// The inputs with a value for each element: they fill the registers.
 struct Inputs {
   int count = 0;
-  int width = 4;              ///< Elements of the narrowest in 16 bytes, but for single bytes.
+  int width = 4;  ///< Elements of the narrowest in 16 bytes, but for single bytes.
   int bytes = 0;  ///< Of one element of each.
 };
 
@@ -50,9 +50,12 @@ void tile_along(Tiling& tiling, const ir::Program& program, const Inputs& inputs
   const std::int64_t chunks = longest / inputs.width, needed = chunks / tiling.slots;
   if (needed > kMostThreads || longest > kLongestInRegisters) {
     tiling.streamed = true;
-    tiling.slots = std::min(tiling.slots, 4);
+    // A loop needs registers too, and 32-bit elements have time for more instructions.
+    tiling.slots = std::min(tiling.slots, inputs.width == 4 && inputs.count > 1 ? 2 : 4);
+    if (sums_columns(program)) tiling.least_batches = 1;  // Then any GPU holds a piece's sums.
     const bool is_small = longest <= kSmallRowBytes / std::max(inputs.bytes, 1);
-    tiling.lanes = is_small && inputs.count == 1 && !sums_columns(program) ? kBlockThreads : kMostThreads;
+    tiling.lanes =
+        is_small && inputs.count == 1 && !sums_columns(program) ? kBlockThreads : kMostThreads;
   } else {
     // Short rows get lanes before slots, so that a warp's loads cover whole lines.
     const std::int64_t spread =
@@ -72,7 +75,9 @@ void tile_across(Tiling& tiling, const ir::Program& program, const Inputs& input
   // Eight chunks side by side are a line of the cache, and four are half of one.
   tiling.side = 8;
   const std::int64_t needed = std::max<std::int64_t>(longest / tiling.slots, 1);
-  if (needed > kMostThreads / 4) {
+  // Each row's positions take more registers than the largest blocks leave a thread.
+  const bool has_positions = program.find(ir::Opcode::kLimit) != ir::kNoNode;
+  if (needed > (has_positions ? kBlockThreads / tiling.side : kMostThreads / 4)) {
     tiling.streamed = true;
     tiling.slots = std::min(tiling.slots, 4);
     tiling.lanes = kBlockThreads / tiling.side;
@@ -95,8 +100,10 @@ Tiling tile_rows(const ir::Program& program, const Variant& variant, bool accumu
   } else {
     tile_along(tiling, program, inputs, longest);
   }
+  tiling.thread_bytes = tiling.slots * tiling.width * inputs.bytes;
   // A block writes one row of partial sums, so there larger blocks mean less to write.
-  tiling.threads = tiling.class_threads = std::max(tiling.lanes * tiling.side, kBlockThreads / (accumulates ? 1 : 2));
+  tiling.threads = tiling.class_threads =
+      std::max(tiling.lanes * tiling.side, kBlockThreads / (accumulates ? 1 : 2));
   if (tiling.streamed) return tiling;
   // Every column keeps its lane, though a shorter row needs fewer slots or warps.
   const std::int64_t cols = std::max<std::int64_t>(variant.cols.max, 1);
@@ -120,7 +127,7 @@ Tiling tile_partials() {
           .lanes = kWarp,
           .side = 8,
           .threads = kBlockThreads,
- .class_threads = kBlockThreads};
+          .class_threads = kBlockThreads};
 }
 
 std::string describe(const Tiling& tiling) {

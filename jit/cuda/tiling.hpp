@@ -47,6 +47,8 @@ struct Tiling {
   int side = 1;   ///< Units whose threads are neighbours, for coalescing in the strided layout.
   int threads = 128;
   int class_threads = 128;  ///< An exact kernel leaves out the warps that would have no column.
+  int thread_bytes = 0;     ///< Of the inputs, in a batch of the size class.
+  int least_batches = 2;    ///< In a piece.
   int head = 1;             ///< The most columns in a head_mean.
 
   [[nodiscard]] int unit_rows() const { return strided ? width : 1; }
@@ -66,9 +68,9 @@ struct Tiling {
 
   /// A piece is long enough to repay its reductions, and the pieces are few enough to add up fast.
   [[nodiscard]] std::int64_t piece_batches(std::int64_t length) const {
-    constexpr std::int64_t kLeastColumns = 1024, kLeastBatches = 2, kMostPieces = 64;
+    constexpr std::int64_t kLeastColumns = 1024, kMostPieces = 64;
     const std::int64_t columns = std::max(kLeastColumns, (length - 1) / kMostPieces + 1);
-    return std::max(kLeastBatches, (columns - 1) / batch_columns() + 1);
+    return std::max<std::int64_t>(least_batches, (columns - 1) / batch_columns() + 1);
   }
 };
 

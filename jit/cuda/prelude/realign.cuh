@@ -18,10 +18,10 @@ struct Realigner {
   int bytes, shift;
   int left;  // Columns from there to the end of the row, or none if there is no row.
 
-  DEVICE Realigner(const Thread& thread, int i, Batch batch)
-      : thread(thread), batch(batch) {
+  DEVICE Realigner(const Thread& thread, int i, Batch batch) : thread(thread), batch(batch) {
     first = thread.template address<T>(i, thread.at[i], thread.slot(batch, 0));
     bytes = (unsigned)(u64)thread.at[i] % Words::kPiece;
+    asm volatile("" : "+r"(bytes));  // Or all that follows from it would be held round a loop.
     shift = (unsigned)bytes / T::kBytes;
     left = thread.rows > 0 ? thread.columns_left(batch) : -kWidth;
   }
@@ -63,8 +63,8 @@ struct Realigner {
       tiles[k].template load_whole<false>(is_wanted, chunk_at(k) - bytes);
     }
     const bool reaches = batch.plain ? !confined : kSlots * kStep <= last;
-    load_if<4 * kOver, false>(thread.run_lane == 0 && shift > 0 && reaches, chunk_at(kSlots) - bytes,
-                              beyond.words);
+    load_if<4 * kOver, false>(thread.run_lane == 0 && shift > 0 && reaches,
+                              chunk_at(kSlots) - bytes, beyond.words);
   }
 
   DEVICE void land(bool confined, Words (&chunks)[kSlots], const Words& beyond) const {
