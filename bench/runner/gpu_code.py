@@ -71,7 +71,9 @@ def _targets(case: Case, real: bool) -> Iterator[Target]:
     yield at_most("prepared", 5)
     if op in ON_KEYS:
         return
-    yield at_most("reads", 2 + (op in WITH_TARGETS) / cols + PIVOT_COLUMNS / cols * (op in CENTERED))
+    yield at_most(
+        "reads", 2 + (op in WITH_TARGETS) / cols + PIVOT_COLUMNS / cols * (op in CENTERED)
+    )
     if not is_group_norm:
         yield at_most("reads", 1.05 + (op in WITH_TARGETS) / cols, "fits")
         # A short row's own values, which pass between kernels, are as large as the row.

@@ -57,11 +57,11 @@ struct Total {
 struct StageCode {
   int sums = 0;  ///< Across rows, for each column.
   std::vector<SweepCode> sweeps;
-  int stash_bytes = 0;  ///< Of each chunk of a streamed row, that later sweeps read again.
-  bool may_split = false;  ///< Several blocks may share a streamed row.
+  int stash_bytes = 0;          ///< Of each chunk of a streamed row, that later sweeps read again.
+  bool may_split = false;       ///< Several blocks may share a streamed row.
   bool may_be_stopped = false;  ///< By an `expect` in an earlier stage.
   Tiling tiling;
-  int row_values = 0;   ///< Of each row, that a thread holds across a reduction.
+  int row_values = 0;  ///< Of each row, that a thread holds across a reduction.
   /// They give the same bits. The last takes whatever the layout allows.
   std::vector<Kernel> kernels;
 

@@ -1,16 +1,13 @@
-// Value %7 of the plan is v7 here. In a sweep, k counts the slots of a batch and e the elements of
-// a chunk. In the strided layout those belong to different rows, so row values are arrays over e.
+// The loops of a sweep stage. In a sweep, k counts the slots of a batch and e the elements of a
+// chunk.
 #include "jit/cuda/printer.hpp"
 
 #include <algorithm>
-#include <cctype>
-#include <utility>
 
-#include "ir/depth_first.hpp"
 #include "jit/cuda/arguments.hpp"
-#include "jit/cuda/expression.hpp"
 #include "jit/cuda/source_text.hpp"
 #include "jit/cuda/sweep_code.hpp"
+#include "jit/cuda/values.hpp"
 
 namespace rowjit::jit::cuda {
 namespace {
@@ -20,18 +17,11 @@ using ir::Node;
 using ir::NodeId;
 using ir::Opcode;
 
-class Printer {
+class Printer : StageValues {
  public:
   Printer(const SweepStage& stage, const Schedule& schedule, const StageCode& code, SourceText& out)
-      : program_(stage.program),
-        sources_(stage.sources),
-        schedule_(schedule),
-        code_(code),
-        tiling_(code.tiling),
-        stashed_(choose_stashed(program_, schedule, tiling_)),
-        out_(out),
-        row_(tiling_.strided ? "e" : "0"),
-        in_scope_(program_.nodes.size()) {}
+      : StageValues(stage, schedule, code, out),
+        stashed_(choose_stashed(program_, schedule, tiling_)) {}
 
   void print_body() {
     if (code_.clears_counters) out_.line("clear_counters(call);");
@@ -42,10 +32,11 @@ class Printer {
       out_.line("PartialSums<Thread, {}> {} = {{thread, {}}};", ir::index_of(sums, id), operand(id),
                 program_[id].index);
     }
-    out_.open("const auto take = [&](i64 group)");
+    out_.open("const auto take = [&](i64 group) INLINED");
     print_group("group");
     out_.close(";");
-    out_.line("for (i64 group = thread.part; group < call.groups; group += call.parts) take(group);");
+    out_.line(
+        "for (i64 group = thread.part; group < call.groups; group += call.parts) take(group);");
     for (const NodeId id : sums) out_.line("{}.finish({});", operand(id), code_.sweeps.back().pass);
   }
 
@@ -70,93 +61,12 @@ class Printer {
     out_.close();
   }
 
-  /// The variable for the operand of a node. Its number keeps it apart from every other name.
-  [[nodiscard]] std::string operand(NodeId id) const {
-    std::string name = program_.operands[program_[id].index].name;
-    std::erase_if(name, [](unsigned char c) { return c > 127 || std::isalpha(c) == 0; });
-    return formatted("{}_{}", name, program_[id].index);
-  }
-
-  /// The start of a call of a Thread's function on the operand of a node.
-  [[nodiscard]] std::string access(std::string_view function, NodeId id) const {
-    return formatted("thread.template {}<{}>({}", function, dtype(id), program_[id].index);
-  }
-
-  [[nodiscard]] std::string dtype(NodeId id) const {
-    return chunk_type(program_.operands[program_[id].index].dtype);
-  }
-
-  [[nodiscard]] std::string_view type(NodeId id) const {
-    const Node& node = program_[id];
-    const bool is_position = node.opcode == Opcode::kLoad &&
-                             sources_[node.index].kind == Source::Kind::kIntermediate &&
-                             program_.operands[node.index].dtype == DType::i32;
-    if (is_position) return "int";
-    return node.type() == ir::Type::kBool ? "bool" : "float";
-  }
-
-  [[nodiscard]] std::string value(NodeId id) const {
-    const Node& node = program_[id];
-    if (node.opcode == Opcode::kConstant) return literal(node.number);
-    if (node.opcode == Opcode::kUniform) return formatted("call.uniforms[{}]", node.index);
-    return formatted("v{}{}", id,
-                     tiling_.strided && (node.varies & ir::kPerColumn) == 0 ? "[e]" : "");
-  }
-
-  [[nodiscard]] std::string formula(NodeId id) const {
-    const auto arguments =
-        arguments_of(program_[id], [&](NodeId argument) { return value(argument); });
-    if (program_[id].form() != Form::kPositional) return expression(program_[id].opcode, arguments);
-    return formatted("thread.is_{}(slot, e, {})",
-                     program_[id].opcode == Opcode::kAt ? "at" : "before", arguments[0]);
-  }
-
-  void for_each_row(const std::string& statement) {
-    out_.line("{}{}", tiling_.strided ? "EACH(e, kWidth) " : "", statement);
-  }
-
-  void define_row_value(NodeId id, const std::string& text) {
-    in_scope_[id] = true;
-    if (tiling_.strided) {
-      out_.line("{} v{}[kWidth];", type(id), id);
-      for_each_row(formatted("v{}[e] = {};", id, text));
-    } else {
-      const bool is_guess = program_[id].form() == Form::kGuess;
-      out_.line("{}{} v{} = {};", is_guess ? "" : "const ", type(id), id, text);
-    }
-  }
-
-  /// Defines a row value, and those behind it, unless they are in scope.
-  void need(NodeId root) {
-    const auto must_compute = [&](NodeId id) {
-      if (in_scope_[id] || program_[id].form() == Form::kLeaf) return false;
-      if (program_[id].form() != Form::kReduction) return true;
-      define_result(id);
-      return false;
-    };
-    depth_first(program_, root, must_compute, [&](NodeId id) {
-      const Node& node = program_[id];
-      define_row_value(id, node.form() == Form::kGuess ? value(node.args[0]) : formula(id));
-    });
-  }
-
-  [[nodiscard]] int number_of(NodeId reduction, int sweep) const {
-    return ir::index_of(number_reductions(program_, schedule_.sweeps[sweep]), reduction);
-  }
-
   /// Its total then adds to it.
   [[nodiscard]] bool is_top_of_total(NodeId reduction, int sweep) const {
     const std::vector<NodeId> ids = number_reductions(program_, schedule_.sweeps[sweep]);
     const std::size_t next = ir::index_of(ids, reduction) + 1;
-    return next < ids.size() && ids[next] != ir::kNoNode && program_[ids[next]].opcode == Opcode::kExpTotal;
-  }
-
-  void define_result(NodeId reduction) {
-    for (int number = 0; number < std::ssize(schedule_.sweeps); ++number) {
-      const int index = number_of(reduction, number);
-      if (index >= 0)
-        define_row_value(reduction, formatted("sweep{}.result({}, {})", number, index, row_));
-    }
+    return next < ids.size() && ids[next] != ir::kNoNode &&
+           program_[ids[next]].opcode == Opcode::kExpTotal;
   }
 
   void print_group(std::string_view group) {
@@ -176,25 +86,6 @@ class Printer {
       }
       print_row_stores(sweep.after);
     }
-  }
-
-  /// A value that the block computes for itself: see jobs.hpp. All threads must come here.
-  bool print_own_value(NodeId id) {
-    const auto [kind, index] = sources_[program_[id].index];
-    const int number = ir::index_of(code_.own_values, index);
-    if (kind != Source::Kind::kIntermediate || number < 0) return false;
-    if (!std::exchange(has_own_values_, true))
-      out_.line("const auto own = compute_own_values(thread, scalars...);");
-    define_row_value(
-        id, formatted("own.{}({}, {})", type(id) == "int" ? "position" : "value", number, row_));
-    return true;
-  }
-
-  void print_row_load(NodeId id) {
-    if (print_own_value(id)) return;
-    define_row_value(id, type(id) == "int"
-                             ? formatted("thread.load_position({}, {})", program_[id].index, row_)
-                             : formatted("{}, {})", access("load_row", id), row_));
   }
 
   void print_loads() {
@@ -219,7 +110,8 @@ class Printer {
     for (const NodeId id : all(Opcode::kLoad)) {
       if (!is_held(id)) continue;
       out_.line("Chunk<{}, kWidth> held{}[kSlots];", dtype(id), id);
-      out_.line("EACH(k, kSlots) held{}[k] = {}, thread.slot(Batch{{0}}, k));", id, access("load_columns", id));
+      out_.line("EACH(k, kSlots) held{}[k] = {}, thread.slot(Batch{{0}}, k));", id,
+                access("load_columns", id));
     }
     for (const NodeId id : elements) out_.line("{}.land(Batch{{0}});", operand(id));
   }
@@ -228,7 +120,8 @@ class Printer {
   [[nodiscard]] bool is_held(NodeId id) const {
     const auto loads_it = [&](const Sweep& sweep) { return contains(sweep.nodes, id); };
     return program_[id].varies == ir::kPerColumn && !tiling_.streamed && !tiling_.strided &&
-           tiling_.slots * tiling_.width <= 16 && std::ranges::count_if(schedule_.sweeps, loads_it) > 1;
+           tiling_.slots * tiling_.width <= 16 &&
+           std::ranges::count_if(schedule_.sweeps, loads_it) > 1;
   }
 
   void declare_input(NodeId id, std::string_view stash) {
@@ -239,17 +132,10 @@ class Printer {
   /// The further arguments of an Input in a sweep.
   [[nodiscard]] std::string stash_of(NodeId id, int number) const {
     const int index = ir::index_of(stashed_, id, &Stashed::load);
-    if (index < 0 || schedule_.sweeps[number].head) return "";
-    return formatted(", {}, {}", stashed_[index].first_sweep == number ? "kFillsStash" : "kReadsStash",
+    if (index < 0) return "";
+    return formatted(", {}, {}",
+                     stashed_[index].first_sweep == number ? "kFillsStash" : "kReadsStash",
                      stashed_[index].offset);
-  }
-
-  void print_row_stores(const Step& step) {
-    for (const NodeId id : step.stores) {
-      need(program_[id].args[0]);
-      for_each_row(
-          formatted("{}, {}, {});", access("store_row", id), row_, value(program_[id].args[0])));
-    }
   }
 
   void declare_reductions(int number) {
@@ -312,17 +198,20 @@ class Printer {
     if (!reduces) return;
     if (tiling_.streamed) {
       out_.line("if (!sweep{}.gather({}, {})) return;", number, pass,
-                sweep.head ? "false" : redone.empty() ? "true" : "revisions < 2");
+                sweep.head       ? "false"
+                : redone.empty() ? "true"
+                                 : "revisions < 2");
     }
     out_.line("sweep{}.finish();", number);
   }
 
   void print_head(int number, std::string_view pass) {
     const Sweep& sweep = schedule_.sweeps[number];
-    for (const NodeId id : element_loads(program_, sweep)) {
-      if (!tiling_.streamed) break;
-      declare_input(id, "");
-      out_.line("{}.load_head({});", operand(id), pass);
+    if (tiling_.streamed) {
+      for (const NodeId id : element_loads(program_, sweep)) {
+        declare_input(id, "");
+        out_.line("{}.load_head({});", operand(id), pass);
+      }
     }
     for (const NodeId id : sweep.reductions)
       out_.line("float head{}[Tiling::kHeadSlots][kWidth];", id);
@@ -341,10 +230,11 @@ class Printer {
     const bool is_last = number + 1 == std::ssize(schedule_.sweeps);
     out_.line("const auto span = thread.span({}, {});", pass,
               !sweep.stores.empty() || (is_last && code_.sums > 0));
-    for (const NodeId id : loads) {
-      if (!is_last) break;
-      declare_input(id, "");
-      out_.line("if (span.begin < span.end) {}.prefetch_next_row(span.begin);", operand(id));
+    if (is_last) {
+      for (const NodeId id : loads) {
+        declare_input(id, "");
+        out_.line("if (span.begin < span.end) {}.prefetch_next_row(span.begin);", operand(id));
+      }
     }
     out_.line("#pragma unroll 1");
     out_.open("for (auto start = span.begin; start < span.end; start += Thread::kBatchColumns)");
@@ -357,7 +247,8 @@ class Printer {
       declare_input(id, stash_of(id, number));
       out_.line("{}.prefetch_after(start, span);", operand(id));
     }
-    for (const NodeId id : loads) out_.line("{}.fetch(batch, {});", operand(id), !sweep.stores.empty());
+    for (const NodeId id : loads)
+      out_.line("{}.fetch(batch, {});", operand(id), !sweep.stores.empty());
     for (const NodeId id : loads) out_.line("{}.land(batch);", operand(id));
     print_batch(number, "batch");
     if (!sweep.reductions.empty()) out_.line("sweep{}.add_exponents(batch);", number);
@@ -367,10 +258,12 @@ class Printer {
   }
 
   [[nodiscard]] bool has_positions(const Sweep& sweep) const {
-    return std::ranges::any_of(sweep.nodes, [&](NodeId id) { return program_[id].form() == Form::kPositional; });
+    return std::ranges::any_of(sweep.nodes,
+                               [&](NodeId id) { return program_[id].form() == Form::kPositional; });
   }
 
-  /// More conditions: that `count` columns lie before a sweep's limits, and hold none of its targets.
+  /// More conditions: that `count` columns lie before a sweep's limits, and hold none of its
+  /// targets.
   [[nodiscard]] std::string tests_of_positions(const Sweep& sweep, std::string_view first,
                                                std::string_view count) const {
     std::string tests;
@@ -388,15 +281,18 @@ class Printer {
   void print_batch(int number, std::string_view batch) {
     const Sweep& sweep = schedule_.sweeps[number];
     for (const NodeId id : sweep.stores) {
-      out_.line("Output<Thread, {}> {} = {{thread, {}}};", dtype(id), operand(id), program_[id].index);
+      out_.line("Output<Thread, {}> {} = {{thread, {}}};", dtype(id), operand(id),
+                program_[id].index);
     }
     out_.open("EACH(k, kSlots)");
-    if (tiling_.streamed || tiling_.strided || (!has_positions(sweep) && sweep.reductions.empty())) {
+    if (tiling_.streamed || tiling_.strided ||
+        (!has_positions(sweep) && sweep.reductions.empty())) {
       out_.line("const auto slot = thread.slot({}, k);", batch);
       print_slot(number);
     } else {
       out_.line("const auto any = thread.slot({}, k);", batch);
-      out_.line("constexpr bool kSplits = Thread::kSplits && {};", has_positions(sweep) ? "true" : "Thread::kRealigns");
+      out_.line("constexpr bool kSplits = Thread::kSplits && {};",
+                has_positions(sweep) ? "true" : "Thread::kRealigns");
       out_.line("if (kSplits && !any.has(0)) continue;");
       out_.line("const bool is_plain = any.has(kWidth - 1){};",
                 tests_of_positions(sweep, "thread.column(any)", "kWidth"));
@@ -414,8 +310,9 @@ class Printer {
     for (const NodeId id : sweep.nodes) {
       const Node& node = program_[id];
       if (node.opcode == Opcode::kLoad && node.varies == ir::kPerColumn) {
-        out_.line("const auto {} = {};", operand(id),
-                  is_held(id) ? formatted("held{}[k]", id) : access("load_columns", id) + ", slot)");
+        out_.line(
+            "const auto {} = {};", operand(id),
+            is_held(id) ? formatted("held{}[k]", id) : access("load_columns", id) + ", slot)");
       } else if (node.opcode == Opcode::kAccumulate) {
         out_.line("{}.begin_slot(k, slot, group);", operand(id));
       }
@@ -446,9 +343,11 @@ class Printer {
     } else if (node.opcode == Opcode::kHeadMean) {
       out_.line("head{}[k][e] = {};", id, argument(0));
     } else if (node.opcode == Opcode::kExpTotal) {
-      out_.line("sweep{}.add_exponent({}, k, slot, e, {});", number, number_of(id, number), argument(0));
+      out_.line("sweep{}.add_exponent({}, k, slot, e, {});", number, number_of(id, number),
+                argument(0));
     } else if (node.opcode == Opcode::kDot) {
-      out_.line("sweep{}.add_product({}, slot, e, {}, {});", number, number_of(id, number), argument(0), argument(1));
+      out_.line("sweep{}.add_product({}, slot, e, {}, {});", number, number_of(id, number),
+                argument(0), argument(1));
     } else if (node.form() == Form::kReduction) {
       if (is_top_of_total(id, number)) return;
       out_.line("sweep{}.add({}, slot, e, {});", number, number_of(id, number), argument(0));
@@ -465,16 +364,7 @@ class Printer {
     if (contains(sweep.keeps, id)) out_.line("kept{0}[k][e] = v{0};", id);
   }
 
-  const ir::Program& program_;
-  const std::vector<Source>& sources_;
-  const Schedule& schedule_;
-  const StageCode& code_;
-  const Tiling& tiling_;
   std::vector<Stashed> stashed_;
-  SourceText& out_;
-  std::string_view row_;        // Which of a unit's rows a statement on row values is for.
-  std::vector<bool> in_scope_;  // Of the row values.
-  bool has_own_values_ = false;
 };
 
 void print_tiling(const ir::Program& program, const Tiling& tiling, bool limited, SourceText& out) {
@@ -493,8 +383,8 @@ void print_tiling(const ir::Program& program, const Tiling& tiling, bool limited
            tiling.streamed, limited);
   out.line("static constexpr int kWidth = {}, kSlots = {}, kLanes = {}, kSide = {}, kThreads = {};",
            tiling.width, tiling.slots, tiling.lanes, tiling.side, tiling.threads);
-  out.line("static constexpr int kHead = {}, kHeadSlots = {}, kAtOnce = {};", tiling.head, head_slots,
-           tiling.at_once());
+  out.line("static constexpr int kHead = {}, kHeadSlots = {}, kAtOnce = {};", tiling.head,
+           head_slots, tiling.at_once());
   out.line("static constexpr int kOperands = {}, kByRow = {:#b};", program.operands.size(), by_row);
   out.close(";");
 }

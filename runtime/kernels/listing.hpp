@@ -23,7 +23,7 @@ struct Listing {
   std::string plan;  ///< Empty for Isa::portable, like all that follows.
   std::vector<Function> functions;
   std::vector<std::string> kernels;  ///< The names of a GPU's.
-  std::string source;  ///< CUDA C++.
+  std::string source;                ///< CUDA C++.
   // Only for a GPU, with ListingDepth::kBinary.
   std::string ptx;
   std::string log;  ///< With the registers and spills of each kernel.

@@ -77,7 +77,8 @@ struct Input {
 
   DEVICE void land(Batch batch) {
     if (kStash == kReadsStash && is_stashed(batch.start)) return;
-    if constexpr (Thread::kRealigns) Realigner<Thread, T>(thread, i, batch).land(confined, chunks, beyond);
+    if constexpr (Thread::kRealigns)
+      Realigner<Thread, T>(thread, i, batch).land(confined, chunks, beyond);
     if (kStash == kFillsStash && is_stashed(batch.start))
       each_stashed(batch, [&](int k, int place) { shelf().put(place, chunks[k]); });
   }

@@ -235,7 +235,7 @@ struct Reductions {
           for (int n = 0; n < count; ++n) pieces.add(j, holds_max(j), first[n * Held::kRecord]);
         } else if (thread.block < count) {
           first[thread.block * Held::kRecord] = {pieces.held[j].value(holds_max(j)),
-                                                   pieces.held[j].base};
+                                                 pieces.held[j].base};
         }
       }
       thread.records += count * Held::kRecord;

@@ -38,7 +38,8 @@ struct PartialSums {
     return {kNumber * (int)sizeof(Sums) * thread.call.sum_chunks, thread.call.sum_chunks};
   }
   DEVICE int place(Slot slot) const {
- return shelf().place(thread.column(slot) - thread.span(0, true).begin, 0); }
+    return shelf().place(thread.column(slot) - thread.span(0, true).begin, 0);
+  }
 
   DEVICE void begin_slot(int k, Slot slot, i64 group) {
     if constexpr (Thread::kStreamed) {

@@ -84,15 +84,20 @@ struct Thread : Tiling {
     return Tiling::kMinCols == Tiling::kMaxCols ? Tiling::kMinCols : (Column)call.cols;
   }
   DEVICE i64 row_stride(int i, int axis) const { return operands[i].strides[axis]; }
-  DEVICE i64 column_stride(int i, int axis) const { return operands[i].strides[kDimensions - 1 - axis]; }
+  DEVICE i64 column_stride(int i, int axis) const {
+    return operands[i].strides[kDimensions - 1 - axis];
+  }
   DEVICE Column column(Slot slot) const { return slot.start + own_start; }
   DEVICE bool has_row(int e) const { return rows > (kWholeChunks || !kStrided ? 0 : e); }
-  DEVICE bool is_read(Slot slot) const { return !Tiling::kLimited || slot.plain || column(slot) < limit; }
+  DEVICE bool is_read(Slot slot) const {
+    return !Tiling::kLimited || slot.plain || column(slot) < limit;
+  }
 
   // The row's columns from this lane's first chunk of a batch on, counted up to two batches.
   DEVICE int columns_left(Batch batch) const {
     const Column left = cols() - own_start - batch.start;
-    return !batch.plain && (sizeof left == 4 || left < 2 * kBatchColumns) ? (int)left : 2 * kBatchColumns;
+    return !batch.plain && (sizeof left == 4 || left < 2 * kBatchColumns) ? (int)left
+                                                                          : 2 * kBatchColumns;
   }
 
   DEVICE Slot slot(Batch batch, int k) const {
@@ -127,7 +132,8 @@ struct Thread : Tiling {
     advance(0, inner);
 #pragma unroll 1
     for (int axis = 1; axis < call.row_rank; ++axis) {
-      const Unit extent = call.row_extents[axis], outer = axis + 1 < call.row_rank ? rest / extent : 0;
+      const Unit extent = call.row_extents[axis],
+                 outer = axis + 1 < call.row_rank ? rest / extent : 0;
       advance(axis, rest - outer * extent);
       rest = outer;
     }
@@ -170,8 +176,7 @@ struct Thread : Tiling {
   // Whether one access can move the chunk.
   template <class T>
   DEVICE bool is_whole(int i, const char* dense, Slot slot) const {
-    if (kAccess == kGeneral &&
-        (call.column_rank != 1 || column_stride(i, 0) != T::kBytes)) {
+    if (kAccess == kGeneral && (call.column_rank != 1 || column_stride(i, 0) != T::kBytes)) {
       return false;
     }
     return !kStrided && slot.columns >= kWidth && (u64)dense % Chunk<T, kWidth>::kPiece == 0;
