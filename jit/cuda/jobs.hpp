@@ -6,8 +6,7 @@
 // - A reduction with one result leaves a part of its total for each block. Whatever needs the total
 //   adds up the parts.
 // - Cheap row values that the first sweep stage needs, and the first kernel cannot have, are
-// computed
-//   by the blocks of that stage.
+//   computed by the blocks of that stage.
 // - What is left ahead of the first sweep stage, or after the last, joins the nearest kernel if it
 //   can.
 #pragma once

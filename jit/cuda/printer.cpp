@@ -99,7 +99,7 @@ class Printer : StageValues {
     if (tiling_.streamed) elements.clear();
     for (const NodeId id : elements) {
       declare_input(id, "");
-      out_.line("{}.fetch(Batch{{0}}, {});", operand(id), program_.reductions() == 0);
+      out_.line("{}.fetch(Batch{{0}}, {});", operand(id), !schedule_.sweeps[0].stores.empty());
     }
     for (const NodeId id : all(Opcode::kLoad)) {
       if ((program_[id].varies & ir::kPerColumn) == 0 && !in_scope_[id]) print_row_load(id);

@@ -27,6 +27,7 @@
   X(cuEventElapsedTime, 2000)                 \
   X(cuEventQuery, 2000)                       \
   X(cuEventRecord, 2000)                      \
+  X(cuEventSynchronize, 2000)                 \
   X(cuFuncSetAttribute, 9000)                 \
   X(cuGetErrorName, 6000)                     \
   X(cuGetErrorString, 6000)                   \

@@ -42,9 +42,10 @@ std::int64_t idle_bytes(Residence& residence) {
 
 void free_outgrown(Residence& residence, std::int64_t needed) {
   const auto is_outgrown = [&](const Buffer& buffer) {
-    return is_large(buffer.bytes) && buffer.bytes < needed && buffer.fence.passed();
+    return is_large(buffer.bytes) && buffer.bytes < needed;
   };
   for (std::list<Buffer> taken; !(taken = take_idle(residence, is_outgrown)).empty();) {
+    driver().cuEventSynchronize(taken.front().fence.event);
     driver().cuMemFree(taken.front().start);
     driver().cuEventDestroy(taken.front().fence.event);
   }

@@ -178,7 +178,6 @@ TEST_CASE("the pool holds a large buffer, and frees it when it is outgrown", "[c
     const auto borrow = [&](std::int64_t mib) {
       const runtime::cuda::Scope scope(0, stream.get());
       runtime::cuda::BorrowedMemory(scope, nullptr, mib << 20).give_back();
-      stream.wait();
     };
     const stand_in::Counts before = stand_in_counts();
     const auto mib_held = [&] { return (stand_in_counts().live_bytes - before.live_bytes) >> 20; };

@@ -1,9 +1,13 @@
 // Streamed rows on a GPU: one block for a row or one for each piece, in shared memory or not, and
 // at any alignment.
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "tests/support/check.hpp"
+#include "tests/support/own_op.hpp"
 
 namespace rowjit::test {
 namespace {
@@ -113,6 +117,48 @@ TEST_CASE("rows at every offset from 16 bytes have the same bits", "[ops][large]
       const Results results = solve_and_check(problem, context);
       check_same_bits(problem, results, context, Placement().overwriting());
       check_same_bits(problem, results, context, {.data_strides = {(cols + 7) / 8 * 8, 1}});
+    }
+  }
+}
+
+TEST_CASE("a ragged row may be replaced in the sweep that reduces it", "[ops][formulas]") {
+  Builder op("beside");
+  const Value x = op.input("x");
+  op.output("y", x * 2);
+  op.output("squares", sum(x * x));
+  const Program program = op.build();
+  ON_THE_GPU(backend) for (const std::int64_t cols : {3001, 70001}) {
+    const Matrix matrix = {3, cols, DType::f32};
+    const Named inputs = with_random_inputs(program, matrix);
+    Values y = inputs.at("x"), squares(3);
+    for (std::int64_t i = 0; i < std::ssize(y); ++i) {
+      squares[i / cols] += y[i] * y[i];
+      y[i] *= 2;
+    }
+    const Named results = evaluate(program, matrix, inputs, backend.context(), {{"y", "x"}});
+    REQUIRE_NO_DIFFERENCE(compare_bits(results.at("y"), y));
+    REQUIRE_NO_DIFFERENCE(compare_near(results.at("squares"), squares, 16 * 0x1p-24));
+  }
+}
+
+TEST_CASE("a long formula and its backward are right on streamed rows", "[ops][formulas]") {
+  Builder op("chain");
+  const Value x = op.input("x"), z = moments(x, 1e-5).normalized * op.input("w", Per::column);
+  const auto [top, total] = exp_sum(z);
+  op.output("y", moments(exp(z - top) / total * 1000 + x, 1e-5).normalized);
+  const Program forward = op.build();
+  const std::array programs = {forward, grad(forward)};
+  const auto inputs_for = [](const Program& program) {
+    return with_random_inputs(program, {2, 70001});
+  };
+  std::vector<Named> in_f64;
+  in_f64.reserve(programs.size());
+  for (const Program& program : programs)
+    in_f64.push_back(evaluate(program, {2, 70001}, inputs_for(program)));
+  ON_THE_GPU(backend) for (std::size_t i = 0; i < programs.size(); ++i) {
+    for (const auto& [name, values] : evaluate(programs[i], {2, 70001, DType::f32},
+                                               inputs_for(programs[i]), backend.context())) {
+      REQUIRE_NO_DIFFERENCE(compare_near(values, in_f64[i].at(name), 64 * 0x1p-24));
     }
   }
 }

@@ -44,9 +44,10 @@ inline Named with_random_inputs(const Program& program, const Matrix& matrix, Na
   return inputs;
 }
 
-/// Gives every output.
+/// Gives every output. `in_place` names, for some outputs, the input that each replaces.
 inline Named evaluate(const Program& program, const Matrix& matrix, const Named& inputs,
-                      const Context& context = default_context()) {
+                      const Context& context = default_context(),
+                      const std::map<std::string, std::string>& in_place = {}) {
   std::map<std::string, Array> arrays;
   ProgramArgs args = {program};
   for (const ir::Operand& operand : operands_of(program)) {
@@ -56,6 +57,7 @@ inline Named evaluate(const Program& program, const Matrix& matrix, const Named&
     if (!operand.output) write(array.tensor(), inputs.at(operand.name));
     args.tensors[operand.name] = array.tensor();
   }
+  for (const auto& [output, input] : in_place) args.tensors[output] = arrays.at(input).tensor();
   rowjit::run(args, {.context = &context});
   Named outputs;
   for (const ir::Operand& operand : operands_of(program)) {
