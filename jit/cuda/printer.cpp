@@ -32,11 +32,12 @@ class Printer : StageValues {
       out_.line("PartialSums<Thread, {}> {} = {{thread, {}}};", ir::index_of(sums, id), operand(id),
                 program_[id].index);
     }
-    out_.open("const auto take = [&](i64 group) INLINED");
+    out_.open("const auto take = [&](Tiling::Unit group) INLINED");
     print_group("group");
     out_.close(";");
+    out_.line("const Tiling::Unit groups = call.groups, parts = call.parts;");
     out_.line(
-        "for (i64 group = thread.part; group < call.groups; group += call.parts) take(group);");
+        "for (Tiling::Unit group = thread.part; group < groups; group += parts) take(group);");
     for (const NodeId id : sums) out_.line("{}.finish({});", operand(id), code_.sweeps.back().pass);
   }
 
@@ -284,7 +285,8 @@ class Printer : StageValues {
       out_.line("Output<Thread, {}> {} = {{thread, {}}};", dtype(id), operand(id),
                 program_[id].index);
     }
-    out_.open("EACH(k, kSlots)");
+    const bool accumulates = code_.sums > 0 && number + 1 == std::ssize(schedule_.sweeps);
+    out_.open(accumulates ? "if (thread.has_row(0)) EACH(k, kSlots)" : "EACH(k, kSlots)");
     if (tiling_.streamed || tiling_.strided ||
         (!has_positions(sweep) && sweep.reductions.empty())) {
       out_.line("const auto slot = thread.slot({}, k);", batch);

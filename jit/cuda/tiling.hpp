@@ -58,7 +58,7 @@ struct Tiling {
   [[nodiscard]] int run_columns() const {
     return (strided ? lanes : std::min(lanes, 32)) * slots * chunk_columns();
   }
-  /// Whether it numbers rows in 32 bits. No GPU has the memory for 2^32 rows of that length.
+  /// Whether it numbers rows in 32 bits. No GPU has the memory for 2^31 rows of that length.
   [[nodiscard]] bool has_few_rows() const { return !strided && cols.min > 512; }
   /// Reductions that cross the warps of a block together.
   [[nodiscard]] int at_once() const { return strided ? std::clamp(lanes / width, 1, 2) : 4; }

@@ -24,8 +24,9 @@ struct ScalarState {
 struct SweepCall {
   i64 first_unit, units;  // The launch runs from the first up to the second.
   i64 groups, parts, cols;
-  i64 ahead;       // Units from a block's own to those that its multiprocessor will take next.
-  i64 inner_rows;  // Along the first row axis, whose extent below counts units.
+  i64 ahead;           // Units from a block's own to those that its multiprocessor will take next.
+  i64 followed_units;  // Up to here that unit exists, and lies along the first row axis.
+  i64 inner_rows;      // Along the first row axis, whose extent below counts units.
   Array<i64, kTensorAxes> row_extents, column_extents;
   int row_rank, column_rank;
   // For streamed rows. A sweep is a pass, and so is each time that it is redone.

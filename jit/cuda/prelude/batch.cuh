@@ -95,12 +95,14 @@ struct Input {
   DEVICE void prefetch_after(Column start, typename Thread::Span span) const {
     const Column next = start + Thread::kBatchColumns;
     if (next + Thread::kRunColumns <= span.end && (kStash != kReadsStash || !is_stashed(next)))
-      prefetch(thread.at[i], {next, true});
+      prefetch(thread.at[i], {next, true}, thread.rows > 0);
   }
   DEVICE void prefetch_next_row(Column start) const {
-    const SweepCall& call = thread.call;
-    if (Thread::kStrided || call.row_rank > 1 || thread.unit + call.ahead >= call.units) return;
-    prefetch(thread.at[i] + call.ahead * thread.row_stride(i, 0), {start});
+    using Unit = typename Thread::Unit;
+    if constexpr (!Thread::kStrided) {
+      prefetch(thread.at[i] + (Unit)thread.call.ahead * thread.row_stride(i, 0), {start},
+               thread.unit < (Unit)thread.call.followed_units);
+    }
   }
 
  private:
@@ -109,11 +111,16 @@ struct Input {
                                                wanted && thread.is_read(slot) ? thread.rows : 0);
   }
 
-  DEVICE void prefetch(char* row, Batch batch) const {
-    EACH(k, Thread::kWholeChunks || Thread::kRealigns ? kSlots : 0) {
-      const auto slot = thread.slot(batch, k);
-      const char* const from = thread.template address<T>(i, row, slot);
-      const bool exists = slot.has(0) && thread.rows > 0;
+  // Memory comes in sectors of 32 bytes, so along the row a lane asks for two chunks at once.
+  DEVICE void prefetch(char* row, Batch batch, bool has_row) const {
+    constexpr int kAtOnce =
+        !Thread::kStrided && kSlots % 2 == 0 && Thread::kWidth * T::kBytes <= 16 ? 2 : 1;
+    const int spread = (kAtOnce - 1) * thread.run_lane * Thread::kWidth;
+    EACH(n, Thread::kWholeChunks || Thread::kRealigns ? kSlots / kAtOnce : 0) {
+      const char* const from =
+          thread.template address<T>(i, row + spread * T::kBytes, thread.slot(batch, n * kAtOnce));
+      const bool exists =
+          has_row && thread.columns_left(batch) > n * kAtOnce * Thread::kSlotColumns + spread;
       asm volatile(ONLY_IF("%1", "prefetch.global.L2 [%0]")::"l"(from), "r"(+exists));
     }
   }

@@ -41,7 +41,7 @@ struct PartialSums {
     return shelf().place(thread.column(slot) - thread.span(0, true).begin, 0);
   }
 
-  DEVICE void begin_slot(int k, Slot slot, i64 group) {
+  DEVICE void begin_slot(int k, Slot slot, typename Thread::Unit group) {
     if constexpr (Thread::kStreamed) {
       Sums chunk;
       if (group != thread.part) {
@@ -52,9 +52,7 @@ struct PartialSums {
     }
   }
 
-  DEVICE void add_product(int k, int e, float a, float b) {
-    if (thread.has_row(e)) sums[k][e] = fmaf(a, b, sums[k][e]);
-  }
+  DEVICE void add_product(int k, int e, float a, float b) { sums[k][e] = fmaf(a, b, sums[k][e]); }
 
   DEVICE void end_slot(int k, Slot slot) {
     if constexpr (Thread::kStreamed) {

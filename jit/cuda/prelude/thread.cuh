@@ -121,8 +121,8 @@ struct Thread : Tiling {
     return {begin, makes(pass) ? end : begin};
   }
 
-  DEVICE void move_to(i64 group) {
-    unit = call.first_unit + group * kUnits + threadIdx.x / (kSide * kLanes) * kSide +
+  DEVICE void move_to(Unit group) {
+    unit = (Unit)call.first_unit + group * kUnits + threadIdx.x / (kSide * kLanes) * kSide +
            threadIdx.x % kSide;
     Unit rest = call.row_rank > 1 ? unit / (Unit)call.row_extents[0] : 0;
     const Unit inner = (unit - rest * (Unit)call.row_extents[0]) * kRows;

@@ -125,6 +125,7 @@ int Passes::set_up(jit::cuda::SweepCall& call, int first_pass, CUdeviceptr recor
   call.parts = accumulates ? parts_ : groups_;
   call.ahead = code_.tiling.group_units() *
                (accumulates ? parts_ : std::max<std::int64_t>(resident_ / step.blocks, 1));
+  call.followed_units = call.row_rank == 1 ? std::max<std::int64_t>(call.units - call.ahead, 0) : 0;
   call.blocks = step.blocks;
   call.piece_batches = static_cast<int>(piece_batches_);
   call.first_pass = first_pass;

@@ -24,7 +24,8 @@ class Passes {
   /// Up to this many groups leave the GPU half idle, and so may be cut into pieces.
   [[nodiscard]] std::int64_t few_groups() const { return resident_ / 2; }
 
-  /// For each launch in turn, fills in `call` and calls launch(blocks, bytes of shared memory).
+  /// For each launch in turn, fills in the rest of `call` and calls launch(blocks, bytes of shared
+  /// memory).
   template <class Launch>
   void each_launch(jit::cuda::SweepCall& call, CUdeviceptr records, Launch launch) const {
     for (int first = 0;; first = call.last_pass + 1) {

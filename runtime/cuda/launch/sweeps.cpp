@@ -131,7 +131,7 @@ SweepLaunch::Grid SweepLaunch::grid_of(const SweepStage& stage, const StageCode&
 
 Passes SweepLaunch::passes_of(const SweepStage& stage, const StageCode& code,
                               const Grid& grid) const {
-  if (code.tiling.has_few_rows()) check_grid(geometry_.rows / 2, geometry_.rows);
+  if (code.tiling.has_few_rows()) check_grid(geometry_.rows, geometry_.rows);
   const std::int64_t groups = divide_up(grid.units, code.tiling.group_units());
   return {code, groups, stage.across_rows ? parts_ : geometry_.cols, scope_.properties()};
 }
