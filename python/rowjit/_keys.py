@@ -33,19 +33,36 @@ class DedupSum(NamedTuple):
 
 
 def unique(
-    keys: Array, *, key_bound: int | None = None, sorted: bool = False, padded: bool = False
+    keys: Array,
+    *,
+    key_bound: int | None = None,
+    sorted: bool = False,
+    padded: bool = False,
+    return_inverse: bool = True,
+    return_counts: bool = True,
+    return_first: bool = True,
 ) -> Unique:
     """The distinct keys, in the order in which they first appear, or `sorted`.
 
     `key_bound` promises that all are below it. With `padded`, results have a row for each key, and
-    the first `count` are valid, so that a call on a GPU need not wait.
+    the first `count` are valid, so that a call on a GPU need not wait. A result whose `return_`
+    option is false is not computed, and is None.
     """
     values, inverse, counts, first, count = _unique(
-        keys, key_bound, sorted, None, None, None, None, None
+        keys,
+        key_bound,
+        sorted,
+        None,
+        None if return_inverse else False,
+        None if return_counts else False,
+        None if return_first else False,
+        None,
     )
     if not padded:
         end = counted(count)
-        values, counts, first = values[:end], counts[:end], first[:end]
+        values = values[:end]
+        counts = counts[:end] if return_counts else None
+        first = first[:end] if return_first else None
     return named(Unique, (values, inverse, counts, first, count))
 
 

@@ -1,6 +1,7 @@
 """Every op with every argument, against PyTorch's formulas and autograd in f64."""
 
 import inspect
+import itertools
 
 import numpy as np
 import pytest
@@ -160,6 +161,21 @@ def test_unique(kind):
     expected = [[0, 2, 5, 7, *padding], [[2, 1, 2], [0, 1, 3]], [1, 2, 2, 1, 0, 0]]
     expected += [[3, 1, 0, 5, *padding], 4]
     check(kind, rowjit.unique, expected, KEYS, key_bound=8, sorted=True, padded=True)
+
+
+@every_kind
+@pytest.mark.parametrize("padded", [False, True])
+def test_unique_gives_only_what_is_asked_for(kind, padded):
+    keys, optional = kind(KEYS), ("inverse", "counts", "first")
+    whole = rowjit.unique(keys, padded=padded)._asdict()
+    for asked in itertools.product([False, True], repeat=3):
+        wanted = dict(zip(optional, asked, strict=True))
+        options = {f"return_{name}": value for name, value in wanted.items()}
+        for name, field in rowjit.unique(keys, padded=padded, **options)._asdict().items():
+            if wanted.get(name, True):
+                np.testing.assert_array_equal(kind.back(field), kind.back(whole[name]))
+            else:
+                assert field is None
 
 
 def summed(padding_idx=None):
