@@ -1,7 +1,11 @@
 #include "array.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <array>
+#include <cstddef>
+#include <cstdint>
 #include <numeric>
 #include <span>
 
@@ -23,6 +27,16 @@ Dims strides_for(const Dims& shape, const Tensor& data) {
     step *= shape[axis];
   }
   return strides;
+}
+
+void advise_huge_pages(const Tensor& fresh) {
+  constexpr std::size_t kHugePage = std::size_t{2} << 20;
+  std::size_t bytes = size_of(fresh.dtype());
+  for (const std::int64_t extent : fresh.shape()) bytes *= extent;
+  if (bytes < 2 * kHugePage || fresh.device().kind != Device::Kind::cpu) return;
+  // Only the huge pages that are all its own. It is advice, and may be refused.
+  const std::size_t head = -reinterpret_cast<std::uintptr_t>(fresh.data()) % kHugePage;
+  madvise(static_cast<std::byte*>(fresh.data()) + head, (bytes - head) & -kHugePage, MADV_HUGEPAGE);
 }
 
 }  // namespace rowjit::python

@@ -65,6 +65,10 @@ inline Tensor make_tensor(void* data, bool writable, DType dtype, const Dims& sh
 /// Empty for row-major.
 Dims strides_for(const Dims& shape, const Tensor& data);
 
+/// Asks for huge pages under a new dense array, if it is large and on the CPU. A fault for each
+/// small page can cost several times as much as the kernel that fills it.
+void advise_huge_pages(const Tensor& fresh);
+
 // In each of these, `view` fills `array.tensor` from `array.object`, and `allocate` fills both.
 
 namespace numpy {
@@ -104,6 +108,8 @@ void allocate(Array& array, const runtime::OutputType& type, const Array& like,
 /// Whether a plain tensor has elements, and row-major strides even on its axes of size 1. It is
 /// false where that cannot be told quickly.
 bool is_row_major(nb::handle tensor);
+/// As the function for a Tensor. It passes over what is not plain memory, such as a fake tensor.
+void advise_huge_pages(nb::handle fresh);
 /// Tells autograd.
 void mark_written(nb::handle tensor);
 void* current_stream(int device);

@@ -151,6 +151,8 @@ class Call {
     } else {
       dlpack::allocate(array, type, first(), argument, dlpack_stream_);
     }
+    // NumPy gives the same advice, unless its user has turned that off.
+    if (array.kind != Kind::numpy) advise_huge_pages(array.tensor);
     call_.tensors[slot.parameter] = &array.tensor;
     return array.object;
   }

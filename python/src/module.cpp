@@ -76,6 +76,10 @@ void bind(nb::module_& module) {
     return make_function(runtime::op_of(op), names);
   });
   module.def("is_row_major", torch::is_row_major);
+  module.def("on_huge_pages", [](nb::handle fresh) {
+    torch::advise_huge_pages(fresh);
+    return nb::borrow(fresh);
+  });
   module.def("version", runtime::version);
   module.def("verbose", [] { return default_context().config().verbose; });
   module.def("stats", stats_by_name);

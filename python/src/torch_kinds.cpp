@@ -188,4 +188,16 @@ void view(Array& array, const Argument& argument, bool written) {
   }
 }
 
+void advise_huge_pages(nb::handle fresh) {
+  if (!is_tensor(fresh) || !library->is_plain(fresh)) return;
+  Array array;
+  array.object = nb::borrow(fresh);
+  try {
+    describe(array, {});
+  } catch (const Error&) {
+    return;
+  }
+  if (array.tensor.data() != nullptr) python::advise_huge_pages(array.tensor);
+}
+
 }  // namespace rowjit::python::torch

@@ -30,6 +30,36 @@ def test_a_recorded_run_is_warmed_and_then_never_compiles(python):
     assert python(calls.format(777), **cache_only).stdout == "0 2\n"
 
 
+HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+
+
+@pytest.mark.skipif(not HUGE_PAGES.exists(), reason="it takes transparent huge pages")
+def test_large_results_ask_for_huge_pages_and_the_callers_memory_does_not(python):
+    python(
+        """
+        import re, torch, rowjit, rowjit.torch as R
+
+        def is_advised(tensor):
+            middle = tensor.data_ptr() + tensor.nbytes // 2
+            with open("/proc/self/smaps") as file:
+                areas = re.findall(r"^(\\w+)-(\\w+) .*?^VmFlags:(.*?)$", file.read(), re.M | re.S)
+            (flags,) = (flags for low, end, flags in areas if int(low, 16) <= middle < int(end, 16))
+            return "hg" in flags.split()
+
+        x = torch.ones(1024, 2048)
+        assert not is_advised(rowjit.softmax(x, out=torch.empty_like(x))) and not is_advised(x)
+        assert is_advised(rowjit.softmax(x))
+        assert is_advised(R.softmax(x.bfloat16(), -1, dtype=torch.float32))
+        x.requires_grad_()
+        shape, double = (2048,), R.wrap(rowjit.op(lambda x: 2 * x, name="double"))
+        results = R.softmax(x, -1), R.softmax(x.T, -1), R.layer_norm(x, shape), R.rms_norm(x, shape)
+        for y in (*results, double(x)):
+            assert is_advised(y) and is_advised(*torch.autograd.grad(y, x, torch.ones_like(y)))
+        """,
+        MALLOC_MMAP_THRESHOLD_="1048576",  # So that no tensor gets the memory of an earlier one.
+    )
+
+
 def test_stats_and_explain_follow_the_calls(python):
     python("""
         import sys, numpy as np, rowjit

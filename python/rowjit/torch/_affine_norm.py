@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rowjit._types import bind
 from rowjit.torch import _norms
-from rowjit.torch._layout import row_major
+from rowjit.torch._layout import empty_like, row_major
 from rowjit.torch._operator import Backward, Context, Forward, Gradients, Results, derive
 from rowjit.torch._routes import why_not_weights
 
@@ -26,7 +26,7 @@ def define_affine_norm(
     weight_shape: Callable[[Tensor, int], tuple[int, ...]],
     formula: Callable[[Tensor, int, Tensor | None, Tensor | None, float], Tensor],
     why_not_part: Callable[[Tensor, int], str | None] = lambda x, part: None,
-    empty_dx: Callable[[Tensor], Tensor] = torch.empty_like,
+    empty_dx: Callable[[Tensor], Tensor] = empty_like,
     lay_out_dx: Callable[[Tensor, Tensor], Tensor] = lambda x, dx: dx,
 ) -> tuple[Kernel, Forward]:
     """Gives the kernel, for the direct route, and the op.
@@ -49,7 +49,7 @@ def define_affine_norm(
         eps: float,
         dtype: torch.dtype | None,
     ) -> Results:
-        out = dtype and torch.empty_like(x, dtype=dtype)
+        out = dtype and empty_like(x, dtype)
         return kernel(x, weight, bias, part, eps, out, True, True)
 
     def fake(

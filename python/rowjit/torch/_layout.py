@@ -14,14 +14,19 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from rowjit._core import is_row_major
+from rowjit._core import is_row_major, on_huge_pages
 from rowjit.torch._routes import HALVES, known
 
 Ints = tuple[int, ...]
 
 
+def empty_like(like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """For a result. A large one gets huge pages, as do those that a kernel allocates."""
+    return on_huge_pages(torch.empty_like(like, dtype=dtype))
+
+
 def empty_row_major(like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    return torch.empty_like(like, dtype=dtype, memory_format=torch.contiguous_format)
+    return on_huge_pages(torch.empty_like(like, dtype=dtype, memory_format=torch.contiguous_format))
 
 
 def row_major(y: Tensor) -> Tensor:
@@ -97,7 +102,9 @@ def _is_symbolic(x: Tensor, other: Tensor | None = None) -> bool:
 
 
 def _with_strides(y: Tensor, strides: Ints) -> Tensor:
-    return y if y.stride() == strides else y.new_empty_strided(y.shape, strides).copy_(y)
+    if y.stride() == strides:
+        return y
+    return on_huge_pages(y.new_empty_strided(y.shape, strides)).copy_(y)
 
 
 def _axes(rank: int) -> Ints:

@@ -10,7 +10,7 @@ from torch import Tensor
 from rowjit import Error
 from rowjit._types import bind
 from rowjit.torch import _norms
-from rowjit.torch._layout import as_rms_gradient, as_rms_norm, as_rms_weight_gradient
+from rowjit.torch._layout import as_rms_gradient, as_rms_norm, as_rms_weight_gradient, empty_like
 from rowjit.torch._operator import (
     Backward,
     Context,
@@ -78,7 +78,7 @@ def run_rms_norm(
     """None if the call is left to PyTorch."""
     if route != "direct":
         return _FORWARD.run(route, x, weight, axis, eps, offset, rounds, dtype)
-    out = dtype and torch.empty_like(x, dtype=dtype)
+    out = dtype and empty_like(x, dtype)
     try:
         y: Tensor = _kernel(x, weight, axis, eps, offset, rounds, out, False)[0]
     except Error as error:
@@ -96,7 +96,7 @@ def _compute(
     rounds: bool,
     dtype: torch.dtype | None,
 ) -> Results:
-    out = dtype and torch.empty_like(x, dtype=dtype)
+    out = dtype and empty_like(x, dtype)
     results: Results = _kernel(x, weight, axis, eps, offset, rounds, out, True)
     return results
 
@@ -149,7 +149,7 @@ def _gradients(
     offset: float,
     dweight: bool,
 ) -> Gradients:
-    dx = torch.empty_like(dy, dtype=x.dtype)
+    dx = empty_like(dy, x.dtype)
     found: Gradients = _backward_kernel(dy, x, rstd, weight, axis, offset, dx, dweight)
     return found
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rowjit import Error
 from rowjit._types import bind
-from rowjit.torch._layout import empty_row_major, row_major
+from rowjit.torch._layout import empty_like, empty_row_major, row_major
 from rowjit.torch._operator import Backward, Context, Forward, Gradients, Results
 from rowjit.torch._routes import (
     HALVES,
@@ -66,7 +66,7 @@ def _run(
     if route != "direct":
         return op.run(route, x, axis, dtype) if route else None
     try:
-        return kernel(x, axis, dtype and torch.empty_like(x, dtype=dtype))[0]
+        return kernel(x, axis, dtype and empty_like(x, dtype))[0]
     except Error as error:
         log_refusal(op.name, error)
         return None
@@ -111,7 +111,7 @@ def _define(
     return Forward(
         name,
         "Tensor x, int axis, ScalarType? dtype",
-        compute=lambda x, axis, dtype: kernel(x, axis, dtype and torch.empty_like(x, dtype=dtype)),
+        compute=lambda x, axis, dtype: kernel(x, axis, dtype and empty_like(x, dtype)),
         fake=lambda x, axis, dtype: [torch.empty_like(x, dtype=dtype)],
         why_not=why_not,
         save=save,

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from rowjit import Error, Op
+from rowjit._core import on_huge_pages
 from rowjit.torch._operator import Context, define, savable, without_grad
 from rowjit.torch._routes import is_direct, known, why_not
 
@@ -245,7 +246,7 @@ def _results(
                 return torch.empty_like(like, dtype=own_dtype)
         return x.new_empty(shape, dtype=own_dtype)
 
-    return [allocate(*word.split("+")) for word in words]
+    return [on_huge_pages(allocate(*word.split("+"))) for word in words]
 
 
 def _compute(
