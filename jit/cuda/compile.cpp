@@ -31,12 +31,13 @@ int resident_threads(const StageCode& stage, Access access) {
   const bool aligned = access == Access::kAligned;
   if (tiling.strided) {
     // The values of a chunk's rows may need more, and so do addresses and masks for each element.
-    const bool fits = aligned && stage.row_values * tiling.width < 48 &&
-                      (!tiling.streamed || tiling.thread_bytes <= 64);
+    const bool fits =
+        aligned && stage.row_values * tiling.width < 48 && !(tiling.streamed && tiling.is_heavy);
     return fits ? 512 : std::max(tiling.class_threads, 256);
   }
-  if (aligned) return tiling.streamed || tiling.thread_bytes > 64 ? kResidentThreads : 0;
-  return stage.row_values < 10 ? 512 : std::max(tiling.class_threads, 384);
+  if (aligned) return tiling.streamed || tiling.is_heavy ? kResidentThreads : 0;
+  const bool fits = stage.row_values < 10 && !(tiling.is_heavy && tiling.width == 8);
+  return fits ? 512 : std::max(tiling.class_threads, 384);
 }
 
 std::vector<Kernel> list_kernels(const StageCode& stage, bool across_rows, Layout layout,

@@ -7,6 +7,8 @@ namespace rowjit::jit::cuda {
 namespace {
 
 constexpr int kWarp = 32, kBlockThreads = 256, kMostThreads = 512;
+// A thread that holds more needs more registers, so fewer make a streamed block.
+constexpr int kLightThreadBytes = 64, kHeavyThreads = 384;
 constexpr std::int64_t kLongestInRegisters = 8192;
 // Shared memory holds two of most rows up to this size, and two blocks cover each other's waits.
 constexpr std::int64_t kSmallRowBytes = 128 << 10;
@@ -54,8 +56,9 @@ void tile_along(Tiling& tiling, const ir::Program& program, const Inputs& inputs
     tiling.slots = std::min(tiling.slots, inputs.width == 4 && inputs.count > 1 ? 2 : 4);
     if (sums_columns(program)) tiling.least_batches = 1;  // Then any GPU holds a piece's sums.
     const bool is_small = longest <= kSmallRowBytes / std::max(inputs.bytes, 1);
-    tiling.lanes =
-        is_small && inputs.count == 1 && !sums_columns(program) ? kBlockThreads : kMostThreads;
+    tiling.lanes = tiling.slots * inputs.width * inputs.bytes > kLightThreadBytes ? kHeavyThreads
+                                                                                  : kMostThreads;
+    if (is_small && inputs.count == 1 && !sums_columns(program)) tiling.lanes = kBlockThreads;
   } else {
     // Short rows get lanes before slots, so that a warp's loads cover whole lines.
     const std::int64_t spread =
@@ -100,7 +103,7 @@ Tiling tile_rows(const ir::Program& program, const Variant& variant, bool accumu
   } else {
     tile_along(tiling, program, inputs, longest);
   }
-  tiling.thread_bytes = tiling.slots * tiling.width * inputs.bytes;
+  tiling.is_heavy = tiling.slots * tiling.width * inputs.bytes > kLightThreadBytes;
   // A block writes one row of partial sums, so there larger blocks mean less to write.
   tiling.threads = tiling.class_threads =
       std::max(tiling.lanes * tiling.side, kBlockThreads / (accumulates ? 1 : 2));

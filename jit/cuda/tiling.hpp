@@ -47,7 +47,7 @@ struct Tiling {
   int side = 1;   ///< Units whose threads are neighbours, for coalescing in the strided layout.
   int threads = 128;
   int class_threads = 128;  ///< An exact kernel leaves out the warps that would have no column.
-  int thread_bytes = 0;     ///< Of the inputs, in a batch of the size class.
+  bool is_heavy = false;    ///< A thread of the size class holds over 64 bytes of the inputs.
   int least_batches = 2;    ///< In a piece.
   int head = 1;             ///< The most columns in a head_mean.
 

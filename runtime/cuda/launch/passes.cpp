@@ -26,6 +26,8 @@ std::int64_t chunks_in(const Tiling& tiling, std::int64_t columns) {
          tiling.side;
 }
 
+int resident_blocks(const Tiling& tiling) { return kResidentThreads / tiling.class_threads; }
+
 int sum_bytes(const StageCode& code) { return code.sums * code.tiling.width * 4; }
 
 /// Whether a block for each piece is sooner done than one for the row, for all their launches.
@@ -47,8 +49,7 @@ Passes::Passes(const StageCode& code, std::int64_t groups, std::int64_t cols, co
       groups_(groups),
       cols_(cols),
       parts_(groups),
-      resident_(std::int64_t{gpu.multiprocessors} *
-                std::max(kResidentThreads / code.tiling.class_threads, 1)),
+      resident_(std::int64_t{gpu.multiprocessors} * resident_blocks(code.tiling)),
       room_(gpu.shared_bytes - code.tiling.static_shared_bytes()) {
   if (code.tiling.streamed) {
     choose_blocks();
@@ -96,7 +97,7 @@ void Passes::share_out_memory() {
       (room_ - sum_chunks_ * sum_bytes(code_)) / (chunks_in(tiling, 1) * code_.stash_bytes);
   std::int64_t runs = divide_up(cols_, tiling.run_columns());
   if (runs > runs_in_room) {
-    const std::int64_t most = runs_in_room * tiling.threads / kResidentThreads;
+    const std::int64_t most = runs_in_room / resident_blocks(tiling);
     runs = most * kLeastStashedShare >= runs ? most : 0;
   }
   stash_columns_ = static_cast<int>(runs * tiling.run_columns());
