@@ -9,9 +9,9 @@ extern __shared__ __align__(16) char shared_chunks[];
 template <class Thread, class T>
 struct Shelf {
   using Words = Chunk<T, Thread::kWidth>;
-  static constexpr int kPiece = Words::kPiece;
-  struct alignas(kPiece) Piece {
-    unsigned words[kPiece / 4];
+  static constexpr int kPartBytes = Words::kPartBytes;
+  struct alignas(kPartBytes) Part {
+    unsigned words[kPartBytes / 4];
   };
 
   int offset, chunks;
@@ -22,21 +22,21 @@ struct Shelf {
       return (column + k * Thread::kLanes) * Thread::kSide + threadIdx.x % Thread::kSide;
     return (unsigned)column / Thread::kWidth + k * Thread::kRunLanes;
   }
-  DEVICE Piece& piece(int place, int number) const {
-    return reinterpret_cast<Piece*>(shared_chunks + offset)[number * chunks + place];
+  DEVICE Part& part_at(int place, int number) const {
+    return reinterpret_cast<Part*>(shared_chunks + offset)[number * chunks + place];
   }
   DEVICE void put(int place, const Words& chunk) const {
-    EACH(n, 4 * Words::kWords / kPiece) {
-      Piece part;
-      EACH(w, kPiece / 4) part.words[w] = chunk.words[4 * n + w];
-      piece(place, n) = part;
+    EACH(n, 4 * Words::kWords / kPartBytes) {
+      Part part;
+      EACH(w, kPartBytes / 4) part.words[w] = chunk.words[4 * n + w];
+      part_at(place, n) = part;
     }
   }
   DEVICE Words get(int place) const {
     Words chunk;
-    EACH(n, 4 * Words::kWords / kPiece) {
-      const Piece part = piece(place, n);
-      EACH(w, kPiece / 4) chunk.words[4 * n + w] = part.words[w];
+    EACH(n, 4 * Words::kWords / kPartBytes) {
+      const Part part = part_at(place, n);
+      EACH(w, kPartBytes / 4) chunk.words[4 * n + w] = part.words[w];
     }
     return chunk;
   }

@@ -168,7 +168,7 @@ DEVICE i64 offset_in(int rank, const i64* extents, Stride stride, i64 position) 
 template <class T, int kCount>
 struct alignas(16) Chunk {
   static constexpr int kBits = 8 * T::kBytes, kWords = (kCount * kBits + 31) / 32;
-  static constexpr int kPiece = kCount * T::kBytes < 16 ? kCount * T::kBytes : 16;
+  static constexpr int kPartBytes = kCount * T::kBytes < 16 ? kCount * T::kBytes : 16;
   unsigned words[kWords] = {};
 
   // Where an element starts.
@@ -204,13 +204,14 @@ struct alignas(16) Chunk {
 
   template <bool kConstant>
   DEVICE void load_whole(bool enabled, const char* from) {
-    EACH(i, kCount * T::kBytes / kPiece) {
-      load_if<kPiece, kConstant>(enabled, from + 16 * i, words + 4 * i);
+    EACH(i, kCount * T::kBytes / kPartBytes) {
+      load_if<kPartBytes, kConstant>(enabled, from + 16 * i, words + 4 * i);
     }
   }
 
   DEVICE void store_whole(bool enabled, char* to) const {
-    EACH(i, kCount * T::kBytes / kPiece) store_if<kPiece>(enabled, to + 16 * i, words + 4 * i);
+    EACH(i, kCount * T::kBytes / kPartBytes)
+    store_if<kPartBytes>(enabled, to + 16 * i, words + 4 * i);
   }
 
   template <bool kConstant>

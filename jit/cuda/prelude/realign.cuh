@@ -10,7 +10,7 @@ struct Realigner {
   using Words = Chunk<T, Thread::kWidth>;
   static constexpr int kWidth = Thread::kWidth, kSlots = Thread::kSlots, kLanes = Thread::kRunLanes;
   static constexpr int kStep = Thread::kSlotColumns;
-  static constexpr int kWords = Words::kWords, kOver = Words::kPiece / 4;
+  static constexpr int kWords = Words::kWords, kOver = Words::kPartBytes / 4;
 
   const Thread& thread;
   Batch batch;
@@ -20,7 +20,7 @@ struct Realigner {
 
   DEVICE Realigner(const Thread& thread, int i, Batch batch) : thread(thread), batch(batch) {
     first = thread.template address<T>(i, thread.at[i], thread.slot(batch, 0));
-    bytes = (unsigned)(u64)thread.at[i] % Words::kPiece;
+    bytes = (unsigned)(u64)thread.at[i] % Words::kPartBytes;
     asm volatile("" : "+r"(bytes));  // Or all that follows from it would be held round a loop.
     shift = (unsigned)bytes / T::kBytes;
     left = thread.rows > 0 ? thread.columns_left(batch) : -kWidth;

@@ -179,7 +179,7 @@ struct Thread : Tiling {
     if (kAccess == kGeneral && (call.column_rank != 1 || column_stride(i, 0) != T::kBytes)) {
       return false;
     }
-    return !kStrided && slot.columns >= kWidth && (u64)dense % Chunk<T, kWidth>::kPiece == 0;
+    return !kStrided && slot.columns >= kWidth && (u64)dense % Chunk<T, kWidth>::kPartBytes == 0;
   }
 
   // For kGeneral: calls each(within, address) for every element in turn.
