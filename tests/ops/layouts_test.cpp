@@ -161,6 +161,39 @@ TEST_CASE("random views of rank up to 8 give the bits of a contiguous tensor", "
   }
 }
 
+TEST_CASE("packing takes whole tiles, parts of them, and slices with any step", "[ops][layouts]") {
+  struct View {
+    Dims shape, strides;
+  };
+  std::vector<View> views = {{{19, 2100}, {1, 19}},      {{3, 21, 35}, {735, 1, 21}},
+                             {{2, 3, 300}, {900, 1, 3}}, {{2, 300, 3}, {900, 1, 300}},
+                             {{3, 4, 19}, {100, 23, 1}}, {{18, 5, 17}, {1, 400, 20}},
+                             {{20, 37}, {2, 41}},        {{2, 17, 3, 18}, {1000, 1, -310, 17}}};
+  for (const std::int64_t rows : {2, 4, 9, 16, 35}) {
+    for (const std::int64_t cols : {3, 8, 16, 37}) views.push_back({{rows, cols}, {1, rows}});
+  }
+  for (const std::int64_t step : {-2, -1, 2, 3}) views.push_back({{3, 67}, {210, step}});
+  FOR_EACH_NATIVE_JIT_BACKEND(backend) {
+    const Context context = backend.context();
+    for (const DType dtype : {DType::f16, DType::f32, DType::f64}) {
+      for (const auto& [shape, strides] : views) {
+        const Problem problem("rms_norm", shape, dtype, {{"axis", 1}});
+        const Results results = solve_and_check(problem, context);
+        for (const std::string_view arg : {"x", "y"}) {
+          Placement placement = {.edge = arg == "x" ? Edge::end : Edge::start};
+          placement.strides[arg] = strides;
+          check_same_bits(problem, results, context, placement);
+        }
+      }
+    }
+    Problem masked = with_all_inputs("softmax", {35, 37});
+    masked.set("mask", {1, 0, 0, 1, 1, 0, 1, 1, 1, 0, 1});
+    Placement placement;
+    placement.orders["mask"] = Order::transposed;
+    check_same_bits(masked, solve_and_check(masked, context), context, placement);
+  }
+}
+
 TEST_CASE("long rows give the same bits in every layout", "[ops][layouts]") {
   FOR_EACH_NATIVE_BACKEND(backend) FOR_EACH_PLAIN_OP(op) {
     if (!backend.compiles() && short_run_skips(turn_of(op), 4)) continue;

@@ -23,6 +23,8 @@ constexpr std::int64_t kColumnsPerPart = kLeastSplitColumns / 2;
 constexpr std::int64_t kColumnsToHideStall = 4096;
 // Packed rows should stay in L2.
 constexpr std::int64_t kBatchElements = 32 << 10, kMaxBatchRows = 256;
+// But where rows lie side by side, a batch should take whole lines of them.
+constexpr std::int64_t kSideBySideRows = 16, kSideBySideElements = 1 << 20;
 // Shares of the rows are multiples of these, which keep partial sums whole and fill tiles.
 constexpr std::int64_t kRowGrain = jit::cpu::kRowsPerPartial, kTileRows = 32;
 // Or one core's prefetcher would run on into the next worker's memory, and take its lines away.
@@ -53,6 +55,24 @@ bool converts_elements(const Call& call, const Checked& checked, const Geometry&
                                return operand.axes == ir::kPerElement &&
                                       jit::cpu::dtype_in_code(dtype, operand.output, lane) != dtype;
                              });
+}
+
+/// How many rows are packed at a time, if an operand for each element is.
+std::int64_t packed_rows(const Geometry& geometry) {
+  const bool side_by_side = std::ranges::any_of(
+      std::span(geometry.operands).first(geometry.size), [&](const Geometry::Operand& operand) {
+        // Along any axis, or a call with fewer rows could need more workspace.
+        return operand.axes == ir::kPerElement &&
+               std::count(operand.row_strides.begin(),
+                          operand.row_strides.begin() + geometry.row_axes.rank,
+                          operand.element_bytes) > 0;
+      });
+  const std::int64_t least =
+      side_by_side
+          ? std::clamp<std::int64_t>(kSideBySideElements / geometry.cols, 1, kSideBySideRows)
+          : 1;
+  const std::int64_t rows = std::clamp(kBatchElements / geometry.cols, least, kMaxBatchRows);
+  return rows >= 16 ? rows & -16 : rows;
 }
 
 /// Stores that went past the cache are not otherwise ordered before the thread's next ones. It
@@ -122,9 +142,7 @@ SweepLaunch::SweepLaunch(detail::Dispatcher& dispatcher, const Executable& execu
     } else if (packed && operand.axes == ir::kPerColumn) {
       reserve(shared, geometry.cols);
     } else if (packed) {
-      const std::int64_t batch =
-          std::clamp<std::int64_t>(kBatchElements / geometry.cols, 1, kMaxBatchRows);
-      batch_rows_ = std::min(batch_rows_, batch >= 16 ? batch & -16 : batch);
+      batch_rows_ = std::min(batch_rows_, packed_rows(geometry));
       reserve(local, batch_rows_ * geometry.cols);
     }
   }

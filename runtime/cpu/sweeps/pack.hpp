@@ -13,6 +13,9 @@ struct CopyLoop {
   std::int64_t count, from_stride, to_stride;
 };
 
+/// Elements have `size` bytes. The two sides must not overlap.
+void copy_elements(const std::byte* from, std::byte* to, std::int64_t size, CopyLoop outer,
+                   CopyLoop inner);
 /// Elements are converted if the dtypes differ.
 void copy_elements(const std::byte* from, DType from_dtype, std::byte* to, DType to_dtype,
                    CopyLoop outer, CopyLoop inner);
