@@ -23,9 +23,9 @@ class RankLowering {
 
   Function lower(RankFunction function) {
     using Self = RankLowering;
-    constexpr std::array kBodies = {&Self::run_keys,  &Self::cell_keys,  &Self::chunk_keys,
-                                    &Self::tile_keys, &Self::first_best, &Self::fold_keys,
-                                    &Self::rank_keys, &Self::bisect,     &Self::mark};
+    constexpr std::array kBodies = {
+        &Self::run_keys,   &Self::cell_keys, &Self::chunk_keys, &Self::tile_keys, &Self::best_words,
+        &Self::first_best, &Self::fold_keys, &Self::rank_keys,  &Self::bisect,    &Self::mark};
     b_.hoisting_constants([&] { (this->*kBodies[function])(); });
     return b_.release();
   }
@@ -107,14 +107,14 @@ class RankLowering {
 
   // In floats, which takes no conversion. Their maximum loses a NaN, so a mask keeps track of
   // those: of whether none is NaN, or for the least of whether any is not.
-  Reg keys_of_cells(Address chunk, int ahead) {
+  Reg keys_of_cells(Address chunk, int ahead, int vectors = kChunkVectors) {
     const int step = width_ * bytes_;
     Reg best = b_.constant(ranking_.least ? kInfinity : -kInfinity), is_number = kNoReg;
     const auto note = [&](Op op, Reg x, Reg y) {
       const Reg mask = b_.compare(Predicate::kOrdered, x, y);
       is_number = is_number == kNoReg ? mask : b_.apply(op, is_number, mask);
     };
-    for (int at = 0; at < kChunkVectors * step; at += 2 * step) {
+    for (int at = 0; at < vectors * step; at += 2 * step) {
       for (int line = padded(at); line < at + 2 * step; line += kLineBytes)
         b_.prefetch(chunk + line + ahead);
       const Reg x = load_x(chunk + at), y = load_x(chunk + at + step);
@@ -216,6 +216,43 @@ class RankLowering {
     });
   }
 
+  /// A bit for each of kWordKeys keys, which is set if it is below `floor`.
+  template <class KeysAt>
+  Int word_below(Reg floor, KeysAt keys_at) {
+    Int word = 0;
+    for (int e = kWordKeys - width_; e >= 0; e -= width_)
+      word = b_.add(b_.mul(word, 1 << width_), b_.any(greater(floor, keys_at(e))));
+    return word;
+  }
+
+  // Each lane notes the first word in which it has its largest key. The last word of a row overlaps
+  // the one before it. No branch depends on the data, so the next row starts while this one ends.
+  void best_words() {
+    const Int cols = size(), last = b_.sub(cols, kWordKeys), step = stride();
+    const Int room = field(offsetof(RankArguments, best));
+    b_.count(0, count(), 1, [&](Int) {
+      const Reg best = b_.variable_vector(integer(kNoKey)), where = b_.variable_vector(integer(0));
+      b_.count(0, cols, kWordKeys, [&](Int next) {
+        const Int column = b_.min(next, last);
+        const Reg keys = keys_of_cells(b_.at(b_.pointer(b_.at(from_, column, bytes_))), kAheadBytes,
+                                       kWordKeys / width_);
+        b_.apply(Op::kSelect, greater(keys, best), b_.splat(column), where, where);
+        b_.apply(Op::kLargerLanes, best, keys, {}, best);
+      });
+      const Reg top = over_lanes(Op::kLargerLanes, best);
+      const Reg found = b_.apply(Op::kSelect, greater(top, best), integer(0x7fffffff), where);
+      b_.store(b_.at(room), over_lanes(Op::kSmallerLanes, found));
+      const Int column = b_.load_int(b_.at(room), DType::i32);
+      const Int first = b_.pointer(b_.at(from_, column, bytes_));
+      b_.store_int(b_.at(out_) + offsetof(BestWord, column), column);
+      b_.store_int(b_.at(out_) + offsetof(BestWord, below), word_below(top, [&](int e) {
+                     return key_of(load_x(b_.at(first) + e * bytes_));
+                   }));
+      b_.advance(out_, sizeof(BestWord));
+      b_.advance(from_, step);
+    });
+  }
+
   void first_best() {
     const Int pitch = stride(), length = b_.mul(size(), pitch);
     const Int kept = field(offsetof(RankArguments, best));
@@ -292,11 +329,8 @@ class RankLowering {
   void mark() {
     const Reg floor = number();
     b_.count(0, size(), kWordKeys, [&](Int i) {
-      Int word = 0;
-      for (int e = kWordKeys - width_; e >= 0; e -= width_)
-        word =
-            b_.add(b_.mul(word, 1 << width_), b_.any(greater(floor, b_.at(from_, i, 4) + 4 * e)));
-      b_.store_int(b_.at(out_), word);
+      b_.store_int(b_.at(out_),
+                   word_below(floor, [&](int e) { return b_.at(from_, i, 4) + 4 * e; }));
       b_.advance(out_, 8);
     });
   }

@@ -26,6 +26,9 @@ enum RankFunction : std::uint8_t {
   kCellKeys,   ///< The largest of each cell, in `count` chunks.
   kChunkKeys,  ///< Of the `count` chunks that lie at `offsets`.
   kTileKeys,   ///< Of the `count` rows of `size` at `offsets`, a column at a time, `stride` apart.
+  /// Of `count` rows that lie `stride` bytes apart, and have `size` elements: a word or more. It
+  /// writes a BestWord for each, and needs room for a vector at `best`.
+  kBestWords,
   // These read keys. For the first, `from` is as kTileKeys writes it.
   kFirstBest,  ///< For each row, the first column with its largest key. See `column`.
   kFoldKeys,   ///< Of `size` keys, the largest at each position modulo `count`.
@@ -34,9 +37,15 @@ enum RankFunction : std::uint8_t {
   kMark,       ///< A bit for each of `size` keys, which is set if it is below `number`.
 };
 
-inline constexpr std::array kRankFunctionNames = {"run_keys",  "cell_keys",  "chunk_keys",
-                                                  "tile_keys", "first_best", "fold_keys",
-                                                  "rank_keys", "bisect",     "mark"};
+inline constexpr std::array kRankFunctionNames = {
+    "run_keys",   "cell_keys", "chunk_keys", "tile_keys", "best_words",
+    "first_best", "fold_keys", "rank_keys",  "bisect",    "mark"};
+
+/// The first kWordKeys neighbouring elements that hold a row's largest key.
+struct BestWord {
+  std::int64_t column;
+  std::uint64_t below;  ///< A bit for each, which is set if its key is smaller.
+};
 
 /// Counts and sizes are at least 1. Keys are read up to a whole word, and rows to a whole vector.
 struct RankArguments {

@@ -180,6 +180,21 @@ TEST_CASE("top_k stays within its buffers at every length", "[top-k]") {
   }
 }
 
+TEST_CASE("the single best of a row is the first of its equals, at any length", "[top-k]") {
+  FOR_EACH_CPU_BACKEND(backend) {
+    const Context context = backend.context();
+    for (const std::int64_t cols : {64, 65, 127, 128, 129, 1000, 16384}) {
+      if (backend.emulated && cols != 129) continue;
+      const std::int64_t rows = cols == 129 ? 70 : cols > 1000 ? 8 : 40;
+      for (const DType dtype : kNarrowDTypes) {
+        for (const bool largest : {true, false})
+          Ranking{{rows, cols}, {1}}.check(context, dtype, largest,
+                                           largest ? Edge::end : Edge::start);
+      }
+    }
+  }
+}
+
 TEST_CASE("top_k takes any k, and rows as long as a vocabulary", "[top-k]") {
   const std::vector<Ranking> cases = {{{40, 300}, {1, 8, 21, 22, 32, 33, 150, 256, 257, 300}},
                                       {{8, 1025}, {2, 3, 240, 1025}},

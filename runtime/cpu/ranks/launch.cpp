@@ -1,12 +1,17 @@
 // Short rows with a small k go in tiles, a row to a lane: each of k rounds finds every row's best
-// key, and strikes it out. So do rows that lie side by side. The others go to a Sifter.
+// key, and strikes it out. So do rows that lie side by side. One scan finds the single best of a
+// row of middling length. The others go to a Sifter.
 #include "runtime/cpu/ranks/launch.hpp"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstring>
 #include <new>
 #include <numeric>
 #include <type_traits>
+
+#include "runtime/cpu/sweeps/pack.hpp"
 
 namespace rowjit::runtime::ranking {
 namespace {
@@ -18,6 +23,8 @@ constexpr std::int64_t kTileKeyCount = 4096, kMostTileRows = 256, kMostTileColum
 constexpr std::int64_t kPackedElements = 1 << 20, kPackedRows = 16;
 // With one round, the keys of side-by-side rows need not be kept, and come this many at a time.
 constexpr std::int64_t kPassingColumns = 8;
+// A longer row is read faster by a Sifter, at several places at once.
+constexpr std::int64_t kMostScannedColumns = 16 << 10, kScannedRows = 64;
 
 template <class Visit>
 void with_size(std::int64_t bytes, Visit visit) {
@@ -42,16 +49,22 @@ Launch::Launch(detail::Dispatcher& dispatcher, const Executable& executable,
   const bool passes =
       across && k == 1 && !is_f64 && cols <= std::numeric_limits<std::int32_t>::max();
   const std::int64_t rounds = is_f64 ? k + 1 : k;
+  scans_ = k == 1 && !is_f64 && !passes && cols >= kWordKeys && cols <= kMostScannedColumns;
   tiles_ =
-      passes || (cols <= kMostTileColumns &&
+      passes || (!scans_ && cols <= kMostTileColumns &&
                  cols * (2 * rounds + 4) < lanes * (200 + 16 * k + (across ? 3 * cols : cols / 4)));
   packs_ = !dense && !(across && tiles_);
 
   const std::int64_t packed_rows = std::clamp<std::int64_t>(kPackedElements / cols, 1, kPackedRows);
   const std::int64_t tile_rows =
       std::clamp(kTileKeyCount / cols & -kPackedRows, kPackedRows, kMostTileRows);
-  batch_rows_ = passes ? kMostTileRows : tiles_ ? tile_rows : packs_ ? packed_rows : side;
-  if (!tiles_ && binding_.rows < workers_) parts_ = workers_for(cols, workers_, kElementsPerWorker);
+  batch_rows_ = passes   ? kMostTileRows
+                : tiles_ ? tile_rows
+                : packs_ ? packed_rows
+                : scans_ ? kScannedRows
+                         : side;
+  if (!tiles_ && !scans_ && binding_.rows < workers_)
+    parts_ = workers_for(cols, workers_, kElementsPerWorker);
 
   // The same whichever way this call goes, since one with fewer rows may go the other.
   if (!dense) {
@@ -93,26 +106,16 @@ void Launch::run_rows(std::int64_t begin, std::int64_t end, std::byte* local) co
     Batch batch = {binding_.row(begin), std::min({end - begin, left, batch_rows_}),
                    binding_.x.strides[0], binding_.x.step};
     if (packs_) pack(batch, local);
-    tiles_ ? run_tile(batch, {local + pack_bytes_}) : run_sifter(batch, {local + pack_bytes_});
+    const Arena arena = {local + pack_bytes_};
+    tiles_ ? run_tile(batch, arena) : scans_ ? run_scan(batch, arena) : run_sifter(batch, arena);
     begin += batch.rows;
   }
 }
 
-// In blocks of columns whose lines stay in L1 while each row takes its elements from them.
 void Launch::pack(Batch& batch, std::byte* dense) const {
-  const std::int64_t cols = binding_.cols, step = batch.step;
-  const std::int64_t block = std::abs(batch.stride) < std::abs(step) && batch.rows > 1 ? 8 : cols;
-  with_size(binding_.element_bytes, [&](auto size) {
-    for (std::int64_t first = 0; first < cols; first += block) {
-      const std::int64_t count = std::min(block, cols - first);
-      for (std::int64_t row = 0; row < batch.rows; ++row) {
-        const std::byte* const from = batch.first.x + row * batch.stride + first * step;
-        std::byte* const to = dense + (row * cols + first) * size;
-#pragma GCC unroll 8
-        for (std::int64_t i = 0; i < count; ++i) std::memcpy(to + i * size, from + i * step, size);
-      }
-    }
-  });
+  const std::int64_t cols = binding_.cols, size = binding_.element_bytes;
+  copy_elements(batch.first.x, dense, size, {batch.rows, batch.stride, cols * size},
+                {cols, batch.step, size});
   batch.first.x = dense;
   batch.step = binding_.element_bytes;
   batch.stride = cols * batch.step;
@@ -189,6 +192,22 @@ void Launch::settle_ties(const Batch& batch, const Tile& tile) const {
     std::partial_sort(tile.order, tile.order + k, tile.order + cols, exact);
     write(batch, row, 0, tile.order);
   }
+}
+
+void Launch::run_scan(const Batch& batch, Arena arena) const {
+  const Tile tile = take_tile(arena);
+  std::array<BestWord, kScannedRows> words;
+  run_(kBestWords,
+       {.from = batch.first.x,
+        .count = batch.rows,
+        .size = binding_.cols,
+        .stride = batch.stride,
+        .best = tile.best},
+       words.data());
+  for (std::int64_t row = 0; row < batch.rows; ++row)
+    tile.columns[row] =
+        static_cast<std::int32_t>(words[row].column) + std::countr_one(words[row].below);
+  write(batch, 0, 0, tile.columns);
 }
 
 void Launch::run_sifter(const Batch& batch, Arena arena) const {

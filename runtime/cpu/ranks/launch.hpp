@@ -15,7 +15,7 @@ class Launch {
   [[nodiscard]] std::int64_t workspace_bytes() const { return workers_ * worker_bytes_; }
   /// For the log.
   [[nodiscard]] std::string describe() const {
-    return describe_threads(workers_) + (tiles_ ? ", in tiles" : ", sifted");
+    return describe_threads(workers_) + (tiles_ ? ", in tiles" : scans_ ? ", scanned" : ", sifted");
   }
   void run(std::byte* workspace) const;
 
@@ -39,6 +39,7 @@ class Launch {
   void pack(Batch& batch, std::byte* dense) const;
   void run_tile(const Batch& batch, Arena arena) const;
   void settle_ties(const Batch& batch, const Tile& tile) const;
+  void run_scan(const Batch& batch, Arena arena) const;
   void run_sifter(const Batch& batch, Arena arena) const;
   template <class Column>
   void write(const Batch& batch, std::int64_t row, std::int64_t rank, const Column* columns) const;
@@ -47,7 +48,7 @@ class Launch {
   Functions run_;
   ir::RankBinding binding_;
   int workers_, parts_ = 1;  // Threads share each row if it has several parts.
-  bool tiles_, packs_;
+  bool tiles_, scans_, packs_;
   std::int64_t batch_rows_, pack_bytes_ = 0, worker_bytes_;
 };
 
