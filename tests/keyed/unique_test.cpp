@@ -46,6 +46,17 @@ TEST_CASE("no key is reserved, and keys come as they first appear or sorted", "[
   }
 }
 
+TEST_CASE("keys that agree in their high bits are sorted by the lower ones", "[keyed]") {
+  // Clusters within clusters, each of a few keys or of hundreds, and some keys apart from them.
+  Integers keys = random_keys(3000, 512);
+  for (std::int64_t i = 0; i < std::ssize(keys); ++i) {
+    const std::int64_t top = i % 5 == 0 ? i % 700 - 350 : i % 2 - 1;
+    keys[i] += top * (1LL << 53) + (i % 7 == 0 ? i % 90 : 0) * (1LL << 26);
+  }
+  FOR_EACH_NATIVE_JIT_BACKEND(backend)
+  solve_and_check(unique_of(keys, DType::i64, true), backend.context());
+}
+
 TEST_CASE("unique takes any number of keys", "[keyed]") {
   FOR_EACH_BACKEND(backend) for (const DType dtype : {DType::i64, DType::i32}) {
     const Context context = backend.context();
