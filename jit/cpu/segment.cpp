@@ -48,8 +48,6 @@ class SegmentLowering {
     const Int end = field(offsetof(SegmentArguments, end));
     b_.count(field(offsetof(SegmentArguments, first)), end, 1, [&](Int group) {
       group_ = group;
-      begin_ = element(offsetof(SegmentArguments, begins), group, DType::i32);
-      end_ = element(offsetof(SegmentArguments, ends), group, DType::i32);
       if (!updates_) return each_block([&](const Block& at) { sum_chain(at); });
       row_ = group;
       if (!segment_.indexed) return update_row();
@@ -198,6 +196,7 @@ class SegmentLowering {
 
   void sum_chain(const Block& at) {
     const Sums sums = declare_sums(at);
+    find_members();
     sum_members(at, sums);
     store_sums(start_of(offsetof(SegmentArguments, partials), b_.lane(), group_, at), at, sums);
   }
@@ -296,14 +295,25 @@ class SegmentLowering {
         [&] { compute_block(sweep, at, sums, true); });
   }
 
+  void find_members() {
+    begin_ = element(offsetof(SegmentArguments, begins), group_, DType::i32);
+    end_ = element(offsetof(SegmentArguments, ends), group_, DType::i32);
+  }
+
   void sum_group(const Block& at, const Sums& sums) {
-    b_.either(
-        {field(offsetof(SegmentArguments, chain)), Condition::kGreaterEqual, b_.sub(end_, begin_)},
-        [&] { sum_members(at, sums); },
-        [&] {
-          const Int row = b_.load_int(b_.at(members_, begin_, 8));
-          load_sums(start_of(offsetof(SegmentArguments, partials), b_.lane(), row, at), at, sums);
-        });
+    const auto load_partial = [&](Int row) {
+      load_sums(start_of(offsetof(SegmentArguments, partials), b_.lane(), row, at), at, sums);
+    };
+    const auto from_members = [&] {
+      find_members();
+      b_.either(
+          {field(offsetof(SegmentArguments, chain)), Condition::kGreaterEqual,
+           b_.sub(end_, begin_)},
+          [&] { sum_members(at, sums); },
+          [&] { load_partial(b_.load_int(b_.at(members_, begin_, 8))); });
+    };
+    b_.either({field(offsetof(SegmentArguments, begins)), Condition::kNotEqual, 0}, from_members,
+              [&] { load_partial(group_); });
   }
 
   void sum_members(const Block& at, const Sums& sums) {

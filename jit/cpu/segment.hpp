@@ -29,8 +29,9 @@ struct SegmentArguments {
   std::int64_t first, end;  ///< Of the groups or chains. There is at least one.
   std::int64_t cols, chain, entries;
   std::int64_t stream;  ///< Not 0: a row for each group is whole lines, to store past the cache.
-  const std::int32_t *begins, *ends;  ///< Of each one's members.
-  const std::int64_t* members;        ///< The offsets of their rows, in bytes.
+  /// Of each one's members. Null if `partials` has the sum of each group already, by its number.
+  const std::int32_t *begins, *ends;
+  const std::int64_t* members;  ///< The offsets of their rows, in bytes.
   const std::byte* distinct;
   // These two hold the floats of the lanes.
   Operand partials;

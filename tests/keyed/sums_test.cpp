@@ -216,6 +216,23 @@ TEST_CASE("groups may end on either side of a chain, and of a node above the cha
   }
 }
 
+// Rows whose elements are apart, or that have another dtype, are summed from lists of members.
+TEST_CASE("a single pass over the rows gives the bits of the lists", "[keyed]") {
+  Integers keys = groups_of_lengths({1, 127, 128, 129, 256, 257, 700});
+  for (const std::int64_t key : random_keys(3000, 2500)) keys.push_back(key % 9 == 8 ? -1 : key);
+  FOR_EACH_NATIVE_JIT_BACKEND(backend) FOR_EACH_OP_IN(op, kSummingOps) {
+    const Context context = backend.context();
+    for (const std::int64_t width : {1, 2, 3, 4, 8, 13}) {
+      Problem problem = with_keys(op, keys, 2500, width);
+      for (double& value : problem.at(rows_name(op)).values)
+        value = round_to(DType::f16, value * value * value);
+      const Results results = solve_and_check(problem, context);
+      check_same_bits(problem, results, context, {.order = Order::scattered});
+      check_same_bits(problem.retype(rows_name(op), DType::f16), results, context);
+    }
+  }
+}
+
 TEST_CASE("one id may make up half of a batch, with three levels above its chains", "[keyed]") {
   FOR_EACH_BACKEND_IN(backend, with_gpu(native_backends())) {
     Problem problem = with_keys("segment_sum", skewed_keys(270000, 200), 200);

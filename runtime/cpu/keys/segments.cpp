@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "runtime/cpu/keys/one_pass.hpp"
 #include "runtime/cpu/share_out.hpp"
 #include "runtime/cpu/sweeps/launch.hpp"
 
@@ -14,6 +15,20 @@ using jit::cpu::SegmentArguments;
 // Members between the prefetch of a place in their list and its store.
 constexpr std::int64_t kListAhead = 16;
 
+namespace {
+
+// A wider row takes longer to add than to list.
+constexpr std::int64_t kMostOnePassBytes = 32;
+
+/// For the list of members, or in its place the sums of a OnePass.
+std::int64_t room_for_members(std::int64_t keys, std::int64_t row_bytes) {
+  const std::int64_t for_sums =
+      row_bytes <= kMostOnePassBytes ? std::min(keys * row_bytes, 16 * keys + (3 << 20)) : 0;
+  return std::max(8 * (keys + jit::cpu::kMembersAhead), for_sums);
+}
+
+}  // namespace
+
 // A group of more than one chain has fewer than twice its share of them.
 Segments::Places Segments::places_for(const jit::Plan& plan, const ir::KeyedBinding& binding,
                                       int threads) {
@@ -23,10 +38,11 @@ Segments::Places Segments::places_for(const jit::Plan& plan, const ir::KeyedBind
   const std::int64_t rows = jit::cpu::scratch_rows(*plan.find<jit::SegmentStage>());
   std::int64_t end = padded(4 * (keys + 2));
   const auto take = [&](std::int64_t bytes) { return std::exchange(end, end + padded(bytes)); };
-  return {take(8 * (keys + jit::cpu::kMembersAhead)),
+  return {take(room_for_members(keys, row_bytes)),
           take(4 * chains),
           take(4 * chains),
           take(4 * (chains / 2 + 1)),
+          take(8 * (chains / 2)),
           take(chains * row_bytes),
           take(workers_for(keys * binding.cols, threads) * rows * padded(row_bytes)),
           end};
@@ -55,6 +71,7 @@ Segments::Segments(detail::Dispatcher& dispatcher, const Executable& executable,
   chain_begins_ = numbers_at(places.chain_begins);
   chain_ends_ = numbers_at(places.chain_ends);
   frequent_ = numbers_at(places.frequent);
+  chain_owners_ = reinterpret_cast<std::int64_t*>(scratch + places.chain_owners);
   arguments_.cols = binding.cols;
   arguments_.chain = jit::chain_length(binding.cols);
   arguments_.entries = binding.entries;
@@ -74,18 +91,48 @@ void Segments::run(std::span<const Number> numbers, std::int64_t count, const st
   if (binding_.cols == 0) return;
   for (const int operand : group_.cleared) clear(binding_.operands[operand]);
   if (count == 0) return;
-  list_members(numbers, count);
-  if (frequent_count_ > 0) sum_frequent_keys();
   arguments_.end = count;
-  arguments_.begins = begins_ + 1;
-  arguments_.ends = begins_ + 2;
   arguments_.distinct = distinct;
   arguments_.stream = streams(count) ? 1 : 0;
+  if (suits_one_pass(count)) return run_one_pass(numbers);
+  list_members(numbers, count);
+  if (frequent_count_ > 0) sum_frequent_keys();
+  arguments_.begins = begins_ + 1;
+  arguments_.ends = begins_ + 2;
   share_out(jit::cpu::kUpdate, arguments_);
 }
 
 template void Segments::run(std::span<const std::int32_t>, std::int64_t, const std::byte*);
 template void Segments::run(std::span<const std::int64_t>, std::int64_t, const std::byte*);
+
+bool Segments::suits_one_pass(std::int64_t count) const {
+  const ir::KeyedBinding::View& rows = binding_.operands[segment_.summed];
+  const std::int64_t size = size_of(rows.dtype), row_bytes = size * binding_.cols;
+  auto bits = reinterpret_cast<std::intptr_t>(rows.data);
+  for (int axis = 0; axis < binding_.rank; ++axis) bits |= rows.row_strides[axis];
+  return !group_.sorted && rows.dtype == executable_.plan.precision && bits % size == 0 &&
+         (binding_.cols == 1 || rows.column_stride == size) && row_bytes <= kMostOnePassBytes &&
+         count * row_bytes <= room_for_members(binding_.positions, row_bytes);
+}
+
+template <class Number>
+void Segments::run_one_pass(std::span<const Number> numbers) {
+  const OnePass pass = {.binding = binding_,
+                        .rows = binding_.operands[segment_.summed],
+                        .groups = arguments_.end,
+                        .sums = reinterpret_cast<std::byte*>(members_),
+                        .lengths = reinterpret_cast<std::uint8_t*>(begins_),
+                        .chain_sums = arguments_.partials.data,
+                        .chain_owners = chain_owners_};
+  pass.run(numbers);
+  arguments_.begins = nullptr;
+  arguments_.partials.data = pass.sums;
+  runtime::share_out(dispatcher_, workers_for(arguments_.end * binding_.cols, workers_),
+                     group_.program.flush_subnormals, arguments_.end, 1,
+                     [&](std::int64_t first, std::int64_t end, int worker) {
+                       invoke(jit::cpu::kUpdate, arguments_, first, end, worker);
+                     });
+}
 
 bool Segments::streams(std::int64_t count) const {
   return std::ranges::all_of(segment_.schedule.sweeps.back().stores, [&](ir::NodeId id) {
@@ -189,14 +236,22 @@ void Segments::share_out(jit::cpu::SegmentFunction function,
   runtime::share_out(
       dispatcher_, workers_, group_.program.flush_subnormals, begins.back() - begins.front() + 1, 1,
       [&](std::int64_t begin, std::int64_t end, int worker) {
-        SegmentArguments share = arguments;
-        share.scratch.data += share.scratch.row_stride * worker * jit::cpu::scratch_rows(segment_);
-        share.first = std::ranges::lower_bound(begins, begins.front() + begin) - begins.begin();
-        share.end = std::ranges::lower_bound(begins, begins.front() + end) - begins.begin();
-        if (share.first == share.end) return;
-        dispatcher_.invoke(executable_, executable_.plan.stage_code[1].functions[function], &share,
-                           nullptr);
+        const auto starting_at = [&](std::int64_t member) {
+          return std::ranges::lower_bound(begins, begins.front() + member) - begins.begin();
+        };
+        invoke(function, arguments, starting_at(begin), starting_at(end), worker);
       });
+}
+
+void Segments::invoke(jit::cpu::SegmentFunction function, const SegmentArguments& arguments,
+                      std::int64_t first, std::int64_t end, int worker) const {
+  if (first == end) return;
+  SegmentArguments share = arguments;
+  share.scratch.data += share.scratch.row_stride * worker * jit::cpu::scratch_rows(segment_);
+  share.first = first;
+  share.end = end;
+  dispatcher_.invoke(executable_, executable_.plan.stage_code[1].functions[function], &share,
+                     nullptr);
 }
 
 }  // namespace rowjit::runtime::keyed

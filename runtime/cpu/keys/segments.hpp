@@ -1,5 +1,6 @@
 // A SegmentStage on the CPU: lists the members of each group, sums the chains of the frequent keys,
-// and runs the update. Threads take whole chains or groups, so they change no bit.
+// and runs the update. Threads take whole chains or groups, so they change no bit. Where that is
+// faster, a OnePass finds the sums instead.
 #pragma once
 
 #include <span>
@@ -12,7 +13,7 @@ namespace rowjit::runtime::keyed {
 
 class Segments {
  public:
-  /// At most 32 bytes for each key, or 48 in f64, and a little more. A stage that reduces also has
+  /// At most 40 bytes for each key, or 48 in f64, and 4 MB. A stage that reduces also has
   /// a few rows for each thread.
   static std::int64_t scratch_bytes(const jit::Plan& plan, const ir::KeyedBinding& binding,
                                     int threads);
@@ -28,10 +29,13 @@ class Segments {
  private:
   /// Offsets into the scratch memory.
   struct Places {
-    std::int64_t members, chain_begins, chain_ends, frequent, partials, own_rows, end;
+    std::int64_t members, chain_begins, chain_ends, frequent, chain_owners, partials, own_rows, end;
   };
   static Places places_for(const jit::Plan& plan, const ir::KeyedBinding& binding, int threads);
 
+  [[nodiscard]] bool suits_one_pass(std::int64_t count) const;
+  template <class Number>
+  void run_one_pass(std::span<const Number> numbers);
   template <class Number>
   void list_members(std::span<const Number> numbers, std::int64_t count);
   void clear(const ir::KeyedBinding::View& view) const;
@@ -41,6 +45,8 @@ class Segments {
   void add_chains(std::int64_t first, std::int64_t count) const;
   void share_out(jit::cpu::SegmentFunction function,
                  const jit::cpu::SegmentArguments& arguments) const;
+  void invoke(jit::cpu::SegmentFunction function, const jit::cpu::SegmentArguments& arguments,
+              std::int64_t first, std::int64_t end, int worker) const;
 
   detail::Dispatcher& dispatcher_;
   const Executable& executable_;
@@ -53,6 +59,7 @@ class Segments {
   std::int64_t* members_;
   std::int32_t *chain_begins_, *chain_ends_;
   std::int32_t* frequent_;  // The groups of more than one chain.
+  std::int64_t* chain_owners_;
   std::int64_t frequent_count_ = 0;
 };
 
