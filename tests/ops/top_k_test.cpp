@@ -183,7 +183,7 @@ TEST_CASE("top_k stays within its buffers at every length", "[top-k]") {
 TEST_CASE("the single best of a row is the first of its equals, at any length", "[top-k]") {
   FOR_EACH_CPU_BACKEND(backend) {
     const Context context = backend.context();
-    for (const std::int64_t cols : {64, 65, 127, 128, 129, 1000, 16384}) {
+    for (const std::int64_t cols : {127, 128, 129, 191, 1000, 16385}) {
       if (backend.emulated && cols != 129) continue;
       const std::int64_t rows = cols == 129 ? 70 : cols > 1000 ? 8 : 40;
       for (const DType dtype : kNarrowDTypes) {

@@ -1,6 +1,6 @@
 // Short rows with a small k go in tiles, a row to a lane: each of k rounds finds every row's best
 // key, and strikes it out. So do rows that lie side by side. One scan finds the single best of a
-// row of middling length. The others go to a Sifter.
+// longer row, unless threads share it. The others go to a Sifter.
 #include "runtime/cpu/ranks/launch.hpp"
 
 #include <algorithm>
@@ -23,8 +23,8 @@ constexpr std::int64_t kTileKeyCount = 4096, kMostTileRows = 256, kMostTileColum
 constexpr std::int64_t kPackedElements = 1 << 20, kPackedRows = 16;
 // With one round, the keys of side-by-side rows need not be kept, and come this many at a time.
 constexpr std::int64_t kPassingColumns = 8;
-// A longer row is read faster by a Sifter, at several places at once.
-constexpr std::int64_t kMostScannedColumns = 16 << 10, kScannedRows = 64;
+// A tile is faster than a scan for shorter rows.
+constexpr std::int64_t kLeastScannedColumns = std::int64_t{2} * kWordKeys, kScannedRows = 64;
 
 template <class Visit>
 void with_size(std::int64_t bytes, Visit visit) {
@@ -46,10 +46,11 @@ Launch::Launch(detail::Dispatcher& dispatcher, const Executable& executable,
   // Costs in cycles for a row, as measured.
   const std::int64_t lanes = std::min(side, run_.lanes);
   const bool is_f64 = binding_.element_bytes == 8;
-  const bool passes =
-      across && k == 1 && !is_f64 && cols <= std::numeric_limits<std::int32_t>::max();
+  const bool one_round = k == 1 && !is_f64 && cols <= std::numeric_limits<std::int32_t>::max();
+  const bool passes = across && one_round;
+  const int parts = binding_.rows < workers_ ? workers_for(cols, workers_, kElementsPerWorker) : 1;
   const std::int64_t rounds = is_f64 ? k + 1 : k;
-  scans_ = k == 1 && !is_f64 && !passes && cols >= kWordKeys && cols <= kMostScannedColumns;
+  scans_ = one_round && !passes && cols >= kLeastScannedColumns && parts == 1;
   tiles_ =
       passes || (!scans_ && cols <= kMostTileColumns &&
                  cols * (2 * rounds + 4) < lanes * (200 + 16 * k + (across ? 3 * cols : cols / 4)));
@@ -63,8 +64,7 @@ Launch::Launch(detail::Dispatcher& dispatcher, const Executable& executable,
                 : packs_ ? packed_rows
                 : scans_ ? kScannedRows
                          : side;
-  if (!tiles_ && !scans_ && binding_.rows < workers_)
-    parts_ = workers_for(cols, workers_, kElementsPerWorker);
+  if (!tiles_) parts_ = parts;
 
   // The same whichever way this call goes, since one with fewer rows may go the other.
   if (!dense) {
