@@ -104,6 +104,11 @@ void copy(const std::byte* from, std::byte* to, CopyLoop outer, CopyLoop inner) 
       (outer.count > 1 && std::abs(outer.to_stride) < std::abs(inner.to_stride))) {
     std::swap(outer, inner);
   }
+  if (inner.to_stride < 0) {
+    from += (inner.count - 1) * inner.from_stride;
+    to += (inner.count - 1) * inner.to_stride;
+    inner = {inner.count, -inner.from_stride, -inner.to_stride};
+  }
   const auto copy_if_step_is = [&]<std::int64_t kStep>(Constant<kStep>) {
     if (inner.to_stride != kSize || inner.from_stride != kStep * kSize) return false;
     copy_runs<Element>(from, to, outer, inner.count, Constant<kStep * kSize>(), Constant<kSize>());
