@@ -222,7 +222,7 @@ TEST_CASE("a single pass over the rows gives the bits of the lists", "[keyed]") 
   for (const std::int64_t key : random_keys(3000, 2500)) keys.push_back(key % 9 == 8 ? -1 : key);
   FOR_EACH_NATIVE_JIT_BACKEND(backend) FOR_EACH_OP_IN(op, kSummingOps) {
     const Context context = backend.context();
-    for (const std::int64_t width : {1, 2, 3, 4, 8, 13}) {
+    for (const std::int64_t width : {1, 2, 3, 4, 7, 8}) {
       Problem problem = with_keys(op, keys, 2500, width);
       for (double& value : problem.at(rows_name(op)).values)
         value = round_to(DType::f16, value * value * value);

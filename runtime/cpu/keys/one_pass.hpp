@@ -7,24 +7,23 @@
 #include <span>
 
 #include "ir/interpret/keyed_binding.hpp"
-#include "jit/schedule/keyed.hpp"
 
 namespace rowjit::runtime::keyed {
 
 struct OnePass {
-  static constexpr std::int64_t kMostColumns = 256;
-  static constexpr std::int64_t kChain = jit::chain_length(kMostColumns);
+  /// With twice as many it gains little, and beyond that it loses to the lists.
+  static constexpr std::int64_t kMostRowBytes = 32;
 
   const ir::KeyedBinding& binding;
-  const ir::KeyedBinding::View& rows;  ///< Of f32 or f64, aligned, with dense columns.
+  const ir::KeyedBinding::View& rows;  ///< Of f32 or f64, with dense columns.
   std::int64_t groups;
   std::byte* sums;        ///< A dense row for each group, in the dtype of the rows.
   std::uint8_t* lengths;  ///< Of the chain in hand, for each group.
   // These two have room for each whole chain that the positions can make.
   std::byte* chain_sums;
-  std::int64_t* chain_owners;
+  std::int64_t* chain_owners;  ///< A chain's group in the high half, and its own number in the low.
 
-  /// `numbers` has the group of each position, or -1. Groups are numbered as they first appear.
+  /// `numbers` has the group of each position, or -1.
   template <class Number>
   void run(std::span<const Number> numbers) const;
 };

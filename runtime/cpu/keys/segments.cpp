@@ -17,13 +17,11 @@ constexpr std::int64_t kListAhead = 16;
 
 namespace {
 
-// A wider row takes longer to add than to list.
-constexpr std::int64_t kMostOnePassBytes = 32;
-
-/// For the list of members, or in its place the sums of a OnePass.
+/// For the list of members, or in its place the sums of a OnePass, as far as the workspace's bound
+/// allows.
 std::int64_t room_for_members(std::int64_t keys, std::int64_t row_bytes) {
   const std::int64_t for_sums =
-      row_bytes <= kMostOnePassBytes ? std::min(keys * row_bytes, 16 * keys + (3 << 20)) : 0;
+      row_bytes <= OnePass::kMostRowBytes ? std::min(keys * row_bytes, 16 * keys + (3 << 20)) : 0;
   return std::max(8 * (keys + jit::cpu::kMembersAhead), for_sums);
 }
 
@@ -108,10 +106,9 @@ template void Segments::run(std::span<const std::int64_t>, std::int64_t, const s
 bool Segments::suits_one_pass(std::int64_t count) const {
   const ir::KeyedBinding::View& rows = binding_.operands[segment_.summed];
   const std::int64_t size = size_of(rows.dtype), row_bytes = size * binding_.cols;
-  auto bits = reinterpret_cast<std::intptr_t>(rows.data);
-  for (int axis = 0; axis < binding_.rank; ++axis) bits |= rows.row_strides[axis];
-  return !group_.sorted && rows.dtype == executable_.plan.precision && bits % size == 0 &&
-         (binding_.cols == 1 || rows.column_stride == size) && row_bytes <= kMostOnePassBytes &&
+  return rows.dtype == executable_.plan.precision &&
+         (binding_.cols == 1 || rows.column_stride == size) &&
+         row_bytes <= OnePass::kMostRowBytes &&
          count * row_bytes <= room_for_members(binding_.positions, row_bytes);
 }
 
