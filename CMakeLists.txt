@@ -5,7 +5,7 @@ option(ROWJIT_BUILD_TOOLS "Build the rowjit command, the demo and the examples" 
 option(ROWJIT_BUILD_PYTHON "Build the Python package. It needs nanobind and NumPy" OFF)
 option(ROWJIT_BUILD_TESTS "Build the tests" OFF)
 option(ROWJIT_SANITIZED_TESTS "Also link the tests to the library built with sanitizers" OFF)
-option(ROWJIT_BUILD_BENCH "Build the benchmarks. The CPU's needs oneDNN and Abseil" OFF)
+option(ROWJIT_BUILD_BENCH "Build the benchmarks. The CPU's needs oneDNN, Abseil and Boost" OFF)
 option(ROWJIT_INSTALL "Install the library, its headers and the command" ${PROJECT_IS_TOP_LEVEL})
 option(ROWJIT_WERROR "Treat warnings as errors" OFF)
 option(ROWJIT_UNITY "Compile in large units, for a faster first build" OFF)

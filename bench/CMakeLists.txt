@@ -17,10 +17,13 @@ target_link_libraries(rowjit_contender PUBLIC rowjit_timing nlohmann_json::nlohm
 
 find_package(dnnl 3 QUIET CONFIG)
 find_package(absl QUIET CONFIG)
-if(dnnl_FOUND AND absl_FOUND)
+find_path(ROWJIT_BOOST_INCLUDE_DIR boost/unordered/unordered_flat_map.hpp
+          HINTS $ENV{Boost_ROOT}/include)
+if(dnnl_FOUND AND absl_FOUND AND ROWJIT_BOOST_INCLUDE_DIR)
   add_library(rowjit_cpp_peers OBJECT cpu/keyed_peers.cpp cpu/onednn.cpp)
   target_link_libraries(rowjit_cpp_peers PUBLIC rowjit_contender DNNL::dnnl absl::flat_hash_map
                                                 ${CMAKE_DL_LIBS})
+  target_include_directories(rowjit_cpp_peers SYSTEM PRIVATE ${ROWJIT_BOOST_INCLUDE_DIR})
   set_source_files_properties(cpu/keyed_peers.cpp PROPERTIES COMPILE_OPTIONS
                               "-O3;-fopenmp-simd;-fno-math-errno")
   # conda's oneDNN needs a newer libstdc++ than the compiler may have. That one lies beside it,
@@ -33,13 +36,16 @@ if(dnnl_FOUND AND absl_FOUND)
   add_dependencies(rowjit_benchmarks rowjit_bench)
 
   if(ROWJIT_BUILD_PYTHON)
-    add_library(rowjit_peers MODULE peers/native.cpp)
+    add_library(rowjit_peers MODULE peers/move_bytes.cpp peers/native.cpp)
+    # Not linked: it must find the OpenMP runtime that oneDNN brings.
+    set_source_files_properties(peers/move_bytes.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fopenmp")
     target_link_libraries(rowjit_peers PRIVATE rowjit_cpp_peers)
     add_dependencies(rowjit_benchmarks rowjit_peers rowjit_python)
   endif()
 else()
-  message(STATUS "Leaving out the CPU's benchmark, which needs Abseil, and oneDNN 3 built with "
-                 "OpenMP. `./dev bench` installs them; or set absl_ROOT and dnnl_ROOT to your own.")
+  message(STATUS "Leaving out the CPU's benchmark, which needs Abseil, Boost 1.81 and oneDNN 3 "
+                 "built with OpenMP. `./dev bench` installs them; or set absl_ROOT, Boost_ROOT "
+                 "and dnnl_ROOT to your own.")
 endif()
 
 if(ROWJIT_HAS_CUDA)

@@ -7,6 +7,7 @@ readonly venv=$PWD/build/venv
 readonly torch_venv=$PWD/build/torch-venv
 readonly extension_packages=(numpy 'nanobind>=2.9,<4')
 readonly onednn=$PWD/build/onednn
+readonly boost=$PWD/build/boost
 # Two commands may run at once, and take turns with each installer.
 readonly locks=$PWD/build/locks
 mkdir -p "$locks"
@@ -147,7 +148,7 @@ need_kit_python() {
 need_torch() {
   local python=$torch_venv/bin/python stamp=$torch_venv/installed.txt
   local packages=('torch<=2.16.0' 'transformers<=5.27.1' numpy pytest ml_dtypes array-api-strict
-    onnxruntime onnx pandas scipy matplotlib)
+    onnxruntime onnx pandas scipy faiss-cpu matplotlib)
   flock 8
   [[ -x $python && $(cat "$stamp" 2>/dev/null) == "${packages[*]}" ]] && return
   need_python_packages uv
@@ -200,6 +201,32 @@ need_llvm_tool() {
     llvm_tool=$venv/bin/$1
   fi
 }
+
+# CMake finds Boost's unordered_flat_map, of 1.81 or later, after this, unless it fails.
+try_boost() {
+  local conda header=include/boost/unordered/unordered_flat_map.hpp
+  [[ ! -e /usr/$header ]] || return 0
+  # apt would remove an older Boost to make room.
+  if [[ ! -e /usr/include/boost/version.hpp ]]; then
+    if try_package libboost1.81-dev || try_package libboost1.83-dev; then return; fi
+  fi
+  flock 7
+  for conda in micromamba mamba conda; do
+    if [[ ! -e $boost/$header ]] && have "$conda"; then
+      say "installing Boost's headers from conda-forge in build/boost"
+      rm -rf "$boost"
+      "$conda" create --quiet --yes --prefix "$boost" --override-channels --channel conda-forge \
+        'libboost-headers>=1.81' >&2 || rm -rf "$boost"
+    fi
+  done
+  if [[ -e $boost/$header ]]; then
+    export Boost_ROOT=$boost
+    return
+  fi
+  say "the CPU's benchmark needs the headers of Boost 1.81 or later. Install micromamba, mamba or" \
+    "conda and run this again, or set Boost_ROOT."
+  return 1
+} 7>"$locks/conda"
 
 # CMake finds oneDNN 3 after this, unless it fails.
 try_onednn() {

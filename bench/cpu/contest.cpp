@@ -77,7 +77,8 @@ Json measure_contest(const Json& request, const Effort& effort) {
 
   Schedule schedule = effort.schedule;
   if (request.value("peers", false) && is_keyed) {
-    contenders.push_back({"Abseil", &work, map_peer(work), Held::near});
+    for (const KeyedPeer& peer : keyed_peers(work))
+      contenders.push_back({peer.name, &work, peer.call, Held::near});
     contenders.push_back({"sort", &work, sort_peer(work), Held::near});
   } else if (request.value("peers", false)) {
     onednn::set_threads(threads);

@@ -10,6 +10,12 @@
 #include <unordered_map>
 #include <vector>
 
+// It calls polymorphic_allocator::destroy, which some versions of libstdc++ deprecate.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#include <boost/unordered/unordered_flat_map.hpp>
+#pragma GCC diagnostic pop
+
 // The loops over rows use the widest vectors that the machine has, as under -march=native.
 #ifdef __x86_64__
 #define VECTORIZED __attribute__((target_clones("avx512f", "avx2", "default")))
@@ -171,6 +177,8 @@ void finish(const Buffers& buffers, std::int64_t distinct) {
   if (buffers.update != Update::none) update_table(buffers, Keys(buffers.values, distinct));
 }
 
+bool is_sorted(const cases::Problem& problem) { return problem.options.get("sorted").integer != 0; }
+
 /// Puts the distinct keys in the order in which they first appear, with -1 after the last. Results
 /// that are not a reordering of those stay as they are.
 void put_in_order(const cases::Problem& problem, cases::Results& results) {
@@ -194,12 +202,21 @@ void put_in_order(const cases::Problem& problem, cases::Results& results) {
     std::copy_n(&unordered[slot * width], width, &sums[numbers[given[slot]] * width]);
 }
 
-}  // namespace
+/// What follows the numbering of the keys.
+void sum_and_finish(const Buffers& buffers, Keys keys, std::int64_t distinct) {
+  if (buffers.rows != nullptr)
+    sum_by_slot({buffers.inverse, keys.size()}, buffers.rows, buffers.width, buffers.sums);
+  finish(buffers, distinct);
+}
 
+using Allocator = std::pmr::polymorphic_allocator<std::pair<const std::int64_t, std::int64_t>>;
+using AbseilMap = absl::flat_hash_map<std::int64_t, std::int64_t, absl::Hash<std::int64_t>,
+                                      std::equal_to<>, Allocator>;
+using BoostMap = boost::unordered_flat_map<std::int64_t, std::int64_t, boost::hash<std::int64_t>,
+                                           std::equal_to<>, Allocator>;
+
+template <class Map>
 Work map_peer(cases::Workload& work) {
-  using Map = absl::flat_hash_map<
-      std::int64_t, std::int64_t, absl::Hash<std::int64_t>, std::equal_to<>,
-      std::pmr::polymorphic_allocator<std::pair<const std::int64_t, std::int64_t>>>;
   const std::int64_t count = work.problem().rows(), bound = work.problem().entries();
   const std::int64_t most = bound != 0 ? std::min(count, bound) : count;
   // Clearing a large map frees its memory, so each call reserves from the same warm arena instead.
@@ -209,7 +226,7 @@ Work map_peer(cases::Workload& work) {
     std::int64_t *const values = buffers.values, *const inverse = buffers.inverse;
     const std::span<std::byte> bytes = arena.as<std::byte>();
     std::pmr::monotonic_buffer_resource memory(bytes.data(), bytes.size());
-    Map slots{Map::allocator_type(&memory)};
+    Map slots{Allocator(&memory)};
     slots.reserve(most);
     std::int64_t distinct = 0;
     for (std::size_t i = 0; i < keys.size(); ++i) {
@@ -217,10 +234,66 @@ Work map_peer(cases::Workload& work) {
       if (added) values[distinct++] = keys[i];
       inverse[i] = entry->second;
     }
-    if (buffers.rows != nullptr)
-      sum_by_slot({inverse, keys.size()}, buffers.rows, buffers.width, buffers.sums);
-    finish(buffers, distinct);
+    sum_and_finish(buffers, keys, distinct);
   };
+}
+
+Work direct_peer(cases::Workload& work) {
+  const Scratch table(work.problem().entries() * sizeof(std::int32_t));
+  return [&work, table, buffers = Buffers(work)] {
+    const Keys keys = buffers.batches[work.take_turn()];
+    std::int64_t *const values = buffers.values, *const inverse = buffers.inverse;
+    // One more than each key's slot, or 0. A call clears those that it set.
+    std::int32_t* const slots = table.as<std::int32_t>().data();
+    std::int32_t distinct = 0;
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      std::int32_t& slot = slots[keys[i]];
+      if (slot == 0) {
+        values[distinct] = keys[i];
+        slot = ++distinct;
+      }
+      inverse[i] = slot - 1;
+    }
+    for (const std::int64_t key : Keys(values, distinct)) slots[key] = 0;
+    sum_and_finish(buffers, keys, distinct);
+  };
+}
+
+VECTORIZED void add_rows(const Buffers& buffers, Keys keys, float factor) {
+  const std::int64_t width = buffers.width;
+  const float* __restrict const rows = buffers.rows;
+  float* __restrict const table = buffers.table;
+  if (width == 1) {
+    for (std::int64_t i = 0; i < std::ssize(keys); ++i) table[keys[i]] += factor * rows[i];
+    return;
+  }
+  for (std::int64_t i = 0; i < std::ssize(keys); ++i) {
+    for (std::int64_t col = 0; col < width; ++col)
+      table[keys[i] * width + col] += factor * rows[i * width + col];
+  }
+}
+
+Work loop_peer(cases::Workload& work) {
+  return [&work, buffers = Buffers(work)] {
+    const bool is_sum = buffers.update == Update::store;
+    if (is_sum) std::memset(buffers.table, 0, buffers.entries * buffers.width * sizeof(float));
+    add_rows(buffers, buffers.batches[work.take_turn()], is_sum ? 1 : -buffers.rate);
+  };
+}
+
+}  // namespace
+
+std::vector<KeyedPeer> keyed_peers(cases::Workload& work) {
+  const cases::Problem& problem = work.problem();
+  if (is_sorted(problem)) return {};
+  std::vector<KeyedPeer> peers = {{"Abseil", map_peer<AbseilMap>(work)},
+                                  {"Boost", map_peer<BoostMap>(work)}};
+  // The ops that give no count have a table, which bounds their keys.
+  const bool is_bounded = problem.options.contains("key_bound") || !problem.has("count");
+  if (is_bounded && problem.entries() > 0) peers.push_back({"direct", direct_peer(work)});
+  if (problem.op() == "segment_sum" || problem.op() == "sparse_sgd")
+    peers.push_back({"loop", loop_peer(work)});
+  return peers;
 }
 
 Work sort_peer(cases::Workload& work) {
@@ -244,7 +317,8 @@ Work sort_peer(cases::Workload& work) {
 cases::Verdict verdict_on_peer(cases::Workload& work, const Work& call) {
   const cases::Problem& problem = work.problem();
   cases::Results results = work.results_of(call);
-  if (problem.is_keyed() && problem.has("count")) put_in_order(problem, results);
+  if (problem.is_keyed() && problem.has("count") && !is_sorted(problem))
+    put_in_order(problem, results);
   return verdict_of(problem, results);
 }
 

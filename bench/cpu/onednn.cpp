@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <stdexcept>
@@ -147,6 +148,11 @@ class Execution {
     arguments_.push_back({role, object.get()});
   }
 
+  void place(std::string_view name, void* address) const {
+    const auto found = std::ranges::find(arguments_, kRoles.at(name), &dnnl_exec_arg_t::arg);
+    memories_.at(found - arguments_.begin()).set_data_handle(address);
+  }
+
   void operator()() const {
     dnnl::error::wrap_c_api(
         dnnl_primitive_execute(primitive_.get(), stream().get(),
@@ -212,7 +218,8 @@ std::optional<Primitive> make(const cases::Call& call) {
                                          ? statistic_of(tensor, name == "rstd", request.eps)
                                          : memory(layout_of(tensor), engine(), tensor.data()));
     }
-    return Primitive{std::move(execution), description.impl_info_str()};
+    return Primitive{execution, description.impl_info_str(),
+                     std::bind_front(&Execution::place, execution)};
   } catch (const dnnl::error& error) {
     if (error.status != dnnl_unimplemented) throw;
     return std::nullopt;

@@ -1,8 +1,10 @@
 // The peer. Only onednn.cpp sees its headers.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "bench/memory.hpp"
 
@@ -11,6 +13,8 @@ namespace bench::onednn {
 struct Primitive {
   Work call;  ///< Nothing but the execution: memory and scratch are bound already.
   std::string implementation;
+  /// Moves an operand to other memory of the same layout.
+  std::function<void(std::string_view name, void* address)> place;
 };
 
 std::string version();

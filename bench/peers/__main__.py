@@ -5,17 +5,20 @@ import os
 import sys
 from typing import Any
 
+import faiss
+import numpy as np
 import pandas
 import torch
 
 import rowjit
 
-from . import calls, cold, cookbook, eager, keys, native, onnx_runtime, rows
+from . import calls, cold, cookbook, keys, native, neighbours, onnx_runtime, rows
 from .contest import Effort, hold
 
 FULL, QUICK = Effort(1.0, 7, compiled=True), Effort(0.1, 3, compiled=False)
 # Without torch.compile, which would take half an hour over the shapes of the sweep.
 BRIEF = Effort(0.15, 5, compiled=False)
+GLANCE = Effort(0.05, 5, compiled=False, warm_up_seconds=0.05)
 
 
 def measure(request: dict[str, Any]) -> dict[str, Any]:
@@ -29,10 +32,11 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
         return hold(calls.small(request["call"]), effort)
     if kind == "recipe":
         return hold(cookbook.contest(request, effort), effort)
-    work = native.Workload(request["case"])
-    if kind == "eager":
-        return hold(eager.contest(work, request["channels_last"]), effort)
-    return hold(keys.contest(work) if work.op in keys.OPS else rows.contest(work, effort), effort)
+    if kind == "search":
+        return neighbours.hold(request["text"], request["neighbours"], GLANCE)
+    if kind == "keys":
+        return hold(keys.contest(request["case"]), effort)
+    return hold(rows.contest(request["text"], effort.compiled), effort)
 
 
 def main() -> None:
@@ -41,9 +45,11 @@ def main() -> None:
     os.dup2(2, 1)
     threads = int(os.environ["ROWJIT_NUM_THREADS"])
     torch.set_num_threads(threads)
+    faiss.omp_set_num_threads(threads)
     summary = (
         f"rowjit {rowjit.__version__}, oneDNN {native.ONEDNN_VERSION}, "
-        f"PyTorch {torch.__version__}, ONNX Runtime {onnx_runtime.VERSION} and "
+        f"PyTorch {torch.__version__}, ONNX Runtime {onnx_runtime.VERSION}, "
+        f"NumPy {np.__version__}, faiss {faiss.__version__} and "
         f"pandas {pandas.__version__}, on {threads} thread{'s' * (threads > 1)}"
     )
     print(json.dumps({"summary": summary}), file=answers)
@@ -52,4 +58,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except ValueError as error:
+        sys.exit(f"bench: {error}")

@@ -76,7 +76,7 @@ def stream() -> Contest:
     shapes = [(draw(1, 128), draw(1, 128)) for _ in range(5000)]
     tensors = [data[: rows * cols].view(rows, cols) for rows, cols in shapes]
     arrays = [tensor.numpy() for tensor in tensors]
-    session = onnx_runtime.session("Softmax", tensors[:1], 1)
+    session = onnx_runtime.session("Softmax", tensors[:1], ["out0"])
 
     def over(inputs: list[Any], op: Callable[[Any], Any]) -> Call:
         def call() -> Any:

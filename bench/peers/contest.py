@@ -7,15 +7,16 @@ import time
 import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import ml_dtypes
-import numpy as np
 import torch
 
 Call = Callable[[], Any]
 ROWJIT, COPY = "rowjit", "copy"
+COPIES = COPY, "copy past the cache"
+FAR_BEHIND = 4
+"""A peer that takes this many times as long as rowjit and as the fastest peer gets one round."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Effort:
     rounds: int
     compiled: bool
     """Whether torch.compile takes part, which needs seconds for each problem."""
+    warm_up_seconds: float = 0.5
 
 
 @dataclass
@@ -48,24 +50,34 @@ def for_rowjit(tensor: torch.Tensor) -> Any:
     return tensor if torch.get_num_threads() > 1 else as_numpy(tensor)
 
 
-def copier(to: torch.Tensor, source: torch.Tensor) -> Call:
-    """The C library's copy, or with several threads PyTorch's."""
-    if torch.get_num_threads() > 1:
-        return partial(to.copy_, source)
-    return partial(np.copyto, to.view(torch.uint8).numpy(), source.view(torch.uint8).numpy())
+def compiled(formula: Callable[..., Any]) -> Callable[..., Any]:
+    """For the shapes of its first call. Inductor's scalar code would be up to 8 times slower."""
+    from torch._inductor.cpu_vec_isa import pick_vec_isa  # It takes seconds to import.
+
+    if not pick_vec_isa():
+        raise RuntimeError(
+            "Inductor has fallen back to scalar code: check that its C++ compiler works with "
+            "this Python, and that ATEN_CPU_CAPABILITY is not set"
+        )
+    torch.compiler.reset()
+    return torch.compile(lambda *xs: formula(*xs), dynamic=False, fullgraph=True)
 
 
 def answer(contest: Contest, seconds: dict[str, float]) -> dict[str, Any]:
-    """The times of a call, with the verdict on each contender."""
+    """The times of a call, with the verdict on each contender. Of the copies, the faster counts."""
     contenders = {
-        name: {"seconds": time} | ({} if name == COPY else contest.judge(name))
+        name: {"seconds": time} | contest.judge(name)
         for name, time in seconds.items()
+        if name not in COPIES
     }
+    if copies := [time for name, time in seconds.items() if name in COPIES]:
+        contenders[COPY] = {"seconds": min(copies)}
     return {"elements": contest.elements, "contenders": contenders}
 
 
-def _warm_up(contest: Contest) -> None:
-    end = time.perf_counter() + 0.5
+def warm_up(contest: Contest, effort: Effort) -> None:
+    """Until rowjit has its exact kernel."""
+    end = time.perf_counter() + effort.warm_up_seconds
     for _ in range(60_000 // contest.rows + 1 if contest.rows else 0):
         contest.calls[ROWJIT]()
         if time.perf_counter() > end:
@@ -79,16 +91,17 @@ def _time(timer: timeit.Timer, repeats: int) -> tuple[float, float]:
     return seconds / repeats, (time.process_time() - time.thread_time() - others) / seconds
 
 
-def hold(contest: Contest, effort: Effort) -> dict[str, Any]:
+def time_in_turns(calls: dict[str, Call], effort: Effort) -> dict[str, float]:
     """Medians of shuffled rounds, so that a change in the machine's speed reaches all alike."""
-    _warm_up(contest)
-    calls = contest.calls
     for call in calls.values():
         call()  # torch.compile compiles in its first.
     threaded = torch.get_num_threads() > 1
     timers = {name: timeit.Timer(call) for name, call in calls.items()}
     sample = 0.005 if threaded else 0.001
-    repeats = {name: math.ceil(sample / min(timer.repeat(2, 1))) for name, timer in timers.items()}
+    first = {name: min(timer.repeat(2, 1)) for name, timer in timers.items()}
+    repeats = {name: math.ceil(sample / seconds) for name, seconds in first.items()}
+    peers = calls.keys() - {ROWJIT, *COPIES}
+    limit = FAR_BEHIND * max(first[ROWJIT], min((first[name] for name in peers), default=0))
     samples: dict[str, list[tuple[float, float]]] = {name: [] for name in calls}
     order, shuffle = list(calls), random.Random(1).shuffle
     end = time.perf_counter() + effort.seconds
@@ -99,10 +112,16 @@ def hold(contest: Contest, effort: Effort) -> dict[str, Any]:
                 time.sleep(0.02)  # For another pool's threads to go idle.
             calls[name]()  # So each meets the caches as it leaves them.
             samples[name].append(_time(timers[name], repeats[name]))
+        order = [x for x in order if x not in peers or min(first[x], samples[x][0][0]) < limit]
     times = {}
     for name, pairs in samples.items():
         seconds, elsewhere = zip(*pairs, strict=True)
         if not threaded and statistics.mean(elsewhere) > 0.25:
             raise RuntimeError(f"{name} ran on more than one thread")
         times[name] = statistics.median(seconds)
-    return answer(contest, times)
+    return times
+
+
+def hold(contest: Contest, effort: Effort) -> dict[str, Any]:
+    warm_up(contest, effort)
+    return answer(contest, time_in_turns(contest.calls, effort))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from recipes import RECIPES, cookbook, error_of, in_f64, results_of, seed_for, with_gradients
 
-from .contest import ROWJIT, Contest, Effort
+from .contest import ROWJIT, Contest, Effort, compiled
 
 # PyTorch rounds each step to bf16. That must not put it out, so it need only be finite.
 BOUNDS = {torch.float32: 1e-3, torch.bfloat16: 2**-7}
@@ -26,10 +26,7 @@ def contest(request: dict[str, Any], effort: Effort) -> Contest:
             x.requires_grad_()
     functions = {ROWJIT: cookbook()[name], "PyTorch": recipe.pytorch}
     if effort.compiled:
-        torch.compiler.reset()
-        functions["compiled"] = torch.compile(
-            lambda *xs: recipe.pytorch(*xs), dynamic=False, fullgraph=True
-        )
+        functions["compiled"] = compiled(recipe.pytorch)
     calls = {key: partial(run, function, inputs) for key, function in functions.items()}
     exact = run(recipe.pytorch, in_f64(inputs))
 

@@ -1,27 +1,27 @@
 import argparse
 import json
-import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from . import cases, gpu_code, page, report
+from . import cases, gpu_code, models, page, report, search
 from .job import CPU, GPU_CODE, GPU_TIME, PEERS, Case, Job
 from .programs import Programs
 from .result import Result
 
 DESCRIPTION = """\
-From Python, beside oneDNN, PyTorch eager and compiled, ONNX Runtime, pandas and Abseil:
-  peers/     the main table. --quick leaves out torch.compile. all-threads/ has it on every CPU.
+From Python, beside oneDNN, PyTorch eager and compiled, ONNX Runtime, NumPy, faiss and pandas, and
+for keys beside the hash maps of Abseil and Boost, a direct table and a plain loop:
+  peers/     the main table: 100 calls of real models. --quick leaves out torch.compile.
+             peers-on-two/ has it on two threads.
   sweep/     row lengths from 1 to 262,144: in cache, from memory, and one row alone.
-  cold/      softmaxes of random shapes, compiles included.
+  cold/      softmaxes of random shapes, compiles included. warm/ leaves those out.
   python/    a call on one row of 8, which counts as one element.
 From Python, beside PyTorch eager and compiled:
   cookbook/  the recipes of docs/cookbook.md in f32 and bf16, alone and with their backward.
-  eager/     short rows and f64, with results allocated, beside eager PyTorch alone.
-From C++, beside oneDNN, or for keys beside Abseil's flat_hash_map and a sort:
+From C++, beside oneDNN, or for keys beside the same peers in C++ and a sort:
   table/, neighbours/, two-threads/, keys/targets/, keys/updates/
   usual/     the cases that each op brings with its tests.
 From C++, beside a simpler call of rowjit's, the baseline:
@@ -37,6 +37,7 @@ For a GPU:
 The columns:
   ns         rowjit's median time for an element. A peer's follows its name, with its error.
   / class    that over the time without exact kernels; and '/ copy' over that of a copy.
+             From Python, the copy moves as many bytes as the op has to.
   ratio      the fastest peer's time over rowjit's.
   time       rowjit's time for a call over that on the baseline.
   error      the largest against f64, relative to the right value or to the typical one.
@@ -60,12 +61,29 @@ def parse_options() -> argparse.Namespace:
             "[masked|underflowing|sorted|descending|equal] [unaligned] [half-weights]',\n"
             "or any other case in the words of --list",
         ),
+        (
+            "--peers",
+            "CASE",
+            "time a case on rows as peers/ does, in the words of that or of --search,\n"
+            "such as 'softmax 512x1000 bf16 transposed'",
+        ),
         ("--code", "CASE", "show gpu-code/ for a case with the rows of one multiprocessor"),
     ]:
         parser.add_argument(
             name, action="extend", nargs="+", default=[], metavar=metavar, help=text
         )
-    parser.add_argument("--threads", type=int, default=1, help="the CPU's threads for --case")
+    parser.add_argument(
+        "--search",
+        type=int,
+        default=0,
+        metavar="COUNT",
+        help="time so many random cases, and show where rowjit is slowest\n"
+        "beside PyTorch and beside its own neighbouring cases",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="of --search")
+    parser.add_argument(
+        "--threads", type=int, default=1, help="the CPU's threads for --case, --peers and --search"
+    )
     parser.add_argument(
         "--arch", type=int, choices=gpu_code.ARCHS, help="the only one for gpu-code/"
     )
@@ -86,6 +104,8 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if not (1 <= options.threads <= 1024 and options.runs >= 1):
         parser.error("expected 1 to 1024 threads, and at least one run")
+    if options.search < 0:
+        parser.error("--search: expected a positive count")
     if options.record and (options.quick or options.arch):
         parser.error("--quick and --arch measure too little for --record")
     return options
@@ -94,7 +114,7 @@ def parse_options() -> argparse.Namespace:
 def all_jobs(programs: Programs, quick: bool) -> Iterator[Job]:
     """Those of the programs that were built."""
     if programs.has(PEERS):
-        yield from cases.from_python(len(os.sched_getaffinity(0)))
+        yield from cases.from_python()
     if programs.has(CPU):
         yield from cases.on_cpu(programs.about(CPU)["usual"], quick)
     if programs.has(GPU_CODE):
@@ -104,12 +124,15 @@ def all_jobs(programs: Programs, quick: bool) -> Iterator[Job]:
 
 
 def select(listed: list[Job], programs: Programs, options: argparse.Namespace) -> list[Job]:
-    if not (options.filter or options.case or options.code):
-        slow = ("sweep", "all-threads", "usual", "cookbook", "eager") if options.quick else ()
+    if not (options.filter or options.case or options.peers or options.code or options.search):
+        slow = ("sweep", "peers-on-two", "usual", "cookbook") if options.quick else ()
         return [job for job in listed if job.section not in slow]
     if unmatched := [x for x in options.filter if not any(x in job.label for job in listed)]:
         raise ValueError(f"nothing that was built matches {repr(unmatched)[1:-1]}; see --list")
     jobs = [job for job in listed if any(x in job.label for x in options.filter)]
+    if programs.has(PEERS):
+        jobs += [models.on_rows("case", text, text, options.threads) for text in options.peers]
+        jobs += search.jobs(options.search, options.seed, options.threads)
     texts = [str(Case.parse(text)) for text in options.case]
     if programs.has(CPU):
         for text in texts:
@@ -131,15 +154,21 @@ def run(
     def process_of(job: Job) -> tuple[str, int]:
         return job.program, job.request.get("threads", 1) if job.program == PEERS else 1
 
+    def results_of(program: str, threads: int, jobs: Iterable[Job]) -> Iterator[Result]:
+        kinds = groupby(jobs, lambda job: job.request.get("allocating", False))
+        for index, (allocating, group) in enumerate(kinds):
+            own = list(group)
+            requests = [cases.request_of(job, quick) for job in own]
+            answers = programs.ask(program, requests, threads, allocating)
+            about[program] = next(answers)
+            if index == 0:
+                print(f"\n{about[program]['summary']}", flush=True)
+            if program == GPU_CODE:
+                print(gpu_code.LEGEND, end="", flush=True)
+            yield from (Result(own[place], answer) for place, answer in enumerate(answers))
+
     for (program, threads), group in groupby(jobs, process_of):
-        own = list(group)
-        answers = programs.ask(program, [cases.request_of(job, quick) for job in own], threads)
-        about[program] = next(answers)
-        print(f"\n{about[program]['summary']}", flush=True)
-        if program == GPU_CODE:
-            print(gpu_code.LEGEND, end="", flush=True)
-        results = (Result(own[index], answer) for index, answer in enumerate(answers))
-        yield from report.show(results)
+        yield from report.show(results_of(program, threads, group))
 
 
 def main() -> int:
@@ -166,6 +195,8 @@ def main() -> int:
         finally:
             records = [result.as_json() for result in results]
             print(json.dumps({"about": about, "results": records}, indent=1), file=output)
+    if found := [result for result in results if result.job.section == search.SECTION]:
+        print(*search.summary(found), sep="\n")
     if options.charts:
         from . import plot
 

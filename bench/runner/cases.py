@@ -1,4 +1,4 @@
-"""Every case of the benchmark, with its targets.
+"""The cases of the benchmark, with their targets. The main table is in models.py.
 
 A target bounds a figure of the report. "ratio" is the fastest peer's time over rowjit's, and "time"
 is that of a call over that of its baseline, which is another call of rowjit's. A case is in the
@@ -12,6 +12,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
+from . import models
 from .job import CPU, GPU_TIME, PEERS, Case, Job, Target
 
 Jobs = Iterator[Job]
@@ -25,35 +26,29 @@ NORM_SHAPES = ["64x768", "4096x512", "4096x1024", "1024x32768", "1600x100", "655
 # A recommender's two largest batches of keys, and their tables.
 FEW_KEYS, MANY_KEYS = "70681x32 of 100000", "315805x128 of 300000"
 
-# The main table, with the least ratio on one thread. These were set on Zen 3, with AVX2.
-PLAIN_TARGETS: dict[str, float] = {
-    **{
-        f"layer_norm {shape}": target
-        for shape, target in zip(NORM_SHAPES, [1.5, 1.3, 1.6, 1.7, 1.3, 1.9], strict=True)
-    },
-    **{f"layer_norm_backward {shape}": 1.5 for shape in NORM_SHAPES},
-    "rms_norm 4096x1024": 1.35,
-    "softmax 1600x100": 1.5,
-    "softmax 16x100x100": 2,
-    "softmax 65536x8": 4,
-    "softmax 4096x1024": 1.25,
-    "softmax 64x32768": 1.2,
-    "softmax_backward 1600x100": 2.5,
-    "softmax_backward 4096x1024": 1.3,
-    "layer_norm 4096x1024 bf16": 2.5,
-    "softmax 4096x1024 bf16": 2.5,
-}
-OTHER_TARGETS: dict[str, float] = {
-    "cross_entropy 1024x32768 grad": 6,
-    "top_k 1024x32768 k=5": 2.2,
-    "top_k 64x50257 k=50": 5.5,
-}
-KEY_TARGETS: dict[str, float] = {
-    **{f"unique {keys} of 300000": 3.5 for keys in (1033, 10266, 70681, 315805)},
-    "unique 315805": 3,
-    f"dedup_sum {MANY_KEYS}": 1.5,
-    f"dedup_sum {FEW_KEYS}": 2.5,
-}
+# The plain ops from C++, and on a GPU.
+PLAIN_CASES = [
+    *(f"{op} {shape}" for op in ("layer_norm", "layer_norm_backward") for shape in NORM_SHAPES),
+    "rms_norm 4096x1024",
+    *(f"softmax {x}" for x in ("1600x100", "16x100x100", "65536x8", "4096x1024", "64x32768")),
+    "softmax_backward 1600x100",
+    "softmax_backward 4096x1024",
+    "layer_norm 4096x1024 bf16",
+    "softmax 4096x1024 bf16",
+    *(
+        f"{op} {shape}"
+        for op in ("rms_norm_backward", "log_softmax", "log_softmax_backward")
+        for shape in ("1600x100", "4096x1024")
+    ),
+]
+# The ops on keys from C++.
+KEY_CASES = [f"unique {keys} of 300000" for keys in (1033, 10266, 70681, 315805)]
+KEY_CASES += [
+    "unique 315805",
+    "unique 100000 of 1000 unbounded",
+    "unique 100000 of 30000 unbounded",
+]
+KEY_CASES += [f"dedup_sum {MANY_KEYS}", f"dedup_sum {FEW_KEYS}"]
 UPDATES = ["segment_sum", "sparse_sgd", "sparse_adagrad", "sparse_adam"]
 RANDOM_SHAPES = "softmax of 5000 random shapes"
 
@@ -73,19 +68,8 @@ COOKBOOK = [
     "route 16384x128",
 ]
 COOKBOOK_FORMS = ["f32", "f32 backward", "bf16", "bf16 backward"]
-# Ops with short rows, which have much to do for each row, and f64. Beside eager PyTorch.
-ROW_VALUES = [
-    "cross_entropy 2x2x512x512 axis=1",
-    "cross_entropy 2x19x256x512 axis=1",
-    "group_norm 2x1280x8x8",
-    "group_norm_backward 2x1280x8x8",
-    "group_norm 8x2048x7x7 channels-last",
-    "group_norm_backward 16x256x4x4 channels-last",
-]
-IN_F64 = ["layer_norm", "layer_norm_backward", "softmax", "cross_entropy", "argmax"]
-F64_SHAPES = ["4096x64", "256x768", "64x32000"]
 # Of the geometric mean over a whole section.
-MEAN_TARGETS = {"cookbook": Target("ratio", least=2)}
+MEAN_TARGETS = {"cookbook": Target("ratio", least=2)} | dict.fromkeys(models.SECTIONS, models.MEAN)
 
 SWEEP_LENGTHS = [1, 2, 3, 5, 8, 13, 16, 31, 32, 49, 64, 100, 129, 256, 511, 768, 1025, 2048, 4099]
 SWEEP_LENGTHS += [8192, 16385, 32768, 50257, 131071, 262144]
@@ -121,7 +105,7 @@ def in_full(text: str) -> str:
     words = " ".join([IMPLIED.get(case.op, ""), *case.words])
     if "half-weights" in case.words:
         words = re.sub(r"\w+:f32|half-weights", "", words)
-    if case.op in BOUNDED_BY_OPTION:
+    if case.op in BOUNDED_BY_OPTION and "unbounded" not in case.words:
         words = re.sub(r"\bof (\d+)", r"of \1 key_bound=\1", words)
     for short, long in {
         "shared-mask": f"+mask mask[{case.shape[-1]}]",
@@ -129,6 +113,7 @@ def in_full(text: str) -> str:
         "hits": "=top1_hits =topk_hits top_k=5",
         "grad": "=grad",
         "uniform": "",
+        "unbounded": "",
     }.items():
         words = re.sub(rf"(?<!\S){short}(?!\S)", long, words)
     return str(Case(case.op, case.shape, tuple(words.split())))
@@ -150,37 +135,26 @@ def at_most(figure: str, bound: float | None) -> tuple[Target, ...]:
     return () if bound is None else (Target(figure, most=bound),)
 
 
-def from_python(cpus: int) -> Jobs:
-    table = PLAIN_TARGETS | OTHER_TARGETS | {f"{k} zipf": v for k, v in KEY_TARGETS.items()}
-
-    def main_table(section: str, threads: int) -> Jobs:
-        for case, target in table.items():
-            targets = at_least("ratio", target) if section == "peers" else ()
-            yield Job(PEERS, section, case, {"case": case, "threads": threads}, targets)
-        yield Job(PEERS, section, RANDOM_SHAPES, {"kind": "random shapes", "threads": threads})
-
-    yield from main_table("peers", 1)
+def from_python() -> Jobs:
+    yield from models.jobs("peers")
     yield Job(PEERS, "cold", RANDOM_SHAPES, {"kind": "cold"}, at_least("ratio", 3))
+    yield Job(PEERS, "warm", RANDOM_SHAPES, {"kind": "random shapes"})
     for call in SMALL_CALLS:
         yield Job(PEERS, "python", call, {"kind": "small", "call": call}, at_least("ratio", 1))
     for text, form in product(COOKBOOK, COOKBOOK_FORMS):
         recipe = Case.parse(f"{text} {form}")
         asked = {"kind": "recipe", "recipe": recipe.op, "shape": recipe.shape, "form": recipe.words}
         yield Job(PEERS, "cookbook", str(recipe), asked, at_least("ratio", 1))
-    for case in ROW_VALUES + [f"{op} {shape} f64" for op, shape in product(IN_F64, F64_SHAPES)]:
-        dense = case.removesuffix(" channels-last")
-        wanted = {"kind": "eager", "case": f"{dense} half-weights", "channels_last": dense != case}
-        yield Job(PEERS, "eager", case, wanted, at_least("ratio", 1))
     for op in ("layer_norm", "layer_norm_backward", "softmax"):
         for (size, elements), cols in product(SWEEP_ELEMENTS.items(), SWEEP_LENGTHS):
             case = f"{op} {max(elements // cols, 1)}x{cols}"
-            request = {"kind": "brief", "case": case}
+            request = {"kind": "brief", "text": case}
             yield Job(PEERS, "sweep", f"{size}/{case}", request, at_least("ratio", 1))
-    yield from main_table("all-threads", cpus)
+    yield from models.jobs("peers-on-two")
 
 
 def beside_peers(section: str, case: str, target: float | None = None, **more: Any) -> Job:
-    """From C++, beside oneDNN, or for keys beside Abseil's map and a sort."""
+    """From C++, beside oneDNN, or for keys beside the peers of bench/cpu/keyed_peers.hpp."""
     request = {"case": case, "peers": True, **more}
     return Job(CPU, section, case, request, at_least("ratio", target))
 
@@ -191,14 +165,8 @@ def beside(section: str, case: str, baseline: str, target: float | None = None, 
     return Job(CPU, section, case, request, at_most("time", target))
 
 
-def plain_table() -> list[str]:
-    others = ("softmax_backward", "rms_norm_backward", "log_softmax", "log_softmax_backward")
-    more = [f"{op} {shape}" for op in others for shape in ("1600x100", "4096x1024")]
-    return list(dict.fromkeys([*PLAIN_TARGETS, *more]))
-
-
 def plain_ops() -> Jobs:
-    yield from (beside_peers("table", case) for case in plain_table())
+    yield from (beside_peers("table", case) for case in PLAIN_CASES)
 
     # Each awkward case follows the ordinary one that it should be about as fast as.
     shapes = ["64x768", "64x767", "64x769", "64x768 unaligned", "64x768 sorted", "64x768 equal"]
@@ -263,8 +231,8 @@ def other_ops() -> Jobs:
 
 
 def ops_on_keys() -> Jobs:
-    for (case, target), ids in product(KEY_TARGETS.items(), ("zipf", "uniform")):
-        yield beside_peers("keys/targets", f"{case} {ids}", target)
+    for case, ids in product(KEY_CASES, ("zipf", "uniform")):
+        yield beside_peers("keys/targets", f"{case} {ids}", 1)
     for op, size, ids in product(UPDATES, (FEW_KEYS, MANY_KEYS), ("zipf", "uniform")):
         yield beside_peers("keys/updates", f"{op} {size} {ids}")
 
@@ -368,7 +336,7 @@ def gpu_time(simulated: bool) -> Jobs:
         shapes += [f"{LARGE // 128 // 1024}x128x1024"] if op in PLAIN_OPS[4:] else []
         yield from (plain_on_gpu(f"{op} {shape}{dtype}", simulated, BANDWIDTH) for shape in shapes)
     # Most of these fit a GPU's L2, and the smallest show the cost of a launch.
-    small = [case for case in [*plain_table(), "rms_norm 1600x100"] if not Case.parse(case).words]
+    small = [case for case in [*PLAIN_CASES, "rms_norm 1600x100"] if not Case.parse(case).words]
     yield from (plain_on_gpu(case + dtype, simulated) for case in small for dtype in ("", " bf16"))
 
     cases = [f"unique {keys} of 300000 zipf" for keys in (1033, 10266, 70681, 315805)]

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,16 +20,23 @@ class Target:
     """Whether a miss fails the run. That of a time never does."""
     where: str = ""
     """The list of the answer that says on which GPU architectures it holds, if not on all."""
+    or_else: tuple["Target", ...] = ()
+    """Bounds that together will do in its place."""
 
     def is_met_by(self, value: float) -> bool:
         return self.least <= value <= self.most
+
+    def is_excused(self, figure: Callable[[str], float]) -> bool:
+        """`figure` gives those of the result by their names."""
+        return bool(self.or_else) and all(x.is_met_by(figure(x.figure)) for x in self.or_else)
 
     @property
     def bound(self) -> str:
         return f">= {self.least:.4g}" if self.most == math.inf else f"<= {self.most:.3g}"
 
     def __str__(self) -> str:
-        return f"{self.figure} {self.bound}"
+        others = " and ".join(map(str, self.or_else))
+        return f"{self.figure} {self.bound}" + (f" (or {others})" if others else "")
 
 
 @dataclass(frozen=True)

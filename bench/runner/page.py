@@ -1,7 +1,8 @@
 """Keeps each machine's figures in bench/results/, and writes the manual's tables of them.
 
 A file there has a name, and for each key of tables.py the number of runs and their median. Where
-only the range of the runs is known, it has that.
+only the range of the runs is known, it has that. A case of the main table also has the name of its
+fastest peer, and its time over that of the copy.
 """
 
 import json
@@ -11,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from . import cases, gpu_code
+from . import cases, gpu_code, models
 from .job import GPU_CODE, Job, Target
 from .programs import ROOT
 from .result import Result, values_of
@@ -20,6 +21,7 @@ from .tables import REDUCTIONS, TABLES, Rows, Value
 RESULTS = Path("bench/results")
 PAGES = {
     "docs/cookbook.md": ["Speed"],
+    "docs/models.md": list(models.FAMILIES),
     "docs/gpu_code.md": ["Instructions", "Reads", "Launches and driver calls"],
 }
 PAGES["docs/performance.md"] = [x for x in TABLES if not any(x in own for own in PAGES.values())]
@@ -42,6 +44,18 @@ def _measured(value: Value, listed: list[Job], results: list[Result]) -> Iterato
         yield REDUCTIONS[value.reduction](list(run)) if value.reduction else run[0]
 
 
+def _kept(value: Value, runs: list[float], results: list[Result]) -> dict[str, Any]:
+    def median(numbers: list[float]) -> float:
+        return float(f"{statistics.median(numbers):.4g}")
+
+    kept: dict[str, Any] = {"runs": len(runs), "median": median(runs)}
+    own = [x for x in results if x.job.section in models.SECTIONS and x.job.label == value.pattern]
+    if own:
+        kept["peer"] = statistics.mode(result.peers[0] for result in own)
+        kept["/ copy"] = median([values_of(result.figures["/ copy"])[0] for result in own])
+    return kept
+
+
 def _update(path: Path, name: str, figures: dict[str, Any]) -> None:
     before = json.loads(path.read_text("utf-8"))["figures"] if path.exists() else {}
     lines = [f"{json.dumps(key)}: {json.dumps(x)}" for key, x in sorted((before | figures).items())]
@@ -55,7 +69,7 @@ def record(cpu: str, listed: list[Job], results: list[Result], root: Path = ROOT
     for name in (cpu, SIMULATED):
         own = [x for x in results if (x.job.program == GPU_CODE) == (name == SIMULATED)]
         figures = {
-            value.key: {"runs": len(runs), "median": float(f"{statistics.median(runs):.4g}")}
+            value.key: _kept(value, runs, own)
             for value in values
             if (runs := list(_measured(value, listed, own)))
         }
@@ -70,6 +84,10 @@ def _target(value: Value, jobs: list[Job]) -> Target | None:
     """The one that its jobs share. A mean has one only if it is of a whole section."""
     if value.reduction == "mean":
         return cases.MEAN_TARGETS.get(value.pattern.removesuffix("/.*"))
+    if value.reduction == "behind":
+        return Target(value.figure, most=0)
+    if value.reduction == "least" and value.pattern.removesuffix("/.*") in models.SECTIONS:
+        return models.LEVEL
     found = {
         next((target for target in job.targets if target.figure == value.figure), None)
         for job in jobs
@@ -89,7 +107,11 @@ def _figure(machine: Machine, value: Value, target: Target | None) -> str:
         return "-"
     numbers = kept.get("range") or [kept["median"]]
     text = " to ".join(_number(number, value) for number in numbers)
-    return text if target is None or all(map(target.is_met_by, numbers)) else f"**{text}**"
+    is_met = target is None or all(map(target.is_met_by, numbers))
+    if target and not is_met:
+        is_met = target.is_excused((kept | {value.figure: min(numbers)}).__getitem__)
+    text = text if is_met else f"**{text}**"
+    return f"{text} {kept['peer']} ({kept['/ copy']:.2f})" if "peer" in kept else text
 
 
 def _joined(parts: list[str]) -> str:
@@ -123,7 +145,7 @@ def _table(rows: Rows, machines: list[Machine], jobs: list[Job]) -> str:
 
 def jobs_with_targets() -> list[Job]:
     """The list, without the programs, which alone know a GPU's size classes."""
-    return [*cases.from_python(1), *cases.on_cpu([], False), *gpu_code.jobs([], False)]
+    return [*cases.from_python(), *cases.on_cpu([], False), *gpu_code.jobs([], False)]
 
 
 def with_current_tables(name: str, root: Path = ROOT) -> str:

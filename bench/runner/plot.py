@@ -12,15 +12,19 @@ COLOURS = {"rowjit": "C3", "oneDNN": "C0", "PyTorch": "C1", "ONNX": "C2", "copy"
 
 
 def _table(rows: list[Result]) -> Figure:
-    figure = Figure((7.5, 1 + 0.21 * len(rows)), layout="constrained")
+    """A dot for each case, on the line of its op."""
+    ops = [Case.parse(row.job.name).op.removesuffix("_backward") for row in rows]
+    figure = Figure((7.5, 1 + 0.21 * len(set(ops))), layout="constrained")
     axes = figure.subplots()
     ratios = [values_of(row.figures["ratio"])[0] for row in rows]
-    bars = axes.barh([row.job.name for row in rows], ratios, color=COLOURS["rowjit"])
-    labels = [f" {ratio:.1f}x {row.peers[0]}" for ratio, row in zip(ratios, rows, strict=True)]
-    axes.bar_label(bars, labels, size=8)
+    colours = [COLOURS["rowjit"] if ratio >= 1 else "black" for ratio in ratios]
+    axes.scatter(ratios, ops, s=22, c=colours, alpha=0.6, linewidths=0)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xlim=(0, 1.2 * max(ratios)), ylim=(len(rows) - 0.4, -0.6))
-    axes.set_xlabel("the fastest peer's time over rowjit's, on one thread")
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.invert_yaxis()
+    axes.grid(axis="y", linewidth=0.3)
+    axes.set_xlabel("the fastest peer's time over rowjit's, on one thread, forward and backward")
     axes.tick_params(labelsize=8)
     return figure
 

@@ -17,6 +17,7 @@ from .job import GPU_TIME, PEERS
 
 ROOT = Path(__file__).parents[2]
 PEERS_LIBRARY = "bench/librowjit_peers.so"
+REUSE_MEMORY = f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={1 << 34}"
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Programs:
     def has(self, program: str) -> bool:
         return (self.folder / (PEERS_LIBRARY if program == PEERS else program)).exists()
 
-    def environment(self, program: str, threads: int) -> dict[str, str]:
+    def environment(self, program: str, threads: int, allocating: bool) -> dict[str, str]:
         variables = dict(os.environ)
         folders = [self.libraries, variables.get("LD_LIBRARY_PATH")]
         if program == GPU_TIME and self.stand_in:
@@ -45,21 +46,30 @@ class Programs:
                 "PYTHONDONTWRITEBYTECODE": "",
                 "PYTHONPYCACHEPREFIX": str(self.folder / "pycache"),
                 "TORCHINDUCTOR_CACHE_DIR": str(self.folder / "inductor"),
-                # Or page faults would make a peer that allocates its results several times slower.
-                "GLIBC_TUNABLES": f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={1 << 34}",
             }
+            variables.pop("GLIBC_TUNABLES", None)
+            if not allocating:
+                # Freed memory is reused, so a peer that has no `out` pays for no page fault either.
+                variables["GLIBC_TUNABLES"] = REUSE_MEMORY
         return variables
 
     def ask(
-        self, program: str, requests: Sequence[dict[str, Any]], threads: int = 1
+        self,
+        program: str,
+        requests: Sequence[dict[str, Any]],
+        threads: int = 1,
+        allocating: bool = False,
     ) -> Iterator[dict[str, Any]]:
-        """What it says of itself, then its answers. Python's rowjit reads `threads` only once."""
+        """What it says of itself, then its answers.
+
+        Python's rowjit reads `threads` only once. With `allocating`, glibc has its defaults.
+        """
         command = (
             [sys.executable, "-m", PEERS] if program == PEERS else [f"{self.folder}/{program}"]
         )
         with subprocess.Popen(
             command,
-            env=self.environment(program, threads),
+            env=self.environment(program, threads, allocating),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

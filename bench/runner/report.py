@@ -4,10 +4,12 @@ import statistics
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
+from . import models
 from .cases import MEAN_TARGETS, from_python
 from .result import BASELINE, MUST_BE_RIGHT, Figure, Result, values_of
 
 NAME_WIDTH = 56
+"""At least. The main table, which names a model after each case, has more."""
 
 
 def number(value: float) -> str:
@@ -24,7 +26,7 @@ def _cell(figure: Figure) -> str:
 
 def _widths(result: Result) -> dict[str, int]:
     return {
-        name: max(len(name), 7, 5 * len(values_of(figure)) - 1) + 2
+        name: max(len(name), 7, 6 * len(values_of(figure)) - 1) + 2
         for name, figure in result.figures.items()
     }
 
@@ -34,7 +36,8 @@ def _remarks(result: Result) -> list[str]:
         return [f"FAILED: {result.answer['failure']}"]
     remarks = [f"{target} MISSED" for target in result.missed]
     if result.targets and not remarks:
-        remarks = [f"{result.targets[0] if len(result.targets) == 1 else 'all'} met"]
+        is_short = len(result.targets) == 1 and not result.targets[0].or_else
+        remarks = [f"{result.targets[0] if is_short else 'all'} met"]
     for name in result.wrong:
         difference = result.contenders[name].get("difference") if name in MUST_BE_RIGHT else None
         remarks.append(f"{name} is WRONG" + (f": {difference}" if difference else ""))
@@ -51,11 +54,12 @@ def _summary(results: list[Result]) -> Iterator[str]:
     ratios = [values_of(result.figures["ratio"])[0] for result in results if result.peers]
     if len(ratios) == len(results):
         mean, section = statistics.geometric_mean(ratios), results[0].job.section
-        is_whole = len(results) == sum(job.section == section for job in from_python(1))
+        is_whole = len(results) == sum(job.section == section for job in from_python())
         target = MEAN_TARGETS.get(section) if is_whole else None
         verdict = f", {target} {'met' if target.is_met_by(mean) else 'MISSED'}" if target else ""
         yield f"geometric mean {mean:.2f}{verdict}"
         yield f"behind a peer in {sum(ratio < 1 for ratio in ratios)} of {len(ratios)}"
+        yield f"at worst {min(ratios):.2f}, in {results[ratios.index(min(ratios))].job.name}"
     if targets := sum(len(result.targets) for result in results):
         yield f"{sum(len(result.missed) for result in results)} of {targets} targets missed"
 
@@ -64,16 +68,16 @@ def show(results: Iterable[Result]) -> Iterator[Result]:
     """Passes each on once it is printed."""
     for section, own in groupby(results, lambda result: result.job.section):
         shown: list[Result] = []
-        columns = None
+        columns, name_width = None, NAME_WIDTH + 24 * (section in models.SECTIONS)
         for result in own:
             widths = _widths(result)
             if widths != columns:
                 columns = widths
                 heading = "".join(name.rjust(width) for name, width in widths.items())
-                print(f"\n{section + '/':<{NAME_WIDTH}}{heading}")
+                print(f"\n{section + '/':<{name_width}}{heading}")
             cells = "".join(_cell(result.figures[name]).rjust(x) for name, x in widths.items())
             print(
-                f"{result.job.name:<{NAME_WIDTH}}{cells}", *_remarks(result), sep="  ", flush=True
+                f"{result.job.name:<{name_width}}{cells}", *_remarks(result), sep="  ", flush=True
             )
             shown.append(result)
             yield result

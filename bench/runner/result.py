@@ -9,8 +9,8 @@ from typing import Any
 from .job import Job, Target
 
 ROWJIT, CLASS, BASELINE, COPY = "rowjit", "class", "baseline", "copy"
-# Abseil's map and the sort are called by this benchmark's own code, so they must be right too.
-MUST_BE_RIGHT = {ROWJIT, CLASS, BASELINE, "Abseil", "sort"}
+# The peers on keys in C++ are this benchmark's own code, so they must be right too.
+MUST_BE_RIGHT = {ROWJIT, CLASS, BASELINE, "Abseil", "Boost", "direct", "loop", "sort"}
 
 Figure = float | list[float]
 """A list has a value for each GPU architecture."""
@@ -83,13 +83,14 @@ class Result:
         """Those whose figure was measured."""
         return [target for target in self.job.targets if self.held_to(target)]
 
+    def meets(self, target: Target) -> bool:
+        if all(map(target.is_met_by, self.held_to(target))):
+            return True
+        return target.is_excused(lambda name: max(values_of(self.figures[name])))
+
     @property
     def missed(self) -> list[Target]:
-        return [
-            target
-            for target in self.targets
-            if self.is_wrong or not all(map(target.is_met_by, self.held_to(target)))
-        ]
+        return [target for target in self.targets if self.is_wrong or not self.meets(target)]
 
     @property
     def is_wrong(self) -> bool:

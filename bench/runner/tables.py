@@ -5,13 +5,14 @@ import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from . import cases, gpu_code
+from . import cases, gpu_code, models
 from .job import Job
 
 REDUCTIONS: dict[str, Callable[[list[float]], float]] = {
     "mean": statistics.geometric_mean,
     "least": min,
     "largest": max,
+    "behind": lambda ratios: sum(ratio < 1 for ratio in ratios),
 }
 
 
@@ -59,12 +60,33 @@ def titled(form: str, rows: Rows) -> Rows:
 
 
 def _peers() -> Rows:
-    table = [job for job in cases.from_python(1) if job.section == "peers"]
-    return {job.name: [Value(job.label, "ratio")] for job in table} | {
-        "**The geometric mean of these**": [Value("peers/.*", "ratio", "mean")],
-        "The same mean on two threads": [Value("all-threads/.*", "ratio", "mean")],
-        "The random shapes from a cold cache": [Value(f"cold/{cases.RANDOM_SHAPES}", "ratio")],
+    def on_each(reduction: str, family: dict[str, str] | None = None) -> list[Value]:
+        ops = "|".join(dict.fromkeys(text.split()[0] for text in family or {}))
+        names = f"({ops}) .*" if ops else ".*"
+        return [Value(f"{section}/{names}", "ratio", reduction) for section in models.SECTIONS]
+
+    return {
+        "**The geometric mean**": on_each("mean"),
+        "The worst case": on_each("least"),
+        "Cases that are behind a peer": on_each("behind"),
+        **{
+            f"The mean of the {len(family)} {title.lower()}": on_each("mean", family)
+            for title, family in models.FAMILIES.items()
+        },
+    }
+
+
+def _family(family: dict[str, str]) -> Rows:
+    """On one thread and on two."""
+    jobs = [[models.job_of(x, *entry) for x in models.SECTIONS] for entry in family.items()]
+    return {own[0].name: [Value(job.label, "ratio") for job in own] for own in jobs}
+
+
+def _any_shape() -> Rows:
+    return {
         "The sweep's mean; its least": [Value("sweep/.*", "ratio", x) for x in ("mean", "least")],
+        "The random shapes, from a warm cache": [Value(f"warm/{cases.RANDOM_SHAPES}", "ratio")],
+        "The same from a cold cache": [Value(f"cold/{cases.RANDOM_SHAPES}", "ratio")],
     }
 
 
@@ -72,15 +94,6 @@ def _cookbook() -> Rows:
     forms = cases.COOKBOOK_FORMS
     return {text: each(f"cookbook/{text} {{}}", "ratio", forms) for text in cases.COOKBOOK} | {
         "**The geometric mean of these**": [Value("cookbook/.*", "ratio", "mean")]
-    }
-
-
-def _eager() -> Rows:
-    shapes = cases.F64_SHAPES
-    pairs = zip(cases.ROW_VALUES[::2], cases.ROW_VALUES[1::2], strict=True)
-    return {"; ".join(pair): each("eager/{}", "ratio", pair) for pair in pairs} | {
-        f"{op} in f64: {'; '.join(shapes)}": each(f"eager/{op} {{}} f64", "ratio", shapes)
-        for op in cases.IN_F64
     }
 
 
@@ -146,13 +159,9 @@ def _beside_a_baseline() -> Rows:
 
 def _keys() -> Rows:
     sizes = [f"{size} zipf" for size in (cases.FEW_KEYS, cases.MANY_KEYS)]
-    rows = {
-        f"Ratio of {op}: 70681x32; 315805x128": each(f"keys/updates/{op} {{}}", "ratio", sizes)
-        for op in cases.UPDATES[1:]
-    }
     large = "keys/large-table/{} 1000x32 of 100000000"
     threaded = [f"dedup_sum {sizes[1]}", f"sparse_adam {sizes[1]}", "unique 315805"]
-    return rows | {
+    return {
         "Time of patterned ids at worst, over random ones": [
             Value("keys/patterns/.*", "time", "largest")
         ],
@@ -210,12 +219,13 @@ def _gpu_hosts() -> Rows:
 
 TABLES: dict[str, Rows] = {
     "Against every peer": _peers(),
+    **{title: _family(family) for title, family in models.FAMILIES.items()},
+    "Any shape": _any_shape(),
     "Python": {
         call: [Value(f"python/{call}", figure) for figure in ("ns", "ratio")]
         for call in cases.SMALL_CALLS
     },
     "Speed": _cookbook(),
-    "Short rows and f64": _eager(),
     "Other shapes, against oneDNN": _other_shapes(),
     "Fused ops, losses and top-k": _beside_a_baseline(),
     "Keys": _keys(),
