@@ -35,8 +35,9 @@ int resident_threads(const StageCode& stage, Access access) {
         aligned && stage.row_values * tiling.width < 48 && !(tiling.streamed && tiling.is_heavy);
     return fits ? 512 : std::max(tiling.class_threads, 256);
   }
-  if (aligned) return tiling.streamed || tiling.is_heavy ? kResidentThreads : 0;
-  const bool fits = stage.row_values < 10 && !(tiling.is_heavy && tiling.width == 8);
+  const bool has_few_values = stage.row_values < 10;
+  if (aligned) return tiling.streamed || tiling.is_heavy || !has_few_values ? kResidentThreads : 0;
+  const bool fits = has_few_values && !(tiling.is_heavy && tiling.width == 8);
   return fits ? 512 : std::max(tiling.class_threads, 384);
 }
 

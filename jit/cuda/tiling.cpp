@@ -1,5 +1,7 @@
 #include "jit/cuda/tiling.hpp"
 
+#include <vector>
+
 #include "base/format.hpp"
 #include "jit/plan.hpp"
 
@@ -68,18 +70,33 @@ void tile_along(Tiling& tiling, const ir::Program& program, const Inputs& inputs
   tiling.head = std::min(tiling.lanes * tiling.width, 64);
 }
 
+/// Whether a reduction along the row needs another.
+bool reduces_twice(const ir::Program& program) {
+  std::vector<bool> follows;
+  for (const ir::Node& node : program.nodes) {
+    const bool reduces =
+        node.form() == ir::Form::kReduction && (node.axes & program.column_axes()) != 0;
+    const bool is_after =
+        std::ranges::any_of(node.arguments(), [&](ir::NodeId id) -> bool { return follows[id]; });
+    if (reduces && is_after) return true;
+    follows.push_back(reduces || is_after);
+  }
+  return false;
+}
+
 void tile_across(Tiling& tiling, const ir::Program& program, const Inputs& inputs,
                  std::int64_t longest) {
   // Each row of a chunk has separate row values. Where those are few, 16-bit inputs get as many
   // bytes as f32 ones.
-  const bool few_row_values = program.find(ir::Type::kMoments) == ir::kNoNode;
+  const bool has_positions = program.find(ir::Opcode::kLimit) != ir::kNoNode;
+  const bool few_row_values =
+      program.find(ir::Type::kMoments) == ir::kNoNode && !(has_positions && reduces_twice(program));
   const int elements = inputs.count <= 1 ? 32 : inputs.count == 2 ? 16 : 8;
   tiling.slots = elements / (few_row_values ? 4 : inputs.width);
   // Eight chunks side by side are a line of the cache, and four are half of one.
   tiling.side = 8;
   const std::int64_t needed = std::max<std::int64_t>(longest / tiling.slots, 1);
   // Each row's positions take more registers than the largest blocks leave a thread.
-  const bool has_positions = program.find(ir::Opcode::kLimit) != ir::kNoNode;
   if (needed > (has_positions ? kBlockThreads / tiling.side : kMostThreads / 4)) {
     tiling.streamed = true;
     tiling.slots = std::min(tiling.slots, 4);
