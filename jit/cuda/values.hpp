@@ -29,7 +29,7 @@ class StageValues {
   /// The variable for the operand of a node. Its number keeps it apart from every other name.
   [[nodiscard]] std::string operand(ir::NodeId id) const;
   /// The start of a call of a Thread's function on the operand of a node.
-  [[nodiscard]] std::string access(std::string_view function, NodeId id) const;
+  [[nodiscard]] std::string access(std::string_view function, ir::NodeId id) const;
   [[nodiscard]] std::string dtype(ir::NodeId id) const;
   [[nodiscard]] std::string_view type(ir::NodeId id) const;
   [[nodiscard]] std::string value(ir::NodeId id) const;
