@@ -87,14 +87,15 @@ TEST_CASE("verification catches a wrong kernel beside masked columns and ignored
 TEST_CASE("verification catches a wrong update, and leaves the table", "[store]") {
   FOR_EACH_NATIVE_JIT_BACKEND(backend) {
     const TemporaryFolder folder;
-    plant(backend, folder / "store", "sparse_sgd cols=2", "sparse_sgd cols=2 grads=bf16");
+    // The rows are wide enough for the kernel to read the gradients itself.
+    plant(backend, folder / "store", "sparse_sgd cols=16", "sparse_sgd cols=16 grads=bf16");
     const Context context = backend.context({.cache_dir = folder / "store", .verify = true});
-    std::vector<float> table = {1, 2, 3, 4};
-    const std::vector<float> grads = {0.5, 0.25};
+    std::vector<float> table(32, 3);
+    const std::vector<float> grads(16, 0.25);
     const std::int64_t key = 1;
-    const SparseSgdArgs args = {{table.data(), {2, 2}}, {&key, {1}}, {grads.data(), {1, 2}}, 0.1};
+    const SparseSgdArgs args = {{table.data(), {2, 16}}, {&key, {1}}, {grads.data(), {1, 16}}, 0.1};
     error_of([&] { sparse_sgd(args, {&context}); }, ErrorCode::wrong_kernel);
-    CHECK(table == std::vector<float>{1, 2, 3, 4});
+    CHECK(table == std::vector<float>(32, 3));
   }
 }
 

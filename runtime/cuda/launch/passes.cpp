@@ -56,7 +56,10 @@ Passes::Passes(const StageCode& code, std::int64_t groups, std::int64_t cols, co
     share_out_memory();
   }
   if (code.sums > 0) {
-    const std::int64_t at_once = std::max<std::int64_t>(resident_ / blocks_, 1);
+    // The parts decide the bits, so they must not depend on which outputs a call has. Pieces count
+    // only where even one sum would need them.
+    const int blocks = fits(cols, code.tiling.width * 4) ? 1 : blocks_;
+    const std::int64_t at_once = std::max<std::int64_t>(resident_ / blocks, 1);
     parts_ = std::min(groups, divide_up(groups, at_once * kRowsPerPartial) * at_once);
   }
 }
