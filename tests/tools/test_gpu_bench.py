@@ -32,8 +32,10 @@ def test_table_counts_partial_sums_and_rows_that_are_read_again(bench):
     names = ["classes/rms_norm 8x262144 bf16", "classes/rms_norm_backward 1024x1024 bf16"]
     (streamed, backward), report = bench("--arch=90", "--filter", *names)
     assert (streamed["fits"], backward["fits"]) == ([False], [True])
-    assert streamed["figures"]["reads"] == [2]
-    assert streamed["figures"]["traffic"] == [pytest.approx(1.5, abs=0.01)]  # And one write.
+    # Of the row's 512 KB, 226 wait in shared memory. It is also written once.
+    reads = 2 - 226 / 512
+    assert streamed["figures"]["reads"] == [pytest.approx(reads, abs=0.01)]
+    assert streamed["figures"]["traffic"] == [pytest.approx((reads + 1) / 2, abs=0.01)]
     assert backward["figures"]["reads"] == [1]
     assert backward["figures"]["launches"] == [2]
     # Each block writes a row of partial sums in f32, which is read again.
