@@ -5,16 +5,17 @@
 namespace rowjit::jit::cpu {
 namespace {
 
-constexpr std::uint32_t kNanKey = 0x7f800001;
 // The scan prefetches this far ahead, over the end of a row too.
 constexpr int kAheadBytes = 4096;
 // A long one reads at several distant places in turn, which keeps more lines in flight.
 constexpr int kStreams = 4, kLeastStreamBytes = 16 << 10, kStreamAheadBytes = 512;
+// Rows that lie side by side are read from several columns in turn, so this far ahead in each.
+constexpr int kAcrossAheadBytes = 1024;
 
 class RankLowering {
  public:
-  RankLowering(const RankStage& stage, const Variant& variant)
-      : b_(vector_target(variant.isa)),
+  RankLowering(const RankStage& stage, const Variant& variant, DType lane)
+      : b_(vector_target(variant.isa, lane)),
         ranking_(stage),
         cols_(variant.cols),
         arguments_(b_.parameter(0)),
@@ -23,9 +24,10 @@ class RankLowering {
 
   Function lower(RankFunction function) {
     using Self = RankLowering;
-    constexpr std::array kBodies = {
-        &Self::run_keys,   &Self::cell_keys, &Self::chunk_keys, &Self::tile_keys, &Self::best_words,
-        &Self::first_best, &Self::fold_keys, &Self::rank_keys,  &Self::bisect,    &Self::mark};
+    constexpr std::array kBodies = {&Self::run_keys,   &Self::cell_keys,  &Self::chunk_keys,
+                                    &Self::tile_keys,  &Self::best_words, &Self::best_across,
+                                    &Self::first_best, &Self::fold_keys,  &Self::rank_keys,
+                                    &Self::bisect,     &Self::mark};
     b_.hoisting_constants([&] { (this->*kBodies[function])(); });
     return b_.release();
   }
@@ -38,6 +40,7 @@ class RankLowering {
   Int offsets() { return field(offsetof(RankArguments, offsets)); }
   Reg number() { return b_.broadcast(b_.at(arguments_) + offsetof(RankArguments, number)); }
   Reg integer(std::int32_t value) { return b_.constant_bits(value); }
+  [[nodiscard]] std::uint64_t sign_bit() const { return b_.bits_of(-0.0); }
   Reg greater(Vector a, Vector b) { return b_.compare(Predicate::kGreaterLanes, a, b); }
   Reg pack_doubles(Reg first, Reg second) {
     const Reg low = b_.apply(Op::kNarrowDoubles, first);
@@ -45,20 +48,20 @@ class RankLowering {
   }
 
   Reg load_x(Address from) {
-    if (ranking_.dtype != DType::f64) return b_.load(from, ranking_.dtype, b_.all_lanes());
+    if (!narrows_) return b_.load(from, ranking_.dtype, b_.all_lanes());
     return pack_doubles(b_.load(from), b_.load(from + b_.vector_bytes()));
   }
 
   /// The first few elements of a vector: the lanes of each load that it takes.
   std::array<Lanes, 2> first_elements(Int count) {
-    if (ranking_.dtype != DType::f64) return {b_.first_lanes(count)};
+    if (!narrows_) return {b_.first_lanes(count)};
     const Int halves = b_.mul(count, 2);
     return {b_.first_lanes(b_.min(halves, width_)),
             b_.first_lanes(b_.max(b_.sub(halves, width_), 0))};
   }
 
   Reg load_x(Address from, const std::array<Lanes, 2>& lanes) {
-    if (ranking_.dtype != DType::f64) return b_.load(from, ranking_.dtype, lanes[0]);
+    if (!narrows_) return b_.load(from, ranking_.dtype, lanes[0]);
     const Reg low = b_.load(from, DType::f32, lanes[0]);
     if (lanes[1].count.is(0)) return pack_doubles(low, low);
     return pack_doubles(low, b_.load(from + b_.vector_bytes(), DType::f32, lanes[1]));
@@ -67,12 +70,16 @@ class RankLowering {
   /// Sign and magnitude become two's complement, which makes the two zeros equal.
   Reg key_of(Reg x, Reg is_number = kNoReg) {
     if (is_number == kNoReg) is_number = b_.compare(Predicate::kOrdered, x, x);
-    const Reg sign = b_.apply_immediate(Op::kShiftRight, 31, x);
-    const Reg flipped = b_.apply(Op::kXor, b_.apply(Op::kAnd, x, integer(0x7fffffff)), sign);
+    const bool wide = b_.target().is_wide();
+    const Reg sign =
+        wide ? b_.apply(Op::kSubLanes, integer(0), b_.apply_immediate(Op::kShiftRight, 63, x))
+             : b_.apply_immediate(Op::kShiftRight, 31, x);
+    const Reg flipped =
+        b_.apply(Op::kXor, b_.apply(Op::kAnd, x, b_.constant_bits(sign_bit() - 1)), sign);
     const Reg key = ranking_.least ? b_.apply(Op::kSubLanes, sign, flipped)
                                    : b_.apply(Op::kSubLanes, flipped, sign);
-    return b_.apply(Op::kSelect, is_number, key,
-                    b_.constant_bits(ranking_.least ? -kNanKey : kNanKey));
+    const std::uint64_t nan = b_.bits_of(kInfinity) + 1;
+    return b_.apply(Op::kSelect, is_number, key, b_.constant_bits(ranking_.least ? -nan : nan));
   }
 
   void append(Reg keys) {
@@ -107,14 +114,14 @@ class RankLowering {
 
   // In floats, which takes no conversion. Their maximum loses a NaN, so a mask keeps track of
   // those: of whether none is NaN, or for the least of whether any is not.
-  Reg keys_of_cells(Address chunk, int ahead, int vectors = kChunkVectors) {
+  Reg keys_of_cells(Address chunk, int ahead) {
     const int step = width_ * bytes_;
     Reg best = b_.constant(ranking_.least ? kInfinity : -kInfinity), is_number = kNoReg;
     const auto note = [&](Op op, Reg x, Reg y) {
       const Reg mask = b_.compare(Predicate::kOrdered, x, y);
       is_number = is_number == kNoReg ? mask : b_.apply(op, is_number, mask);
     };
-    for (int at = 0; at < vectors * step; at += 2 * step) {
+    for (int at = 0; at < kChunkVectors * step; at += 2 * step) {
       for (int line = padded(at); line < at + 2 * step; line += kLineBytes)
         b_.prefetch(chunk + line + ahead);
       const Reg x = load_x(chunk + at), y = load_x(chunk + at + step);
@@ -216,65 +223,109 @@ class RankLowering {
     });
   }
 
-  /// A bit for each of kWordKeys keys, which is set if it is below `floor`.
-  template <class KeysAt>
-  Int word_below(Reg floor, KeysAt keys_at) {
+  /// A bit for each of kWordKeys elements, from the masks of their vectors.
+  template <class MaskAt>
+  Int word_of(MaskAt mask_at) {
     Int word = 0;
     for (int e = kWordKeys - width_; e >= 0; e -= width_)
-      word = b_.add(b_.mul(word, 1 << width_), b_.any(greater(floor, keys_at(e))));
+      word = b_.add(b_.mul(word, 1 << width_), b_.any(mask_at(e)));
     return word;
   }
 
-  // Each lane notes the first word in which it has its largest key. The last word of a row overlaps
-  // the one before it. No branch depends on the data, so the next row starts while this one ends.
+  /// The best of each lane of a word. That may lose a NaN, so the mask `nans` collects those.
+  Reg best_of_word(Address word, Op better, Reg nans) {
+    const int step = width_ * bytes_;
+    Reg best = kNoReg, found = kNoReg;
+    for (int at = 0; at < kWordKeys * bytes_; at += 2 * step) {
+      for (int line = padded(at); line < at + 2 * step; line += kLineBytes)
+        b_.prefetch(word + line + kAheadBytes);
+      const Reg x = load_x(word + at), y = load_x(word + at + step);
+      const Reg pair = b_.apply(better, x, y), mask = b_.compare(Predicate::kUnordered, x, y);
+      best = at == 0 ? pair : b_.apply(better, best, pair);
+      found = at == 0 ? mask : b_.apply(Op::kMaskOr, found, mask);
+    }
+    b_.apply(Op::kMaskOr, nans, found, {}, nans);
+    return best;
+  }
+
+  // In floats. Each lane notes the first word in which it has its best. The last word of a row
+  // overlaps the one before it. No branch depends on the data, so the next row starts while this
+  // one ends.
   void best_words() {
     const Int cols = size(), last = b_.sub(cols, kWordKeys), step = stride();
     const Int room = field(offsetof(RankArguments, best));
+    const Op better = ranking_.least ? Op::kSmaller : Op::kLarger;
+    const auto beats = [&](Reg a, Reg b) {
+      return b_.compare(Predicate::kLess, ranking_.least ? a : b, ranking_.least ? b : a);
+    };
     b_.count(0, count(), 1, [&](Int) {
-      const Reg best = b_.variable_vector(integer(kNoKey)), where = b_.variable_vector(integer(0));
+      const Reg best = b_.variable_vector(b_.constant(ranking_.least ? kInfinity : -kInfinity));
+      const Reg where = b_.variable_vector(integer(0)), nans = beats(best, best);
       b_.count(0, cols, kWordKeys, [&](Int next) {
         const Int column = b_.min(next, last);
-        const Reg keys = keys_of_cells(b_.at(b_.pointer(b_.at(from_, column, bytes_))), kAheadBytes,
-                                       kWordKeys / width_);
-        b_.apply(Op::kSelect, greater(keys, best), b_.splat(column), where, where);
-        b_.apply(Op::kLargerLanes, best, keys, {}, best);
+        const Reg own = best_of_word(b_.at(b_.pointer(b_.at(from_, column, bytes_))), better, nans);
+        b_.apply(Op::kSelect, beats(own, best), b_.splat(column), where, where);
+        b_.apply(better, best, own, {}, best);
       });
-      const Reg top = over_lanes(Op::kLargerLanes, best);
-      const Reg found = b_.apply(Op::kSelect, greater(top, best), integer(0x7fffffff), where);
+      const Reg top = over_lanes(better, best);
+      const Reg found = b_.apply(Op::kSelect, beats(top, best), b_.splat(last), where);
       b_.store(b_.at(room), over_lanes(Op::kSmallerLanes, found));
       const Int column = b_.load_int(b_.at(room), DType::i32);
       const Int first = b_.pointer(b_.at(from_, column, bytes_));
       b_.store_int(b_.at(out_) + offsetof(BestWord, column), column);
-      b_.store_int(b_.at(out_) + offsetof(BestWord, below), word_below(top, [&](int e) {
-                     return key_of(load_x(b_.at(first) + e * bytes_));
+      b_.store_int(b_.at(out_) + offsetof(BestWord, equal), word_of([&](int e) {
+                     return b_.compare(Predicate::kEqual, top, load_x(b_.at(first) + e * bytes_));
                    }));
+      b_.store_int(b_.at(out_) + offsetof(BestWord, nans), b_.any(nans));
       b_.advance(out_, sizeof(BestWord));
       b_.advance(from_, step);
     });
   }
 
-  void first_best() {
-    const Int pitch = stride(), length = b_.mul(size(), pitch);
-    const Int kept = field(offsetof(RankArguments, best));
+  /// For the vector of rows that starts at `row`, whose elements take `bytes` each.
+  template <class KeysAt>
+  void find_first_best(Int row, int bytes, KeysAt keys_at) {
     const Address first = b_.at(arguments_) + offsetof(RankArguments, column);
+    const Address kept = b_.at(field(offsetof(RankArguments, best)), row, b_.lane_bytes());
+    const Address out = b_.at(out_, row, b_.lane_bytes());
+    const Reg column = b_.variable_vector(b_.broadcast(first));
+    const Reg best = b_.variable_vector(b_.constant_bits(sign_bit()));
+    const Reg where = b_.variable_vector(column);
+    b_.when({b_.load_int(first), Condition::kNotEqual, 0}, [&] {
+      b_.assign(best, b_.load(kept));
+      b_.assign(where, b_.load(out));
+    });
+    const Int next = b_.pointer(b_.at(from_, row, bytes)), pitch = stride();
+    b_.count(0, size(), 1, [&](Int) {
+      const Reg key = keys_at(b_.at(next));
+      b_.apply(Op::kSelect, greater(key, best), column, where, where);
+      b_.apply(Op::kLargerLanes, best, key, {}, best);
+      b_.apply(Op::kAddLanes, column, integer(1), {}, column);
+      b_.advance(next, pitch);
+    });
+    b_.store(kept, best);
+    b_.store(out, where);
+  }
+
+  void best_across() {
+    const Int rows = count(), whole = b_.bit_and(rows, -width_);
+    b_.when({whole, Condition::kNotEqual, 0}, [&] {
+      b_.count(0, whole, width_, [&](Int row) {
+        find_first_best(row, bytes_, [&](Address x) {
+          b_.prefetch(x + kAcrossAheadBytes);
+          return key_of(load_x(x));
+        });
+      });
+    });
+    b_.when({whole, Condition::kLess, rows}, [&] {
+      const auto rest = first_elements(b_.sub(rows, whole));
+      find_first_best(whole, bytes_, [&](Address x) { return key_of(load_x(x, rest)); });
+    });
+  }
+
+  void first_best() {
     b_.count(0, count(), width_, [&](Int row) {
-      const Reg column = b_.variable_vector(b_.broadcast(first));
-      const Reg best = b_.variable_vector(integer(kNoKey)), where = b_.variable_vector(column);
-      b_.when({b_.load_int(first, DType::i32), Condition::kNotEqual, 0}, [&] {
-        b_.assign(best, b_.load(b_.at(kept, row, 4)));
-        b_.assign(where, b_.load(b_.at(out_, row, 4)));
-      });
-      const Int next = b_.pointer(b_.at(from_, row, 4)), end = b_.add(next, length);
-      b_.loop([&] {
-        const Reg key = b_.load(b_.at(next));
-        b_.apply(Op::kSelect, greater(key, best), column, where, where);
-        b_.apply(Op::kLargerLanes, best, key, {}, best);
-        b_.apply(Op::kAddLanes, column, integer(1), {}, column);
-        b_.advance(next, pitch);
-        return Test{next, Condition::kUnsignedLess, end};
-      });
-      b_.store(b_.at(kept, row, 4), best);
-      b_.store(b_.at(out_, row, 4), where);
+      find_first_best(row, 4, [&](Address keys) { return b_.load(keys); });
     });
   }
 
@@ -330,7 +381,7 @@ class RankLowering {
     const Reg floor = number();
     b_.count(0, size(), kWordKeys, [&](Int i) {
       b_.store_int(b_.at(out_),
-                   word_below(floor, [&](int e) { return b_.at(from_, i, 4) + 4 * e; }));
+                   word_of([&](int e) { return greater(floor, b_.at(from_, i, 4) + 4 * e); }));
       b_.advance(out_, 8);
     });
   }
@@ -341,13 +392,16 @@ class RankLowering {
   const ir::Ranking& ranking_;
   SizeClass cols_;
   int width_ = b_.width(), bytes_ = static_cast<int>(size_of(ranking_.dtype));
+  bool narrows_ = bytes_ > b_.lane_bytes();
   Int arguments_, out_, from_;
 };
 
 }  // namespace
 
 Function lower_rank(const RankStage& stage, const Variant& variant, RankFunction function) {
-  return RankLowering(stage, variant).lower(function);
+  const bool finds_best = function == kBestWords || function == kBestAcross;
+  const DType lane = finds_best && stage.dtype == DType::f64 ? DType::f64 : DType::f32;
+  return RankLowering(stage, variant, lane).lower(function);
 }
 
 }  // namespace rowjit::jit::cpu

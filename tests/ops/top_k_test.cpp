@@ -139,8 +139,8 @@ TEST_CASE("top_k is a stable sort's head in each dtype and order", "[top-k]") {
 
 TEST_CASE("top_k tells apart the f64 that f32 cannot", "[top-k]") {
   const std::vector<Ranking> cases = {
-      {{37, 3}, {1, 3}},     {{41, 13}, {1, 2}},  {{19, 37}, {1, 5}},   {{6, 2601}, {1, 50, 2601}},
-      {{70, 21}, {1, 4}, 0}, {{5000, 6}, {1}, 0}, {{1, 280000}, {1, 9}}};
+      {{37, 3}, {1, 3}},     {{41, 13}, {1, 2}},  {{19, 37}, {1, 5}}, {{6, 2601}, {1, 50, 2601}},
+      {{70, 21}, {1, 4}, 0}, {{5000, 6}, {1}, 0}, {{40, 70}, {1}},    {{1, 280000}, {1, 9}}};
   FOR_EACH_NATIVE_JIT_BACKEND(backend) {
     const Context context = backend.context(Specialize::never, 2);
     const Context exact = backend.context(Specialize::always);
@@ -183,13 +183,29 @@ TEST_CASE("top_k stays within its buffers at every length", "[top-k]") {
 TEST_CASE("the single best of a row is the first of its equals, at any length", "[top-k]") {
   FOR_EACH_CPU_BACKEND(backend) {
     const Context context = backend.context();
-    for (const std::int64_t cols : {127, 128, 129, 191, 1000, 16385}) {
+    for (const std::int64_t cols : {63, 64, 127, 128, 129, 191, 1000, 16385}) {
       if (backend.emulated && cols != 129) continue;
       const std::int64_t rows = cols == 129 ? 70 : cols > 1000 ? 8 : 40;
-      for (const DType dtype : kNarrowDTypes) {
+      for (const DType dtype : {DType::f32, DType::f16, DType::bf16, DType::f64}) {
         for (const bool largest : {true, false})
           Ranking{{rows, cols}, {1}}.check(context, dtype, largest,
                                            largest ? Edge::end : Edge::start);
+      }
+    }
+  }
+}
+
+TEST_CASE("the single best of rows that lie side by side is the first of its equals", "[top-k]") {
+  FOR_EACH_NATIVE_JIT_BACKEND(backend) {
+    const Context context = backend.context();
+    const std::vector<Ranking> cases = {{{19, 1024 + 37}, {1}, 0},
+                                        {{300, 43}, {1}, 0, {-50, 1}},
+                                        {{3000, 3}, {1}, 0, {}, kFew},
+                                        {{2, 9, 16}, {1}}};
+    for (const Ranking& form : cases) {
+      for (const DType dtype : {DType::f32, DType::f16, DType::bf16, DType::f64}) {
+        form.check(context, dtype, true, Edge::end);
+        form.check(context, dtype, false, Edge::start, true);
       }
     }
   }

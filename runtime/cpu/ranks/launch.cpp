@@ -1,12 +1,13 @@
 // Short rows with a small k go in tiles, a row to a lane: each of k rounds finds every row's best
-// key, and strikes it out. So do rows that lie side by side. One scan finds the single best of a
-// longer row, unless threads share it. The others go to a Sifter.
+// key, and strikes it out. The single best needs one pass over rows that lie side by side, and one
+// scan of a longer dense row, unless threads share it. The others go to a Sifter.
 #include "runtime/cpu/ranks/launch.hpp"
 
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
+#include <limits>
 #include <new>
 #include <numeric>
 #include <type_traits>
@@ -21,10 +22,10 @@ using namespace jit::cpu;
 // A tile's keys should stay in L1, and must in L2. So should packed rows, but a line of x has 16.
 constexpr std::int64_t kTileKeyCount = 4096, kMostTileRows = 256, kMostTileColumns = 4096;
 constexpr std::int64_t kPackedElements = 1 << 20, kPackedRows = 16;
-// With one round, the keys of side-by-side rows need not be kept, and come this many at a time.
-constexpr std::int64_t kPassingColumns = 8;
-// A tile is faster than a scan for shorter rows.
-constexpr std::int64_t kLeastScannedColumns = std::int64_t{2} * kWordKeys, kScannedRows = 64;
+// A pass over side-by-side rows reads runs of a page or more, from few enough columns that the
+// prefetcher follows them all.
+constexpr std::int64_t kAcrossRows = 1024, kAcrossColumns = 8;
+constexpr std::int64_t kScannedRows = 64;
 
 template <class Visit>
 void with_size(std::int64_t bytes, Visit visit) {
@@ -40,31 +41,22 @@ Launch::Launch(detail::Dispatcher& dispatcher, const Executable& executable,
       run_{dispatcher, executable},
       binding_(*executable.plan.find<jit::RankStage>(), binding),
       workers_(workers_for(binding_.rows * binding_.cols, dispatcher.threads().count())) {
-  const std::int64_t cols = binding_.cols, k = binding_.k, side = binding_.extents[0];
-  const bool dense = binding_.x.step == binding_.element_bytes;
-  const bool across = !dense && binding_.x.strides[0] == binding_.element_bytes;
-  // Costs in cycles for a row, as measured.
-  const std::int64_t lanes = std::min(side, run_.lanes);
-  const bool is_f64 = binding_.element_bytes == 8;
-  const bool one_round = k == 1 && !is_f64 && cols <= std::numeric_limits<std::int32_t>::max();
-  const bool passes = across && one_round;
+  const std::int64_t cols = binding_.cols;
   const int parts = binding_.rows < workers_ ? workers_for(cols, workers_, kElementsPerWorker) : 1;
-  const std::int64_t rounds = is_f64 ? k + 1 : k;
-  scans_ = one_round && !passes && cols >= kLeastScannedColumns && parts == 1;
-  tiles_ =
-      passes || (!scans_ && cols <= kMostTileColumns &&
-                 cols * (2 * rounds + 4) < lanes * (200 + 16 * k + (across ? 3 * cols : cols / 4)));
-  packs_ = !dense && !(across && tiles_);
+  route_ = choose_route(parts);
+  const bool dense = binding_.x.step == binding_.element_bytes;
+  const bool in_lanes = route_ == Route::kTiles || route_ == Route::kAcross;
+  packs_ = !dense && !(in_lanes && binding_.x.strides[0] == binding_.element_bytes);
 
   const std::int64_t packed_rows = std::clamp<std::int64_t>(kPackedElements / cols, 1, kPackedRows);
   const std::int64_t tile_rows =
       std::clamp(kTileKeyCount / cols & -kPackedRows, kPackedRows, kMostTileRows);
-  batch_rows_ = passes   ? kMostTileRows
-                : tiles_ ? tile_rows
-                : packs_ ? packed_rows
-                : scans_ ? kScannedRows
-                         : side;
-  if (!tiles_) parts_ = parts;
+  batch_rows_ = route_ == Route::kAcross  ? kAcrossRows
+                : route_ == Route::kTiles ? tile_rows
+                : packs_                  ? packed_rows
+                : route_ == Route::kScan  ? kScannedRows
+                                          : binding_.extents[0];
+  if (!in_lanes) parts_ = parts;
 
   // The same whichever way this call goes, since one with fewer rows may go the other.
   if (!dense) {
@@ -73,8 +65,24 @@ Launch::Launch(detail::Dispatcher& dispatcher, const Executable& executable,
   }
   Arena for_tile, for_sifter = {nullptr, jit::padded(sizeof(Sifter))};
   static_cast<void>(take_tile(for_tile));
-  const Sifter sifter(run_, cols, k, for_sifter);
+  const Sifter sifter(run_, cols, binding_.k, for_sifter);
   worker_bytes_ = pack_bytes_ + std::max(for_tile.used, for_sifter.used);
+}
+
+Launch::Route Launch::choose_route(int parts) const {
+  const std::int64_t cols = binding_.cols, k = binding_.k, bytes = binding_.element_bytes;
+  const bool across = binding_.x.step != bytes && binding_.x.strides[0] == bytes;
+  const bool is_f64 = bytes == 8;
+  if (k == 1 && cols <= std::numeric_limits<std::int32_t>::max()) {
+    if (across) return Route::kAcross;
+    // A tile is faster for shorter rows, unless it must settle ties.
+    if (parts == 1 && cols >= (is_f64 ? kWordKeys : 2 * kWordKeys)) return Route::kScan;
+  }
+  // Costs in cycles for a row, as measured.
+  const std::int64_t lanes = std::min(binding_.extents[0], run_.lanes), rounds = is_f64 ? k + 1 : k;
+  const std::int64_t sifting = 200 + 16 * k + (across ? 3 * cols : cols / 4);
+  return cols <= kMostTileColumns && cols * (2 * rounds + 4) < lanes * sifting ? Route::kTiles
+                                                                               : Route::kSifter;
 }
 
 Launch::Tile Launch::take_tile(Arena& arena) const {
@@ -93,7 +101,8 @@ Launch::Tile Launch::take_tile(Arena& arena) const {
 
 void Launch::run(std::byte* workspace) const {
   const FloatMode mode(false);
-  share_out(dispatcher_, parts_ > 1 ? 1 : workers_, false, binding_.rows, tiles_ ? run_.lanes : 1,
+  const bool in_lanes = route_ == Route::kTiles || route_ == Route::kAcross;
+  share_out(dispatcher_, parts_ > 1 ? 1 : workers_, false, binding_.rows, in_lanes ? run_.lanes : 1,
             [&](std::int64_t begin, std::int64_t end, int worker) {
               run_rows(begin, end, workspace + worker * worker_bytes_);
             });
@@ -107,7 +116,9 @@ void Launch::run_rows(std::int64_t begin, std::int64_t end, std::byte* local) co
                    binding_.x.strides[0], binding_.x.step};
     if (packs_) pack(batch, local);
     const Arena arena = {local + pack_bytes_};
-    tiles_ ? run_tile(batch, arena) : scans_ ? run_scan(batch, arena) : run_sifter(batch, arena);
+    constexpr std::array kRoutes = {&Launch::run_tile, &Launch::run_across, &Launch::run_scan,
+                                    &Launch::run_sifter};
+    (this->*kRoutes[static_cast<int>(route_)])(batch, arena);
     begin += batch.rows;
   }
 }
@@ -150,22 +161,17 @@ void Launch::run_tile(const Batch& batch, Arena arena) const {
   const bool is_f64 = binding_.element_bytes == 8;
   const std::int64_t rows = batch.rows, pitch = (rows + run_.lanes - 1) & -run_.lanes;
   const std::int64_t cols = binding_.cols, k = binding_.k;
-  const bool dense = batch.step == binding_.element_bytes;
-  const std::int64_t at_once = dense || k > 1 || is_f64 ? cols : kPassingColumns;
-  RankArguments round = {.from = keys, .count = rows, .stride = 4 * pitch, .best = best};
-  for (std::int64_t first = 0; first < cols; first += at_once) {
-    round.size = std::min(at_once, cols - first);
-    round.column = static_cast<std::int32_t>(first);
-    const std::byte* const x = batch.first.x + first * batch.step;
-    if (dense) {
-      for (std::int64_t i = 0; i < pitch; ++i) offsets[i] = std::min(i, rows - 1) * batch.stride;
-      run_(kTileKeys,
-           {.from = x, .count = rows, .size = cols, .stride = 4 * pitch, .offsets = offsets}, keys);
-    } else {
-      run_(kRunKeys, {.from = x, .count = round.size, .size = rows, .stride = batch.step}, keys);
-    }
-    run_(kFirstBest, round, columns);
+  const std::byte* const x = batch.first.x;
+  if (batch.step == binding_.element_bytes) {
+    for (std::int64_t i = 0; i < pitch; ++i) offsets[i] = std::min(i, rows - 1) * batch.stride;
+    run_(kTileKeys,
+         {.from = x, .count = rows, .size = cols, .stride = 4 * pitch, .offsets = offsets}, keys);
+  } else {
+    run_(kRunKeys, {.from = x, .count = cols, .size = rows, .stride = batch.step}, keys);
   }
+  const RankArguments round = {
+      .from = keys, .count = rows, .size = cols, .stride = 4 * pitch, .best = best};
+  run_(kFirstBest, round, columns);
   write(batch, 0, 0, columns);
   // One more round shows whether an f64 that was left out has the key of the last.
   if (is_f64) std::fill_n(tied, rows, 0), std::copy_n(columns, rows, chosen);
@@ -194,20 +200,48 @@ void Launch::settle_ties(const Batch& batch, const Tile& tile) const {
   }
 }
 
+void Launch::run_across(const Batch& batch, Arena arena) const {
+  static_assert(5 * kAcrossRows <= kTileKeyCount + 16 * kMostTileRows,
+                "a tile's keys give the room");
+  auto* const best = arena.take<std::int64_t>(kAcrossRows);
+  auto* const wide_columns = arena.take<std::int64_t>(kAcrossRows);
+  auto* const columns = arena.take<std::int32_t>(kAcrossRows);
+  const bool is_f64 = binding_.element_bytes == 8;
+  const std::int64_t at_once = kAcrossColumns * kAcrossRows / batch.rows;
+  for (std::int64_t first = 0; first < binding_.cols; first += at_once) {
+    run_(kBestAcross,
+         {.from = batch.first.x + first * batch.step,
+          .count = batch.rows,
+          .size = std::min(at_once, binding_.cols - first),
+          .stride = batch.step,
+          .best = best,
+          .column = first},
+         is_f64 ? static_cast<void*>(wide_columns) : columns);
+  }
+  if (is_f64) std::copy_n(wide_columns, batch.rows, columns);
+  write(batch, 0, 0, columns);
+}
+
 void Launch::run_scan(const Batch& batch, Arena arena) const {
-  const Tile tile = take_tile(arena);
   std::array<BestWord, kScannedRows> words;
   run_(kBestWords,
        {.from = batch.first.x,
         .count = batch.rows,
         .size = binding_.cols,
         .stride = batch.stride,
-        .best = tile.best},
+        .best = arena.start},
        words.data());
-  for (std::int64_t row = 0; row < batch.rows; ++row)
-    tile.columns[row] =
-        static_cast<std::int32_t>(words[row].column) + std::countr_one(words[row].below);
-  write(batch, 0, 0, tile.columns);
+  std::array<std::int32_t, kScannedRows> columns;
+  for (std::int64_t row = 0; row < batch.rows; ++row) {
+    const auto [first, equal, nans] = words[row];
+    columns[row] = static_cast<std::int32_t>(first) + std::countr_zero(equal);
+    if (nans == 0) continue;
+    Arena local = arena;
+    Sifter sifter(run_, binding_.cols, 1, local);
+    sifter.scan(batch.first.x + row * batch.stride, 0, binding_.cols);
+    columns[row] = static_cast<std::int32_t>(*sifter.columns());
+  }
+  write(batch, 0, 0, columns.data());
 }
 
 void Launch::run_sifter(const Batch& batch, Arena arena) const {

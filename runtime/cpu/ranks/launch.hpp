@@ -1,6 +1,10 @@
 // Runs a RankStage on a call's memory: over threads, outer axes and packed copies.
 #pragma once
 
+#include <array>
+#include <cstdint>
+#include <string>
+
 #include "ir/interpret/rank_interpreter.hpp"
 #include "runtime/cpu/ranks/sifter.hpp"
 #include "runtime/cpu/share_out.hpp"
@@ -15,11 +19,13 @@ class Launch {
   [[nodiscard]] std::int64_t workspace_bytes() const { return workers_ * worker_bytes_; }
   /// For the log.
   [[nodiscard]] std::string describe() const {
-    return describe_threads(workers_) + (tiles_ ? ", in tiles" : scans_ ? ", scanned" : ", sifted");
+    constexpr std::array kNames = {", in tiles", ", side by side", ", scanned", ", sifted"};
+    return describe_threads(workers_) + kNames[static_cast<int>(route_)];
   }
   void run(std::byte* workspace) const;
 
  private:
+  enum class Route : std::uint8_t { kTiles, kAcross, kScan, kSifter };
   /// Rows along the first row axis.
   struct Batch {
     ir::RankBinding::Row first;
@@ -35,10 +41,12 @@ class Launch {
   };
 
   [[nodiscard]] Tile take_tile(Arena& arena) const;
+  [[nodiscard]] Route choose_route(int parts) const;
   void run_rows(std::int64_t begin, std::int64_t end, std::byte* local) const;
   void pack(Batch& batch, std::byte* dense) const;
   void run_tile(const Batch& batch, Arena arena) const;
   void settle_ties(const Batch& batch, const Tile& tile) const;
+  void run_across(const Batch& batch, Arena arena) const;
   void run_scan(const Batch& batch, Arena arena) const;
   void run_sifter(const Batch& batch, Arena arena) const;
   template <class Column>
@@ -48,7 +56,8 @@ class Launch {
   Functions run_;
   ir::RankBinding binding_;
   int workers_, parts_ = 1;  // Threads share each row if it has several parts.
-  bool tiles_, scans_, packs_;
+  Route route_;
+  bool packs_;
   std::int64_t batch_rows_, pack_bytes_ = 0, worker_bytes_;
 };
 
