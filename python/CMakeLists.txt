@@ -14,8 +14,10 @@ nanobind_add_module(
   src/function.cpp
   src/module.cpp
   src/numpy.cpp
+  src/pages.cpp
   src/torch.cpp
   src/torch_kinds.cpp
+  src/torch_shortcuts.cpp
   src/torch_threads.cpp)
 target_compile_options(rowjit_python PRIVATE ${options})
 target_compile_definitions(rowjit_python PRIVATE NPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION)

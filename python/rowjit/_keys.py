@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from ._core import cut_to_count
 from ._dlpack import counted
 from ._error import Error
 from ._types import A, Array, bind, named
@@ -32,6 +33,12 @@ class DedupSum(NamedTuple):
     """The number of keys, as an array of no axes."""
 
 
+def _cut_anywhere(count: Any, *results: Any) -> list[Any]:
+    """As `cut_to_count`, for any library and device."""
+    end = counted(count)
+    return [None if result is None else result[:end, ...] for result in results]
+
+
 def unique(
     keys: Array,
     *,
@@ -59,10 +66,8 @@ def unique(
         None,
     )
     if not padded:
-        end = counted(count)
-        values = values[:end]
-        counts = counts[:end] if return_counts else None
-        first = first[:end] if return_first else None
+        cut = cut_to_count(count, values, counts, first)
+        values, counts, first = cut or _cut_anywhere(count, values, counts, first)
     return named(Unique, (values, inverse, counts, first, count))
 
 
@@ -87,8 +92,8 @@ def dedup_sum(
     """
     distinct, sums, count = _dedup_sum(keys, rows, key_bound, padding_idx, None, None, None)
     if not padded:
-        end = counted(count)
-        distinct, sums = distinct[:end], sums[:end, ...]
+        cut = cut_to_count(count, distinct, sums)
+        distinct, sums = cut or _cut_anywhere(count, distinct, sums)
     return named(DedupSum, (distinct, sums, count))
 
 

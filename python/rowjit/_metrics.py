@@ -1,20 +1,11 @@
 """Cross-entropy, top-k and argmax. docs/ops.md has the edge cases."""
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from ._types import A, Array, bind, named
+from ._types import A, Array, bind
 
 Reduction = Literal["mean", "sum", "none"]
-
-_loss = bind("cross_entropy")
-# The first argument decides the kind of the results, and `dloss` may be a mere number of NumPy's.
-_loss_backward = bind(
-    "cross_entropy_backward",
-    "logits dloss target weight axis ignore_index label_smoothing reduction dlogits",
-)
-_top_k = bind("top_k")
-_argmax = bind("argmax")
-_in_top_k = bind("in_top_k")
 
 
 class CrossEntropy(NamedTuple):
@@ -36,6 +27,17 @@ class TopK(NamedTuple):
     indices: Any
 
 
+_loss: Callable[..., CrossEntropy] = bind("cross_entropy", results=CrossEntropy)
+# The first argument decides the kind of the results, and `dloss` may be a mere number of NumPy's.
+_loss_backward = bind(
+    "cross_entropy_backward",
+    "logits dloss target weight axis ignore_index label_smoothing reduction dlogits",
+)
+_top_k: Callable[..., TopK] = bind("top_k", results=TopK)
+_argmax = bind("argmax")
+_in_top_k = bind("in_top_k")
+
+
 def cross_entropy(
     logits: Array,
     target: Array,
@@ -54,11 +56,10 @@ def cross_entropy(
     `grad` is that of the loss, or with no reduction of its sum, times `grad_scale`.
     """
     hits = top_k is not None
-    results = _loss(
+    return _loss(
         logits, target, weight, ignore_index, grad_scale, label_smoothing, reduction, top_k, axis,
         True, True, True, True, hits, hits, bool(return_grad),
     )  # fmt: skip
-    return named(CrossEntropy, results)
 
 
 def cross_entropy_backward(
@@ -82,7 +83,7 @@ def cross_entropy_backward(
 
 def top_k(x: Array, k: int, *, axis: int = -1, largest: bool = True) -> TopK:
     """The k largest or smallest along `axis`, sorted. Ties go by index, and NaN is largest."""
-    return named(TopK, _top_k(x, k, largest, axis, None, None))
+    return _top_k(x, k, largest, axis, None, None)
 
 
 def argmax(x: Array, *, axis: int = -1) -> Any:

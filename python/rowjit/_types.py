@@ -15,13 +15,14 @@ A = TypeVar("A", bound=Array)
 named = tuple.__new__
 
 
-def bind(op: str, names: str = "") -> Callable[..., Any]:
+def bind(op: str, names: str = "", results: type[tuple[Any, ...]] = tuple) -> Callable[..., Any]:
     """The op as a function of these inputs, options and outputs, in this order.
 
     Without `names` it takes all of them: the inputs and options in the order of the op's table in
     ir/ops/, then `axis` if it has one, then the outputs.
 
     None leaves out an input, or an option that has no default. An output is an array to write,
-    False to leave it out, or None or True to have it allocated. The result is a tuple of outputs.
+    False to leave it out, or None or True to have it allocated. The result is a tuple of outputs,
+    of the type `results`.
     """
-    return _core.function(op, names.split())
+    return _core.function(op, names.split(), results)

@@ -1,7 +1,5 @@
 #include "array.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <array>
 #include <cstddef>
@@ -29,14 +27,22 @@ Dims strides_for(const Dims& shape, const Tensor& data) {
   return strides;
 }
 
-void advise_huge_pages(const Tensor& fresh) {
-  constexpr std::size_t kHugePage = std::size_t{2} << 20;
-  std::size_t bytes = size_of(fresh.dtype());
-  for (const std::int64_t extent : fresh.shape()) bytes *= extent;
-  if (bytes < 2 * kHugePage || fresh.device().kind != Device::Kind::cpu) return;
-  // Only the huge pages that are all its own. It is advice, and may be refused.
-  const std::size_t head = -reinterpret_cast<std::uintptr_t>(fresh.data()) % kHugePage;
-  madvise(static_cast<std::byte*>(fresh.data()) + head, (bytes - head) & -kHugePage, MADV_HUGEPAGE);
+nb::object cut_to_count(nb::handle count, std::span<PyObject* const> results) {
+  Array counter;
+  counter.object = nb::borrow(count);
+  const bool is_numpy = numpy::is_array(count);
+  if (!is_numpy && !torch::is_simple(std::array{count.ptr()})) return nb::none();
+  is_numpy ? numpy::view(counter, {}) : torch::view(counter, {}, false);
+  if (counter.tensor.dtype() != DType::i64 || counter.tensor.rank() != 0) return nb::none();
+  const std::int64_t rows = *static_cast<const std::int64_t*>(counter.tensor.data());
+  nb::object cut = owned(PyTuple_New(std::ssize(results)));
+  for (Py_ssize_t index = 0; PyObject* const whole : results) {
+    nb::object part = whole == Py_None ? nb::none()
+                      : is_numpy       ? owned(PySequence_GetSlice(whole, 0, rows))
+                                       : torch::first_rows(whole, rows);
+    PyTuple_SET_ITEM(cut.ptr(), index++, part.release().ptr());
+  }
+  return cut;
 }
 
 }  // namespace rowjit::python

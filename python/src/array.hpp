@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <rowjit/tensor.hpp>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -55,6 +56,13 @@ inline nb::object owned(PyObject* result) {
 /// It is never released.
 inline nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
 
+/// A function that takes its arguments by position, with no tuple made for them.
+inline PyMethodDef fast_method(const char* name,
+                               PyObject* (*function)(PyObject*, PyObject* const*, Py_ssize_t)) {
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function)),
+          METH_FASTCALL, nullptr};
+}
+
 inline Tensor make_tensor(void* data, bool writable, DType dtype, const Dims& shape,
                           const Dims& strides, Device device = {}) {
   return writable ? Tensor(data, dtype, shape, strides, device)
@@ -65,9 +73,9 @@ inline Tensor make_tensor(void* data, bool writable, DType dtype, const Dims& sh
 /// Empty for row-major.
 Dims strides_for(const Dims& shape, const Tensor& data);
 
-/// Asks for huge pages under a new dense array, if it is large and on the CPU. A fault for each
-/// small page can cost several times as much as the kernel that fills it.
-void advise_huge_pages(const Tensor& fresh);
+/// Cuts new results, or None, to the number of rows that `count` holds, and gives a tuple of them.
+/// It gives None unless `count` is NumPy's, or a simple tensor.
+nb::object cut_to_count(nb::handle count, std::span<PyObject* const> results);
 
 // In each of these, `view` fills `array.tensor` from `array.object`, and `allocate` fills both.
 
@@ -108,8 +116,14 @@ void allocate(Array& array, const runtime::OutputType& type, const Array& like,
 /// Whether a plain tensor has elements, and row-major strides even on its axes of size 1. It is
 /// false where that cannot be told quickly.
 bool is_row_major(nb::handle tensor);
-/// As the function for a Tensor. It passes over what is not plain memory, such as a fake tensor.
-void advise_huge_pages(nb::handle fresh);
+/// Whether the first is such a tensor on the CPU, each other is a plain tensor or None, and neither
+/// autograd nor any mode would see a call on them. It too is false where that cannot be told
+/// quickly.
+bool is_simple(std::span<PyObject* const> tensors);
+/// Does both steps of pages.hpp. It passes over what is not plain memory, such as a fake tensor.
+void prepare_pages(nb::handle fresh);
+/// As `tensor[:rows]`, for a new result that nothing else refers to.
+nb::object first_rows(nb::handle tensor, std::int64_t rows);
 /// Tells autograd.
 void mark_written(nb::handle tensor);
 void* current_stream(int device);

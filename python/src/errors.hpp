@@ -1,6 +1,8 @@
 #pragma once
 
 #include <array>
+#include <exception>
+#include <new>
 #include <rowjit/error.hpp>
 
 #include "array.hpp"
@@ -22,6 +24,23 @@ inline void raise_in_python(const Error& error) {
   } catch (nb::python_error& other) {
     other.restore();
   }
+}
+
+/// For a function that Python calls without nanobind: gives what `body` does, or raises its error.
+template <class Body>
+PyObject* guarded(Body body) {
+  try {
+    return body().release().ptr();
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const Error& error) {
+    raise_in_python(error);
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
 }
 
 }  // namespace rowjit::python

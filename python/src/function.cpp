@@ -12,6 +12,7 @@
 
 #include "errors.hpp"
 #include "gil.hpp"
+#include "pages.hpp"
 #include "runtime/kernels/run.hpp"
 #include "torch_threads.hpp"
 
@@ -142,8 +143,10 @@ class Call {
 
   nb::handle allocate(const Slot& slot) {
     const Argument& argument = slot.argument;
-    const runtime::OutputType type = guess_output(call_, slot.parameter);
+    if (!std::exchange(has_space_, true)) new (&space_) runtime::Checked(guess_space(call_));
+    const runtime::OutputType type = guess_output(call_, space_, slot.parameter);
     Array& array = next_array(first().kind);
+    ++allocated_;
     if (array.kind == Kind::numpy) {
       numpy::allocate(array, type, data_->tensor, argument);
     } else if (array.kind == Kind::torch) {
@@ -166,6 +169,9 @@ class Call {
     std::optional<runtime::LentThreads> lent;
     if (first().kind == Kind::torch) torch::borrow_threads(lent);
     const WithoutGil released;
+    // An op on keys may leave most of a result unwritten.
+    for (int index = count_ - allocated_; index < count_ && !call_.op->is_keyed(); ++index)
+      map_pages(arrays_[index].tensor);
     runtime::run(call_, {});
   }
 
@@ -226,9 +232,13 @@ class Call {
   union {
     Array arrays_[kMaxArrays];
   };
+  union {
+    runtime::Checked space_;  ///< Found for the first output that is allocated.
+  };
   int count_ = 0;
+  int allocated_ = 0;     ///< So many of the last arrays are new.
   unsigned written_ = 0;  ///< A bit for each of `arrays_` that is a tensor of the caller's.
-  bool modes_checked_ = false, waits_ = false;
+  bool has_space_ = false, modes_checked_ = false, waits_ = false;
   const Array* data_ = nullptr;
   nb::object dlpack_stream_;
 };
@@ -250,10 +260,23 @@ std::vector<std::string> all_names(const ir::Op& op) {
   return names;
 }
 
+/// Its items are null.
+nb::object new_tuple(nb::handle type, Py_ssize_t size) {
+  auto* const made = reinterpret_cast<PyTypeObject*>(type.ptr());
+  if (made == &PyTuple_Type) return owned(PyTuple_New(size));
+  nb::object tuple = owned(made->tp_alloc(made, size));
+#if PY_VERSION_HEX >= 0x030e0000
+  reinterpret_cast<PyTupleObject*>(tuple.ptr())->ob_hash = -1;  // Not yet computed.
+#endif
+  return tuple;
+}
+
 class Function {
  public:
-  Function(const ir::Op& op, std::vector<std::string> names)
-      : op_(hold(op)), names_(names.empty() ? all_names(op) : std::move(names)) {
+  Function(const ir::Op& op, std::vector<std::string> names, nb::handle results)
+      : op_(hold(op)),
+        names_(names.empty() ? all_names(op) : std::move(names)),
+        results_(nb::borrow(results)) {
     for (const std::string& name : names_) {
       Slot& slot = slots_.emplace_back(Slot{{op.name, name}, op.parameter_named(name)});
       slot.needed = slots_.size() == 1 || name == "axis";
@@ -287,7 +310,7 @@ class Function {
     const auto is_new = [&](int index) {
       return outputs[index] == Py_None || outputs[index] == Py_True;
     };
-    nb::object results = owned(PyTuple_New(std::ssize(outputs)));
+    nb::object results = new_tuple(results_, std::ssize(outputs));
     for (int index = 0; index < std::ssize(outputs); ++index) {
       const nb::handle own = outputs[index] == Py_False ? Py_None : outputs[index];
       const nb::handle result = is_new(index) ? call.allocate(slots_[first_output_ + index]) : own;
@@ -305,34 +328,23 @@ class Function {
  private:
   std::shared_ptr<const ir::Op> op_;
   std::vector<std::string> names_;
+  nb::object results_;  ///< Their type.
   std::vector<Slot> slots_;
   std::size_t first_output_ = 0;
 };
 
 // nanobind's route for any number of arguments would add a sixth to a small call.
 PyObject* call_function(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
-  try {
-    const Function& function = *static_cast<const Function*>(PyCapsule_GetPointer(self, nullptr));
-    return function({arguments, static_cast<std::size_t>(count)}).release().ptr();
-  } catch (nb::python_error& error) {
-    error.restore();
-  } catch (const Error& error) {
-    raise_in_python(error);
-  } catch (const std::bad_alloc&) {
-    PyErr_NoMemory();
-  } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_RuntimeError, error.what());
-  }
-  return nullptr;
+  const Function& function = *static_cast<const Function*>(PyCapsule_GetPointer(self, nullptr));
+  return guarded([&] { return function({arguments, static_cast<std::size_t>(count)}); });
 }
 
 }  // namespace
 
-nb::object make_function(const ir::Op& op, const std::vector<std::string>& names) {
-  static PyMethodDef method = {
-      "op", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_function)),
-      METH_FASTCALL, nullptr};
-  const nb::capsule self(new Function(op, names),
+nb::object make_function(const ir::Op& op, const std::vector<std::string>& names,
+                         nb::handle results) {
+  static PyMethodDef method = fast_method("op", call_function);
+  const nb::capsule self(new Function(op, names, results),
                          [](void* function) noexcept { delete static_cast<Function*>(function); });
   return owned(PyCFunction_New(&method, self.ptr()));
 }

@@ -3,6 +3,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <array>
 #include <rowjit/ir.hpp>
 #include <rowjit/rowjit.hpp>
 
@@ -62,6 +63,19 @@ nb::tuple warm_store(const nb::bytes& manifest, const std::string& text,
                         warmed.present, missing);
 }
 
+// nanobind's route for arguments that may be None would take as long as the answer.
+PyObject* is_simple(PyObject* /*module*/, PyObject* const* tensors, Py_ssize_t count) {
+  return guarded([&] {
+    return nb::bool_(count > 0 && torch::is_simple({tensors, static_cast<std::size_t>(count)}));
+  });
+}
+
+PyObject* cut(PyObject* /*module*/, PyObject* const* arrays, Py_ssize_t count) {
+  return guarded([&] {
+    return count == 0 ? nb::none() : cut_to_count(arrays[0], {arrays + 1, arrays + count});
+  });
+}
+
 void bind(nb::module_& module) {
   // Daemon threads and reference cycles may hold our objects at exit.
   nb::set_leak_warnings(false);
@@ -69,15 +83,19 @@ void bind(nb::module_& module) {
   nb::register_exception_translator(translate);
   bind_formulas(module);
 
-  module.def("function", [](std::string_view op, const std::vector<std::string>& names) {
-    return make_function(runtime::find_op(op), names);
+  module.def("function", [](std::string_view op, const std::vector<std::string>& names,
+                            const nb::type_object& results) {
+    return make_function(runtime::find_op(op), names, results);
   });
   module.def("function", [](const Program& op, const std::vector<std::string>& names) {
-    return make_function(runtime::op_of(op), names);
+    return make_function(runtime::op_of(op), names, reinterpret_cast<PyObject*>(&PyTuple_Type));
   });
   module.def("is_row_major", torch::is_row_major);
+  static std::array methods = {fast_method("is_simple", is_simple),
+                               fast_method("cut_to_count", cut), PyMethodDef{}};
+  if (PyModule_AddFunctions(module.ptr(), methods.data()) != 0) throw nb::python_error();
   module.def("on_huge_pages", [](nb::handle fresh) {
-    torch::advise_huge_pages(fresh);
+    torch::prepare_pages(fresh);
     return nb::borrow(fresh);
   });
   module.def("version", runtime::version);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "torch_library.hpp"
 
@@ -17,9 +18,20 @@ Dims row_major_strides(const Dims& shape) {
   return strides;
 }
 
+/// Also on its axes of size 1. False if it has no elements.
+bool has_row_major_strides(const dlpack::Description& description) {
+  std::int64_t step = 1;
+  for (int axis = description.ndim - 1; axis >= 0; --axis) {
+    if (description.strides[axis] != step || description.shape[axis] == 0) return false;
+    step *= description.shape[axis];
+  }
+  return true;
+}
+
 }  // namespace
 
-Library::Library(nb::handle imported) : module(imported.inc_ref()) {
+Library::Library(nb::handle imported, nb::handle sample)
+    : module(imported.inc_ref()), shortcuts(Shortcuts::look_up(imported, sample)) {
   const auto keep = [](nb::handle owner, const char* name) {
     return nb::getattr(owner, name).release();
   };
@@ -49,7 +61,7 @@ bool is_tensor(nb::handle object) {
     if (!module.is_valid() || !nb::hasattr(module, "Tensor") ||
         !nb::isinstance(object, module.attr("Tensor")))
       return false;
-    library = new Library(module);
+    library = new Library(module, object);
   }
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(library->tensor.ptr()));
 }
@@ -60,7 +72,7 @@ void allocate(Array& array, const runtime::OutputType& type, const Array& like,
   if (like.tensor.device().kind == Device::Kind::cpu && library->is_plain(like.object) &&
       (!same_shape || like.tensor.contiguous())) {
     const Dims strides = same_shape ? like.tensor.strides() : row_major_strides(type.shape);
-    if (library->quick.allocate(array, type, strides)) return;
+    if (library->quick.allocate(array, type, strides, library->shortcuts)) return;
   }
   const bool same_dtype = type.dtype == like.tensor.dtype();
   PyObject* const keywords = same_dtype ? nullptr : library->dtype_keyword.ptr();
@@ -83,22 +95,47 @@ void allocate(Array& array, const runtime::OutputType& type, const Array& like,
 
 bool is_row_major(nb::handle tensor) {
   if (!is_tensor(tensor) || !library->is_plain(tensor) || library->exchange == nullptr ||
-      holds(library->dispatch_mode_count))
+      (!surely_has_no_modes() && holds(library->dispatch_mode_count)))
     return false;
   dlpack::Description description;
-  if (library->exchange->describe(tensor.ptr(), &description) != 0) {
+  if (!library->describe(tensor, description)) {
     PyErr_Clear();
     return false;
   }
-  std::int64_t step = 1;
-  for (int axis = description.ndim - 1; axis >= 0; --axis) {
-    if (description.strides[axis] != step || description.shape[axis] == 0) return false;
-    step *= description.shape[axis];
-  }
-  return true;
+  return has_row_major_strides(description);
 }
 
-void mark_written(nb::handle tensor) { library->increment_version(tensor); }
+bool is_simple(std::span<PyObject* const> tensors) {
+  if (!is_tensor(tensors[0]) || library->exchange == nullptr || !surely_has_no_modes() ||
+      is_forward_mode_on())
+    return false;
+  const Shortcuts& shortcuts = *library->shortcuts;
+  for (const nb::handle tensor : tensors) {
+    if (tensor.is_none()) continue;
+    if (!library->is_plain(tensor) || shortcuts.needs_gradient(tensor)) return false;
+  }
+  dlpack::Description data;
+  return shortcuts.describe(tensors[0], data) && data.device.device_type == dlpack::kCpu &&
+         has_row_major_strides(data);
+}
+
+nb::object first_rows(nb::handle tensor, std::int64_t rows) {
+  dlpack::Description description;
+  const Shortcuts* const shortcuts = library->shortcuts_for(tensor);
+  if (shortcuts == nullptr || !shortcuts->describe(tensor, description) || description.ndim == 0)
+    return owned(PySequence_GetSlice(tensor.ptr(), 0, rows));
+  const Tensor whole = dlpack::tensor_of(description, true, {});
+  Dims shape = whole.shape();
+  shape[0] = std::clamp<std::int64_t>(rows, 0, shape[0]);
+  nb::object alias = shortcuts->alias(tensor, shape, whole.strides());
+  return alias.is_valid() ? alias : owned(PySequence_GetSlice(tensor.ptr(), 0, rows));
+}
+
+void mark_written(nb::handle tensor) {
+  const Shortcuts* const shortcuts = library->shortcuts_for(tensor);
+  if (shortcuts == nullptr || !shortcuts->increment_version(tensor))
+    library->increment_version(tensor);
+}
 
 void* current_stream(int device) {
   void* stream = nullptr;

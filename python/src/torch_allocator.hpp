@@ -3,6 +3,7 @@
 #include <array>
 
 #include "array.hpp"
+#include "torch_shortcuts.hpp"
 #include "torch_symbols.hpp"
 
 namespace rowjit::python::torch {
@@ -22,16 +23,22 @@ class QuickAllocator {
     }
   }
 
-  /// False if it cannot.
-  bool allocate(Array& array, const runtime::OutputType& type, const Dims& strides) const {
+  /// False if it cannot. `shortcuts` may be null.
+  bool allocate(Array& array, const runtime::OutputType& type, const Dims& strides,
+                const Shortcuts* shortcuts) const {
     void *handle = nullptr, *data = nullptr, *object = nullptr;
     if (!usable_ || empty_(type.shape.size(), type.shape.begin(), strides.begin(),
                            dtypes_[static_cast<int>(type.dtype)], cpu_, 0, &handle) != 0)
       return false;
-    const bool made = data_(handle, &data) == 0 && wrap_(handle, nullptr, &object) == 0;
-    release_(handle);
-    if (!made) return false;
-    array.object = nb::steal(static_cast<PyObject*>(object));
+    const bool has_data = data_(handle, &data) == 0;
+    if (has_data && shortcuts != nullptr) {
+      array.object = shortcuts->adopt(handle);
+    } else {
+      const bool made = has_data && wrap_(handle, nullptr, &object) == 0;
+      release_(handle);
+      if (!made) return false;
+      array.object = nb::steal(static_cast<PyObject*>(object));
+    }
     array.tensor = Tensor(data, type.dtype, type.shape, strides);
     return true;
   }

@@ -9,10 +9,14 @@
 // conjugate bit, which only complex dtypes have; and outputs that overlap, which the runtime
 // refuses.
 #include <array>
+#include <optional>
 #include <string>
 #include <utility>
 
+#include "gil.hpp"
+#include "pages.hpp"
 #include "torch_library.hpp"
+#include "torch_threads.hpp"
 
 namespace rowjit::python::torch {
 namespace {
@@ -20,12 +24,10 @@ namespace {
 /// The trace or mode that is in force and would miss a call, or null. Other modes only watch, so
 /// the results are right without them.
 const char* active_trace() {
+  if (surely_has_no_modes()) return nullptr;
   if (library->is_jit_tracing.is_valid() && holds(library->is_jit_tracing))
     return "torch.jit.trace";
-  // Pre-dispatch and C++ modes are not on this thread's stack, but set the flag, in any thread.
-  if (!holds(library->dispatch_mode_count) &&
-      !nb::getattr(library->python_dispatch, library->in_any_mode).is(Py_True))
-    return nullptr;
+  if (!holds(library->dispatch_mode_count) && !is_mode_flag_set()) return nullptr;
   const nb::object native = library->module.attr("_C"), keys = native.attr("_TorchDispatchModeKey");
   const nb::object mode = native.attr("_get_dispatch_mode");
   const nb::object pre_dispatch = native.attr("DispatchKey").attr("PreDispatch");
@@ -74,6 +76,26 @@ void check_subclass(nb::handle tensor, const Argument& argument) {
                   ErrorCode::unsupported);
 }
 
+nb::object ask(nb::handle object, nb::handle method) {
+  return owned(PyObject_CallMethodNoArgs(object.ptr(), method.ptr()));
+}
+
+/// The tensor must have one.
+Storage storage_of(nb::handle tensor) {
+  if (const Shortcuts* const shortcuts = library->shortcuts_for(tensor)) {
+    if (const std::optional<Storage> storage = shortcuts->storage(tensor)) return *storage;
+  }
+  return {nb::cast<std::int64_t>(ask(ask(tensor, library->untyped_storage), library->nbytes)),
+          nb::cast<std::int64_t>(ask(tensor, library->storage_offset)),
+          ask(tensor, library->is_neg).is(Py_True)};
+}
+
+bool needs_gradient(nb::handle tensor) {
+  if (const Shortcuts* const shortcuts = library->shortcuts_for(tensor))
+    return shortcuts->needs_gradient(tensor);
+  return nb::getattr(tensor, library->requires_grad).is(Py_True) && holds(library->is_grad_enabled);
+}
+
 void check_size(std::int64_t bytes, std::int64_t needed, const Argument& argument) {
   if (bytes >= needed) return;
   argument.refuse("expected a storage of at least " + std::to_string(needed) +
@@ -86,7 +108,7 @@ void check_size(std::int64_t bytes, std::int64_t needed, const Argument& argumen
   if (const std::string kind = hollow_kind(tensor); !kind.empty()) refuse_kind(argument, kind);
   // The DLPack of some versions refuses a storage that is too small.
   if (library->module.attr("_C").attr("_has_storage")(tensor).is(Py_True)) {
-    const Storage storage = library->storage.read(tensor);
+    const Storage storage = storage_of(tensor);
     const nb::object elements =
         library->module.attr("_prims_common")
             .attr("compute_required_storage_length")(tensor.attr("shape"), tensor.attr("stride")(),
@@ -100,8 +122,7 @@ void describe(Array& array, const Argument& argument) {
   try {
     if (library->exchange != nullptr) {
       dlpack::Description description;
-      if (library->exchange->describe(array.object.ptr(), &description) != 0)
-        throw nb::python_error();
+      if (!library->describe(array.object, description)) throw nb::python_error();
       array.tensor = dlpack::tensor_of(description, true, argument);
     } else {
       array.lease = library->module.attr("utils").attr("dlpack").attr("to_dlpack")(array.object);
@@ -126,7 +147,7 @@ std::int64_t bytes_needed(const Tensor& tensor, std::int64_t offset) {
 /// What PyTorch has only marked on a tensor, in place of storing it, or null. It refuses a tensor
 /// whose elements are missing for any other reason.
 const char* lazy_kind(const Array& array, const Argument& argument) {
-  const Storage storage = library->storage.read(array.object);
+  const Storage storage = storage_of(array.object);
   const std::int64_t needed = bytes_needed(array.tensor, storage.offset);
   // PyTorch may add the offset of a view to a null pointer.
   const auto address = reinterpret_cast<std::intptr_t>(array.tensor.data());
@@ -141,7 +162,9 @@ const char* lazy_kind(const Array& array, const Argument& argument) {
 }
 
 void check_writable(nb::handle tensor, const Argument& argument) {
-  if (owned(PyObject_CallMethodNoArgs(tensor.ptr(), library->is_inference.ptr())).is(Py_True) &&
+  const Shortcuts* const shortcuts = library->shortcuts_for(tensor);
+  if (shortcuts != nullptr && shortcuts->may_write(tensor)) return;
+  if (ask(tensor, library->is_inference).is(Py_True) &&
       !holds(library->module.attr("is_inference_mode_enabled"))) {
     argument.refuse(
         "expected a writable tensor, got an inference tensor outside inference mode; clone() it");
@@ -159,12 +182,12 @@ void check_modes(const Argument& argument) {
 }
 
 void check_autograd(nb::handle tensor, const Argument& argument) {
-  if (nb::getattr(tensor, library->requires_grad).is(Py_True) && holds(library->is_grad_enabled)) {
+  if (needs_gradient(tensor)) {
     argument.refuse(
         "expected a tensor that needs no gradient, got one that does; use rowjit.torch, or "
         "detach() it");
   }
-  if (nb::cast<int>(nb::getattr(library->forward_ad, library->current_level)) >= 0 &&
+  if (is_forward_mode_on() &&
       !library->forward_ad.attr("unpack_dual")(tensor).attr("tangent").is_none()) {
     argument.refuse(
         "expected a tensor with no tangent, got a dual one of forward-mode AD; use rowjit.torch, "
@@ -188,7 +211,7 @@ void view(Array& array, const Argument& argument, bool written) {
   }
 }
 
-void advise_huge_pages(nb::handle fresh) {
+void prepare_pages(nb::handle fresh) {
   if (!is_tensor(fresh) || !library->is_plain(fresh)) return;
   Array array;
   array.object = nb::borrow(fresh);
@@ -197,7 +220,12 @@ void advise_huge_pages(nb::handle fresh) {
   } catch (const Error&) {
     return;
   }
-  if (array.tensor.data() != nullptr) python::advise_huge_pages(array.tensor);
+  if (array.tensor.data() == nullptr || !is_worth_preparing(array.tensor)) return;
+  std::optional<runtime::LentThreads> lent;
+  borrow_threads(lent);
+  const WithoutGil released;
+  advise_huge_pages(array.tensor);
+  map_pages(array.tensor);
 }
 
 }  // namespace rowjit::python::torch

@@ -1,6 +1,6 @@
 #include "torch_threads.hpp"
 
-#include <unistd.h>
+#include <pthread.h>
 
 #include <algorithm>
 
@@ -34,7 +34,9 @@ const OpenMp& open_mp() {
   return found;
 }
 
-const pid_t kImporter = getpid();
+/// Whether the process was forked after the import.
+bool is_forked = false;
+const bool kSeesForks = pthread_atfork(nullptr, nullptr, [] { is_forked = true; }) == 0;
 
 void run_on_team(int count, Task task) {
   struct Work {
@@ -48,7 +50,7 @@ void run_on_team(int count, Task task) {
     for (int index = open_mp().member(); index < own.count; index += step) own.task(index);
   };
   // A forked child would wait for ever for the threads of its parent's team.
-  if (getpid() != kImporter) {
+  if (count == 1 || is_forked || !kSeesForks) {
     for (int index = 0; index < count; ++index) task(index);
     return;
   }

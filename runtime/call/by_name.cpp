@@ -13,17 +13,6 @@ namespace {
 
 using ir::OptionKind;
 
-OutputType usual_type(const Call& call, const Checked& checked, int index) {
-  const ir::Parameter& parameter = call.op->parameters[index];
-  const Tensor& deciding = *call.tensors[call.op->deciding(parameter)];
-  const Dims shape = expected_shape(call, checked, index);
-  // Integer data stands for the floats that the call computes in.
-  const bool is_converted = call.op->user != nullptr && is_integer(deciding.dtype());
-  const DType dtype = usual_dtype(parameter, is_converted ? term_dtype(call) : deciding.dtype());
-  const bool is_sum = parameter.gradient_of >= 0 && repeated_axes(shape, call.data().shape()) != 0;
-  return {is_sum && dtype != DType::f64 ? DType::f32 : dtype, shape};
-}
-
 void choose(Call& call, int option, std::string_view word) {
   const ir::Option& choice = call.op->options[option];
   call.scalars[option] = word == choice.word(0) ? 0 : find_word(*call.op, choice, word);
@@ -106,13 +95,24 @@ void set_word(Call& call, std::string_view name, std::string_view word) {
 
 OutputType infer_output(const Call& call, std::string_view name) {
   const Checked checked = check(call, Outputs::kOptional);
-  return usual_type(call, checked, find_parameter(*call.op, name));
+  return guess_output(call, checked, find_parameter(*call.op, name));
 }
 
-OutputType guess_output(const Call& call, int parameter) {
+Checked guess_space(const Call& call) {
   Checked space;
   call.op->is_keyed() ? keyed::find_space(call, space) : find_space(call, space);
-  return usual_type(call, space, parameter);
+  return space;
+}
+
+OutputType guess_output(const Call& call, const Checked& space, int index) {
+  const ir::Parameter& parameter = call.op->parameters[index];
+  const Tensor& deciding = *call.tensors[call.op->deciding(parameter)];
+  const Dims shape = expected_shape(call, space, index);
+  // Integer data stands for the floats that the call computes in.
+  const bool is_converted = call.op->user != nullptr && is_integer(deciding.dtype());
+  const DType dtype = usual_dtype(parameter, is_converted ? term_dtype(call) : deciding.dtype());
+  const bool is_sum = parameter.gradient_of >= 0 && repeated_axes(shape, call.data().shape()) != 0;
+  return {is_sum && dtype != DType::f64 ? DType::f32 : dtype, shape};
 }
 
 }  // namespace rowjit::runtime

@@ -40,7 +40,9 @@ struct OutputType {
 
 /// Checks the arguments so far, and gives the usual type of a tensor.
 OutputType infer_output(const Call& call, std::string_view name);
-/// The same by the parameter's number, but it checks only what sets the shape.
-OutputType guess_output(const Call& call, int parameter);
+/// Checks only what sets the shapes of a call, and fills in only that.
+Checked guess_space(const Call& call);
+/// As `infer_output`, by the parameter's number.
+OutputType guess_output(const Call& call, const Checked& space, int parameter);
 
 }  // namespace rowjit::runtime

@@ -14,7 +14,7 @@ IntermediateMemory::IntermediateMemory(const jit::Plan& plan, const Call& call,
     : values_(plan.intermediates), data_rank_(call.data().rank()) {
   places_.fill(1);
   if (plan.find<jit::ScalarStage>() == nullptr) return;
-  const ir::Binding whole = runtime::bind(call, checked);
+  const ir::Binding whole = bind_space(call, checked);
   for (int d = 0; d < whole.rank; ++d)
     places_[1U << whole.axes[d]] *= std::max<std::int64_t>(whole.extents[d], 1);
   for (unsigned axes = 1; axes < places_.size(); ++axes)

@@ -15,6 +15,12 @@ using ir::Reduces;
 using ir::Shape;
 
 constexpr int kChannelAxis = 1;
+// The two dimensions of a Binding into which a group norm splits that axis.
+constexpr int kGroup = kChannelAxis, kChannel = kGroup + 1;
+
+int dimension_of(const Call& call, int axis) {
+  return axis + (call.op->reduces == Reduces::kByGroup && axis >= kChannelAxis ? 1 : 0);
+}
 
 std::string_view data_name(const Call& call) { return call.op->parameters[call.op->data].name; }
 
@@ -84,6 +90,13 @@ Dims shape_over(const Call& call, const Checked& checked, ir::AxisSet axes, bool
   return shape;
 }
 
+/// Quicker than without `checked`.
+ir::AxisSet axes_of(const Call& call, const Checked& checked, int index) {
+  const ir::Parameter& parameter = call.op->parameters[index];
+  return parameter.shape == Shape::kReduced ? call.op->axes_of(index, checked.options)
+                                            : parameter.axes;
+}
+
 bool broadcasts_to(const Dims& shape, const Dims& whole) {
   const int missing = whole.size() - shape.size();
   for (int axis = 0; missing >= 0 && axis < shape.size(); ++axis) {
@@ -146,7 +159,7 @@ Dims expected_shape(const Call& call, const Checked& checked, int index) {
     }
     return shape;
   }
-  return shape_over(call, checked, axes_of(call, index),
+  return shape_over(call, checked, axes_of(call, checked, index),
                     call.op->reduces == Reduces::kTrailingAxes);
 }
 
@@ -154,7 +167,7 @@ void check_shape(const Call& call, const Checked& checked, int index) {
   const ir::Parameter& parameter = call.op->parameters[index];
   const Tensor& tensor = *call.tensors[index];
   const Dims& data = call.data().shape();
-  const ir::AxisSet axes = axes_of(call, index);
+  const ir::AxisSet axes = axes_of(call, checked, index);
   if (parameter.shape == Shape::kBroadcast) {
     const Dims whole = shape_over(call, checked, axes, tensor.rank() >= data.size());
     if (broadcasts_to(tensor.shape(), whole)) return;
@@ -181,7 +194,7 @@ std::int64_t stride_along(const Call& call, const Checked& checked, int index, i
   if (shape == Shape::kChannels) return axis == kChannelAxis ? tensor.strides()[0] : 0;
   if (shape == Shape::kGroups) return axis <= kChannelAxis ? tensor.strides()[axis] : 0;
   if (shape == Shape::kRanks && keeps_axes) return tensor.strides()[axis];
-  const ir::AxisSet axes = axes_of(call, index);
+  const ir::AxisSet axes = axes_of(call, checked, index);
   if ((axes & (checked.is_column_axis(axis) ? ir::kPerColumn : ir::kPerRow)) == 0) return 0;
   if (axes == ir::kPerColumn) return tensor.strides()[axis - checked.first_column_axis];
   int own = axis - (rank - tensor.rank());  // Shapes line up at their ends.
@@ -190,32 +203,36 @@ std::int64_t stride_along(const Call& call, const Checked& checked, int index, i
   return own >= 0 && tensor.shape()[own] == call.data().shape()[axis] ? tensor.strides()[own] : 0;
 }
 
-ir::Binding bind(const Call& call, const Checked& checked) {
+ir::Binding bind_space(const Call& call, const Checked& checked) {
   const int rank = call.data().rank();
   const int queries = call.op->has_queries(checked.options) ? rank - 2 : -1;
-  const bool splits = call.op->reduces == Reduces::kByGroup;
-  const auto dimension = [&](int axis) { return axis + (splits && axis >= kChannelAxis ? 1 : 0); };
   const auto number_of = [](ir::AxisSet axis) { return std::countr_zero(axis); };
-  ir::Binding binding = {.rank = dimension(rank), .scalars = call.scalars};
+  ir::Binding binding = {.rank = dimension_of(call, rank), .scalars = call.scalars};
   for (int axis = 0; axis < rank; ++axis) {
-    binding.extents[dimension(axis)] = call.data().shape()[axis];
+    binding.extents[dimension_of(call, axis)] = call.data().shape()[axis];
     const ir::AxisSet along_rows = axis == queries ? ir::kPerQuery : ir::kPerRow;
-    binding.axes[dimension(axis)] =
+    binding.axes[dimension_of(call, axis)] =
         number_of(checked.is_column_axis(axis) ? ir::kPerColumn : along_rows);
   }
-  constexpr int kGroup = kChannelAxis, kChannel = kGroup + 1;
-  if (splits) {
+  if (call.op->reduces == Reduces::kByGroup) {
     binding.extents[kChannel] /= binding.extents[kGroup] = groups_or_ranks(call);
     binding.axes[kGroup] = number_of(ir::kPerGroup);
     binding.axes[kChannel] = number_of(ir::kPerChannel);
   }
+  return binding;
+}
+
+ir::Binding bind(const Call& call, const Checked& checked) {
+  const int rank = call.data().rank();
+  const bool splits = call.op->reduces == Reduces::kByGroup;
+  ir::Binding binding = bind_space(call, checked);
   auto* view = binding.operands.begin();
   for (int index = 0; index < call.size(); ++index) {
     if (!call.tensors[index]->defined()) continue;
     const ir::Parameter& parameter = call.op->parameters[index];
     view->data = static_cast<std::byte*>(call.tensors[index]->data());
-    for (int axis = 0; axis < rank; ++axis)
-      view->strides[dimension(axis)] = stride_along(call, checked, index, axis);
+    for (int axis = 0; axis < rank && call.tensors[index]->rank() > 0; ++axis)
+      view->strides[dimension_of(call, axis)] = stride_along(call, checked, index, axis);
     if (splits) {
       std::int64_t& channel = view->strides[kChannel];
       view->strides[kGroup] = parameter.shape == Shape::kGroups

@@ -51,5 +51,7 @@ std::int64_t stride_along(const Call& call, const Checked& checked, int index, i
 
 /// The call as the interpreter takes it.
 ir::Binding bind(const Call& call, const Checked& checked);
+/// The same without its operands.
+ir::Binding bind_space(const Call& call, const Checked& checked);
 
 }  // namespace rowjit::runtime

@@ -33,6 +33,29 @@ def test_a_recorded_run_is_warmed_and_then_never_compiles(python):
 HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
 
+def test_pages_are_mapped_ahead_only_for_a_result_that_is_written_whole(python):
+    python(
+        """
+        import mmap, numpy as np, torch, rowjit
+
+        def resident_bytes():
+            with open("/proc/self/statm") as file:
+                return int(file.read().split()[1]) * mmap.PAGESIZE
+
+        x = torch.randn(2051, 4099)
+        wanted = rowjit.softmax(x, out=torch.empty_like(x))
+        assert torch.equal(rowjit.softmax(x), wanted)
+        assert np.array_equal(rowjit.softmax(x.numpy()), wanted.numpy())
+
+        keys, rows = torch.arange(8192) % 4, torch.ones(8192, 4096)
+        before = resident_bytes()
+        sums = rowjit.dedup_sum(keys, rows).sums
+        assert sums.shape == (4, 4096) and resident_bytes() - before < rows.nbytes // 2
+        """,
+        ROWJIT_NUM_THREADS="3",
+    )
+
+
 @pytest.mark.skipif(not HUGE_PAGES.exists(), reason="it takes transparent huge pages")
 def test_large_results_ask_for_huge_pages_and_the_callers_memory_does_not(python):
     python(

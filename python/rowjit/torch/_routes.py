@@ -37,6 +37,7 @@ from torch.utils import _python_dispatch
 from torch.utils._device import DeviceContext
 
 from rowjit import Error, _core
+from rowjit._core import is_simple
 
 Route = Literal["direct", "autograd", "library"]
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
@@ -93,6 +94,8 @@ def is_direct(x: Tensor, a: Tensor | None = None, b: Tensor | None = None) -> bo
 
 def choose(name: str, x: Tensor, a: Tensor | None = None, b: Tensor | None = None) -> Route | None:
     """The route for data `x` and up to two more tensors, or None for PyTorch's own op."""
+    if not is_dynamo_compiling() and is_simple(x, a, b):
+        return "direct"
     if is_direct(x, a, b):
         if is_grad_enabled() and (
             x.requires_grad

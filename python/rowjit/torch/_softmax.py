@@ -6,8 +6,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from rowjit import Error
+from rowjit._core import is_simple
 from rowjit._types import bind
 from rowjit.torch._layout import empty_like, empty_row_major, row_major
 from rowjit.torch._operator import Backward, Context, Forward, Gradients, Results
@@ -32,7 +34,7 @@ def softmax(
 ) -> Tensor:
     """As torch.nn.functional.softmax, but a row of only -inf gives 0."""
     y = _run(_SOFTMAX, _softmax_kernel, input, dim, dtype)
-    return F.softmax(input, dim, _stacklevel + 1, dtype) if y is None else row_major(y)
+    return F.softmax(input, dim, _stacklevel + 1, dtype) if y is None else y
 
 
 @scripted_as(F.log_softmax)
@@ -41,10 +43,24 @@ def log_softmax(
 ) -> Tensor:
     """As torch.nn.functional.log_softmax, but a row of only -inf gives -inf."""
     y = _run(_LOG_SOFTMAX, _log_softmax_kernel, input, dim, dtype)
-    return F.log_softmax(input, dim, _stacklevel + 1, dtype) if y is None else row_major(y)
+    return F.log_softmax(input, dim, _stacklevel + 1, dtype) if y is None else y
 
 
 def _run(
+    op: Forward, kernel: Kernel, x: Tensor, axis: int | None, dtype: torch.dtype | None
+) -> Tensor | None:
+    # PyTorch's own softmax takes so little time that each step of the general way would show.
+    if dtype is None and type(axis) is int and not is_dynamo_compiling() and is_simple(x):
+        try:
+            return kernel(x, axis, None)[0]
+        except Error as error:
+            log_refusal(op.name, error)
+            return None
+    y = _run_any(op, kernel, x, axis, dtype)
+    return None if y is None else row_major(y)
+
+
+def _run_any(
     op: Forward, kernel: Kernel, x: Tensor, axis: int | None, dtype: torch.dtype | None
 ) -> Tensor | None:
     route = choose(op.name, x)

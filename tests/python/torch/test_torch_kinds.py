@@ -12,6 +12,7 @@ from torch_support import BASIC, Watcher, each, either_route, on_rowjit, upstrea
 
 import rowjit
 import rowjit.torch as R
+from rowjit._core import is_simple
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(torch.jit|nested tensors|quantize|Sparse)")
 product = R.wrap(rowjit.op(lambda x, w: x * x * w, name="product"))
@@ -250,6 +251,45 @@ def test_an_output_that_cannot_be_written(fault):
     with pytest.raises(rowjit.Error, match=f"sparse_sgd: table: .*{fault}"):
         rowjit.sparse_sgd(out, torch.arange(3), x, lr=1)
     assert not out.clone().any()
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, torch.nn.Parameter, Tagged])
+def test_a_write_raises_the_version_once(kind):
+    x = torch.randn(3, 8)
+    out = kind(x.clone()) if kind is torch.nn.Parameter else x.clone().as_subclass(kind)
+    before = out._version
+    with torch.no_grad():
+        rowjit.softmax(x, out=out)
+    assert out._version == before + 1
+    with torch.inference_mode():
+        out = x.clone()
+        torch.testing.assert_close(rowjit.softmax(x, out=out), x.softmax(-1))
+
+
+@pytest.mark.skipif(not torch.__version__.startswith("2.16."), reason="others may lack shortcuts")
+def test_only_plain_eager_calls_are_simple():
+    x, weight = torch.randn(3, 8), torch.nn.Parameter(torch.randn(8))
+    assert is_simple(x, None, weight.detach())
+    for quiet in (torch.no_grad, torch.inference_mode):
+        with quiet():
+            assert is_simple(x, weight)
+    for other in (weight, x.as_subclass(Tagged), x.numpy(), 1.0):
+        assert not is_simple(other)
+        assert not is_simple(x, other)
+    for odd in (None, x.T, x[:0], x.to("meta"), x.to_sparse(), HOLLOW["nested"](x)):
+        assert not is_simple(odd)
+    for mode in (BaseTorchFunctionMode, Watcher, forward_ad.dual_level, fake_tensor.FakeTensorMode):
+        with mode():
+            assert not is_simple(x)
+
+    def double(y):
+        assert not is_simple(x)
+        return 2 * y
+
+    for transform in TRANSFORMS.values():
+        transform(double)(x)
+    for trace in TRACERS.values():
+        trace(double, x)
 
 
 def test_a_write_to_a_lazy_clone_leaves_the_original():
