@@ -3,6 +3,7 @@
 // ones.
 #pragma once
 
+#include <cmath>
 #include <optional>
 #include <string>
 
@@ -19,6 +20,12 @@ struct Ranking {
   int x, values = -1, indices = -1;  ///< Operands, or -1 where the call leaves them out.
   Node k;                            ///< A constant or a scalar.
   bool spreads = false;  ///< The reverse: x gets the values at the indices, and 0 elsewhere.
+
+  /// Whether `a` comes ahead of `b`, whatever their columns. NaN is the largest.
+  [[nodiscard]] bool prefers(double a, double b) const {
+    const double high = least ? b : a, low = least ? a : b;
+    return std::isnan(high) ? !std::isnan(low) : high > low;
+  }
 };
 
 /// For a verified Program.

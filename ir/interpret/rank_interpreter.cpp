@@ -1,7 +1,6 @@
 #include "ir/interpret/rank_interpreter.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <vector>
 
@@ -96,10 +95,9 @@ void interpret(const Ranking& ranking, const RankBinding& binding) {
     double value;
     std::int64_t column;
   };
-  const auto is_above = [](double a, double b) { return std::isnan(a) ? !std::isnan(b) : a > b; };
   const auto comes_first = [&](const Element& a, const Element& b) {
-    if (is_above(a.value, b.value)) return !ranking.least;
-    return is_above(b.value, a.value) ? ranking.least : a.column < b.column;
+    return ranking.prefers(a.value, b.value) ||
+           (!ranking.prefers(b.value, a.value) && a.column < b.column);
   };
   std::vector<Element> elements(binding.cols);
   for (std::int64_t number = 0; number < binding.rows; ++number) {

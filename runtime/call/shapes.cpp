@@ -144,7 +144,7 @@ void find_space(const Call& call, Checked& checked) {
 Dims expected_shape(const Call& call, const Checked& checked, int index) {
   const ir::Parameter& parameter = call.op->parameters[index];
   if (call.op->is_keyed()) return keyed::expected_shape(call, checked, index);
-  Dims data = call.data().shape();
+  const Dims& data = call.data().shape();
   if (parameter.gradient_of >= 0 && call.tensors[parameter.gradient_of]->defined()) {
     const Dims& own = call.tensors[parameter.gradient_of]->shape();
     if (broadcasts_to(own, data)) return own;

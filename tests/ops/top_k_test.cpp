@@ -300,6 +300,11 @@ TEST_CASE("threads share the rows of top_k, or one long row", "[top-k]") {
           Ranking{{8, 50, 700}, {1, 30}}}) {
       form.check(context);
     }
+    for (const Pattern pattern : {kRandom, kAscending, kFew, kDescending, kMasked}) {
+      const Ranking form = {{1, 400001}, {1}, 1, {}, pattern};
+      form.check(context, DType::bf16, pattern % 2 == 0);
+      form.check(context, DType::f64, pattern % 2 != 0);
+    }
   }
 }
 

@@ -1,6 +1,6 @@
 // Short rows with a small k go in tiles, a row to a lane: each of k rounds finds every row's best
 // key, and strikes it out. The single best needs one pass over rows that lie side by side, and one
-// scan of a longer dense row, unless threads share it. The others go to a Sifter.
+// scan of a longer dense row. The others go to a Sifter.
 #include "runtime/cpu/ranks/launch.hpp"
 
 #include <algorithm>
@@ -10,8 +10,10 @@
 #include <limits>
 #include <new>
 #include <numeric>
+#include <span>
 #include <type_traits>
 
+#include "base/elements.hpp"
 #include "runtime/cpu/sweeps/pack.hpp"
 
 namespace rowjit::runtime::ranking {
@@ -26,6 +28,8 @@ constexpr std::int64_t kPackedElements = 1 << 20, kPackedRows = 16;
 // prefetcher follows them all.
 constexpr std::int64_t kAcrossRows = 1024, kAcrossColumns = 8;
 constexpr std::int64_t kScannedRows = 64;
+// A scan of fewer elements takes no longer than a thread's start, even if that thread is spinning.
+constexpr std::int64_t kScannedPerWorker = 64 << 10;
 
 template <class Visit>
 void with_size(std::int64_t bytes, Visit visit) {
@@ -42,8 +46,7 @@ Launch::Launch(detail::Dispatcher& dispatcher, const Executable& executable,
       binding_(*executable.plan.find<jit::RankStage>(), binding),
       workers_(workers_for(binding_.rows * binding_.cols, dispatcher.threads().count())) {
   const std::int64_t cols = binding_.cols;
-  const int parts = binding_.rows < workers_ ? workers_for(cols, workers_, kElementsPerWorker) : 1;
-  route_ = choose_route(parts);
+  route_ = choose_route();
   const bool dense = binding_.x.step == binding_.element_bytes;
   const bool in_lanes = route_ == Route::kTiles || route_ == Route::kAcross;
   packs_ = !dense && !(in_lanes && binding_.x.strides[0] == binding_.element_bytes);
@@ -56,7 +59,14 @@ Launch::Launch(detail::Dispatcher& dispatcher, const Executable& executable,
                 : packs_                  ? packed_rows
                 : route_ == Route::kScan  ? kScannedRows
                                           : binding_.extents[0];
-  if (!in_lanes) parts_ = parts;
+  const auto to_scan = [&](std::int64_t elements) {
+    return workers_for(elements, workers_, std::max(kScannedPerWorker, elements_per_worker()));
+  };
+  const bool scans = route_ == Route::kScan;
+  sharers_ = scans ? to_scan(binding_.rows * cols) : workers_;
+  if (!in_lanes && binding_.rows < sharers_)
+    parts_ = scans ? to_scan(cols) : workers_for(cols, workers_, kElementsPerWorker);
+  if (parts_ > 1) sharers_ = 1;
 
   // The same whichever way this call goes, since one with fewer rows may go the other.
   if (!dense) {
@@ -69,14 +79,14 @@ Launch::Launch(detail::Dispatcher& dispatcher, const Executable& executable,
   worker_bytes_ = pack_bytes_ + std::max(for_tile.used, for_sifter.used);
 }
 
-Launch::Route Launch::choose_route(int parts) const {
+Launch::Route Launch::choose_route() const {
   const std::int64_t cols = binding_.cols, k = binding_.k, bytes = binding_.element_bytes;
   const bool across = binding_.x.step != bytes && binding_.x.strides[0] == bytes;
   const bool is_f64 = bytes == 8;
   if (k == 1 && cols <= std::numeric_limits<std::int32_t>::max()) {
     if (across) return Route::kAcross;
     // A tile is faster for shorter rows, unless it must settle ties.
-    if (parts == 1 && cols >= (is_f64 ? kWordKeys : 2 * kWordKeys)) return Route::kScan;
+    if (cols >= (is_f64 ? kWordKeys : 2 * kWordKeys)) return Route::kScan;
   }
   // Costs in cycles for a row, as measured.
   const std::int64_t lanes = std::min(binding_.extents[0], run_.lanes), rounds = is_f64 ? k + 1 : k;
@@ -102,7 +112,7 @@ Launch::Tile Launch::take_tile(Arena& arena) const {
 void Launch::run(std::byte* workspace) const {
   const FloatMode mode(false);
   const bool in_lanes = route_ == Route::kTiles || route_ == Route::kAcross;
-  share_out(dispatcher_, parts_ > 1 ? 1 : workers_, false, binding_.rows, in_lanes ? run_.lanes : 1,
+  share_out(dispatcher_, sharers_, false, binding_.rows, in_lanes ? run_.lanes : 1,
             [&](std::int64_t begin, std::int64_t end, int worker) {
               run_rows(begin, end, workspace + worker * worker_bytes_);
             });
@@ -222,24 +232,56 @@ void Launch::run_across(const Batch& batch, Arena arena) const {
   write(batch, 0, 0, columns);
 }
 
-void Launch::run_scan(const Batch& batch, Arena arena) const {
+void Launch::scan(const std::byte* x, std::int64_t stride, std::int64_t cols, Arena arena,
+                  std::span<std::int32_t> columns) const {
   std::array<BestWord, kScannedRows> words;
-  run_(kBestWords,
-       {.from = batch.first.x,
-        .count = batch.rows,
-        .size = binding_.cols,
-        .stride = batch.stride,
-        .best = arena.start},
+  const std::int64_t rows = std::ssize(columns);
+  run_(kBestWords, {.from = x, .count = rows, .size = cols, .stride = stride, .best = arena.start},
        words.data());
-  std::array<std::int32_t, kScannedRows> columns;
-  for (std::int64_t row = 0; row < batch.rows; ++row) {
+  for (std::int64_t row = 0; row < rows; ++row) {
     const auto [first, equal, nans] = words[row];
     columns[row] = static_cast<std::int32_t>(first) + std::countr_zero(equal);
     if (nans == 0) continue;
     Arena local = arena;
-    Sifter sifter(run_, binding_.cols, 1, local);
-    sifter.scan(batch.first.x + row * batch.stride, 0, binding_.cols);
+    Sifter sifter(run_, cols, 1, local);
+    sifter.scan(x + row * stride, 0, cols);
     columns[row] = static_cast<std::int32_t>(*sifter.columns());
+  }
+}
+
+std::int32_t Launch::scan_in_parts(const std::byte* x, Arena arena) const {
+  // Each part has the memory of one worker, and leaves its column there.
+  const auto memory = [&](std::int64_t part) { return arena.start + part * worker_bytes_; };
+  const std::int64_t cols = binding_.cols, bytes = binding_.element_bytes;
+  share_out(dispatcher_, parts_, false, parts_, 1, [&](std::int64_t first, std::int64_t last, int) {
+    for (std::int64_t part = first; part < last; ++part) {
+      const std::int64_t begin = cols * part / parts_, end = cols * (part + 1) / parts_;
+      std::int32_t column = 0;
+      scan(x + begin * bytes, 0, end - begin, {memory(part)}, {&column, 1});
+      new (memory(part)) std::int32_t(column + static_cast<std::int32_t>(begin));
+    }
+  });
+  const jit::RankStage& stage = *run_.executable.plan.find<jit::RankStage>();
+  const auto found = [&](int part) {
+    return *std::launder(reinterpret_cast<std::int32_t*>(memory(part)));
+  };
+  const auto value = [&](std::int32_t column) {
+    return load_element(stage.dtype, x + column * bytes);
+  };
+  std::int32_t best = found(0);
+  for (int part = 1; part < parts_; ++part) {
+    if (stage.prefers(value(found(part)), value(best))) best = found(part);
+  }
+  return best;
+}
+
+void Launch::run_scan(const Batch& batch, Arena arena) const {
+  std::array<std::int32_t, kScannedRows> columns;
+  if (parts_ == 1) {
+    scan(batch.first.x, batch.stride, binding_.cols, arena, std::span(columns).first(batch.rows));
+  } else {
+    for (std::int64_t row = 0; row < batch.rows; ++row)
+      columns[row] = scan_in_parts(batch.first.x + row * batch.stride, arena);
   }
   write(batch, 0, 0, columns.data());
 }

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string>
 
 #include "ir/interpret/rank_interpreter.hpp"
@@ -20,7 +21,7 @@ class Launch {
   /// For the log.
   [[nodiscard]] std::string describe() const {
     constexpr std::array kNames = {", in tiles", ", side by side", ", scanned", ", sifted"};
-    return describe_threads(workers_) + kNames[static_cast<int>(route_)];
+    return describe_threads(sharers_ * parts_) + kNames[static_cast<int>(route_)];
   }
   void run(std::byte* workspace) const;
 
@@ -41,12 +42,16 @@ class Launch {
   };
 
   [[nodiscard]] Tile take_tile(Arena& arena) const;
-  [[nodiscard]] Route choose_route(int parts) const;
+  [[nodiscard]] Route choose_route() const;
   void run_rows(std::int64_t begin, std::int64_t end, std::byte* local) const;
   void pack(Batch& batch, std::byte* dense) const;
   void run_tile(const Batch& batch, Arena arena) const;
   void settle_ties(const Batch& batch, const Tile& tile) const;
   void run_across(const Batch& batch, Arena arena) const;
+  /// Finds the best column of each of a few dense rows, `stride` bytes apart.
+  void scan(const std::byte* x, std::int64_t stride, std::int64_t cols, Arena arena,
+            std::span<std::int32_t> columns) const;
+  [[nodiscard]] std::int32_t scan_in_parts(const std::byte* x, Arena arena) const;
   void run_scan(const Batch& batch, Arena arena) const;
   void run_sifter(const Batch& batch, Arena arena) const;
   template <class Column>
@@ -55,7 +60,8 @@ class Launch {
   detail::Dispatcher& dispatcher_;
   Functions run_;
   ir::RankBinding binding_;
-  int workers_, parts_ = 1;  // Threads share each row if it has several parts.
+  int workers_;              // Each has memory.
+  int sharers_, parts_ = 1;  // So many share out the rows, or else the parts of each row.
   Route route_;
   bool packs_;
   std::int64_t batch_rows_, pack_bytes_ = 0, worker_bytes_;
