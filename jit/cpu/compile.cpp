@@ -87,7 +87,7 @@ struct StageCompiler {
   }
 
   void operator()(const SegmentStage& stage) const {
-    for (const SegmentFunction function : {kSumChains, kUpdate})
+    for (const SegmentFunction function : {kSumChains, kUpdate, kUpdateFromSums})
       assemble(
           lower_segment(*plan.find<GroupStage>(), stage, plan.variant, plan.precision, function));
   }

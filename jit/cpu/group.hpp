@@ -14,14 +14,16 @@ enum KeyFunction : std::uint8_t {
   kHash,            ///< For a table in the first levels of the cache.
   kHashAhead,       ///< It prefetches the slots of later keys.
   kHashTwiceAhead,  ///< And then the keys that those name.
-  kIndex,  ///< A key is the number of its slot. This and the next are only for bounded keys.
+  kHashSeen,        ///< Faster if few keys are new, as it branches on that.
+  kIndex,  ///< A key is the number of its slot. From here on they are only for bounded keys.
+  kIndexSeen,
   /// The same for at most kMostSparseKeys, in a table that need not be clear: a first pass writes
   /// to each key's slot, in 16 bits, where it first appears. It uses one slot more.
   kSparseIndex,
 };
 
-inline constexpr std::array kKeyFunctionNames = {"hash", "hash_ahead", "hash_twice_ahead", "index",
-                                                 "sparse_index"};
+inline constexpr std::array kKeyFunctionNames = {
+    "hash", "hash_ahead", "hash_twice_ahead", "hash_seen", "index", "index_seen", "sparse_index"};
 
 inline constexpr std::int64_t kMostSparseKeys = 1 << 16;
 

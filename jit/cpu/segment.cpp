@@ -8,6 +8,7 @@
 #include "jit/cpu/segment.hpp"
 
 #include <limits>
+#include <map>
 
 #include "ir/depth_first.hpp"
 #include "jit/cpu/group.hpp"
@@ -24,6 +25,8 @@ constexpr int kMostVectors = 8;
 // About this much is on its way from memory at a time. On Zen 2, other distances gain nothing, and
 // nor does prefetching whole rows.
 constexpr std::int64_t kBytesAhead = 6144;
+// With sums at hand and rows this narrow, the processor looks far enough ahead by itself.
+constexpr std::int64_t kMostUnfetchedColumns = 4;
 // A lane reduces runs of this many vectors, and then the runs.
 constexpr int kRunVectors = 16;
 
@@ -36,15 +39,17 @@ class SegmentLowering {
         key_dtype_(numbered_dtype(group) == DType::i32 ? DType::i32 : DType::i64),
         cols_(variant.cols),
         general_(variant.layout == Layout::general),
-        updates_(function == kUpdate),
-        b_(vector_target(variant.isa, lane)),
+        updates_(function != kSumChains),
+        has_sums_(function == kUpdateFromSums),
+        b_(vector_target(general_ ? variant.isa : isa_for_dense_rows(variant.isa, lane, cols_.max),
+                         lane)),
         arguments_(b_.parameter(0)),
         step_(general_ ? 1 : b_.width()),
         values_(program_.nodes.size(), kNoReg) {}
 
   Function lower() {
     length_ = cols_.exact() ? cols_.max : field(offsetof(SegmentArguments, cols));
-    members_ = field(offsetof(SegmentArguments, members));
+    has_sums_ ? hold_fields() : void(members_ = field(offsetof(SegmentArguments, members)));
     const Int end = field(offsetof(SegmentArguments, end));
     b_.count(field(offsetof(SegmentArguments, first)), end, 1, [&](Int group) {
       group_ = group;
@@ -55,7 +60,8 @@ class SegmentLowering {
         return element(offsetof(SegmentArguments, distinct), number, key_dtype_);
       };
       row_ = key_of(group);
-      later_key_ = key_of(b_.min(b_.add(group, rows_ahead(b_.lane_bytes()) / 2), b_.sub(end, 1)));
+      if (prefetches())
+        later_key_ = key_of(b_.min(b_.add(group, rows_ahead(b_.lane_bytes()) / 2), b_.sub(end, 1)));
       b_.when({row_, Condition::kUnsignedLess, field(offsetof(SegmentArguments, entries))},
               [&] { update_row(); });
     });
@@ -75,7 +81,25 @@ class SegmentLowering {
 
   using Sums = std::array<Reg, kMostVectors>;
 
-  Int field(std::size_t offset) { return b_.load_int(b_.at(arguments_, offset)); }
+  Int field(std::size_t offset) {
+    const auto held = held_.find(offset);
+    return held != held_.end() ? held->second : b_.load_int(b_.at(arguments_, offset));
+  }
+  /// Without members a group is so little work that loading these for each would double it.
+  void hold_fields() {
+    const auto hold = [&](std::size_t offset) { held_.emplace(offset, field(offset)); };
+    const auto hold_operand = [&](std::size_t operand) {
+      hold(operand + offsetof(SegmentArguments::Operand, data));
+      hold(operand + offsetof(SegmentArguments::Operand, row_stride));
+    };
+    hold_operand(offsetof(SegmentArguments, partials));
+    for (const NodeId id : segment_.schedule.sweeps.back().stores)
+      hold_operand(operand_at(program_[id].index));
+    if (!segment_.indexed) return;
+    hold(offsetof(SegmentArguments, distinct));
+    hold(offsetof(SegmentArguments, entries));
+    hold(offsetof(SegmentArguments, sums_key_stride));
+  }
   Int element(std::size_t array, Int index, DType dtype) {
     return b_.load_int(b_.at(field(array), index, size_of(dtype)), dtype);
   }
@@ -87,6 +111,8 @@ class SegmentLowering {
     return updates_ && !segment_.indexed && !segment_.has_row_values() && !general_ &&
            cols_.exact() && cols_.max % step_ == 0;
   }
+
+  [[nodiscard]] bool prefetches() const { return !has_sums_ || cols_.max > kMostUnfetchedColumns; }
 
   [[nodiscard]] int rows_ahead(std::int64_t element_bytes) const {
     const std::int64_t bytes = std::min(cols_.max, kBytesAhead) * element_bytes;
@@ -204,7 +230,7 @@ class SegmentLowering {
   void update_row() {
     const Block first = {0, 1, b_.all_lanes()};
     for (const NodeId id : segment_.row_nodes(Opcode::kLoad)) {
-      b_.prefetch(b_.at(start_of(id, later_key_, first)));
+      if (prefetches()) b_.prefetch(b_.at(start_of(id, later_key_, first)));
       values_[id] = b_.broadcast(b_.at(start_of(id, row_, first)), dtype_of(id));
     }
     for (const Sweep& sweep : segment_.schedule.sweeps) {
@@ -280,7 +306,8 @@ class SegmentLowering {
     const std::vector<Sweep>& sweeps = segment_.schedule.sweeps;
     const Sums sums = declare_sums(at);
     for (const NodeId id : sweep.nodes) {
-      if (is_gather(id)) prefetch(b_.at(start_of(id, later_key_, at)), dtype_of(id), at);
+      if (is_gather(id) && prefetches())
+        prefetch(b_.at(start_of(id, later_key_, at)), dtype_of(id), at);
     }
     if (&sweep == &sweeps.front()) {
       sum_group(at, sums);
@@ -301,19 +328,19 @@ class SegmentLowering {
   }
 
   void sum_group(const Block& at, const Sums& sums) {
-    const auto load_partial = [&](Int row) {
-      load_sums(start_of(offsetof(SegmentArguments, partials), b_.lane(), row, at), at, sums);
+    const auto partial = [&](Int row) {
+      return start_of(offsetof(SegmentArguments, partials), b_.lane(), row, at);
     };
-    const auto from_members = [&] {
-      find_members();
-      b_.either(
-          {field(offsetof(SegmentArguments, chain)), Condition::kGreaterEqual,
-           b_.sub(end_, begin_)},
-          [&] { sum_members(at, sums); },
-          [&] { load_partial(b_.load_int(b_.at(members_, begin_, 8))); });
-    };
-    b_.either({field(offsetof(SegmentArguments, begins)), Condition::kNotEqual, 0}, from_members,
-              [&] { load_partial(group_); });
+    if (has_sums_) {
+      const Int by_key =
+          segment_.indexed ? b_.mul(row_, field(offsetof(SegmentArguments, sums_key_stride))) : 0;
+      return load_sums(b_.add(partial(group_), by_key), at, sums);
+    }
+    find_members();
+    b_.either(
+        {field(offsetof(SegmentArguments, chain)), Condition::kGreaterEqual, b_.sub(end_, begin_)},
+        [&] { sum_members(at, sums); },
+        [&] { load_sums(partial(b_.load_int(b_.at(members_, begin_, 8))), at, sums); });
   }
 
   void sum_members(const Block& at, const Sums& sums) {
@@ -341,7 +368,7 @@ class SegmentLowering {
         if ((!is_gather(id) && node.opcode != Opcode::kStore) || !starts[node.index].known())
           continue;
         starts[node.index] = start_of(id, row_, at);
-        if (segment_.indexed || streams) continue;
+        if (segment_.indexed || streams || !prefetches()) continue;
         const Int later = b_.add(group_, rows_ahead(b_.lane_bytes()) / 2);
         prefetch(b_.at(start_of(id, later, at)), dtype_of(id), at);
       }
@@ -375,7 +402,7 @@ class SegmentLowering {
   const ir::Program& program_;
   DType key_dtype_;
   SizeClass cols_;
-  bool general_, updates_;
+  bool general_, updates_, has_sums_;
   Builder b_;
   Int arguments_;
   int step_;  // Columns in a vector: with any strides, only one.
@@ -383,6 +410,7 @@ class SegmentLowering {
   Int group_, begin_, end_;
   Int row_, later_key_;  // The row of the operands: the key, or the number of the group.
   std::vector<Reg> values_;
+  std::map<std::size_t, Int> held_;  // Fields of the arguments, by offset.
 };
 
 }  // namespace

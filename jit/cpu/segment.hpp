@@ -13,9 +13,10 @@ namespace rowjit::jit::cpu {
 enum SegmentFunction : std::uint8_t {
   kSumChains,  ///< Writes the sum of each range of members to a row of `partials`.
   kUpdate,     ///< For a group of more than one chain, the first member is its row of `partials`.
+  kUpdateFromSums,  ///< `partials` has the sum of each group already, and there are no members.
 };
 
-inline constexpr std::array kSegmentFunctionNames = {"sum_chains", "update"};
+inline constexpr std::array kSegmentFunctionNames = {"sum_chains", "update", "update_from_sums"};
 
 /// Members are prefetched this far ahead at most, so as many more must be readable.
 inline constexpr int kMembersAhead = 32;
@@ -29,13 +30,15 @@ struct SegmentArguments {
   std::int64_t first, end;  ///< Of the groups or chains. There is at least one.
   std::int64_t cols, chain, entries;
   std::int64_t stream;  ///< Not 0: a row for each group is whole lines, to store past the cache.
-  /// Of each one's members. Null if `partials` has the sum of each group already, by its number.
-  const std::int32_t *begins, *ends;
-  const std::int64_t* members;  ///< The offsets of their rows, in bytes.
+  const std::int32_t *begins, *ends;  ///< Of each one's members.
+  const std::int64_t* members;        ///< The offsets of their rows, in bytes.
   const std::byte* distinct;
   // These two hold the floats of the lanes.
   Operand partials;
   Operand scratch;  ///< The thread's own scratch_rows, each padded to whole vectors.
+  /// For kUpdateFromSums in an indexed stage: the bytes from one key's sum to the next key's.
+  /// Either this or the row stride of `partials` is 0.
+  std::int64_t sums_key_stride;
   LaneUniforms uniforms;
   std::array<Operand, ir::kMaxOperands> operands;
 };

@@ -88,6 +88,18 @@ TEST_CASE("threads that share the rows give the bits of one", "[keyed]") {
   }
 }
 
+TEST_CASE("threads that share a single pass give the bits of one, and find a bad key", "[keyed]") {
+  for (const std::string_view op : {"segment_sum", "sparse_sgd"}) {
+    Problem problem = with_keys(op, skewed_keys(20000, 1000), 1000, 21);
+    check_with_threads(problem, {3});
+    problem.keys()[19000] = 1000;
+    FOR_EACH_NATIVE_JIT_BACKEND(backend) {
+      CHECK(contains(data_error_of(problem, backend.context(Specialize::never, 3)),
+                     " at position 19000"));
+    }
+  }
+}
+
 TEST_CASE("sums that are stored past the cache have the bits of others", "[keyed]") {
   FOR_EACH_NATIVE_JIT_BACKEND(backend) for (const DType dtype : {DType::f32, DType::bf16}) {
     // Over 16 MB of them, on whole lines. Only an exact kernel streams.

@@ -222,13 +222,33 @@ TEST_CASE("a single pass over the rows gives the bits of the lists", "[keyed]") 
   for (const std::int64_t key : random_keys(3000, 2500)) keys.push_back(key % 9 == 8 ? -1 : key);
   FOR_EACH_NATIVE_JIT_BACKEND(backend) FOR_EACH_OP_IN(op, kSummingOps) {
     const Context context = backend.context();
-    for (const std::int64_t width : {1, 2, 3, 4, 7, 8}) {
-      Problem problem = with_keys(op, keys, 2500, width);
-      for (double& value : problem.at(rows_name(op)).values)
-        value = round_to(DType::f16, value * value * value);
-      const Results results = solve_and_check(problem, context);
-      check_same_bits(problem, results, context, {.order = Order::scattered});
-      check_same_bits(problem.retype(rows_name(op), DType::f16), results, context);
+    // With the larger table, the keys are numbered first. Wide rows need few sums.
+    for (const std::int64_t entries : {40, 2500, 20000})
+      for (const std::int64_t width : {1, 2, 3, 4, 7, 8, 16, 31}) {
+        Problem problem = with_keys(op, keys, entries, width);
+        for (std::int64_t& key : problem.keys()) key %= entries;
+        for (double& value : problem.at(rows_name(op)).values)
+          value = round_to(DType::f16, value * value * value);
+        const Results results = solve_and_check(problem, context);
+        check_same_bits(problem, results, context, {.order = Order::scattered});
+        check_same_bits(problem.retype(rows_name(op), DType::f16), results, context);
+      }
+  }
+}
+
+TEST_CASE("sums that keys index keep the sign of zero, and leave out any negative id", "[keyed]") {
+  FOR_EACH_NATIVE_JIT_BACKEND(backend) for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const std::int64_t width : {1, 3, 9, 256}) {
+      Integers ids = groups_of_lengths({2, 0, 129, 0, 256});
+      ids.insert(ids.begin() + 9, {-1, -100, INT64_MIN});
+      Problem problem = with_keys("segment_sum", ids, 6, width, dtype);
+      const Results results = solve_and_check(problem, backend.context());
+      check_same_bits(problem, results, backend.context(), {.order = Order::scattered});
+      check_same_bits(problem, results, backend.context(), {.order = Order::padded});
+      Values expected;
+      for (const double sum : {-0.0, 0.0, -0.0, 0.0, -0.0, 0.0})
+        expected.insert(expected.end(), width, sum);
+      CHECK(same_bits(solve(problem.set("rows", {-0.0}), backend.context())["sums"], expected));
     }
   }
 }

@@ -57,6 +57,66 @@ TEST_CASE("keys that agree in their high bits are sorted by the lower ones", "[k
   solve_and_check(unique_of(keys, DType::i64, true), backend.context());
 }
 
+TEST_CASE("sorted values alone are right for any spread of keys, and with threads", "[keyed]") {
+  constexpr std::int64_t kSize = 140000;
+  Random random(5);
+  std::vector<Integers> patterns(6);
+  for (std::int64_t i = 0; i < kSize; ++i) {
+    const auto bits = static_cast<std::int64_t>(random.bits());
+    patterns[0].push_back(bits);
+    patterns[1].push_back(bits >> random.below(64));
+    patterns[2].push_back((bits >> 61) * (1LL << 50) + random.below(1 << 18));
+    // These seem distinct at first, and so are not hashed.
+    patterns[3].push_back(i < 4000 ? bits : i % 3);
+    patterns[4].push_back(i == kSize - 1 ? 7 : i);
+    patterns[5].push_back(bits % 9000);
+  }
+  const Backend backend = native_jit_backends().empty() ? Backend() : native_jit_backends()[0];
+  for (std::size_t pattern = 0; pattern < patterns.size(); ++pattern) {
+    for (const DType dtype : {DType::i64, DType::u64, DType::i32}) {
+      if (dtype != DType::i64 && pattern != 1) continue;
+      for (const std::int64_t size : Integers{17, 3000, kSize}) {
+        CAPTURE(pattern, dtype, size);
+        Integers all(patterns[pattern].begin(), patterns[pattern].begin() + size);
+        for (std::int64_t& key : all) key = dtype == DType::i32 ? key >> 32 : key;
+        Problem problem = unique_of(all, dtype, true);
+        problem.drop({"inverse", "counts", "first"});
+        std::ranges::sort(
+            all, {}, [&](std::int64_t key) { return dtype == DType::u64 ? key ^ INT64_MIN : key; });
+        all.erase(std::ranges::unique(all).begin(), all.end());
+        all.resize(size, -1);
+        for (const int threads : {1, 2}) {
+          const Results found = solve(problem, backend.context(Specialize::never, threads));
+          CHECK(std::ranges::equal(found.integers["values"], all));
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("sorted values alone are still checked against their bound", "[keyed]") {
+  FOR_EACH_NATIVE_JIT_BACKEND(backend) for (const DType dtype : {DType::i64, DType::u64}) {
+    Problem problem = unique_of(random_keys(500, 1LL << 40), dtype, true);
+    problem.drop({"inverse", "counts", "first"}).options["key_bound"] = 1LL << 40;
+    solve_and_check(problem, backend.context());
+    problem.keys()[300] = dtype == DType::u64 ? INT64_MIN : 1LL << 40;
+    problem.keys()[400] = -1;
+    CHECK(contains(data_error_of(problem, backend.context()), " at position 300"));
+  }
+}
+
+TEST_CASE("keys may turn from few to many, and back", "[keyed]") {
+  Integers all = random_keys(70000, 900);
+  for (std::int64_t i = 20000; i < 29000; ++i) all[i] = i;
+  for (std::int64_t i = 50000; i < 70000; i += 50) all[i] = i;
+  FOR_EACH_NATIVE_JIT_BACKEND(backend) for (const DType dtype : {DType::i64, DType::i32}) {
+    Problem problem = unique_of(all, dtype);
+    const Results results = solve_and_check(problem, backend.context());
+    problem.options["key_bound"] = 70000;
+    check_same_bits(problem, results, backend.context());
+  }
+}
+
 TEST_CASE("unique takes any number of keys", "[keyed]") {
   FOR_EACH_BACKEND(backend) for (const DType dtype : {DType::i64, DType::i32}) {
     const Context context = backend.context();

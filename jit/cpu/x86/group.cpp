@@ -1,5 +1,5 @@
-// Scalar code with fixed registers, so it goes straight to Xbyak. Whether a key is new cannot be
-// predicted, so both cases run the same instructions.
+// Scalar code with fixed registers, so it goes straight to Xbyak. Unless few keys are new, whether
+// one is cannot be predicted, so both cases run the same instructions.
 #include "jit/cpu/group.hpp"
 
 #include <xbyak/xbyak.h>
@@ -103,7 +103,15 @@ class KeyEmitter : Xbyak::CodeGenerator {
   }
 
   void loop(KeyFunction function, int ahead, const Label& failed, const Label& stopped) {
-    Label top, condition, numbered, dropped, collision, probe;
+    const bool hashes = function < kIndex,
+               looks_first = function == kHashSeen || function == kIndexSeen;
+    Label top, condition, numbered, dropped, collision, probe, unseen;
+    const auto find = [&] {
+      // It stays if the key is new, and is overwritten if not.
+      mov(ptr[distinct_ + fresh_ * key_bytes_ - key_bytes_], sized(key_, key_bytes_));
+      if (hashes) return find_by_hash(probe, collision);
+      function == kSparseIndex ? find_by_position() : find_by_index();
+    };
     mov(end_, field(offsetof(KeyArguments, end)));
     if (ahead > 0) sub(end_, ahead * kAhead * key_bytes_);
     jmp(condition);
@@ -111,7 +119,12 @@ class KeyEmitter : Xbyak::CodeGenerator {
     L(dropped);
     mov(rax, -1);
     jmp(numbered);
-    if (function < kIndex) {
+    if (looks_first) {
+      L(unseen);
+      find();
+      jmp(numbered);
+    }
+    if (hashes) {
       L(collision);
       inc(rcx);
       xor_(eax, eax);
@@ -126,15 +139,11 @@ class KeyEmitter : Xbyak::CodeGenerator {
     load_key(key_, next_);
     if (group_.of_keys) jump_if(false, group_.of_keys->holds, failed);
     jump_if(false, group_.keep, dropped);
-    // It stays if the key is new, and is overwritten if not.
-    mov(ptr[distinct_ + fresh_ * key_bytes_ - key_bytes_], sized(key_, key_bytes_));
-    if (function < kIndex) {
-      find_by_hash(probe, collision);
-    } else {
+    if (!hashes) {
       cmp(key_, slots_);
       jae(stopped);
-      function == kIndex ? find_by_index() : find_by_position();
     }
+    looks_first ? look_up(hashes, unseen) : find();
     L(numbered);
     mov(ptr[numbers_], sized(rax, number_bytes_));
     add(numbers_, number_bytes_);
@@ -143,6 +152,22 @@ class KeyEmitter : Xbyak::CodeGenerator {
     L(condition);
     cmp(next_, end_);
     jb(top);
+  }
+
+  // Leaves the key's number in rax, if its own slot has that. It stores nothing, so no key waits
+  // for the one before it.
+  void look_up(bool hashes, const Label& unseen) {
+    if (hashes) {
+      mov(rcx, key_);
+      hash(false);
+    }
+    mov(eax, dword[table_ + (hashes ? rcx : key_) * 4]);
+    if (hashes) and_(eax, mask_.cvt32());
+    sub(eax, 1);
+    jb(unseen);
+    if (!hashes) return;
+    cmp(ptr[distinct_ + rax * key_bytes_], sized(key_, key_bytes_));
+    jne(unseen);
   }
 
   // These three count a new key, and leave the key's number in rax.
@@ -256,8 +281,7 @@ class KeyEmitter : Xbyak::CodeGenerator {
 std::vector<FunctionCode> emit_group(const GroupStage& group, std::vector<std::uint8_t>& code) {
   std::vector<FunctionCode> functions;
   std::vector<std::uint8_t> buffer(2048 + 256 * group.program.nodes.size());
-  for (int function = kHash; function <= (group.bounded ? kSparseIndex : kHashTwiceAhead);
-       ++function) {
+  for (int function = kHash; function <= (group.bounded ? kSparseIndex : kHashSeen); ++function) {
     const std::size_t size = KeyEmitter(group, buffer).emit(static_cast<KeyFunction>(function));
     const std::size_t start = padded(std::ssize(code));
     code.resize(start);

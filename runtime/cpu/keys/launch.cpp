@@ -1,5 +1,7 @@
 #include "runtime/cpu/keys/launch.hpp"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 #include <type_traits>
@@ -7,6 +9,7 @@
 
 #include "base/elements.hpp"
 #include "base/float_mode.hpp"
+#include "runtime/cpu/keys/conditions.hpp"
 #include "runtime/cpu/keys/segments.hpp"
 #include "runtime/cpu/keys/sort.hpp"
 
@@ -118,8 +121,11 @@ void Launch::run(std::byte* workspace) const {
   std::byte* const scratch = workspace + scratch_start_;
   if (keys_start_ >= 0) copy_keys(keys);
 
-  Numbering::Result result = {0, -1};
-  if (binding_.positions > 0) result = numbering_.run(keys, distinct, numbers, scratch);
+  const Numbering::Memory memory = {keys, distinct, numbers, scratch};
+  if (sum_by_key(memory, uniforms)) return;
+  if (const auto count = sort_without_numbering(memory)) return write_keys(*count, distinct);
+
+  const auto result = binding_.positions > 0 ? numbering_.run(memory) : Numbering::Result{0, -1};
   if (result.failed_at >= 0) {
     refuse_data(call_, {group_.keys, result.failed_at, integer(group_.of_keys->limit),
                         load_integer(numbered_, keys + result.failed_at * size_of(numbered_))});
@@ -129,6 +135,33 @@ void Launch::run(std::byte* workspace) const {
   } else {
     finish(result.count, distinct, reinterpret_cast<std::int32_t*>(numbers), uniforms, scratch);
   }
+}
+
+bool Launch::sum_by_key(const Numbering::Memory& memory, const jit::LaneUniforms& uniforms) const {
+  const std::array outputs = {group_.key, group_.members, group_.first, group_.inverse,
+                              group_.distinct};
+  const auto is_given = [](const jit::GroupStage::Output& output) { return output.operand >= 0; };
+  if (!group_.lists_members || std::ranges::any_of(outputs, is_given)) return false;
+  Segments segments(dispatcher_, executable_, group_, binding_, uniforms, memory.scratch);
+  const auto run = [&]<class Key>(Key) {
+    return segments.run_by_key<Key>(
+        std::span(reinterpret_cast<const Key*>(memory.keys), binding_.positions),
+        integer(group_.bound), Conditions(group_, integers_));
+  };
+  return numbered_ == DType::i32 ? run(std::int32_t{}) : run(std::int64_t{});
+}
+
+std::optional<std::int64_t> Launch::sort_without_numbering(const Numbering::Memory& memory) const {
+  const std::int64_t keys = binding_.positions;
+  if (!group_.sorted || group_.numbers_positions() || keys == 0 || numbering_.repeats_often(memory))
+    return std::nullopt;
+  const std::int64_t count = sort_distinct(numbered_, memory.keys, memory.distinct, keys,
+                                           dispatcher_.threads(), memory.scratch);
+  std::int64_t low = load_integer(numbered_, memory.distinct);
+  std::int64_t high = load_integer(numbered_, memory.distinct + (count - 1) * size_of(numbered_));
+  if (low > high) low = INT64_MIN, high = INT64_MAX;  // Conditions take a u64 as signed.
+  if (!Conditions(group_, integers_).all_are(Conditions::kKept, low, high)) return std::nullopt;
+  return count;
 }
 
 /// Stores value(i) for each i below `count`, unless it is null, and pads the rest.
@@ -152,12 +185,26 @@ void Launch::write(const jit::GroupStage::Output& output, std::int64_t count, Va
   });
 }
 
+void Launch::write_keys(std::int64_t count, const std::byte* distinct) const {
+  if (distinct_start_ >= 0) {
+    write(group_.key, count, [&](std::int64_t i) {
+      return load_integer(numbered_, distinct + i * size_of(numbered_));
+    });
+  } else {
+    write(group_.key, count, nullptr);
+  }
+  write(group_.distinct, 1, [&](std::int64_t) { return count; });
+}
+
 template <class Number>
 void Launch::finish(std::int64_t count, std::byte* distinct, Number* numbers,
                     const jit::LaneUniforms& uniforms, std::byte* scratch) const {
   const std::span positions(numbers, group_.numbers_positions() ? binding_.positions : 0);
-  if (group_.sorted) {
-    const std::int32_t* const places = sort_keys(numbered_, distinct, count, scratch);
+  if (group_.sorted && positions.empty()) {
+    sort_distinct(numbered_, distinct, distinct, count, dispatcher_.threads(), scratch);
+  } else if (group_.sorted) {
+    const std::int32_t* const places =
+        sort_with_places(numbered_, distinct, count, dispatcher_.threads(), scratch);
     for (Number& number : positions) number = number < 0 ? number : places[number];
   }
   // Index -1 takes the positions that are not kept.
@@ -175,14 +222,7 @@ void Launch::finish(std::int64_t count, std::byte* distinct, Number* numbers,
   if (numbers_start_ >= 0) {
     write(group_.inverse, binding_.positions, [&](std::int64_t i) { return positions[i]; });
   }
-  if (distinct_start_ >= 0) {
-    write(group_.key, count, [&](std::int64_t i) {
-      return load_integer(numbered_, distinct + i * size_of(numbered_));
-    });
-  } else {
-    write(group_.key, count, nullptr);
-  }
-  write(group_.distinct, 1, [&](std::int64_t) { return count; });
+  write_keys(count, distinct);
   if (group_.lists_members) {
     Segments(dispatcher_, executable_, group_, binding_, uniforms, scratch)
         .run<Number>(positions, count, distinct);

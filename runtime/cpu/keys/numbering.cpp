@@ -1,8 +1,8 @@
 #include "runtime/cpu/keys/numbering.hpp"
 
+#include <algorithm>
 #include <bit>
-#include <cstring>
-#include <span>
+#include <cmath>
 #include <utility>
 
 #include "ir/interpret/key_hash.hpp"
@@ -16,14 +16,6 @@ using namespace jit::cpu;
 constexpr std::int64_t kKeysPerShare = 128 << 10, kSampleKeys = 4 << 10;
 // A table by index of this many slots stays in the cache, however few the keys.
 constexpr std::int64_t kSmallBound = 512 << 10;
-constexpr std::int64_t kSlotsInCache = 64 << 10, kSlotsInLastCache = 4 << 20;
-
-// Few collisions count while the table is in a cache, and beyond that its size does. Between
-// 300,000 and 3 million keys it outgrows the cache and the TLB, and neither huge pages nor
-// partitioning the keys first helps.
-std::int64_t hash_slots(std::int64_t keys) {
-  return std::max(std::min(8 * keys, 2 * kSlotsInCache), 3 * keys);
-}
 
 template <class Number>
 void renumber(std::byte* numbers, std::int64_t count, const std::byte* renumbered) {
@@ -61,108 +53,100 @@ std::int64_t Numbering::scratch_bytes() const {
                 4 * kMostShares * jit::kLineBytes);
 }
 
-Numbering::Result Numbering::run(const std::byte* keys, std::byte* distinct, std::byte* numbers,
-                                 std::byte* scratch) const {
+Numbering::Result Numbering::run(const Memory& memory) const {
   // The bound is only a hint: a negative key may be kept.
   if (indexes_) {
-    if (const auto result = attempt(true, keys, distinct, numbers, scratch)) return *result;
+    if (const auto result = attempt(true, memory)) return *result;
   }
-  return *attempt(false, keys, distinct, numbers, scratch);
+  return *attempt(false, memory);
 }
 
-bool Numbering::repeats_often(const std::byte* keys, std::byte* distinct, std::byte* numbers,
-                              std::byte* scratch) const {
-  const KeyArguments sample = {keys,
-                               keys + kSampleKeys * key_bytes_,
-                               reinterpret_cast<std::uint32_t*>(scratch),
-                               hash_slots(kSampleKeys),
-                               2 * kSampleKeys - 1,
-                               distinct,
-                               0,
-                               numbers,
-                               integers_,
-                               seed_};
-  return number(false, sample).count <= kSampleKeys * 7 / 8;
+// Of s keys that are drawn from d, about s^2 / 2d repeat.
+bool Numbering::repeats_often(const Memory& memory) const {
+  const std::int64_t sample = std::min(static_cast<std::int64_t>(4 * std::sqrt(keys_)), keys_);
+  return repeats_among(sample, memory) * keys_ > 2 * sample * sample;
 }
 
-std::optional<Numbering::Result> Numbering::attempt(bool by_index, const std::byte* keys,
-                                                    std::byte* distinct, std::byte* numbers,
-                                                    std::byte* scratch) const {
+std::int64_t Numbering::repeats_among(std::int64_t sample, const Memory& memory) const {
+  KeyTable table = make_table(false, sample, memory.scratch, memory.distinct);
+  return sample - table.number(memory.keys, sample, memory.numbers).count;
+}
+
+KeyTable Numbering::make_table(bool by_index, std::int64_t keys, std::byte* slots,
+                               std::byte* distinct) const {
+  static_assert(kMostSparseKeys < kKeysPerShare, "no merge may meet a table of positions");
+  using Kind = KeyTable::Kind;
+  const bool is_sparse = keys_ <= kMostSparseKeys && bound_ > 2 * keys_;
+  const std::uint64_t numbers = std::bit_ceil(static_cast<std::uint64_t>(keys) + 1);
+  return {dispatcher_, executable_,
+          by_index ? (is_sparse ? Kind::kSparseIndex : Kind::kIndex) : Kind::kHash,
+          KeyArguments{nullptr, nullptr, reinterpret_cast<std::uint32_t*>(slots),
+                       by_index ? bound_ : hash_slots(keys), static_cast<std::int64_t>(numbers - 1),
+                       distinct, 0, nullptr, integers_, seed_}};
+}
+
+std::optional<Numbering::Result> Numbering::attempt(bool by_index, const Memory& memory) const {
   const std::int64_t room = 2 * std::max(kSmallBound, hash_slots(keys_));
   int count = by_index ? static_cast<int>(std::min<std::int64_t>(shares_, room / bound_)) : shares_;
+  // Sharing pays only if keys repeat often: the merge numbers the distinct ones again, on one
+  // thread.
   const bool must_repeat = by_index && bound_ <= keys_ / 2;
-  if (count > 1 && !must_repeat && !repeats_often(keys, distinct, numbers, scratch)) count = 1;
-  Shares shares;
+  if (count > 1 && !must_repeat && repeats_among(kSampleKeys, memory) < kSampleKeys / 8) count = 1;
+  std::array<Share, kMostShares> shares;
+  std::byte* scratch = memory.scratch;
   const auto take = [&](std::int64_t bytes) {
     return std::exchange(scratch, scratch + padded(bytes));
   };
-  for (int share = 0; share < count; ++share) {
-    const std::int64_t begin = keys_ * share / count, end = keys_ * (share + 1) / count;
-    const std::int64_t most = share == 0 ? keys_ : end - begin;
-    const std::int64_t slots = by_index ? bound_ : hash_slots(most);
-    shares[share] = {
-        keys + begin * key_bytes_,
-        keys + end * key_bytes_,
-        reinterpret_cast<std::uint32_t*>(take(4 * slots)),
-        slots,
-        static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(most) + 1)) - 1,
-        share == 0 ? distinct : take(most * key_bytes_),
-        0,
-        numbers + begin * number_bytes_,
-        integers_,
-        seed_};
+  for (int i = 0; i < count; ++i) {
+    const std::int64_t begin = keys_ * i / count, end = keys_ * (i + 1) / count;
+    const std::int64_t most = i == 0 ? keys_ : end - begin;
+    shares[i] = {begin,
+                 end,
+                 take(4 * (by_index ? bound_ : hash_slots(most))),
+                 i == 0 ? memory.distinct : take(most * key_bytes_),
+                 {}};
   }
-  Results results;
-  dispatcher_.threads().run(count,
-                            [&](int share) { results[share] = number(by_index, shares[share]); });
-  for (int share = 0; share < count; ++share) {
-    if (results[share].failed != 0) return Result{0, (results[share].stop - keys) / key_bytes_};
-    if (results[share].stop != shares[share].end) return std::nullopt;
+  std::optional<KeyTable> first;
+  dispatcher_.threads().run(count, [&](int i) {
+    Share& share = shares[i];
+    const std::int64_t size = share.end - share.begin;
+    KeyTable table = make_table(by_index, i == 0 ? keys_ : size, share.table, share.distinct);
+    share.result = table.number(memory.keys + share.begin * key_bytes_, size,
+                                memory.numbers + share.begin * number_bytes_);
+    if (i == 0 && count > 1) first.emplace(table);
+  });
+  const std::span used(shares.data(), count);
+  for (const Share& share : used) {
+    const std::int64_t stop = (share.result.stop - memory.keys) / key_bytes_;
+    if (share.result.failed != 0) return Result{0, stop};
+    if (stop != share.end) return std::nullopt;
   }
-  return Result{count == 1 ? results[0].count : merge(by_index, shares, results, count, scratch),
-                -1};
+  return Result{first ? merge(*first, used, memory.numbers, scratch) : shares[0].result.count, -1};
 }
 
-KeyResult Numbering::number(bool by_index, const KeyArguments& arguments) const {
-  static_assert(kMostSparseKeys < kKeysPerShare, "no merge may meet a table of positions");
-  const bool is_sparse = by_index && keys_ <= kMostSparseKeys && bound_ > 2 * keys_;
-  if (!is_sparse && arguments.count == 0) std::memset(arguments.table, 0, 4 * arguments.slots);
-  const KeyFunction function = by_index ? (is_sparse ? kSparseIndex : kIndex)
-                               : arguments.slots <= kSlotsInCache     ? kHash
-                               : arguments.slots <= kSlotsInLastCache ? kHashAhead
-                                                                      : kHashTwiceAhead;
-  KeyResult result;
-  dispatcher_.invoke(executable_, executable_.plan.stage_code[0].functions[function], &arguments,
-                     &result);
-  return result;
-}
-
-std::int64_t Numbering::merge(bool by_index, const Shares& shares, const Results& results,
-                              int count, std::byte* renumbered) const {
+std::int64_t Numbering::merge(KeyTable& first, std::span<const Share> shares, std::byte* numbers,
+                              std::byte* renumbered) const {
+  const int parts = static_cast<int>(shares.size());
   std::array<const std::byte*, kMostShares> maps = {};
-  KeyArguments all = shares[0];
-  all.count = results[0].count;
-  all.numbers = renumbered;
-  for (int share = 1; share < count; ++share) {
-    maps[share] = all.numbers;
-    if (results[share].count == 0) continue;
-    all.keys = shares[share].distinct;
-    all.end = all.keys + results[share].count * key_bytes_;
-    all.count = number(by_index, all).count;
-    all.numbers += results[share].count * number_bytes_;
+  std::int64_t count = 0;
+  for (int i = 1; i < parts; ++i) {
+    maps[i] = renumbered;
+    count = first.number(shares[i].distinct, shares[i].result.count, renumbered).count;
+    renumbered += shares[i].result.count * number_bytes_;
   }
-  if (!group_.numbers_positions()) return all.count;
+  if (!group_.numbers_positions()) return count;
   // Every thread takes a part of each later share.
-  dispatcher_.threads().run(count, [&](int part) {
-    for (int share = 1; share < count; ++share) {
-      const std::int64_t size = (shares[share].end - shares[share].keys) / key_bytes_;
-      const std::int64_t begin = size * part / count, end = size * (part + 1) / count;
-      (number_bytes_ == 4 ? renumber<std::int32_t>
-                          : renumber<std::int64_t>)(shares[share].numbers + begin * number_bytes_,
-                                                    end - begin, maps[share]);
+  dispatcher_.threads().run(parts, [&](int part) {
+    for (int i = 1; i < parts; ++i) {
+      const std::int64_t size = shares[i].end - shares[i].begin;
+      const std::int64_t begin = size * part / parts, end = size * (part + 1) / parts;
+      (number_bytes_ == 4
+           ? renumber<std::int32_t>
+           : renumber<std::int64_t>)(numbers + (shares[i].begin + begin) * number_bytes_,
+                                     end - begin, maps[i]);
     }
   });
-  return all.count;
+  return count;
 }
 
 }  // namespace rowjit::runtime::keyed

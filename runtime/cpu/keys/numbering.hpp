@@ -5,10 +5,13 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "jit/cpu/group.hpp"
+#include "runtime/cpu/keys/key_table.hpp"
 #include "runtime/kernels/dispatcher.hpp"
 
 namespace rowjit::runtime::keyed {
@@ -21,30 +24,37 @@ class Numbering {
   /// It grows with the number of keys: at most 40 bytes for each, and 4 MB.
   [[nodiscard]] std::int64_t scratch_bytes() const;
 
+  /// The first three are dense, and have room for every key. There is at least one.
+  struct Memory {
+    const std::byte* keys;
+    std::byte *distinct, *numbers, *scratch;
+  };
   struct Result {
     std::int64_t count;
     std::int64_t failed_at;  ///< -1 if every key meets the requirement.
   };
-  /// All three are dense, and have room for every key. There is at least one.
-  Result run(const std::byte* keys, std::byte* distinct, std::byte* numbers,
-             std::byte* scratch) const;
+  [[nodiscard]] Result run(const Memory& memory) const;
 
+  /// A guess, from a sample, at whether at most a quarter of the keys are distinct.
+  [[nodiscard]] bool repeats_often(const Memory& memory) const;
   [[nodiscard]] bool indexes() const { return indexes_; }
 
  private:
   static constexpr int kMostShares = 16;
-  using Shares = std::array<jit::cpu::KeyArguments, kMostShares>;
-  using Results = std::array<jit::cpu::KeyResult, kMostShares>;
+  struct Share {
+    std::int64_t begin, end;
+    std::byte *table, *distinct;
+    jit::cpu::KeyResult result;
+  };
 
-  /// Sharing pays only then: the merge numbers the distinct keys again, on one thread.
-  bool repeats_often(const std::byte* keys, std::byte* distinct, std::byte* numbers,
-                     std::byte* scratch) const;
+  /// How many of the first `sample` keys repeat an earlier one, or are not kept.
+  [[nodiscard]] std::int64_t repeats_among(std::int64_t sample, const Memory& memory) const;
+  /// For at most `keys` of them.
+  [[nodiscard]] KeyTable make_table(bool by_index, std::int64_t keys, std::byte* slots,
+                                    std::byte* distinct) const;
   /// Gives nothing if a key is outside the table by index.
-  std::optional<Result> attempt(bool by_index, const std::byte* keys, std::byte* distinct,
-                                std::byte* numbers, std::byte* scratch) const;
-  /// With a count of 0 it starts the table.
-  jit::cpu::KeyResult number(bool by_index, const jit::cpu::KeyArguments& arguments) const;
-  std::int64_t merge(bool by_index, const Shares& shares, const Results& results, int count,
+  [[nodiscard]] std::optional<Result> attempt(bool by_index, const Memory& memory) const;
+  std::int64_t merge(KeyTable& first, std::span<const Share> shares, std::byte* numbers,
                      std::byte* renumbered) const;
 
   detail::Dispatcher& dispatcher_;

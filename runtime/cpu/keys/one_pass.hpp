@@ -1,5 +1,8 @@
-// Adds each row to the sum of its group as the rows come, with no list of each group's members. The
-// order of the additions is that of a SegmentStage, so the bits are too.
+// Adds each row to its sum as the rows come, with no list of each group's members. The order of the
+// additions is that of a SegmentStage, so the bits are too.
+//
+// A sum has a *slot*, which is a key itself or the number of its group. A byte for each slot counts
+// the rows that its chain can still take.
 #pragma once
 
 #include <cstddef>
@@ -7,25 +10,54 @@
 #include <span>
 
 #include "ir/interpret/keyed_binding.hpp"
+#include "runtime/cpu/threads.hpp"
 
 namespace rowjit::runtime::keyed {
 
 struct OnePass {
-  /// With twice as many it gains little, and beyond that it loses to the lists.
-  static constexpr std::int64_t kMostRowBytes = 32;
+  using View = ir::KeyedBinding::View;
+
+  /// The chains of wider rows are too long to count in a byte.
+  static constexpr std::int64_t kMostColumns = 256;
+  /// A *narrow* sum has its count right after it, so that a row meets one miss of the cache, not
+  /// two.
+  static constexpr std::int64_t kMostNarrowBytes = 32;
+  static constexpr bool is_narrow(std::int64_t row_bytes) { return row_bytes <= kMostNarrowBytes; }
+  /// From one sum to the next, in scratch memory.
+  static constexpr std::int64_t stride_for(std::int64_t row_bytes) {
+    return row_bytes + (is_narrow(row_bytes) ? 1 : 0);
+  }
 
   const ir::KeyedBinding& binding;
-  const ir::KeyedBinding::View& rows;  ///< Of f32 or f64, with dense columns.
-  std::int64_t groups;
-  std::byte* sums;        ///< A dense row for each group, in the dtype of the rows.
-  std::uint8_t* lengths;  ///< Of the chain in hand, for each group.
-  // These two have room for each whole chain that the positions can make.
+  const View& rows;  ///< Of f32 or f64, with dense columns.
+  const Threads& threads;
+  int workers;  ///< Each reads all the slots, and adds the rows of some. Narrow rows get only one.
+  bool flush_subnormals;
+  std::int64_t slots;
+  std::int64_t least_left_out;  ///< The rows of slots from this one to -1 are left out.
+  std::byte* sums;              ///< In the dtype of the rows, with any contents at first.
+  std::int64_t stride;
+  std::uint8_t* counts;  ///< Unless the rows are narrow.
+  // These have room for each whole chain that the positions can make.
   std::byte* chain_sums;
-  std::int64_t* chain_owners;  ///< A chain's group in the high half, and its own number in the low.
+  std::int64_t* chain_owners;  ///< A chain's slot in the high half, and its own number in the low.
+  std::byte* sort_scratch;
 
-  /// `numbers` has the group of each position, or -1.
-  template <class Number>
-  void run(std::span<const Number> numbers) const;
+  /// Takes the slot of each position. Returns false if one is neither there nor left out. Unless
+  /// the rows are narrow, it has then written nothing, so `sums` may be an output.
+  template <class Slot>
+  [[nodiscard]] bool run(std::span<const Slot> of_positions) const;
+
+  /// Makes it as if the slot had no rows.
+  void forget(std::int64_t slot) const;
+  /// Writes those of the slots from `first` to `end` that have rows, and returns how many they are.
+  template <class Slot>
+  std::int64_t list_used(std::int64_t first, std::int64_t end, Slot* to) const;
+  /// Leaves those slots' sums in their rows of `to`, with 0 for a slot without rows. `sums` must be
+  /// `to` itself, unless the rows are narrow.
+  void store(std::int64_t first, std::int64_t end, const View& to) const;
+
+  [[nodiscard]] std::int64_t row_bytes() const { return binding.cols * size_of(rows.dtype); }
 };
 
 }  // namespace rowjit::runtime::keyed

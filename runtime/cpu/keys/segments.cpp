@@ -3,7 +3,7 @@
 #include <cstring>
 #include <utility>
 
-#include "runtime/cpu/keys/one_pass.hpp"
+#include "runtime/cpu/keys/sort.hpp"
 #include "runtime/cpu/share_out.hpp"
 #include "runtime/cpu/sweeps/launch.hpp"
 
@@ -14,14 +14,31 @@ using jit::cpu::SegmentArguments;
 
 // Members between the prefetch of a place in their list and its store.
 constexpr std::int64_t kListAhead = 16;
+// A pass has to visit every sum again. That pays only for so many slots, or bytes of them, for each
+// key.
+constexpr std::int64_t kMostSlotsPerKey = 4, kSumBytesPerKey = 12;
 
 namespace {
+
+/// The lists cost the same for each key at any width, and then read each row once. A pass also
+/// reads and writes a sum for each row, which costs more the wider it is and the farther it lies.
+bool wide_pass_beats_lists(std::int64_t slots, std::int64_t row_bytes, bool by_key, int workers) {
+  constexpr std::int64_t kNearBytes = 512 << 10, kCachedBytes = 16 << 20, kSlotsPerWorker = 256;
+  // Threads share a pass by its slots, and the groups that appear first tend to have the most rows.
+  if (workers > 1 && (!by_key || slots < kSlotsPerWorker * workers)) return false;
+  // By key it also saves the numbering.
+  if (by_key && row_bytes <= jit::kLineBytes) return true;
+  return slots * row_bytes <=
+         (by_key && row_bytes <= 4 * jit::kLineBytes ? kCachedBytes : kNearBytes);
+}
 
 /// For the list of members, or in its place the sums of a OnePass, as far as the workspace's bound
 /// allows.
 std::int64_t room_for_members(std::int64_t keys, std::int64_t row_bytes) {
-  const std::int64_t for_sums =
-      row_bytes <= OnePass::kMostRowBytes ? std::min(keys * row_bytes, 16 * keys + (3 << 20)) : 0;
+  const std::int64_t each = std::max(OnePass::stride_for(row_bytes), 2 * kSumBytesPerKey);
+  const std::int64_t for_sums = OnePass::is_narrow(row_bytes)
+                                    ? std::min(each * keys, 16 * keys + (3 << 20))
+                                    : kSumBytesPerKey * keys;
   return std::max(8 * (keys + jit::cpu::kMembersAhead), for_sums);
 }
 
@@ -41,6 +58,7 @@ Segments::Places Segments::places_for(const jit::Plan& plan, const ir::KeyedBind
           take(4 * chains),
           take(4 * (chains / 2 + 1)),
           take(8 * (chains / 2)),
+          take(sort_scratch_bytes(chains / 2)),
           take(chains * row_bytes),
           take(workers_for(keys * binding.cols, threads) * rows * padded(row_bytes)),
           end};
@@ -70,6 +88,7 @@ Segments::Segments(detail::Dispatcher& dispatcher, const Executable& executable,
   chain_ends_ = numbers_at(places.chain_ends);
   frequent_ = numbers_at(places.frequent);
   chain_owners_ = reinterpret_cast<std::int64_t*>(scratch + places.chain_owners);
+  sort_scratch_ = scratch + places.sort;
   arguments_.cols = binding.cols;
   arguments_.chain = jit::chain_length(binding.cols);
   arguments_.entries = binding.entries;
@@ -92,7 +111,16 @@ void Segments::run(std::span<const Number> numbers, std::int64_t count, const st
   arguments_.end = count;
   arguments_.distinct = distinct;
   arguments_.stream = streams(count) ? 1 : 0;
-  if (suits_one_pass(count)) return run_one_pass(numbers);
+  const ir::KeyedBinding::View* const output = segment_.indexed ? nullptr : plain_output();
+  if (const auto pass = one_pass_for(count, false, output); pass && pass->run(numbers)) {
+    arguments_.partials.data = pass->sums;
+    arguments_.partials.row_stride = pass->stride;
+    arguments_.sums_key_stride = 0;
+    return share_slots(count, [&](std::int64_t first, std::int64_t end, int worker) {
+      output != nullptr ? pass->store(first, end, *output)
+                        : invoke(jit::cpu::kUpdateFromSums, arguments_, first, end, worker);
+    });
+  }
   list_members(numbers, count);
   if (frequent_count_ > 0) sum_frequent_keys();
   arguments_.begins = begins_ + 1;
@@ -103,32 +131,95 @@ void Segments::run(std::span<const Number> numbers, std::int64_t count, const st
 template void Segments::run(std::span<const std::int32_t>, std::int64_t, const std::byte*);
 template void Segments::run(std::span<const std::int64_t>, std::int64_t, const std::byte*);
 
-bool Segments::suits_one_pass(std::int64_t count) const {
-  const ir::KeyedBinding::View& rows = binding_.operands[segment_.summed];
-  const std::int64_t size = size_of(rows.dtype), row_bytes = size * binding_.cols;
-  return rows.dtype == executable_.plan.precision &&
-         (binding_.cols == 1 || rows.column_stride == size) &&
-         row_bytes <= OnePass::kMostRowBytes &&
-         count * row_bytes <= room_for_members(binding_.positions, row_bytes);
+template <class Key>
+bool Segments::run_by_key(std::span<const Key> keys, std::int64_t bound,
+                          const Conditions& conditions) {
+  if (!segment_.indexed || binding_.cols == 0 || bound <= 0 || bound != binding_.entries)
+    return false;
+  // A pass stores 0 in the rows that no key names.
+  const ir::KeyedBinding::View* output = plain_output();
+  if (group_.cleared.size() != 1 || output != &binding_.operands[group_.cleared[0]])
+    output = nullptr;
+  std::optional<OnePass> pass = one_pass_for(bound, true, output);
+  if (!pass || !conditions.all_are(Conditions::kKept, 0, bound - 1, Conditions::kLeftOut))
+    return false;
+  pass->least_left_out = conditions.all_are(Conditions::kLeftOut, INT64_MIN, -1) ? INT64_MIN
+                         : conditions.fate_of(-1) == Conditions::kLeftOut        ? -1
+                                                                                 : 0;
+  if (!pass->run(keys)) return false;
+  for (const std::int64_t key : conditions.integers()) {
+    if (key >= 0 && key < bound && conditions.fate_of(key) == Conditions::kLeftOut)
+      pass->forget(key);
+  }
+  if (output != nullptr) {
+    share_slots(bound, [&](std::int64_t first, std::int64_t end, int) {
+      pass->store(first, end, *output);
+    });
+    return true;
+  }
+  for (const int operand : group_.cleared) clear(binding_.operands[operand]);
+  arguments_.stream = 0;
+  arguments_.partials.data = pass->sums;
+  arguments_.partials.row_stride = 0;
+  arguments_.sums_key_stride = pass->stride;
+  share_slots(bound, [&](std::int64_t first, std::int64_t end, int worker) {
+    std::array<Key, 1024> used;  // Few, so that the update finds their sums in the cache.
+    SegmentArguments arguments = arguments_;
+    arguments.distinct = reinterpret_cast<const std::byte*>(used.data());
+    for (; first < end; first += std::ssize(used)) {
+      const std::int64_t count =
+          pass->list_used(first, std::min(first + std::ssize(used), end), used.data());
+      invoke(jit::cpu::kUpdateFromSums, arguments, 0, count, worker);
+    }
+  });
+  return true;
 }
 
-template <class Number>
-void Segments::run_one_pass(std::span<const Number> numbers) {
-  const OnePass pass = {.binding = binding_,
-                        .rows = binding_.operands[segment_.summed],
-                        .groups = arguments_.end,
-                        .sums = reinterpret_cast<std::byte*>(members_),
-                        .lengths = reinterpret_cast<std::uint8_t*>(begins_),
-                        .chain_sums = arguments_.partials.data,
-                        .chain_owners = chain_owners_};
-  pass.run(numbers);
-  arguments_.begins = nullptr;
-  arguments_.partials.data = pass.sums;
-  runtime::share_out(dispatcher_, workers_for(arguments_.end * binding_.cols, workers_),
-                     group_.program.flush_subnormals, arguments_.end, 1,
-                     [&](std::int64_t first, std::int64_t end, int worker) {
-                       invoke(jit::cpu::kUpdate, arguments_, first, end, worker);
-                     });
+template bool Segments::run_by_key(std::span<const std::int32_t>, std::int64_t, const Conditions&);
+template bool Segments::run_by_key(std::span<const std::int64_t>, std::int64_t, const Conditions&);
+
+const ir::KeyedBinding::View* Segments::plain_output() const {
+  if (segment_.program.size() != 2) return nullptr;  // The load of the sum, and its store.
+  const ir::KeyedBinding::View& view = binding_.operands[segment_.program[1].index];
+  const bool is_dense = binding_.cols == 1 || view.column_stride == size_of(view.dtype);
+  return view.dtype == executable_.plan.precision && is_dense ? &view : nullptr;
+}
+
+std::optional<OnePass> Segments::one_pass_for(std::int64_t slots, bool by_key,
+                                              const ir::KeyedBinding::View* output) const {
+  const ir::KeyedBinding::View& rows = binding_.operands[segment_.summed];
+  const std::int64_t keys = binding_.positions, size = size_of(rows.dtype);
+  const std::int64_t row_bytes = size * binding_.cols, stride = OnePass::stride_for(row_bytes);
+  const bool is_narrow = OnePass::is_narrow(row_bytes), in_place = output != nullptr && !is_narrow;
+  if (rows.dtype != executable_.plan.precision || binding_.cols > OnePass::kMostColumns ||
+      (binding_.cols > 1 && rows.column_stride != size) ||
+      slots > std::min<std::int64_t>(kMostSlotsPerKey * keys, INT32_MAX) ||
+      (!in_place && slots * stride > room_for_members(keys, row_bytes)))
+    return std::nullopt;
+  // A plain output by key has to be written whole in any case.
+  const bool must_be_few = by_key ? !in_place : !is_narrow;
+  const std::int64_t most_bytes = kSumBytesPerKey * keys * (by_key && output != nullptr ? 2 : 1);
+  if (must_be_few && slots * stride > most_bytes) return std::nullopt;
+  if (!is_narrow && !wide_pass_beats_lists(slots, row_bytes, by_key, workers_)) return std::nullopt;
+  return OnePass{.binding = binding_,
+                 .rows = rows,
+                 .threads = dispatcher_.threads(),
+                 .workers = workers_,
+                 .flush_subnormals = group_.program.flush_subnormals,
+                 .slots = slots,
+                 .least_left_out = -1,
+                 .sums = in_place ? output->data : reinterpret_cast<std::byte*>(members_),
+                 .stride = in_place ? output->row_strides[0] : stride,
+                 .counts = reinterpret_cast<std::uint8_t*>(begins_),
+                 .chain_sums = arguments_.partials.data,
+                 .chain_owners = chain_owners_,
+                 .sort_scratch = sort_scratch_};
+}
+
+template <class Work>
+void Segments::share_slots(std::int64_t slots, Work work) const {
+  runtime::share_out(dispatcher_, workers_for(slots * binding_.cols, workers_),
+                     group_.program.flush_subnormals, slots, 1, work);
 }
 
 bool Segments::streams(std::int64_t count) const {

@@ -3,10 +3,13 @@
 // faster, a OnePass finds the sums instead.
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "ir/interpret/keyed_binding.hpp"
 #include "jit/cpu/segment.hpp"
+#include "runtime/cpu/keys/conditions.hpp"
+#include "runtime/cpu/keys/one_pass.hpp"
 #include "runtime/kernels/dispatcher.hpp"
 
 namespace rowjit::runtime::keyed {
@@ -25,17 +28,27 @@ class Segments {
   /// `numbers` has the group of each position, or -1.
   template <class Number>
   void run(std::span<const Number> numbers, std::int64_t count, const std::byte* distinct);
+  /// The same with no numbering: it adds each row to a sum that its key indexes. Returns false,
+  /// with no table updated, if that is slower or if a key has no such sum.
+  template <class Key>
+  bool run_by_key(std::span<const Key> keys, std::int64_t bound, const Conditions& conditions);
 
  private:
   /// Offsets into the scratch memory.
   struct Places {
-    std::int64_t members, chain_begins, chain_ends, frequent, chain_owners, partials, own_rows, end;
+    std::int64_t members, chain_begins, chain_ends, frequent, chain_owners, sort, partials,
+        own_rows, end;
   };
   static Places places_for(const jit::Plan& plan, const ir::KeyedBinding& binding, int threads);
 
-  [[nodiscard]] bool suits_one_pass(std::int64_t count) const;
-  template <class Number>
-  void run_one_pass(std::span<const Number> numbers);
+  /// The output that takes each sum as it is, if that is all that the stage does.
+  [[nodiscard]] const ir::KeyedBinding::View* plain_output() const;
+  /// Gives nothing if the lists are faster. With an `output`, the slots are its rows.
+  [[nodiscard]] std::optional<OnePass> one_pass_for(std::int64_t slots, bool by_key,
+                                                    const ir::KeyedBinding::View* output) const;
+  /// Calls work(first, end, worker) for shares of the slots.
+  template <class Work>
+  void share_slots(std::int64_t slots, Work work) const;
   template <class Number>
   void list_members(std::span<const Number> numbers, std::int64_t count);
   void clear(const ir::KeyedBinding::View& view) const;
@@ -60,6 +73,7 @@ class Segments {
   std::int32_t *chain_begins_, *chain_ends_;
   std::int32_t* frequent_;  // The groups of more than one chain.
   std::int64_t* chain_owners_;
+  std::byte* sort_scratch_;
   std::int64_t frequent_count_ = 0;
 };
 
