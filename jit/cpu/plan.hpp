@@ -16,6 +16,15 @@ namespace rowjit::jit::cpu {
 /// A stage adds this many rows into one set of partial sums, in order.
 inline constexpr std::int64_t kRowsPerPartial = 64;
 
+/// Whether outputs are stored past the cache, which the caller then fences. That takes whole lines:
+/// one that is left unfinished for a few instructions makes a kernel up to eight times slower.
+enum Stream : std::int64_t {
+  kStreamNothing,
+  /// All outputs have their lines at the same elements. If strided, so have all their columns.
+  kStreamInnerLines,
+  kStreamWholeRows,  ///< Their rows also start and end with a line.
+};
+
 /// What the functions of a SweepStage read, at offsets built into its code.
 struct Arguments {
   struct Operand {
@@ -27,8 +36,7 @@ struct Arguments {
   std::int64_t rows;  ///< At least 1.
   std::int64_t cols;
   std::int64_t first_col, end_col;  ///< The part of the row for a sweep of the split layout.
-  /// Not 0: store past the cache, which the caller then fences. The rows' alignment, 16 or more.
-  std::int64_t stream;
+  Stream stream;
   LaneUniforms uniforms;
   std::array<Operand, kMaxStageOperands> operands;
 };

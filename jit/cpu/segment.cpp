@@ -174,7 +174,7 @@ class SegmentLowering {
     }
     if (streams) {
       return b_.stream(b_.at(start) + vector * step_ * size_of(dtype), dtype,
-                       b_.round_for(dtype, value), b_.target().stream_bytes);
+                       b_.round_for(dtype, value));
     }
     b_.store(b_.at(start) + vector * step_ * size_of(dtype), dtype, b_.round_for(dtype, value),
              lanes(at, vector));

@@ -24,7 +24,6 @@ struct VectorTarget {
   bool divides_slowly = false;
   /// Op::kFoldLow at distance 4 packs its results, and does not leave them in their lanes.
   bool packs_folds = false;
-  int stream_bytes;  ///< The widest store past the cache that is faster than its halves.
 
   [[nodiscard]] constexpr bool has_masks() const { return mask_registers > 0; }
   [[nodiscard]] constexpr bool is_wide() const { return lane == DType::f64; }
@@ -32,7 +31,7 @@ struct VectorTarget {
 };
 
 inline constexpr VectorTarget kAvx2 = {
-    .isa = Isa::avx2, .lanes = 8, .int_registers = 15, .vector_registers = 16, .stream_bytes = 16};
+    .isa = Isa::avx2, .lanes = 8, .int_registers = 15, .vector_registers = 16};
 
 inline constexpr VectorTarget kAvx512 = {.isa = Isa::avx512,
                                          .lanes = 16,
@@ -45,8 +44,7 @@ inline constexpr VectorTarget kAvx512 = {.isa = Isa::avx512,
                                          .has_fix_up = true,
                                          .broadcasts_operands = true,
                                          .divides_slowly = true,
-                                         .packs_folds = true,
-                                         .stream_bytes = 64};
+                                         .packs_folds = true};
 
 inline constexpr int kMostLanes = kAvx512.lanes;
 

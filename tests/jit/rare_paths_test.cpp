@@ -41,12 +41,12 @@ class Norm {
     return read(y_.tensor());
   }
 
-  Values streamed(bool exact, std::int64_t alignment) {
+  Values streamed(bool exact, jit::cpu::Stream stream) {
     const auto executable = kernel(jit::Layout::contiguous, exact);
     const FloatMode mode(false);
     jit::cpu::Arguments arguments = {};
     fill_direct_arguments(*executable, call_, checked_, arguments);
-    arguments.stream = alignment;
+    arguments.stream = stream;
     call_directly(dispatcher(), *executable, arguments, {});
     return read(y_.tensor());
   }
@@ -76,18 +76,20 @@ class Norm {
 
 }  // namespace
 
-TEST_CASE("Streamed stores of every width give the ordinary bits") {
+TEST_CASE("Streamed stores give the ordinary bits, wherever the output lies in a line and a page") {
   FOR_EACH_CPU_JIT_BACKEND(backend) {
     const Context context = backend.context();
     for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
-      for (const auto& [rows, cols] : {std::pair(50, 32), std::pair(35, 96), std::pair(4, 416)}) {
+      for (const auto& [rows, cols] : {std::pair(50, 32), std::pair(35, 96), std::pair(4, 416),
+                                       std::pair(9, 1024), std::pair(9, 1031)}) {
         const Values expected = Norm(context, dtype, rows, cols).ordinary();
-        for (const int alignment : {16, 32, 64}) {
+        for (const int shift : {0, 4, 48, 2048}) {
+          const bool whole = shift % jit::kLineBytes == 0 && cols % 32 == 0;
+          const auto stream = whole ? jit::cpu::kStreamWholeRows : jit::cpu::kStreamInnerLines;
           for (const bool exact : {false, true}) {
-            CAPTURE(name_of(dtype), cols, alignment, exact);
-            CHECK(
-                compare_bits(Norm(context, dtype, rows, cols, alignment).streamed(exact, alignment),
-                             expected) == "");
+            CAPTURE(name_of(dtype), cols, shift, exact);
+            CHECK(compare_bits(Norm(context, dtype, rows, cols, shift).streamed(exact, stream),
+                               expected) == "");
           }
         }
       }

@@ -104,7 +104,7 @@ TEST_CASE("outputs that bypass the caches give the same bits", "[ops][large]") {
     std::string_view op;
     std::int64_t cols;
     DType output;
-    std::int64_t alignment;  ///< Of each row, in bytes. It sets the width of the stores.
+    std::int64_t alignment;  ///< Of each row, in bytes.
     bool emulate = false;
   };
   constexpr std::array<Streamed, 11> kCases = {{
@@ -133,6 +133,29 @@ TEST_CASE("outputs that bypass the caches give the same bits", "[ops][large]") {
       const Results results = solve_and_check(problem, context, placement);
       if (backend.emulated) continue;
       placement.shifts[output] = 1;
+      check_same_bits(problem, results, context, placement);
+    }
+  }
+}
+
+TEST_CASE("outputs that start inside a line, alike or not, give the same bits", "[ops][large]") {
+  FOR_EACH_CPU_JIT_BACKEND(backend) {
+    if (backend.emulated) continue;
+    const Context context = backend.context();
+    for (const char* const text :
+         {"add_rms_norm 2050x1027", "softmax 130x32769", "softmax_backward 2x19x57600 axis=1",
+          "softmax 2x150x14400 bf16 axis=1", "softmax 2x66000x16 axis=1",
+          "group_norm 1x2048x1030 channels-last"}) {
+      CAPTURE(text);
+      const Case form = parse_case(text);
+      const Problem problem(form);
+      Placement placement = form.placement;
+      placement.edge = Edge::start;
+      const Results results = solve_and_check(problem, context, placement);
+      placement.shift = 3;
+      check_same_bits(problem, results, context, placement);
+      if (outputs_of(form.op).size() == 1) continue;
+      placement.shifts[outputs_of(form.op).front()] = 4;
       check_same_bits(problem, results, context, placement);
     }
   }

@@ -105,7 +105,7 @@ void Boundaries::pad(const Extent& extent) {
       });
       b_.when({extent.stream, Condition::kNotEqual, 0}, [&] {
         each_vector(begin, extent.groups_end,
-                    [&](Address to, Int) { b_.stream(to, dtype, padding, 16); });
+                    [&](Address to, Int) { b_.stream(to, dtype, padding); });
       });
       if (extent.rest == 0) continue;
       each_vector(b_.max(begin, extent.groups_end), extent.end, [&](Address to, Int column) {

@@ -1,5 +1,7 @@
 #include "jit/cpu/sweep/bundle.hpp"
 
+#include <algorithm>
+
 #include "base/dtypes.hpp"
 #include "jit/cpu/sweep/reduction.hpp"
 #include "jit/cpu/vector/math.hpp"
@@ -43,16 +45,15 @@ class Bundle {
       for (std::size_t at = 0; at < slots_.size(); ++at) evaluate(at, first, together);
       round(first, together, stores);
       if (!options_.stream.known()) continue;
-      store(stores, 0);
+      store(stores, false);
       stores.clear();
     }
     if (stores.empty()) return;
-    const auto with = [&](int alignment) { return [&, alignment] { store(stores, alignment); }; };
-    b_.either({options_.stream, Condition::kEqual, 0}, with(0), [&] {
-      if (b_.target().stream_bytes == 16) return with(16)();
-      b_.either({options_.stream, Condition::kLess, b_.vector_bytes()}, with(16),
-                with(b_.vector_bytes()));
-    });
+    // Each output's lines are finished before the next one's are begun.
+    std::ranges::stable_sort(stores, {}, &Store::operand);
+    b_.either(
+        {options_.stream, Condition::kEqual, 0}, [&] { store(stores, false); },
+        [&] { store(stores, true); });
   }
 
  private:
@@ -107,8 +108,7 @@ class Bundle {
   }
 
   [[nodiscard]] DType dtype_at(int operand, std::size_t chunk) const {
-    const bool widened = (chunks_[chunk].pointers->widened >> operand & 1) != 0;
-    return widened ? b_.lane() : lowering_.dtype(operand);
+    return cpu::dtype_at(lowering_, *chunks_[chunk].pointers, operand);
   }
 
   Address address(Address pointer, std::int64_t size, std::size_t chunk) {
@@ -124,8 +124,8 @@ class Bundle {
                    chunk);
   }
 
-  [[nodiscard]] Lanes kept_lanes(std::size_t chunk) const {
-    return chunks_[chunk].pointers->kept_is_padded ? b_.all_lanes() : chunks_[chunk].lanes;
+  [[nodiscard]] Lanes scratch_lanes(std::size_t chunk) const {
+    return chunks_[chunk].pointers->scratch_is_padded ? b_.all_lanes() : chunks_[chunk].lanes;
   }
 
   void evaluate(std::size_t at, std::size_t first, std::size_t count) {
@@ -141,7 +141,7 @@ class Bundle {
       for (std::size_t chunk = first; chunk < first + count; ++chunk) {
         Vector& result = slot.values[chunk];
         if (recalled) {
-          result = load(kept_address(id, chunk), b_.lane(), kept_lanes(chunk));
+          result = load(kept_address(id, chunk), b_.lane(), scratch_lanes(chunk));
         } else if (passes) {
           result = value(node.args[1], chunk);
         } else if (tests_bytes(node)) {
@@ -164,7 +164,7 @@ class Bundle {
       }
     }
     for (std::size_t chunk = first; kept && chunk < first + count; ++chunk) {
-      b_.store(kept_address(id, chunk), b_.lane(), slot.values[chunk].reg, kept_lanes(chunk));
+      b_.store(kept_address(id, chunk), b_.lane(), slot.values[chunk].reg, scratch_lanes(chunk));
     }
   }
 
@@ -226,14 +226,14 @@ class Bundle {
     return b_.load(from, dtype, lanes);
   }
 
-  // Partial sums are padded, so a whole vector is always in bounds.
   void accumulate(const Node& node, Slot& slot, std::size_t chunk) {
     const Address place = operand_address(node.index, chunk);
-    const Vector before = shares_column(chunk) ? slot.values[chunk - 1] : place;
+    const Vector before = shares_column(chunk) ? slot.values[chunk - 1]
+                                               : load(place, b_.lane(), scratch_lanes(chunk));
     const Reg after =
         b_.apply(Op::kFma, value(node.args[0], chunk), value(node.args[1], chunk), before);
     slot.values[chunk] = after;
-    if (!shares_column(chunk + 1)) b_.store(place, after);
+    if (!shares_column(chunk + 1)) b_.store(place, b_.lane(), after, scratch_lanes(chunk));
   }
 
   void reduce(NodeId id, std::size_t chunk) {
@@ -297,16 +297,16 @@ class Bundle {
     }
   }
 
-  void store(std::span<const Store> stores, int stream_alignment) {
+  void store(std::span<const Store> stores, bool streams) {
     for (const auto& [operand, chunk, dtype, result] : stores) {
       const Address to = operand_address(operand, chunk);
-      if (stream_alignment != 0) {
-        b_.stream(to, dtype, result, stream_alignment);
+      if (streams) {
+        b_.stream(to, dtype, result);
         continue;
       }
       const std::int64_t offset = chunks_[chunk].offset * size_of(lowering_.dtype(operand));
-      if (options_.prefetch_stores > 0 && offset % kLineBytes == 0)
-        b_.prefetch(to + options_.prefetch_stores);
+      if (!options_.prefetch_stores.is(0) && offset % kLineBytes == 0)
+        b_.prefetch(b_.at(to, options_.prefetch_stores));
       b_.store(to, dtype, result, chunks_[chunk].lanes);
     }
   }

@@ -12,9 +12,13 @@ namespace rowjit::jit::cpu {
 struct Pointers {
   std::array<Address, kMaxStageOperands> operands;
   std::array<Address, kMaxKept> kept;
-  bool kept_is_padded = true;  ///< To whole vectors.
-  unsigned widened = 0;        ///< A bit for each operand that points at a copy in f32.
+  bool scratch_is_padded = true;  ///< Kept values and partial sums are, to whole vectors.
+  unsigned widened = 0;           ///< A bit for each operand that points at a copy in f32.
 };
+
+inline DType dtype_at(const Lowering& lowering, const Pointers& pointers, int operand) {
+  return (pointers.widened >> operand & 1) != 0 ? lowering.b.lane() : lowering.dtype(operand);
+}
 
 /// One vector of a sweep.
 struct Chunk {
@@ -32,8 +36,8 @@ struct BundleOptions {
   bool across_rows = false;
   bool chains_are_variables = false;
   bool steady = false;      ///< See boundaries.hpp. The chunks' rows have the steady values.
-  Int stream = 0;           ///< Arguments::stream, if the stores may obey it.
-  int prefetch_stores = 0;  ///< If they do not stream, how many bytes ahead to fetch their lines.
+  Int stream = 0;           ///< Not 0 to store past the cache.
+  Int prefetch_stores = 0;  ///< If they do not stream, how many bytes ahead to fetch their lines.
 };
 
 /// At most kMaxBundle chunks. Those at the same offset in different rows must follow each other.

@@ -53,7 +53,7 @@ class Long {
         partial_extent(lowering, begin, b.load_int(lowering.field(offsetof(Arguments, end_col))));
     extent.blocked = true;
     extent.block_results = lowering.start(blocks_);
-    if (!job.sweep->stores.empty()) extent.stream = lowering.stream_alignment();
+    if (!job.sweep->stores.empty()) extent.stream = lowering.streaming_from_start();
     sweep_columns(lowering, {&job, 1}, extent);
     return b.release();
   }

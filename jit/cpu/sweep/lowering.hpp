@@ -13,6 +13,8 @@
 
 namespace rowjit::jit::cpu {
 
+inline constexpr int kPageBytes = 4096;
+
 /// What one SweepStage is compiled for. That may differ from its Plan's Variant.
 struct SweepVariant : Variant {
   Order order;
@@ -68,9 +70,18 @@ class Lowering {
   Int cols() {
     return size_class.exact() ? size_class.max : b.load_int(field(offsetof(Arguments, cols)));
   }
-  Int stream_alignment() { return b.load_int(field(offsetof(Arguments, stream))); }
+  /// Not 0 if groups that start on a line are to be stored past the cache.
+  Int streaming() { return b.load_int(field(offsetof(Arguments, stream))); }
+  /// The same for code whose groups start with the row.
+  Int streaming_from_start() { return b.bit_and(streaming(), kStreamWholeRows); }
   Int data(int operand) { return operand_field(operand, offsetof(Arguments::Operand, data)); }
   Int stride(int operand) { return operand_field(operand, offsetof(Arguments::Operand, stride)); }
+
+  /// How many elements of an operand lie between `start` and the next line of the cache.
+  Int elements_to_line(int operand, Int start) {
+    return b.divide(b.bit_and(b.mul(start, -1), kLineBytes - 1),
+                    static_cast<int>(size_of(dtype(operand))));
+  }
 
   Int bytes(ScratchSize size) {
     if (size.per_block == 0) return size.fixed;
@@ -131,13 +142,6 @@ class Lowering {
 
   [[nodiscard]] int kept_number(ir::NodeId id) const {
     return ir::index_of(schedule.kept, id, &Lifetime::id);
-  }
-
-  /// Whether this sweep of a tile should fetch its outputs, or the next tile's inputs. The dearest
-  /// leaves the memory system idle, and a store that spans two lines is very slow if it must wait.
-  [[nodiscard]] bool fetches(const Sweep& sweep, bool outputs) const {
-    if (outputs) return &sweep + 1 == &schedule.sweeps.back();
-    return &sweep == &*std::ranges::max_element(schedule.sweeps, {}, &Sweep::cost);
   }
 
   const ir::Program& program;

@@ -2,10 +2,12 @@
 // When every phase has a row they share one loop, so that the loads of one hide behind the
 // arithmetic and stores of the others. At the two ends, and to redo a sweep, each runs alone.
 #include <bit>
+#include <optional>
 #include <utility>
 
 #include "jit/cpu/sweep/boundaries.hpp"
 #include "jit/cpu/sweep/columns.hpp"
+#include "jit/cpu/sweep/lead.hpp"
 #include "jit/cpu/sweep/strategies.hpp"
 
 namespace rowjit::jit::cpu {
@@ -65,8 +67,13 @@ class Medium {
   Function lower() {
     const int count = static_cast<int>(phases_.size());
     declare_carried();
-    choose_host();
     if (!widened_.empty()) b_.when(weights_are_ready(), [&] { widen_weights(); });
+    if (Lead::is_possible(lowering_)) {
+      std::vector<const Sweep*> sweeps;
+      for (const Phase& phase : phases_) sweeps.push_back(&sweep_of(phase));
+      lead_.emplace(lowering_, sweeps);
+    }
+    choose_host();
     turn_ = b_.variable(0);
     b_.loop([&] {
       b_.when({turn_, Condition::kLess, lowering_.rows()}, [&] {
@@ -78,14 +85,9 @@ class Medium {
         for (std::size_t i = 0; i < sweep_of(phase).reductions.size(); ++i)
           phase.totals.push_back(b_.declare());
       }
-      alone_ = b_.variable(1);
-      if (count > 1) {
-        b_.when({turn_, Condition::kGreaterEqual, count - 1}, [&] {
-          b_.when({turn_, Condition::kLess, lowering_.rows()}, [&] {
-            b_.when(weights_are_ready(), [&] { b_.when(limits_are_close(), [&] { together(); }); });
-          });
-        });
-      }
+      choose_sharing();
+      if (lead_) store_outside_loop();
+      b_.when({alone_, Condition::kEqual, 0}, [&] { together(); });
       for (int k = count - 1; k >= 0; --k) {
         const Int row = b_.sub(turn_, k);
         b_.when({row, Condition::kUnsignedLess, lowering_.rows()}, [&] { finish(k, row); });
@@ -137,7 +139,8 @@ class Medium {
     hosted_ = b_.variable(1);
     const auto unless = [&](const Test& test) { b_.when(test, [&] { b_.set(hosted_, 0); }); };
     unless({kColumnsInCache, Condition::kGreaterEqual, lowering_.cols()});
-    unless({lowering_.stream_alignment(), Condition::kNotEqual, 0});
+    unless({lead_ ? lowering_.streaming() : lowering_.streaming_from_start(), Condition::kNotEqual,
+            0});
     for (int input = 0; input < std::ssize(operands); ++input) {
       if (!operands[input].output)
         unless({lowering_.data(input), Condition::kEqual, lowering_.data(host_)});
@@ -192,7 +195,7 @@ class Medium {
         b_.set(place, b_.add(lowering_.data(host_), b_.mul(lowering_.stride(host_), row)));
       });
       job.pointers.kept[k] = b_.at(place);
-      job.pointers.kept_is_padded = false;
+      job.pointers.scratch_is_padded = false;
     });
     return job;
   }
@@ -204,7 +207,7 @@ class Medium {
     const bool often = jobs.size() == phases_.size() || lowering_.order.compensated ||
                        schedule_.limit != ir::kNoNode;
     if (often && !jobs[0].sweep->stores.empty()) {
-      extent.stream = lowering_.stream_alignment();
+      extent.stream = lead_ ? lowering_.streaming() : lowering_.streaming_from_start();
       extent.prefetch_stores = kPrefetchBytes;
     }
     sweep_columns(lowering_, jobs, extent);
@@ -212,6 +215,17 @@ class Medium {
 
   void take_totals(const Phase& phase, const Job& job) {
     for (std::size_t i = 0; i < job.totals.size(); ++i) b_.assign(phase.totals[i], job.totals[i]);
+  }
+
+  void choose_sharing() {
+    alone_ = phases_.size() == 1 ? 1 : b_.variable(1);
+    if (alone_.known()) return;
+    b_.when({turn_, Condition::kGreaterEqual, std::ssize(phases_) - 1}, [&] {
+      b_.when({turn_, Condition::kLess, lowering_.rows()}, [&] {
+        b_.when(weights_are_ready(),
+                [&] { b_.when(limits_are_close(), [&] { b_.set(alone_, 0); }); });
+      });
+    });
   }
 
   /// Rows that share a loop all go as far as the longest.
@@ -236,14 +250,36 @@ class Medium {
             (std::exchange(fetched, fetched | 1U << operand) >> operand & 1) != 0) {
           return;
         }
-        // What follows a limit is never read, but the next row is.
-        const bool next_row = schedule_.limit != ir::kNoNode && !lowering_.order.compensated;
+        // What follows a limit is never read, nor what follows the row of a view. The next row is.
+        const std::int64_t size = size_of(lowering_.dtype(operand));
+        const SizeClass bytes = {lowering_.size_class.min * size, lowering_.size_class.max * size};
+        const bool is_short =
+            bytes.min > kLineBytes && bytes.min < kPageBytes && bytes.max <= kPageBytes;
         const Address own = job->pointers.operands[operand];
+        if (!is_short && (schedule_.limit == ir::kNoNode || lowering_.order.compensated))
+          return job->prefetches.push_back({own, size, kPrefetchBytes});
+        const int rows = bytes.max < kPrefetchBytes ? 2 : 1;
         job->prefetches.push_back(
-            {next_row ? b_.at(b_.pointer(b_.at(own, lowering_.stride(operand)))) : own,
-             size_of(lowering_.dtype(operand)), next_row ? 0 : kPrefetchBytes});
+            {b_.at(b_.pointer(b_.at(own, lowering_.stride(operand), rows))), size, 0});
       });
     }
+  }
+
+  void store_outside_loop() {
+    const Int row = b_.sub(turn_, std::ssize(phases_) - 1);
+    lead_->place(row, alone_);
+    b_.when({row, Condition::kUnsignedLess, lowering_.rows()}, [&] {
+      lead_->for_each_other_part([&](Int first, Int columns) {
+        Job job = job_for(phases_.back(), row, values_at(phases_.back(), row));
+        lead_->move_on(job, first);
+        job.pointers.scratch_is_padded = false;
+        if (phases_.size() == 1) fetch_inputs({&job, 1});
+        Extent extent = partial_extent(lowering_, 0, columns);
+        extent.stream = lowering_.streaming();
+        extent.prefetch_stores = kPrefetchBytes;
+        sweep_columns(lowering_, {&job, 1}, extent);
+      });
+    });
   }
 
   void together() {
@@ -257,11 +293,11 @@ class Medium {
         job.pointers.widened |= 1U << operand;
       }
     }
+    if (lead_) lead_->share(jobs[0]);
     fetch_inputs(jobs);
     run(jobs);
     for (std::size_t k = 0; k < phases_.size(); ++k)
       take_totals(phases_[k], jobs[jobs.size() - 1 - k]);
-    b_.set(alone_, 0);
   }
 
   void finish(int k, Int row) {
@@ -269,7 +305,8 @@ class Medium {
     const Sweep& sweep = sweep_of(phase);
     RowValues values = values_at(phase, row);
     const bool may_redo = !sweep.after.revisions.empty();
-    const Int alone = may_redo ? b_.variable(alone_) : alone_;
+    const bool has_run = lead_ && &phase == &phases_.back();
+    const Int alone = has_run ? 0 : may_redo ? b_.variable(alone_) : alone_;
     settle(lowering_, phase.sweep, {&values, 1}, [&] {
       b_.when(
           {alone, Condition::kNotEqual, 0},
@@ -292,6 +329,7 @@ class Medium {
   std::vector<Phase> phases_;
   std::vector<Ring> rings_;
   std::vector<std::pair<int, Region>> widened_;  // Inputs of 16 bits for each column, and copies.
+  std::optional<Lead> lead_;
   int host_ = -1;  // See choose_host. It is used if `hosted_` is not zero.
   Int hosted_;
   Int turn_;

@@ -3,6 +3,7 @@
 //
 // Rows that fill no whole vector go one by one. So does a tile in which some row wants to revise a
 // guess: nothing but row values has been stored by then, and both ways give the same bits.
+#include <algorithm>
 #include <bit>
 
 #include "jit/cpu/sweep/columns.hpp"
@@ -54,6 +55,13 @@ class Narrow {
   /// Only if no line is left to be finished by an ordinary store.
   [[nodiscard]] bool streams() const {
     return lowering_.size_class.exact() && lowering_.size_class.max % b_.width() == 0;
+  }
+
+  /// Whether this sweep should fetch the tile's outputs, or the next tile's inputs. The dearest
+  /// leaves the memory system idle, and a store that spans two lines is very slow if it must wait.
+  [[nodiscard]] bool fetches(const Sweep& sweep, bool outputs) const {
+    if (outputs) return &sweep + 1 == &sweeps_.back();
+    return &sweep == &*std::ranges::max_element(sweeps_, {}, &Sweep::cost);
   }
 
   /// How many rows make a bundle.
@@ -115,13 +123,13 @@ class Narrow {
       const bool output = lowering_.program.operands[operand].output;
       // With no sweep before the one that stores, the outputs are fetched as the inputs are.
       const bool own_tile = output && sweeps_.size() > 1;
-      if (!lowering_.is_per_element(operand) || !lowering_.fetches(sweep, own_tile)) continue;
+      if (!lowering_.is_per_element(operand) || !fetches(sweep, own_tile)) continue;
       add(Cursor::Role::kPrefetch, operand, b_.add(first_, own_tile ? 0 : tile_rows_));
       if (!output || !streams()) continue;
       // A line that is to be stored past the cache must not be fetched into it: aim at the scratch.
       Cursor& cursor = cursors.back();
       cursor.stride = b_.variable(cursor.stride);
-      b_.when({lowering_.stream_alignment(), Condition::kNotEqual, 0}, [&] {
+      b_.when({lowering_.streaming_from_start(), Condition::kNotEqual, 0}, [&] {
         b_.set(cursor.at, lowering_.start(carried_));
         b_.set(cursor.stride, 0);
       });
@@ -154,7 +162,7 @@ class Narrow {
     const Sweep& sweep = sweeps_[number];
     const int together = rows_together(sweep);
     Extent extent = whole_extent(lowering_, sweep);
-    if (streams() && !sweep.stores.empty()) extent.stream = lowering_.stream_alignment();
+    if (streams() && !sweep.stores.empty()) extent.stream = lowering_.streaming_from_start();
     // A loop of so few turns slows a cheap sweep. Only an exact kernel repays the longer compile.
     extent.unrolled = lowering_.size_class.exact() && !sweep.deep;
     const std::vector<Cursor> cursors = cursors_for(sweep);

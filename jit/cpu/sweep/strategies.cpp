@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "jit/cpu/sweep/tile_sweep.hpp"
+
 namespace rowjit::jit::cpu {
 namespace {
 
@@ -30,7 +32,7 @@ Keeping keeping_for(const ir::Program& program, const Variant& variant) {
   const bool strided = variant.layout == Layout::strided;
   // Many columns at a large stride fall into few cache sets, and push each other out.
   return {.allowed = longest <= (strided ? kPlainVectors * lanes : kMaxKeptColumns),
-          .loads_are_dear = strided && longest > kNarrowVectors * lanes,
+          .loads_are_dear = strided && longest > kTileColumnsInCache,
           .widening_is_dear = !strided && longest <= longest_kept_widened(program)};
 }
 

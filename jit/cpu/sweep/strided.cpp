@@ -19,8 +19,8 @@ namespace rowjit::jit::cpu {
 namespace {
 
 constexpr int kBandTiles = 16;
-// Fewer columns than this are as many streams as a processor can follow.
-constexpr std::int64_t kLeastBandColumns = 33;
+// So many rows repay the narrow tiles at both ends, if those let the others start on a line.
+constexpr std::int64_t kLeastRowsToAlign = 1024;
 
 class Strided {
  public:
@@ -31,7 +31,7 @@ class Strided {
       reductions = std::max(reductions, std::ssize(sweep.reductions));
     const std::int64_t tile_sums = reductions * stage.variant.order.lanes * kColumnBytes;
     sums_ = stage.reserve({tile_sums}, 3);
-    has_bands_ = stage.variant.cols.min >= kLeastBandColumns &&
+    has_bands_ = stage.variant.cols.min >= kManyColumns &&
                  std::ranges::count(sweeps_, false, &Sweep::head) == 1;
     if (has_bands_) {
       band_sums_ = stage.reserve({tile_sums * kBandTiles}, stage.variant.order.blocked ? 3 : 1);
@@ -50,20 +50,54 @@ class Strided {
       b_.when(more, [&] { b_.loop([&] { return b_.advance(row, body()), more; }, turns); });
     };
 
-    while_below(b_.sub(lowering_.rows(), tile_rows() - 1), has_bands_ ? 2 : 8, [&] {
-      if (has_bands_) return band(row);
-      tile(row, tile_rows() / width, b_.all_lanes());
-      return Int(tile_rows());
-    });
-    while_below(lowering_.rows(), 2, [&] {
-      tile(row, 1, b_.first_lanes(b_.min(b_.sub(lowering_.rows(), row), width)));
-      return Int(width);
-    });
+    const auto up_to_end = [&] {
+      while_below(b_.sub(end_, tile_rows() - 1), has_bands_ ? 2 : 8, [&] {
+        if (has_bands_) return band(row);
+        tile(row, tile_rows() / width, b_.all_lanes());
+        return Int(tile_rows());
+      });
+      while_below(end_, 2, [&] {
+        const Int count = b_.min(b_.sub(end_, row), width);
+        tile(row, 1, b_.first_lanes(count));
+        return count;
+      });
+      b_.set(end_, lowering_.rows());
+      return Test{row, Condition::kLess, end_};
+    };
+    find_first_line();
+    b_.loop(up_to_end, 1);
     return b_.release();
   }
 
  private:
   [[nodiscard]] int tile_rows() const { return static_cast<int>(kColumnBytes) / b_.lane_bytes(); }
+
+  /// The rows before the first line of the output, or else of the input, go first and alone.
+  void find_first_line() {
+    end_ = b_.variable(0);
+    stream_ = b_.variable(lowering_.streaming());
+    int main = -1;
+    for (int operand = 0; operand < std::ssize(lowering_.program.operands); ++operand) {
+      const bool is_better = main < 0 || lowering_.program.operands[operand].output;
+      if (lowering_.is_per_element(operand) && is_better) main = operand;
+    }
+    if (main < 0) return;
+    const Int before = lowering_.elements_to_line(main, lowering_.data(main));
+    b_.when({before, Condition::kNotEqual, 0}, [&] {
+      b_.either(
+          {lowering_.rows(), Condition::kLess, kLeastRowsToAlign}, [&] { b_.set(stream_, 0); },
+          [&] { b_.set(end_, before); });
+    });
+  }
+
+  /// For a tile of one vector, which is a line only if the vector is full and that wide.
+  Int stream_of(const Lanes& lanes) {
+    if (lanes.all()) return stream_;
+    const bool fills_lines = std::ranges::all_of(sweeps_.back().stores, [&](ir::NodeId id) {
+      return b_.width() * size_of(lowering_.dtype(lowering_.program[id].index)) == kLineBytes;
+    });
+    return fills_lines ? b_.mul(stream_, b_.divide(lanes.count, b_.width())) : 0;
+  }
 
   void tile(Int first, int vectors, const Lanes& lanes) {
     std::vector<RowValues> rows;
@@ -79,7 +113,8 @@ class Strided {
 
   std::vector<Reg> measure(const Sweep& sweep, Int first, const std::vector<RowValues>& rows,
                            const Lanes& lanes) {
-    const Tiles one = {first, static_cast<int>(rows.size()), lanes, [&](Int) { return rows; }};
+    const Tiles one = {first, static_cast<int>(rows.size()), lanes, [&](Int) { return rows; },
+                       stream_of(lanes)};
     std::vector<Reg> results;
     b_.hoisting_constants([&] {
       TileSweep tile(lowering_, sweep, one, kept_, sums_);
@@ -98,7 +133,7 @@ class Strided {
   }
 
   Int band(Int first) {
-    const Int left = b_.bit_and(b_.sub(lowering_.rows(), first), -tile_rows());
+    const Int left = b_.bit_and(b_.sub(end_, first), -tile_rows());
     int number = kPrologue;
     const int vectors = tile_rows() / b_.width();
     const auto values = [&](Int tile) {
@@ -111,8 +146,13 @@ class Strided {
         rows.emplace_back(lowering_, row, v * b_.width(), b_.all_lanes(), memory);
       return rows;
     };
-    const Tiles tiles = {first,  vectors,    b_.all_lanes(),
-                         values, kBandTiles, b_.min(left, std::int64_t{kBandTiles} * tile_rows())};
+    const Tiles tiles = {first,
+                         vectors,
+                         b_.all_lanes(),
+                         values,
+                         stream_,
+                         kBandTiles,
+                         b_.min(left, std::int64_t{kBandTiles} * tile_rows())};
 
     b_.count(
         0, tiles.rows, tile_rows(),
@@ -153,6 +193,8 @@ class Strided {
   Builder& b_;
   const std::vector<Sweep>& sweeps_;
   bool has_bands_;
+  Int end_;  // Of the rows in hand.
+  Int stream_;
   Region sums_, band_sums_, carried_;
   std::vector<Region> kept_;
 };

@@ -47,10 +47,7 @@ TileSweep::TileSweep(Lowering& lowering, const Sweep& sweep, const Tiles& tiles,
     for (const ir::NodeId id : sweep.reductions) reductions_.emplace_back(lowering, id);
   }
   chains_.resize(reductions_.size());
-  // A long tile of outputs would push itself out of the cache.
-  const bool fetches = sweep.deep && lowering.fetches(sweep, true) &&
-                       lowering.size_class.max <= kNarrowVectors * b_.width();
-  if (fetches) fetched_ = lowering.schedule.sweeps.back().stores;
+  plan_fetches();
   for_each_operand([&](int operand) {
     const bool moves = lowering.is_per_element(operand);
     const Int start = b_.mul(tiles.first_row, moves ? size_of(lowering.dtype(operand)) : 0);
@@ -168,6 +165,24 @@ void TileSweep::block(Int begin, Int end) {
   b_.count(begin, end, order.group_columns(), one_group, 2);
 }
 
+void TileSweep::plan_fetches() {
+  constexpr int kTilesAhead = 2, kColumnsAhead = 8;
+  const std::vector<Sweep>& sweeps = lowering_.schedule.sweeps;
+  const std::vector<ir::NodeId>& stores = sweeps.back().stores;
+  if (stores.empty()) return;
+  // A deep sweep leaves the memory system idle.
+  if (sweeps.size() > 1 && sweeps.end()[-2].deep &&
+      lowering_.size_class.max <= kTileColumnsInCache) {
+    if (&sweep_ + 1 == &sweeps.back()) fetched_ = stores;
+  } else if (&sweep_ == &sweeps.back()) {
+    const Int stride = lowering_.stride(lowering_.program[stores.front()].index);
+    const Int ahead = lowering_.size_class.min < kManyColumns
+                          ? kTilesAhead * kColumnBytes
+                          : b_.mul(stride, tiles_.most > 1 ? kGroupVectors : kColumnsAhead);
+    store_distance_ = b_.add(ahead, kLineBytes - 1);
+  }
+}
+
 void TileSweep::fetch(const Pointers& pointers, int step) {
   // The line in which each vector ends: the one before was the last tile's.
   const auto lines = [&](int operand, Address start) {
@@ -176,12 +191,13 @@ void TileSweep::fetch(const Pointers& pointers, int step) {
   };
   for (const ir::NodeId id : fetched_) {
     const int operand = lowering_.program[id].index;
-    lines(operand, pointers.operands[operand]);
+    b_.when({tiles_.stream, Condition::kEqual, 0},
+            [&] { lines(operand, pointers.operands[operand]); });
   }
   if (tiles_.most == 1) return;
-  // What the band's next chain will need.
+  // What the band's next chain will load.
   lowering_.for_each_operand(sweep_, [&](int operand) {
-    if (lowering_.is_per_element(operand))
+    if (lowering_.is_per_element(operand) && !lowering_.program.operands[operand].output)
       lines(operand,
             b_.at(pointers.operands[operand], strides_[operand], step == 1 ? kGroupVectors : 1));
   });
@@ -228,7 +244,11 @@ void TileSweep::chain(Int tile, Int begin, Int end, int step) {
   const auto one_column = [&](Int column) {
     fetch(pointers, step);
     emit_bundle(lowering_, sweep_, std::span(chunks).first(rows_.size()),
-                {.column = column, .across_rows = true, .chains_are_variables = loops});
+                {.column = column,
+                 .across_rows = true,
+                 .chains_are_variables = loops,
+                 .stream = sweep_.stores.empty() ? 0 : tiles_.stream,
+                 .prefetch_stores = store_distance_});
     for (const auto& [at, stride] : cursors) b_.advance(at, stride);
   };
   b_.count(begin, end, step, one_column, 4);

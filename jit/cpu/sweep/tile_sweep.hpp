@@ -21,6 +21,11 @@ namespace rowjit::jit::cpu {
 /// Of each column of a tile. More would not leave a tile of 100 columns in L1.
 inline constexpr std::int64_t kColumnBytes = 2 * kLineBytes;
 
+/// A tile with more pushes its own lines out of L1.
+inline constexpr std::int64_t kTileColumnsInCache = 128;
+/// So many columns are more streams than a processor can follow.
+inline constexpr std::int64_t kManyColumns = 33;
+
 /// Rows that go through a sweep together, each in a lane.
 struct Tiles {
   Int first_row;
@@ -28,6 +33,7 @@ struct Tiles {
   Lanes lanes;
   /// The values of the tile that starts so many rows after the first, one for each vector.
   std::function<std::vector<RowValues>(Int)> values;
+  Int stream;    ///< Not 0 if a tile's stores are whole lines, which go past the cache.
   int most = 1;  ///< If more, they are a band: a few columns are visited in one tile after another.
   Int rows = 1;  ///< Of a band.
 };
@@ -67,6 +73,8 @@ class TileSweep {
   void block(Int begin, Int end);
   /// Reduces every `step`-th column of a tile into the chains.
   void chain(Int tile, Int begin, Int end, int step);
+  /// Chooses when the lines of the outputs are fetched, if they are not stored past the cache.
+  void plan_fetches();
   void fetch(const Pointers& pointers, int step);
 
   Lowering& lowering_;
@@ -81,7 +89,8 @@ class TileSweep {
   std::vector<Reduction> reductions_;
   std::vector<Reg> chains_;
   std::vector<ir::NodeId> fetched_;  // Stores of the next sweep.
-  int order_lanes_;                  // Those of the order that have a column.
+  Int store_distance_;  // How far ahead of this sweep's stores their lines are fetched.
+  int order_lanes_;     // Those of the order that have a column.
   bool blocked_;
   bool one_group_;           // Each partial sum is a single chain.
   bool in_scratch_ = false;  // The results are there, and not in the chains.

@@ -351,17 +351,15 @@ void Builder::store(Address to, DType dtype, Reg value, const Lanes& lanes) {
         .imm = lanes.count.value});
 }
 
-void Builder::stream(Address to, DType dtype, Reg value, int alignment) {
+void Builder::stream(Address to, DType dtype, Reg value) {
   const bool whole = size_of(dtype) == lane_bytes();
   // A quarter of a vector is too little for such a store.
   if (!whole && 2 * size_of(dtype) != lane_bytes()) return store(to, dtype, value, all_lanes());
-  const bool direct = whole && alignment == vector_bytes();
   emit({.op = Op::kStream,
         .dtype = dtype,
         .sources = {value, kNoReg, kNoReg},
-        .temporary = direct ? kNoReg : fresh(Bank::kVector),
-        .address = to,
-        .imm = alignment});
+        .temporary = whole ? kNoReg : fresh(Bank::kVector),
+        .address = to});
 }
 
 std::optional<bool> Builder::decide(const Test& test) {

@@ -148,7 +148,8 @@ class Builder {
   Reg pack_bf16(Reg first, Reg second);
   void store(Address to, DType dtype, Reg value, const Lanes& lanes);
   void store(Address to, Reg value) { store(to, lane(), value, all_lanes()); }
-  void stream(Address to, DType dtype, Reg value, int alignment);
+  /// Past the cache. `to` is aligned to what is stored.
+  void stream(Address to, DType dtype, Reg value);
   void prefetch(Address address) { emit({.op = Op::kPrefetch, .address = address}); }
   void fence() { emit({.op = Op::kFence}); }
 

@@ -40,7 +40,7 @@ enum class Op : std::uint8_t {
   // 0, as many as the count source says. A target takes only the sources that it needs.
   kLoad,    // (mask, count). The other lanes become 0.
   kStore,   // (value, mask, count)
-  kStream,  // Past the cache, in aligned pieces of at most `imm` bytes.
+  kStream,  // Past the cache, to an aligned address.
   kBroadcast,
   kPrefetch,
   kFence,

@@ -226,11 +226,8 @@ class Avx2 final : public Emitter {
   }
 
   void stream(const Instruction& in) {
-    if (size_of(in.dtype) != lane_bytes()) return vmovntps(memory(in.address), narrow(in));
-
-    vextractf128(Xmm(in.temporary), Ymm(in.sources[0]), 1);
-    vmovntps(memory(in.address), Xmm(in.sources[0]));
-    vmovntps(memory(in.address, 16), Xmm(in.temporary));
+    vmovntps(memory(in.address),
+             size_of(in.dtype) == lane_bytes() ? Ymm(in.sources[0]) : narrow(in));
   }
 };
 

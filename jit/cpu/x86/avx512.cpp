@@ -181,23 +181,8 @@ class Avx512 final : public Emitter {
   }
 
   void stream(const Instruction& in) {
-    const Xbyak::Address to = memory(in.address);
-    const bool whole = size_of(in.dtype) == lane_bytes();
-    if (in.imm == 64) {
-      return whole ? vmovntps(to, Zmm(in.sources[0])) : vmovntps(to, narrow(in));
-    }
-    const Xmm piece(in.temporary);
-    if (!whole) {
-      const Ymm halves(narrow(in).getIdx());
-      vmovntps(to, Xmm(halves.getIdx()));
-      vextractf32x4(piece, halves, 1);
-      return vmovntps(memory(in.address, 16), piece);
-    }
-    vmovntps(to, Xmm(in.sources[0]));
-    for (int quarter = 1; quarter < 4; ++quarter) {
-      vextractf32x4(piece, Zmm(in.sources[0]), quarter);
-      vmovntps(memory(in.address, 16 * quarter), piece);
-    }
+    vmovntps(memory(in.address),
+             size_of(in.dtype) == lane_bytes() ? Zmm(in.sources[0]) : narrow(in));
   }
 };
 

@@ -38,8 +38,7 @@ CodeBuffer::CodeBuffer(const Function& function)
   constexpr std::size_t kUsualBytes = 48, kTreeBytes = 384;
   for (const Instruction& instruction : function.code) {
     const bool moves = instruction.op == Op::kLoad || instruction.op == Op::kStore;
-    const bool is_long =
-        moves || instruction.op == Op::kStream || instruction.op == Op::kRoundHalves;
+    const bool is_long = moves || instruction.op == Op::kRoundHalves;
     capacity_ += moves && instruction.imm == 0 ? kTreeBytes : (is_long ? 2 : 1) * kUsualBytes;
   }
   bytes_.reset(new std::uint8_t[capacity_]);

@@ -30,7 +30,7 @@ inline void fill_direct_arguments(const Executable& executable, const Call& call
                                   const Checked& checked, jit::cpu::Arguments& arguments) {
   arguments.rows = checked.rows;
   arguments.cols = checked.cols;
-  arguments.stream = 0;
+  arguments.stream = jit::cpu::kStreamNothing;
   if (!executable.plan.uniforms.empty())
     executable.plan.uniforms.evaluate(call.scalars, checked.rows, checked.cols,
                                       executable.plan.precision, arguments.uniforms);

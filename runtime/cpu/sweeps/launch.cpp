@@ -20,7 +20,6 @@ using Kind = jit::Source::Kind;
 
 // A part of a split row has at least this many columns.
 constexpr std::int64_t kColumnsPerPart = kLeastSplitColumns / 2;
-constexpr std::int64_t kColumnsToHideStall = 4096;
 // Packed rows should stay in L2.
 constexpr std::int64_t kBatchElements = 32 << 10, kMaxBatchRows = 256;
 // But where rows lie side by side, a batch should take whole lines of them.
@@ -79,7 +78,7 @@ std::int64_t packed_rows(const Geometry& geometry) {
 /// waits for them all, and so comes once for a share, however many calls of a kernel that takes.
 void fence_streams([[maybe_unused]] const jit::cpu::Arguments& arguments) {
 #ifdef __x86_64__
-  if (arguments.stream != 0) __builtin_ia32_sfence();
+  if (arguments.stream != jit::cpu::kStreamNothing) __builtin_ia32_sfence();
 #endif
 }
 
@@ -182,14 +181,17 @@ DType SweepLaunch::dtype_in_code(int operand) const {
                                  plan_.precision);
 }
 
-std::int64_t SweepLaunch::stream_alignment() const {
-  if (size_of(plan_.precision) * geometry_.rows * geometry_.cols < kStreamBytes) return 0;
-  // The end of a row may be left to ordinary stores, which stall on a line that was half streamed.
-  const int lanes = jit::cpu::lanes_of(plan_.variant.isa);
-  const int streamed = plan_.variant.cols.exact() ? lanes : jit::cpu::kGroupVectors * lanes;
-  if (geometry_.cols % streamed != 0 && geometry_.cols < kColumnsToHideStall) return 0;
+jit::cpu::Stream SweepLaunch::choose_stream() const {
+  using enum jit::cpu::Stream;
+  // A strided store that must wait for its line waits longer, as no prefetcher foresees it.
+  const bool strided = plan_.variant.layout == Layout::strided;
+  const std::int64_t least = strided ? kStreamBytes / 2 : kStreamBytes;
+  if (size_of(plan_.precision) * geometry_.rows * geometry_.cols < least) return kStreamNothing;
+  const Geometry::Operand* first = nullptr;
   std::int64_t bytes = 0;
-  std::uint64_t bits = jit::kLineBytes;
+  // Their low bits are 0 if the rows of all outputs are whole lines, and if they lie alike in
+  // lines.
+  std::uint64_t ragged = 0, unlike = 0;
   for (int i = 0; i < geometry_.size; ++i) {
     const Geometry::Operand& operand = geometry_.operands[i];
     if (!operand.output || operand.axes != ir::kPerElement) continue;
@@ -197,14 +199,22 @@ std::int64_t SweepLaunch::stream_alignment() const {
     const auto is_replaced = [&](const Geometry::Operand& other) {
       return other.data == operand.data;
     };
-    if (is_packed(i) || std::any_of(geometry_.operands.data(), &operand, is_replaced)) return 0;
+    if (is_packed(i) || std::any_of(geometry_.operands.data(), &operand, is_replaced))
+      return kStreamNothing;
+    if (strided && operand.column_strides[0] % jit::kLineBytes != 0) return kStreamNothing;
+    if (first == nullptr) first = &operand;
     bytes += geometry_.rows * geometry_.cols * operand.element_bytes;
-    bits |= reinterpret_cast<std::uintptr_t>(operand.data);
-    for (int axis = 0; axis < geometry_.row_axes.rank; ++axis) bits |= operand.row_strides[axis];
+    ragged |=
+        reinterpret_cast<std::uintptr_t>(operand.data) | geometry_.cols * operand.element_bytes;
+    unlike |= (operand.data - first->data) | (operand.element_bytes - first->element_bytes);
+    for (int axis = 0; axis < geometry_.row_axes.rank; ++axis) {
+      ragged |= operand.row_strides[axis];
+      unlike |= operand.row_strides[axis] - first->row_strides[axis];
+    }
   }
-  const auto alignment = static_cast<std::int64_t>(bits & -bits);
-  // Passing unaligned rows through a buffer, to stream that, is slower than ordinary stores.
-  return bytes >= kStreamBytes && alignment >= 16 ? alignment : 0;
+  if (bytes < least) return kStreamNothing;
+  if (ragged % jit::kLineBytes == 0) return kStreamWholeRows;
+  return unlike % jit::kLineBytes == 0 ? kStreamInnerLines : kStreamNothing;
 }
 
 void SweepLaunch::fill_arguments(const jit::SweepStage& stage, std::byte* workspace,
@@ -213,7 +223,7 @@ void SweepLaunch::fill_arguments(const jit::SweepStage& stage, std::byte* worksp
                           arguments.uniforms);
   arguments.rows = stage.across_rows ? geometry_.cols : geometry_.rows;
   arguments.cols = stage.across_rows ? partial_rows_ : geometry_.cols;
-  arguments.stream = stage.across_rows ? 0 : stream_alignment();
+  arguments.stream = stage.across_rows ? jit::cpu::kStreamNothing : choose_stream();
   jit::cpu::Arguments::Operand* to = arguments.operands.data();
   for (const auto [kind, index] : stage.sources) {
     if (kind == Kind::kPartials) {

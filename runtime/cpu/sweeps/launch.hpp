@@ -48,7 +48,7 @@ class SweepLaunch {
   [[nodiscard]] DType dtype_of(int operand) const { return geometry_.operands[operand].dtype; }
   /// That of its dense buffer, if it is packed.
   [[nodiscard]] DType dtype_in_code(int operand) const;
-  [[nodiscard]] std::int64_t stream_alignment() const;
+  [[nodiscard]] jit::cpu::Stream choose_stream() const;
   /// The uniforms, and the operands of `stage` at the first row.
   void fill_arguments(const jit::SweepStage& stage, std::byte* workspace,
                       jit::cpu::Arguments& arguments) const;

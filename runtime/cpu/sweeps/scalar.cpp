@@ -125,7 +125,7 @@ class BlockWalk {
 
     inner_.range = positions(binding, loop.inner, launch.slice);
     outer_.range = positions(binding, loop.axes & ~loop.inner, launch.slice);
-    arguments_.stream = 0;
+    arguments_.stream = jit::cpu::kStreamNothing;
     arguments_.operands[0] = {memory.at(0), 0};
     most_rows_ =
         std::max<std::int64_t>(kScalarBlock / std::max<std::int64_t>(inner_.range.count, 1), 1);
