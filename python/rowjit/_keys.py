@@ -7,9 +7,9 @@ from ._dlpack import counted
 from ._error import Error
 from ._types import A, Array, bind, named
 
-_unique = bind("unique")
+_unique, _padded_unique = bind("unique", pads=False), bind("unique")
 _segment_sum = bind("segment_sum")
-_dedup_sum = bind("dedup_sum")
+_dedup_sum, _padded_dedup_sum = bind("dedup_sum", pads=False), bind("dedup_sum")
 _sgd = bind("sparse_sgd")
 _adagrad = bind("sparse_adagrad")
 _adam = bind("sparse_adam")
@@ -55,7 +55,7 @@ def unique(
     the first `count` are valid, so that a call on a GPU need not wait. A result whose `return_`
     option is false is not computed, and is None.
     """
-    values, inverse, counts, first, count = _unique(
+    values, inverse, counts, first, count = (_padded_unique if padded else _unique)(
         keys,
         key_bound,
         sorted,
@@ -90,7 +90,8 @@ def dedup_sum(
     Padding is -1 and `padding_idx`, and every other key is kept. With `padded`, the keys after the
     first `count` are -1, and their sums are not written.
     """
-    distinct, sums, count = _dedup_sum(keys, rows, key_bound, padding_idx, None, None, None)
+    op = _padded_dedup_sum if padded else _dedup_sum
+    distinct, sums, count = op(keys, rows, key_bound, padding_idx, None, None, None)
     if not padded:
         cut = cut_to_count(count, distinct, sums)
         distinct, sums = cut or _cut_anywhere(count, distinct, sums)

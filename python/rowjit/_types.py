@@ -15,7 +15,9 @@ A = TypeVar("A", bound=Array)
 named = tuple.__new__
 
 
-def bind(op: str, names: str = "", results: type[tuple[Any, ...]] = tuple) -> Callable[..., Any]:
+def bind(
+    op: str, names: str = "", results: type[tuple[Any, ...]] = tuple, *, pads: bool = True
+) -> Callable[..., Any]:
     """The op as a function of these inputs, options and outputs, in this order.
 
     Without `names` it takes all of them: the inputs and options in the order of the op's table in
@@ -23,6 +25,6 @@ def bind(op: str, names: str = "", results: type[tuple[Any, ...]] = tuple) -> Ca
 
     None leaves out an input, or an option that has no default. An output is an array to write,
     False to leave it out, or None or True to have it allocated. The result is a tuple of outputs,
-    of the type `results`.
+    of the type `results`. Unless it `pads`, an op on keys need not write beyond its count.
     """
-    return _core.function(op, names.split(), results)
+    return _core.function(op, names.split(), results, pads)

@@ -105,7 +105,7 @@ class ArrayLibrary final : public runtime::Framework {
 /// The state of one call.
 class Call {
  public:
-  explicit Call(const ir::Op& op) : call_(runtime::usual_call(op)) {}
+  Call(const ir::Op& op, bool pads) : call_(runtime::usual_call(op)) { call_.pads = pads; }
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call() { std::destroy_n(arrays_, count_); }
@@ -273,10 +273,11 @@ nb::object new_tuple(nb::handle type, Py_ssize_t size) {
 
 class Function {
  public:
-  Function(const ir::Op& op, std::vector<std::string> names, nb::handle results)
+  Function(const ir::Op& op, std::vector<std::string> names, nb::handle results, bool pads)
       : op_(hold(op)),
         names_(names.empty() ? all_names(op) : std::move(names)),
-        results_(nb::borrow(results)) {
+        results_(nb::borrow(results)),
+        pads_(pads) {
     for (const std::string& name : names_) {
       Slot& slot = slots_.emplace_back(Slot{{op.name, name}, op.parameter_named(name)});
       slot.needed = slots_.size() == 1 || name == "axis";
@@ -300,7 +301,7 @@ class Function {
 
   nb::object operator()(std::span<PyObject* const> given) const {
     if (given.size() != slots_.size()) slots_[0].argument.refuse("wrong number of arguments");
-    Call call(*op_);
+    Call call(*op_, pads_);
     for (std::size_t index = 0; index < given.size(); ++index) {
       PyObject* const value = given[index];
       const bool absent = value == Py_None || (index >= first_output_ && PyBool_Check(value));
@@ -329,6 +330,7 @@ class Function {
   std::shared_ptr<const ir::Op> op_;
   std::vector<std::string> names_;
   nb::object results_;  ///< Their type.
+  bool pads_;
   std::vector<Slot> slots_;
   std::size_t first_output_ = 0;
 };
@@ -342,9 +344,9 @@ PyObject* call_function(PyObject* self, PyObject* const* arguments, Py_ssize_t c
 }  // namespace
 
 nb::object make_function(const ir::Op& op, const std::vector<std::string>& names,
-                         nb::handle results) {
+                         nb::handle results, bool pads) {
   static PyMethodDef method = fast_method("op", call_function);
-  const nb::capsule self(new Function(op, names, results),
+  const nb::capsule self(new Function(op, names, results, pads),
                          [](void* function) noexcept { delete static_cast<Function*>(function); });
   return owned(PyCFunction_New(&method, self.ptr()));
 }

@@ -84,8 +84,8 @@ void bind(nb::module_& module) {
   bind_formulas(module);
 
   module.def("function", [](std::string_view op, const std::vector<std::string>& names,
-                            const nb::type_object& results) {
-    return make_function(runtime::find_op(op), names, results);
+                            const nb::type_object& results, bool pads) {
+    return make_function(runtime::find_op(op), names, results, pads);
   });
   module.def("function", [](const Program& op, const std::vector<std::string>& names) {
     return make_function(runtime::op_of(op), names, reinterpret_cast<PyObject*>(&PyTuple_Type));

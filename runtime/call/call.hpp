@@ -27,6 +27,9 @@ inline bool grow_size(std::int64_t& size, std::int64_t extent) {
 
 struct Call : ir::Arguments {
   const ir::Op* op;
+  /// If not, the caller cuts the results for each key to their count, so what follows may be
+  /// unwritten.
+  bool pads = true;
 
   [[nodiscard]] int size() const { return static_cast<int>(op->parameters.size()); }
   [[nodiscard]] const Tensor& data() const { return *tensors[op->data]; }

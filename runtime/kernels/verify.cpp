@@ -38,6 +38,7 @@ double least_step(DType dtype, double /*expected*/) {
 class Copy {
  public:
   Copy(const Call& original, const Checked& checked, const DeviceMemory* device) : call(original) {
+    call.pads = true;  // Whole results are compared.
     for (int i = 0; i < call.size(); ++i) {
       const Tensor& tensor = *original.tensors[i];
       if (!tensor.defined()) continue;

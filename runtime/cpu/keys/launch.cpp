@@ -175,6 +175,7 @@ void Launch::write(const jit::GroupStage::Output& output, std::int64_t count, Va
       for (std::int64_t i = 0; i < count; ++i)
         put<Integer>(view.data + binding_.offset(view, i), value(i));
     }
+    if (!call_.pads) return;
     if (count < end && is_dense(output.operand) && (padding == 0 || padding == -1)) {
       std::memset(view.data + count * view.row_strides[0], static_cast<int>(padding),
                   (end - count) * view.row_strides[0]);
