@@ -32,8 +32,9 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
         return hold(calls.small(request["call"]), effort)
     if kind == "recipe":
         return hold(cookbook.contest(request, effort), effort)
-    if kind == "search":
-        return neighbours.hold(request["text"], request["neighbours"], GLANCE)
+    if kind in ("search", "placement"):
+        effort = GLANCE if kind == "search" else effort
+        return neighbours.hold(request["text"], request["neighbours"], effort)
     if kind == "keys":
         return hold(keys.contest(request["case"]), effort)
     return hold(rows.contest(request["text"], effort.compiled), effort)

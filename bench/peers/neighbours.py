@@ -1,4 +1,4 @@
-"""A case of the search: beside eager PyTorch, and beside rowjit on cases that differ a little."""
+"""A case beside eager PyTorch, and beside rowjit on cases that differ a little."""
 
 from typing import Any
 

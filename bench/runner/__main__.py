@@ -19,6 +19,8 @@ for keys beside the hash maps of Abseil and Boost, a direct table and a plain lo
   sweep/     row lengths from 1 to 262,144: in cache, from memory, and one row alone.
   cold/      softmaxes of random shapes, compiles included. warm/ leaves those out.
   python/    a call on one row of 8, which counts as one element.
+From Python, beside the same call with its tensors elsewhere in their pages:
+  placement/ where PyTorch and NumPy put large tensors.
 From Python, beside PyTorch eager and compiled:
   cookbook/  the recipes of docs/cookbook.md in f32 and bf16, alone and with their backward.
 From C++, beside oneDNN, or for keys beside the same peers in C++ and a sort:

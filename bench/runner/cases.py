@@ -12,7 +12,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from . import models
+from . import models, search
 from .job import CPU, GPU_TIME, PEERS, Case, Job, Target
 
 Jobs = Iterator[Job]
@@ -70,6 +70,11 @@ COOKBOOK = [
 COOKBOOK_FORMS = ["f32", "f32 backward", "bf16", "bf16 backward"]
 # Of the geometric mean over a whole section.
 MEAN_TARGETS = {"cookbook": Target("ratio", least=2)} | dict.fromkeys(models.SECTIONS, models.MEAN)
+
+# Bytes into a page: as PyTorch and NumPy place large tensors, and with the results further on.
+PLACEMENTS = ["inputs@64 results@64", "inputs@16 results@16", "inputs@64 results@320"]
+PLACED_CASES = ["add_rms_norm 2048x4096", "softmax 2048x4096", "layer_norm_backward 4096x1024"]
+PLACED_CASES += ["softmax 2x19x256x512 axis=1", "layer_norm 65536x128", "layer_norm 64x1024"]
 
 SWEEP_LENGTHS = [1, 2, 3, 5, 8, 13, 16, 31, 32, 49, 64, 100, 129, 256, 511, 768, 1025, 2048, 4099]
 SWEEP_LENGTHS += [8192, 16385, 32768, 50257, 131071, 262144]
@@ -141,6 +146,11 @@ def from_python() -> Jobs:
     yield Job(PEERS, "warm", RANDOM_SHAPES, {"kind": "random shapes"})
     for call in SMALL_CALLS:
         yield Job(PEERS, "python", call, {"kind": "small", "call": call}, at_least("ratio", 1))
+    for words in product(PLACED_CASES, PLACEMENTS):
+        text = " ".join(words)
+        others = [str(search.elsewhere(Case.parse(text)))]
+        placed = {"kind": "placement", "text": text, "neighbours": others}
+        yield Job(PEERS, "placement", text, placed, at_most("/ neighbour", 1.15))
     for text, form in product(COOKBOOK, COOKBOOK_FORMS):
         recipe = Case.parse(f"{text} {form}")
         asked = {"kind": "recipe", "recipe": recipe.op, "shape": recipe.shape, "form": recipe.words}

@@ -46,7 +46,9 @@ def _images(draw: random.Random, op: str) -> tuple[tuple[int, ...], list[str]]:
 
 def _rows(draw: random.Random, op: str) -> tuple[tuple[int, ...], list[str]]:
     cols = _size(draw, 4, 1 << (14 if op in NORMS else 18))
-    rows = _size(draw, 1, MOST_ELEMENTS // cols)
+    most = MOST_ELEMENTS // cols
+    # Few would otherwise be large enough to be stored past the cache.
+    rows = _size(draw, most // 2 if draw.random() < 0.2 else 1, most)
     layout = draw.choice([[]] * 5 + [["transposed"], ["sliced"], ["permuted"]])
     words = [f"k={_size(draw, 1, min(cols // 2, 128))}"] if op == "top_k" else []
     if layout != ["permuted"]:
@@ -68,13 +70,19 @@ def _case(draw: random.Random) -> Case:
     return Case(op, shape, (*words, *_offsets(draw)))
 
 
+def elsewhere(case: Case) -> Case:
+    """With every tensor on a line of the cache, and the results half a page from the inputs."""
+    words = [word for word in case.words if "@" not in word]
+    return replace(case, words=(*words, "inputs@64", "results@2112"))
+
+
 def _neighbours(case: Case) -> list[Case]:
-    """The last axis one longer and one shorter, and the results half a page further on."""
+    """The last axis one longer and one shorter, and the tensors elsewhere."""
     *outer, last = case.shape
-    *words, results = case.words
-    moved = f"results@{(int(results.partition('@')[2]) + 2048) % 4096}"
-    resized = [replace(case, shape=(*outer, size)) for size in (last + 1, last - 1)]
-    return [*resized, replace(case, words=(*words, moved))]
+    return [
+        *(replace(case, shape=(*outer, size)) for size in (last + 1, last - 1)),
+        elsewhere(case),
+    ]
 
 
 def jobs(count: int, seed: int, threads: int) -> Iterator[Job]:

@@ -221,6 +221,10 @@ TABLES: dict[str, Rows] = {
     "Against every peer": _peers(),
     **{title: _family(family) for title, family in models.FAMILIES.items()},
     "Any shape": _any_shape(),
+    "Any placement": {
+        text: each(f"placement/{text} {{}}", "/ neighbour", cases.PLACEMENTS)
+        for text in cases.PLACED_CASES
+    },
     "Python": {
         call: [Value(f"python/{call}", figure) for figure in ("ns", "ratio")]
         for call in cases.SMALL_CALLS

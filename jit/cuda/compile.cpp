@@ -138,7 +138,11 @@ Plan compile(const ir::Program& program, const Variant& variant, std::string* re
                {},
                {}};
   // Only threads that run along the rows keep sums for their columns.
-  if (variant.layout == Layout::strided && plan.partials > 0) plan.variant.layout = Layout::general;
+  if (variant.layout == Layout::strided && plan.partials > 0) {
+    Variant general = variant;
+    general.layout = Layout::general;
+    return compile(program, general, report);
+  }
   regroup_scalar_stages(plan);
   plan.options = {"--std=c++17", "--fmad=false"};
   if (program.flush_subnormals) plan.options.emplace_back("--ftz=true");
