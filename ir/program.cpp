@@ -12,6 +12,12 @@ AxisSet Interface::column_axes() const {
 
 AxisSet Interface::row_axes() const { return all_axes() & ~column_axes(); }
 
+bool sums_rows(const Program& program) {
+  return std::ranges::any_of(program.nodes, [&](const Node& node) {
+    return node.form() == Form::kReduction && (node.varies & program.column_axes()) != 0;
+  });
+}
+
 AxisSet infer_varies(const Program& program, const Node& node) {
   AxisSet varies = 0;
   for (const NodeId argument : node.arguments()) varies |= program[argument].varies;

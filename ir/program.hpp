@@ -100,6 +100,10 @@ struct Program : Interface {
   [[nodiscard]] NodeId grouping() const { return find(Type::kGroups); }
 };
 
+/// Whether it sums across the rows for each column. Nodes that no output needs count too, so that a
+/// call's outputs do not change the order.
+bool sums_rows(const Program& program);
+
 /// The axes that `node` varies over. Its arguments and operand must be in `program`.
 AxisSet infer_varies(const Program& program, const Node& node);
 

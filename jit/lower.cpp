@@ -21,7 +21,7 @@ DType precision_of(const ir::Program& program) {
   return std::ranges::any_of(program.operands, is_wide) ? DType::f64 : DType::f32;
 }
 
-Plan lower(const ir::Program& program, DType precision, Totals totals) {
+Plan lower(const ir::Program& program, DType precision, Habits habits) {
   Plan plan;
   plan.precision = precision;
   plan.flush_subnormals = program.flush_subnormals && precision != DType::f64;
@@ -32,7 +32,7 @@ Plan lower(const ir::Program& program, DType precision, Totals totals) {
   }
 
   // Replace the primitives with forms that are stable in that precision.
-  ir::Program expanded = expand(program, precision, totals);
+  ir::Program expanded = expand(program, precision, habits);
   expanded.flush_subnormals = plan.flush_subnormals;
   // Decide which products become FMAs, before any cut, so that a value has one set of bits.
   std::vector<bool> fusible = find_fusible(expanded);
@@ -48,7 +48,7 @@ Plan lower(const ir::Program& program, DType precision, Totals totals) {
   // Decide which values need f64 or integers, and move those to scalar stages.
   const std::vector<Placement> placements = place_values(expanded);
   for (Section& section :
-       cut_at_scalar_stages(std::move(expanded), std::move(fusible), placements, plan)) {
+       cut_at_scalar_stages(std::move(expanded), std::move(fusible), placements, habits, plan)) {
     if (auto* const scalar = std::get_if<ScalarStage>(&section)) {
       plan.stages.emplace_back(std::move(*scalar));
       continue;

@@ -47,31 +47,33 @@ class Loss {
   explicit Loss(Formula& op)
       : op_(op),
         target_(op.input("target")),
-        counts_(!(target_ == op.option("ignore_index"))),
+        ignored_(target_ == op.option("ignore_index")),
         smooths_(op.is_set("label_smoothing")),
         weighs_(op.has("weight")) {
     const Value classes = op.row_length();
-    op.require("target", (!counts_) | ((target_ >= 0) & (target_ < classes)), classes - 1);
-    op.limit(select(counts_, classes, 0));
-    own_ = weight_ = select(counts_, weighs_ ? op.pick("weight", target_) : 1, 0);
+    op.require("target", ignored_ | ((target_ >= 0) & (target_ < classes)), classes - 1);
+    op.limit(select(ignored_, 0, classes));
+    own_ = weight_ = select(ignored_, 0, weighs_ ? op.pick("weight", target_) : 1);
     exp_sum_ = exp_sum(op.input("logits"));
     shifted_ = op.input("logits") - exp_sum_.top;
     if (!smooths_) return;
     own_ = weight_ * (1 - op.option("label_smoothing"));
-    spread_ = select(counts_, op.option("label_smoothing") / classes, 0);
+    spread_ = select(ignored_, 0, op.option("label_smoothing") / classes);
     all_weights_ = weighs_ ? sum(op.input("weight")) : classes;
   }
 
   [[nodiscard]] Value of_row() const {
     const Value log_total = select(exp_sum_.total == 0, 0, log(exp_sum_.total));
-    const Value loss = weighed(own_, log_total - (op_.pick("logits", target_) - exp_sum_.top));
+    const Value surprise = log_total - (op_.pick("logits", target_) - exp_sum_.top);
+    const Value loss =
+        weighs_ || smooths_ ? weighed(own_, surprise) : select(ignored_, 0, surprise);
     if (!smooths_) return loss;
     const Value shifts = sum(weighs_ ? weighed(op_.input("weight"), shifted_) : shifted_);
     return loss + weighed(spread_, all_weights_ * log_total - shifts);
   }
 
   [[nodiscard]] Value weight_sum() const { return sum_across_rows(weight_); }
-  [[nodiscard]] Value counts() const { return counts_; }
+  [[nodiscard]] Value ignored() const { return ignored_; }
 
   /// Divides by the total weight, if the reduction is a mean.
   [[nodiscard]] Value reduced(Value x) const {
@@ -94,7 +96,7 @@ class Loss {
 
  private:
   Formula& op_;
-  Value target_, counts_;
+  Value target_, ignored_;
   bool smooths_, weighs_;
   Value weight_ = 0, own_ = 0, spread_ = 0, all_weights_ = 0, shifted_ = 0;
   ExpSum exp_sum_ = {0, 0};
@@ -109,10 +111,10 @@ void forward(Formula& op) {
   op.output("loss", op.choice("reduction") == "none" ? loss.of_row() : loss.reduced(total));
   op.output("loss_sum", total);
   op.output("weight_sum", loss.weight_sum());
-  op.output("count", sum_across_rows(indicator(loss.counts())));
+  op.output("count", sum_across_rows(select(loss.ignored(), 0, 1)));
   const auto hits = [&](Value k) {
     return sum_across_rows(
-        indicator(loss.counts() & (rank_of(op, "logits", op.input("target")) < k)));
+        indicator((!loss.ignored()) & (rank_of(op, "logits", op.input("target")) < k)));
   };
   if (op.has("top1_hits")) op.output("top1_hits", hits(1));
   if (op.has("topk_hits")) op.output("topk_hits", hits(op.option("top_k")));

@@ -97,10 +97,4 @@ Program build_program(const Op& op, const Signature& signature) {
   return program;
 }
 
-bool sums_rows(const Program& program) {
-  return std::ranges::any_of(program.nodes, [&](const Node& node) {
-    return node.form() == Form::kReduction && (node.varies & program.column_axes()) != 0;
-  });
-}
-
 }  // namespace rowjit::ir

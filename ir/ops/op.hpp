@@ -205,9 +205,6 @@ struct Op {
   }
 };
 
-/// Whether it sums across the rows for each column.
-bool sums_rows(const Program& program);
-
 /// What a formula is written against.
 class Formula {
  public:

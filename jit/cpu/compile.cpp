@@ -1,5 +1,7 @@
 #include "jit/cpu/compile.hpp"
 
+#include <algorithm>
+
 #include "base/format.hpp"
 #include "jit/cpu/group.hpp"
 #include "jit/cpu/rank.hpp"
@@ -13,22 +15,58 @@
 namespace rowjit::jit::cpu {
 namespace {
 
+/// The same for all lengths of a class, so that its workspace serves their exact kernels.
+Habits habits_of(const Variant& variant) {
+  const bool strided = variant.layout == Layout::strided;
+  const std::int64_t lanes = lanes_of(variant.isa);
+  // With a row in each lane, a pick takes five instructions for each column of a vector of rows.
+  return {.skips = !strided && variant.cols.max > kGroupVectors * lanes,
+          .sweeps_pick = strided && variant.cols.max <= kGroupVectors * lanes};
+}
+
+/// Threads that share rows which lie side by side each read a short piece of every column. So they
+/// share the columns, if those are many and each can be computed alone.
+bool takes_runs(const SweepStage& stage, const Variant& variant) {
+  const auto needs_whole_row = [](const ir::Node& node) {
+    return node.form() == ir::Form::kReduction || node.form() == ir::Form::kPositional ||
+           (node.form() == ir::Form::kEffect && node.varies != ir::kPerElement);
+  };
+  return variant.layout == Layout::strided && !stage.across_rows &&
+         variant.cols.min > kNarrowVectors * lanes_of(variant.isa) &&
+         std::ranges::none_of(stage.program.nodes, needs_whole_row);
+}
+
 /// All of the Plan but what code generation adds.
 Plan plan_without_code(const ir::Program& program, const Variant& variant) {
-  Plan plan = {lower(program, precision_of(program)), variant, {}, {}};
+  Plan plan = {lower(program, precision_of(program), habits_of(variant)), variant, {}, {}};
   if (plan.partials > 0 && variant.layout == Layout::strided)
     unsupported("sums for each column in the strided layout");
   plan.stage_code.resize(plan.stages.size());
-  plan.turns = find_turns(plan);
+  for (std::size_t number = 0; number < plan.stages.size(); ++number) {
+    if (const auto* const sweeps = std::get_if<SweepStage>(&plan.stages[number]))
+      plan.stage_code[number].takes_runs = takes_runs(*sweeps, variant);
+  }
+  plan.slicing = find_slicing(plan);
   return plan;
 }
 
 SweepVariant variant_for(const SweepStage& stage, Variant variant, DType lane) {
   // No other layout has to agree with a sum of partials, so it needs only one lane.
   if (stage.across_rows) return {{variant.isa, Layout::strided, SizeClass()}, Order(), lane};
+  if (takes_runs(stage, variant)) variant.cols = {kLeastRunColumns, kAnyLength};
   if (variant.layout == Layout::contiguous)
     variant.isa = isa_for_dense_rows(variant.isa, lane, variant.cols.max);
   return {variant, order_of(variant.isa, variant.cols, lane), lane};
+}
+
+/// Sets `code.scalar`.
+std::vector<ScalarFunction> lower_scalar_of(const Plan& plan, const ScalarStage& stage,
+                                            StageCode& code) {
+  // Beside longer rows, a scalar stage costs too little to repay the compile of more functions.
+  const bool narrow = plan.variant.cols.max <= kNarrowVectors * lanes_of(plan.variant.isa);
+  std::vector<ScalarFunction> functions;
+  code.scalar = lower_scalar(stage, plan.precision, narrow ? 2 : 0, functions);
+  return functions;
 }
 
 /// The passes from each kind of stage to machine code.
@@ -71,14 +109,17 @@ struct StageCompiler {
   }
 
   void operator()(const ScalarStage& stage) const {
-    std::vector<ir::Program> programs;
-    result.scalar = lower_scalar(stage, plan.precision, programs);
-    const Variant block = {plan.variant.isa, Layout::contiguous, {1, kScalarBlock}};
-    const SweepVariant variant = {block, order_of(block.isa, block.cols, DType::f64), DType::f64};
-    for (const ir::Program& program : programs) {
+    const Isa isa = plan.variant.isa;
+    const std::int64_t lanes = lanes_of(isa, DType::f64);
+    for (const auto& [program, vectors] : lower_scalar_of(plan, stage, result)) {
+      const SizeClass cols = vectors == 0 ? SizeClass{1, kScalarBlock}
+                                          : SizeClass{(vectors - 1) * lanes + 1, vectors * lanes};
+      const SweepVariant variant = {
+          {isa, Layout::contiguous, cols}, order_of(isa, cols, DType::f64), DType::f64};
       const Schedule schedule = cut_into_sweeps(program, {.allowed = false});
       StageContext context = {program, schedule, variant};
-      assemble(lower_medium(context));
+      assemble(vectors == 0 ? lower_medium(context) : lower_narrow(context));
+      result.scratch.fixed = std::max(result.scratch.fixed, context.scratch.fixed);
     }
   }
 
@@ -179,9 +220,7 @@ Plan restore(const ir::Program& program, const Variant& variant, std::string_vie
     stage.block_columns = static_cast<int>(take(kMostColumns));
     stage.functions.resize(take(saved.size()));
     if (const auto* const scalar = std::get_if<ScalarStage>(&plan.stages[number])) {
-      std::vector<ir::Program> programs;
-      stage.scalar = lower_scalar(*scalar, plan.precision, programs);
-      if (stage.functions.size() != programs.size()) refuse_code();
+      if (stage.functions.size() != lower_scalar_of(plan, *scalar, stage).size()) refuse_code();
     } else if (stage.functions.empty()) {
       refuse_code();
     }

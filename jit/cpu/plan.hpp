@@ -25,6 +25,9 @@ enum Stream : std::int64_t {
   kStreamWholeRows,  ///< Their rows also start and end with a line.
 };
 
+/// See StageCode::takes_runs.
+inline constexpr std::int64_t kLeastRunColumns = 64;
+
 /// What the functions of a SweepStage read, at offsets built into its code.
 struct Arguments {
   struct Operand {
@@ -56,9 +59,11 @@ struct FunctionCode {
 
 /// What the CPU runs for one stage.
 struct StageCode {
-  ScalarCode scalar;  ///< For a ScalarStage, whose functions are in the order of these tasks.
+  ScalarCode scalar;  ///< For a ScalarStage.
   ScratchSize scratch;
   int block_columns = 0;
+  /// A SweepStage's function takes any run of at least kLeastRunColumns of the columns.
+  bool takes_runs = false;
   /// A SweepStage has one, but for the split layout: there the even ones run once for a row, and
   /// each odd one runs on all its parts. All share the row's scratch. See group.hpp, segment.hpp
   /// and rank.hpp for the other kinds.
@@ -81,7 +86,7 @@ struct Plan : jit::Plan {
   Variant variant;
   std::vector<StageCode> stage_code;  ///< One for each of `stages`.
   std::vector<std::uint8_t> code;     ///< To be placed on a cache line.
-  std::vector<Turn> turns = {};       ///< One for each of `stages`, if they can run on slices.
+  Slicing slicing = {};
 };
 
 }  // namespace rowjit::jit::cpu

@@ -28,6 +28,7 @@ struct LoopDraft {
   const ScalarStage& stage;
   std::span<const NodeId> reductions;
   ScalarLoop loop;
+  int short_vectors;
 
   /// Its number. It is added if it is new.
   int feed(const Feed& wanted) {
@@ -112,10 +113,18 @@ class TaskWriter : public Rewriter<TaskWriter> {
   }
 
   /// Adds the task, unless it has nothing to do.
-  void finish(std::vector<ir::Program>& functions) {
+  void finish(std::vector<ScalarFunction>& functions) {
     if (builder_.program().size() == 0) return;
-    draft_.loop.tasks.push_back({kind_});
-    functions.push_back(builder_.release());
+    const ir::Program program = builder_.release();
+    // Rows that store to one number must take turns.
+    const bool in_tiles = kind_ == Task::Kind::kElements && draft_.loop.inner != draft_.loop.axes &&
+                          std::ranges::none_of(program.nodes, [](const Node& node) {
+                            return node.opcode == Opcode::kStore && node.index == kNumbers;
+                          });
+    const int shorts = in_tiles ? draft_.short_vectors : 0;
+    draft_.loop.tasks.push_back(
+        {.kind = kind_, .function = static_cast<int>(functions.size()), .short_functions = shorts});
+    for (int vectors = 0; vectors <= shorts; ++vectors) functions.push_back({program, vectors});
   }
 
  private:
@@ -161,14 +170,16 @@ class TaskWriter : public Rewriter<TaskWriter> {
 
 class LoopWriter {
  public:
-  LoopWriter(const ScalarStage& stage, std::span<const NodeId> reductions, bool reduces)
+  LoopWriter(const ScalarStage& stage, std::span<const NodeId> reductions, bool reduces,
+             int short_vectors)
       : program_(stage.program),
         draft_{stage,
                reductions,
-               {static_cast<AxisSet>(stage.kept | (reduces ? stage.reduced : 0)), 0, reduces}},
+               {static_cast<AxisSet>(stage.kept | (reduces ? stage.reduced : 0)), 0, reduces},
+               short_vectors},
         live_(program_.nodes.size()) {}
 
-  std::optional<ScalarLoop> write(DType precision, std::vector<ir::Program>& functions) {
+  std::optional<ScalarLoop> write(DType precision, std::vector<ScalarFunction>& functions) {
     find_live();
     if (roots_.empty()) return std::nullopt;
     find_inner();
@@ -209,7 +220,7 @@ class LoopWriter {
   }
 
   /// The tasks ahead of the last. Each round ends with the picks whose positions it has computed.
-  void add_values(std::vector<ir::Program>& functions) {
+  void add_values(std::vector<ScalarFunction>& functions) {
     std::vector<int> rounds(program_.nodes.size());
     std::vector<bool> handed_over(program_.nodes.size());  // From the rows to the elements.
     for (NodeId id = 0; id < program_.size(); ++id) {
@@ -253,15 +264,15 @@ class LoopWriter {
 
 }  // namespace
 
-ScalarCode lower_scalar(const ScalarStage& stage, DType precision,
-                        std::vector<ir::Program>& functions) {
+ScalarCode lower_scalar(const ScalarStage& stage, DType precision, int short_vectors,
+                        std::vector<ScalarFunction>& functions) {
   ScalarCode code;
   for (NodeId id = 0; id < stage.program.size(); ++id) {
     if (stage.program[id].form() == Form::kReduction) code.reductions.push_back(id);
   }
   for (const bool reduces : {true, false}) {
     if (std::optional loop =
-            LoopWriter(stage, code.reductions, reduces).write(precision, functions))
+            LoopWriter(stage, code.reductions, reduces, short_vectors).write(precision, functions))
       code.loops.push_back(std::move(*loop));
   }
   return code;

@@ -39,12 +39,15 @@ struct Feed {
 /// What is done with each block.
 struct Task {
   enum class Kind : std::uint8_t {
-    kElements,  ///< Calls the next function.
+    kElements,  ///< Calls `function`.
     kRows,      ///< The same, with the block's rows as the columns of one row.
     kPick,      ///< Fills the feed `result` from an operand, at the columns in the feed `position`.
   };
   Kind kind;
   int operand = 0, position = 0, result = 0;
+  int function = 0;
+  /// So many follow it that do the same for rows of one vector, of two and so on, many at a time.
+  int short_functions = 0;
 };
 
 struct ScalarLoop {
@@ -60,9 +63,15 @@ struct ScalarCode {
   std::vector<ScalarLoop> loops;
 };
 
-/// Adds a SweepStage's program to `functions` for each task that calls one. Totals are compensated
-/// if the Plan's `precision` is f64.
-ScalarCode lower_scalar(const ScalarStage& stage, DType precision,
-                        std::vector<ir::Program>& functions);
+/// The program of a SweepStage.
+struct ScalarFunction {
+  ir::Program program;
+  int vectors;  ///< In each of its rows, or 0 for any number.
+};
+
+/// Adds to `functions` those that the tasks call. Totals are compensated if the Plan's `precision`
+/// is f64. Rows of up to `short_vectors` get functions of their own.
+ScalarCode lower_scalar(const ScalarStage& stage, DType precision, int short_vectors,
+                        std::vector<ScalarFunction>& functions);
 
 }  // namespace rowjit::jit::cpu

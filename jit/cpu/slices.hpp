@@ -1,5 +1,5 @@
-// Whether a Plan can run on one slice of the rows after another. Its intermediates then need room
-// for only a slice, and a later stage finds the rows in cache.
+// Which stages of a Plan can run together on one slice of the rows after another. A later stage
+// then finds the rows in the cache of the same core.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@
 
 namespace rowjit::jit::cpu {
 
-/// When a stage runs, if slices are ranges of ir::kPerRow.
+/// When a stage runs within its phase, if slices are ranges of ir::kPerRow.
 enum class Turn : std::uint8_t {
   kBefore,
   kEachSlice,
@@ -17,7 +17,13 @@ enum class Turn : std::uint8_t {
   kAfter,
 };
 
-/// One for each stage, or none if some row needs a result of all the others.
-std::vector<Turn> find_turns(const jit::Plan& plan);
+struct Slicing {
+  std::vector<Turn> turns;  ///< One for each stage, or none if no stage is scalar.
+  /// A phase is a run of stages that ends before one of these, which must wait for all the rows.
+  std::vector<int> phase_ends;
+  bool cuts_groups = true;  ///< A slice may also be a range of ir::kPerGroup.
+};
+
+Slicing find_slicing(const jit::Plan& plan);
 
 }  // namespace rowjit::jit::cpu

@@ -131,7 +131,7 @@ Plan compile(const ir::Program& program, const Variant& variant, std::string* re
   const bool has_empty_rows = variant.cols.max == 0 && program.grouping() == ir::kNoNode &&
                               program.find(ir::Type::kRanks) == ir::kNoNode;
   Plan plan = {has_empty_rows ? lower(for_empty_rows(program))
-                              : lower(program, DType::f32, totals_for(program, variant)),
+                              : lower(program, DType::f32, {totals_for(program, variant)}),
                variant,
                {},
                false,

@@ -34,18 +34,11 @@ Inputs inputs_of(const ir::Interface& interface) {
   return inputs;
 }
 
-// Nodes that no output needs count too, so that a call's outputs do not change the order.
-bool sums_columns(const ir::Program& program) {
-  return std::ranges::any_of(program.nodes, [&](const ir::Node& node) {
-    return node.form() == ir::Form::kReduction && (node.varies & program.column_axes()) != 0;
-  });
-}
-
 // A thread holds up to 32 columns and 128 bytes, with registers left for values that are kept
 // between sweeps. It holds half as many columns if it may have to keep sums for them.
 int most_slots(const ir::Program& program, const Inputs& inputs) {
   const auto columns = static_cast<int>(std::bit_floor(128U / std::max(inputs.bytes, 1)));
-  return std::clamp(columns, 8, sums_columns(program) ? 16 : 32) / inputs.width;
+  return std::clamp(columns, 8, ir::sums_rows(program) ? 16 : 32) / inputs.width;
 }
 
 void tile_along(Tiling& tiling, const ir::Program& program, const Inputs& inputs,
@@ -56,11 +49,11 @@ void tile_along(Tiling& tiling, const ir::Program& program, const Inputs& inputs
     tiling.streamed = true;
     // A loop needs registers too, and 32-bit elements have time for more instructions.
     tiling.slots = std::min(tiling.slots, inputs.width == 4 && inputs.count > 1 ? 2 : 4);
-    if (sums_columns(program)) tiling.least_batches = 1;  // Then any GPU holds a piece's sums.
+    if (ir::sums_rows(program)) tiling.least_batches = 1;  // Then any GPU holds a piece's sums.
     const bool is_small = longest <= kSmallRowBytes / std::max(inputs.bytes, 1);
     tiling.lanes = tiling.slots * inputs.width * inputs.bytes > kLightThreadBytes ? kHeavyThreads
                                                                                   : kMostThreads;
-    if (is_small && inputs.count == 1 && !sums_columns(program)) tiling.lanes = kBlockThreads;
+    if (is_small && inputs.count == 1 && !ir::sums_rows(program)) tiling.lanes = kBlockThreads;
   } else {
     // Short rows get lanes before slots, so that a warp's loads cover whole lines.
     const std::int64_t spread =

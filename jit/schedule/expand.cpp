@@ -47,10 +47,10 @@ struct Measured {
 
 class Expander : public Rewriter<Expander> {
  public:
-  Expander(const ir::Program& program, DType precision, Totals totals)
+  Expander(const ir::Program& program, DType precision, Habits habits)
       : Rewriter(program, program),
         precision_(precision),
-        totals_(totals),
+        habits_(habits),
         range_(precision == DType::f64 ? kRangeF64 : kRangeF32),
         limit_(program.find(Opcode::kLimit)) {}
 
@@ -58,7 +58,7 @@ class Expander : public Rewriter<Expander> {
     for (NodeId id = 0; id < old_.size(); ++id) {
       const Node& node = old_[id];
       if (node.type() != ir::Type::kMoments && node.type() != ir::Type::kExpSum &&
-          node.opcode != Opcode::kPad)
+          node.opcode != Opcode::kPad && (id != limit_ || !is_mask_limit()))
         get(id);
     }
     return builder_.release();
@@ -87,12 +87,13 @@ class Expander : public Rewriter<Expander> {
       case Opcode::kBefore:
       case Opcode::kAt:
         return apply(node.opcode, {position(node)});
+      case Opcode::kPick:
+        return habits_.sweeps_pick ? builder_.make(node, {position(node)}) : copy(node);
       case Opcode::kLimit:
         return apply(Opcode::kLimit, {limit()});
       case Opcode::kStore:
         if (!is_limited(node)) return copy(node);
-        return builder_.make(node,
-                             {select(before(limit()), get(node.args[0]), padding(node.index))});
+        return builder_.make(node, {within_limit(get(node.args[0]), padding(node.index))});
       case Opcode::kExp:
         if (!is_below_its_top(old_[node.args[0]])) return copy(node);
         return apply(Opcode::kExpNonPositive, {get(node.args[0])});
@@ -101,7 +102,7 @@ class Expander : public Rewriter<Expander> {
       case Opcode::kTotal: {
         const Node& source = old_[node.args[0]];
         const Value x = get(source.args[0]);
-        if (totals_ == Totals::kBesideTop && source.axes == old_.column_axes() &&
+        if (habits_.totals == Totals::kBesideTop && source.axes == old_.column_axes() &&
             old_[source.args[0]].varies == old_.all_axes()) {
           return reduce(Opcode::kExpTotal, x, source);
         }
@@ -138,6 +139,21 @@ class Expander : public Rewriter<Expander> {
   Value position(const Node& node) { return apply(Opcode::kLarger, {-1, get(node.args[0])}); }
   Value limit() { return position(old_[limit_]); }
 
+  /// Whether the limit is 0 where a condition holds and otherwise the row's length, and is not used
+  /// to skip.
+  [[nodiscard]] bool is_mask_limit() const {
+    const Node& choice = old_[old_[limit_].args[0]];
+    if (habits_.skips || choice.opcode != Opcode::kSelect) return false;
+    const Node &none = old_[choice.args[1]], &all = old_[choice.args[2]];
+    return none.opcode == Opcode::kConstant && none.number == 0 && all.opcode == Opcode::kCount &&
+           all.axes == old_.column_axes();
+  }
+
+  Value within_limit(Value x, Value otherwise) {
+    if (!is_mask_limit()) return select(before(limit()), x, otherwise);
+    return select(get(old_[old_[limit_].args[0]].args[0]), otherwise, x);
+  }
+
   Value padding(int operand) {
     for (const Node& node : old_.nodes) {
       if (node.opcode == Opcode::kPad && node.index == operand) return get(node.args[0]);
@@ -153,7 +169,7 @@ class Expander : public Rewriter<Expander> {
   /// Over the axes of `reduction`: first along the rows, and then across them.
   Value reduce(Opcode opcode, Value x, const Node& reduction) {
     if (is_limited(old_[reduction.args[0]]))
-      x = select(before(limit()), x, opcode == Opcode::kSum ? -0.0 : -kInfinity);
+      x = within_limit(x, opcode == Opcode::kSum ? -0.0 : -kInfinity);
     const ir::AxisSet outer = outer_axes(reduction);
     const Value inner =
         apply(opcode, {Value(builder_, builder_.id_of(x))}, reduction.axes & ~outer);
@@ -207,7 +223,12 @@ class Expander : public Rewriter<Expander> {
     };
     const auto wide = [](Value x) { return apply(Opcode::kWiden, {x}); };
     const bool centered = moments.opcode == Opcode::kMoments;
-    const Value unscale = 1 / wide(m.scale);  // Exact for a guess, which is a power of two.
+    // A guess is one of three powers of two, and choosing among them is cheaper than dividing.
+    const Value scale = wide(m.scale);
+    const Value unscale =
+        builder_.program()[builder_.id_of(m.scale)].opcode == Opcode::kGuess
+            ? select(scale == 1, 1, select(scale < 1, 1 / range_.scale_down, 1 / range_.scale_up))
+            : 1 / scale;
     const Value share = 1 / builder_.count(moments.axes & ~rows);
     const Value remainder = centered ? wide(m.total) * share : 0, square = wide(m.squares) * share;
     const Value pivot = centered ? -m.shift * unscale : 0;
@@ -304,7 +325,7 @@ class Expander : public Rewriter<Expander> {
   std::map<NodeId, Measured> measured_;
   std::map<NodeId, Value> tops_;
   DType precision_;
-  Totals totals_;
+  Habits habits_;
   Range range_;
   NodeId limit_;
   int guesses_ = 0;
@@ -312,8 +333,8 @@ class Expander : public Rewriter<Expander> {
 
 }  // namespace
 
-ir::Program expand(const ir::Program& program, DType precision, Totals totals) {
-  return Expander(program, precision, totals).run();
+ir::Program expand(const ir::Program& program, DType precision, Habits habits) {
+  return Expander(program, precision, habits).run();
 }
 
 }  // namespace rowjit::jit

@@ -123,9 +123,10 @@ class Placer {
       facts.uniform = uniform && !facts.scalar;
       facts.wide =
           (facts.scalar || !measures) && (starts_wide(program_, node) || follows(&Facts::wide));
-      facts.from_vectors =
-          !facts.scalar && !along_row &&
-          (measures || (is_irreproducible(node.opcode) && !facts.wide && facts.level % 2 == 1));
+      // A choice among row values is cheaper to store than all that it chooses from.
+      const bool is_stored = is_irreproducible(node.opcode) || node.opcode == Opcode::kSelect;
+      facts.from_vectors = !facts.scalar && !along_row &&
+                           (measures || (is_stored && !facts.wide && facts.level % 2 == 1));
     }
     return moved;
   }

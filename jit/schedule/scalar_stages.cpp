@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/elements.hpp"
 #include "base/format.hpp"
 #include "ir/text.hpp"
 #include "jit/schedule/rewriter.hpp"
@@ -44,6 +45,7 @@ struct Division {
   const ir::Program& program;
   const std::vector<bool>& fusible;
   DType precision;
+  Habits habits;
   std::vector<Facts> facts;
   std::vector<Request> requests = {};
 };
@@ -63,6 +65,7 @@ class Copier : public Rewriter<Copier> {
   using Rewriter::get_revisions;
 
   [[nodiscard]] Needs needs(NodeId id) const {
+    if (is_scalar() && is_swept(id)) return old_[id].args;
     return stored_form(id) || takes_position(old_[id].opcode) ? kNoNeeds : old_[id].args;
   }
 
@@ -70,14 +73,11 @@ class Copier : public Rewriter<Copier> {
     Node node = old_[id];
     const Facts& facts = division_.facts[id];
     if (const std::optional<Intermediate> form = stored_form(id)) {
+      if (is_scalar() && is_swept(id)) return load_swept({id, *form, facts.level + 1});
       const Value value = load({id, *form, facts.level}, is_scalar() ? node.varies : whole(node));
       return node.type() == ir::Type::kBool ? value > 0 : value;
     }
-    if (takes_position(node.opcode)) {
-      const int level = even(division_.facts[node.args[0]].level);
-      const AxisSet rows = old_.row_axes();
-      return builder_.make(node, {load({node.args[0], {DType::i32, rows}, level}, rows)});
-    }
+    if (takes_position(node.opcode)) return builder_.make(node, {position(node)});
     if (node.opcode == Opcode::kWiden) return get(node.args[0]);
     if (names_operand(info(node.opcode).attribute)) {
       node.index = declare({Source::Kind::kOperand, node.index}, old_.operands[node.index]);
@@ -89,7 +89,8 @@ class Copier : public Rewriter<Copier> {
 
   void store(int number) {
     const Request request = division_.requests[number];
-    const Value value = get(request.id);
+    const Value value =
+        !is_scalar() && is_swept(request.id) ? sweep_for(old_[request.id]) : get(request.id);
     builder_.store(declare_intermediate(number, request.form.axes, true),
                    old_[request.id].type() == ir::Type::kBool ? select(value, 1, 0) : value);
   }
@@ -116,6 +117,34 @@ class Copier : public Rewriter<Copier> {
  private:
   [[nodiscard]] bool is_scalar() const { return level_ % 2 == 0; }
 
+  Value position(const Node& node) {
+    const int level = even(division_.facts[node.args[0]].level);
+    const AxisSet rows = old_.row_axes();
+    return load({node.args[0], {DType::i32, rows}, level}, rows);
+  }
+
+  /// Whether it is a pick that later scalar stages take from the vector code after its own level.
+  [[nodiscard]] bool is_swept(NodeId id) const {
+    const Node& node = old_[id];
+    return division_.habits.sweeps_pick && node.opcode == Opcode::kPick &&
+           old_.operands[node.index].axes == old_.all_axes() &&
+           is_float(old_.operands[node.index].dtype);
+  }
+
+  /// A pick, as a sum of one term. That is exact.
+  Value sweep_for(const Node& pick) {
+    const Value element =
+        builder_.load(declare({Source::Kind::kOperand, pick.index}, old_.operands[pick.index]));
+    return sum(select(at(position(pick)), element, -0.0), old_.column_axes());
+  }
+
+  /// Outside the row that sum is -0, and a pick is 0.
+  Value load_swept(const Request& request) {
+    const Value column = get(old_[request.id].args[0]);
+    const Value outside = (column == -1) | (column >= builder_.count(old_.column_axes()));
+    return select(outside, 0, load(request, request.form.axes));
+  }
+
   /// The axes that vector code sees a value vary over.
   [[nodiscard]] AxisSet whole(const Node& node) const {
     return (node.varies & old_.row_axes()) == 0 ? node.varies : old_.row_axes();
@@ -130,6 +159,7 @@ class Copier : public Rewriter<Copier> {
       return Intermediate{division_.precision, old_.row_axes()};
     if (!facts.scalar) return std::nullopt;
     if (!is_scalar()) return Intermediate{division_.precision, whole(node)};
+    if (is_past && is_swept(id)) return Intermediate{division_.precision, node.varies};
     // An element may have been replaced since it was picked.
     const bool is_kept =
         node.opcode == Opcode::kPick
@@ -153,7 +183,8 @@ class Copier : public Rewriter<Copier> {
   Value load(const Request& request, AxisSet axes) {
     std::vector<Request>& requests = division_.requests;
     const auto found = std::ranges::find_if(requests, [&](const Request& other) {
-      return other.id == request.id && other.form.dtype == request.form.dtype;
+      return other.id == request.id && other.form.dtype == request.form.dtype &&
+             other.level == request.level;
     });
     const int number = static_cast<int>(found - requests.begin());
     if (found == requests.end()) requests.push_back(request);
@@ -182,8 +213,8 @@ class Copier : public Rewriter<Copier> {
 class Divider {
  public:
   Divider(const ir::Program& program, const std::vector<bool>& fusible,
-          std::span<const Placement> placements, DType precision)
-      : program_(program), division_{program, fusible, precision, {}} {
+          std::span<const Placement> placements, DType precision, Habits habits)
+      : program_(program), division_{program, fusible, precision, habits, {}} {
     for (const Placement& placement : placements) division_.facts.push_back({placement});
   }
 
@@ -303,9 +334,10 @@ class Divider {
 }  // namespace
 
 std::vector<Section> cut_at_scalar_stages(ir::Program program, std::vector<bool> fusible,
-                                          std::span<const Placement> placements, Plan& plan) {
+                                          std::span<const Placement> placements, Habits habits,
+                                          Plan& plan) {
   if (!placements.empty())
-    return Divider(program, fusible, placements, plan.precision).run(plan.intermediates);
+    return Divider(program, fusible, placements, plan.precision, habits).run(plan.intermediates);
   std::vector<Source> sources(program.operands.size());
   for (int index = 0; index < std::ssize(sources); ++index)
     sources[index] = {Source::Kind::kOperand, index};

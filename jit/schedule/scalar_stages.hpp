@@ -12,6 +12,7 @@
 
 #include "ir/program.hpp"
 #include "jit/plan.hpp"
+#include "jit/schedule/habits.hpp"
 #include "jit/schedule/placement.hpp"
 
 namespace rowjit::jit {
@@ -28,7 +29,8 @@ using Section = std::variant<VectorSection, ScalarStage>;
 /// `program` is expanded. The sections run in order, and only the last VectorSection stores
 /// elements. The values that pass between them are added to the plan's intermediates.
 std::vector<Section> cut_at_scalar_stages(ir::Program program, std::vector<bool> fusible,
-                                          std::span<const Placement> placements, Plan& plan);
+                                          std::span<const Placement> placements, Habits habits,
+                                          Plan& plan);
 
 std::string print(const ScalarStage& stage);
 

@@ -17,22 +17,19 @@ constexpr KernelSet kSweepKernels = {
     .size_class = [](Target, Layout layout,
                      std::int64_t cols) { return jit::cuda::size_class(layout, cols); },
     .exact = ExactKernels::kIfStored,
-    .has_empty_rows = true,
-    .takes_f64_scalars = true};
+    .has_empty_rows = true};
 
 // One kernel serves every length.
 constexpr KernelSet kRankKernels = {
     .size_class = [](Target, Layout, std::int64_t) { return jit::SizeClass(); },
-    .exact = ExactKernels::kNone,
-    .takes_f64_scalars = true};
+    .exact = ExactKernels::kNone};
 
 // Row lengths vary, but a model has only a few widths of embedding.
 constexpr KernelSet kKeyedKernels = {
     .size_class = [](Target, Layout,
                      std::int64_t cols) { return jit::cuda::keyed_size_class(cols); },
     .exact = ExactKernels::kAtOnce,
-    .has_empty_rows = true,
-    .takes_f64_scalars = true};
+    .has_empty_rows = true};
 
 }  // namespace
 

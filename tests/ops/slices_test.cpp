@@ -35,6 +35,29 @@ TEST_CASE("slices change no bit", "[ops][variants]") {
   }
 }
 
+TEST_CASE("threads that take whole slices change no bit", "[ops][variants]") {
+  FOR_EACH_NATIVE_JIT_BACKEND(backend) {
+    const auto check = [&](const Problem& problem) {
+      const Results results = solve_and_check(problem, backend.context());
+      for (const int threads : {2, 3}) {
+        const Context context = backend.context(Specialize::automatic, threads);
+        check_same_bits(problem, results, context, {});
+        check_same_bits(problem, results, context, {.order = Order::channels_last});
+      }
+    };
+    for (const char* op : {"group_norm", "group_norm_backward"}) {
+      // Slices of some groups, of some samples of a part, and of several parts.
+      check(Problem(op, {1, 1050, 400}, DType::f32, {{"groups", 35}}));
+      check(Problem(op, {17, 4200, 6}, DType::f64, {{"groups", 700}}));
+      check(Problem(op, {150, 40, 70}, DType::f32, {{"groups", 4}}));
+    }
+    // With the gradient there are three phases.
+    const Problem loss("cross_entropy", {3, 5, 27001}, DType::f32, {{"axis", 1}});
+    check(loss);
+    check(Problem(loss).drop("grad"));
+  }
+}
+
 TEST_CASE("a bad target in the last slice leaves every output untouched", "[ops][variants]") {
   FOR_EACH_NATIVE_JIT_BACKEND(backend) {
     Problem problem("cross_entropy", {20000, 3});
@@ -43,6 +66,11 @@ TEST_CASE("a bad target in the last slice leaves every output untouched", "[ops]
     problem.set("target", targets);
     check_bad_data(problem, backend.context(), {"got 3 at position 19998"});
     check_bad_data(problem.drop("grad"), backend.context(), {"got 3 at position 19998"});
+
+    Problem shared("cross_entropy", {20000, 15});
+    targets[19998] = 15;
+    shared.set("target", targets);
+    check_bad_data(shared, backend.context(Specialize::automatic, 2), {"got 15 at position 19998"});
   }
 }
 

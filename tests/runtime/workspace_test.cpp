@@ -41,6 +41,23 @@ TEST_CASE("a workspace serves threads, and any smaller number of rows", "[runtim
   }
 }
 
+TEST_CASE("a workspace serves fewer rows, which are cut into other slices",
+          "[runtime][workspace]") {
+  FOR_EACH_NATIVE_JIT_BACKEND(backend) {
+    const Context context = backend.context(Specialize::automatic, 3);
+    for (const Problem& problem :
+         {Problem("group_norm_backward", {40, 96, 130}, DType::f32, {{"groups", 12}}),
+          Problem("cross_entropy", {40, 4, 3000}, DType::f32, {{"axis", 1}}).drop("grad")}) {
+      const std::size_t bytes = bytes_for(problem, context);
+      for (const int fewer : {40, 23, 5, 1}) {
+        const Problem part = problem.slice(0, fewer);
+        CHECK(bytes_for(part, context) <= bytes);
+        check_with_workspace(part, context, {}, bytes);
+      }
+    }
+  }
+}
+
 TEST_CASE("a workspace serves an exact kernel that works otherwise than its class's",
           "[runtime][workspace]") {
   FOR_EACH_NATIVE_JIT_BACKEND(backend) FOR_EACH_PLAIN_OP(op) {

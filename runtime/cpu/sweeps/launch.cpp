@@ -26,10 +26,10 @@ constexpr std::int64_t kBatchElements = 32 << 10, kMaxBatchRows = 256;
 constexpr std::int64_t kSideBySideRows = 16, kSideBySideElements = 1 << 20;
 // Shares of the rows are multiples of these, which keep partial sums whole and fill tiles.
 constexpr std::int64_t kRowGrain = jit::cpu::kRowsPerPartial, kTileRows = 32;
-// Or one core's prefetcher would run on into the next worker's memory, and take its lines away.
-constexpr std::int64_t kWorkerGap = 8 << 10;
 // A shorter share would spend too long filling its pipeline.
 constexpr std::int64_t kShareElements = 64 << 10;
+// So many rows that lie side by side take a page, which is as far as a core's prefetcher runs on.
+constexpr std::int64_t kLongRun = 1024;
 
 /// A kernel works on several rows at once. That loses if a large L2 would hold about one, since
 /// the cores that have such an L2 are far from their L3.
@@ -122,7 +122,9 @@ SweepLaunch::SweepLaunch(detail::Dispatcher& dispatcher, const Executable& execu
       geometry_(geometry),
       intermediates_(plan_, call, checked),
       term_sums_(call, checked),
-      workers_(workers_for(geometry.rows * geometry.cols, dispatcher.threads().count())) {
+      workers_(workers_for(
+          geometry.rows * (geometry.cols + (plan_.slicing.turns.empty() ? 0 : kScalarColumns)),
+          dispatcher.threads().count())) {
   const Layout layout = plan_.variant.layout;
   batch_rows_ = layout == Layout::split || goes_row_by_row(geometry) ? 1 : geometry.rows;
   std::int64_t shared = 0, local = 0;
@@ -149,9 +151,9 @@ SweepLaunch::SweepLaunch(detail::Dispatcher& dispatcher, const Executable& execu
     sum_bytes_ = padded(size_of(plan_.precision) * geometry.cols);
     partial_rows_ = divide_up(geometry.rows, jit::cpu::kRowsPerPartial);
   }
-  if (!plan_.turns.empty() && term_sums_.empty()) choose_slices();
   intermediates_start_ = shared;
-  temporaries_start_ = intermediates_start_ + intermediates_.bytes();
+  temporaries_start_ = intermediates_start_ +
+                       (plan_.slicing.turns.empty() ? intermediates_.bytes() : choose_slices());
   partials_start_ = temporaries_start_ + plan_.temporaries * sum_bytes_;
   term_sums_start_ = partials_start_ + plan_.partials * partial_rows_ * sum_bytes_;
   workers_start_ = term_sums_start_ + term_sums_.bytes();
@@ -159,10 +161,11 @@ SweepLaunch::SweepLaunch(detail::Dispatcher& dispatcher, const Executable& execu
   std::int64_t along = 0, across = 0, scalar = 0;
   for (std::size_t number = 0; number < plan_.stages.size(); ++number) {
     const jit::cpu::StageCode& code = plan_.stage_code[number];
-    if (turn_of(number) == Turn::kAcross) {
-      across_bytes_ += scalar_bytes(number);
-    } else if (std::holds_alternative<jit::ScalarStage>(plan_.stages[number])) {
-      scalar = std::max(scalar, scalar_bytes(number));
+    if (std::holds_alternative<jit::ScalarStage>(plan_.stages[number])) {
+      const bool in_parts = plan_.slicing.turns[number] == Turn::kAcross;
+      const std::int64_t totals = totals_bytes(number);
+      if (in_parts) across_bytes_ += slices_.most_parts * totals;
+      scalar = std::max(scalar, scalar_launch(number).memory_bytes() + (in_parts ? 0 : totals));
     } else if (std::get<jit::SweepStage>(plan_.stages[number]).across_rows) {
       across = std::max(across, code.scratch_bytes(partial_rows_));
     } else {
@@ -170,10 +173,12 @@ SweepLaunch::SweepLaunch(detail::Dispatcher& dispatcher, const Executable& execu
     }
   }
   scratch_offset_ = local;
-  const std::int64_t row_workers =
-      layout == Layout::split ? 1 : std::min<std::int64_t>(workers_, geometry.rows);
-  worker_bytes_ = local + along + (row_workers > 1 ? kWorkerGap : 0);
-  workers_bytes_ = std::max({worker_bytes_ * row_workers, across * workers_, scalar});
+  const std::int64_t row_workers = layout == Layout::split ? 1
+                                   : layout == Layout::strided
+                                       ? workers_
+                                       : std::min<std::int64_t>(workers_, geometry.rows);
+  worker_bytes_ = std::max(local + along, scalar) + (row_workers > 1 ? kWorkerGap : 0);
+  workers_bytes_ = std::max({worker_bytes_ * row_workers, across * workers_, scalar * workers_});
 }
 
 DType SweepLaunch::dtype_in_code(int operand) const {
@@ -242,23 +247,29 @@ void SweepLaunch::fill_arguments(const jit::SweepStage& stage, std::byte* worksp
   }
 }
 
-void SweepLaunch::run_sweeps(std::size_t number, Range rows, std::byte* workspace) const {
+void SweepLaunch::run_sweeps(std::size_t number, Range rows, std::int64_t first,
+                             std::byte* workspace, std::optional<int> worker) const {
   const auto& stage = std::get<jit::SweepStage>(plan_.stages[number]);
   const jit::cpu::StageCode& code = plan_.stage_code[number];
   jit::cpu::Arguments arguments = {};
   fill_arguments(stage, workspace, arguments);
-  stage.across_rows ? run_across_rows(stage, code, arguments, workspace)
-                    : run_along_rows(stage, code, arguments, rows, workspace);
+  if (stage.across_rows) return run_across_rows(stage, code, arguments, workspace);
+  if (!worker && code.takes_runs && workers_ > 1 &&
+      geometry_.cols >= jit::cpu::kLeastRunColumns * kSharesPerWorker * workers_)
+    return run_along_columns(stage, code, arguments, rows, first, workspace);
+  if (!worker) return run_along_rows(stage, code, arguments, rows, first, workspace);
+  run_rows(stage, code, arguments, first, rows.first, rows.first + rows.count, workspace, *worker);
+  fence_streams(arguments);
 }
 
 void SweepLaunch::run(std::byte* workspace) const {
   const FloatMode mode(plan_.flush_subnormals);
   transfer_columns(false, workspace);
-  if (plan_.find<jit::ScalarStage>() != nullptr) {
-    run_slices(workspace);
+  if (whole_) {
+    run_phases(workspace);
   } else {
     for (std::size_t number = 0; number < plan_.stages.size(); ++number)
-      run_sweeps(number, {0, geometry_.rows}, workspace);
+      run_sweeps(number, {0, geometry_.rows}, 0, workspace);
   }
   transfer_columns(true, workspace);
   term_sums_.store(workspace + term_sums_start_);
@@ -275,7 +286,7 @@ void SweepLaunch::transfer_columns(bool outputs, std::byte* workspace) const {
 }
 
 void SweepLaunch::run_along_rows(const jit::SweepStage& stage, const jit::cpu::StageCode& code,
-                                 const jit::cpu::Arguments& origin, Range rows,
+                                 const jit::cpu::Arguments& origin, Range rows, std::int64_t first,
                                  std::byte* workspace) const {
   const Layout layout = plan_.variant.layout;
   const bool narrow =
@@ -285,16 +296,41 @@ void SweepLaunch::run_along_rows(const jit::SweepStage& stage, const jit::cpu::S
   const std::int64_t grain = std::lcm(term_sums_.row_grain(), plan_.partials > 0 ? kRowGrain
                                                               : whole_tiles      ? kTileRows
                                                                                  : 1);
-  const std::int64_t each = rows.count * geometry_.cols / workers_ / kShareElements;
+  const std::int64_t each =
+      std::min(rows.count * geometry_.cols / workers_ / kShareElements,
+               layout == Layout::strided ? rows.count / workers_ / kLongRun : kSharesPerWorker);
   share_out(
       dispatcher_, layout == Layout::split ? 1 : workers_, plan_.flush_subnormals, rows.count,
       grain,
       [&](std::int64_t begin, std::int64_t end, int worker) {
-        run_rows(stage, code, origin, rows.first, rows.first + begin, rows.first + end, workspace,
+        run_rows(stage, code, origin, first, rows.first + begin, rows.first + end, workspace,
                  worker);
         fence_streams(origin);
       },
       static_cast<int>(std::clamp<std::int64_t>(each, 1, kSharesPerWorker)));
+}
+
+void SweepLaunch::run_along_columns(const jit::SweepStage& stage, const jit::cpu::StageCode& code,
+                                    const jit::cpu::Arguments& origin, Range rows,
+                                    std::int64_t first, std::byte* workspace) const {
+  constexpr std::int64_t kRun = jit::cpu::kLeastRunColumns;
+  const std::int64_t runs = geometry_.cols / kRun;
+  share_out(
+      dispatcher_, workers_, plan_.flush_subnormals, runs, 1,
+      [&](std::int64_t begin, std::int64_t end, int worker) {
+        jit::cpu::Arguments share = origin;
+        share.first_col = begin * kRun;
+        share.cols = (end == runs ? geometry_.cols : end * kRun) - share.first_col;
+        for (std::size_t i = 0; i < stage.sources.size(); ++i) {
+          const auto [kind, index] = stage.sources[i];
+          if (kind == Kind::kOperand && geometry_.operands[index].axes == ir::kPerColumn)
+            share.operands[i].data += share.first_col * size_of(dtype_in_code(index));
+          if (kind == Kind::kIntermediate && plan_.intermediates[index].axes == ir::kPerColumn)
+            share.operands[i].data += share.first_col * size_of(plan_.intermediates[index].dtype);
+        }
+        run_rows(stage, code, share, first, rows.first, rows.first + rows.count, workspace, worker);
+        fence_streams(origin);
+      });
 }
 
 void SweepLaunch::run_rows(const jit::SweepStage& stage, const jit::cpu::StageCode& code,
@@ -324,10 +360,11 @@ void SweepLaunch::run_rows(const jit::SweepStage& stage, const jit::cpu::StageCo
         if (row % jit::cpu::kRowsPerPartial == 0) std::memset(data, 0, sum_bytes_);
       }
       if (kind == Kind::kIntermediate && (plan_.intermediates[index].axes & ir::kPerRow) != 0)
-        data = origin.operands[i].data + size_of(plan_.intermediates[index].dtype) * (row - first);
+        data = origin.operands[i].data + worker * intermediates_pitch_ +
+               size_of(plan_.intermediates[index].dtype) * (row - first);
       if (kind != Kind::kOperand || geometry_.operands[index].axes == ir::kPerColumn) continue;
       const Geometry::Operand& operand = geometry_.operands[index];
-      data = operand.data;
+      data = operand.data + origin.first_col * operand.column_strides[0];
       for (int axis = 0; axis < axes.rank; ++axis)
         data += position[axis] * operand.row_strides[axis];
       if (!is_packed(index)) continue;

@@ -5,12 +5,14 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "runtime/call/geometry.hpp"
 #include "runtime/call/intermediates.hpp"
 #include "runtime/call/summed.hpp"
 #include "runtime/cpu/share_out.hpp"
 #include "runtime/cpu/sweeps/scalar.hpp"
+#include "runtime/cpu/sweeps/slices.hpp"
 #include "runtime/kernels/dispatcher.hpp"
 
 namespace rowjit::runtime {
@@ -21,6 +23,9 @@ inline constexpr std::int64_t kStreamBytes = 16 << 20;
 
 /// Shorter rows are never shared among threads.
 inline constexpr std::int64_t kLeastSplitColumns = 128 << 10;
+
+/// Or one core's prefetcher would run on into the next worker's memory, and take its lines away.
+inline constexpr std::int64_t kWorkerGap = 8 << 10;
 
 /// Whether threads could ever share one of these rows.
 bool may_split(const Geometry& geometry, int threads);
@@ -52,21 +57,30 @@ class SweepLaunch {
   /// The uniforms, and the operands of `stage` at the first row.
   void fill_arguments(const jit::SweepStage& stage, std::byte* workspace,
                       jit::cpu::Arguments& arguments) const;
-  // From here to run_slices, they are in slices.cpp.
-  void choose_slices();
-  [[nodiscard]] jit::cpu::Turn turn_of(std::size_t stage) const {
-    return slice_rows_ > 0 ? plan_.turns[stage] : jit::cpu::Turn::kEachSlice;
-  }
-  [[nodiscard]] std::int64_t scalar_bytes(std::size_t stage) const;
-  /// Does a stage's part of the turn kBefore, kEachSlice or kAfter.
-  void run_scalar(std::size_t number, jit::cpu::Turn turn, Range slice, const ir::Binding& whole,
-                  std::byte* workspace) const;
-  /// All stages, on one slice if they cannot take more.
-  void run_slices(std::byte* workspace) const;
-  void run_sweeps(std::size_t number, Range rows, std::byte* workspace) const;
+  // From here to run_phases, they are in phases.cpp.
+  /// Gives the bytes of the intermediates.
+  std::int64_t choose_slices();
+  [[nodiscard]] ScalarLaunch scalar_launch(std::size_t stage) const;
+  /// Of a scalar stage, for one worker's slice or for one part.
+  [[nodiscard]] std::int64_t totals_bytes(std::size_t stage) const;
+  [[nodiscard]] std::byte* totals_of_parts(std::size_t stage, std::byte* workspace) const;
+  /// Does a stage's work of the turn kBefore, kEachSlice or kAfter.
+  void run_scalar(std::size_t number, jit::cpu::Turn turn, const Slice& slice, std::byte* workspace,
+                  int worker) const;
+  void take_turn(Range stages, jit::cpu::Turn turn, const Slice& slice, std::byte* workspace,
+                 int worker) const;
+  void run_phase(Range stages, std::byte* workspace) const;
+  void run_phases(std::byte* workspace) const;
+  /// Row `first` has an intermediate's first place. Without a `worker`, the rows are shared out.
+  void run_sweeps(std::size_t number, Range rows, std::int64_t first, std::byte* workspace,
+                  std::optional<int> worker = {}) const;
   void transfer_columns(bool outputs, std::byte* workspace) const;
   void run_along_rows(const jit::SweepStage& stage, const jit::cpu::StageCode& code,
-                      const jit::cpu::Arguments& origin, Range rows, std::byte* workspace) const;
+                      const jit::cpu::Arguments& origin, Range rows, std::int64_t first,
+                      std::byte* workspace) const;
+  void run_along_columns(const jit::SweepStage& stage, const jit::cpu::StageCode& code,
+                         const jit::cpu::Arguments& origin, Range rows, std::int64_t first,
+                         std::byte* workspace) const;
   void run_rows(const jit::SweepStage& stage, const jit::cpu::StageCode& code,
                 const jit::cpu::Arguments& origin, std::int64_t first, std::int64_t begin,
                 std::int64_t end, std::byte* workspace, int worker) const;
@@ -84,14 +98,16 @@ class SweepLaunch {
   IntermediateMemory intermediates_;
   TermSums term_sums_;
   int workers_;
-  std::int64_t slice_rows_ = 0;  // The most positions of a slice, or 0 if there are no slices.
+  std::optional<ir::Binding> whole_;  // Both are only for a Plan with scalar stages.
+  Slices slices_;
+  std::int64_t intermediates_pitch_ = 0;  // Between the workers' own copies, if they have any.
 
   unsigned packed_ = 0;      // A bit for each operand.
   std::int64_t batch_rows_;  // How many are packed at a time.
 
   // The workspace has the packed per-column operands, the intermediates, the temporaries, the
   // partials and the partial sums of terms. Then, for each worker, its other packed operands and
-  // its scratch; or a scalar stage's memory. Last comes that of the stages that outlast a slice.
+  // its scratch; or a scalar stage's memory. Last come the totals of the parts of the rows.
   std::array<std::int64_t, ir::kMaxOperands> pack_offsets_;
   std::int64_t sum_bytes_ = 0;  // Of one row of sums.
   std::int64_t partial_rows_ = 0;

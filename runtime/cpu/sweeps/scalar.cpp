@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <limits>
 #include <span>
 #include <utility>
@@ -26,34 +27,57 @@ using PerDimension = ir::Binding::PerDimension;
 
 constexpr std::int64_t kBlockBytes = kScalarBlock * sizeof(double);
 
-/// The parts of a stage's memory. A buffer for each feed comes last.
-struct ScalarMemory {
-  ScalarMemory(const ScalarLaunch& launch, std::int64_t positions, std::byte* start)
-      : nodes(launch.stage.program.size()),
-        kept(positions),
-        numbers(reinterpret_cast<double*>(start)),
-        totals_offset(jit::padded(2 * nodes * std::int64_t{sizeof(double)})),
-        buffers_offset(totals_offset + jit::padded(2 * std::ssize(launch.code.scalar.reductions) *
-                                                   kept * std::int64_t{sizeof(double)})) {}
-
-  [[nodiscard]] std::byte* at(std::int64_t offset) const {
-    return reinterpret_cast<std::byte*>(numbers) + offset;
+/// The positions along some axes that lie in a slice.
+Range positions(const ir::Binding& binding, ir::AxisSet axes, const Slice& slice) {
+  Range range = (axes & ir::kPerRow) != 0 ? slice.rows : Range{0, 1};
+  if ((axes & ir::kPerGroup) != 0) {
+    range = {range.first * binding.count(ir::kPerGroup) + slice.groups.first,
+             range.count * slice.groups.count};
   }
-  /// Of the reduction with this number, if it keeps any axis.
-  [[nodiscard]] double* totals(std::int64_t reduction, bool lost) const {
-    return reinterpret_cast<double*>(at(totals_offset)) + (2 * reduction + (lost ? 1 : 0)) * kept;
+  const std::int64_t each = binding.count(axes & ~(ir::kPerRow | ir::kPerGroup));
+  return {range.first * each, range.count * each};
+}
+
+/// For each reduction, its totals and then, in f64, what they lost to rounding.
+struct Totals {
+  Totals(const ScalarLaunch& launch, std::byte* start, std::int64_t positions)
+      : values(reinterpret_cast<double*>(start)),
+        count(positions),
+        compensated(launch.executable.plan.precision == DType::f64) {}
+
+  [[nodiscard]] double* of(std::int64_t reduction, bool lost = false) const {
+    return values + ((compensated ? 2 : 1) * reduction + (lost ? 1 : 0)) * count;
   }
 
-  std::int64_t nodes, kept;
-  double* numbers;
-  std::int64_t totals_offset, buffers_offset;
+  double* values;
+  std::int64_t count;
+  bool compensated;
 };
 
-/// The positions along some axes that lie in a slice.
-Range positions(const ir::Binding& binding, ir::AxisSet axes, Range slice) {
-  const std::int64_t each = binding.count(axes & ~ir::kPerRow);
-  return (axes & ir::kPerRow) == 0 ? Range{0, each} : Range{slice.first * each, slice.count * each};
+std::int64_t numbers_bytes(const jit::ScalarStage& stage) {
+  return jit::padded(2 * stage.program.size() * std::int64_t{sizeof(double)});
 }
+
+/// What a stage works in, on one slice.
+struct ScalarMemory {
+  ScalarMemory(const ScalarLaunch& launch, const ir::Binding& binding, const Slice& slice,
+               std::byte* memory, std::byte* own_totals)
+      : numbers(reinterpret_cast<double*>(memory)),
+        scratch(memory + numbers_bytes(launch.stage)),
+        buffers(scratch + launch.code.scratch.fixed),
+        kept(positions(binding, launch.stage.kept, slice)),
+        first_total((launch.stage.kept & ir::kPerRow) != 0 ? kept.first : 0),
+        totals(launch, own_totals,
+               (launch.stage.kept & ir::kPerRow) != 0 ? kept.count
+                                                      : binding.count(launch.stage.kept)) {}
+
+  double* numbers;  ///< See Feed::Kind::kNumbers.
+  std::byte* scratch;
+  std::byte* buffers;  ///< One for each feed.
+  Range kept;
+  std::int64_t first_total;  ///< Its position.
+  Totals totals;
+};
 
 /// Calls visit(dimension) for those of some axes: the last axis's first, and from the inside out.
 template <class Visit>
@@ -78,6 +102,7 @@ void compute_numbers(const ir::Program& program, const ir::Binding& binding, dou
                      bool stores) {
   for (ir::NodeId id = 0; id < program.size(); ++id) {
     const ir::Node& node = program[id];
+    if (node.opcode == Opcode::kExpect) numbers[id] = 0;
     if (node.varies != 0) continue;
     const auto argument = [&](int i) { return numbers[std::max(node.args[i], 0)]; };
     if (node.form() == ir::Form::kElementwise) {
@@ -109,10 +134,10 @@ void compute_numbers(const ir::Program& program, const ir::Binding& binding, dou
 class BlockWalk {
  public:
   BlockWalk(const ScalarLaunch& launch, const ScalarLoop& loop, const ir::Binding& binding,
-            const ScalarMemory& memory)
+            const Slice& slice, const ScalarMemory& memory)
       : launch_(launch), loop_(loop), binding_(binding), memory_(memory) {
     std::array<PerDimension, jit::kMaxStageOperands> strides;
-    for (std::size_t i = 1; i < loop.feeds.size(); ++i) strides[i] = find_memory(i);
+    for (std::size_t i = 1; i < loop.feeds.size(); ++i) find_memory(i, slice, strides[i]);
     const auto add = [&](Dimensions& to, PerDimension Place::* merged, int d) {
       ir::add_axis(to.rank, to.extents, binding.extents[d], [&](auto set_stride) {
         for (std::size_t i = 1; i < loop.feeds.size(); ++i)
@@ -123,17 +148,18 @@ class BlockWalk {
     for_each_dimension(binding, loop.axes & ~loop.inner,
                        [&](int d) { add(outer_, &Place::outer, d); });
 
-    inner_.range = positions(binding, loop.inner, launch.slice);
-    outer_.range = positions(binding, loop.axes & ~loop.inner, launch.slice);
+    inner_.range = positions(binding, loop.inner, slice);
+    outer_.range = positions(binding, loop.axes & ~loop.inner, slice);
     arguments_.stream = jit::cpu::kStreamNothing;
-    arguments_.operands[0] = {memory.at(0), 0};
+    arguments_.operands[0] = {reinterpret_cast<std::byte*>(memory.numbers), 0};
     most_rows_ =
         std::max<std::int64_t>(kScalarBlock / std::max<std::int64_t>(inner_.range.count, 1), 1);
+    const int lanes = jit::cpu::lanes_of(launch.executable.plan.variant.isa, DType::f64);
+    vectors_ = jit::divide_up(inner_.range.count, lanes);
     for (std::size_t i = 1; i < loop.feeds.size(); ++i) decide_packing(i);
   }
 
-  /// `functions` starts with the loop's own.
-  void run(const jit::cpu::FunctionCode* functions) {
+  void run() {
     PerDimension position = {};
     for (std::int64_t d = 0, rest = outer_.range.first; rest > 0; rest /= outer_.extents[d++])
       position[d] = rest % outer_.extents[d];
@@ -146,7 +172,7 @@ class BlockWalk {
       }
       for (first_ = inner_.range.first; first_ < end; first_ += cols_) {
         cols_ = std::min(kScalarBlock, end - first_);
-        run_block(functions);
+        run_block();
       }
       position[0] += rows_;
       for (int d = 0; d + 1 < outer_.rank && position[d] == outer_.extents[d]; position[d++] = 0)
@@ -171,39 +197,35 @@ class BlockWalk {
     std::int64_t row_offset;  ///< Of the block's first row.
   };
 
-  /// Gives its strides.
-  PerDimension find_memory(std::size_t i) {
+  void find_memory(std::size_t i, const Slice& slice, PerDimension& strides) {
     const Feed& feed = loop_.feeds[i];
     const ir::Program& program = launch_.stage.program;
     Place& place = places_[i];
     place.data = nullptr;
     place.dtype = feed.dtype;
     place.inner[0] = place.outer[0] = place.origin = 0;
-    const std::int64_t skipped =
-        launch_.slice.first == 0 ? 0 : positions(binding_, feed.axes, launch_.slice).first;
-    PerDimension strides = {};
-    if (feed.kind == Feed::Kind::kIndex) return binding_.dense_strides(feed.axes);
+    strides = feed.kind == Feed::Kind::kIndex ? binding_.dense_strides(feed.axes) : PerDimension();
     if (feed.kind == Feed::Kind::kTotal || feed.kind == Feed::Kind::kLost) {
-      place.data =
-          reinterpret_cast<std::byte*>(memory_.totals(feed.index, feed.kind == Feed::Kind::kLost));
-      place.origin = -skipped;
+      place.data = reinterpret_cast<std::byte*>(
+          memory_.totals.of(feed.index, feed.kind == Feed::Kind::kLost));
+      place.origin = -memory_.first_total;
       std::int64_t stride = 1;
       for_each_dimension(binding_, feed.axes, [&](int d) {
         strides[d] = std::exchange(stride, stride * binding_.extents[d]);
       });
-      return strides;
+      return;
     }
     const bool picked =
         feed.kind == Feed::Kind::kValue && program[feed.index].opcode == Opcode::kPick;
-    if (!picked && feed.kind != Feed::Kind::kOperand) return strides;
+    if (!picked && feed.kind != Feed::Kind::kOperand) return;
     const int operand = picked ? program[feed.index].index : feed.index;
-    if (launch_.stage.sources[operand].kind == jit::Source::Kind::kIntermediate)
-      place.origin = -skipped;
+    if (launch_.stage.sources[operand].kind == jit::Source::Kind::kIntermediate &&
+        (feed.axes & ir::kPerRow) != 0)
+      place.origin = -slice.origin * binding_.count(feed.axes & ~ir::kPerRow);
     place.data = binding_.operands[operand].data;
     place.dtype = program.operands[operand].dtype;
     for (int d = 0; d < binding_.rank; ++d)
       strides[d] = binding_.has(feed.axes, d) ? binding_.operands[operand].strides[d] : 0;
-    return strides;
   }
 
   [[nodiscard]] bool has_columns(std::size_t i) const {
@@ -221,12 +243,13 @@ class BlockWalk {
     const bool is_total = feed.kind == Feed::Kind::kTotal || feed.kind == Feed::Kind::kLost;
     // Then several rows add to one total, which the code can do only in separate calls.
     if (is_total && loop_.reduces && !dense) most_rows_ = 1, dense = true;
+    if (is_total && loop_.reduces && place.outer[0] == 0) vectors_ = 0;
     place.packed =
         !dense || place.dtype != feed.dtype || (!is_total && feed.kind != Feed::Kind::kOperand);
   }
 
   [[nodiscard]] std::byte* buffer(std::size_t i) const {
-    return memory_.at(memory_.buffers_offset + static_cast<std::int64_t>(i) * kBlockBytes);
+    return memory_.buffers + static_cast<std::int64_t>(i) * kBlockBytes;
   }
 
   /// Part of a block, in which a feed's elements are evenly spaced in each direction.
@@ -316,7 +339,7 @@ class BlockWalk {
                   {rows_ * (has_columns(task.result) ? cols_ : 1), size, size_of(wanted)});
   }
 
-  void run_block(const jit::cpu::FunctionCode* function) {
+  void run_block() {
     for (std::size_t i = 1; i < loop_.feeds.size(); ++i) {
       const Feed& feed = loop_.feeds[i];
       const Place& place = places_[i];
@@ -346,7 +369,10 @@ class BlockWalk {
       const bool on_rows = task.kind == jit::cpu::Task::Kind::kRows;
       arguments_.rows = on_rows ? 1 : rows_;
       arguments_.cols = on_rows ? rows_ : cols_;
-      launch_.dispatcher.invoke(launch_.executable, *function++, arguments_, nullptr);
+      const std::int64_t function =
+          task.function + (vectors_ <= task.short_functions ? vectors_ : 0);
+      launch_.dispatcher.invoke(launch_.executable, launch_.code.functions[function], arguments_,
+                                memory_.scratch);
     }
 
     for (std::size_t i = 1; i < loop_.feeds.size(); ++i) {
@@ -362,70 +388,82 @@ class BlockWalk {
   std::array<Place, jit::kMaxStageOperands> places_;  // Set as far as there are feeds.
   jit::cpu::Arguments arguments_;
   std::int64_t most_rows_;
+  std::int64_t vectors_;  // In a row, or 0 if rows add to the same totals, and so must take turns.
   std::int64_t rows_ = 0, first_ = 0, cols_ = 0;  // The block.
 };
 
-/// Calls visit(reduction, total, lost) for each position that each reduction keeps.
-template <class Visit>
-void for_each_total(const ScalarLaunch& launch, const ScalarMemory& memory, Visit visit) {
-  const std::span reductions = launch.code.scalar.reductions;
-  for (std::int64_t number = 0; number < std::ssize(reductions); ++number) {
-    const ir::NodeId id = reductions[number];
-    const bool single = launch.stage.kept == 0;
-    visit(launch.stage.program[id],
-          std::span(single ? memory.numbers + id : memory.totals(number, false), memory.kept),
-          std::span(single ? memory.numbers + memory.nodes + id : memory.totals(number, true),
-                    memory.kept));
-  }
-}
-
 }  // namespace
 
-std::int64_t ScalarLaunch::memory_bytes(std::int64_t kept) const {
+std::int64_t ScalarLaunch::memory_bytes() const {
   std::int64_t feeds = 0;
   for (const ScalarLoop& loop : code.scalar.loops) feeds = std::max(feeds, std::ssize(loop.feeds));
-  return ScalarMemory(*this, kept, nullptr).buffers_offset + feeds * kBlockBytes;
+  return numbers_bytes(stage) + code.scratch.fixed + feeds * kBlockBytes;
 }
 
-void ScalarLaunch::start(const ir::Binding& binding, std::byte* memory) const {
-  const ScalarMemory parts(*this, positions(binding, stage.kept, slice).count, memory);
-  std::fill_n(parts.numbers, parts.nodes, 0);
-  for_each_total(*this, parts,
-                 [&](const ir::Node& node, std::span<double> totals, std::span<double> lost) {
-                   if (node.opcode == Opcode::kSum) {
-                     std::memset(totals.data(), 0, totals.size_bytes());
-                   } else {
-                     std::ranges::fill(totals, -std::numeric_limits<double>::infinity());
-                   }
-                   if (executable.plan.precision == DType::f64) std::ranges::fill(lost, 0);
-                 });
+std::int64_t ScalarLaunch::totals_bytes(std::int64_t positions) const {
+  const std::int64_t each = executable.plan.precision == DType::f64 ? 2 : 1;
+  return jit::padded(each * std::ssize(code.scalar.reductions) * positions * size_of(DType::f64));
 }
 
-void ScalarLaunch::reduce(const ir::Binding& binding, std::byte* memory) const {
-  if (code.scalar.reductions.empty()) return;
-  const ScalarMemory parts(*this, positions(binding, stage.kept, slice).count, memory);
+void ScalarLaunch::reduce(const ir::Binding& binding, const Slice& slice, std::byte* memory,
+                          std::byte* totals, bool starts) const {
+  const std::span reductions = code.scalar.reductions;
+  if (reductions.empty()) return;
+  const ScalarMemory parts(*this, binding, slice, memory, totals);
+  // The code has a single total among the numbers.
+  const auto exchange_single = [&] {
+    for (std::int64_t i = 0; stage.kept == 0 && i < std::ssize(reductions); ++i) {
+      std::swap(parts.numbers[reductions[i]], *parts.totals.of(i));
+      if (parts.totals.compensated)
+        std::swap(parts.numbers[stage.program.size() + reductions[i]], *parts.totals.of(i, true));
+    }
+  };
+  const std::int64_t first = parts.kept.first - parts.first_total, count = parts.kept.count;
+  for (std::int64_t i = 0; starts && i < std::ssize(reductions); ++i) {
+    if (stage.program[reductions[i]].opcode == Opcode::kSum) {
+      std::memset(parts.totals.of(i) + first, 0, count * sizeof(double));
+    } else {
+      std::fill_n(parts.totals.of(i) + first, count, -std::numeric_limits<double>::infinity());
+    }
+    if (parts.totals.compensated) std::fill_n(parts.totals.of(i, true) + first, count, 0);
+  }
+  std::memset(parts.numbers, 0, numbers_bytes(stage));
   compute_numbers(stage.program, binding, parts.numbers, false);
-  BlockWalk(*this, code.scalar.loops[0], binding, parts).run(code.functions.data());
+  exchange_single();
+  BlockWalk(*this, code.scalar.loops[0], binding, slice, parts).run();
+  exchange_single();
 }
 
-std::optional<ir::DataFault> ScalarLaunch::finish(const ir::Binding& binding,
-                                                  std::byte* memory) const {
-  const ScalarMemory parts(*this, positions(binding, stage.kept, slice).count, memory);
-  if (executable.plan.precision == DType::f64) {
-    for_each_total(*this, parts,
-                   [](const ir::Node&, std::span<double> totals, std::span<double> lost) {
-                     for (std::size_t i = 0; i < totals.size(); ++i)
-                       totals[i] = ir::Sum{totals[i], lost[i]}.value();
-                   });
+void ScalarLaunch::merge(const ir::Binding& binding, std::byte* totals, std::byte* later) const {
+  const Totals to(*this, totals, binding.count(stage.kept)), from(*this, later, to.count);
+  for (std::int64_t i = 0; i < std::ssize(code.scalar.reductions); ++i) {
+    const std::span own(to.of(i), to.count), other(from.of(i), to.count);
+    if (stage.program[code.scalar.reductions[i]].opcode != Opcode::kSum) {
+      std::ranges::transform(other, own, own.begin(),
+                             [](double a, double b) { return a > b ? a : b; });
+    } else if (!to.compensated) {
+      std::ranges::transform(own, other, own.begin(), std::plus());
+    } else {
+      for (std::int64_t j = 0; j < to.count; ++j) {
+        ir::Sum sum = {own[j], to.of(i, true)[j] + from.of(i, true)[j]};
+        sum.add(other[j]);
+        own[j] = sum.rounded, to.of(i, true)[j] = sum.lost;
+      }
+    }
+  }
+}
+
+std::optional<ir::DataFault> ScalarLaunch::finish(const ir::Binding& binding, const Slice& slice,
+                                                  std::byte* memory, std::byte* totals) const {
+  const ScalarMemory parts(*this, binding, slice, memory, totals);
+  for (std::int64_t i = 0; i < std::ssize(code.scalar.reductions); ++i) {
+    double* const own = parts.totals.of(i);
+    for (std::int64_t j = 0; parts.totals.compensated && j < parts.totals.count; ++j)
+      own[j] = ir::Sum{own[j], parts.totals.of(i, true)[j]}.value();
+    if (stage.kept == 0) parts.numbers[code.scalar.reductions[i]] = *own;
   }
   compute_numbers(stage.program, binding, parts.numbers, true);
-  if (stage.kept != 0) {
-    const ScalarLoop& loop = code.scalar.loops.back();
-    const auto picks =
-        std::ranges::count(loop.tasks, jit::cpu::Task::Kind::kPick, &jit::cpu::Task::kind);
-    BlockWalk(*this, loop, binding, parts)
-        .run(&code.functions.back() + 1 - (std::ssize(loop.tasks) - picks));
-  }
+  if (stage.kept != 0) BlockWalk(*this, code.scalar.loops.back(), binding, slice, parts).run();
 
   // The code only tells whether the data is bad. The interpreter finds the first place.
   for (ir::NodeId id = 0; id < stage.program.size(); ++id) {

@@ -1,4 +1,4 @@
-// Runs a scalar stage on the calling thread: brings each block of its operands to its functions.
+// Runs a scalar stage on a slice of the rows: brings each block of its operands to its functions.
 #pragma once
 
 #include <cstddef>
@@ -18,28 +18,30 @@ struct Range {
   std::int64_t first, count;
 };
 
+struct Slice {
+  Range rows, groups;   ///< Along ir::kPerRow and ir::kPerGroup. Several rows have all the groups.
+  std::int64_t origin;  ///< The position along ir::kPerRow that has an intermediate's first place.
+};
+
+/// `memory` is for one call of a function. `totals` are those of the stage's reductions: for a
+/// slice if the stage keeps ir::kPerRow, and otherwise for all the positions that it keeps.
 struct ScalarLaunch {
   const detail::Dispatcher& dispatcher;
   const Executable& executable;
   const jit::ScalarStage& stage;
   const jit::cpu::StageCode& code;
-  /// The positions along ir::kPerRow to run on. Intermediates hold only that part.
-  Range slice;
 
-  /// For a stage that keeps so many positions.
-  [[nodiscard]] std::int64_t memory_bytes(std::int64_t kept) const;
+  [[nodiscard]] std::int64_t memory_bytes() const;
+  [[nodiscard]] std::int64_t totals_bytes(std::int64_t positions) const;
 
-  /// The three below in turn.
-  std::optional<ir::DataFault> run(const ir::Binding& binding, std::byte* memory) const {
-    start(binding, memory);
-    reduce(binding, memory);
-    return finish(binding, memory);
-  }
-  void start(const ir::Binding& binding, std::byte* memory) const;
-  /// It may be called for one slice after another.
-  void reduce(const ir::Binding& binding, std::byte* memory) const;
+  /// Adds the slice to the totals, or with `starts` replaces those that it reaches.
+  void reduce(const ir::Binding& binding, const Slice& slice, std::byte* memory, std::byte* totals,
+              bool starts) const;
+  /// Adds the totals of later rows.
+  void merge(const ir::Binding& binding, std::byte* totals, std::byte* later) const;
   /// Does the stores.
-  std::optional<ir::DataFault> finish(const ir::Binding& binding, std::byte* memory) const;
+  std::optional<ir::DataFault> finish(const ir::Binding& binding, const Slice& slice,
+                                      std::byte* memory, std::byte* totals) const;
 };
 
 }  // namespace rowjit::runtime

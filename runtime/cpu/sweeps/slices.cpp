@@ -1,94 +1,100 @@
-// The part of a SweepLaunch that runs a Plan with scalar stages, on one slice after another.
+#include "runtime/cpu/sweeps/slices.hpp"
 
 #include <algorithm>
-#include <optional>
+#include <numeric>
 #include <span>
 #include <variant>
-
-#include "runtime/call/shapes.hpp"
-#include "runtime/cpu/sweeps/launch.hpp"
 
 namespace rowjit::runtime {
 namespace {
 
+using jit::divide_up;
 using jit::cpu::Turn;
 
-// For each worker: the intermediates of so many rows stay in L2, and so many bytes of tensors in
-// L3. Slices that would fit those in L2 too gain less than they cost.
-constexpr std::int64_t kSliceRows = 8 << 10, kSliceBytes = 4 << 20;
-// Fewer would not fill the tiles of a kernel.
-constexpr std::int64_t kLeastSliceRows = 64;
+// The intermediates of so many rows stay in L2, and so do so many bytes of tensors.
+constexpr std::int64_t kSliceRows = 8 << 10, kSliceBytes = 1 << 20;
+// Fewer rows would not repay setting up the stages.
+constexpr std::int64_t kLeastRows = 8;
+// Where rows lie side by side, a slice should take long runs of memory, and whole tiles. Its runs
+// are shorter only to give each worker some.
+constexpr std::int64_t kSideBySideRows = 1024, kLeastSideBySideRows = 256, kTileRows = 32;
+// A part has so many elements, to repay its totals, and all parts have about so many totals.
+constexpr std::int64_t kPartElements = 32 << 10, kTotals = 64 << 10;
+constexpr std::int64_t kFewParts = 16, kManyParts = 256;
+// Beside longer rows a scalar stage costs nothing, and a sweep is shared out more evenly.
+constexpr std::int64_t kShortRow = 256;
+
+constexpr std::int64_t round_up(std::int64_t a, std::int64_t b) { return divide_up(a, b) * b; }
+
+/// A sum adds blocks of this many positions, which a slice must not cut.
+std::int64_t block_of(const jit::cpu::Plan& plan) {
+  for (const jit::cpu::StageCode& code : plan.stage_code) {
+    for (const jit::cpu::ScalarLoop& loop : code.scalar.loops) {
+      if (loop.reduces && (loop.inner & ir::kPerRow) != 0) return jit::cpu::kScalarBlock;
+    }
+  }
+  return 1;
+}
+
+std::int64_t row_bytes(const Geometry& geometry) {
+  std::int64_t bytes = 0;
+  for (const Geometry::Operand& operand : std::span(geometry.operands).first(geometry.size))
+    bytes += operand.axes == ir::kPerElement ? operand.element_bytes * geometry.cols : 0;
+  return bytes;
+}
 
 }  // namespace
 
-void SweepLaunch::choose_slices() {
-  std::int64_t sweeps = 0, grain = 1, row_bytes = 0;
-  for (std::size_t number = 0; number < plan_.stages.size(); ++number) {
-    sweeps += std::holds_alternative<jit::SweepStage>(plan_.stages[number]) ? 1 : 0;
-    // A sum must have the same blocks as without slices.
-    for (const jit::cpu::ScalarLoop& loop : plan_.stage_code[number].scalar.loops) {
-      if (loop.reduces && (loop.inner & ir::kPerRow) != 0) grain = jit::cpu::kScalarBlock;
-    }
+Slices::Slices(const jit::cpu::Plan& plan, const Geometry& geometry,
+               const IntermediateMemory& intermediates, bool in_order, int workers)
+    : all(intermediates.places(ir::kPerRow)), rows_each(geometry.rows / all), together(in_order) {
+  const std::int64_t block = block_of(plan);
+  if (std::ranges::count(plan.slicing.turns, Turn::kAcross) > 0) {
+    most_parts = std::min(all, std::clamp(kTotals / rows_each, kFewParts, kManyParts));
+    part =
+        block > 1 ? block : divide_up(kPartElements, rows_each * (geometry.cols + kScalarColumns));
+    part *= divide_up(all, part * most_parts);
   }
-  for (const Geometry::Operand& operand : std::span(geometry_.operands).first(geometry_.size))
-    row_bytes += operand.axes == ir::kPerElement ? operand.element_bytes * geometry_.cols : 0;
 
-  const std::int64_t rows =
-      workers_ *
-      (sweeps > 1 ? std::clamp(kSliceBytes / row_bytes, kLeastSliceRows, kSliceRows) : kSliceRows);
-  if (geometry_.rows <= rows || !intermediates_.can_slice(bind(call_, checked_), geometry_)) return;
-  const std::int64_t all = intermediates_.places(ir::kPerRow), rows_each = geometry_.rows / all;
-  slice_rows_ = divide_up(std::max<std::int64_t>(rows / rows_each, 1), grain) * grain;
-  // With fewer rows in each position, a slice may have more in all.
-  intermediates_.shrink(std::min(slice_rows_ + 1, all));
-}
-
-std::int64_t SweepLaunch::scalar_bytes(std::size_t stage) const {
-  const auto& scalar = std::get<jit::ScalarStage>(plan_.stages[stage]);
-  return ScalarLaunch{dispatcher_, executable_, scalar, plan_.stage_code[stage], {}}.memory_bytes(
-      intermediates_.places(scalar.kept));
-}
-
-void SweepLaunch::run_scalar(std::size_t number, Turn turn, Range slice, const ir::Binding& whole,
-                             std::byte* workspace) const {
-  const bool across = turn_of(number) == Turn::kAcross;
-  if (!across && turn_of(number) != turn) return;
-  const auto& stage = std::get<jit::ScalarStage>(plan_.stages[number]);
-  const ScalarLaunch launch = {dispatcher_, executable_, stage, plan_.stage_code[number], slice};
-  const ir::Binding binding =
-      intermediates_.bind(stage, whole, geometry_, workspace + intermediates_start_);
-  std::byte* memory = workspace + workers_start_ + (across ? workers_bytes_ : 0);
-  for (std::size_t earlier = 0; across && earlier < number; ++earlier)
-    memory += turn_of(earlier) == Turn::kAcross ? scalar_bytes(earlier) : 0;
-
-  if (!across || turn == Turn::kBefore) launch.start(binding, memory);
-  if (!across || turn == Turn::kEachSlice) launch.reduce(binding, memory);
-  if (across && turn != Turn::kAfter) return;
-  std::optional<ir::DataFault> fault = launch.finish(binding, memory);
-  if (!fault) return;
-  fault->operand = stage.sources[fault->operand].index;
-  refuse_data(call_, *fault);
-}
-
-void SweepLaunch::run_slices(std::byte* workspace) const {
-  const ir::Binding whole = bind(call_, checked_);
-  const std::int64_t all = whole.count(ir::kPerRow), rows_each = geometry_.rows / all;
-  const auto take_turn = [&](Turn turn, Range slice) {
-    const Range rows = {slice.first * rows_each, slice.count * rows_each};
-    for (std::size_t number = 0; number < plan_.stages.size(); ++number) {
-      if (std::holds_alternative<jit::ScalarStage>(plan_.stages[number])) {
-        run_scalar(number, turn, slice, whole, workspace);
-      } else if (turn == Turn::kEachSlice) {
-        run_sweeps(number, rows, workspace);
-      }
-    }
+  const bool reads_again = std::ranges::count_if(plan.stages, [](const jit::Stage& stage) {
+                             return std::holds_alternative<jit::SweepStage>(stage);
+                           }) > 1;
+  const bool strided = plan.variant.layout == jit::Layout::strided;
+  const std::int64_t least = strided ? kSideBySideRows : kLeastRows;
+  const std::int64_t most_rows =
+      reads_again ? std::clamp(kSliceBytes / row_bytes(geometry), least, kSliceRows) : kSliceRows;
+  most = round_up(std::max<std::int64_t>(most_rows / rows_each, 1), block);
+  groups = groups_each = intermediates.places(ir::kPerGroup);
+  const auto set_size = [&](std::int64_t wanted, std::int64_t limit) {
+    size = std::min(round_up(wanted, wanted > part ? part : block), limit);
+    if (size > part) size -= size % part;
   };
 
-  if (slice_rows_ == 0) return take_turn(Turn::kEachSlice, {0, all});
-  take_turn(Turn::kBefore, {0, all});
-  for (std::int64_t first = 0; first < all; first += slice_rows_)
-    take_turn(Turn::kEachSlice, {first, std::min(slice_rows_, all - first)});
-  take_turn(Turn::kAfter, {0, all});
+  // Equal slices, as many for each worker.
+  const std::int64_t count = round_up(divide_up(geometry.rows, most_rows), workers);
+  set_size(divide_up(all, count), most);
+  if (together && plan.slicing.cuts_groups && count > all) {
+    const std::int64_t each = rows_each / groups;
+    const std::int64_t pieces =
+        std::min(round_up(divide_up(count, all), workers / std::gcd<std::int64_t>(all, workers)),
+                 std::max<std::int64_t>(rows_each / (strided ? kLeastSideBySideRows : 1), 1));
+    const bool tiles = strided || geometry.cols <= kShortRow;
+    groups_each = std::min(groups, round_up(divide_up(groups, pieces),
+                                            tiles ? kTileRows / std::gcd(each, kTileRows) : 1));
+  }
+
+  if (workers > 1) {
+    // The busiest worker may have more than its share, as far as scalar stages would cost as much.
+    const double load = static_cast<double>(divide_up(units(), workers) * std::min(unit(), all)) *
+                        static_cast<double>(groups_each) / static_cast<double>(groups);
+    const double allowed =
+        1.15 + kScalarColumns / static_cast<double>(geometry.cols + kScalarColumns);
+    by_workers = together && plan.variant.layout != jit::Layout::split &&
+                 (reads_again || geometry.cols <= kShortRow) &&
+                 load * workers <= allowed * static_cast<double>(all);
+    if (!by_workers) set_size(all, most * workers), groups_each = groups;
+  }
+  reuses_room = together && plan.slicing.phase_ends.size() == 1;
 }
 
 }  // namespace rowjit::runtime
