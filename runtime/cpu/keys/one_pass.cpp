@@ -210,7 +210,8 @@ class Adder {
         size += is_own[static_cast<std::uint64_t>(slot) / kLineBytes % is_own.size()] & (slot >= 0);
         if (size < kBatch + ahead) continue;
         add_batch({batch.data(), kBatch}, ahead);
-        std::copy_n(&batch[kBatch], size = ahead, batch.begin());
+        std::copy_n(&batch[kBatch], ahead, batch.begin());
+        size = ahead;
       }
     }
     add_batch(std::span(batch).first(size), 0);

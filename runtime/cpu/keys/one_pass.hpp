@@ -31,7 +31,7 @@ struct OnePass {
   const ir::KeyedBinding& binding;
   const View& rows;  ///< Of f32 or f64, with dense columns.
   const Threads& threads;
-  int workers;  ///< Each reads all the slots, and adds the rows of some. Narrow rows get only one.
+  int workers;  ///< Each reads all the slots, and adds the rows of some. It is 1 for narrow rows.
   bool flush_subnormals;
   std::int64_t slots;
   std::int64_t least_left_out;  ///< The rows of slots from this one to -1 are left out.

@@ -2,8 +2,8 @@
 // buckets by its keys' highest digit, until a bucket fits in the cache. There it sorts by the next
 // two digits, which tell most keys apart, and then sorts the few runs that agree in both.
 //
-// Digits are those of a key's distance from the least key of its bucket or run. So clusters and
-// keys with few bits waste no pass, and each level takes at least 5 of the 64 bits.
+// Digits are those of a key's distance from the least key of its bucket or run. So the bits that
+// its keys share cost no pass, and each level takes at least 5 of the 64 bits.
 #pragma once
 
 #include <algorithm>
@@ -36,8 +36,10 @@ class RadixSort {
   }
 
  private:
-  static constexpr std::size_t kFew = 16, kInCache = 8 << 10;
-  static constexpr int kBucketBits = 11, kLeastDigitBits = 5;
+  static constexpr std::size_t kFew = 16, kInCache = 32 << 10;
+  // A bucket of random keys has about 2^kBucketBits, which the first level of the cache holds
+  // twice.
+  static constexpr int kBucketBits = 11, kLeastDigitBits = 5, kMostBitsInCache = 10;
   // With so many more bits than it takes to count the keys, few random keys have the same ones.
   static constexpr int kSpareBits = 5;
   static constexpr std::size_t kLine = 64 / sizeof(Item), kAhead = 32 * kLine;
@@ -69,14 +71,35 @@ class RadixSort {
   explicit RadixSort(const Threads& threads) : threads_(threads) {}
 
   static Range range_of(std::span<const Item> items) {
-    const auto at = [&](std::size_t i) { return Range{key_of(items[i]), key_of(items[i])}; };
-    Range even = at(items.size() - 1), odd = even;  // Two, as each waits for its comparisons.
-    for (std::size_t i = 0; i + 1 < items.size(); i += 2) {
-      __builtin_prefetch(items.data() + i + kAhead);
-      even.add(at(i)), odd.add(at(i + 1));
+    Range range = {key_of(items[0]), key_of(items[0])};
+    vectorized([items, &range] {
+      std::array<Key, 2 * kLine> lows, highs;  // Many, as each waits for its comparisons.
+      lows.fill(range.low), highs.fill(range.low);
+      std::size_t i = 0;
+      for (; i + lows.size() <= items.size(); i += lows.size()) {
+        __builtin_prefetch(&items[i] + kAhead), __builtin_prefetch(&items[i] + kAhead + kLine);
+        for (std::size_t j = 0; j < lows.size(); ++j) {
+          const Key key = key_of(items[i + j]);
+          lows[j] = key < lows[j] ? key : lows[j], highs[j] = key > highs[j] ? key : highs[j];
+        }
+      }
+      Range all = {std::ranges::min(lows), std::ranges::max(highs)};
+      for (const Item& item : items.subspan(i)) all.add({key_of(item), key_of(item)});
+      range = all;
+    });
+    return range;
+  }
+
+  /// Visits each item, and prefetches the one that is `ahead` of it.
+  template <class Visit>
+  static void by_lines(std::span<const Item> items, std::size_t ahead, Visit visit) {
+    std::size_t i = 0;
+    for (; i + kLine <= items.size(); i += kLine) {
+      __builtin_prefetch(&items[i] + ahead, 0, 2);
+#pragma GCC unroll 8
+      for (std::size_t j = 0; j < kLine; ++j) visit(Item(items[i + j]));
     }
-    even.add(odd);
-    return even;
+    for (const Item item : items.subspan(i)) visit(item);
   }
 
   static void to_starts(std::span<std::uint32_t> counts) {
@@ -106,15 +129,12 @@ class RadixSort {
     const Range range = range_of({from, size});
     if (range.low == range.high) return by_insertion(from, to);
     const int bits =
-        std::min((static_cast<int>(std::bit_width(size)) + kSpareBits) / 2, kMostDigitBits);
+        std::min((static_cast<int>(std::bit_width(size)) + kSpareBits) / 2, kMostBitsInCache);
     const int shift = range.shift_for(2 * bits);
     by_two_digits(from, to, spare, range, shift, bits);
     const auto digits = [&](std::size_t i) { return range.distance(key_of(to[i])) >> shift; };
     bool repeats = false;
-    for (std::size_t i = 1; i < size; ++i) {
-      repeats |= key_of(to[i - 1]) == key_of(to[i]);
-      if (key_of(to[i - 1]) <= key_of(to[i])) [[likely]]
-        continue;
+    for (std::size_t i = 1; (i = next_descent(to, i, repeats)) < size; ++i) {
       std::size_t first = i - 1;
       while (first > 0 && digits(first - 1) == digits(i)) --first;
       while (i + 1 < size && digits(i + 1) == digits(i)) ++i;
@@ -123,25 +143,37 @@ class RadixSort {
     return repeats;
   }
 
+  /// The first item from `i` on that is below the one before it. Notes any that are equal on the
+  /// way.
+  static std::size_t next_descent(std::span<const Item> items, std::size_t i, bool& repeats) {
+    if (!repeats) {
+      while (i < items.size() && key_of(items[i - 1]) < key_of(items[i])) ++i;
+      repeats = i < items.size() && key_of(items[i - 1]) == key_of(items[i]);
+    }
+    while (i < items.size() && key_of(items[i - 1]) <= key_of(items[i])) ++i;
+    return i;
+  }
+
   /// It is not inlined, so that its counts take no room on the stack during a recursion.
   [[gnu::noinline]] static void by_two_digits(const Item* from, std::span<Item> to, Item* spare,
                                               Range range, int shift, int bits) {
-    vectorized([=] {  // For BMI2's shifts.
+    std::array<std::uint32_t, 1 << kMostBitsInCache> lower, upper;
+    vectorized([=, &lower, &upper] {  // For BMI2's shifts.
       const std::size_t size = to.size(), values = std::size_t{1} << bits;
-      DigitCounts lower, upper;
       std::fill_n(lower.begin(), values, 0), std::fill_n(upper.begin(), values, 0);
       const auto digits = [&](const Item& item, int lowest) {
         return range.distance(key_of(item)) >> lowest;
       };
+#pragma GCC unroll 4
       for (std::size_t i = 0; i < size; ++i) {
         const std::uint64_t both = digits(from[i], shift);
         ++lower[both & (values - 1)], ++upper[both >> bits];
       }
       to_starts({lower.data(), values}), to_starts({upper.data(), values});
-      for (std::size_t i = 0; i < size; ++i) {
-        __builtin_prefetch(from + size + i, 0, 2);  // The next bucket.
-        spare[lower[digits(from[i], shift) & (values - 1)]++] = from[i];
-      }
+      by_lines({from, size}, size, [&](const Item& item) {  // It prefetches the next bucket.
+        spare[lower[digits(item, shift) & (values - 1)]++] = item;
+      });
+#pragma GCC unroll 4
       for (std::size_t i = 0; i < size; ++i) to[upper[digits(spare[i], shift + bits)]++] = spare[i];
     });
   }
@@ -203,23 +235,19 @@ class RadixSort {
   static void count(std::span<const Item> items, Digit digit, DigitCounts& counts) {
     counts.fill(0);
     vectorized([=, &counts] {
-      for (const Item& item : items) {
-        __builtin_prefetch(&item + kAhead);
-        ++counts[digit(item)];
-      }
+      by_lines(items, kAhead, [&](const Item& item) { ++counts[digit(item)]; });
     });
   }
 
   template <class Digit>
   static void scatter(std::span<const Item> items, Digit digit, DigitCounts& next, Item* to) {
     vectorized([=, &next] {
-      for (const Item& item : items) {
-        __builtin_prefetch(&item + kAhead);
+      by_lines(items, kAhead, [&](const Item& item) {
         Item* const place = to + next[digit(item)]++;
         *place = item;
         // The processor's own prefetch follows far fewer streams.
         __builtin_prefetch(place + 2 * kLine, 0, 2);
-      }
+      });
     });
   }
 

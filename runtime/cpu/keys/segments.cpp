@@ -1,5 +1,7 @@
 #include "runtime/cpu/keys/segments.hpp"
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 #include <utility>
 
@@ -116,10 +118,12 @@ void Segments::run(std::span<const Number> numbers, std::int64_t count, const st
     arguments_.partials.data = pass->sums;
     arguments_.partials.row_stride = pass->stride;
     arguments_.sums_key_stride = 0;
-    return share_slots(count, [&](std::int64_t first, std::int64_t end, int worker) {
-      output != nullptr ? pass->store(first, end, *output)
-                        : invoke(jit::cpu::kUpdateFromSums, arguments_, first, end, worker);
-    });
+    return share_slots(count, output != nullptr ? pass->workers : workers_,
+                       [&](std::int64_t first, std::int64_t end, int worker) {
+                         output != nullptr
+                             ? pass->store(first, end, *output)
+                             : invoke(jit::cpu::kUpdateFromSums, arguments_, first, end, worker);
+                       });
   }
   list_members(numbers, count);
   if (frequent_count_ > 0) sum_frequent_keys();
@@ -151,8 +155,9 @@ bool Segments::run_by_key(std::span<const Key> keys, std::int64_t bound,
     if (key >= 0 && key < bound && conditions.fate_of(key) == Conditions::kLeftOut)
       pass->forget(key);
   }
+  // More threads than the pass had would spend their time fetching the sums from its cache.
   if (output != nullptr) {
-    share_slots(bound, [&](std::int64_t first, std::int64_t end, int) {
+    share_slots(bound, pass->workers, [&](std::int64_t first, std::int64_t end, int) {
       pass->store(first, end, *output);
     });
     return true;
@@ -162,7 +167,7 @@ bool Segments::run_by_key(std::span<const Key> keys, std::int64_t bound,
   arguments_.partials.data = pass->sums;
   arguments_.partials.row_stride = 0;
   arguments_.sums_key_stride = pass->stride;
-  share_slots(bound, [&](std::int64_t first, std::int64_t end, int worker) {
+  share_slots(bound, pass->workers, [&](std::int64_t first, std::int64_t end, int worker) {
     std::array<Key, 1024> used;  // Few, so that the update finds their sums in the cache.
     SegmentArguments arguments = arguments_;
     arguments.distinct = reinterpret_cast<const std::byte*>(used.data());
@@ -204,7 +209,7 @@ std::optional<OnePass> Segments::one_pass_for(std::int64_t slots, bool by_key,
   return OnePass{.binding = binding_,
                  .rows = rows,
                  .threads = dispatcher_.threads(),
-                 .workers = workers_,
+                 .workers = is_narrow ? 1 : workers_,
                  .flush_subnormals = group_.program.flush_subnormals,
                  .slots = slots,
                  .least_left_out = -1,
@@ -217,8 +222,8 @@ std::optional<OnePass> Segments::one_pass_for(std::int64_t slots, bool by_key,
 }
 
 template <class Work>
-void Segments::share_slots(std::int64_t slots, Work work) const {
-  runtime::share_out(dispatcher_, workers_for(slots * binding_.cols, workers_),
+void Segments::share_slots(std::int64_t slots, int workers, Work work) const {
+  runtime::share_out(dispatcher_, workers_for(slots * binding_.cols, workers),
                      group_.program.flush_subnormals, slots, 1, work);
 }
 

@@ -48,7 +48,7 @@ class Segments {
                                                     const ir::KeyedBinding::View* output) const;
   /// Calls work(first, end, worker) for shares of the slots.
   template <class Work>
-  void share_slots(std::int64_t slots, Work work) const;
+  void share_slots(std::int64_t slots, int workers, Work work) const;
   template <class Number>
   void list_members(std::span<const Number> numbers, std::int64_t count);
   void clear(const ir::KeyedBinding::View& view) const;

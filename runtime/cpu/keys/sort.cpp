@@ -16,7 +16,7 @@ struct PlacedKey {
 
 // The scratch starts with these.
 constexpr std::int64_t kCountsBytes = kMostSortingThreads * sizeof(DigitCounts);
-// A key takes as long to sort as this many elements take in a sweep.
+// Threads pay from fewer keys than they would from elements of a sweep.
 constexpr std::int64_t kElementsPerKey = 2;
 
 /// Calls use(0), with a 0 of the keys' C++ type.
