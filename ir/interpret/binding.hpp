@@ -42,14 +42,15 @@ template <class Extents, class ForEachOperand>
 struct Binding {
   using PerDimension = std::array<std::int64_t, kMaxDimensions>;
   struct View {
-    std::byte* data = nullptr;
-    PerDimension strides = {};  ///< In elements; 0 along the axes that the operand lacks.
+    std::byte* data;
+    PerDimension strides;  ///< In elements; 0 along the axes that the operand lacks.
   };
 
   int rank = 0;
   PerDimension extents = {};
   std::array<int, kMaxDimensions> axes = {};
-  std::array<View, kMaxBoundOperands> operands = {};
+  /// Set as far as the Program has operands. Clearing the rest would show in a small call.
+  std::array<View, kMaxBoundOperands> operands;
   std::array<double, kMaxScalars> scalars = {};
 
   [[nodiscard]] bool has(AxisSet set, int dimension) const {

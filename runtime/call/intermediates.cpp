@@ -73,7 +73,11 @@ bool IntermediateMemory::can_slice(const ir::Binding& whole, const Geometry& geo
 
 ir::Binding IntermediateMemory::bind(const jit::ScalarStage& stage, const ir::Binding& whole,
                                      const Geometry& geometry, std::byte* start) const {
-  ir::Binding binding = whole;
+  ir::Binding binding;
+  binding.rank = whole.rank;
+  binding.extents = whole.extents;
+  binding.axes = whole.axes;
+  binding.scalars = whole.scalars;
   for (std::size_t i = 0; i < stage.sources.size(); ++i) {
     const auto [kind, index] = stage.sources[i];
     binding.operands[i] = kind == jit::Source::Kind::kOperand

@@ -207,7 +207,9 @@ ir::Binding bind_space(const Call& call, const Checked& checked) {
   const int rank = call.data().rank();
   const int queries = call.op->has_queries(checked.options) ? rank - 2 : -1;
   const auto number_of = [](ir::AxisSet axis) { return std::countr_zero(axis); };
-  ir::Binding binding = {.rank = dimension_of(call, rank), .scalars = call.scalars};
+  ir::Binding binding;
+  binding.rank = dimension_of(call, rank);
+  binding.scalars = call.scalars;
   for (int axis = 0; axis < rank; ++axis) {
     binding.extents[dimension_of(call, axis)] = call.data().shape()[axis];
     const ir::AxisSet along_rows = axis == queries ? ir::kPerQuery : ir::kPerRow;
@@ -230,7 +232,7 @@ ir::Binding bind(const Call& call, const Checked& checked) {
   for (int index = 0; index < call.size(); ++index) {
     if (!call.tensors[index]->defined()) continue;
     const ir::Parameter& parameter = call.op->parameters[index];
-    view->data = static_cast<std::byte*>(call.tensors[index]->data());
+    *view = {static_cast<std::byte*>(call.tensors[index]->data()), {}};
     for (int axis = 0; axis < rank && call.tensors[index]->rank() > 0; ++axis)
       view->strides[dimension_of(call, axis)] = stride_along(call, checked, index, axis);
     if (splits) {

@@ -31,7 +31,7 @@ TEST_CASE("The interpreter reduces over any set of axes") {
   Values data(16), weight = {1, 2, 3, 4}, means(4), per_channel(4), top(1);
   for (std::size_t i = 0; i < data.size(); ++i) data[i] = static_cast<double>(i);
   const auto bytes = [](Values& values) { return reinterpret_cast<std::byte*>(values.data()); };
-  ir::Binding binding = {.rank = 4, .extents = {2, 2, 2, 2}, .axes = {0, 1, 2, 3}};
+  ir::Binding binding = {.rank = 4, .extents = {2, 2, 2, 2}, .axes = {0, 1, 2, 3}, .operands = {}};
   binding.operands = {{{bytes(data), {8, 4, 2, 1}},
                        {bytes(weight), {0, 2, 1, 0}},
                        {bytes(means), {2, 1, 0, 0}},
@@ -53,7 +53,7 @@ TEST_CASE("Sums share a pass, unless one needs another") {
   CHECK(passes[0].roots.size() == 2);
 
   Values data(300, 2), y(1);
-  ir::Binding binding = {.rank = 1, .extents = {300}};
+  ir::Binding binding = {.rank = 1, .extents = {300}, .operands = {}};
   binding.operands = {{{reinterpret_cast<std::byte*>(data.data()), {1}},
                        {reinterpret_cast<std::byte*>(y.data()), {}}}};
   interpret(b.program(), binding);
