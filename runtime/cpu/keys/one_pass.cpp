@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <bit>
 #include <cstring>
 #include <limits>
@@ -130,7 +129,10 @@ class Adder {
 
   /// Sets the sum aside, and starts another.
   [[gnu::noinline, gnu::cold]] void close_chain(std::int64_t slot) {
-    const std::int64_t chain = chains_++, bytes = pass_.row_bytes();
+    // An atomic step waits for every earlier store, many of which miss the cache.
+    const std::int64_t chain =
+        pass_.workers == 1 ? chains_++ : __atomic_fetch_add(&chains_, 1, __ATOMIC_RELAXED);
+    const std::int64_t bytes = pass_.row_bytes();
     std::byte* const sum = pass_.sums + slot * pass_.stride;
     std::memcpy(pass_.chain_sums + chain * bytes, sum, bytes);
     std::memcpy(sum, empty_sum<Float>(), bytes);
@@ -138,28 +140,23 @@ class Adder {
     Counts{pass_}[slot] = kChain;
   }
 
-  template <std::size_t kBytes>
+  /// By copies of the first few, as a long copy need not read the lines that it overwrites.
   void clear_narrow_sums() const {
-    constexpr std::size_t kStride = OnePass::stride_for(kBytes);
-    std::array<std::byte, 32 * kStride> pattern;
-    for (std::size_t at = 0; at < pattern.size(); at += kStride) {
-      std::memcpy(&pattern[at], empty_sum<Float>(), kBytes);
-      pattern[at + kBytes] = std::byte{kUnused};
+    constexpr std::int64_t kMostCopiedBytes = 32 << 10;
+    std::memcpy(pass_.sums, empty_sum<Float>(), pass_.row_bytes());
+    pass_.forget(0);
+    const std::int64_t size = pass_.slots * pass_.stride;
+    for (std::int64_t done = pass_.stride, part = done; done < size; done += part) {
+      if (done <= kMostCopiedBytes) part = done;
+      std::memcpy(pass_.sums + done, pass_.sums, std::min(part, size - done));
     }
-    const std::size_t size = pass_.slots * kStride, whole = size - size % pattern.size();
-    std::byte* const sums = pass_.sums;
-    for (std::size_t at = 0; at < whole; at += pattern.size()) {
-      for (std::size_t part = 0; part < pattern.size(); part += 16)
-        std::memcpy(sums + at + part, &pattern[part], 16);
-    }
-    std::memcpy(sums + whole, pattern.data(), size - whole);
   }
 
   template <std::size_t kBytes, class Slot>
   bool add_narrow_rows(std::span<const Slot> slots) {
     // The processor's own prefetch of the slots and the rows stops at each page.
     constexpr std::int64_t kGroup = 8, kAhead = kBytesAhead / std::max<std::size_t>(kBytes, 8);
-    clear_narrow_sums<kBytes>();
+    clear_narrow_sums();
     std::byte* const sums = pass_.sums;
     const std::uint64_t end = pass_.slots;
     const std::int64_t run = pass_.binding.extents[0], stride = pass_.rows.row_strides[0];
@@ -222,7 +219,8 @@ class Adder {
     vectorized([this, batch, ahead, sums = pass_.sums, stride = pass_.stride, counts = pass_.counts,
                 bytes = pass_.row_bytes()] {
       for (const Addition& addition : batch) {
-        const auto [row, slot] = addition;
+        const std::byte* const row = addition.row;
+        const std::int64_t slot = addition.slot;
         const auto [later_row, later_slot] = (&addition)[ahead];
         std::byte *const sum = sums + slot * stride, *const later_sum = sums + later_slot * stride;
         const std::uint8_t count = --counts[slot];
@@ -277,7 +275,7 @@ class Adder {
   }
 
   const OnePass& pass_;
-  std::atomic<std::int64_t> chains_ = 0;
+  std::int64_t chains_ = 0;
 };
 
 }  // namespace
@@ -294,11 +292,18 @@ template <class Slot>
 std::int64_t OnePass::list_used(std::int64_t first, std::int64_t end, Slot* to) const {
   const Counts of_slots(*this);
   std::int64_t used = 0;
-#pragma GCC unroll 4
-  for (std::int64_t slot = first; slot < end; ++slot) {
+  const auto visit = [&](std::int64_t slot) {
     to[used] = static_cast<Slot>(slot);
     used += of_slots[slot] < kUnused ? 1 : 0;
+  };
+  constexpr std::int64_t kGroup = 8;
+  const std::int64_t ahead = end - first;  // The caller's next slots.
+  for (; first + kGroup <= end; first += kGroup) {
+    __builtin_prefetch(of_slots.first + (first + ahead) * of_slots.stride);
+#pragma GCC unroll 8
+    for (std::int64_t i = 0; i < kGroup; ++i) visit(first + i);
   }
+  for (; first < end; ++first) visit(first);
   return used;
 }
 
