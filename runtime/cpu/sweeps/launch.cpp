@@ -24,8 +24,8 @@ constexpr std::int64_t kColumnsPerPart = kLeastSplitColumns / 2;
 constexpr std::int64_t kBatchElements = 32 << 10, kMaxBatchRows = 256;
 // But where rows lie side by side, a batch should take whole lines of them.
 constexpr std::int64_t kSideBySideRows = 16, kSideBySideElements = 1 << 20;
-// Shares of the rows are multiples of these, which keep partial sums whole and fill tiles.
-constexpr std::int64_t kRowGrain = jit::cpu::kRowsPerPartial, kTileRows = 32;
+// Shares of the rows are multiples of this, which keeps partial sums whole.
+constexpr std::int64_t kRowGrain = jit::cpu::kRowsPerPartial;
 // A shorter share would spend too long filling its pipeline.
 constexpr std::int64_t kShareElements = 64 << 10;
 // So many rows that lie side by side take a page, which is as far as a core's prefetcher runs on.

@@ -1,4 +1,4 @@
-// Runs a scalar stage on a slice of the rows: brings each block of its operands to its functions.
+// Runs a scalar stage on a slice of the rows, and keeps the totals of its reductions.
 #pragma once
 
 #include <cstddef>

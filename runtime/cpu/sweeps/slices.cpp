@@ -1,6 +1,7 @@
 #include "runtime/cpu/sweeps/slices.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <span>
 #include <variant>
@@ -17,10 +18,12 @@ constexpr std::int64_t kSliceRows = 8 << 10, kSliceBytes = 1 << 20;
 constexpr std::int64_t kLeastRows = 8;
 // Where rows lie side by side, a slice should take long runs of memory, and whole tiles. Its runs
 // are shorter only to give each worker some.
-constexpr std::int64_t kSideBySideRows = 1024, kLeastSideBySideRows = 256, kTileRows = 32;
+constexpr std::int64_t kSideBySideRows = 1024, kLeastSideBySideRows = 256;
 // A part has so many elements, to repay its totals, and all parts have about so many totals.
-constexpr std::int64_t kPartElements = 32 << 10, kTotals = 64 << 10;
+constexpr std::int64_t kPartElements = 16 << 10, kTotals = 64 << 10;
 constexpr std::int64_t kFewParts = 16, kManyParts = 256;
+// Sharing out each stage costs about as much as so many elements.
+constexpr std::int64_t kForkElements = 16 << 10;
 // Beside longer rows a scalar stage costs nothing, and a sweep is shared out more evenly.
 constexpr std::int64_t kShortRow = 256;
 
@@ -48,11 +51,12 @@ std::int64_t row_bytes(const Geometry& geometry) {
 Slices::Slices(const jit::cpu::Plan& plan, const Geometry& geometry,
                const IntermediateMemory& intermediates, bool in_order, int workers)
     : all(intermediates.places(ir::kPerRow)), rows_each(geometry.rows / all), together(in_order) {
-  const std::int64_t block = block_of(plan);
+  const std::int64_t block = block_of(plan), row_cost = geometry.cols + kScalarColumns;
   if (std::ranges::count(plan.slicing.turns, Turn::kAcross) > 0) {
     most_parts = std::min(all, std::clamp(kTotals / rows_each, kFewParts, kManyParts));
-    part =
-        block > 1 ? block : divide_up(kPartElements, rows_each * (geometry.cols + kScalarColumns));
+    // A power of two, as most batches are.
+    const std::uint64_t fewest = divide_up(kPartElements, rows_each * row_cost);
+    part = block > 1 ? block : static_cast<std::int64_t>(std::bit_ceil(fewest));
     part *= divide_up(all, part * most_parts);
   }
 
@@ -84,14 +88,15 @@ Slices::Slices(const jit::cpu::Plan& plan, const Geometry& geometry,
   }
 
   if (workers > 1) {
-    // The busiest worker may have more than its share, as far as scalar stages would cost as much.
-    const double load = static_cast<double>(divide_up(units(), workers) * std::min(unit(), all)) *
-                        static_cast<double>(groups_each) / static_cast<double>(groups);
-    const double allowed =
-        1.15 + kScalarColumns / static_cast<double>(geometry.cols + kScalarColumns);
+    // Both times are in elements. Otherwise the scalar stages are all the caller's, and the rows
+    // change cores between the stages.
+    const std::int64_t busiest = divide_up(units(), workers) * std::min(unit(), all) *
+                                 (rows_each / groups) * groups_each * row_cost;
+    const std::int64_t otherwise =
+        geometry.rows * geometry.cols / workers + geometry.rows * kScalarColumns + kForkElements;
     by_workers = together && plan.variant.layout != jit::Layout::split &&
                  (reads_again || geometry.cols <= kShortRow) &&
-                 load * workers <= allowed * static_cast<double>(all);
+                 busiest <= otherwise + otherwise / 8;
     if (!by_workers) set_size(all, most * workers), groups_each = groups;
   }
   reuses_room = together && plan.slicing.phase_ends.size() == 1;

@@ -9,6 +9,9 @@
 
 namespace rowjit::runtime {
 
+/// Slices and shares of the rows are multiples of this where they can be, which fills tiles.
+inline constexpr std::int64_t kTileRows = 32;
+
 /// A row's scalar stages cost about as much as this many more columns.
 inline constexpr std::int64_t kScalarColumns = 8;
 
