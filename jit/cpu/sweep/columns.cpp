@@ -180,14 +180,10 @@ class ColumnLoop {
               vector * b_.width(), vector + 1 == count ? last_lanes : b_.all_lanes()};
         }
       }
-      const auto emit = [&] {
-        emit_bundle(lowering_, sweep, std::span(chunks).first(size), options);
-      };
-      if (const std::optional<Int> columns = jobs_[first].columns; !columns) {
-        emit();
-      } else if (count == kGroupVectors && last_lanes.all()) {
-        b_.when({options.column, Condition::kLess, *columns}, emit);
-      }
+      const std::optional<Int> columns = jobs_[first].columns;
+      b_.when(columns ? Test{options.column, Condition::kLess, *columns}
+                      : Test{0, Condition::kEqual, 0},
+              [&] { emit_bundle(lowering_, sweep, std::span(chunks).first(size), options); });
       const std::size_t next = chain + (end - first) * reductions;
       if (ends_group) close_group(chain, next);
       chain = next;

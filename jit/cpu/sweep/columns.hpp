@@ -21,8 +21,7 @@ struct Job {
   RowValues row;
   Pointers pointers = {};
   std::vector<Prefetch> prefetches = {};
-  /// If it has a lead: how many columns it has, which are whole groups and no more than the
-  /// others'.
+  /// If it has a lead: it takes no part in the groups from this column on.
   std::optional<Int> columns = {};
   /// The result: for each of the sweep's reductions, a vector that is still to be reduced across.
   std::vector<Reg> totals = {};

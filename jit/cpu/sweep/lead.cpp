@@ -43,40 +43,51 @@ Lead::Lead(Lowering& lowering, std::span<const Sweep* const> phases)
   clearance_ = b_.bit_and(b_.divide(b_.min(bytes, b_.divide(row_bytes, kLeadsInRow)), size),
                           -std::max(kLineBytes, std::int64_t{lowering.order.group_columns()}));
   on_line_ = b_.variable(0);
+  begin_ = b_.variable(0);
+  columns_ = b_.variable(lowering.cols());
+  b_.when({clearance_, Condition::kNotEqual, 0}, [&] { begin_at(clearance_); });
 }
 
-void Lead::place(Int row, Int alone) {
+void Lead::begin_at(Int column) {
+  b_.set(begin_, column);
+  b_.set(columns_, b_.bit_and(b_.sub(lowering_.cols(), column), -lowering_.order.group_columns()));
+}
+
+void Lead::place(Int row) {
   const auto find_line = [&] {
     const Int start = b_.add(lowering_.data(output_), b_.mul(lowering_.stride(output_), row));
     b_.set(on_line_, lowering_.elements_to_line(output_, start));
+    begin_at(b_.add(on_line_, clearance_));
   };
   b_.when({lowering_.streaming(), Condition::kEqual, kStreamInnerLines}, find_line, Op::kIfRarely);
-  begin_ = b_.variable(lowering_.cols());
-  b_.when({alone, Condition::kEqual, 0}, [&] { b_.set(begin_, b_.add(on_line_, clearance_)); });
-  end_ = b_.add(begin_,
-                b_.bit_and(b_.sub(lowering_.cols(), begin_), -lowering_.order.group_columns()));
 }
 
-void Lead::for_each_other_part(const std::function<void(Int, Int)>& run) {
-  const Int first = b_.variable(0);
-  const auto more = [&] {
-    b_.when({first, Condition::kEqual, begin_}, [&] { b_.set(first, end_); });
-    return Test{first, Condition::kLess, lowering_.cols()};
-  };
-  const auto one_part = [&] {
-    const Int end = b_.variable(lowering_.cols());
-    for (const Int stop : {begin_, on_line_})
-      b_.when({first, Condition::kLess, stop}, [&] { b_.set(end, stop); });
-    run(first, b_.sub(end, first));
-    b_.set(first, end);
-    return more();
-  };
-  b_.when(more(), [&] { b_.loop(one_part, 1); }, Op::kIfRarely);
+void Lead::for_each_other_part(Int alone, const std::function<void(Int, Int)>& run) {
+  const Int cols = lowering_.cols();
+  b_.when({b_.sub(columns_, alone), Condition::kLess, cols}, [&] {
+    const Int shared = b_.variable(begin_), first = b_.variable(0);
+    b_.when({alone, Condition::kNotEqual, 0}, [&] { b_.set(shared, cols); });
+    const auto pass_shared = [&] {
+      b_.when({first, Condition::kEqual, shared}, [&] { b_.advance(first, columns_); });
+    };
+    pass_shared();
+    b_.loop(
+        [&] {
+          const Int end = b_.variable(cols);
+          for (const Int stop : {shared, on_line_})
+            b_.when({first, Condition::kLess, stop}, [&] { b_.set(end, stop); });
+          run(first, b_.sub(end, first));
+          b_.set(first, end);
+          pass_shared();
+          return Test{first, Condition::kLess, cols};
+        },
+        1);
+  });
 }
 
 void Lead::share(Job& job) {
   move_on(job, begin_);
-  job.columns = b_.sub(end_, begin_);
+  job.columns = columns_;
 }
 
 void Lead::move_on(Job& job, Int columns) {
@@ -85,6 +96,7 @@ void Lead::move_on(Job& job, Int columns) {
   };
   const Pointers origin = job.pointers;
   lowering_.for_each_operand(*job.sweep, [&](int operand) {
+    // An operand may be visited more than once.
     job.pointers.operands[operand] = origin.operands[operand];
     move(job.pointers.operands[operand], size_of(dtype_at(lowering_, origin, operand)));
   });

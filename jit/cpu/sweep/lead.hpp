@@ -1,9 +1,9 @@
 // Lets the sweep that stores run some columns ahead of the sweeps that share its loop.
 //
-// It has no reduction, so it may visit its columns in any order. Its lead is chosen for each row,
-// for two ends. If the output is stored past the cache, its groups start on a line of that.
-// And they lie far, within a page, from what the other sweeps load: a processor takes a load
-// at the same place in another page for one of the stored data, and makes it wait.
+// It has no reduction, so it may visit its columns in any order. A lead has two ends. If the output
+// is stored past the cache, the groups start on a line of it. And they lie far, within a page, from
+// what the other sweeps load: a processor takes a load at the same place in another page for one
+// of the stored data, and makes it wait.
 #pragma once
 
 #include <functional>
@@ -21,22 +21,25 @@ class Lead {
   /// `phases` are the sweeps of a turn, each a row behind the one before. The last one stores.
   Lead(Lowering& lowering, std::span<const Sweep* const> phases);
 
-  /// Places the storing sweep for a row. Unless `alone` is 0, it gets no part in the shared loop.
-  void place(Int row, Int alone);
-  /// Calls run(first, columns) for each part of the row that the shared loop leaves out. They must
-  /// come before that loop, which overwrites the kept values.
-  void for_each_other_part(const std::function<void(Int, Int)>& run);
+  /// Comes first in each turn.
+  void place(Int row);
+  /// Calls run(first, columns) for each part of the row that the shared loop leaves out, which is
+  /// all of it if `alone` is 1. They must come before that loop, which overwrites the kept values.
+  void for_each_other_part(Int alone, const std::function<void(Int, Int)>& run);
   /// Makes a later column the first of `job`.
   void move_on(Job& job, Int columns);
   /// Makes `job` that of the shared loop.
   void share(Job& job);
 
  private:
+  void begin_at(Int column);
+
   Lowering& lowering_;
   Builder& b_;
-  int output_;                 // The one whose lines count.
-  Int clearance_;              // The columns that take the stores away from the loads.
-  Int on_line_, begin_, end_;  // The first column on a line, and those of the shared loop.
+  int output_;           // The one whose lines count.
+  Int clearance_;        // The columns that take the stores away from the loads.
+  Int on_line_;          // The first column that starts a line, if that matters.
+  Int begin_, columns_;  // Of the shared loop: whole groups, or else the whole row.
 };
 
 }  // namespace rowjit::jit::cpu

@@ -267,9 +267,9 @@ class Medium {
 
   void store_outside_loop() {
     const Int row = b_.sub(turn_, std::ssize(phases_) - 1);
-    lead_->place(row, alone_);
+    lead_->place(row);
     b_.when({row, Condition::kUnsignedLess, lowering_.rows()}, [&] {
-      lead_->for_each_other_part([&](Int first, Int columns) {
+      lead_->for_each_other_part(alone_, [&](Int first, Int columns) {
         Job job = job_for(phases_.back(), row, values_at(phases_.back(), row));
         lead_->move_on(job, first);
         job.pointers.scratch_is_padded = false;

@@ -1,7 +1,7 @@
 // Narrow rows run a tile at a time, one sweep after the other, so that the chains of many rows
 // overlap. A step works on a vector of rows at once, one to a lane.
 //
-// Rows that fill no whole vector go one by one. So does a tile in which some row wants to revise a
+// Rows that fill no whole bundle go one by one. So does a tile in which some row wants to revise a
 // guess: nothing but row values has been stored by then, and both ways give the same bits.
 #include <algorithm>
 #include <bit>
@@ -39,7 +39,7 @@ class Narrow {
     first_ = b_.variable(0);
     b_.loop([&] {
       const Int left = b_.sub(lowering_.rows(), first_);
-      count_ = b_.min(b_.bit_and(left, -b_.width()), tile_rows_);
+      count_ = b_.min(b_.bit_and(left, -kMaxBundle), tile_rows_);
       one_by_one_ = b_.variable(left);
       b_.when({count_, Condition::kNotEqual, 0}, [&] {
         b_.set(one_by_one_, count_);
@@ -214,7 +214,8 @@ class Narrow {
     b_.count(
         0, count_, b_.width(),
         [&](Int row) {
-          RowValues values(lowering_, b_.add(first_, row), 0, b_.all_lanes(), memory(number, row));
+          const Lanes lanes = b_.first_lanes(b_.min(b_.sub(count_, row), b_.width()));
+          RowValues values(lowering_, b_.add(first_, row), 0, lanes, memory(number, row));
           if (number != kPrologue) {
             const Sweep& sweep = sweeps_[number];
             const int together = rows_together(sweep);
@@ -228,9 +229,11 @@ class Narrow {
               values.set(sweep.reductions[i], fold({lowering_, sweep.reductions[i]}, level, 0,
                                                    b_.width() / together, leaf));
             }
-            if (to_revise != kNoReg)
-              b_.apply(Op::kMaskOr, to_revise, wants_revision(lowering_, sweep, values), {},
+            if (to_revise != kNoReg) {
+              const Reg wants = wants_revision(lowering_, sweep, values);
+              b_.apply(Op::kMaskOr, to_revise, b_.apply(Op::kMaskAnd, wants, lanes.mask), {},
                        to_revise);
+            }
           }
           values.finish_step(number);
         },
