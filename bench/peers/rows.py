@@ -26,7 +26,7 @@ def _rows(**tensors: Tensor) -> dict[str, Tensor]:
 
 
 def _images(**tensors: Tensor) -> dict[str, Tensor]:
-    return {name: x.flatten(2) for name, x in tensors.items()}
+    return {name: x.unsqueeze(-1).flatten(2) for name, x in tensors.items()}
 
 
 def _around(axis: int, **tensors: Tensor) -> dict[str, Tensor]:
