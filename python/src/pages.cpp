@@ -8,7 +8,7 @@
 #include <rowjit/context.hpp>
 #include <span>
 
-#include "runtime/cpu/sweeps/launch.hpp"
+#include "runtime/cpu/sweeps/choices.hpp"
 #include "runtime/kernels/dispatcher.hpp"
 
 namespace rowjit::python {

@@ -7,7 +7,7 @@
 
 #include "runtime/cpu/keys/sort.hpp"
 #include "runtime/cpu/share_out.hpp"
-#include "runtime/cpu/sweeps/launch.hpp"
+#include "runtime/cpu/sweeps/choices.hpp"
 
 namespace rowjit::runtime::keyed {
 

@@ -11,27 +11,15 @@
 #include "runtime/call/intermediates.hpp"
 #include "runtime/call/summed.hpp"
 #include "runtime/cpu/share_out.hpp"
+#include "runtime/cpu/sweeps/choices.hpp"
 #include "runtime/cpu/sweeps/scalar.hpp"
 #include "runtime/cpu/sweeps/slices.hpp"
 #include "runtime/kernels/dispatcher.hpp"
 
 namespace rowjit::runtime {
 
-/// Stores past the cache win from outputs of this size, and lose below half of it. In a copy of 8
-/// MB they save about 0.05 ns an element, and cost the next reader about 0.09.
-inline constexpr std::int64_t kStreamBytes = 16 << 20;
-
-/// Shorter rows are never shared among threads.
-inline constexpr std::int64_t kLeastSplitColumns = 128 << 10;
-
 /// Or one core's prefetcher would run on into the next worker's memory, and take its lines away.
 inline constexpr std::int64_t kWorkerGap = 8 << 10;
-
-/// Whether threads could ever share one of these rows.
-bool may_split(const Geometry& geometry, int threads);
-/// The geometry's layout, or the split one if there are too few rows to go round.
-jit::Layout choose_layout(const Call& call, const Checked& checked, const Geometry& geometry,
-                          int threads);
 
 class SweepLaunch {
  public:
@@ -53,7 +41,6 @@ class SweepLaunch {
   [[nodiscard]] DType dtype_of(int operand) const { return geometry_.operands[operand].dtype; }
   /// That of its dense buffer, if it is packed.
   [[nodiscard]] DType dtype_in_code(int operand) const;
-  [[nodiscard]] jit::cpu::Stream choose_stream() const;
   /// The uniforms, and the operands of `stage` at the first row.
   void fill_arguments(const jit::SweepStage& stage, std::byte* workspace,
                       jit::cpu::Arguments& arguments) const;
