@@ -3,6 +3,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <memory>
 #include <optional>
@@ -165,6 +166,9 @@ class Call {
       if ((written_ >> index & 1U) != 0) torch::mark_written(arrays_[index].object);
     }
     if (first().tensor.device().kind == Device::Kind::cuda) return run_on_gpu();
+    // Where `first_rows` cannot shorten a storage, torch.save would write its unwritten end.
+    if (!call_.pads && first().kind == Kind::torch)
+      call_.pads = !torch::is_simple(std::array{first().object.ptr(), data_->object.ptr()});
     if (!is_long()) return runtime::run(call_, {});
     std::optional<runtime::LentThreads> lent;
     if (first().kind == Kind::torch) torch::borrow_threads(lent);

@@ -41,6 +41,7 @@ bool Shortcuts::find_functions() {
          find(in_inference_mode_, "torch_is_inference_mode_enabled") &&
          find(alias_, "aoti_torch__reinterpret_tensor") &&
          find(move_, "_Z16THPVariable_WrapON2at10TensorBaseE") &&
+         find(set_bytes_, "_ZN2at6native17resize_bytes_metaEPN3c1011StorageImplENS1_6SymIntE") &&
          find(describe_, "_ZN2at17toDLPackNonOwningERKNS_6TensorEP8DLTensorb") &&
          find(bump_version_, "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE") &&
          find(requires_grad_, "_ZNK3c1010TensorImpl13requires_gradEv") &&
@@ -55,7 +56,8 @@ const Shortcuts* Shortcuts::look_up(nb::handle module, nb::handle sample) {
   if (!found.find_functions() || found.unwrap_(sample.ptr(), &handle) != 0) return nullptr;
   const bool is_in_place = implementation_of(handle) == implementation_of(handle_in(sample));
   found.release_(handle);
-  const auto find_keys = [&] {
+  const auto ask_python = [&] {
+    found.storage_address_ = nb::getattr(module.attr("_C"), "_storage_address").release();
     constexpr std::array kNames = {"Tracer", "FuncTorchDynamicLayerFrontMode",
                                    "FuncTorchDynamicLayerBackMode"};
     std::ranges::transform(kNames, found.watching_keys_.begin(), [&](const char* name) {
@@ -63,7 +65,7 @@ const Shortcuts* Shortcuts::look_up(nb::handle module, nb::handle sample) {
           module.attr("_C").attr("_dispatch_key_parse")(name).attr("value"));
     });
   };
-  return is_in_place && succeeds(find_keys) ? new Shortcuts(found) : nullptr;
+  return is_in_place && succeeds(ask_python) ? new Shortcuts(found) : nullptr;
 }
 
 bool Shortcuts::describe(nb::handle tensor, dlpack::Description& description) const {
@@ -103,6 +105,14 @@ nb::object Shortcuts::alias(nb::handle tensor, const Dims& shape, const Dims& st
   if (alias_(handle_in(tensor), shape.size(), shape.begin(), strides.begin(), 0, &made) != 0)
     return {};
   return adopt(made);
+}
+
+void Shortcuts::shorten_storage(nb::handle tensor, std::int64_t bytes) const {
+  const auto ask = [&] { return PyLong_AsVoidPtr(storage_address_(tensor).ptr()); };
+  // A TensorImpl starts with its virtual table, its counts of references and its storage.
+  void* const third = static_cast<void**>(implementation_of(handle_in(tensor)))[2];
+  if (!storage_is_third_) storage_is_third_ = third == ask();
+  set_bytes_(*storage_is_third_ ? third : ask(), &bytes);
 }
 
 bool Shortcuts::has_no_modes() const {

@@ -40,6 +40,8 @@ class Shortcuts {
   [[nodiscard]] nb::object adopt(void* handle) const;
   /// A new tensor on the same memory, which autograd does not take for a view. Null if it fails.
   [[nodiscard]] nb::object alias(nb::handle tensor, const Dims& shape, const Dims& strides) const;
+  /// Makes its storage, which must be resizable, end after so many bytes. No memory moves.
+  void shorten_storage(nb::handle tensor, std::int64_t bytes) const;
 
   /// Whether this thread has no mode on either stack, no transform of torch.func and no jit trace.
   [[nodiscard]] bool has_no_modes() const;
@@ -66,7 +68,11 @@ class Shortcuts {
   bool (*has_function_mode_)() = nullptr;
   bool (*is_included_)(std::uint16_t dispatch_key) = nullptr;
   PyObject* (*move_)(void* handle) = nullptr;
+  // Its c10::SymInt is passed by address.
+  void (*set_bytes_)(void* storage, std::int64_t* bytes) = nullptr;
   std::array<std::uint16_t, 3> watching_keys_ = {};
+  nb::handle storage_address_;
+  mutable std::optional<bool> storage_is_third_;  ///< Found out at the first use.
 };
 
 }  // namespace rowjit::python::torch

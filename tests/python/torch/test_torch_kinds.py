@@ -1,5 +1,8 @@
 """PyTorch's kinds of tensor and mode: each gives the right result or a clear error."""
 
+import contextlib
+import pickle
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -290,6 +293,29 @@ def test_only_plain_eager_calls_are_simple():
         transform(double)(x)
     for trace in TRACERS.values():
         trace(double, x)
+
+
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, BaseTorchFunctionMode, Watcher])
+@pytest.mark.parametrize("distinct", [0, 3, 1000])
+def test_a_saved_result_that_was_cut_holds_no_old_memory(mode, distinct):
+    keys, rows = torch.arange(1000) % max(distinct, 1) - int(distinct == 0), torch.ones(1000, 2)
+    litter = [torch.full_like(keys, 12345) for _ in range(64)]
+    del litter[::2]
+    with mode():
+        found, summed = rowjit.unique(keys), rowjit.dedup_sum(keys, rows)
+    assert summed.sums.shape == (distinct, 2)
+    assert summed.sums.sum() == 2000 * (distinct > 0)
+    for result in (found.values, found.counts, found.first, summed.keys):
+        saved = pickle.loads(pickle.dumps(result))
+        assert torch.equal(saved, result)
+        beyond = torch.tensor([], dtype=result.dtype).set_(saved.untyped_storage())[len(result) :]
+        assert set(beyond.tolist()) <= {-1, 0}
+        assert torch.equal(result.resize_(2000)[: len(saved)], saved)
+
+
+def test_sums_are_cut_in_any_layout():
+    keys, rows = torch.arange(6) % 2, torch.randn(4, 6).T
+    torch.testing.assert_close(rowjit.dedup_sum(keys, rows).sums, rows.view(3, 2, 4).sum(0))
 
 
 def test_a_write_to_a_lazy_clone_leaves_the_original():
