@@ -53,8 +53,9 @@ TEST_CASE("keys that agree in their high bits are sorted by the lower ones", "[k
     const std::int64_t top = i % 5 == 0 ? i % 700 - 350 : i % 2 - 1;
     keys[i] += top * (1LL << 53) + (i % 7 == 0 ? i % 90 : 0) * (1LL << 26);
   }
-  FOR_EACH_NATIVE_JIT_BACKEND(backend)
-  solve_and_check(unique_of(keys, DType::i64, true), backend.context());
+  FOR_EACH_NATIVE_JIT_BACKEND(backend) for (const DType dtype : {DType::i64, DType::u64}) {
+    solve_and_check(unique_of(keys, dtype, true), backend.context());
+  }
 }
 
 TEST_CASE("sorted values alone are right for any spread of keys, and with threads", "[keyed]") {
@@ -81,14 +82,8 @@ TEST_CASE("sorted values alone are right for any spread of keys, and with thread
         for (std::int64_t& key : all) key = dtype == DType::i32 ? key >> 32 : key;
         Problem problem = unique_of(all, dtype, true);
         problem.drop({"inverse", "counts", "first"});
-        std::ranges::sort(
-            all, {}, [&](std::int64_t key) { return dtype == DType::u64 ? key ^ INT64_MIN : key; });
-        all.erase(std::ranges::unique(all).begin(), all.end());
-        all.resize(size, -1);
-        for (const int threads : {1, 2}) {
-          const Results found = solve(problem, backend.context(Specialize::never, threads));
-          CHECK(std::ranges::equal(found.integers["values"], all));
-        }
+        const Results results = solve_and_check(problem, backend.context(Specialize::never, 1));
+        check_same_bits(problem, results, backend.context(Specialize::never, 2));
       }
     }
   }

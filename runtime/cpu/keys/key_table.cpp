@@ -1,5 +1,6 @@
 #include "runtime/cpu/keys/key_table.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <utility>
@@ -73,8 +74,7 @@ KeyFunction KeyTable::function_for(bool few_are_new) const {
   return arguments_.slots <= kSlotsInLastCache ? kHashAhead : kHashTwiceAhead;
 }
 
-// The sooner it grows, the fewer keys are numbered twice. So it does not wait if nearly all are
-// new.
+// The sooner it grows, the fewer keys are numbered twice: it does not wait if nearly all are new.
 bool KeyTable::is_outgrown(std::int64_t done, std::int64_t left) const {
   const std::int64_t count = arguments_.count, slots = arguments_.slots;
   if (slots == most_slots_ || count + left <= slots / 2) return false;

@@ -20,7 +20,7 @@ class Launch {
     return numbering_.indexes() ? "by index" : "by hash";
   }
 
-  /// Throws ErrorCode::invalid_data, with nothing written, if a requirement fails.
+  /// Throws ErrorCode::invalid_data, with no table updated, if a requirement fails.
   void run(std::byte* workspace) const;
 
  private:

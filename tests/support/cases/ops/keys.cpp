@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstdint>
 #include <functional>
 
 #include "tests/support/cases/arguments.hpp"
@@ -21,17 +22,20 @@ struct Group {
 /// The distinct keys that are not padding, ascending or as they first appear.
 class Groups {
  public:
-  Groups(const Integers& keys, const std::function<bool(std::int64_t)>& is_padding, bool sorted) {
+  Groups(const Problem& problem, const std::function<bool(std::int64_t)>& is_padding, bool sorted) {
+    const Integers& keys = problem.keys();
+    // With its top bit flipped, a u64 sorts as a signed number does.
+    const std::int64_t flip = problem.dtype(problem.keys_name()) == DType::u64 ? INT64_MIN : 0;
     std::vector<std::pair<std::int64_t, std::int64_t>> pairs;
     for (std::int64_t i = 0; i < std::ssize(keys); ++i) {
-      if (!is_padding(keys[i])) pairs.emplace_back(keys[i], i);
+      if (!is_padding(keys[i])) pairs.emplace_back(keys[i] ^ flip, i);
     }
     std::ranges::sort(pairs);
     positions_.resize(pairs.size());
     for (std::size_t first = 0, end = 0; first < pairs.size(); first = end) {
       for (; end < pairs.size() && pairs[end].first == pairs[first].first; ++end)
         positions_[end] = pairs[end].second;
-      all.push_back({pairs[first].first, std::span(positions_).subspan(first, end - first)});
+      all.push_back({pairs[first].first ^ flip, std::span(positions_).subspan(first, end - first)});
     }
     if (!sorted) std::ranges::sort(all, {}, [](const Group& group) { return group.positions[0]; });
   }
@@ -45,7 +49,7 @@ class Groups {
 /// The key -1 is padding, and so is `padding_idx`.
 Groups without_padding(const Problem& problem, bool sorted) {
   const std::int64_t padding = problem.options.get("padding_idx", -1).integer;
-  return {problem.keys(), [=](std::int64_t key) { return key == -1 || key == padding; }, sorted};
+  return {problem, [=](std::int64_t key) { return key == -1 || key == padding; }, sorted};
 }
 
 /// A running error analysis: each operation passes on the errors of its arguments, and adds one
@@ -147,13 +151,12 @@ void judge_sums(const Problem& problem, Judge& judge, const std::vector<const Gr
 
 void distinct_keys(const Problem& problem, Judge& judge) {
   const Groups groups(
-      problem.keys(), [](std::int64_t) { return false; },
-      problem.options.get("sorted").integer != 0);
+      problem, [](std::int64_t) { return false; }, problem.options.get("sorted").integer != 0);
   judge_keys(problem, judge, groups.all, "values");
 }
 
 void sums_by_segment(const Problem& problem, Judge& judge) {
-  const Groups groups(problem.keys(), [](std::int64_t key) { return key < 0; }, true);
+  const Groups groups(problem, [](std::int64_t key) { return key < 0; }, true);
   std::vector<const Group*> rows(problem.entries());
   for (const Group& group : groups.all) rows.at(group.key) = &group;
   judge_sums(problem, judge, rows, 0);
