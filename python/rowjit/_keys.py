@@ -95,6 +95,8 @@ def dedup_sum(
     if not padded:
         cut = cut_to_count(count, distinct, sums)
         distinct, sums = cut or _cut_anywhere(count, distinct, sums)
+        if not cut and hasattr(sums, "untyped_storage"):
+            sums = sums.clone()  # Or torch.save would write the rows that were never written.
     return named(DedupSum, (distinct, sums, count))
 
 

@@ -122,8 +122,7 @@ bool is_row_major(nb::handle tensor);
 bool is_simple(std::span<PyObject* const> tensors);
 /// Does both steps of pages.hpp. It passes over what is not plain memory, such as a fake tensor.
 void prepare_pages(nb::handle fresh);
-/// As `tensor[:rows]`, for a new result that nothing else refers to. If it is simple, its storage
-/// also ends there.
+/// As `tensor[:rows]`, for a new result that nothing else refers to. Its storage also ends there.
 nb::object first_rows(nb::handle tensor, std::int64_t rows);
 /// Tells autograd.
 void mark_written(nb::handle tensor);

@@ -166,7 +166,7 @@ class Call {
       if ((written_ >> index & 1U) != 0) torch::mark_written(arrays_[index].object);
     }
     if (first().tensor.device().kind == Device::Kind::cuda) return run_on_gpu();
-    // Where `first_rows` cannot shorten a storage, torch.save would write its unwritten end.
+    // Where `first_rows` will not cut a result, torch.save would write its unwritten end.
     if (!call_.pads && first().kind == Kind::torch)
       call_.pads = !torch::is_simple(std::array{first().object.ptr(), data_->object.ptr()});
     if (!is_long()) return runtime::run(call_, {});

@@ -120,18 +120,20 @@ bool is_simple(std::span<PyObject* const> tensors) {
 }
 
 nb::object first_rows(nb::handle tensor, std::int64_t rows) {
-  const auto slice = [&] { return owned(PySequence_GetSlice(tensor.ptr(), 0, rows)); };
+  const auto copy = [&] {
+    return owned(PySequence_GetSlice(tensor.ptr(), 0, rows)).attr("clone")();
+  };
   dlpack::Description description;
   const Shortcuts* const shortcuts = library->shortcuts_for(tensor);
   if (shortcuts == nullptr || !shortcuts->describe(tensor, description) || description.ndim == 0 ||
       !has_row_major_strides(description))
-    return slice();
+    return copy();
   if (rows >= description.shape[0]) return nb::borrow(tensor);
   const Tensor whole = dlpack::tensor_of(description, true, {});
   Dims shape = whole.shape();
   shape[0] = rows;
   nb::object alias = shortcuts->alias(tensor, shape, whole.strides());
-  if (!alias.is_valid()) return slice();
+  if (!alias.is_valid()) return copy();
   // torch.save and pickle write a whole storage, and the rest of this one holds old memory.
   shortcuts->shorten_storage(alias, rows * whole.strides()[0] * size_of(whole.dtype()));
   return alias;

@@ -111,6 +111,13 @@ def test_empty(kind):
     assert kind.back(rowjit.top_k(kind(X), 0).indices).shape == (4, 6, 0)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_large_output_at_an_odd_address(axis):
+    x = np.random.default_rng(1).standard_normal((4200, 1024), np.float32)
+    out = np.zeros(x.nbytes + 2, np.uint8)[2:].view(np.float32).reshape(x.shape)
+    assert np.array_equal(rowjit.softmax(x, axis=axis, out=out), rowjit.softmax(x, axis=axis))
+
+
 def test_read_only_unaligned_and_mapped_arrays(tmp_path):
     frozen = np.frombuffer(b"." + X.tobytes(), np.float32, offset=1).reshape(X.shape)
     np.save(tmp_path / "x.npy", X)

@@ -98,10 +98,11 @@ jit::cpu::Stream choose_stream(const jit::cpu::Plan& plan, const Geometry& geome
     if ((packed >> i & 1) != 0 || std::any_of(geometry.operands.data(), &operand, is_replaced))
       return kStreamNothing;
     if (strided && operand.column_strides[0] % jit::kLineBytes != 0) return kStreamNothing;
+    const auto address = reinterpret_cast<std::uintptr_t>(operand.data);
+    if (address % operand.element_bytes != 0) return kStreamNothing;  // No element starts a line.
     if (first == nullptr) first = &operand;
     bytes += geometry.rows * geometry.cols * operand.element_bytes;
-    ragged |=
-        reinterpret_cast<std::uintptr_t>(operand.data) | geometry.cols * operand.element_bytes;
+    ragged |= address | geometry.cols * operand.element_bytes;
     unlike |= (operand.data - first->data) | (operand.element_bytes - first->element_bytes);
     for (int axis = 0; axis < geometry.row_axes.rank; ++axis) {
       ragged |= operand.row_strides[axis];

@@ -305,7 +305,7 @@ def test_a_saved_result_that_was_cut_holds_no_old_memory(mode, distinct):
         found, summed = rowjit.unique(keys), rowjit.dedup_sum(keys, rows)
     assert summed.sums.shape == (distinct, 2)
     assert summed.sums.sum() == 2000 * (distinct > 0)
-    for result in (found.values, found.counts, found.first, summed.keys):
+    for result in (found.values, found.counts, found.first, summed.keys, summed.sums.view(-1)):
         saved = pickle.loads(pickle.dumps(result))
         assert torch.equal(saved, result)
         beyond = torch.tensor([], dtype=result.dtype).set_(saved.untyped_storage())[len(result) :]
@@ -315,7 +315,9 @@ def test_a_saved_result_that_was_cut_holds_no_old_memory(mode, distinct):
 
 def test_sums_are_cut_in_any_layout():
     keys, rows = torch.arange(6) % 2, torch.randn(4, 6).T
-    torch.testing.assert_close(rowjit.dedup_sum(keys, rows).sums, rows.view(3, 2, 4).sum(0))
+    sums = rowjit.dedup_sum(keys, rows).sums
+    torch.testing.assert_close(sums, rows.view(3, 2, 4).sum(0))
+    assert sums.untyped_storage().nbytes() == sums.nbytes
 
 
 def test_a_write_to_a_lazy_clone_leaves_the_original():
