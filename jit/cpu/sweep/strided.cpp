@@ -20,7 +20,8 @@ namespace {
 
 constexpr int kBandTiles = 16;
 // So many rows repay the narrow tiles at both ends, if those let the others start on a line.
-constexpr std::int64_t kLeastRowsToAlign = 1024;
+// Beside a band, they lose its long runs of memory too.
+constexpr std::int64_t kLeastRowsToAlign = 256, kLeastRowsToAlignBands = 512;
 
 class Strided {
  public:
@@ -82,10 +83,11 @@ class Strided {
       if (lowering_.is_per_element(operand) && is_better) main = operand;
     }
     if (main < 0) return;
+    const std::int64_t least = has_bands_ ? kLeastRowsToAlignBands : kLeastRowsToAlign;
     const Int before = lowering_.elements_to_line(main, lowering_.data(main));
     b_.when({before, Condition::kNotEqual, 0}, [&] {
       b_.either(
-          {lowering_.rows(), Condition::kLess, kLeastRowsToAlign}, [&] { b_.set(stream_, 0); },
+          {lowering_.rows(), Condition::kLess, least}, [&] { b_.set(stream_, 0); },
           [&] { b_.set(end_, before); });
     });
   }
