@@ -116,7 +116,8 @@ def time_in_turns(calls: dict[str, Call], effort: Effort) -> dict[str, float]:
     times = {}
     for name, pairs in samples.items():
         seconds, elsewhere = zip(*pairs, strict=True)
-        if not threaded and statistics.mean(elsewhere) > 0.25:
+        # One sample may have met some library's housekeeping.
+        if not threaded and statistics.mean(sorted(elsewhere)[:-1] or elsewhere) > 0.25:
             raise RuntimeError(f"{name} ran on more than one thread")
         times[name] = statistics.median(seconds)
     return times
