@@ -43,6 +43,6 @@ OutputType infer_output(const Call& call, std::string_view name);
 /// Checks only what sets the shapes of a call, and fills in only that.
 Checked guess_space(const Call& call);
 /// As `infer_output`, by the parameter's number.
-OutputType guess_output(const Call& call, const Checked& space, int parameter);
+OutputType guess_output(const Call& call, const Checked& space, int index);
 
 }  // namespace rowjit::runtime

@@ -1,9 +1,9 @@
 // Lets the sweep that stores run some columns ahead of the sweeps that share its loop.
 //
-// It has no reduction, so it may visit its columns in any order. A lead has two ends. If the output
-// is stored past the cache, the groups start on a line of it. And they lie far, within a page, from
-// what the other sweeps load: a processor takes a load at the same place in another page for one
-// of the stored data, and makes it wait.
+// It has no reduction, so it may visit its columns in any order. A lead serves two purposes. If the
+// output is stored past the cache, its groups start on a line. And they lie far, within a page,
+// from what the other sweeps load: a processor mistakes a load at the same place in another page
+// for one of the stored data, and makes it wait.
 #pragma once
 
 #include <functional>

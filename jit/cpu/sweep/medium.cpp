@@ -70,6 +70,7 @@ class Medium {
     if (!widened_.empty()) b_.when(weights_are_ready(), [&] { widen_weights(); });
     if (Lead::is_possible(lowering_)) {
       std::vector<const Sweep*> sweeps;
+      sweeps.reserve(phases_.size());
       for (const Phase& phase : phases_) sweeps.push_back(&sweep_of(phase));
       lead_.emplace(lowering_, sweeps);
     }
@@ -113,6 +114,8 @@ class Medium {
     return schedule_.sweeps[phase.sweep];
   }
 
+  Int streams() { return lead_ ? lowering_.streaming() : lowering_.streaming_from_start(); }
+
   void declare_carried() {
     for (Phase& phase : phases_) {
       for (const Lifetime& carried : schedule_.carried) {
@@ -139,8 +142,7 @@ class Medium {
     hosted_ = b_.variable(1);
     const auto unless = [&](const Test& test) { b_.when(test, [&] { b_.set(hosted_, 0); }); };
     unless({kColumnsInCache, Condition::kGreaterEqual, lowering_.cols()});
-    unless({lead_ ? lowering_.streaming() : lowering_.streaming_from_start(), Condition::kNotEqual,
-            0});
+    unless({streams(), Condition::kNotEqual, 0});
     for (int input = 0; input < std::ssize(operands); ++input) {
       if (!operands[input].output)
         unless({lowering_.data(input), Condition::kEqual, lowering_.data(host_)});
@@ -207,7 +209,7 @@ class Medium {
     const bool often = jobs.size() == phases_.size() || lowering_.order.compensated ||
                        schedule_.limit != ir::kNoNode;
     if (often && !jobs[0].sweep->stores.empty()) {
-      extent.stream = lead_ ? lowering_.streaming() : lowering_.streaming_from_start();
+      extent.stream = streams();
       extent.prefetch_stores = kPrefetchBytes;
     }
     sweep_columns(lowering_, jobs, extent);
@@ -265,6 +267,7 @@ class Medium {
     }
   }
 
+  /// With a lead: those columns of the last phase that the shared loop does not take.
   void store_outside_loop() {
     const Int row = b_.sub(turn_, std::ssize(phases_) - 1);
     lead_->place(row);
@@ -275,7 +278,7 @@ class Medium {
         job.pointers.scratch_is_padded = false;
         if (phases_.size() == 1) fetch_inputs({&job, 1});
         Extent extent = partial_extent(lowering_, 0, columns);
-        extent.stream = lowering_.streaming();
+        extent.stream = streams();
         extent.prefetch_stores = kPrefetchBytes;
         sweep_columns(lowering_, {&job, 1}, extent);
       });
