@@ -254,13 +254,13 @@ class Medium {
         }
         // What follows a limit is never read, nor what follows the row of a view. The next row is.
         const std::int64_t size = size_of(lowering_.dtype(operand));
-        const SizeClass bytes = {lowering_.size_class.min * size, lowering_.size_class.max * size};
-        const bool is_short =
-            bytes.min > kLineBytes && bytes.min < kPageBytes && bytes.max <= kPageBytes;
+        const auto [least, most] = lowering_.size_class;
+        const std::int64_t page = kPageBytes / size;
+        const bool is_short = least > kLineBytes / size && least < page && most <= page;
         const Address own = job->pointers.operands[operand];
         if (!is_short && (schedule_.limit == ir::kNoNode || lowering_.order.compensated))
           return job->prefetches.push_back({own, size, kPrefetchBytes});
-        const int rows = bytes.max < kPrefetchBytes ? 2 : 1;
+        const int rows = most < kPrefetchBytes / size ? 2 : 1;
         job->prefetches.push_back(
             {b_.at(b_.pointer(b_.at(own, lowering_.stride(operand), rows))), size, 0});
       });
