@@ -125,5 +125,9 @@ Groups group(Value keys, Value keep, Value bound, bool sorted = false);
 inline Value segment_sum(const Groups& groups, Value x) {
   return apply(Opcode::kSegmentSum, {groups.all, x});
 }
+inline Value of_bag(Value bags, Value x) { return apply(Opcode::kOfBag, {bags, x}); }
+inline Value count_in_bag(Value bags, Value holds) {
+  return apply(Opcode::kCountInBag, {bags, holds});
+}
 
 }  // namespace rowjit::ir

@@ -299,13 +299,17 @@ class Analysis {
       case Opcode::kMean:
       case Opcode::kRstd:
         return part_error(node, value);
-      case Opcode::kSegmentSum: {  // Of an input's rows, which are exact.
-        const Value size = apply(node.opcode, {a.value, abs(b.value)});
+      case Opcode::kSegmentSum: {
+        const Value size = apply(node.opcode, {a.value, abs(b.value) + b.error});
         const Value units = kChainOfKey + builder_.count(kPerColumn) / 2;
-        return select(size < rounding_.overflow,
-                      size * units * rounding_.unit + select(size == 0, 0, rounding_.tiny),
+        const Value error = apply(node.opcode, {a.value, b.error}) + size * units * rounding_.unit;
+        return select(size < rounding_.overflow, error + select(size == 0, 0, rounding_.tiny),
                       kInfinity);
       }
+      case Opcode::kOfBag:
+        return of_bag(a.value, b.error);
+      case Opcode::kCountInBag:
+        return distance(value, rounded(value, precision_));
       case Opcode::kLoad:
       case Opcode::kPick:
         // A large integer is rounded on its way in.

@@ -8,7 +8,17 @@
 
 namespace rowjit::ir {
 
-enum class Type : std::uint8_t { kNone, kFloat, kBool, kMoments, kExpSum, kInt, kGroups, kRanks };
+enum class Type : std::uint8_t {
+  kNone,
+  kFloat,
+  kBool,
+  kMoments,
+  kExpSum,
+  kInt,
+  kGroups,
+  kRanks,
+  kBags
+};
 
 enum class Opcode : std::uint8_t {
   kConstant,
@@ -106,6 +116,11 @@ enum class Opcode : std::uint8_t {
   kInverse,     // The group of each position; -1 if it is not kept.
   kDistinct,    // How many groups there are.
   kSegmentSum,  // (groups, x): for each group, the sum of x over its positions.
+  // The operand's offsets cut the positions into runs. Unless they rise from 0 to the number of
+  // positions, it is blamed as by a kRequire.
+  kBags,
+  kOfBag,       // (bags, x): for each position, the x of its bag.
+  kCountInBag,  // (bags, holds): for each bag, at how many of its positions that holds.
   kGather,      // (index): that row of the operand as it was before the run; 0 if there is none.
   kScatter,     // (index, value): stores that row, if there is one.
   kClear,       // Stores 0 everywhere, ahead of any kScatter.
@@ -261,6 +276,9 @@ inline constexpr auto kOpcodes = [] {
       {O::kInverse, "inverse", Form::kKeyed, A::kNone, kI, {kG}},
       {O::kDistinct, "distinct", Form::kKeyed, A::kNone, kI, {kG}},
       {O::kSegmentSum, "segment_sum", Form::kKeyed, A::kNone, kF, {kG, kF}},
+      {O::kBags, "bags", Form::kEffect, A::kInput, Type::kBags, {}},
+      {O::kOfBag, "of_bag", Form::kKeyed, A::kNone, kF, {Type::kBags, kF}},
+      {O::kCountInBag, "count_in_bag", Form::kKeyed, A::kNone, kF, {Type::kBags, kB}},
       {O::kGather, "gather", Form::kKeyed, A::kOperand, kF, {kI}},
       {O::kScatter, "scatter", Form::kEffect, A::kOutput, kVoid, {kI, kF}},
       {O::kClear, "clear", Form::kEffect, A::kOutput, kVoid, {}},

@@ -27,6 +27,7 @@ AxisSet infer_varies(const Program& program, const Node& node) {
     case Opcode::kLoadInt:
     case Opcode::kStoreInt:
     case Opcode::kClear:
+    case Opcode::kBags:
       return program.operands[node.index].axes;
     case Opcode::kIndex:
     case Opcode::kGroup:
@@ -53,7 +54,10 @@ AxisSet infer_varies(const Program& program, const Node& node) {
       return kPerRow;
     case Opcode::kDistinct:
       return 0;
+    case Opcode::kOfBag:
+      return (varies & ~kPerBag) | kPerRow;
     case Opcode::kSegmentSum:
+    case Opcode::kCountInBag:
       return varies & ~kPerRow;
     case Opcode::kGather:
     case Opcode::kScatter:

@@ -77,8 +77,8 @@ struct Interface {
 };
 
 /// The axes of a Program that groups keys: the positions of the keys, the columns of their rows,
-/// the distinct keys, and the entries of the tables that those index.
-inline constexpr AxisSet kPerRow = 1, kPerColumn = 2, kPerKey = 4, kPerEntry = 8;
+/// the distinct keys, the entries of the tables that those index, and any bags of positions.
+inline constexpr AxisSet kPerRow = 1, kPerColumn = 2, kPerKey = 4, kPerEntry = 8, kPerBag = 16;
 inline constexpr AxisSet kPerElement = kPerRow | kPerColumn;
 /// Other Programs have the first two, and may have one of these sets beside them.
 inline constexpr AxisSet kPerQuery = 4;

@@ -16,8 +16,9 @@ namespace {
 }
 
 std::string_view name_of(Type type) {
-  constexpr std::array<std::string_view, 8> kTypeNames = {
-      "no value", "a float", "a bool", "moments", "an exp_sum", "an integer", "groups", "ranks"};
+  constexpr std::array<std::string_view, 9> kTypeNames = {"no value", "a float",    "a bool",
+                                                          "moments",  "an exp_sum", "an integer",
+                                                          "groups",   "ranks",      "bags"};
   return kTypeNames[static_cast<std::size_t>(type)];
 }
 
@@ -39,6 +40,10 @@ std::string dtype_fault(const Operand& operand) {
   return formatted("'{}' has dtype {}", operand.name, name_of(operand.dtype));
 }
 
+bool needs_integers(Opcode opcode) {
+  return opcode == Opcode::kLoadInt || opcode == Opcode::kStoreInt || opcode == Opcode::kBags;
+}
+
 std::string attribute_fault(const Program& program, const Node& node) {
   const Attribute attribute = info(node.opcode).attribute;
   if (attribute == Attribute::kScalar &&
@@ -58,10 +63,7 @@ std::string attribute_fault(const Program& program, const Node& node) {
   if (attribute != Attribute::kOperand && operand.output != (attribute == Attribute::kOutput)) {
     return formatted("'{}' is an {}", operand.name, operand.output ? "output" : "input");
   }
-  if ((node.opcode == Opcode::kLoadInt || node.opcode == Opcode::kStoreInt) &&
-      !is_integer(operand.dtype)) {
-    return dtype_fault(operand);
-  }
+  if (needs_integers(node.opcode) && !is_integer(operand.dtype)) return dtype_fault(operand);
   const bool stores = node.opcode == Opcode::kStore || node.opcode == Opcode::kStoreInt;
   if (stores && (program[node.args[0]].varies & ~operand.axes) != 0) {
     return formatted("the value varies over an axis that '{}' lacks", operand.name);
@@ -108,9 +110,8 @@ std::string keyed_fault(const Program& program, NodeId id, NodeId grouping) {
   if (names_operand(info(node.opcode).attribute)) {
     const Operand& operand = program.operands[node.index];
     // A scalar may be read as a float whatever it is.
-    const bool takes_integers =
-        node.opcode == Opcode::kLoadInt || node.opcode == Opcode::kStoreInt ||
-        node.opcode == Opcode::kRequire || (node.opcode == Opcode::kLoad && operand.axes == 0);
+    const bool takes_integers = needs_integers(node.opcode) || node.opcode == Opcode::kRequire ||
+                                (node.opcode == Opcode::kLoad && operand.axes == 0);
     if (!takes_integers && !is_float(operand.dtype)) return dtype_fault(operand);
   }
   const auto within_axes = [&](int argument, AxisSet axes) {
@@ -119,12 +120,29 @@ std::string keyed_fault(const Program& program, NodeId id, NodeId grouping) {
   if ((node.varies & kPerRow) != 0 && (node.varies & kPerKey) != 0) {
     return "it varies over both the positions and the groups";
   }
+  if ((node.varies & kPerBag) != 0 && (node.varies & ~(kPerBag | kPerColumn)) != 0) {
+    return "it varies over both the bags and other rows";
+  }
+  if ((node.varies & kPerBag) != 0 && info(node.opcode).attribute == Attribute::kOutput) {
+    return "nothing is stored for each bag";
+  }
   switch (node.opcode) {
+    case Opcode::kBags:
+      if (id != program.find(Opcode::kBags)) return "a program has at most one set of bags";
+      return node.varies == kPerBag && id < grouping
+                 ? ""
+                 : "expected, ahead of the group, an operand of the fifth axis";
+    case Opcode::kOfBag:
+      return within_axes(1, kPerBag | kPerColumn) ? "" : "expected a value of the bags and columns";
+    case Opcode::kCountInBag:
+      return within_axes(1, kPerRow) ? "" : "expected a condition on the positions";
     case Opcode::kGroup:
     case Opcode::kSortedGroup:
       if (id != grouping) return "a program has at most one group";
-      if (program.axes.size() != 4 || program.column_axes() != kPerColumn || node.axes != kPerKey) {
-        return "expected four axes: positions, columns, groups and entries; and to name the third";
+      if ((program.all_axes() | kPerBag) != (kPerElement | kPerKey | kPerEntry | kPerBag) ||
+          program.column_axes() != kPerColumn || node.axes != kPerKey) {
+        return "expected axes for positions, columns, groups, entries and any bags; and to name "
+               "the third";
       }
       if (program[node.args[0]].varies == kPerRow && within_axes(1, kPerRow) && within_axes(2, 0)) {
         return {};

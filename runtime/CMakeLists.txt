@@ -25,7 +25,8 @@ set_source_files_properties(api/info.cpp PROPERTIES COMPILE_DEFINITIONS
                                                         ROWJIT_VERSION="${PROJECT_VERSION}")
 
 # These are on the path of every call.
-set_property(SOURCE api/prepared_call.cpp call/call.cpp call/check.cpp cpu/keys/one_pass.cpp
-                    cpu/keys/segments.cpp cpu/run.cpp cpu/sweeps/pack.cpp kernels/dispatcher.cpp kernels/run.cpp
+set_property(SOURCE api/prepared_call.cpp call/call.cpp call/check.cpp cpu/keys/ascending.cpp
+                    cpu/keys/member_lists.cpp cpu/keys/one_pass.cpp cpu/keys/segments.cpp cpu/run.cpp
+                    cpu/sweeps/pack.cpp kernels/dispatcher.cpp kernels/run.cpp
              PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 rowjit_unite(rowjit_runtime)

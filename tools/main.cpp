@@ -27,6 +27,7 @@ are not computed. If anything fails, no file changes.
 
 Outputs for each distinct key are cut to their count, unless padded=1. segment_sum needs segments.
 The optimizers need lr, and sparse_adam step: each is a number, or a file that holds one.
+With offsets, the keys are in bags, and rows or grads has a row for each bag.
 
 Examples:
   rowjit run layer_norm x=x.npy weight=w.npy eps=1e-6 y=y.npy

@@ -54,7 +54,7 @@ std::string list_options(const ir::Op& op) {
   for (const OptionKind kind :
        {OptionKind::kNumber, OptionKind::kInteger, OptionKind::kFlag, OptionKind::kChoice}) {
     for (const ir::Option& option : op.options) {
-      if (option.kind != kind) continue;
+      if (option.kind != kind || option.is_implied()) continue;
       names.emplace_back(option.name);
       if (kind == OptionKind::kChoice)
         names.back() += fmt::format("={}", fmt::join(split_words(option.words), "|"));

@@ -36,7 +36,8 @@ std::vector<OutputFile> locate_outputs(const std::vector<FileArgument>& outputs)
 }
 
 bool is_weight_or_statistic(std::string_view name) {
-  return name == "weight" || name == "bias" || name == "mean" || name == "rstd" || name == "dloss";
+  return name == "weight" || name == "weights" || name == "bias" || name == "mean" ||
+         name == "rstd" || name == "dloss";
 }
 
 // np.ones and np.random give float64 whatever the data is. So weights and statistics are brought to

@@ -50,6 +50,8 @@ KEY_CASES += [
 ]
 KEY_CASES += [f"dedup_sum {MANY_KEYS}", f"dedup_sum {FEW_KEYS}"]
 UPDATES = ["segment_sum", "sparse_sgd", "sparse_adagrad", "sparse_adam"]
+# Keys, the width, the table's rows and the bags, of two EmbeddingBags.
+BAGS = [(20480, 32, 100000, 1024), (307200, 128, 300000, 4096)]
 RANDOM_SHAPES = "softmax of 5000 random shapes"
 
 # The recipes of docs/cookbook.md, at the sizes of real models.
@@ -240,11 +242,25 @@ def other_ops() -> Jobs:
         yield near("masks", f"{op} 4096x1024 +lengths", op, 1)
 
 
+def in_bags(keys: int, width: int, entries: int, bags: int) -> Iterator[tuple[str, str]]:
+    """Each op with a gradient for each bag, and the same with one for each key."""
+    forms = [("dedup_sum", words, "") for words in ("", "sorted=1")]
+    forms += [("sparse_sgd", "", factor) for factor in ("", "+weights", "mean=1")]
+    forms += [("sparse_adagrad", f"state[{entries}]", ""), ("sparse_adam", "", "")]
+    for op, words, factor in forms:
+        plain = f"{op} {keys}x{width} of {entries} {words}".strip()
+        yield f"{plain} offsets[{bags + 1}] {factor}".strip(), plain
+
+
 def ops_on_keys() -> Jobs:
     for case, ids in product(KEY_CASES, ("zipf", "uniform")):
         yield beside_peers("keys/targets", f"{case} {ids}", 1)
     for op, size, ids in product(UPDATES, (FEW_KEYS, MANY_KEYS), ("zipf", "uniform")):
         yield beside_peers("keys/updates", f"{op} {size} {ids}")
+
+    for sizes, ids in product(BAGS, ("zipf", "uniform")):
+        for case, plain in in_bags(*sizes):
+            yield beside("keys/bags", f"{case} {ids}", f"{plain} {ids}", 1.1)
 
     for case in ("unique 1000", "dedup_sum 1000x32", "sparse_sgd 1000x32", "sparse_adam 1000x32"):
         yield beside("keys/large-table", f"{case} of 100000000", f"{case} of 300000")
@@ -263,6 +279,7 @@ def ops_on_keys() -> Jobs:
 
     cases = ["unique 315805 of 300000 zipf", "unique 315805", "unique 3000000"]
     cases += [f"dedup_sum {MANY_KEYS} zipf", f"sparse_adam {FEW_KEYS} zipf"]
+    cases += [f"{case} zipf" for case, _ in in_bags(*BAGS[-1]) if "adagrad" in case]
     for case in cases + [f"sparse_adam {MANY_KEYS} {ids}" for ids in ("zipf", "half")]:
         yield beside("keys/two-threads", case, case, threads=2)
 
@@ -355,6 +372,10 @@ def gpu_time(simulated: bool) -> Jobs:
     for text in cases + [f"sparse_adam {MANY_KEYS} {ids}" for ids in ("uniform", "half")]:
         few = str(Case.parse(re.sub(r"of \d+", "of 400", text)).with_rows(500))
         yield Job(GPU_TIME, "gpu-time/keys", text, {"case": few if simulated else text})
+    for sizes, ids in product(BAGS, ("zipf", "uniform")):
+        smaller = in_bags(500, sizes[1], 400, 25) if simulated else in_bags(*sizes)
+        for (text, _), (run, _) in zip(in_bags(*sizes), smaller, strict=True):
+            yield Job(GPU_TIME, "gpu-time/keys", f"{text} {ids}", {"case": f"{run} {ids}"})
     for job in other_ops():
         request = {key: x for key, x in job.request.items() if key in ("case", "derived")}
         if simulated:

@@ -201,6 +201,9 @@ def _keys(quick: bool) -> Jobs:
     texts = ["unique 8192 zipf sorted=1", "unique 8192 of 30000 zipf"]
     forms = ["8192x128 bf16", "8192x32 f32"][: 1 if quick else None]
     texts += [f"{op} {x} of 30000 zipf" for op in sorted(ON_KEYS - {"unique"}) for x in forms]
+    bags = ["dedup_sum {} sorted=1", "sparse_sgd {} mean=1", "sparse_adam {} +weights"]
+    bags += ["sparse_adagrad {} state[30000]"]
+    texts += [text.format(f"{x} of 30000 zipf offsets[401]") for text in bags for x in forms]
     return (job("keys", Case.parse(text)) for text in texts)
 
 

@@ -287,6 +287,11 @@ struct SegmentSumArgs {
 };
 
 // From here on the key -1 is padding, and so is `padding_idx`: its row is left out.
+//
+// With `offsets`, of shape [bags + 1] and rising from 0 to `n`, the keys have one axis and are cut
+// into bags, and `rows` or `grads` is [bags, width]. A bag's row stands for each of its keys: times
+// that key's element of `weights`, or with `mean` divided by the number of the bag's keys that are
+// not padding.
 
 /// The distinct keys, in the order in which they first appear, and the sum of each one's rows.
 /// Any key but padding is kept, and `padding_idx` may be negative.
@@ -298,6 +303,10 @@ struct DedupSumArgs {
   Tensor count = {};        ///< One i64.
   std::optional<std::int64_t> key_bound = {};
   std::optional<std::int64_t> padding_idx = {};
+  Tensor offsets = {};
+  Tensor weights = {};
+  bool mean = false;
+  bool sorted = false;  ///< In ascending order instead.
 };
 
 // The optimizers update in place the rows that the keys name, each once, with the sum g of its
@@ -311,17 +320,23 @@ struct SparseSgdArgs {
   Tensor grads = {};  ///< The shape of `keys`, then [width].
   Scalar lr = {};
   std::optional<std::int64_t> padding_idx = {};
+  Tensor offsets = {};
+  Tensor weights = {};
+  bool mean = false;
 };
 
 /// state += g^2; table -= lr * g / (sqrt(state) + eps)
 struct SparseAdagradArgs {
   Tensor table = {};
-  Tensor state = {};  ///< f32, of the table's shape.
+  Tensor state = {};  ///< f32, of the table's shape. If it is [entries], state += mean(g^2).
   Tensor keys = {};
   Tensor grads = {};
   Scalar lr = {};
   double eps = 1e-10;
   std::optional<std::int64_t> padding_idx = {};
+  Tensor offsets = {};
+  Tensor weights = {};
+  bool mean = false;
 };
 
 /// Lazy Adam, as torch.optim.SparseAdam: the moments of other rows do not decay.
@@ -336,6 +351,9 @@ struct SparseAdamArgs {
   std::array<double, 2> betas = {0.9, 0.999};
   double eps = 1e-8;
   std::optional<std::int64_t> padding_idx = {};
+  Tensor offsets = {};
+  Tensor weights = {};
+  bool mean = false;
 };
 
 void layer_norm(const LayerNormArgs& args, const Exec& exec = {});

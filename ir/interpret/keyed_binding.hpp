@@ -17,11 +17,11 @@ struct KeyedBinding {
     std::byte* data;
     DType dtype;
     AxisSet axes;
-    PerAxis row_strides;  ///< Along the axes of the keys; for a group or an entry, only the first.
+    PerAxis row_strides;  ///< Along the axes of the keys; for other rows, only the first.
     std::int64_t column_stride;
   };
 
-  std::int64_t positions, cols, entries;
+  std::int64_t positions, cols, entries, bags;
   /// The axes of the keys, the innermost first, merged where all operands allow it.
   int rank;
   PerAxis extents;
@@ -33,6 +33,7 @@ struct KeyedBinding {
   /// The positions along some axes. Along the groups, that is as many as there could be.
   [[nodiscard]] std::int64_t extent(AxisSet axes) const {
     const std::int64_t rows = (axes & kPerEntry) != 0             ? entries
+                              : (axes & kPerBag) != 0             ? bags
                               : (axes & (kPerRow | kPerKey)) != 0 ? positions
                                                                   : 1;
     return rows * ((axes & kPerColumn) != 0 ? cols : 1);
@@ -44,7 +45,7 @@ struct KeyedBinding {
     });
   }
 
-  /// The bytes from the operand's start to a position, a group or an entry.
+  /// The bytes from the operand's start to a position, a group, an entry or a bag.
   [[nodiscard]] std::int64_t offset(const View& view, std::int64_t row) const {
     std::int64_t bytes = 0;
     int axis = 0;

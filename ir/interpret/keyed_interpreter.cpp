@@ -1,4 +1,4 @@
-// A value is computed for one row at a time: a position, or a group, as its axes say.
+// A value is computed for one row at a time: a position, a bag or a group, as its axes say.
 #include "ir/interpret/keyed_interpreter.hpp"
 
 #include <algorithm>
@@ -12,6 +12,7 @@
 #include "base/elements.hpp"
 #include "ir/arithmetic.hpp"
 #include "ir/interpret/key_hash.hpp"
+#include "ir/interpret/offsets.hpp"
 
 namespace rowjit::ir {
 namespace {
@@ -70,6 +71,11 @@ class KeyedInterpreter {
 
   std::optional<DataFault> run() {
     for (const Node& node : program_.nodes) {
+      if (node.opcode == Opcode::kBags) {
+        const Offsets offsets(binding_, node.index);
+        if (const std::optional<DataFault> fault = offsets.find_fault()) return fault;
+        find_bags(offsets);
+      }
       if (node.opcode != Opcode::kRequire) continue;
       for (std::int64_t row = 0; row < rows_along(node.varies); ++row) {
         if (floats(node.args[0], row)[0] != 0) continue;
@@ -110,6 +116,24 @@ class KeyedInterpreter {
   }
   [[nodiscard]] bool is_entry(std::int64_t index) const {
     return index >= 0 && index < binding_.entries;
+  }
+
+  void find_bags(const Offsets& offsets) {
+    bag_of_.resize(binding_.positions);
+    offsets.for_each_bag([&](std::int64_t bag, std::int64_t first, std::int64_t end) {
+      std::fill(bag_of_.begin() + first, bag_of_.begin() + end, bag);
+    });
+  }
+
+  /// All bags are counted at once, since the groups visit them in any order.
+  double count_in_bag(NodeId holds, std::int64_t bag) {
+    Row& counts = counts_in_bags_[holds];
+    if (counts.empty()) {
+      counts.resize(binding_.bags);
+      for (std::int64_t position = 0; position < binding_.positions; ++position)
+        counts[bag_of_[position]] += floats(holds, position)[0];
+    }
+    return counts[bag];
   }
 
   void find_groups(const Node& node) {
@@ -197,6 +221,10 @@ class KeyedInterpreter {
         return;
       case Opcode::kSegmentSum:
         return sum_members(node.args[1], groups_[row], out);
+      case Opcode::kOfBag:
+        return void(out = floats(node.args[1], bag_of_[row]));
+      case Opcode::kCountInBag:
+        return void(out[0] = count_in_bag(node.args[1], row));
       case Opcode::kSum:
         return void(out[0] = sum_of(floats(node.args[0], row), std::identity()));
       case Opcode::kMax:
@@ -285,7 +313,8 @@ class KeyedInterpreter {
   const KeyedBinding& binding_;
   std::vector<Remembered> values_;
   std::vector<Group> groups_;
-  std::vector<std::int64_t> inverse_;
+  std::vector<std::int64_t> inverse_, bag_of_;      // For each position.
+  std::unordered_map<NodeId, Row> counts_in_bags_;  // By condition.
 };
 
 }  // namespace

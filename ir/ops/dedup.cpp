@@ -47,13 +47,28 @@ void sum_segments(Formula& op) {
   op.scatter("sums", groups.key, segment_sum(groups, op.input("rows")));
 }
 
+/// The row that each key adds to its sum.
+Value row_of_key(Formula& op, std::string_view name, Value padding) {
+  const Value rows = op.input(name);
+  if (!op.has("offsets")) {
+    if (op.has("weights") || op.is_set("mean"))
+      op.refuse(op.has("weights") ? "weights" : "mean", "expected it only with offsets, got none");
+    return rows;
+  }
+  const Value bags = op.bags("offsets"), row = of_bag(bags, rows);
+  if (!op.is_set("mean")) return row * op.input_or("weights", 1);
+  if (op.has("weights")) op.refuse("weights", "expected weights or mean, got both");
+  return row * of_bag(bags, 1 / count_in_bag(bags, !padding));
+}
+
 void dedup_sum(Formula& op) {
   const Value keys = op.input("keys"), padding = is_padding(op, keys);
+  const Value rows = row_of_key(op, "rows", padding);
   const std::optional<Value> bound = key_bound(op);
   if (bound) op.require("keys", is_below(op, "keys", *bound) | padding, *bound);
-  const Groups groups = group(keys, !padding, bound_hint(op));
+  const Groups groups = group(keys, !padding, bound_hint(op), op.is_set("sorted"));
   op.output("unique_keys", groups.key, -1);
-  op.output("sums", segment_sum(groups, op.input("rows")));
+  op.output("sums", segment_sum(groups, rows));
   op.output("count", groups.distinct, 0);
 }
 
@@ -63,9 +78,10 @@ struct Gradient {
 
 Gradient summed_gradient(Formula& op) {
   const Value keys = op.input("keys"), padding = is_padding(op, keys);
+  const Value grads = row_of_key(op, "grads", padding);
   op.require("keys", ((keys >= 0) & (keys < op.entries())) | padding, op.entries());
   const Groups groups = group(keys, !padding, op.entries());
-  return {groups.key, segment_sum(groups, op.input("grads"))};
+  return {groups.key, segment_sum(groups, grads)};
 }
 
 /// A number was checked with the call, but a tensor can be only when it is read.
@@ -81,13 +97,17 @@ void sgd(Formula& op) {
   op.scatter("table", key, op.gather("table", key) - lr * g);
 }
 
+/// 0 for a row without columns.
+Value mean_square(Formula& op, Value g) { return sum(g * g) * (1 / maximum(op.row_length(), 1)); }
+
 void adagrad(Formula& op) {
   const Value lr = learning_rate(op);
   const auto [key, g] = summed_gradient(op);
-  const Value state = op.gather("state", key) + g * g;
-  const Value direction = g / (sqrt(state) + op.option("eps"));
+  const bool rowwise = op.is_set("rowwise");
+  const Value state = op.gather("state", key) + (rowwise ? mean_square(op, g) : g * g);
+  const Value root = sqrt(state) + op.option("eps");
   op.scatter("state", key, state);
-  op.scatter("table", key, op.gather("table", key) - lr * direction);
+  op.scatter("table", key, op.gather("table", key) - (rowwise ? lr / root * g : lr * (g / root)));
 }
 
 void adam(Formula& op) {
@@ -110,7 +130,10 @@ constexpr Parameter kTableKeys = {"keys", Use::kInput, kPerRow, Precision::kKey,
                                   "-1, padding_idx, or keys of at least 0 and below"};
 constexpr Parameter kRows = {"rows", Use::kInput, kPerElement, Precision::kAny};
 constexpr Parameter kGrads = {"grads", Use::kInput, kPerElement, Precision::kAny};
-constexpr Parameter kWeights = {"table", Use::kUpdate, kTable, Precision::kAny};
+constexpr Parameter kUpdated = {"table", Use::kUpdate, kTable, Precision::kAny};
+constexpr Parameter kOffsets = {"offsets",       Use::kOptionalInput,           kPerBag,
+                                Precision::kKey, "numbers in order, from 0 to", Shape::kOffsets};
+constexpr Parameter kWeights = {"weights", Use::kOptionalInput, kPerRow, Precision::kAny};
 constexpr Parameter kCount = {"count", Use::kOutput, 0, Precision::kIndex};
 
 constexpr Option optional_integer(std::string_view name, double min, Role role = Role::kNone) {
@@ -149,6 +172,10 @@ constexpr std::tuple kDedupTable = {
     Field{&DedupSumArgs::rows, kRows},
     Field{&DedupSumArgs::key_bound, kKeyBound},
     Field{&DedupSumArgs::padding_idx, optional_integer("padding_idx", -kInfinity)},
+    Field{&DedupSumArgs::offsets, kOffsets},
+    Field{&DedupSumArgs::weights, kWeights},
+    Field{&DedupSumArgs::mean, Option{"mean"}},
+    Field{&DedupSumArgs::sorted, Option{"sorted"}},
     Field{&DedupSumArgs::unique_keys,
           Parameter{"unique_keys", Use::kOutput, kPerKey, Precision::kLikeKeys}},
     Field{&DedupSumArgs::sums,
@@ -157,23 +184,29 @@ constexpr std::tuple kDedupTable = {
 };
 
 constexpr std::tuple kSgdTable = {
-    Field{&SparseSgdArgs::table, kWeights},       Field{&SparseSgdArgs::keys, kTableKeys},
+    Field{&SparseSgdArgs::table, kUpdated},       Field{&SparseSgdArgs::keys, kTableKeys},
     Field{&SparseSgdArgs::grads, kGrads},         Field{&SparseSgdArgs::lr, kRate},
-    Field{&SparseSgdArgs::padding_idx, kPadding},
+    Field{&SparseSgdArgs::padding_idx, kPadding}, Field{&SparseSgdArgs::offsets, kOffsets},
+    Field{&SparseSgdArgs::weights, kWeights},     Field{&SparseSgdArgs::mean, Option{"mean"}},
 };
 
 constexpr std::tuple kAdagradTable = {
-    Field{&SparseAdagradArgs::table, kWeights},
-    Field{&SparseAdagradArgs::state, Parameter{"state", Use::kUpdate, kTable, Precision::kWide}},
+    Field{&SparseAdagradArgs::table, kUpdated},
+    Field{&SparseAdagradArgs::state,
+          Parameter{"state", Use::kUpdate, kTable, Precision::kWide, {}, Shape::kRowwise}},
     Field{&SparseAdagradArgs::keys, kTableKeys},
     Field{&SparseAdagradArgs::grads, kGrads},
     Field{&SparseAdagradArgs::lr, kRate},
     Field{&SparseAdagradArgs::eps, kDenominatorEps},
     Field{&SparseAdagradArgs::padding_idx, kPadding},
+    Field{&SparseAdagradArgs::offsets, kOffsets},
+    Field{&SparseAdagradArgs::weights, kWeights},
+    Field{&SparseAdagradArgs::mean, Option{"mean"}},
+    ImpliedFlag{{.name = "rowwise", .role = Role::kRowwise}},
 };
 
 constexpr std::tuple kAdamTable = {
-    Field{&SparseAdamArgs::table, kWeights},
+    Field{&SparseAdamArgs::table, kUpdated},
     Field{&SparseAdamArgs::m, Parameter{"m", Use::kUpdate, kTable, Precision::kWide}},
     Field{&SparseAdamArgs::v, Parameter{"v", Use::kUpdate, kTable, Precision::kWide}},
     Field{&SparseAdamArgs::keys, kTableKeys},
@@ -184,6 +217,9 @@ constexpr std::tuple kAdamTable = {
     Field{&SparseAdamArgs::betas, Option{.name = "beta2", .min = 0, .below = 1}, 1},
     Field{&SparseAdamArgs::eps, kDenominatorEps},
     Field{&SparseAdamArgs::padding_idx, kPadding},
+    Field{&SparseAdamArgs::offsets, kOffsets},
+    Field{&SparseAdamArgs::weights, kWeights},
+    Field{&SparseAdamArgs::mean, Option{"mean"}},
 };
 
 constexpr Op by_key(std::string_view name, void (*formula)(Formula&)) {

@@ -9,8 +9,14 @@
 namespace rowjit::ir {
 namespace {
 
+bool has_bags(const Op& op, const Signature& signature) {
+  const int offsets = op.parameter_with(Shape::kOffsets);
+  return offsets >= 0 && signature[offsets].has_value();
+}
+
 std::vector<Axis> axes_for(const Op& op, const Signature& signature) {
   const Axis row = {"row", false}, col = {"col", true};
+  if (has_bags(op, signature)) return {row, col, {"key"}, {"entry"}, {"bag"}};
   if (op.is_keyed()) return {row, col, {"key"}, {"entry"}};
   if (op.reduces == Reduces::kByGroup) return {row, col, {"group"}, {"channel"}};
   if (op.ranks()) return {row, col, {"rank"}};
@@ -21,7 +27,7 @@ std::vector<Axis> axes_for(const Op& op, const Signature& signature) {
 /// To a parameter, all the axes that make up the rows are kPerRow.
 AxisSet operand_axes(const Op& op, int index, const Signature& signature, AxisSet rows) {
   const Parameter& parameter = op.parameters[index];
-  if (op.is_keyed()) return parameter.axes;
+  if (op.is_keyed()) return op.axes_of(index, signature.options, has_bags(op, signature));
   if (parameter.shape == Shape::kChannels) return kPerGroup | kPerChannel;
   if (parameter.shape == Shape::kGroups) return kPerRow | kPerGroup;
   if (parameter.shape == Shape::kRanks) return kPerRow | kPerRank;
@@ -37,8 +43,12 @@ std::string_view Option::word(int number) const {
   return rest.substr(0, rest.find(' '));
 }
 
-AxisSet Op::axes_of(int parameter, OptionStates states) const {
-  if (parameters[parameter].shape != Shape::kReduced) return parameters[parameter].axes;
+AxisSet Op::axes_of(int parameter, OptionStates states, bool in_bags) const {
+  const Parameter& own = parameters[parameter];
+  if (in_bags && own.axes == kPerElement) return kPerBag | kPerColumn;
+  if (own.shape == Shape::kRowwise && states[option_for(Role::kRowwise)] != 0)
+    return own.axes & ~kPerColumn;
+  if (own.shape != Shape::kReduced) return own.axes;
   const int choice = option_for(Role::kReduction);
   return states[choice] + 1 == options[choice].below ? kPerRow : 0;
 }

@@ -45,6 +45,8 @@ enum class Shape : std::uint8_t {
   kChannels,   ///< [C]
   kGroups,     ///< [N, groups]
   kRanks,      ///< The data's, with k columns.
+  kOffsets,    ///< [bags + 1]. If it is given, the rows of keys are for each bag.
+  kRowwise,    ///< A table's, or without the columns: see Role::kRowwise.
 };
 
 /// A tensor that an op takes.
@@ -82,6 +84,8 @@ enum class Role : std::uint8_t {
   kEntries,  ///< How many rows the tables have.
   kQueries,  ///< If this flag is set, the data's axis -2 is kPerQuery.
   kReduction,  ///< With the last word of this choice, Shape::kReduced is one for each row.
+  /// No call gives this flag. It is set if the tensor of Shape::kRowwise has one axis.
+  kRowwise,
 };
 
 inline constexpr double kNoDefault = std::numeric_limits<double>::quiet_NaN();
@@ -110,6 +114,8 @@ struct Option {
     return kind == OptionKind::kChoice ? static_cast<int>(value) : 1;
   }
   [[nodiscard]] std::string_view word(int number) const;
+  /// Whether it follows from a tensor's shape. Only a descriptor names it.
+  [[nodiscard]] bool is_implied() const { return role == Role::kRowwise; }
 };
 
 /// Option::state of each option that is in the key, and 0 for the others.
@@ -179,7 +185,7 @@ struct Op {
   [[nodiscard]] int deciding(const Parameter& other) const {
     return other.precision == Precision::kLikeKeys ? keys() : data;
   }
-  // These three give -1 if there is none.
+  // These four give -1 if there is none.
   [[nodiscard]] int parameter_named(std::string_view word) const {
     return index_of(parameters, word, &Parameter::name);
   }
@@ -187,8 +193,12 @@ struct Op {
     return index_of(options, word, &Option::name);
   }
   [[nodiscard]] int option_for(Role role) const { return index_of(options, role, &Option::role); }
-  /// Those of a parameter, with Shape::kReduced settled.
-  [[nodiscard]] AxisSet axes_of(int parameter, OptionStates states) const;
+  [[nodiscard]] int parameter_with(Shape shape) const {
+    return index_of(parameters, shape, &Parameter::shape);
+  }
+  /// Those of a parameter, with Shape::kReduced and kRowwise settled. `in_bags` is for a call that
+  /// has offsets.
+  [[nodiscard]] AxisSet axes_of(int parameter, OptionStates states, bool in_bags = false) const;
   [[nodiscard]] bool has_queries(OptionStates states) const {
     const int flag = option_for(Role::kQueries);
     return flag >= 0 && states[flag] != 0;
@@ -250,6 +260,7 @@ class Formula {
   void require(std::string_view name, Value holds, Value limit) {
     on(name, op_.is_keyed() ? Opcode::kRequire : Opcode::kExpect, {holds, limit});
   }
+  Value bags(std::string_view offsets) { return on(offsets, Opcode::kBags, {}); }
   Value gather(std::string_view name, Value index) { return on(name, Opcode::kGather, {index}); }
   void scatter(std::string_view name, Value index, Value value) {
     on(name, Opcode::kScatter, {index, value});

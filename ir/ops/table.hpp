@@ -41,7 +41,17 @@ struct Field {
   int element;
 };
 
+/// A row with no member, for a flag that follows from a tensor's shape.
+struct ImpliedFlag {
+  static constexpr bool kIsOption = true, kIsTensor = false;
+
+  Option entry;
+};
+
 namespace table {
+
+template <class Row>
+constexpr bool kHasMember = !std::is_same_v<Row, ImpliedFlag>;
 
 template <const auto& kTable>
 using ArgsOf = std::remove_cvref_t<decltype(std::get<0>(kTable))>::Owner;
@@ -56,6 +66,14 @@ constexpr void for_each_field(Visit visit) {
     options += field.kIsOption ? 1 : 0;
   };
   std::apply([&](const auto&... fields) { (one(fields), ...); }, kTable);
+}
+
+/// The same for the rows that have a member.
+template <const auto& kTable, class Visit>
+constexpr void for_each_member(Visit visit) {
+  for_each_field<kTable>([&]<class F>(const F& field, int tensor, int option) {
+    if constexpr (kHasMember<F>) visit(field, tensor, option);
+  });
 }
 
 template <class Member>
@@ -117,7 +135,11 @@ constexpr auto kOptions = [] {
   std::array<Option, kCount> all = {};
   const ArgsOf<kTable> usual = {};
   for_each_field<kTable>([&]<class F>(const F& field, int tensor, int option) {
-    if constexpr (F::kIsOption) all[option] = complete(field.entry, field.in(usual), tensor);
+    if constexpr (!kHasMember<F>) {
+      all[option] = complete(field.entry, false, tensor);
+    } else if constexpr (F::kIsOption) {
+      all[option] = complete(field.entry, field.in(usual), tensor);
+    }
   });
   return all;
 }();
@@ -128,7 +150,7 @@ template <const auto& kTable>
   arguments.scalars = {};
   arguments.axis = 0;
   if constexpr (requires { args.axis; }) arguments.axis = args.axis;
-  for_each_field<kTable>([&]<class F>(const F& field, int tensor, int option) {
+  for_each_member<kTable>([&]<class F>(const F& field, int tensor, int option) {
     const auto& value = field.in(args);
     if constexpr (!F::kIsOption) {
       arguments.tensors[tensor] = &value;
@@ -145,7 +167,7 @@ template <const auto& kTable>
 ArgsOf<kTable> write(const Arguments& arguments) {
   ArgsOf<kTable> args;
   if constexpr (requires { args.axis; }) args.axis = arguments.axis;
-  for_each_field<kTable>([&]<class F>(const F& field, int tensor, int option) {
+  for_each_member<kTable>([&]<class F>(const F& field, int tensor, int option) {
     auto& value = field.in(args);
     using Member = std::remove_cvref_t<decltype(value)>;
     if constexpr (!F::kIsOption) {
@@ -173,12 +195,19 @@ constexpr bool is_named(std::string_view name) {
   return spelled.substr(spelled.rfind(':') + 1) == name;
 }
 
-/// Whether each row is named as its member is. An array's elements have names of their own.
+/// Whether a row is named as its member is. An array's elements have names of their own.
+template <const auto& kTable, std::size_t kRow>
+constexpr bool name_agrees() {
+  if constexpr (kHasMember<std::remove_cvref_t<decltype(std::get<kRow>(kTable))>>) {
+    return is_named<std::get<kRow>(kTable).member>(std::get<kRow>(kTable).entry.name) ||
+           requires(ArgsOf<kTable> args) { (args.*std::get<kRow>(kTable).member).data()[0]; };
+  }
+  return true;
+}
+
 template <const auto& kTable, std::size_t... kRows>
 constexpr bool names_agree(std::index_sequence<kRows...> /*rows*/) {
-  return ((is_named<std::get<kRows>(kTable).member>(std::get<kRows>(kTable).entry.name) ||
-           requires(ArgsOf<kTable> args) { (args.*std::get<kRows>(kTable).member).data()[0]; }) &&
-          ...);
+  return (name_agrees<kTable, kRows>() && ...);
 }
 
 /// The check for overlaps looks back from each output.

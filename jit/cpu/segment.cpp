@@ -340,21 +340,38 @@ class SegmentLowering {
     b_.either(
         {field(offsetof(SegmentArguments, chain)), Condition::kGreaterEqual, b_.sub(end_, begin_)},
         [&] { sum_members(at, sums); },
-        [&] { load_sums(partial(b_.load_int(b_.at(members_, begin_, 8))), at, sums); });
+        [&] {
+          load_sums(partial(b_.load_int(member_at(begin_), member_dtype(segment_))), at, sums);
+        });
+  }
+
+  Address member_at(Int member) {
+    const std::int64_t bytes = member_bytes(segment_, b_.lane()),
+                       scale = std::min<std::int64_t>(bytes, 8);
+    return b_.at(members_, b_.mul(member, bytes / scale), scale);
   }
 
   void sum_members(const Block& at, const Sums& sums) {
     const DType dtype = program_.operands[segment_.summed].dtype;
-    const Int start = start_of(operand_at(segment_.summed), dtype, 0, at);
+    const std::size_t operand = operand_at(segment_.summed);
+    const Int start = start_of(operand, dtype, 0, at);
+    const Int unit =
+        segment_.in_bags ? field(operand + offsetof(SegmentArguments::Operand, row_stride)) : 1;
+    const auto offset_of = [&](Address member) {
+      return b_.mul(b_.load_int(member, member_dtype(segment_)), unit);
+    };
     const Reg identity = b_.shared_constant(-0.0, at.vectors);
     for (int vector = 0; vector < at.vectors; ++vector) b_.assign(sums[vector], identity);
-    b_.count(begin_, end_, 1, [&](Int member) {
-      const Address place = b_.at(members_, member, 8);
-      const Int later = b_.load_int(place + 8 * rows_ahead(size_of(dtype)));
-      prefetch(b_.at(start, later), dtype, at);
-      const Address row = b_.at(b_.add(start, b_.load_int(place)));
+    b_.count(begin_, end_, 1, [&](Int number) {
+      const Address member = member_at(number);
+      const Address later = member + member_bytes(segment_, b_.lane()) * rows_ahead(size_of(dtype));
+      prefetch(b_.at(start, offset_of(later)), dtype, at);
+      const Address row = b_.at(b_.add(start, offset_of(member)));
+      const Reg factor = segment_.has_factor() ? b_.broadcast(member + b_.lane_bytes()) : kNoReg;
       for (int vector = 0; vector < at.vectors; ++vector) {
-        b_.apply(Op::kAdd, sums[vector], load(row, dtype, at, vector), {}, sums[vector]);
+        const Vector term = load(row, dtype, at, vector);
+        factor == kNoReg ? b_.apply(Op::kAdd, sums[vector], term, {}, sums[vector])
+                         : b_.apply(Op::kFma, factor, term, sums[vector], sums[vector]);
       }
     });
   }

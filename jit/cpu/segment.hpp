@@ -21,6 +21,22 @@ inline constexpr std::array kSegmentFunctionNames = {"sum_chains", "update", "up
 /// Members are prefetched this far ahead at most, so as many more must be readable.
 inline constexpr int kMembersAhead = 32;
 
+/// A *member* of a group is one of its positions, as an item of a list. It is the offset of a row
+/// in bytes, as an i64; or the number of a bag, as an i32; or this.
+template <class Float>
+struct ScaledMember {
+  std::int32_t bag;
+  Float factor;
+};
+
+/// Of the integer that a member starts with.
+inline DType member_dtype(const SegmentStage& segment) {
+  return segment.in_bags ? DType::i32 : DType::i64;
+}
+inline std::int64_t member_bytes(const SegmentStage& segment, DType lane) {
+  return segment.has_factor() ? 2 * size_of(lane) : size_of(member_dtype(segment));
+}
+
 /// The first parameter of each function.
 struct SegmentArguments {
   struct Operand {
@@ -31,8 +47,7 @@ struct SegmentArguments {
   std::int64_t cols, chain, entries;
   std::int64_t stream;  ///< Not 0: a row for each group is whole lines, to store past the cache.
   const std::int32_t *begins, *ends;  ///< Of each one's members.
-  const std::int64_t* members;        ///< The offsets of their rows, in bytes.
-  const std::byte* distinct;
+  const std::byte *members, *distinct;
   // These two hold the floats of the lanes.
   Operand partials;
   Operand scratch;  ///< The thread's own scratch_rows, each padded to whole vectors.

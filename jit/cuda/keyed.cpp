@@ -48,6 +48,7 @@ class GroupPrinter {
     out_.blank();
     out_.open("struct Program");
     print_constants();
+    print_bags();
     print_key_functions();
     print_fills();
     print_uniforms();
@@ -91,6 +92,16 @@ class GroupPrinter {
       out_.line("static constexpr int k{0} = {1}, k{0}Padding = {2};", name, output.operand,
                 output.operand < 0 ? 0 : group_.slot_of(output.padding));
     }
+  }
+
+  void print_bags() {
+    const SegmentStage none;
+    const SegmentStage& rows = group_.lists_members ? *plan_.find<SegmentStage>() : none;
+    out_.line("static constexpr int kOffsets = {}, kWeights = {};", group_.offsets, rows.weights);
+    if (group_.offsets >= 0) out_.line("using Offset = {};", dtype(group_.offsets));
+    if (rows.weights >= 0) out_.line("using Weight = {};", dtype(rows.weights));
+    out_.line("static constexpr bool kInBags = {}, kScaled = {}, kShares = {};", rows.in_bags,
+              rows.has_factor(), rows.factor == SegmentStage::Factor::kShare);
   }
 
   void print_key_functions() {

@@ -58,12 +58,9 @@ class RowCopier : public Rewriter<RowCopier> {
         return builder_.make({.opcode = Opcode::kStore, .index = node.index}, {get(node.args[1])});
       case Opcode::kGather:
         return builder_.load(node.index);
-      case Opcode::kSegmentSum: {
-        const Node& term = old_[node.args[1]];
-        if (stage_.summed >= 0 || term.opcode != Opcode::kLoad || term.varies != ir::kPerElement)
-          unsupported("more than one segment_sum, or one of anything but an input's rows");
-        return builder_.load(stage_.summed = term.index);
-      }
+      case Opcode::kSegmentSum:
+        take_term(old_[node.args[1]]);
+        return builder_.load(stage_.summed);
       case Opcode::kDot:  // The terms of a reduction pass through memory.
         return sum(get(node.args[0]) * get(node.args[1]));
       case Opcode::kConstant:
@@ -79,6 +76,43 @@ class RowCopier : public Rewriter<RowCopier> {
   }
 
  private:
+  /// Of the segment_sum: an input's row for each position, or for each bag and times any factor.
+  void take_term(const Node& term) {
+    const Node* rows = &term;
+    if (term.opcode == Opcode::kMul) {
+      const int side = old_[term.args[0]].varies == ir::kPerRow ? 0 : 1;
+      if (take_factor(old_[term.args[side]])) rows = &old_[term.args[1 - side]];
+    }
+    stage_.in_bags = rows->opcode == Opcode::kOfBag;
+    if (stage_.in_bags) rows = &old_[rows->args[1]];
+    const ir::AxisSet along = stage_.in_bags || stage_.has_factor() ? ir::kPerBag : ir::kPerRow;
+    if (stage_.summed >= 0 || rows->opcode != Opcode::kLoad ||
+        rows->varies != (along | ir::kPerColumn)) {
+      unsupported(
+          "more than one segment_sum, or one of anything but an input's rows, which in bags may "
+          "have weights or be shared among the keys that are kept");
+    }
+    stage_.summed = rows->index;
+  }
+
+  bool take_factor(const Node& factor) {
+    if (factor.varies != ir::kPerRow) return false;
+    if (factor.opcode == Opcode::kLoad) {
+      stage_.factor = SegmentStage::Factor::kWeight;
+      stage_.weights = factor.index;
+    } else if (factor.opcode == Opcode::kOfBag && is_share(old_[factor.args[1]])) {
+      stage_.factor = SegmentStage::Factor::kShare;
+    }
+    return stage_.has_factor();
+  }
+
+  [[nodiscard]] bool is_share(const Node& node) const {
+    if (node.opcode != Opcode::kDiv) return false;
+    const Node &one = old_[node.args[0]], &count = old_[node.args[1]];
+    return one.opcode == Opcode::kConstant && one.number == 1 &&
+           count.opcode == Opcode::kCountInBag && count.args[1] == old_[old_.grouping()].args[1];
+  }
+
   SegmentStage stage_;
 };
 
@@ -100,6 +134,7 @@ class Scheduler {
     for (NodeId id = 0; id < program_.size(); ++id) {
       const Node& node = program_[id];
       if (node.opcode == Opcode::kRequire) add_requirement(node);
+      if (node.opcode == Opcode::kBags) group_.offsets = node.index;
       if (node.opcode == Opcode::kStoreInt) add_output(node);
       if (node.opcode == Opcode::kClear) group_.cleared.push_back(node.index);
     }
@@ -223,8 +258,13 @@ std::string print(const GroupStage& stage) {
 }
 
 std::string print(const SegmentStage& stage) {
-  return formatted("sums each group's rows of {} in registers\n",
-                   stage.program.operands[stage.summed].name) +
+  const auto name = [&](int operand) { return stage.program.operands[operand].name; };
+  const std::string factor = stage.factor == SegmentStage::Factor::kWeight
+                                 ? " and times " + name(stage.weights)
+                             : stage.has_factor() ? " and shared among its keys"
+                                                  : "";
+  return formatted("sums each group's rows of {}{} in registers\n", name(stage.summed),
+                   stage.in_bags ? formatted(", one for each bag{},", factor) : "") +
          print(stage.schedule, stage.program);
 }
 

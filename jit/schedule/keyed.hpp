@@ -15,7 +15,7 @@ namespace rowjit::jit {
 inline constexpr int kMaxIntegers = 8;
 using Integers = std::array<std::int64_t, kMaxIntegers>;
 
-/// Positions and groups are numbered in 32 bits.
+/// Positions, bags and groups are numbered in 32 bits.
 inline constexpr std::int64_t kMaxKeys = 1 << 30;
 
 /// A key's rows are added in order, in chains of this many, and then the chains. Threads share a
@@ -38,6 +38,7 @@ struct GroupStage {
 
   ir::Program program;  ///< The whole of it, fused.
   int keys = -1;
+  int offsets = -1;  ///< If the positions are in bags. It checks them ahead of the keys.
   /// Conditions are made of the key and of `integers`.
   ir::NodeId keep = ir::kNoNode, bound = ir::kNoNode;
   bool sorted = false;
@@ -64,13 +65,24 @@ struct GroupStage {
 
 /// Sums each group's rows in registers, and computes from the sum whatever is stored.
 struct SegmentStage {
+  /// What a bag's row is multiplied by, as it is added to the sum of one of its keys.
+  enum class Factor : std::uint8_t {
+    kNone,
+    kWeight,  ///< The position's element of `weights`.
+    kShare,   ///< 1 over the number of the bag's positions that are kept.
+  };
+
   /// An ordinary Program, with a row for each group, on the operands of the whole one. A load of
   /// `summed` gives the sum of the group's rows.
   ir::Program program;
   Schedule schedule;  ///< It keeps no value between sweeps, and revises nothing.
   int summed = -1;
+  bool in_bags = false;  ///< `summed` has a row for each bag, and not for each position.
+  Factor factor = Factor::kNone;
+  int weights = -1;
   bool indexed = false;  ///< The other operands' rows are reached by key, not by group number.
 
+  [[nodiscard]] bool has_factor() const { return factor != Factor::kNone; }
   /// Whether it reduces along the row, or has an operand with one element for each row. If not, it
   /// is a single sweep whose columns have nothing to do with each other.
   [[nodiscard]] bool has_row_values() const {

@@ -84,14 +84,24 @@ def dedup_sum(
     key_bound: int | None = None,
     padding_idx: int | None = None,
     padded: bool = False,
+    sorted: bool = False,
+    offsets: Array | None = None,
+    weights: Array | None = None,
+    mean: bool = False,
 ) -> DedupSum:
     """The distinct keys, as from `unique`, and the sum of the rows of each.
 
     Padding is -1 and `padding_idx`, and every other key is kept. With `padded`, the keys after the
     first `count` are -1, and their sums are not written.
+
+    `offsets` cuts the keys into bags: there are bags + 1 of them, from 0 to the number of keys.
+    `rows` then has a row for each bag, which stands for each of its keys: times that key's element
+    of `weights`, or with `mean` divided by the number of the bag's keys that are not padding.
     """
     op = _padded_dedup_sum if padded else _dedup_sum
-    distinct, sums, count = op(keys, rows, key_bound, padding_idx, None, None, None)
+    distinct, sums, count = op(
+        keys, rows, key_bound, padding_idx, offsets, weights, mean, sorted, None, None, None
+    )
     if not padded:
         cut = cut_to_count(count, distinct, sums)
         distinct, sums = cut or _cut_anywhere(count, distinct, sums)
@@ -101,10 +111,21 @@ def dedup_sum(
 
 
 def sparse_sgd(
-    table: Array, keys: Array, grads: Array, *, lr: float | Array, padding_idx: int | None = None
+    table: Array,
+    keys: Array,
+    grads: Array,
+    *,
+    lr: float | Array,
+    padding_idx: int | None = None,
+    offsets: Array | None = None,
+    weights: Array | None = None,
+    mean: bool = False,
 ) -> None:
-    """Sums the gradients of each key, and updates its row of `table` in place."""
-    _sgd(table, keys, grads, lr, padding_idx)
+    """Sums the gradients of each key, and updates its row of `table` in place.
+
+    `offsets`, `weights` and `mean` give a gradient for each bag, as in `dedup_sum`.
+    """
+    _sgd(table, keys, grads, lr, padding_idx, offsets, weights, mean)
 
 
 def sparse_adagrad(
@@ -116,9 +137,16 @@ def sparse_adagrad(
     lr: float | Array,
     eps: float = 1e-10,
     padding_idx: int | None = None,
+    offsets: Array | None = None,
+    weights: Array | None = None,
+    mean: bool = False,
 ) -> None:
-    """Sums the gradients of each key, and updates its rows of `table` and `state` in place."""
-    _adagrad(table, state, keys, grads, lr, eps, padding_idx)
+    """Sums the gradients of each key, and updates its rows of `table` and `state` in place.
+
+    A `state` of shape [entries] is row-wise: state += mean(g^2).
+    `offsets`, `weights` and `mean` give a gradient for each bag, as in `dedup_sum`.
+    """
+    _adagrad(table, state, keys, grads, lr, eps, padding_idx, offsets, weights, mean)
 
 
 def sparse_adam(
@@ -133,10 +161,18 @@ def sparse_adam(
     betas: tuple[float, float] = (0.9, 0.999),
     eps: float = 1e-8,
     padding_idx: int | None = None,
+    offsets: Array | None = None,
+    weights: Array | None = None,
+    mean: bool = False,
 ) -> None:
-    """A step of `torch.optim.SparseAdam`, in place, on the rows named. `step` counts from 1."""
+    """A step of `torch.optim.SparseAdam`, in place, on the rows named. `step` counts from 1.
+
+    `offsets`, `weights` and `mean` give a gradient for each bag, as in `dedup_sum`.
+    """
     try:
         beta1, beta2 = betas
     except (TypeError, ValueError):
         raise Error(f"sparse_adam: betas: expected two numbers, got {betas!r}") from None
-    _adam(table, m, v, keys, grads, step, lr, beta1, beta2, eps, padding_idx)
+    _adam(
+        table, m, v, keys, grads, step, lr, beta1, beta2, eps, padding_idx, offsets, weights, mean
+    )

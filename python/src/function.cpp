@@ -257,7 +257,8 @@ std::vector<std::string> all_names(const ir::Op& op) {
       },
       [&](int index) {
         const std::string_view name = op.options[index].name;
-        if (op.parameter_named(name) < 0) names.emplace_back(name);
+        if (op.parameter_named(name) < 0 && !op.options[index].is_implied())
+          names.emplace_back(name);
       });
   if (op.has_axis()) names.emplace_back("axis");
   names.insert(names.end(), outputs.begin(), outputs.end());

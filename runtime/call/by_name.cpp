@@ -45,7 +45,12 @@ Call usual_call(const ir::Op& op) {
 }
 
 int find_option(const ir::Op& op, std::string_view name) {
-  if (const int option = op.option_named(name); option >= 0) return option;
+  if (const int option = op.option_named(name); option >= 0) {
+    if (!op.options[option].is_implied()) return option;
+    refuse(op, name,
+           formatted("expected no such option, as it follows from the shape of {}",
+                     op.parameters[op.parameter_with(ir::Shape::kRowwise)].name));
+  }
   if (name == "axis" && op.has_axis()) return kAxisOption;
   refuse(
       op, name,

@@ -9,10 +9,16 @@
 
 namespace rowjit::runtime {
 
+int option_state(const Call& call, int option) {
+  const ir::Option& own = call.op->options[option];
+  if (!own.is_implied()) return own.state(call.scalars[option]);
+  return call.tensors[call.op->parameter_with(ir::Shape::kRowwise)]->rank() == 1 ? 1 : 0;
+}
+
 ir::OptionStates option_states(const Call& call) {
   ir::OptionStates states;
   for (int i = 0; i < std::ssize(call.op->options); ++i) {
-    if (call.op->options[i].in_key) states.set(i, call.op->options[i].state(call.scalars[i]));
+    if (call.op->options[i].in_key) states.set(i, option_state(call, i));
   }
   return states;
 }

@@ -42,6 +42,8 @@ struct Call : ir::Arguments {
   [[nodiscard]] bool on_gpu() const { return data().device().kind != Device::Kind::cpu; }
 };
 
+/// Option::state, or for an implied flag what the shapes say.
+int option_state(const Call& call, int option);
 /// The option states of a call whose options are in range.
 ir::OptionStates option_states(const Call& call);
 
@@ -78,6 +80,7 @@ struct Checked {
   bool is_later_step = false;  ///< Of a call that is under way, and so can no longer be refused.
   Spans spans;
   std::int64_t entries;  ///< Of the tables, if the op groups keys.
+  std::int64_t bags;     ///< If it does: -1 unless the call has offsets.
 
   [[nodiscard]] bool has_f64() const {
     // Those that are f64 become zero, and only those borrow.

@@ -8,8 +8,6 @@
 namespace rowjit::runtime::keyed {
 namespace {
 
-using ir::Parameter;
-
 [[noreturn, gnu::noinline]] void fail(const Call& call, int index, const std::string& fault,
                                       ErrorCode code = ErrorCode::invalid_argument) {
   refuse(*call.op, call.op->parameters[index].name, fault, code);
@@ -24,18 +22,48 @@ std::int64_t count_elements(const Call& call, int index) {
   return std::ranges::count(shape, 0) > 0 ? 0 : size;
 }
 
+ir::AxisSet axes_of(const Call& call, const Checked& checked, int index) {
+  return call.op->axes_of(index, checked.options, checked.bags >= 0);
+}
+
 /// For a tensor with columns.
-void check_rank(const Call& call, int index, int keys) {
+void check_rank(const Call& call, int index, ir::AxisSet axes) {
+  const int keys = call.op->keys();
   const Dims &shape = call.tensors[index]->shape(), &of_keys = call.tensors[keys]->shape();
-  const bool per_position = call.op->parameters[index].axes == ir::kPerElement;
-  const int rank = per_position ? of_keys.size() + 1 : 2;
+  const int rank = axes == ir::kPerElement ? of_keys.size() + 1 : 2;
   if (shape.size() == rank) return;
+  const std::string rows =
+      axes == ir::kPerElement
+          ? formatted("those of {} of shape {}", call.op->parameters[keys].name, text_of(of_keys))
+      : (axes & ir::kPerBag) != 0 ? "the bags"
+                                  : "the rows";
+  const bool may_be_rowwise = call.op->parameters[index].shape == ir::Shape::kRowwise;
   fail(call, index,
-       formatted("expected {} axes, {} and then the width, got shape {}", rank,
-                 per_position ? formatted("those of {} of shape {}", call.op->parameters[keys].name,
-                                          text_of(of_keys))
-                              : "the rows",
-                 text_of(shape)));
+       formatted("expected {} axes, {} and then the width, {}got shape {}", rank, rows,
+                 may_be_rowwise ? "or the rows alone, " : "", text_of(shape)));
+}
+
+/// -1 if the call has no offsets.
+std::int64_t count_bags(const Call& call) {
+  const int offsets = call.op->parameter_with(ir::Shape::kOffsets), keys = call.op->keys();
+  if (offsets < 0 || !call.tensors[offsets]->defined()) return -1;
+  const Dims& shape = call.tensors[offsets]->shape();
+  if (shape.size() != 1 || shape[0] < 1) {
+    fail(call, offsets,
+         formatted("expected one axis, with the start of each bag and then the end of the last, "
+                   "got shape {}",
+                   text_of(shape)));
+  }
+  if (shape[0] - 1 > jit::kMaxKeys) {
+    fail(call, offsets, formatted("expected at most 2^30 bags, got {}", shape[0] - 1),
+         ErrorCode::unsupported);
+  }
+  if (call.tensors[keys]->rank() != 1) {
+    fail(call, keys,
+         formatted("expected one axis, to go with offsets, got shape {}",
+                   text_of(call.tensors[keys]->shape())));
+  }
+  return shape[0] - 1;
 }
 
 }  // namespace
@@ -53,7 +81,10 @@ void find_space(const Call& call, Checked& checked) {
     fail(call, keys, formatted("expected at most 2^30 keys, got {}", checked.rows),
          ErrorCode::unsupported);
   }
+  checked.bags = count_bags(call);
   checked.options = check_options(call);
+  if (const int flag = call.op->option_for(ir::Role::kRowwise); flag >= 0)
+    checked.options.set(flag, option_state(call, flag));
   checked.cols = checked.entries = -1;
   if (const int option = call.op->option_for(ir::Role::kEntries);
       option >= 0 && checked.options[option] != 0) {
@@ -61,12 +92,12 @@ void find_space(const Call& call, Checked& checked) {
   }
   bool has_entries = false;
   for (int index = 0; index < call.size(); ++index) {
-    const Parameter& parameter = call.op->parameters[index];
+    const ir::AxisSet axes = axes_of(call, checked, index);
     const Tensor& tensor = *call.tensors[index];
-    const bool per_entry = (parameter.axes & ir::kPerEntry) != 0;
+    const bool per_entry = (axes & ir::kPerEntry) != 0;
     has_entries = has_entries || per_entry;
-    if (!tensor.defined() || (parameter.axes & ir::kPerColumn) == 0) continue;
-    check_rank(call, index, keys);
+    if (!tensor.defined() || (axes & ir::kPerColumn) == 0) continue;
+    check_rank(call, index, axes);
     count_elements(call, index);
     if (checked.cols < 0) checked.cols = tensor.shape()[tensor.rank() - 1];
     if (checked.entries < 0 && per_entry) checked.entries = tensor.shape()[0];
@@ -76,10 +107,13 @@ void find_space(const Call& call, Checked& checked) {
 }
 
 Dims expected_shape(const Call& call, const Checked& checked, int index) {
-  const ir::AxisSet axes = call.op->parameters[index].axes;
+  const ir::AxisSet axes = axes_of(call, checked, index);
   Dims shape;
   if ((axes & ir::kPerRow) != 0) shape = call.tensors[call.op->keys()]->shape();
   if ((axes & ir::kPerKey) != 0) shape.push_back(checked.rows);
+  if ((axes & ir::kPerBag) != 0)
+    shape.push_back(checked.bags +
+                    (call.op->parameters[index].shape == ir::Shape::kOffsets ? 1 : 0));
   if ((axes & ir::kPerEntry) != 0) {
     if (checked.entries < 0) {
       refuse(*call.op, call.op->options[call.op->option_for(ir::Role::kEntries)].name,
@@ -92,12 +126,17 @@ Dims expected_shape(const Call& call, const Checked& checked, int index) {
 }
 
 void check_shape(const Call& call, const Checked& checked, int index) {
-  const ir::AxisSet axes = call.op->parameters[index].axes;
+  const ir::AxisSet axes = axes_of(call, checked, index);
   const Dims& own = call.tensors[index]->shape();
   const Dims shape = keyed::expected_shape(call, checked, index);
   if (own == shape || (axes == 0 && own == Dims{1})) return;
+  const std::string rows =
+      (axes & ir::kPerBag) != 0
+          ? formatted("the {} bags between {} offsets", checked.bags, checked.bags + 1)
+      : axes == ir::kPerEntry ? formatted("a table of {} rows", checked.entries)
+                              : formatted("{} keys", checked.rows);
   fail(call, index,
-       formatted("expected shape {}, for {} keys{}, got {}", text_of(shape), checked.rows,
+       formatted("expected shape {}, for {}{}, got {}", text_of(shape), rows,
                  (axes & ir::kPerColumn) == 0 ? "" : formatted(" and a width of {}", checked.cols),
                  text_of(own)));
 }
@@ -107,19 +146,19 @@ ir::KeyedBinding bind(const Call& call, const Checked& checked) {
   binding.positions = checked.rows;
   binding.cols = checked.cols;
   binding.entries = checked.entries;
+  binding.bags = std::max<std::int64_t>(checked.bags, 0);
   binding.scalars = call.scalars;
   binding.integers = call.integers;
   binding.rank = 1;
   binding.extents = {1};
   binding.size = 0;
   for (int index = 0; index < call.size(); ++index) {
-    const Parameter& parameter = call.op->parameters[index];
     const Tensor& tensor = *call.tensors[index];
     if (!tensor.defined()) continue;
-    const ir::AxisSet axes = parameter.axes;
+    const ir::AxisSet axes = axes_of(call, checked, index);
     const std::int64_t size = size_of(tensor.dtype());
     const bool has_columns = (axes & ir::kPerColumn) != 0;
-    const bool has_rows = (axes & (ir::kPerKey | ir::kPerEntry)) != 0;
+    const bool has_rows = (axes & (ir::kPerKey | ir::kPerEntry | ir::kPerBag)) != 0;
     binding.operands[binding.size++] = {
         static_cast<std::byte*>(tensor.data()),
         tensor.dtype(),

@@ -80,6 +80,23 @@ static void integers_keep_all_their_bits(void) {
           "padding_idx: expected an int64, or a float below 2^53");
 }
 
+static void bags_share_a_gradient_and_a_state_may_be_rowwise(void) {
+  int64_t ids[] = {1, -1, 0, 1}, starts[] = {0, 3, 4};
+  float cells[] = {0, 0, 0, 0}, squares[] = {12, 0}, gradients[] = {4, 4, 6, 6};
+  const rowjit_tensor keys = I64(ids, 4), offsets = I64(starts, 3), grads = F32(gradients, 2, 2);
+  const rowjit_tensor table = F32(cells, 2, 2), state = F32(squares, 2);
+  SUCCEEDS(run("sparse_adagrad offsets mean rowwise",
+               ARGS(NAMED(table), NAMED(state), NAMED(keys), NAMED(grads), NAMED(offsets),
+                    rowjit_number_arg("lr", 1))));
+  CHECK(squares[0] == 16 && squares[1] == 64 && cells[0] == -0.5 && cells[3] == -1);
+  REFUSED(
+      run("sparse_adagrad rowwise=none", ARGS(NAMED(table), NAMED(state), NAMED(keys), NAMED(grads),
+                                              NAMED(offsets), rowjit_number_arg("lr", 1))),
+      "rowwise: expected it left out, as in the descriptor");
+  REFUSED(run("sparse_adagrad", ARGS(rowjit_integer_arg("rowwise", 1))),
+          "it follows from the shape of state");
+}
+
 static void an_own_op_comes_from_text_or_a_file(void) {
   float data[] = {1, 2}, out[2];
   const rowjit_tensor x = F32(data, 2), y = F32(out, 2);
@@ -193,6 +210,7 @@ int main(void) {
   masks_lengths_and_null_tensors();
   words_and_tensors_of_rank_0();
   integers_keep_all_their_bits();
+  bags_share_a_gradient_and_a_state_may_be_rowwise();
   an_own_op_comes_from_text_or_a_file();
   an_input_broadcasts_and_its_gradient_is_summed();
   a_formula_ranks_with_an_input_that_broadcasts();

@@ -121,6 +121,64 @@ TEST_CASE("a graph captures a call with keys, and takes new keys at each launch"
   }
 }
 
+/// Enough keys for several blocks. Each form has a kernel of its own.
+std::vector<Problem> steps_on_bags() {
+  std::vector<Problem> problems;
+  for (const std::string words : {"sparse_sgd mean=1", "sparse_adam +weights",
+                                  "sparse_adagrad state[300]", "dedup_sum sorted=1"}) {
+    problems.emplace_back(parse_case(words + " 7000x4 of 300 varied offsets[200]"));
+  }
+  return problems;
+}
+
+TEST_CASE("a graph captures a step on bags, and takes new offsets at each launch",
+          "[keyed][bags][cuda]") {
+  ON_THE_GPU(backend) for (Problem& problem : steps_on_bags()) {
+    const Context context = backend.context();
+    const Stream stream;
+    const Operands operands(problem);
+    const Graph graph(stream,
+                      [&] { run(operands.call(), {.context = &context, .stream = stream.get()}); });
+    Integers& offsets = problem.at("offsets").integers;
+    offsets[198] = 6999;
+    operands.load(problem);
+    graph.launch(stream);
+    rowjit::check(stream.get());
+    check_results(problem, operands);
+
+    offsets[198] = 7001;
+    operands.load(problem);
+    graph.launch(stream);
+    CHECK(contains(error_on(stream), "from 0 to 7000, got 7001 at position 198"));
+    REQUIRE_NO_DIFFERENCE(operands.damage(problem, true));
+  }
+}
+
+TEST_CASE("a step on bags waits for nothing, and needs no room for all its blocks",
+          "[keyed][bags][cuda]") {
+  ON_THE_STAND_IN(backend) for (const Problem& problem : steps_on_bags()) {
+    const Context context = backend.context();
+    const Results expected = solve_and_check(problem, context);
+    const ScopedConfig several([&](stand_in::Config& config) {
+      config.resident_blocks = 4;
+      config.reverse = 1;
+    });
+    const Stream stream;
+    const Exec exec = {.context = &context, .stream = stream.get()};
+    const Operands operands(problem);
+    run_and_wait(operands.call(), exec);
+    operands.load(problem);
+    const stand_in::Counts before = stand_in_counts();
+    run(operands.call(), exec);
+    const stand_in::Counts after = stand_in_counts();
+    CHECK(after.launches - before.launches == (problem.has("state") ? 3 : 2));
+    CHECK(after.synchronizations == before.synchronizations);
+    CHECK(after.allocations == before.allocations);
+    rowjit::check(stream.get());
+    REQUIRE_NO_DIFFERENCE(compare_bits(operands.results(), expected));
+  }
+}
+
 TEST_CASE("a captured step of Adam follows its tensors, and reports each bad launch", "[keyed]") {
   ON_THE_GPU(backend) {
     const Context context = backend.context();

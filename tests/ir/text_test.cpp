@@ -40,6 +40,7 @@ TEST_CASE("The text of every op parses back to the same program") {
     }
     for (int i = 0; i < std::ssize(op->options); ++i)
       signature.options.set(i, op->options[i].in_key ? 1 : 0);
+    if (op->option_named("mean") >= 0) signature[op->parameter_named("weights")].reset();
     const ir::Program program = build_program(*op, signature);
     const ir::Program parsed = ir::parse(print(program));
     CAPTURE(op->name);

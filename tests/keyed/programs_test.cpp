@@ -96,6 +96,33 @@ TEST_CASE("the verifier names what is wrong around a group", "[keyed]") {
   }
 }
 
+TEST_CASE("the verifier and the compiler name what is wrong around bags", "[keyed][bags]") {
+  const auto parse = [](const std::string& body) {
+    return ir::parse(
+        program_text("row_axis bag;input at i32 [bag];input b f32 [col bag];input f f32 [row];"
+                     "output y f32 [col key]",
+                     "%b = load b;%f = load f;%bags = bags at;%row = of_bag %bags %b;" + body +
+                         ";GROUP;%s = segment_sum %g %term;%done = store y %s"));
+  };
+  CHECK(jit::lower(parse("%term = mul %f %row")).find<jit::SegmentStage>()->has_factor());
+  for (const auto& [body, fault] : std::initializer_list<std::pair<std::string, const char*>>{
+           {"%term = mul %f %b", "both the bags and other rows"},
+           {"%term = of_bag %bags %x", "a value of the bags and columns"},
+           {"%0 = less %b %b;%term = count_in_bag %bags %0", "a condition on the positions"},
+           {"%0 = bags b;%term = neg %row", "'b' has dtype f32"},
+           {"%0 = bags other;%term = neg %row", "at most one set of bags"}}) {
+    const std::string& text = body;
+    CHECK(contains(error_of([&] { parse(text); }, ErrorCode::invalid_program), fault));
+  }
+  for (const std::string body :
+       {"%term = mul %f %x", "%term = mul %row %row", "%0 = neg %f;%term = mul %0 %row",
+        "%0 = not %keep;%1 = count_in_bag %bags %0;%2 = constant 1;%3 = div %2 %1;"
+        "%4 = of_bag %bags %3;%term = mul %row %4"}) {
+    CHECK(contains(error_of([&] { jit::lower(parse(body)); }, ErrorCode::unsupported),
+                   "anything but an input's rows"));
+  }
+}
+
 TEST_CASE("the compiler refuses by name what it cannot do with a group", "[keyed]") {
   for (const Faulty& test : std::initializer_list<Faulty>{
            {kSums, "GROUP;%0 = mul %x %x;%1 = segment_sum %g %0;%2 = store y %1",

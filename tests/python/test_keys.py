@@ -1,4 +1,4 @@
-"""Which keys are padding. test_ops.py has the results of the ops on keys."""
+"""Padding, dtypes of keys, and bags. test_ops.py has the other results of the ops on keys."""
 
 import numpy as np
 import pytest
@@ -66,3 +66,52 @@ def test_targets_and_lengths_of_any_integer_dtype(dtype):
     np.testing.assert_array_equal(
         rowjit.softmax(x, lengths=narrow), rowjit.softmax(x, lengths=numbers)
     )
+
+
+def bags_and_their_gradient(weighted, mean):
+    """Keys, a row for each bag, the options, and the gradient of a table of 30 rows in f64."""
+    random = np.random.default_rng(0)
+    sizes = np.array([0, 7, 1, 0, 300, 2, 0])
+    keys, bag_of = random.integers(-1, 30, sizes.sum()), np.repeat(np.arange(7), sizes)
+    rows = random.normal(size=(7, 20)).astype(np.float32)
+    weights = random.normal(size=len(keys)).astype(np.float32) if weighted else None
+    kept = (keys != -1) & (keys != 3)
+    factors = np.ones(len(keys)) if weights is None else weights.astype(np.float64)
+    if mean:
+        factors /= np.bincount(bag_of, kept, 7).clip(1)[bag_of]
+    gradient = np.zeros((30, 20))
+    np.add.at(gradient, keys[kept], (factors[:, None] * rows[bag_of])[kept])
+    offsets = np.r_[0, sizes.cumsum()]
+    options = {"offsets": offsets, "weights": weights, "mean": mean, "padding_idx": 3}
+    return keys, rows, options, gradient
+
+
+@pytest.mark.parametrize(("weighted", "mean"), [(False, False), (True, False), (False, True)])
+def test_a_gradient_for_each_bag(weighted, mean):
+    keys, rows, options, g = bags_and_their_gradient(weighted, mean)
+
+    def check(got, expected):
+        np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-5)
+
+    result = rowjit.dedup_sum(keys, rows, sorted=True, **options)
+    assert result.keys.tolist() == sorted(set(keys) - {-1, 3})
+    check(result.sums, g[result.keys])
+
+    table, m, v = np.zeros((3, 30, 20), np.float32)
+    rowjit.sparse_sgd(table, keys, rows, lr=0.5, **options)
+    check(table, -0.5 * g)
+    rowjit.sparse_adam(table, m, v, keys, rows, step=1, lr=0, **options)
+    check(m, 0.1 * g)
+
+    table, state = np.zeros_like(table), np.ones(30, np.float32)
+    rowjit.sparse_adagrad(table, state, keys, rows, lr=0.5, **options)
+    squares = 1 + (g * g).mean(1)
+    check(state, squares)
+    check(table, -0.5 * g / np.sqrt(squares)[:, None])
+
+
+def test_bad_offsets_leave_the_table_untouched():
+    table, keys = np.zeros((5, 1), np.float32), np.array([3, 1, 4])
+    with pytest.raises(rowjit.Error, match=r"offsets: .* from 0 to 3, got 1 at position 2"):
+        rowjit.sparse_sgd(table, keys, ones(keys), lr=1, offsets=np.array([0, 2, 1, 3]))
+    assert not table.any()

@@ -128,6 +128,17 @@ def test_outputs_are_cut_to_a_count_that_was_not_asked_for(rowjit, device):
     assert sorted(os.listdir()) == ["keys.npy", "values.npy"]
 
 
+def test_weighted_bags(rowjit, device):
+    keys, rows, weights = draw(40, low=-1), floats((3, 5)), floats(40, dtype=np.float64)
+    bags = {"offsets": np.array([0, 9, 9, 40], np.int32), "weights": weights}
+    results = rowjit.run(
+        "dedup_sum", ["unique_keys", "sums"], "sorted=1", device, keys=keys, rows=rows, **bags
+    )
+    sums = segment_sum(np.repeat(rows, [9, 0, 31], 0) * weights[:, None], keys, 20)
+    np.testing.assert_array_equal(results["unique_keys"], np.unique(keys[keys >= 0]))
+    np.testing.assert_allclose(results["sums"], sums[results["unique_keys"]], 2e-6)
+
+
 def test_padded(rowjit):
     keys = np.array([5, 3, 5, 5])
     results = rowjit.run("unique", UNIQUE_OUTPUTS, "padded=true", "sorted=false", keys=keys)

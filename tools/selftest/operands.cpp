@@ -27,6 +27,7 @@ class Maker {
         with_options_(trial.with_options),
         is_norm_(op.reduces == ir::Reduces::kTrailingAxes || op.reduces == ir::Reduces::kByGroup),
         bounded_(shape_.bounded || op.option_named("key_bound") < 0),
+        in_bags_(shape_.bags > 0 && op.parameter_with(ir::Shape::kOffsets) >= 0),
         groups_(std::max<std::int64_t>(shape_.rows / (kSamples * kChannelsPerGroup), 1)),
         generator_(shape_.cols + op.name.size()) {}
 
@@ -41,14 +42,18 @@ class Maker {
         set_word(made.call, option.name, option.word(word));
       }
     }
-    // The required tensors decide the types of the others.
+    ir::OptionStates states = option_states(made.call);
+    if (const int flag = op_.option_for(Role::kRowwise); flag >= 0)
+      states.set(flag, in_bags_ ? 1 : 0);
+    // The required tensors, and any offsets, decide the types of the others.
+    if (in_bags_) made.inputs["offsets"] = random_offsets();
     for (int index = 0; index < made.call.size(); ++index) {
       const ir::Parameter& parameter = op_.parameters[index];
       const std::string name(parameter.name);
       if (parameter.use != ir::Use::kOutput && saved.contains(name)) {
         made.inputs.insert(saved.extract(name));
       } else if (parameter.is_required()) {
-        const ir::AxisSet axes = op_.axes_of(index, option_states(made.call));
+        const ir::AxisSet axes = op_.axes_of(index, states, in_bags_);
         (parameter.is_written() ? made.outputs : made.inputs)[name] =
             random_buffer(parameter, required_type(parameter, axes));
       }
@@ -65,7 +70,8 @@ class Maker {
         if (!with_options_) continue;
         Buffer& buffer = made.inputs[name] = blank_buffer(parameter, {DType::f32, {}});
         store_element(DType::f32, buffer.bytes.data(), made.call.scalars[option]);
-      } else if (with_options_ || is_norm_) {
+      } else if (op_.is_keyed() ? name == "weights" && in_bags_ && has_weights()
+                                : with_options_ || is_norm_) {
         made.inputs[name] = random_buffer(parameter, infer_output(required, name));
       }
     }
@@ -73,6 +79,8 @@ class Maker {
   }
 
  private:
+  [[nodiscard]] bool has_weights() const { return with_options_ && dtype_ != DType::f16; }
+
   /// Nothing leaves it at its default.
   [[nodiscard]] std::optional<double> value_of(const ir::Option& option) const {
     const auto only_if = [](bool wanted, auto value) {
@@ -82,6 +90,8 @@ class Maker {
     if (option.role == Role::kEntries) return shape_.entries;
     if (option.role == Role::kRanks) return std::min<double>(shape_.cols, with_options_ ? 50 : 3);
     if (option.role == Role::kQueries) return with_options_ && 2 * shape_.rows < shape_.cols;
+    if (option.is_implied()) return std::nullopt;
+    if (option.name == "mean") return in_bags_ && with_options_ && !has_weights();
     if (option.name == "key_bound") return only_if(bounded_, shape_.entries);
     if (option.name == "padding_idx") return only_if(with_options_, kPaddingIndex);
     // A value near a tie may round either way, and the weight would take that beyond the tolerance.
@@ -104,6 +114,7 @@ class Maker {
     Dims dims;
     if ((axes & ir::kPerRow) != 0) dims.push_back(shape_.rows);
     if (op_.is_keyed() && (axes & ir::kPerEntry) != 0) dims.push_back(shape_.entries);
+    if ((axes & ir::kPerBag) != 0) dims.push_back(shape_.bags);
     if (has_columns) dims.push_back(shape_.cols);
     return {dtype, dims};
   }
@@ -138,6 +149,19 @@ class Maker {
                       op_.is_keyed() ? random_key(type.dtype) : random_integer(parameter));
       }
     }
+    return buffer;
+  }
+
+  /// The last bag has half of the keys.
+  Buffer random_offsets() {
+    const DType dtype = dtype_ == DType::f16 ? DType::i32 : DType::i64;
+    std::vector<std::int64_t> offsets = {0, shape_.rows};
+    while (std::ssize(offsets) <= shape_.bags) offsets.push_back(below(shape_.rows / 2 + 1));
+    std::ranges::sort(offsets);
+    Buffer buffer = blank_buffer(op_.parameters[op_.parameter_with(ir::Shape::kOffsets)],
+                                 {dtype, {shape_.bags + 1}});
+    for (std::size_t i = 0; i < offsets.size(); ++i)
+      store_integer(dtype, &buffer.bytes[i * size_of(dtype)], offsets[i]);
     return buffer;
   }
 
@@ -177,7 +201,7 @@ class Maker {
   const ir::Op& op_;
   Shape shape_;
   DType dtype_;
-  bool with_options_, is_norm_, bounded_;
+  bool with_options_, is_norm_, bounded_, in_bags_;
   std::int64_t groups_;
   std::minstd_rand generator_;
 };

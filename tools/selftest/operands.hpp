@@ -26,6 +26,7 @@ struct Shape {
   std::int64_t entries = 0;  ///< Keys are drawn from so many, which a table has.
   bool bounded = true;       ///< False: an op that can do without a bound gets keys of any size.
   bool frequent = false;     ///< One key is half of them.
+  std::int64_t bags = 0;     ///< If the op takes them. Any state that can be is then row-wise.
 };
 
 /// Every output is asked for, and a norm has all its inputs.

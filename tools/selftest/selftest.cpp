@@ -69,6 +69,10 @@ constexpr Case kKeyedCases[] = {
     {.shape = {400, 20, Layout::transposed, 100}},
     {.shape =
          {.rows = 400, .cols = 20, .layout = Layout::gapped, .entries = 100, .frequent = true}},
+    {.shape = {.rows = 600, .cols = 24, .entries = 200, .frequent = true, .bags = 90},
+     .quick = true},
+    {.shape = {.rows = 3000, .cols = 3, .entries = 900, .bags = 1000}},
+    {.shape = {.rows = 300, .cols = 150, .layout = Layout::gapped, .entries = 100, .bags = 7}},
     {.shape = {300000, 4, Layout::dense, 100000}, .large = true},  // Threads share the keys.
     {.shape = {100000, 2, Layout::dense, 600000},
      .large = true},  // A table's keys hashed on a CPU.

@@ -121,11 +121,13 @@ inline constexpr int kSegmentThreads = 256;
 
 // In the workspace, and zero at the launch.
 struct KeyedState {
-  u64 progress;      // Of the Grid.
-  unsigned bad_key;  // The complement of the first position that fails, or 0.
+  u64 progress;                  // Of the Grid.
+  unsigned bad_key, bad_offset;  // The complement of the first position that fails, or 0.
   int bad_scalar, count;
-  u64 differing;  // The bits in which any keys differ.
-  Pointer<const u64> members;
+  u64 differing;               // The bits in which any keys differ.
+  Pointer<const u64> members;  // Pairs of a group and a row: a position's, or its bag's.
+  Pointer<const u64>
+      scaled;  // If the rows have factors, a pair of that and the row for each member.
   Array<float, kUniforms> uniforms;
   Array<int, kMostGridBlocks> firsts_in_part;
 };
@@ -143,7 +145,7 @@ struct KeyedArguments {
   Array<i64, kIntegers> integers;
   Array<double, kScalars> scalars;
   Array<float, kUniforms> uniforms;
-  int positions, rank, chain_bits;
+  int positions, bags, rank, chain_bits;
   // Each key below `indexed` is the number of its slot in the table, and the hashed slots follow. A
   // slot holds the complement of a position, so that 0 is empty and no key is reserved.
   unsigned indexed, hashed;

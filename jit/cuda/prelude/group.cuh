@@ -1,6 +1,9 @@
 // A GroupStage, in the steps of one Grid. A table finds the first position of each key, a scan of
 // those numbers the groups, and a stable sort by number lists each group's members in order. Only
 // integer atomics are used, for results that do not depend on their order.
+//
+// With bags, two arrays are used again once the groups are numbered. `leaders` then has the bag of
+// each position, and `table` how many keys a bag keeps, at its first position.
 
 struct KeyedCall : KeyedArguments {
   DEVICE char* at_position(int i, int position) const {
@@ -19,9 +22,9 @@ struct KeyedCall : KeyedArguments {
   }
 
   template <class T>
-  DEVICE float scalar(int i) const {
+  DEVICE float scalar(int i, i64 row = 0) const {
     Chunk<T, 1> chunk;
-    chunk.template load_element<false>(0, true, operands[i].data);
+    chunk.template load_element<false>(0, true, &at_row<char>(i, row));
     return chunk[0];
   }
 
@@ -71,20 +74,23 @@ struct GroupStage {
     return *reinterpret_cast<const Key*>(call.at_position(Program::kKeys, position));
   }
 
+  DEVICE i64 offset_at(int bag) const {
+    return call.at_row<typename Program::Offset>(Program::kOffsets, bag);
+  }
+
   // After a fault no key is kept, so the SegmentStage has nothing to do. A call reports only one.
   DEVICE void run() {
     if (grid.is_alone()) clear_workspace();
     grid.draw_ticket(0);
     grid.step([&] {
       if (grid.is_first_thread()) state.bad_scalar = !Program::evaluate_uniforms(call);
+      if constexpr (Program::kOffsets >= 0) check_offsets();
       insert_keys();
     });
     grid.wait();
-    const bool failed = state.bad_key != 0 || state.bad_scalar != 0;
+    const bool failed = state.bad_key != 0 || state.bad_offset != 0 || state.bad_scalar != 0;
     grid.step([&] {
-      if (grid.is_first_thread() && state.bad_key != 0 && state.bad_scalar == 0) {
-        call.report(Program::kKeys, ~state.bad_key, Program::limit(call), key_at(~state.bad_key));
-      }
+      if (grid.is_first_thread() && failed && state.bad_scalar == 0) report_data();
       Program::fill_outputs(call, grid.part, failed);
       find_leaders(failed);
     });
@@ -102,6 +108,24 @@ struct GroupStage {
     const unsigned* const end = call.table + call.indexed + call.hashed;
     for (unsigned* word = (unsigned*)call.state + threadIdx.x; word < end; word += kGridThreads)
       *word = 0;
+  }
+
+  DEVICE void check_offsets() {
+    grid.each(call.bags + 1, [&](int bag, bool within) {
+      if (!within) return;
+      const i64 least = bag == call.bags ? call.positions : bag == 0 ? 0 : offset_at(bag - 1);
+      const i64 offset = offset_at(bag);
+      if (offset < least || offset > (bag == 0 ? 0 : call.positions))
+        atomicMax(&state.bad_offset, ~bag);
+    });
+  }
+
+  DEVICE void report_data() const {
+    if constexpr (Program::kOffsets >= 0) {
+      const int bag = ~state.bad_offset;
+      if (bag >= 0) return call.report(Program::kOffsets, bag, call.positions, offset_at(bag));
+    }
+    call.report(Program::kKeys, ~state.bad_key, Program::limit(call), key_at(~state.bad_key));
   }
 
   // Reading first spares a frequent key nearly all its atomics.
@@ -159,6 +183,7 @@ struct GroupStage {
       const Scan scan = scan_block(leads);
       const int number = next + scan.before;
       next += scan.total;
+      if (Program::kShares && within) call.table[position] = 0;
       if (!leads) return;
       call.numbers[position] = number;
       call.firsts[number] = position;
@@ -203,6 +228,8 @@ struct GroupStage {
         if (within && i >= count)
           call.at_row<i64>(Program::kMembers, i) = call.integers[Program::kMembersPadding];
       }
+      int row = i;
+      if constexpr (Program::kInBags) row = note_bag(i, number >= 0);
       if (!within) return;
       if constexpr (Program::kInverse >= 0) {
         *reinterpret_cast<i64*>(call.at_position(Program::kInverse, i)) = number;
@@ -217,8 +244,39 @@ struct GroupStage {
             i < count ? key_at(first) : call.integers[Program::kKeyPadding];
       }
       if (Program::kIndexed && i < count) call.keys[i] = key_at(first);
-      if (Program::kHasRows) pairs[i] = pair_of(number < 0 ? count : number, i);
+      if (Program::kHasRows) pairs[i] = pair_of(number < 0 ? count : number, row);
     });
+  }
+
+  // The last bag that starts at the position or before it.
+  DEVICE int find_bag(int position) const {
+    int bag = 0;
+#pragma unroll 1
+    for (int candidates = call.bags; candidates > 1; candidates -= candidates / 2) {
+      if (offset_at(bag + candidates / 2) <= position) bag += candidates / 2;
+    }
+    return bag;
+  }
+
+  // Gives what goes through the sort: the bag, or the position if its weight is still to be read.
+  DEVICE int note_bag(int position, bool kept) const {
+    const int bag = kept ? find_bag(position) : 0;
+    if constexpr (Program::kShares) {
+      const unsigned peers = peers_of(bag, kept);
+      if (first_lane(peers) == own_lane()) atomicAdd(call.table + offset_at(bag), __popc(peers));
+    }
+    if constexpr (Program::kWeights < 0) return bag;
+    if (kept) call.leaders[position] = bag;
+    return position;
+  }
+
+  DEVICE u64 scaled_member(int item) const {
+    if constexpr (Program::kShares) {
+      return pair_of(__float_as_uint(1.0f / (int)call.table[offset_at(item)]), item);
+    } else {
+      const float weight = call.scalar<typename Program::Weight>(Program::kWeights, item);
+      return pair_of(__float_as_uint(weight), call.leaders[item]);
+    }
   }
 
   // The positions that are not kept come last, as a group `count`.
@@ -229,12 +287,15 @@ struct GroupStage {
   }
 
   DEVICE void find_begins() {
-    if (grid.is_first_thread()) state.members = pairs;
+    if (grid.is_first_thread()) state.members = pairs, state.scaled = spare;
     grid.each(call.positions, [&](int i, bool within) {
       if (!within) return;
       const int group = key_of(pairs[i]);
       if (i == 0 || key_of(pairs[i - 1]) != group) call.begins[group] = i;
       if (i + 1 == call.positions && group < count) call.begins[count] = i + 1;
+      if constexpr (Program::kScaled) {
+        if (group < count) spare[i] = scaled_member(item_of(pairs[i]));
+      }
     });
   }
 };

@@ -16,6 +16,7 @@ struct SegmentStage {
   const i64 chunks = (cols + kWidth - 1) / kWidth;
   const int count = call.state->count, windows = chains_in(call.positions);
   const u64* const members = call.state->members;
+  const u64* const terms = Program::kScaled ? call.state->scaled : members;
   // Of the work in hand.
   i64 chunk, key;
   int group, begin, end, chain;
@@ -77,16 +78,18 @@ struct SegmentStage {
     }
   }
 
-  // sums = load(0) + load(1) + ..., with several loads in flight.
-  template <class T, class Load>
-  static DEVICE void add_in_order(float (&sums)[kWidth], int terms, Load load) {
+  // sums = load(0) + load(1) + ..., with several loads in flight. If kScaled, each has a factor.
+  template <class T, bool kScaled, class Load>
+  static DEVICE void add_in_order(float (&sums)[kWidth], int length, Load load) {
     EACH(e, kWidth) sums[e] = -0.0f;
 #pragma unroll 1
-    for (int first = 0; first < terms; first += kAtOnce) {
+    for (int first = 0; first < length; first += kAtOnce) {
       Chunk<T, kWidth> loaded[kAtOnce];
-      load(first, loaded);
+      float factors[kAtOnce];
+      load(first, loaded, factors);
       EACH(k, kAtOnce) EACH(e, kWidth) {
-        if (first + k < terms) sums[e] += loaded[k][e];
+        if (first + k < length)
+          sums[e] = kScaled ? fmaf(factors[k], loaded[k][e], sums[e]) : sums[e] + loaded[k][e];
       }
     }
   }
@@ -100,13 +103,18 @@ struct SegmentStage {
   template <class T>
   DEVICE void sum_chain(int i, float (&sums)[kWidth]) const {
     const int start = start_of(chain), length = min(end - start, 1 << call.chain_bits);
-    add_in_order<T>(sums, length, [&](int first, Chunk<T, kWidth>* loaded) {
-      int positions[kAtOnce];
-      EACH(k, kAtOnce) positions[k] = item_of(members[start + min(first + k, length - 1)]);
-      const char* rows[kAtOnce];
-      EACH(k, kAtOnce) rows[k] = call.at_position(i, positions[k]);
-      EACH(k, kAtOnce) loaded[k] = read<T>(i, rows[k], first + k < length);
-    });
+    add_in_order<T, Program::kScaled>(
+        sums, length, [&](int first, Chunk<T, kWidth>* loaded, float* factors) {
+          u64 pairs[kAtOnce];
+          EACH(k, kAtOnce) pairs[k] = terms[start + min(first + k, length - 1)];
+          const char* rows[kAtOnce];
+          EACH(k, kAtOnce) {
+            const int row = item_of(pairs[k]);
+            rows[k] = Program::kInBags ? &call.at_row<char>(i, row) : call.at_position(i, row);
+            factors[k] = __int_as_float(key_of(pairs[k]));
+          }
+          EACH(k, kAtOnce) loaded[k] = read<T>(i, rows[k], first + k < length);
+        });
   }
 
   // True for the one thread that ends up with the sum of the whole group.
@@ -126,7 +134,7 @@ struct SegmentStage {
           call.chain_arrivals + (start_of(node + span) >> call.chain_bits) * chunks + chunk;
       if (atomicAdd(arrivals, 1) + 1 != children) return false;
       __threadfence();
-      add_in_order<f32>(sums, children, [&](int first, Chunk<f32, kWidth>* loaded) {
+      add_in_order<f32, false>(sums, children, [&](int first, Chunk<f32, kWidth>* loaded, float*) {
         EACH(k, kAtOnce) {
           loaded[k].template load_whole<false>(first + k < children,
                                                partial(node + min(first + k, children - 1) * span));

@@ -72,7 +72,7 @@ void Constraints::check(const Call& call, Outputs outputs) const {
   }
   for (const auto [index, state] : options_) {
     const ir::Option& option = call.op->options[index];
-    const int given = option.state(call.scalars[index]);
+    const int given = option_state(call, index);
     if (given != state) fail(option.name, text_of(option, state), text_of(option, given));
   }
   if (!cols_) return;

@@ -17,15 +17,13 @@ class Conditions {
   Conditions(const jit::GroupStage& group, const jit::Integers& integers)
       : group_(group), integers_(integers.data(), group.integers.size()) {}
 
-  /// Those that a key may be compared with, such as a padding.
-  [[nodiscard]] std::span<const std::int64_t> integers() const { return integers_; }
-
   [[nodiscard]] Fate fate_of(std::int64_t key) const {
     if (group_.of_keys && !holds(group_.of_keys->holds, key)) return kRefused;
     return holds(group_.keep, key) ? kKept : kLeftOut;
   }
 
-  /// Whether every key from `low` to `high` has that fate. One of integers() may have the other.
+  /// Whether every key from `low` to `high` has that fate. One that the conditions name, such as a
+  /// padding, may have the other.
   [[nodiscard]] bool all_are(Fate fate, std::int64_t low, std::int64_t high, Fate or_alone) const {
     const auto is_right = [&](std::int64_t key) {
       const Fate found = fate_of(key);
@@ -38,6 +36,23 @@ class Conditions {
   }
   [[nodiscard]] bool all_are(Fate fate, std::int64_t low, std::int64_t high) const {
     return all_are(fate, low, high, fate);
+  }
+
+  /// Whether the keys from 0 up to `bound` are kept, but for single ones that are left out.
+  [[nodiscard]] bool keep_keys_below(std::int64_t bound) const {
+    return bound > 0 && all_are(kKept, 0, bound - 1, kLeftOut);
+  }
+  /// Calls visit(key) for those exceptions.
+  template <class Visit>
+  void for_each_left_out_below(std::int64_t bound, Visit visit) const {
+    for (const std::int64_t key : integers_) {
+      if (key >= 0 && key < bound && fate_of(key) == kLeftOut) visit(key);
+    }
+  }
+  /// The keys from this one to -1 are all left out.
+  [[nodiscard]] std::int64_t least_left_out() const {
+    if (all_are(kLeftOut, INT64_MIN, -1)) return INT64_MIN;
+    return fate_of(-1) == kLeftOut ? -1 : 0;
   }
 
  private:

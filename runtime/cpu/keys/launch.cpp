@@ -9,6 +9,8 @@
 
 #include "base/elements.hpp"
 #include "base/float_mode.hpp"
+#include "ir/interpret/offsets.hpp"
+#include "runtime/cpu/keys/ascending.hpp"
 #include "runtime/cpu/keys/conditions.hpp"
 #include "runtime/cpu/keys/segments.hpp"
 #include "runtime/cpu/keys/sort.hpp"
@@ -111,6 +113,10 @@ void Launch::run(std::byte* workspace) const {
   const FloatMode mode(group_.program.flush_subnormals);
   jit::LaneUniforms uniforms;
   if (const auto fault = evaluate_uniforms(uniforms)) refuse_data(call_, *fault);
+  if (group_.offsets >= 0) {
+    if (const auto fault = ir::Offsets(binding_, group_.offsets).find_fault())
+      refuse_data(call_, *fault);
+  }
 
   const auto place = [&](std::int64_t start, int operand) {
     return start >= 0 ? workspace + start : binding_.operands[operand].data;
@@ -123,6 +129,13 @@ void Launch::run(std::byte* workspace) const {
 
   const Numbering::Memory memory = {keys, distinct, numbers, scratch};
   if (sum_by_key(memory, uniforms)) return;
+  const auto finish_with = [&](std::int64_t count, bool sorts) {
+    if (jit::cpu::number_bytes(group_) == 8)
+      return finish(count, sorts, distinct, reinterpret_cast<std::int64_t*>(numbers), uniforms,
+                    scratch);
+    finish(count, sorts, distinct, reinterpret_cast<std::int32_t*>(numbers), uniforms, scratch);
+  };
+  if (const auto count = number_by_bits(memory)) return finish_with(*count, false);
   if (const auto count = sort_without_numbering(memory)) return write_keys(*count, distinct);
 
   const auto result = binding_.positions > 0 ? numbering_.run(memory) : Numbering::Result{0, -1};
@@ -130,18 +143,25 @@ void Launch::run(std::byte* workspace) const {
     refuse_data(call_, {group_.keys, result.failed_at, integer(group_.of_keys->limit),
                         load_integer(numbered_, keys + result.failed_at * size_of(numbered_))});
   }
-  if (jit::cpu::number_bytes(group_) == 8) {
-    finish(result.count, distinct, reinterpret_cast<std::int64_t*>(numbers), uniforms, scratch);
-  } else {
-    finish(result.count, distinct, reinterpret_cast<std::int32_t*>(numbers), uniforms, scratch);
-  }
+  finish_with(result.count, group_.sorted);
+}
+
+bool Launch::shows_order() const {
+  const std::array outputs = {group_.key, group_.members, group_.first, group_.inverse};
+  const auto is_given = [](const jit::GroupStage::Output& output) { return output.operand >= 0; };
+  const auto* const segment = executable_.plan.find<jit::SegmentStage>();
+  return std::ranges::any_of(outputs, is_given) || (segment != nullptr && !segment->indexed);
+}
+
+// Where any order will do, the ascending one takes a table's rows as they lie in memory.
+std::optional<std::int64_t> Launch::number_by_bits(const Numbering::Memory& memory) const {
+  if (!group_.sorted && shows_order()) return std::nullopt;
+  return number_ascending(group_, Conditions(group_, integers_), binding_.positions,
+                          integer(group_.bound), memory);
 }
 
 bool Launch::sum_by_key(const Numbering::Memory& memory, const jit::LaneUniforms& uniforms) const {
-  const std::array outputs = {group_.key, group_.members, group_.first, group_.inverse,
-                              group_.distinct};
-  const auto is_given = [](const jit::GroupStage::Output& output) { return output.operand >= 0; };
-  if (!group_.lists_members || std::ranges::any_of(outputs, is_given)) return false;
+  if (!group_.lists_members || shows_order() || group_.distinct.operand >= 0) return false;
   Segments segments(dispatcher_, executable_, group_, binding_, uniforms, memory.scratch);
   const auto run = [&]<class Key>(Key) {
     return segments.run_by_key<Key>(
@@ -198,12 +218,12 @@ void Launch::write_keys(std::int64_t count, const std::byte* distinct) const {
 }
 
 template <class Number>
-void Launch::finish(std::int64_t count, std::byte* distinct, Number* numbers,
+void Launch::finish(std::int64_t count, bool sorts, std::byte* distinct, Number* numbers,
                     const jit::LaneUniforms& uniforms, std::byte* scratch) const {
   const std::span positions(numbers, group_.numbers_positions() ? binding_.positions : 0);
-  if (group_.sorted && positions.empty()) {
+  if (sorts && positions.empty()) {
     sort_distinct(numbered_, distinct, distinct, count, dispatcher_.threads(), scratch);
-  } else if (group_.sorted) {
+  } else if (sorts) {
     const std::int32_t* const places =
         sort_with_places(numbered_, distinct, count, dispatcher_.threads(), scratch);
     for (Number& number : positions) number = number < 0 ? number : places[number];

@@ -31,17 +31,20 @@ class Launch {
   std::optional<ir::DataFault> evaluate_uniforms(jit::LaneUniforms& uniforms) const;
   /// Makes them dense, and of the dtype that is numbered.
   void copy_keys(std::byte* to) const;
-  // Two routes that need no numbers. Each gives up where it does not suit, or if it meets a key
+  /// Whether the order of the groups shows in an output.
+  [[nodiscard]] bool shows_order() const;
+  // Three routes that need no Numbering. Each gives up where it does not suit, or if it meets a key
   // that is unusual or bad. The numbering then deals with that key.
   [[nodiscard]] bool sum_by_key(const Numbering::Memory& memory,
                                 const jit::LaneUniforms& uniforms) const;
-  /// Gives the number of distinct keys.
+  // These two give the number of distinct keys.
+  [[nodiscard]] std::optional<std::int64_t> number_by_bits(const Numbering::Memory& memory) const;
   [[nodiscard]] std::optional<std::int64_t> sort_without_numbering(
       const Numbering::Memory& memory) const;
   /// The distinct keys, and their number.
   void write_keys(std::int64_t count, const std::byte* distinct) const;
   template <class Number>
-  void finish(std::int64_t count, std::byte* distinct, Number* numbers,
+  void finish(std::int64_t count, bool sorts, std::byte* distinct, Number* numbers,
               const jit::LaneUniforms& uniforms, std::byte* scratch) const;
   template <class Value>
   void write(const jit::GroupStage::Output& output, std::int64_t count, Value value) const;

@@ -159,7 +159,6 @@ class Adder {
     clear_narrow_sums();
     std::byte* const sums = pass_.sums;
     const std::uint64_t end = pass_.slots;
-    const std::int64_t run = pass_.binding.extents[0], stride = pass_.rows.row_strides[0];
     const auto add_row = [&](std::int64_t slot, const std::byte* row) {
       if (static_cast<std::uint64_t>(slot) >= end) [[unlikely]]
         return is_left_out(slot);
@@ -169,9 +168,8 @@ class Adder {
       add<Float, kBytes>(sum, sum, row);
       return true;
     };
-    for (std::int64_t first = 0; first < std::ssize(slots); first += run) {
-      const std::byte* row = pass_.rows.data + pass_.binding.offset(pass_.rows, first);
-      const Slot *slot = &slots[first], *const last = slot + run;
+    const auto add_run = [&](const Slot* slot, const Slot* last, const std::byte* row,
+                             std::int64_t stride) {
       for (; last - slot >= kGroup; slot += kGroup) {
         __builtin_prefetch(slot + kAhead);
         for (std::size_t at = 0; at < kGroup * kBytes; at += kLineBytes)
@@ -184,8 +182,15 @@ class Adder {
       for (; slot < last; ++slot, row += stride) {
         if (!add_row(*slot, row)) return false;
       }
-    }
-    return true;
+      return true;
+    };
+    bool fits = true;
+    pass_.rows.for_each_run(
+        [&](std::int64_t first, std::int64_t last, std::int64_t offset, std::int64_t stride) {
+          fits = fits && add_run(slots.data() + first, slots.data() + last,
+                                 pass_.rows.view.data + offset, stride);
+        });
+    return fits;
   }
 
   /// Picks the worker's rows a batch at a time, so that it can prefetch just those, and their sums.
@@ -194,15 +199,15 @@ class Adder {
   void add_share(std::span<const Slot> slots, int worker) {
     const std::int64_t ahead =
         std::clamp<std::int64_t>(kBytesAhead / pass_.row_bytes(), 4, kMostAhead);
-    const std::int64_t run = pass_.binding.extents[0], stride = pass_.rows.row_strides[0];
     std::array<std::uint8_t, 64> is_own;
     for (int line = 0; line < std::ssize(is_own); ++line)
       is_own[line] = line % pass_.workers == worker;
     std::array<Addition, kBatch + kMostAhead> batch;
     std::int64_t size = 0;
-    for (std::int64_t first = 0; first < std::ssize(slots); first += run) {
-      const std::byte* row = pass_.rows.data + pass_.binding.offset(pass_.rows, first);
-      for (const std::int64_t slot : slots.subspan(first, run)) {
+    pass_.rows.for_each_run([&](std::int64_t first, std::int64_t end, std::int64_t offset,
+                                std::int64_t stride) {
+      const std::byte* row = pass_.rows.view.data + offset;
+      for (const std::int64_t slot : slots.subspan(first, end - first)) {
         batch[size] = {std::exchange(row, row + stride), slot};
         size += is_own[static_cast<std::uint64_t>(slot) / kLineBytes % is_own.size()] & (slot >= 0);
         if (size < kBatch + ahead) continue;
@@ -210,7 +215,7 @@ class Adder {
         std::copy_n(&batch[kBatch], ahead, batch.begin());
         size = ahead;
       }
-    }
+    });
     add_batch(std::span(batch).first(size), 0);
   }
 
@@ -252,7 +257,7 @@ class Adder {
 
   /// Adds a slot's whole chains in order, and then the rest of its rows, in a wider type.
   void add_whole_chains() const {
-    const std::int64_t cols = pass_.binding.cols, chains = chains_;
+    const std::int64_t cols = pass_.rows.binding.cols, chains = chains_;
     const std::int64_t* const owners = pass_.chain_owners;
     auto* const sorted = reinterpret_cast<std::byte*>(pass_.chain_owners);
     sort_distinct(DType::i64, sorted, sorted, chains, pass_.threads, pass_.sort_scratch);
@@ -282,8 +287,8 @@ class Adder {
 
 template <class Slot>
 bool OnePass::run(std::span<const Slot> of_positions) const {
-  return rows.dtype == DType::f64 ? Adder<double>(*this).run(of_positions)
-                                  : Adder<float>(*this).run(of_positions);
+  return rows.view.dtype == DType::f64 ? Adder<double>(*this).run(of_positions)
+                                       : Adder<float>(*this).run(of_positions);
 }
 
 void OnePass::forget(std::int64_t slot) const { Counts{*this}[slot] = kUnused; }

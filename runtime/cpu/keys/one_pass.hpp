@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <span>
 
-#include "ir/interpret/keyed_binding.hpp"
+#include "runtime/cpu/keys/summed_rows.hpp"
 #include "runtime/cpu/threads.hpp"
 
 namespace rowjit::runtime::keyed {
@@ -28,8 +28,7 @@ struct OnePass {
     return row_bytes + (is_narrow(row_bytes) ? 1 : 0);
   }
 
-  const ir::KeyedBinding& binding;
-  const View& rows;  ///< Of f32 or f64, with dense columns.
+  const SummedRows& rows;  ///< Of f32 or f64, with dense columns.
   const Threads& threads;
   int workers;  ///< Each reads all the slots, and adds the rows of some. It is 1 for narrow rows.
   bool flush_subnormals;
@@ -57,7 +56,9 @@ struct OnePass {
   /// `to` itself, unless the rows are narrow.
   void store(std::int64_t first, std::int64_t end, const View& to) const;
 
-  [[nodiscard]] std::int64_t row_bytes() const { return binding.cols * size_of(rows.dtype); }
+  [[nodiscard]] std::int64_t row_bytes() const {
+    return rows.binding.cols * size_of(rows.view.dtype);
+  }
 };
 
 }  // namespace rowjit::runtime::keyed

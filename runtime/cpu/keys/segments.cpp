@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "runtime/cpu/keys/pass_choice.hpp"
 #include "runtime/cpu/keys/sort.hpp"
 #include "runtime/cpu/share_out.hpp"
 #include "runtime/cpu/sweeps/choices.hpp"
@@ -14,48 +15,19 @@ namespace rowjit::runtime::keyed {
 using jit::padded;
 using jit::cpu::SegmentArguments;
 
-// Members between the prefetch of a place in their list and its store.
-constexpr std::int64_t kListAhead = 16;
-// A pass has to visit every sum again. That pays only for so many slots, or bytes of them, for each
-// key.
-constexpr std::int64_t kMostSlotsPerKey = 4, kSumBytesPerKey = 12;
-
-namespace {
-
-/// The lists cost the same for each key at any width, and then read each row once. A pass also
-/// reads and writes a sum for each row, which costs more the wider it is and the farther it lies.
-bool wide_pass_beats_lists(std::int64_t slots, std::int64_t row_bytes, bool by_key, int workers) {
-  constexpr std::int64_t kNearBytes = 512 << 10, kCachedBytes = 16 << 20, kSlotsPerWorker = 256;
-  // Threads share a pass by its slots, and the groups that appear first tend to have the most rows.
-  if (workers > 1 && (!by_key || slots < kSlotsPerWorker * workers)) return false;
-  // By key it also saves the numbering.
-  if (by_key && row_bytes <= jit::kLineBytes) return true;
-  return slots * row_bytes <=
-         (by_key && row_bytes <= 4 * jit::kLineBytes ? kCachedBytes : kNearBytes);
-}
-
-/// For the list of members, or in its place the sums of a OnePass, as far as the workspace's bound
-/// allows.
-std::int64_t room_for_members(std::int64_t keys, std::int64_t row_bytes) {
-  const std::int64_t each = std::max(OnePass::stride_for(row_bytes), 2 * kSumBytesPerKey);
-  const std::int64_t for_sums = OnePass::is_narrow(row_bytes)
-                                    ? std::min(each * keys, 16 * keys + (3 << 20))
-                                    : kSumBytesPerKey * keys;
-  return std::max(8 * (keys + jit::cpu::kMembersAhead), for_sums);
-}
-
-}  // namespace
-
 // A group of more than one chain has fewer than twice its share of them.
 Segments::Places Segments::places_for(const jit::Plan& plan, const ir::KeyedBinding& binding,
                                       int threads) {
   const std::int64_t keys = binding.positions,
                      chains = 2 * (keys / jit::chain_length(binding.cols));
   const std::int64_t row_bytes = size_of(plan.precision) * binding.cols;
-  const std::int64_t rows = jit::cpu::scratch_rows(*plan.find<jit::SegmentStage>());
-  std::int64_t end = padded(4 * (keys + 2));
+  const jit::SegmentStage& segment = *plan.find<jit::SegmentStage>();
+  const std::int64_t rows = jit::cpu::scratch_rows(segment);
+  const std::int64_t members =
+      jit::cpu::member_bytes(segment, plan.precision) * (keys + jit::cpu::kMembersAhead);
+  std::int64_t end = padded(4 * (keys + 1));
   const auto take = [&](std::int64_t bytes) { return std::exchange(end, end + padded(bytes)); };
-  return {take(room_for_members(keys, row_bytes)),
+  return {take(std::max(members, PassChoice::room_for(keys, row_bytes))),
           take(4 * chains),
           take(4 * chains),
           take(4 * (chains / 2 + 1)),
@@ -79,13 +51,14 @@ Segments::Segments(detail::Dispatcher& dispatcher, const Executable& executable,
       group_(group),
       segment_(std::get<jit::SegmentStage>(executable.plan.stages[1])),
       binding_(binding),
+      rows_(binding, group, segment_),
       workers_(workers_for(binding.positions * binding.cols, dispatcher.threads().count())) {
   const Places places = places_for(executable.plan, binding, dispatcher.threads().count());
   const auto numbers_at = [&](std::int64_t offset) {
     return reinterpret_cast<std::int32_t*>(scratch + offset);
   };
   begins_ = numbers_at(0);
-  members_ = reinterpret_cast<std::int64_t*>(scratch + places.members);
+  members_ = scratch + places.members;
   chain_begins_ = numbers_at(places.chain_begins);
   chain_ends_ = numbers_at(places.chain_ends);
   frequent_ = numbers_at(places.frequent);
@@ -125,10 +98,12 @@ void Segments::run(std::span<const Number> numbers, std::int64_t count, const st
                              : invoke(jit::cpu::kUpdateFromSums, arguments_, first, end, worker);
                        });
   }
-  list_members(numbers, count);
-  if (frequent_count_ > 0) sum_frequent_keys();
-  arguments_.begins = begins_ + 1;
-  arguments_.ends = begins_ + 2;
+  const MemberLists lists = {rows_,   segment_, executable_.plan.precision,
+                             begins_, members_, frequent_};
+  if (const auto frequent = lists.make(numbers, count); !frequent.empty())
+    sum_frequent_keys(lists, frequent);
+  arguments_.begins = begins_;
+  arguments_.ends = begins_ + 1;
   share_out(jit::cpu::kUpdate, arguments_);
 }
 
@@ -145,16 +120,10 @@ bool Segments::run_by_key(std::span<const Key> keys, std::int64_t bound,
   if (group_.cleared.size() != 1 || output != &binding_.operands[group_.cleared[0]])
     output = nullptr;
   std::optional<OnePass> pass = one_pass_for(bound, true, output);
-  if (!pass || !conditions.all_are(Conditions::kKept, 0, bound - 1, Conditions::kLeftOut))
-    return false;
-  pass->least_left_out = conditions.all_are(Conditions::kLeftOut, INT64_MIN, -1) ? INT64_MIN
-                         : conditions.fate_of(-1) == Conditions::kLeftOut        ? -1
-                                                                                 : 0;
+  if (!pass || !conditions.keep_keys_below(bound)) return false;
+  pass->least_left_out = conditions.least_left_out();
   if (!pass->run(keys)) return false;
-  for (const std::int64_t key : conditions.integers()) {
-    if (key >= 0 && key < bound && conditions.fate_of(key) == Conditions::kLeftOut)
-      pass->forget(key);
-  }
+  conditions.for_each_left_out_below(bound, [&](std::int64_t key) { pass->forget(key); });
   // More threads than the pass had would spend their time fetching the sums from its cache.
   if (output != nullptr) {
     share_slots(bound, pass->workers, [&](std::int64_t first, std::int64_t end, int) {
@@ -192,29 +161,23 @@ const ir::KeyedBinding::View* Segments::plain_output() const {
 
 std::optional<OnePass> Segments::one_pass_for(std::int64_t slots, bool by_key,
                                               const ir::KeyedBinding::View* output) const {
-  const ir::KeyedBinding::View& rows = binding_.operands[segment_.summed];
-  const std::int64_t keys = binding_.positions, size = size_of(rows.dtype);
-  const std::int64_t row_bytes = size * binding_.cols, stride = OnePass::stride_for(row_bytes);
-  const bool is_narrow = OnePass::is_narrow(row_bytes), in_place = output != nullptr && !is_narrow;
-  if (rows.dtype != executable_.plan.precision || binding_.cols > OnePass::kMostColumns ||
-      (binding_.cols > 1 && rows.column_stride != size) ||
-      slots > std::min<std::int64_t>(kMostSlotsPerKey * keys, INT32_MAX) ||
-      (!in_place && slots * stride > room_for_members(keys, row_bytes)))
-    return std::nullopt;
-  // A plain output by key has to be written whole in any case.
-  const bool must_be_few = by_key ? !in_place : !is_narrow;
-  const std::int64_t most_bytes = kSumBytesPerKey * keys * (by_key && output != nullptr ? 2 : 1);
-  if (must_be_few && slots * stride > most_bytes) return std::nullopt;
-  if (!is_narrow && !wide_pass_beats_lists(slots, row_bytes, by_key, workers_)) return std::nullopt;
-  return OnePass{.binding = binding_,
-                 .rows = rows,
+  const std::int64_t cols = binding_.cols, size = size_of(rows_.view.dtype);
+  const bool can_add = rows_.view.dtype == executable_.plan.precision && !segment_.has_factor() &&
+                       cols <= OnePass::kMostColumns &&
+                       (cols == 1 || rows_.view.column_stride == size);
+  const PassChoice choice = {binding_.positions, slots,  size * cols,
+                             workers_,           by_key, output != nullptr};
+  if (!can_add || !choice.beats_lists()) return std::nullopt;
+  const bool is_narrow = OnePass::is_narrow(size * cols),
+             in_place = output != nullptr && !is_narrow;
+  return OnePass{.rows = rows_,
                  .threads = dispatcher_.threads(),
                  .workers = is_narrow ? 1 : workers_,
                  .flush_subnormals = group_.program.flush_subnormals,
                  .slots = slots,
                  .least_left_out = -1,
-                 .sums = in_place ? output->data : reinterpret_cast<std::byte*>(members_),
-                 .stride = in_place ? output->row_strides[0] : stride,
+                 .sums = in_place ? output->data : members_,
+                 .stride = in_place ? output->row_strides[0] : OnePass::stride_for(size * cols),
                  .counts = reinterpret_cast<std::uint8_t*>(begins_),
                  .chain_sums = arguments_.partials.data,
                  .chain_owners = chain_owners_,
@@ -237,32 +200,6 @@ bool Segments::streams(std::int64_t count) const {
   });
 }
 
-// A counting sort. The positions that are not kept come first, as a group -1.
-template <class Number>
-void Segments::list_members(std::span<const Number> numbers, std::int64_t count) {
-  std::int32_t* const next = begins_ + 2;  // In the end, that of a group is where it ends.
-  std::fill_n(next - 1, count + 1, 0);
-  for (const Number number : numbers) ++next[number];
-  std::int32_t total = 0;
-  for (std::int32_t group = -1; group < count; ++group) {
-    const std::int32_t members = std::exchange(next[group], total);
-    total += members;
-    if (members > arguments_.chain && group >= 0) frequent_[frequent_count_++] = group;
-  }
-  const ir::KeyedBinding::View& rows = binding_.operands[segment_.summed];
-  const std::int64_t run = binding_.extents[0], stride = rows.row_strides[0];
-  std::int64_t* const members = members_;
-  for (std::int64_t first = 0; first < std::ssize(numbers); first += run) {
-    std::int64_t offset = binding_.offset(rows, first);
-    for (std::int64_t i = first; i < first + run; ++i) {
-      if (i + kListAhead < std::ssize(numbers))
-        __builtin_prefetch(members + next[numbers[i + kListAhead]]);
-      members[next[numbers[i]]++] = std::exchange(offset, offset + stride);
-    }
-  }
-  std::fill_n(members + numbers.size(), jit::cpu::kMembersAhead, 0);
-}
-
 void Segments::clear(const ir::KeyedBinding::View& view) const {
   const std::int64_t size = size_of(view.dtype), cols = binding_.cols;
   const bool dense_rows = view.column_stride == size,
@@ -281,16 +218,14 @@ void Segments::clear(const ir::KeyedBinding::View& view) const {
       });
 }
 
-void Segments::sum_frequent_keys() {
+void Segments::sum_frequent_keys(const MemberLists& lists, std::span<const std::int32_t> frequent) {
   SegmentArguments chains = arguments_;
   chains.end = 0;
   chains.begins = chain_begins_;
   chains.ends = chain_ends_;
-  const std::span frequent(frequent_, frequent_count_);
   for (const std::int32_t group : frequent) {
-    const std::int64_t end = begins_[group + 2];
-    for (std::int64_t begin = begins_[group + 1]; begin < end;
-         begin += chains.chain, ++chains.end) {
+    const std::int64_t end = begins_[group + 1];
+    for (std::int64_t begin = begins_[group]; begin < end; begin += chains.chain, ++chains.end) {
       chain_begins_[chains.end] = static_cast<std::int32_t>(begin);
       chain_ends_[chains.end] = static_cast<std::int32_t>(std::min(begin + chains.chain, end));
     }
@@ -298,10 +233,10 @@ void Segments::sum_frequent_keys() {
   share_out(jit::cpu::kSumChains, chains);
   std::int64_t first = 0;
   for (const std::int32_t group : frequent) {
-    const std::int64_t count = (begins_[group + 2] - begins_[group + 1] - 1) / chains.chain + 1;
+    const std::int64_t count = (begins_[group + 1] - begins_[group] - 1) / chains.chain + 1;
     executable_.plan.precision == DType::f64 ? add_chains<double, long double>(first, count)
                                              : add_chains<float, double>(first, count);
-    members_[begins_[group + 1]] = std::exchange(first, first + count);
+    lists.point_to_sum(group, std::exchange(first, first + count));
   }
 }
 

@@ -9,6 +9,7 @@
 #include "ir/interpret/keyed_binding.hpp"
 #include "jit/cpu/segment.hpp"
 #include "runtime/cpu/keys/conditions.hpp"
+#include "runtime/cpu/keys/member_lists.hpp"
 #include "runtime/cpu/keys/one_pass.hpp"
 #include "runtime/kernels/dispatcher.hpp"
 
@@ -49,11 +50,9 @@ class Segments {
   /// Calls work(first, end, worker) for shares of the slots.
   template <class Work>
   void share_slots(std::int64_t slots, int workers, Work work) const;
-  template <class Number>
-  void list_members(std::span<const Number> numbers, std::int64_t count);
   void clear(const ir::KeyedBinding::View& view) const;
   [[nodiscard]] bool streams(std::int64_t count) const;
-  void sum_frequent_keys();
+  void sum_frequent_keys(const MemberLists& lists, std::span<const std::int32_t> frequent);
   template <class Float, class Wider>
   void add_chains(std::int64_t first, std::int64_t count) const;
   void share_out(jit::cpu::SegmentFunction function,
@@ -66,15 +65,15 @@ class Segments {
   const jit::GroupStage& group_;
   const jit::SegmentStage& segment_;
   const ir::KeyedBinding& binding_;
+  SummedRows rows_;
   int workers_;
   jit::cpu::SegmentArguments arguments_;
   std::int32_t* begins_;  // Of each group's members, and the end of the last.
-  std::int64_t* members_;
+  std::byte* members_;    // Or in their place, the sums of a OnePass.
   std::int32_t *chain_begins_, *chain_ends_;
   std::int32_t* frequent_;  // The groups of more than one chain.
   std::int64_t* chain_owners_;
   std::byte* sort_scratch_;
-  std::int64_t frequent_count_ = 0;
 };
 
 }  // namespace rowjit::runtime::keyed

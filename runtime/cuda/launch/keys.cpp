@@ -90,6 +90,7 @@ void KeyedLaunch::run(const Module& module, CUdeviceptr workspace) const {
   if (!plan_.uniforms.loads())
     plan_.uniforms.evaluate(call_.scalars, keys, binding_.cols, arguments.uniforms);
   arguments.positions = static_cast<int>(keys);
+  arguments.bags = static_cast<int>(binding_.bags);
   arguments.rank = binding_.rank;
   // No group is longer than kMaxKeys, and the kernel's sums of lengths must fit an int.
   arguments.chain_bits = std::countr_zero(
@@ -99,7 +100,8 @@ void KeyedLaunch::run(const Module& module, CUdeviceptr workspace) const {
       bound > 0 && bound <= std::min(kIndexedPerKey * keys, jit::kMaxKeys) ? bound : 0;
   arguments.hashed = kHashedPerKey * keys;
   arguments.seed = ir::hash_seed();
-  if (group_.of_keys || !group_.of_scalars.empty()) arguments.fault = fault_record(scope_);
+  if (group_.of_keys || group_.offsets >= 0 || !group_.of_scalars.empty())
+    arguments.fault = fault_record(scope_);
   for (int i = 0; i < binding_.size; ++i) {
     const ir::KeyedBinding::View& view = binding_.operands[i];
     arguments.operands[i] = {reinterpret_cast<std::uintptr_t>(view.data), view.row_strides,
@@ -113,7 +115,7 @@ void KeyedLaunch::run(const Module& module, CUdeviceptr workspace) const {
                                                 arguments.indexed + arguments.hashed);
   const std::int64_t cleared = group_.cleared.empty() ? 0 : binding_.entries * binding_.cols;
   const std::int64_t key_blocks = std::clamp<std::int64_t>(
-      divide_up(std::max({keys, zeroed / 16, cleared / 16}), 2 * kGridThreads), 1,
+      divide_up(std::max({keys, binding_.bags, zeroed / 16, cleared / 16}), 2 * kGridThreads), 1,
       std::min<std::int64_t>(multiprocessors, jit::cuda::kMostGridBlocks));
   if (key_blocks > 1) driver().cuMemsetD32Async(workspace, 0, zeroed, stream);
   KernelLaunch{module.functions[0][0], stream, &arguments, kGridThreads}.run(key_blocks);

@@ -40,7 +40,7 @@ template <class Args>
   FIELD(keys); FIELD(ids); FIELD(rows); FIELD(grads); FIELD(table); FIELD(state); FIELD(m);
   FIELD(v); FIELD(sums); FIELD(unique_keys); FIELD(inverse); FIELD(counts); FIELD(first);
   FIELD(key_bound); FIELD(padding_idx); FIELD(segments); FIELD(sorted); FIELD(step); FIELD(lr);
-  FIELD(betas);
+  FIELD(betas); FIELD(offsets); FIELD(weights);
 #undef FIELD
   // clang-format on
   return args;

@@ -93,7 +93,8 @@ enum class Data : std::uint8_t {
 };
 
 /// Every tensor of the op is given, in its usual dtype and shape, except for the optional inputs
-/// that broadcast or that stand for an option.
+/// that broadcast, that stand for an option or that are for bags. A shape for `offsets` puts the
+/// keys in bags, which have equal sizes unless the data is varied.
 struct Case {
   std::string op;
   /// Of the data. If the op groups keys, it is their shape and then the width of any rows.

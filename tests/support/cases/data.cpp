@@ -81,11 +81,29 @@ void fill_integers(const Problem& problem, Operand& operand, Random& random) {
   }
 }
 
+/// Varied bags crowd at the start, where many are empty, and one has half of the keys.
+Integers draw_offsets(const Problem& problem, std::int64_t size, Random& random) {
+  const std::int64_t keys = problem.rows();
+  Integers offsets(size, keys);
+  for (std::int64_t bag = 0; bag + 1 < size; ++bag) {
+    const double varied = bag == 0 ? 0 : std::pow(random.uniform(0, 1), 4) / 2;
+    offsets[bag] = problem.kind_of_data() == Data::varied
+                       ? static_cast<std::int64_t>(varied * static_cast<double>(keys))
+                       : keys * bag / (size - 1);
+  }
+  std::ranges::sort(offsets);
+  return offsets;
+}
+
 }  // namespace
 
 void fill(const Problem& problem, Operand& operand, std::uint64_t seed, Random& random) {
   const std::int64_t size = element_count(operand.shape);
   if (!is_float(operand.dtype)) {
+    if (operand.name == "offsets") {
+      operand.integers = draw_offsets(problem, size, random);
+      return;
+    }
     if (problem.is_keyed()) {
       operand.integers = draw_keys(problem.kind_of_data(), size, problem.entries(), seed);
       return;

@@ -57,6 +57,8 @@ Dims keyed_shape(const ir::Op& op, const ir::Parameter& parameter, const Case& f
       std::ranges::count(op.parameters, ir::kPerElement, &ir::Parameter::axes) > 0;
   const Dims keys = std::span(form.shape.begin(), form.shape.size() - (has_width ? 1 : 0));
   Dims shape = (parameter.axes & ir::kPerRow) != 0 ? keys : Dims();
+  if (parameter.axes == ir::kPerElement && form.shapes.contains("offsets"))
+    shape = {form.shapes["offsets"][0] - 1};
   if ((parameter.axes & ir::kPerKey) != 0) shape.push_back(element_count(keys));
   if ((parameter.axes & ir::kPerEntry) != 0) shape.push_back(form.entries);
   if ((parameter.axes & ir::kPerColumn) != 0) shape.push_back(form.shape[form.shape.size() - 1]);
@@ -102,15 +104,18 @@ std::vector<Operand> operands_of(const Case& form) {
                        .is_updated = parameter.use == ir::Use::kUpdate,
                        .is_optional = !parameter.is_required(),
                        .is_option = has_option(op, parameter.name)};
-    const bool is_extra = operand.is_option || parameter.shape == ir::Shape::kBroadcast;
+    const bool is_for_bags = op.is_keyed() && parameter.use == ir::Use::kOptionalInput;
+    const bool is_extra =
+        operand.is_option || is_for_bags || parameter.shape == ir::Shape::kBroadcast;
+    const bool is_asked_for =
+        is_among(operand.name, form.with) || (is_for_bags && form.shapes.contains(operand.name));
     const bool is_unwanted =
         operand.is_output && !form.outputs.empty() && !is_among(operand.name, form.outputs);
-    if (is_unwanted || is_among(operand.name, form.without) ||
-        (is_extra && !is_among(operand.name, form.with))) {
+    if (is_unwanted || is_among(operand.name, form.without) || (is_extra && !is_asked_for)) {
       continue;
     }
     operand.dtype = form.dtypes.get(operand.name, dtype_of(parameter, form.dtype, keys));
-    if (parameter.precision == Precision::kKey) keys = operand.dtype;
+    if (parameter.precision == Precision::kKey && !is_for_bags) keys = operand.dtype;
     operand.shape =
         form.shapes.get(operand.name, shape_of(op, parameter, operand.span, form, options));
     operands.push_back(operand);

@@ -47,10 +47,45 @@ class Groups {
 };
 
 /// The key -1 is padding, and so is `padding_idx`.
-Groups without_padding(const Problem& problem, bool sorted) {
+std::function<bool(std::int64_t)> padding_of(const Problem& problem) {
   const std::int64_t padding = problem.options.get("padding_idx", -1).integer;
-  return {problem, [=](std::int64_t key) { return key == -1 || key == padding; }, sorted};
+  return [=](std::int64_t key) { return key == -1 || key == padding; };
 }
+
+/// What each position adds to the sum of its key: a row, times a factor.
+class Terms {
+ public:
+  Terms(const Problem& problem, std::string_view name)
+      : rows_(problem.input(name)), width_(problem.cols()) {
+    const Integers &offsets = problem.integers("offsets"), &keys = problem.keys();
+    const bool is_mean = problem.options.get("mean").integer != 0;
+    roundings = is_mean ? 3 : (problem.has("weights") ? 1 : 0);
+    factors_ = problem.input("weights");
+    for (std::int64_t bag = 0; bag + 1 < std::ssize(offsets); ++bag) {
+      const std::span own(keys.begin() + offsets[bag], keys.begin() + offsets[bag + 1]);
+      bags_.insert(bags_.end(), own.size(), bag);
+      if (!is_mean) continue;
+      const auto kept = std::ranges::count_if(own, std::not_fn(padding_of(problem)));
+      factors_.insert(factors_.end(), own.size(), kept == 0 ? 0 : 1 / static_cast<double>(kept));
+    }
+  }
+
+  [[nodiscard]] std::int64_t width() const { return width_; }
+  [[nodiscard]] long double at(std::int64_t position, std::int64_t column) const {
+    const long double element =
+        rows_[((bags_.empty() ? position : bags_[position]) * width_) + column];
+    return factors_.empty() ? element : element * factors_[position];
+  }
+
+  /// Of a product. A mean's factor has two more: those of the count and of its reciprocal.
+  std::uint64_t roundings;
+
+ private:
+  const Values& rows_;
+  std::int64_t width_;
+  Integers bags_;
+  Values factors_;
+};
 
 /// A running error analysis: each operation passes on the errors of its arguments, and adds one
 /// rounding of its own.
@@ -92,24 +127,37 @@ class Arithmetic {
 
   /// A term is rounded at most once for each other term of its chain, and for each other child of
   /// each node above it, in a tree with 32 children to a node.
-  [[nodiscard]] Approximation sum(const Values& rows, std::int64_t width, const Group& group,
+  [[nodiscard]] Approximation sum(const Terms& rows, const Group& group,
                                   std::int64_t column) const {
     long double total = -0.0L;
     double magnitudes = 0;
     for (const std::int64_t position : group.positions) {
-      const double term = rows[(position * width) + column];
+      const long double term = rows.at(position, column);
       total += term;
-      magnitudes += std::abs(term);
+      magnitudes += static_cast<double>(std::abs(term));
     }
     const std::uint64_t terms = group.positions.size();
     const std::uint64_t chain =
-        std::max<std::uint64_t>(128, std::bit_ceil<std::uint64_t>(width) / 2);
-    std::uint64_t roundings = std::min(terms, chain) - 1;
+        std::max<std::uint64_t>(128, std::bit_ceil<std::uint64_t>(rows.width()) / 2);
+    std::uint64_t roundings = std::min(terms, chain) - 1 + rows.roundings;
     for (std::uint64_t span = chain; span < terms; span *= 32) {
       roundings += std::min<std::uint64_t>(31, (terms - 1) / span);
     }
     const double relative = unit_ * static_cast<double>(roundings);
     return {static_cast<double>(total), magnitudes * relative / (1 - relative)};
+  }
+
+  /// Along a row, a term is rounded at most width / 64 + 20 times.
+  [[nodiscard]] Approximation mean_square(std::span<const Approximation> row) const {
+    long double total = 0;
+    double error = 0;
+    for (const Approximation element : row) {
+      const Approximation square = multiply(element, element);
+      total += square.value;
+      error += square.error;
+    }
+    const auto width = static_cast<double>(row.size()), sum = static_cast<double>(total);
+    return scale(1 / width, {sum, error + ((sum + error) * unit_ * ((width / 64) + 20))});
   }
 
  private:
@@ -138,12 +186,12 @@ void judge_sums(const Problem& problem, Judge& judge, const std::vector<const Gr
                 double absent) {
   if (!problem.has("sums")) return;
   const Arithmetic math(problem.dtype("rows") == DType::f64 && problem.dtype("sums") == DType::f64);
-  const Values& rows = problem.input("rows");
+  const Terms rows(problem, "rows");
   std::vector<Approximation> sums(problem.cols());
   for (std::int64_t row = 0; row < std::ssize(groups); ++row) {
     for (std::int64_t column = 0; column < problem.cols(); ++column) {
-      sums[column] = groups[row] == nullptr ? Approximation{absent}
-                                            : math.sum(rows, problem.cols(), *groups[row], column);
+      sums[column] =
+          groups[row] == nullptr ? Approximation{absent} : math.sum(rows, *groups[row], column);
     }
     judge.expect_within("sums", sums, row);
   }
@@ -163,7 +211,7 @@ void sums_by_segment(const Problem& problem, Judge& judge) {
 }
 
 void sums_by_key(const Problem& problem, Judge& judge) {
-  const Groups groups = without_padding(problem, false);
+  const Groups groups(problem, padding_of(problem), problem.options.get("sorted").integer != 0);
   judge_keys(problem, judge, groups.all, "unique_keys");
   std::vector<const Group*> rows(problem.rows());
   for (std::size_t number = 0; number < groups.all.size(); ++number)
@@ -206,23 +254,26 @@ Update adam_update(const Problem& problem, const Arithmetic& math) {
   };
 }
 
+Arithmetic arithmetic_of_update(const Problem& problem) {
+  return Arithmetic(problem.dtype("grads") == DType::f64 && problem.dtype("table") == DType::f64);
+}
+
 using MakeUpdate = Update (*)(const Problem&, const Arithmetic&);
 using VisitRow =
     std::function<void(std::string_view, std::span<const Approximation>, std::int64_t)>;
 
 /// Visits every row of each updated operand, as it is after one step.
 void for_each_updated_row(const Problem& problem, MakeUpdate make_update, const VisitRow& visit) {
-  const Arithmetic math(problem.dtype("grads") == DType::f64 &&
-                        problem.dtype("table") == DType::f64);
+  const Arithmetic math = arithmetic_of_update(problem);
   const Update update = make_update(problem, math);
   const std::int64_t width = problem.cols();
-  const Values& grads = problem.input("grads");
+  const Terms grads(problem, "grads");
   std::vector<const Operand*> updated;
   for (const Operand& operand : problem.operands) {
     if (operand.is_updated) updated.push_back(&operand);
   }
   std::vector rows(updated.size(), std::vector<Approximation>(width));
-  const Groups groups = without_padding(problem, true);
+  const Groups groups(problem, padding_of(problem), true);
   auto next = groups.all.begin();
   for (std::int64_t row = 0; row < problem.entries(); ++row) {
     const Group* group = next != groups.all.end() && next->key == row ? &*next++ : nullptr;
@@ -232,7 +283,7 @@ void for_each_updated_row(const Problem& problem, MakeUpdate make_update, const 
         const Values& errors = updated[i]->errors;
         state[i] = {updated[i]->values[index], errors.empty() ? 0 : errors[index]};
       }
-      if (group != nullptr) update(state, math.sum(grads, width, *group, column));
+      if (group != nullptr) update(state, math.sum(grads, *group, column));
       for (std::size_t i = 0; i < updated.size(); ++i) rows[i][column] = state[i];
     }
     for (std::size_t i = 0; i < updated.size(); ++i) visit(updated[i]->name, rows[i], row);
@@ -242,6 +293,37 @@ void for_each_updated_row(const Problem& problem, MakeUpdate make_update, const 
 template <MakeUpdate kMakeUpdate>
 void optimizer(const Problem& problem, Judge& judge) {
   for_each_updated_row(problem, kMakeUpdate, std::bind_front(&Judge::expect_within, &judge));
+}
+
+/// As FBGEMM defines it: state += mean(g^2); table -= lr / (sqrt(state) + eps) * g
+void rowwise_adagrad(const Problem& problem, Judge& judge) {
+  const Arithmetic math = arithmetic_of_update(problem);
+  const Terms grads(problem, "grads");
+  const std::int64_t width = problem.cols();
+  const Approximation lr = math.rounded(problem.number("lr"));
+  const Groups groups(problem, padding_of(problem), true);
+  auto next = groups.all.begin();
+  std::vector<Approximation> weights(width), g(width);
+  for (std::int64_t row = 0; row < problem.entries(); ++row) {
+    Approximation state = {problem.input("state")[row]};
+    for (std::int64_t i = 0; i < width; ++i)
+      weights[i] = {problem.input("table")[(row * width) + i]};
+    if (next != groups.all.end() && next->key == row && width > 0) {
+      for (std::int64_t i = 0; i < width; ++i) g[i] = math.sum(grads, *next, i);
+      state = math.add(state, math.mean_square(g));
+      const Approximation size = math.over_root(lr, state, problem.number("eps"));
+      for (std::int64_t i = 0; i < width; ++i)
+        weights[i] = math.subtract(weights[i], math.multiply(size, g[i]));
+      ++next;
+    }
+    judge.expect_within("table", weights, row);
+    judge.expect_within("state", std::span(&state, 1), row);
+  }
+}
+
+void adagrad(const Problem& problem, Judge& judge) {
+  (problem.shape("state").size() == 1 ? rowwise_adagrad : optimizer<adagrad_update>)(problem,
+                                                                                     judge);
 }
 
 /// The last tensor of state holds sums of squares.
@@ -283,7 +365,8 @@ std::vector<OpCases> key_cases() {
       {.name = "dedup_sum",
        .function = public_function<dedup_sum>(),
        .reference = sums_by_key,
-       .variants = {{"of 9 padding_idx=2", {{4, DType::f32}}}},
+       .variants = {{"of 9 padding_idx=2", {{4, DType::f32}}},
+                    {"of 9 padding_idx=2 offsets[6] mean=1 sorted=1", {{4, DType::f32}}}},
        .usual = {"10000x32 of 20000 zipf key_bound=20000",
                  "70681x32 of 100000 zipf key_bound=100000"}},
       {.name = "sparse_sgd",
@@ -294,8 +377,9 @@ std::vector<OpCases> key_cases() {
        .options = {{"lr", 0.1}}},
       {.name = "sparse_adagrad",
        .function = public_function<sparse_adagrad>(),
-       .reference = optimizer<adagrad_update>,
-       .variants = {{"of 9", {{4, DType::f32}}}},
+       .reference = adagrad,
+       .variants = {{"of 9", {{4, DType::f32}}},
+                    {"of 9 state[9] offsets[6] +weights", {{4, DType::f32}}}},
        .usual = updates,
        .options = {{"lr", 0.1}},
        .adjust = make_squares_positive},
