@@ -15,16 +15,16 @@ constexpr auto kBagOps = std::span(kKeyedOps).subspan<2>();
 /// What a bag's row is multiplied by, as words of a case.
 constexpr auto kFactors = std::to_array<std::string_view>({"", "+weights", "mean=1"});
 
-struct Batch {
+struct BagSizes {
   std::int64_t keys = 300, width = 12, entries = 40, bags = 25;
 };
 
 /// With bags of varied sizes. Adagrad is row-wise.
-Problem in_bags(std::string_view op, const Batch& batch, std::string_view words = "") {
+Problem in_bags(std::string_view op, const BagSizes& sizes, std::string_view words = "") {
   return Problem(parse_case(
-      fmt::format("{} {}x{} of {} varied offsets[{}] {} {}", op, batch.keys, batch.width,
-                  batch.entries, batch.bags + 1,
-                  op == "sparse_adagrad" ? fmt::format("state[{}]", batch.entries) : "", words)));
+      fmt::format("{} {}x{} of {} varied offsets[{}] {} {}", op, sizes.keys, sizes.width,
+                  sizes.entries, sizes.bags + 1,
+                  op == "sparse_adagrad" ? fmt::format("state[{}]", sizes.entries) : "", words)));
 }
 
 Problem with_bags(std::string_view op, const Integers& keys, const Integers& offsets,
@@ -78,8 +78,8 @@ TEST_CASE("bags are right at every width, in every dtype and layout", "[keyed][b
         if ((backend.on_gpu() || backend.emulated) && !in_sample(turn, 11)) continue;
         CAPTURE(width, factor, dtype);
         // One key has several chains.
-        const Batch batch = {.keys = width > 256 ? 40 : 300, .width = width};
-        const Problem problem = in_bags(op, batch, fmt::format("{} {}", factor, dtype));
+        const BagSizes sizes = {.keys = width > 256 ? 40 : 300, .width = width};
+        const Problem problem = in_bags(op, sizes, fmt::format("{} {}", factor, dtype));
         const Results results = solve_and_check(problem, backend.context());
         check_same_bits(problem, results, backend.context(), {Order::scattered});
         if (!backend.on_gpu())
@@ -150,9 +150,9 @@ TEST_CASE("offsets may be of any integer dtype, and weights of any float", "[key
 TEST_CASE("bags have the same bits on any number of threads", "[keyed][bags]") {
   FOR_EACH_NATIVE_JIT_BACKEND(backend) FOR_EACH_OP_IN(op, kBagOps) {
     std::size_t turn = index_of(op);
-    for (const Batch& batch :
-         {Batch{20000, 48, 5000, 900}, Batch{20000, 48, 600, 3}, Batch{280000, 3, 200000, 4000}}) {
-      const Problem problem = in_bags(op, batch, kFactors[turn++ % kFactors.size()]);
+    for (const BagSizes& sizes : {BagSizes{20000, 48, 5000, 900}, BagSizes{20000, 48, 600, 3},
+                                  BagSizes{280000, 3, 200000, 4000}}) {
+      const Problem problem = in_bags(op, sizes, kFactors[turn++ % kFactors.size()]);
       const Results results = solve_and_check(problem, backend.context(Specialize::never, 1));
       for (const int threads : {2, 5})
         check_same_bits(problem, results, backend.context(Specialize::never, threads));

@@ -106,9 +106,10 @@ TEST_CASE("the verifier and the compiler name what is wrong around bags", "[keye
   };
   CHECK(jit::lower(parse("%term = mul %f %row")).find<jit::SegmentStage>()->has_factor());
   for (const auto& [body, fault] : std::initializer_list<std::pair<std::string, const char*>>{
-           {"%term = mul %f %b", "both the bags and other rows"},
+           {"%0 = mul %f %b;%term = neg %row", "both the bags and other rows"},
            {"%term = of_bag %bags %x", "a value of the bags and columns"},
-           {"%0 = less %b %b;%term = count_in_bag %bags %0", "a condition on the positions"},
+           {"%0 = less %b %b;%1 = count_in_bag %bags %0;%term = neg %row",
+            "a condition on the positions"},
            {"%0 = bags b;%term = neg %row", "'b' has dtype f32"},
            {"%0 = bags other;%term = neg %row", "at most one set of bags"}}) {
     const std::string& text = body;
