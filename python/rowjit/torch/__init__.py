@@ -1,13 +1,21 @@
-"""PyTorch's norms, softmax, cross-entropy and SparseAdam, on rowjit's kernels.
+"""PyTorch's norms, softmax, cross-entropy, embeddings and their optimizers, on rowjit's kernels.
 
 Each has the signature of its namesake in PyTorch, which runs whatever rowjit does not cover.
 docs/pytorch.md lists the differences.
 """
 
+from rowjit.torch._adagrad import Adagrad
 from rowjit.torch._cross_entropy import cross_entropy
 from rowjit.torch._group_norm import group_norm
 from rowjit.torch._layer_norm import layer_norm
-from rowjit.torch._modules import CrossEntropyLoss, GroupNorm, LayerNorm, RMSNorm
+from rowjit.torch._modules import (
+    CrossEntropyLoss,
+    Embedding,
+    EmbeddingBag,
+    GroupNorm,
+    LayerNorm,
+    RMSNorm,
+)
 from rowjit.torch._patch import patch
 from rowjit.torch._rms_norm import rms_norm
 from rowjit.torch._softmax import log_softmax, softmax
@@ -15,7 +23,10 @@ from rowjit.torch._sparse_adam import SparseAdam
 from rowjit.torch._wrap import wrap
 
 __all__ = [
+    "Adagrad",
     "CrossEntropyLoss",
+    "Embedding",
+    "EmbeddingBag",
     "GroupNorm",
     "LayerNorm",
     "RMSNorm",
@@ -31,5 +42,15 @@ __all__ = [
 ]
 
 # Pickles name a class or function by its module, and only this one is public.
-for _named in (CrossEntropyLoss, GroupNorm, LayerNorm, RMSNorm, SparseAdam, wrap):
+for _named in (
+    Adagrad,
+    CrossEntropyLoss,
+    Embedding,
+    EmbeddingBag,
+    GroupNorm,
+    LayerNorm,
+    RMSNorm,
+    SparseAdam,
+    wrap,
+):
     _named.__module__ = __name__

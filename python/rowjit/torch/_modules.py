@@ -6,6 +6,7 @@ They add no attribute, so `patch` can make one of PyTorch's by changing its clas
 from torch import Tensor, nn
 
 from rowjit.torch._cross_entropy import cross_entropy
+from rowjit.torch._embedding import embedding, embedding_bag
 from rowjit.torch._group_norm import group_norm
 from rowjit.torch._layer_norm import layer_norm
 from rowjit.torch._rms_norm import rms_norm
@@ -37,6 +38,42 @@ class GroupNorm(Marked, nn.GroupNorm):
 
     def forward(self, input: Tensor) -> Tensor:
         return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+
+class Embedding(Marked, nn.Embedding):
+    """As torch.nn.Embedding, but a sparse gradient is already summed."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return embedding(
+            input,
+            self.weight,
+            self.padding_idx,
+            self.max_norm,
+            self.norm_type,
+            self.scale_grad_by_freq,
+            self.sparse,
+        )
+
+
+class EmbeddingBag(Marked, nn.EmbeddingBag):
+    """As torch.nn.EmbeddingBag, but a sparse gradient is already summed."""
+
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        return embedding_bag(
+            input,
+            self.weight,
+            offsets,
+            self.max_norm,
+            self.norm_type,
+            self.scale_grad_by_freq,
+            self.mode,
+            self.sparse,
+            per_sample_weights,
+            self.include_last_offset,
+            self.padding_idx,
+        )
 
 
 class CrossEntropyLoss(Marked, nn.CrossEntropyLoss):

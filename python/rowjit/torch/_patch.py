@@ -4,6 +4,7 @@ A module is not replaced, but given another class. So whatever refers to it or i
 still does, and its hooks and mode stay as they are.
 """
 
+import copy
 import copyreg
 import functools
 import sys
@@ -14,7 +15,7 @@ from typing import Any, SupportsIndex, TypeVar
 from torch import nn
 from torch.nn.utils.parametrize import is_parametrized
 
-from rowjit.torch._modules import GroupNorm, LayerNorm, Marked, RMSNorm
+from rowjit.torch._modules import Embedding, EmbeddingBag, GroupNorm, LayerNorm, Marked, RMSNorm
 from rowjit.torch._quiet_class import quiet_subclass
 from rowjit.torch._rms_styles import (
     BOOKKEEPING,
@@ -33,33 +34,49 @@ _OURS: dict[type[nn.Module], type[nn.Module]] = {
     nn.LayerNorm: LayerNorm,
     nn.RMSNorm: RMSNorm,
     nn.GroupNorm: GroupNorm,
+    nn.Embedding: Embedding,
+    nn.EmbeddingBag: EmbeddingBag,
 }
+
+
+def _from_plain_class(quantized: Any, theirs: type[nn.Module]) -> type:
+    """Stands for a quantized class whose `from_float` refuses a subclass of `theirs`."""
+
+    def from_float(module: nn.Module, use_precomputed_fake_quant: bool = False) -> Any:
+        plain = copy.copy(module)
+        object.__setattr__(plain, "__class__", theirs)
+        return quantized.from_float(plain, use_precomputed_fake_quant)
+
+    return type(quantized.__name__, (quantized,), {"from_float": staticmethod(from_float)})
 
 
 def _share_quantized_classes() -> None:
     """Eager quantization finds a module's quantized class by the module's exact type.
 
-    `import torch` loads that table, in every version that still has it.
+    `import torch` loads those tables, in every version that still has them.
     """
     mappings = sys.modules.get("torch.ao.quantization.quantization_mappings")
-    quantized = getattr(mappings, "DEFAULT_STATIC_QUANT_MODULE_MAPPINGS", {})
-    for theirs, ours in _OURS.items():
-        if theirs in quantized:
-            quantized[ours] = quantized[theirs]
+    for kind in ("STATIC", "DYNAMIC"):
+        quantized = getattr(mappings, f"DEFAULT_{kind}_QUANT_MODULE_MAPPINGS", {})
+        for theirs in _OURS.keys() & quantized.keys():
+            found = quantized[theirs]
+            is_table = theirs in (nn.Embedding, nn.EmbeddingBag)
+            quantized[_OURS[theirs]] = _from_plain_class(found, theirs) if is_table else found
 
 
 _share_quantized_classes()
 
 
 def patch(model: ModuleT) -> ModuleT:
-    """Makes the norms of `model` run on rowjit, in place, and returns it.
+    """Makes the norms and embeddings of `model` run on rowjit, in place, and returns it.
 
-    Those are PyTorch's LayerNorm, RMSNorm and GroupNorm, and RMS norms of the model's own that
-    compute what Llama's, T5's, Gemma's or Olmo's does. ROWJIT_VERBOSE names any that it leaves.
+    Those are PyTorch's LayerNorm, RMSNorm, GroupNorm, Embedding and EmbeddingBag, and RMS norms of
+    the model's own that compute what Llama's, T5's, Gemma's or Olmo's does. ROWJIT_VERBOSE names
+    any that it leaves.
     """
     findings: dict[Hashable, Finding | str] = {}
     for name, module in model.named_modules():
-        if isinstance(module, Marked) or not _may_be_a_norm(module):
+        if isinstance(module, Marked) or not _is_candidate(module):
             continue
         found = _class_for(module, findings)
         if isinstance(found, str):
@@ -69,7 +86,7 @@ def patch(model: ModuleT) -> ModuleT:
     return model
 
 
-def _may_be_a_norm(module: nn.Module) -> bool:
+def _is_candidate(module: nn.Module) -> bool:
     if isinstance(module, tuple(_OURS)):
         return True
     return "norm" in type(module).__name__.lower() and not module._modules
@@ -116,7 +133,7 @@ def _behaviour(module: nn.Module) -> Hashable:
 def _subclass(base: Any, rms: tuple[Any, ...] | None) -> type[nn.Module]:
     """A class of the same name, which the model's own `isinstance` still finds.
 
-    `rms` has the fields of a Finding. Without it, `base` has the forward of PyTorch's norm.
+    `rms` has the fields of a Finding. Without it, `base` has the forward of PyTorch's module.
     """
 
     def reduce(self: nn.Module, protocol: SupportsIndex) -> tuple[Any, ...]:

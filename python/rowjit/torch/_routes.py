@@ -222,6 +222,14 @@ def log_refusal(name: str, error: Error) -> None:
     log_fallback(name, str(error).removeprefix(f"{name}: "))
 
 
+def log_missing_or_refusal(name: str, error: Error) -> None:
+    """For a module that `patch` once left alone, whose kernels a warmed store may lack."""
+    if error.code == "missing_kernel":
+        log_fallback(name, str(error))
+    else:
+        log_refusal(name, error)
+
+
 def autocasts_to_f32(x: Tensor) -> bool:
     """Whether autocast would run a norm or a softmax of `x` in f32. That of the CPU does not."""
     return x.is_cuda and torch.is_autocast_enabled("cuda") and x.dtype != torch.float64

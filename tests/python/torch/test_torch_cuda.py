@@ -145,6 +145,71 @@ def test_a_graph_captures_an_op_with_steps_and_an_optimizer() -> None:
     assert_rounded(table, torch.zeros_like(table).double().index_add_(0, keys, -x.double()))
 
 
+class Recommender:
+    """A patched table on the GPU with its optimizer, and PyTorch's own on the CPU in f64."""
+
+    def __init__(self, kind: str, optimizer: str, **options: Any) -> None:
+        self.exact = getattr(nn, kind)(500, 32, sparse=True, padding_idx=1, **options).double()
+        self.table = R.patch(copy.deepcopy(self.exact)).to("cuda", torch.float32)
+        self.optimizers = [
+            getattr(home, optimizer)(table.parameters(), lr=0.1, eps=0.01)
+            for home, table in ((R, self.table), (torch.optim, self.exact))
+        ]
+
+    def step(self, *inputs: Tensor, exact: bool = False) -> None:
+        table, optimizer = self.exact if exact else self.table, self.optimizers[exact]
+        optimizer.zero_grad()
+        table(*inputs).sin().sum().backward()
+        optimizer.step()
+
+    def check(self) -> None:
+        got = self.table.weight.detach().cpu().double()
+        torch.testing.assert_close(got, self.exact.weight.detach(), rtol=1e-4, atol=1e-4)
+
+
+def skewed_ids() -> Tensor:
+    return (torch.rand(3000) ** 3 * 480).long()
+
+
+@pytest.mark.filterwarnings("ignore:Sparse invariant")
+@pytest.mark.parametrize("optimizer", ["Adagrad", "SparseAdam"])
+@pytest.mark.parametrize("call", ["ids", "mean", "weights"])
+def test_a_step_of_an_embedding_does_not_wait(call: str, optimizer: str) -> None:
+    options = {"mode": "sum"} if call == "weights" else {}
+    model = Recommender("Embedding" if call == "ids" else "EmbeddingBag", optimizer, **options)
+    inputs = [skewed_ids(), torch.arange(0, 3000, 7), torch.rand(3000, dtype=torch.float64)]
+    inputs = inputs[: 1 + ["ids", "mean", "weights"].index(call)]
+    there = [
+        x.float().cuda().requires_grad_() if x.is_floating_point() else x.cuda() for x in inputs
+    ]
+    for _ in range(2):  # The second adds to the gradient of the weights, with a kernel to load.
+        model.step(*there)
+    torch.cuda._sleep(1 << 30)
+    with on_rowjit(2):
+        model.step(*there)
+    assert not torch.cuda.current_stream().query()
+    for _ in range(3):
+        model.step(*inputs, exact=True)
+    model.check()
+
+
+@pytest.mark.filterwarnings("ignore:Sparse invariant")
+def test_a_captured_step_of_an_embedding_sees_new_ids_and_a_new_rate() -> None:
+    model, first = Recommender("EmbeddingBag", "Adagrad"), skewed_ids().view(-1, 10)
+    ours, theirs = (optimizer.param_groups[0] for optimizer in model.optimizers)
+    ids, ours["lr"] = first.cuda(), torch.tensor(0.1, device="cuda")
+    graph, _ = captured(lambda: model.step(ids))
+    model.step(first, exact=True)
+    for rate, distinct in ((0.05, 7), (0.2, 500)):
+        new = torch.randint(distinct, first.shape)
+        ids.copy_(new)
+        ours["lr"].fill_(rate)
+        theirs["lr"] = rate
+        graph.replay()
+        model.step(new, exact=True)
+        model.check()
+
+
 def test_the_workspace_is_a_block_of_the_allocator_and_goes_back() -> None:
     x, _, keys = batch()
     table = torch.zeros(64, 64, device="cuda")

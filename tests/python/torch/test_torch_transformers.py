@@ -107,7 +107,9 @@ def test_a_pretrained_model(
             exact = copy.deepcopy(model).double()(**inputs).logits
             before, text = model(**inputs).logits, greedy()
         R.patch(model)
-        assert sum(repr(module).startswith("rowjit.") for module in model.modules()) == norms
+        patched = [module for module in model.modules() if repr(module).startswith("rowjit.")]
+        assert sum(not isinstance(module, R.Embedding) for module in patched) == norms
+        assert isinstance(model.get_input_embeddings(), R.Embedding)
         with on_rowjit(norms):
             after = model(**inputs).logits
         assert greedy() == text

@@ -1,0 +1,255 @@
+"""embedding and embedding_bag, whose backward sums the gradient of each id.
+
+The lookup is PyTorch's, and its node stays in the graph, behind one of ours. Ours gives the table
+its gradient and passes nothing on, or else passes dy on and so leaves the backward to PyTorch.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, is_grad_enabled
+from torch._C import _from_dlpack, _to_dlpack
+
+import rowjit
+from rowjit._core import on_huge_pages
+from rowjit.torch._operator import Context, Gradients, savable
+from rowjit.torch._routes import is_direct, log_fallback, log_missing_or_refusal, scripted_as
+
+
+class _Lookup(NamedTuple):
+    name: str
+    entries: int
+    padding_idx: int | None
+    sparse: bool
+    mean: bool = False
+
+
+@scripted_as(F.embedding)
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None,
+    max_norm: float | None,
+    norm_type: float,
+    scale_grad_by_freq: bool,
+    sparse: bool,
+) -> Tensor:
+    """As torch.nn.functional.embedding."""
+    y = F.embedding(input, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)
+    if not _takes_backward("embedding", input, weight, None, sparse, scale_grad_by_freq):
+        return y
+    lookup = _Lookup("embedding", len(weight), _from_the_start(padding_idx, weight), sparse)
+    return _with_summed_gradient(y, weight, None, input, None, lookup)
+
+
+@scripted_as(F.embedding_bag)
+def embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None,
+    max_norm: float | None,
+    norm_type: float,
+    scale_grad_by_freq: bool,
+    mode: str,
+    sparse: bool,
+    per_sample_weights: Tensor | None,
+    include_last_offset: bool,
+    padding_idx: int | None,
+) -> Tensor:
+    """As torch.nn.functional.embedding_bag."""
+    y = F.embedding_bag(
+        input,
+        weight,
+        offsets,
+        max_norm,
+        norm_type,
+        scale_grad_by_freq,
+        mode,
+        sparse,
+        per_sample_weights,
+        include_last_offset,
+        padding_idx,
+    )
+    name = "embedding_bag"
+    if not _takes_backward(name, input, weight, per_sample_weights, sparse, scale_grad_by_freq):
+        return y
+    ids = input.numel()
+    if mode == "max":
+        log_fallback(name, "the mode is max")
+        return y
+    if offsets is None:
+        offsets = torch.arange(0, ids + 1, input.shape[1], device=input.device)
+    elif not len(y) or (include_last_offset and offsets.is_cpu and int(offsets[-1]) != ids):
+        log_fallback(name, "ids after the last bag")
+        return y
+    else:
+        # On a GPU, PyTorch's last bag ends with the ids, whatever the last offset is.
+        offsets = F.pad(offsets[: len(y)], (0, 1), value=ids)
+    padding_idx = _from_the_start(padding_idx, weight)
+    lookup = _Lookup(name, len(weight), padding_idx, sparse, mean=mode == "mean")
+    id_weights = None if per_sample_weights is None else per_sample_weights.reshape(-1)
+    return _with_summed_gradient(y, weight, id_weights, input.reshape(-1), offsets, lookup)
+
+
+def _from_the_start(padding_idx: int | None, table: Tensor) -> int | None:
+    return None if padding_idx is None else int(padding_idx) % len(table)
+
+
+def _takes_backward(
+    name: str, ids: Tensor, table: Tensor, id_weights: Tensor | None, sparse: bool, by_freq: bool
+) -> bool:
+    if not is_grad_enabled():
+        return False
+    if not is_direct(ids, table, id_weights):
+        log_fallback(name, "the call is traced or transformed, or its tensors are not plain")
+        return False
+    if not table.requires_grad or torch.is_inference_mode_enabled():
+        return False
+    if by_freq:
+        log_fallback(name, "scale_grad_by_freq")
+    elif not sparse and not table.is_cpu:
+        log_fallback(name, "a dense gradient that is not on the CPU")
+    elif not ids.numel() or not table.numel():
+        log_fallback(name, "an empty tensor")
+    else:
+        return True
+    return False
+
+
+class RowjitEmbedding(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Context,
+        y: Tensor,
+        table: Tensor,
+        id_weights: Tensor | None,
+        ids: Tensor,
+        offsets: Tensor | None,
+        lookup: _Lookup,
+    ) -> Tensor:
+        # Otherwise the result would be a view of y, which autograd forbids to change in place.
+        ctx.mark_dirty(y)
+        ctx.set_materialize_grads(False)
+        # As in PyTorch, the table may change before the backward unless the ids' weights need it.
+        ctx.save_for_backward(table if ctx.needs_input_grad[2] else None, id_weights, ids, offsets)
+        ctx.lookup = lookup
+        return y
+
+    @staticmethod
+    def backward(ctx: Context, dy: Tensor | None) -> Gradients:
+        lookup: _Lookup = ctx.lookup
+        left_to_pytorch = (dy, None, None, None, None, None)
+        if dy is None:
+            return left_to_pytorch
+        if is_grad_enabled() or not is_direct(dy):
+            why = "create_graph=True" if is_grad_enabled() else "a traced or batched gradient"
+            log_fallback(lookup.name, why)
+            return left_to_pytorch
+        table, id_weights, ids, offsets = ctx.saved_tensors
+        try:
+            gradient = _sparse_gradient if lookup.sparse else _dense_gradient
+            dtable = gradient(dy, id_weights, ids, offsets, lookup)
+        except rowjit.Error as error:
+            log_missing_or_refusal(lookup.name, error)
+            return left_to_pytorch
+        dweights = None if table is None else _weights_gradient(dy, table, ids, offsets, lookup)
+        return None, dtable, dweights, None, None, None
+
+
+def _with_summed_gradient(*inputs: Any) -> Tensor:
+    apply: Any = RowjitEmbedding.apply
+    y: Tensor = apply(*savable(inputs))
+    return y
+
+
+def _dense_gradient(
+    dy: Tensor, id_weights: Tensor | None, ids: Tensor, offsets: Tensor | None, lookup: _Lookup
+) -> Tensor:
+    if offsets is None:
+        if lookup.padding_idx is not None:
+            ids = ids.masked_fill(ids == lookup.padding_idx, -1)
+        return rowjit.segment_sum(dy, ids, lookup.entries)
+    # segment_sum takes no bags, but a step of SGD from 0 against the gradient gives the same sums.
+    sums = on_huge_pages(dy.new_empty(lookup.entries, dy.shape[1])).zero_()
+    rowjit.sparse_sgd(
+        sums,
+        ids,
+        -dy.contiguous(),
+        lr=1.0,
+        padding_idx=lookup.padding_idx,
+        offsets=offsets,
+        weights=id_weights,
+        mean=lookup.mean,
+    )
+    return sums
+
+
+def _sparse_gradient(
+    dy: Tensor, id_weights: Tensor | None, ids: Tensor, offsets: Tensor | None, lookup: _Lookup
+) -> Tensor:
+    keys, sums, count = rowjit.dedup_sum(
+        ids,
+        dy if offsets is None else dy.contiguous(),  # A bag's row is read once for each id.
+        key_bound=lookup.entries,
+        padding_idx=lookup.padding_idx,
+        padded=True,
+        # In order, PyTorch merges the gradients that it accumulates, and they stay summed.
+        sorted=dy.is_cpu,
+        offsets=offsets,
+        weights=id_weights,
+        mean=lookup.mean,
+    )
+    if dy.is_cpu:
+        keys, sums = _first_rows(keys, int(count)), _first_rows(sums, int(count))
+    else:
+        keys, sums = _with_harmless_tail(keys, sums, count, lookup)
+    # torch.sparse_coo_tensor would flip a global setting of its checks, and on 2.11 warn about it.
+    gradient: Tensor = torch.ops.aten._sparse_coo_tensor_with_dims_and_tensors.default(
+        1,
+        1,
+        (lookup.entries, dy.shape[-1]),
+        keys.long()[None],
+        sums,
+        dtype=sums.dtype,
+        layout=torch.sparse_coo,
+        device=sums.device,
+        is_coalesced=dy.is_cpu,
+    )
+    return gradient
+
+
+def _first_rows(padded: Tensor, count: int) -> Tensor:
+    """With no copy, and a storage that ends with them, so that `torch.save` writes no more.
+
+    dedup_sum's own cut has to copy them before PyTorch 2.16, which takes longer than the sums.
+    """
+    return _from_dlpack(_to_dlpack(padded[:count]))
+
+
+def _with_harmless_tail(
+    keys: Tensor, sums: Tensor, count: Tensor, lookup: _Lookup
+) -> tuple[Tensor, Tensor]:
+    """Padded results of dedup_sum as a valid sparse tensor's, without waiting to learn `count`.
+
+    The tail adds zeros to keys that are there already, since a lazy optimizer would step any other
+    row that is named. They take turns, because `coalesce` adds the rows of one key serially.
+    """
+    positions = torch.arange(len(keys), device=keys.device)
+    sums.masked_fill_((positions >= count)[:, None], 0)
+    # If every id is padding, every key is -1.
+    keys = keys[positions[: lookup.entries] % count.clamp(min=1)]
+    return keys.masked_fill_(keys < 0, lookup.padding_idx or 0), sums[: lookup.entries]
+
+
+def _weights_gradient(
+    dy: Tensor, table: Tensor, ids: Tensor, offsets: Tensor, lookup: _Lookup
+) -> Tensor:
+    """That of per_sample_weights, by PyTorch's kernel."""
+    offsets = offsets.long()
+    bag_of_id = torch.repeat_interleave(offsets.diff(), output_size=len(ids))
+    padding_idx = -1 if lookup.padding_idx is None else lookup.padding_idx
+    gradient: Tensor = torch.ops.aten._embedding_bag_per_sample_weights_backward(
+        dy, table, ids.long().contiguous(), offsets, bag_of_id, 0, padding_idx
+    )
+    return gradient
