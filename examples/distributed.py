@@ -135,13 +135,18 @@ def mine(tensor: Tensor, dim: int = 0) -> Tensor:
 
 def check_data_parallel() -> str:
     whole = nn.Sequential(
-        nn.Linear(16, 48), nn.LayerNorm(48), nn.GELU(), nn.RMSNorm(48), nn.Linear(48, 10)
+        nn.EmbeddingBag(100, 16, sparse=True),
+        nn.Linear(16, 48),
+        nn.LayerNorm(48),
+        nn.GELU(),
+        nn.RMSNorm(48),
+        nn.Linear(48, 10),
     )
     shared = nn.parallel.DistributedDataParallel(rowjit.torch.patch(copy.deepcopy(whole)))
     optimizer = torch.optim.SGD([*whole.parameters(), *shared.parameters()], lr=0.1)
     rows = 16 * dist.get_world_size()
     for _ in range(20):
-        x, target = torch.randn(rows, 16), torch.randint(10, (rows,))
+        x, target = torch.randint(100, (rows, 5)), torch.randint(10, (rows,))
         optimizer.zero_grad()
         torch.autograd.backward(F.cross_entropy(whole(x), target))
         torch.autograd.backward(rowjit.torch.cross_entropy(shared(mine(x)), mine(target)))

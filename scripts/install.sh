@@ -144,22 +144,32 @@ need_kit_python() {
   echo "${extension_packages[*]}" >"$kit_home/venv/installed.txt"
 }
 
-# What the Python package is tested with and compared with: about 6 GB.
-need_torch() {
-  local python=$torch_venv/bin/python stamp=$torch_venv/installed.txt
-  local packages=('torch<=2.16.0' 'transformers<=5.27.1' numpy pytest ml_dtypes array-api-strict
-    onnxruntime onnx pandas scipy faiss-cpu matplotlib)
+# Makes the environment $1 have the packages that follow.
+need_environment() {
+  local home=$1 packages=("${@:2}")
+  local python=$home/bin/python stamp=$home/installed.txt
   flock 8
   [[ -x $python && $(cat "$stamp" 2>/dev/null) == "${packages[*]}" ]] && return
   need_python_packages uv
-  say "installing ${packages[*]} in build/torch-venv"
-  [[ -x $python ]] || "$venv/bin/python" -m venv --without-pip "$torch_venv"
+  say "installing ${packages[*]} in ${home#"$PWD"/}"
+  [[ -x $python ]] || "$venv/bin/python" -m venv --without-pip "$home"
   # uv takes a fifth of the time, but does not read pip's settings.
-  UV_SYSTEM_CERTS=1 UV_CACHE_DIR=$torch_venv/cache \
+  UV_SYSTEM_CERTS=1 UV_CACHE_DIR=$home/cache \
     "$venv/bin/uv" pip install --quiet --python "$python" "${packages[@]}" ||
     "$venv/bin/python" -m pip --python "$python" install --quiet "${packages[@]}"
   echo "${packages[*]}" >"$stamp"
-} 8>"$locks/torch"
+} 8>"$locks/${1##*/}"
+
+# What the Python package is tested with and compared with: about 6 GB.
+need_torch() {
+  need_environment "$torch_venv" 'torch<=2.16.0' 'transformers<=5.27.1' numpy pytest ml_dtypes \
+    array-api-strict onnxruntime onnx pandas scipy faiss-cpu matplotlib
+}
+
+# A release of FBGEMM loads only into the PyTorch that it was built for: another 6 GB.
+need_fbgemm() {
+  need_environment "$PWD/build/fbgemm-venv" 'torch==2.14.*' fbgemm-gpu-cpu==1.9.0 numpy ml_dtypes
+}
 
 # Sets `wheels` to where NVIDIA's packages from PyPI lie. It is laid out as a toolkit is.
 find_wheels() {

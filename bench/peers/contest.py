@@ -29,6 +29,9 @@ class Effort:
     warm_up_seconds: float = 0.5
 
 
+FULL, QUICK = Effort(1.0, 7, compiled=True), Effort(0.1, 3, compiled=False)
+
+
 @dataclass
 class Contest:
     elements: int

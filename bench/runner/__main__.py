@@ -6,7 +6,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from . import cases, gpu_code, models, page, report, search
+from . import cases, gpu_code, models, page, report, search, steps
 from .job import CPU, GPU_CODE, GPU_TIME, PEERS, Case, Job
 from .programs import Programs
 from .result import Result
@@ -23,6 +23,9 @@ From Python, beside the same call with its tensors elsewhere in their pages:
   placement/ where PyTorch and NumPy put large tensors.
 From Python, beside PyTorch eager and compiled:
   cookbook/  the recipes of docs/cookbook.md in f32 and bf16, alone and with their backward.
+A whole training step of an EmbeddingBag, with `patch` and by the fused route:
+  steps/     beside PyTorch's own.
+  fbgemm/    beside fbgemm-gpu-cpu's fused tables, whose environment takes 6 GB under build/.
 From C++, beside oneDNN, or for keys beside the same peers in C++ and a sort:
   table/, neighbours/, two-threads/, keys/targets/, keys/updates/
   usual/     the cases that each op brings with its tests.
@@ -42,6 +45,7 @@ The columns:
              From Python, the copy moves as many bytes as the op has to.
   ratio      the fastest peer's time over rowjit's.
   time       rowjit's time for a call over that on the baseline.
+  ms, MB     a step's time and peak memory; and 'memory' that peak over the peer's.
   error      the largest against f64, relative to the right value or to the typical one.
 
 It fails if a result is wrong, or if gpu-code/ misses a target of its legend.
@@ -117,6 +121,7 @@ def all_jobs(programs: Programs, quick: bool) -> Iterator[Job]:
     """Those of the programs that were built."""
     if programs.has(PEERS):
         yield from cases.from_python()
+        yield from steps.jobs("fbgemm")
     if programs.has(CPU):
         yield from cases.on_cpu(programs.about(CPU)["usual"], quick)
     if programs.has(GPU_CODE):
@@ -127,7 +132,11 @@ def all_jobs(programs: Programs, quick: bool) -> Iterator[Job]:
 
 def select(listed: list[Job], programs: Programs, options: argparse.Namespace) -> list[Job]:
     if not (options.filter or options.case or options.peers or options.code or options.search):
-        slow = ("sweep", "peers-on-two", "usual", "cookbook") if options.quick else ()
+        slow = (
+            ("sweep", "peers-on-two", "usual", "cookbook", "steps", "fbgemm")
+            if options.quick
+            else ()
+        )
         return [job for job in listed if job.section not in slow]
     if unmatched := [x for x in options.filter if not any(x in job.label for job in listed)]:
         raise ValueError(f"nothing that was built matches {repr(unmatched)[1:-1]}; see --list")

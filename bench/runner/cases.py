@@ -12,7 +12,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from . import models, search
+from . import models, search, steps
 from .job import CPU, GPU_TIME, PEERS, Case, Job, Target
 
 Jobs = Iterator[Job]
@@ -162,6 +162,7 @@ def from_python() -> Jobs:
             case = f"{op} {max(elements // cols, 1)}x{cols}"
             request = {"kind": "brief", "text": case}
             yield Job(PEERS, "sweep", f"{size}/{case}", request, at_least("ratio", 1))
+    yield from steps.jobs("steps")
     yield from models.jobs("peers-on-two")
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 PEERS, CPU, GPU_CODE, GPU_TIME = "peers", "rowjit_bench", "rowjit_gpu_code", "rowjit_gpu_time"
+FBGEMM = "peers.fbgemm"
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from . import cases, gpu_code, models
+from . import cases, gpu_code, models, steps
 from .job import GPU_CODE, Job, Target
 from .programs import ROOT
 from .result import Result, values_of
@@ -21,6 +21,7 @@ from .tables import REDUCTIONS, TABLES, Rows, Value
 RESULTS = Path("bench/results")
 PAGES = {
     "docs/cookbook.md": ["Speed"],
+    "docs/embedding_tables.md": ["Beside PyTorch", "Beside FBGEMM"],
     "docs/models.md": list(models.FAMILIES),
     "docs/gpu_code.md": ["Instructions", "Reads", "Launches and driver calls"],
 }
@@ -145,7 +146,8 @@ def _table(rows: Rows, machines: list[Machine], jobs: list[Job]) -> str:
 
 def jobs_with_targets() -> list[Job]:
     """The list, without the programs, which alone know a GPU's size classes."""
-    return [*cases.from_python(), *cases.on_cpu([], False), *gpu_code.jobs([], False)]
+    from_python = [*cases.from_python(), *steps.jobs("fbgemm")]
+    return [*from_python, *cases.on_cpu([], False), *gpu_code.jobs([], False)]
 
 
 def with_current_tables(name: str, root: Path = ROOT) -> str:

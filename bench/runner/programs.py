@@ -13,10 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .job import GPU_TIME, PEERS
+from .job import FBGEMM, GPU_TIME, PEERS
 
 ROOT = Path(__file__).parents[2]
 PEERS_LIBRARY = "bench/librowjit_peers.so"
+PYTHONS = {PEERS: sys.executable, FBGEMM: str(ROOT / "build/fbgemm-venv/bin/python")}
+"""Of the programs that are modules."""
 REUSE_MEMORY = f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={1 << 34}"
 
 
@@ -29,7 +31,7 @@ class Programs:
     """A folder of shared libraries for them, which the hardware kit carries."""
 
     def has(self, program: str) -> bool:
-        return (self.folder / (PEERS_LIBRARY if program == PEERS else program)).exists()
+        return (self.folder / (PEERS_LIBRARY if program in PYTHONS else program)).exists()
 
     def environment(self, program: str, threads: int, allocating: bool) -> dict[str, str]:
         variables = dict(os.environ)
@@ -38,7 +40,7 @@ class Programs:
             folders.insert(0, str(self.folder / "stand_in"))
         if any(folders):
             variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
-        if program == PEERS:
+        if program in PYTHONS:
             variables |= {
                 "PEERS_LIBRARY": str(self.folder / PEERS_LIBRARY),
                 "ROWJIT_NUM_THREADS": str(threads),
@@ -65,7 +67,9 @@ class Programs:
         Python's rowjit reads `threads` only once. With `allocating`, glibc has its defaults.
         """
         command = (
-            [sys.executable, "-m", PEERS] if program == PEERS else [f"{self.folder}/{program}"]
+            [PYTHONS[program], "-m", program]
+            if program in PYTHONS
+            else [f"{self.folder}/{program}"]
         )
         with subprocess.Popen(
             command,

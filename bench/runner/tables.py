@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from . import cases, gpu_code, models
+from . import cases, gpu_code, models, steps
 from .job import Job
 
 REDUCTIONS: dict[str, Callable[[list[float]], float]] = {
@@ -94,6 +94,13 @@ def _cookbook() -> Rows:
     forms = cases.COOKBOOK_FORMS
     return {text: each(f"cookbook/{text} {{}}", "ratio", forms) for text in cases.COOKBOOK} | {
         "**The geometric mean of these**": [Value("cookbook/.*", "ratio", "mean")]
+    }
+
+
+def _steps(section: str) -> Rows:
+    return {
+        job.name: [Value(job.label, figure) for figure in ("ratio", "memory", "ms")]
+        for job in steps.jobs(section)
     }
 
 
@@ -230,6 +237,8 @@ TABLES: dict[str, Rows] = {
         for call in cases.SMALL_CALLS
     },
     "Speed": _cookbook(),
+    "Beside PyTorch": _steps("steps"),
+    "Beside FBGEMM": _steps("fbgemm"),
     "Other shapes, against oneDNN": _other_shapes(),
     "Fused ops, losses and top-k": _beside_a_baseline(),
     "Keys": _keys(),

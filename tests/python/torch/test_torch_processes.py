@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from manual import block
 from torch_support import EXAMPLES, environment
 
 import rowjit
@@ -21,10 +22,10 @@ def test_threads_forked_workers_and_the_log() -> None:
     assert "rowjit: softmax: left to PyTorch: " in done.stderr
 
 
-def run_ranks(size: int, folder: Path, **settings: str) -> list[str]:
+def run_ranks(example: str, size: int, folder: Path, **settings: str) -> list[str]:
     command = [
         sys.executable,
-        str(EXAMPLES / "distributed.py"),
+        str(EXAMPLES / example),
         "--rendezvous",
         f"file://{folder}/meet{size}",
     ]
@@ -46,9 +47,10 @@ def run_ranks(size: int, folder: Path, **settings: str) -> list[str]:
 
 def test_two_ranks_on_one_warmed_store_match_one_process(tmp_path: Path) -> None:
     manifest, store = tmp_path / "run.txt", tmp_path / "store"
-    run_ranks(1, tmp_path, ROWJIT_RECORD=str(manifest), ROWJIT_CACHE_DIR="off")
+    run_ranks("distributed.py", 1, tmp_path, ROWJIT_RECORD=str(manifest), ROWJIT_CACHE_DIR="off")
     rowjit.warm(manifest, dir=store, any_cols=True)
-    for output in run_ranks(2, tmp_path, ROWJIT_JIT="cache-only", ROWJIT_CACHE_DIR=str(store)):
+    settings = {"ROWJIT_JIT": "cache-only", "ROWJIT_CACHE_DIR": str(store)}
+    for output in run_ranks("distributed.py", 2, tmp_path, **settings):
         assert "the weights match" in output
         assert "the loss and its gradient match" in output
         sent, lookups = re.findall(
@@ -56,3 +58,9 @@ def test_two_ranks_on_one_warmed_store_match_one_process(tmp_path: Path) -> None
         )[0]
         assert int(sent) < int(lookups) / 2
         assert int(re.findall(r": 0 compiles, (\d+) kernels from the store", output)[0]) >= 10
+
+
+def test_a_table_sharded_over_two_ranks_matches_one_process(tmp_path: Path) -> None:
+    first, second = run_ranks("sharded_embedding.py", 2, tmp_path, ROWJIT_CACHE_DIR="off")
+    assert "rank 1: its 5000 rows match one process" in second
+    assert first == block("embedding_tables.md", "bytes exchanged")
