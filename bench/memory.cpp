@@ -28,6 +28,11 @@ Copied copied_in(const cases::Problem& problem) {
   const auto bytes_of = [](const cases::Operand& operand) -> std::size_t {
     return cases::element_count(operand.shape) * size_of(operand.dtype);
   };
+  if (problem.has("offsets")) {  // As if there were a row for each key.
+    const cases::Operand& written = problem.at(problem.has("table") ? "table" : "sums");
+    const std::size_t bytes = problem.rows() * problem.cols() * size_of(written.dtype);
+    return {written.name, "", std::min(bytes, bytes_of(written))};
+  }
   const auto rows =
       std::ranges::find(problem.operands, cases::Span::element, &cases::Operand::span);
   const cases::Operand& from = rows != problem.operands.end() ? *rows : problem.data();

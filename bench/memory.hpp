@@ -29,7 +29,8 @@ class Scratch {
   std::span<std::byte> bytes_;
 };
 
-/// A copy reads an op's first input that has columns, or else its keys.
+/// A copy reads an op's first input that has columns, or else its keys. With bags, it reads
+/// the table or the sums.
 struct Copied {
   std::string_view from;
   std::string_view to;  ///< An output of that size. Empty if the op has none.

@@ -171,8 +171,13 @@ class Avx512 final : public Emitter {
   }
 
   void store(const Instruction& in) {
-    const Xbyak::Address to = memory(in.address) | mask(in.sources[1]);
     const std::int64_t size = size_of(in.dtype);
+    // A load of the next element would wait until a masked store has reached the cache.
+    if (in.imm == 1 && size == lane_bytes()) {
+      return size == 8 ? vmovsd(memory(in.address), Xmm(in.sources[0]))
+                       : vmovss(memory(in.address), Xmm(in.sources[0]));
+    }
+    const Xbyak::Address to = memory(in.address) | mask(in.sources[1]);
     const Xmm from = size == lane_bytes() ? shortest(in.sources[0], size * in.imm) : narrow(in);
     size == 8   ? vmovupd(to, from)
     : size == 4 ? vmovups(to, from)

@@ -146,22 +146,17 @@ void Launch::run(std::byte* workspace) const {
   finish_with(result.count, group_.sorted);
 }
 
-bool Launch::shows_order() const {
-  const std::array outputs = {group_.key, group_.members, group_.first, group_.inverse};
-  const auto is_given = [](const jit::GroupStage::Output& output) { return output.operand >= 0; };
-  const auto* const segment = executable_.plan.find<jit::SegmentStage>();
-  return std::ranges::any_of(outputs, is_given) || (segment != nullptr && !segment->indexed);
-}
-
-// Where any order will do, the ascending one takes a table's rows as they lie in memory.
 std::optional<std::int64_t> Launch::number_by_bits(const Numbering::Memory& memory) const {
-  if (!group_.sorted && shows_order()) return std::nullopt;
+  if (!group_.sorted) return std::nullopt;
   return number_ascending(group_, Conditions(group_, integers_), binding_.positions,
                           integer(group_.bound), memory);
 }
 
 bool Launch::sum_by_key(const Numbering::Memory& memory, const jit::LaneUniforms& uniforms) const {
-  if (!group_.lists_members || shows_order() || group_.distinct.operand >= 0) return false;
+  const std::array outputs = {group_.key, group_.members, group_.first, group_.inverse,
+                              group_.distinct};
+  const auto is_given = [](const jit::GroupStage::Output& output) { return output.operand >= 0; };
+  if (!group_.lists_members || std::ranges::any_of(outputs, is_given)) return false;
   Segments segments(dispatcher_, executable_, group_, binding_, uniforms, memory.scratch);
   const auto run = [&]<class Key>(Key) {
     return segments.run_by_key<Key>(

@@ -31,8 +31,6 @@ class Launch {
   std::optional<ir::DataFault> evaluate_uniforms(jit::LaneUniforms& uniforms) const;
   /// Makes them dense, and of the dtype that is numbered.
   void copy_keys(std::byte* to) const;
-  /// Whether the order of the groups shows in an output.
-  [[nodiscard]] bool shows_order() const;
   // Three routes that need no Numbering. Each gives up where it does not suit, or if it meets a key
   // that is unusual or bad. The numbering then deals with that key.
   [[nodiscard]] bool sum_by_key(const Numbering::Memory& memory,

@@ -257,18 +257,27 @@ void Segments::add_chains(std::int64_t first, std::int64_t count) const {
   }
 }
 
-// Shares are of members, and not of groups: the keys that appear first tend to have the most.
+// The keys that appear first tend to have the most members, so shares are of work and not of
+// groups.
 void Segments::share_out(jit::cpu::SegmentFunction function,
                          const SegmentArguments& arguments) const {
+  // A group's update costs about as much as so many members.
+  constexpr std::int64_t kMembersPerUpdate = 4;
+  // That is only a guess, so the shares are small.
+  constexpr int kSharesForEach = 16;
   const std::span begins(arguments.begins, arguments.end);
+  const auto work_before = [&](const std::int32_t& begin) {
+    return begin - begins.front() + kMembersPerUpdate * (&begin - begins.data());
+  };
+  const auto starting_at = [&](std::int64_t work) {
+    return std::ranges::lower_bound(begins, work, {}, work_before) - begins.begin();
+  };
   runtime::share_out(
-      dispatcher_, workers_, group_.program.flush_subnormals, begins.back() - begins.front() + 1, 1,
+      dispatcher_, workers_, group_.program.flush_subnormals, work_before(begins.back()) + 1, 1,
       [&](std::int64_t begin, std::int64_t end, int worker) {
-        const auto starting_at = [&](std::int64_t member) {
-          return std::ranges::lower_bound(begins, begins.front() + member) - begins.begin();
-        };
         invoke(function, arguments, starting_at(begin), starting_at(end), worker);
-      });
+      },
+      kSharesForEach);
 }
 
 void Segments::invoke(jit::cpu::SegmentFunction function, const SegmentArguments& arguments,
