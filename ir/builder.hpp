@@ -118,6 +118,15 @@ struct Ranked {
 Ranked top_k(Value x, Value k, bool largest = true);
 inline Value argmax(Value x, AxisSet axes = kAlongRow) { return apply(Opcode::kArgmax, {x}, axes); }
 
+// These are for a Program that orders: see ordering.hpp.
+inline Value kth_largest(Value x, Value k) { return apply(Opcode::kKthLargest, {x, k}); }
+inline Value mass_threshold(Value x, Value weight, Value share) {
+  return apply(Opcode::kMassThreshold, {x, weight, share});
+}
+inline Value first_beyond(Value weight, Value share) {
+  return apply(Opcode::kFirstBeyond, {weight, share});
+}
+
 struct Groups {
   Value all, key, members, first, inverse, distinct;
 };

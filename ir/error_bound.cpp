@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "base/elements.hpp"
+#include "ir/ordering.hpp"
 #include "ir/user/definition.hpp"
 
 namespace rowjit::ir {
@@ -333,9 +334,58 @@ class Analysis {
   std::vector<Value> values_, errors_;
 };
 
+// The masses of a Program that orders are right to so many roundings of their total.
+constexpr double kMassUnits = 64;
+
+/// Such a Program's results jump, so it is run with its shares moved each way. Where the runs
+/// agree, the bound is their result.
+Program bound_by_trials(const Program& program, Bound bound, double unit) {
+  Builder builder(program);
+  std::vector<Value> least(program.size(), kInfinity), most(program.size(), -kInfinity);
+  for (const double threshold_error : {-kMassUnits * unit, kMassUnits * unit}) {
+    // This also covers the thresholds in between.
+    for (const double place_error : {-3 * kMassUnits * unit, 3 * kMassUnits * unit}) {
+      std::vector<Value> values;
+      for (NodeId id = 0; id < program.size(); ++id) {
+        const Node& node = program[id];
+        const auto argument = [&](int i) { return values[node.args[i]]; };
+        if (node.opcode == Opcode::kMassThreshold) {
+          const Value share = select(argument(2) < 1, argument(2) + threshold_error, 1);
+          values.push_back(mass_threshold(argument(0), argument(1), share));
+        } else if (node.opcode == Opcode::kFirstBeyond) {
+          values.push_back(first_beyond(argument(0), maximum(argument(1) + place_error, 0)));
+        } else if (node.opcode != Opcode::kStore) {
+          values.push_back(copy_node(builder, node, values));
+        } else {
+          least[id] = select(argument(0) < least[id], argument(0), least[id]);
+          most[id] = maximum(argument(0), most[id]);
+          values.emplace_back(0);
+        }
+      }
+    }
+  }
+  for (NodeId id = 0; id < program.size(); ++id) {
+    if (program[id].opcode != Opcode::kStore) continue;
+    const int operand = program[id].index;
+    if (is_float(program.operands[operand].dtype)) {
+      const Value agrees = least[id] == most[id];
+      least[id] = select(agrees, least[id], -kInfinity);
+      most[id] = select(agrees, most[id], kInfinity);
+    }
+    builder.store(operand, bound == Bound::kLeast  ? least[id]
+                           : bound == Bound::kMost ? most[id]
+                                                   : most[id] - least[id]);
+  }
+  return builder.release();
+}
+
 }  // namespace
 
 Program error_bound(const Program& program, Bound bound, DType precision) {
+  if (orders(program)) {
+    return bound_by_trials(program, bound,
+                           (precision == DType::f64 ? kRoundingF64 : kRoundingF32).unit);
+  }
   return Analysis(program, bound, precision).run();
 }
 

@@ -14,7 +14,8 @@ enum class Bound : std::uint8_t {
 };
 
 /// A Program with the same operands that stores a bound in place of each float result. `program`
-/// must select no ranks, and its positions along the row must be exact.
+/// must select no ranks, and its positions along the row must be exact. If it orders, its
+/// integers get bounds too.
 Program error_bound(const Program& program, Bound bound = Bound::kDistance,
                     DType precision = DType::f32);
 

@@ -97,6 +97,17 @@ enum class Opcode : std::uint8_t {
   kTake,        // (x, position): the element of x at that position along `axes`.
   kSpread,      // (x, positions): at each position along `axes`, the sum of the x that name it.
 
+  // These make a Program one that orders: see ordering.hpp. It may also have kKthLargest, which is
+  // then -inf for a k beyond the row.
+  // (x, weight, share): the least x whose larger elements have less than that share of the weight.
+  // The largest x if there is none, and -inf for a share of 1 or more.
+  kMassThreshold,
+  // (weight, share): the first position at which the running sum exceeds that share of the whole.
+  // It has some weight: if there is no such position, it is the last that has, or -1.
+  kFirstBeyond,
+  // (holds, value): the operand is blamed, with the value, for the first row in which it fails.
+  kCheck,
+
   // These are for a Program that groups keys. An integer has 64 bits.
   kInteger,
   kExtent,     // kCount, as an integer.
@@ -260,6 +271,9 @@ inline constexpr auto kOpcodes = [] {
       {O::kKthIndex, "kth_index", Form::kRanked, A::kAxes, kF, {kF, kF}},
       {O::kTake, "pick", Form::kRanked, A::kAxes, kF, {kF, kF}},
       {O::kSpread, "spread", Form::kRanked, A::kAxes, kF, {kF, kF}},
+      {O::kMassThreshold, "mass_threshold", Form::kRanked, A::kAxes, kF, {kF, kF, kF}},
+      {O::kFirstBeyond, "first_beyond", Form::kRanked, A::kAxes, kF, {kF, kF}},
+      {O::kCheck, "check", Form::kEffect, A::kInput, kVoid, {kB, kF}},
       {O::kInteger, "integer", Form::kLeaf, A::kNumber, kI, {}},
       {O::kExtent, "extent", Form::kLeaf, A::kAxes, kI, {}},
       {O::kIntScalar, "int_scalar", Form::kLeaf, A::kScalar, kI, {}},

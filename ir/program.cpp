@@ -47,6 +47,8 @@ AxisSet infer_varies(const Program& program, const Node& node) {
     case Opcode::kArgmax:
     case Opcode::kKthLargest:
     case Opcode::kKthIndex:
+    case Opcode::kMassThreshold:
+    case Opcode::kFirstBeyond:
       return kPerRow;
     case Opcode::kTake:
       return kPerRow | program[node.args[1]].varies;

@@ -5,6 +5,7 @@
 
 #include "base/elements.hpp"
 #include "base/format.hpp"
+#include "ir/ordering.hpp"
 #include "ir/ranking.hpp"
 #include "ir/user/cast.hpp"
 
@@ -219,6 +220,7 @@ void verify(const Program& program, Purpose purpose) {
   std::array<int, kMaxOperands> stores = {};
   const NodeId grouping = program.grouping(), limit = program.find(Opcode::kLimit);
   const NodeId ranking = index_of(program.nodes, Form::kRanked, &Node::form);
+  const bool is_ordering = orders(program);
   for (NodeId id = 0; id < program.size(); ++id) {
     const Node& node = program[id];
     std::string fault = find_fault(program, node, id);
@@ -230,7 +232,8 @@ void verify(const Program& program, Purpose purpose) {
                                   : keyed_fault(program, id, grouping);
     }
     if (fault.empty() && ranking != kNoNode && purpose == Purpose::kToRun)
-      fault = ranking_fault(program, id, ranking);
+      fault = is_ordering ? ordering_fault(program, id) : ranking_fault(program, id, ranking);
+    if (node.opcode == Opcode::kCheck && !is_ordering) fault = "it needs a program that orders";
     if (node.opcode == Opcode::kCast && purpose == Purpose::kToRun)
       fault = "only a user's definition may hold it";
     if (!fault.empty()) fail(formatted("%{} ({}): {}", id, info(node.opcode).name, fault));

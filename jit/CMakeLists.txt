@@ -1,6 +1,6 @@
 # The part of every GPU kernel's source that is not generated.
 foreach(name memory arguments fault math thread realign batch reduce sums terms scalar grid group segment rank turns
-             sieve)
+             sieve order)
   file(READ cuda/prelude/${name}.cuh ${name})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cuda/prelude/${name}.cuh)
 endforeach()

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/format.hpp"
+#include "ir/ordering.hpp"
 #include "jit/schedule/column_sums.hpp"
 #include "jit/schedule/expand.hpp"
 #include "jit/schedule/fuse.hpp"
@@ -14,8 +15,9 @@
 namespace rowjit::jit {
 
 DType precision_of(const ir::Program& program) {
-  const bool keyed = program.grouping() != ir::kNoNode;
+  const bool keyed = program.grouping() != ir::kNoNode, orders = ir::orders(program);
   const auto is_wide = [&](const ir::Operand& operand) {
+    if (orders && operand.axes != ir::kPerElement) return false;
     return operand.dtype == DType::f64 && (!keyed || operand.axes != 0);
   };
   return std::ranges::any_of(program.operands, is_wide) ? DType::f64 : DType::f32;
@@ -25,6 +27,10 @@ Plan lower(const ir::Program& program, DType precision, Habits habits) {
   Plan plan;
   plan.precision = precision;
   plan.flush_subnormals = program.flush_subnormals && precision != DType::f64;
+  if (ir::orders(program)) {
+    plan.stages.emplace_back(cut_at_weights(program, precision));
+    return plan;
+  }
   // A ranking computes nothing, and so needs no pass.
   if (const std::optional<ir::Ranking> ranking = ir::find_ranking(program)) {
     plan.stages.emplace_back(RankStage{*ranking});
@@ -72,6 +78,7 @@ std::string print(const Plan& plan, std::size_t number, const ir::Program& progr
     std::string operator()(const GroupStage& group) const { return title + print(group); }
     std::string operator()(const SegmentStage& segment) const { return title + print(segment); }
     std::string operator()(const RankStage& rank) const { return ir::print(rank, whole); }
+    std::string operator()(const OrderStage& order) const { return title + print(order); }
   };
   return std::visit(Printer{program, formatted("stage {}: ", number)}, plan.stages[number]);
 }

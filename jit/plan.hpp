@@ -10,6 +10,7 @@
 #include "ir/ranking.hpp"
 #include "jit/schedule/keyed.hpp"
 #include "jit/schedule/uniforms.hpp"
+#include "jit/schedule/weights.hpp"
 
 namespace rowjit::jit {
 
@@ -63,8 +64,9 @@ struct ScalarStage {
 /// Finds the k best elements of each row.
 struct RankStage : ir::Ranking {};
 
-/// GroupStage and SegmentStage are in schedule/keyed.hpp.
-using Stage = std::variant<SweepStage, ScalarStage, GroupStage, SegmentStage, RankStage>;
+/// GroupStage and SegmentStage are in schedule/keyed.hpp, and OrderStage in schedule/weights.hpp.
+using Stage =
+    std::variant<SweepStage, ScalarStage, GroupStage, SegmentStage, RankStage, OrderStage>;
 
 struct Plan {
   /// What all but the scalar stages compute in, and so the dtype of partials and temporaries.

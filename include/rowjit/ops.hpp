@@ -262,6 +262,20 @@ struct InTopKArgs {
   int axis = -1;
 };
 
+/// Draws a token from each row. Each option is a number, or a tensor that broadcasts to one for
+/// each row. They apply in the order below, and equal logits are kept together.
+struct SampleArgs {
+  Tensor logits = {};
+  Tensor uniform = {};  ///< f32 or f64: a number in [0, 1) for each row.
+  Tensor token = {};    ///< i64, one for each row.
+  Tensor logprob = {};  ///< The token's, under the plain softmax. f32, or f64 beside f64 logits.
+  Scalar temperature = 1.0;  ///< 0 takes the first of the largest.
+  Scalar top_k = 0.0;        ///< 0 keeps all.
+  Scalar top_p = 1.0;
+  Scalar min_p = 0.0;
+  int axis = -1;
+};
+
 // The ops below take `n` keys, of any shape and any integer dtype. An output for each distinct
 // key has room for `n` of them, and the first `count` are valid. Keys come back in their own dtype,
 // but u8, u16 and u32 as i64. In u64, all ones is -1.
@@ -377,6 +391,7 @@ void cross_entropy_backward(const CrossEntropyBackwardArgs& args, const Exec& ex
 void top_k(const TopKArgs& args, const Exec& exec = {});
 void argmax(const ArgmaxArgs& args, const Exec& exec = {});
 void in_top_k(const InTopKArgs& args, const Exec& exec = {});
+void sample(const SampleArgs& args, const Exec& exec = {});
 void unique(const UniqueArgs& args, const Exec& exec = {});
 void segment_sum(const SegmentSumArgs& args, const Exec& exec = {});
 void dedup_sum(const DedupSumArgs& args, const Exec& exec = {});

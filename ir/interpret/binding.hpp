@@ -75,12 +75,12 @@ struct Binding {
   }
 };
 
-/// A `require` or an `expect` that failed.
+/// A `require`, an `expect` or a `check` that failed.
 struct DataFault {
   int operand;
   std::int64_t position;  ///< The first that fails, in row-major order.
   std::int64_t limit;
-  std::int64_t value;  ///< For a scalar, the bits of a double.
+  std::int64_t value;  ///< For a scalar or a `check`, the bits of a double.
 };
 
 }  // namespace rowjit::ir

@@ -11,9 +11,11 @@
 #include "base/elements.hpp"
 #include "base/vectorized.hpp"
 #include "ir/arithmetic.hpp"
+#include "ir/interpret/order_interpreter.hpp"
 #include "ir/interpret/passes.hpp"
 #include "ir/interpret/rank_interpreter.hpp"
 #include "ir/interpret/walk.hpp"
+#include "ir/ordering.hpp"
 
 namespace rowjit::ir {
 namespace {
@@ -372,6 +374,7 @@ class Interpreter {
 }  // namespace
 
 std::optional<DataFault> interpret(const Program& program, const Binding& binding) {
+  if (orders(program)) return interpret_in_order(program, binding);
   if (const std::optional<Ranking> ranking = find_ranking(program)) {
     interpret(*ranking, RankBinding(*ranking, binding));
     return std::nullopt;

@@ -29,6 +29,7 @@
   OP(top_k, TopKArgs, kTopK)                                                   \
   OP(argmax, ArgmaxArgs, kArgmax)                                              \
   OP(in_top_k, InTopKArgs, kInTopK)                                            \
+  OP(sample, SampleArgs, kSample)                                              \
   OP(unique, UniqueArgs, kUnique)                                              \
   OP(segment_sum, SegmentSumArgs, kSegmentSum)                                 \
   OP(dedup_sum, DedupSumArgs, kDedupSum)                                       \

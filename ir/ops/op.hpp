@@ -33,8 +33,9 @@ enum class Precision : std::uint8_t {
   kNumber,    ///< Any float or integer.
   kData,
   kBoolean,
-  kReal,  ///< Any float, usually that of the data, or any integer.
-  kCast,  ///< Parameter::cast_to.
+  kReal,            ///< Any float, usually that of the data, or any integer.
+  kCast,            ///< Parameter::cast_to.
+  kSingleOrDouble,  ///< f32 or f64, whatever the data's, and on any device.
 };
 
 /// How a tensor's shape follows from the data's, beyond what its axes say.
@@ -55,7 +56,7 @@ struct Parameter {
   Use use;
   AxisSet axes;
   Precision precision;
-  std::string_view expects = {};  ///< If a `require` blames it: the words before the limit.
+  std::string_view expects = {};  ///< If it is blamed: the words before any limit.
   Shape shape = Shape::kPlain;
   /// An input that broadcasts, or -1. This output has its shape, and is summed to that.
   int gradient_of = -1;
@@ -63,6 +64,10 @@ struct Parameter {
 
   [[nodiscard]] bool is_written() const { return use == Use::kOutput || use == Use::kUpdate; }
   [[nodiscard]] bool is_required() const { return use == Use::kInput || use == Use::kUpdate; }
+  /// Such values are read as f64, and leave the precision of the call alone.
+  [[nodiscard]] bool holds_settings() const {
+    return axes == 0 || precision == Precision::kNumber || precision == Precision::kSingleOrDouble;
+  }
   [[nodiscard]] bool holds_integers() const {
     return precision == Precision::kKey || precision == Precision::kLikeKeys ||
            precision == Precision::kIndex || (precision == Precision::kCast && is_integer(cast_to));
@@ -102,7 +107,9 @@ struct Option {
   /// It is *set* if it does not have its usual value. Whether it is, or which word a choice has,
   /// is then part of a kernel's key, and the formula may ask.
   bool in_key = false;
-  bool fixed = false;  ///< A prepared call, or one under a C descriptor, may not change that.
+  bool fixed = false;    ///< A prepared call, or one under a C descriptor, may not change that.
+  bool per_row = false;  ///< Its tensor has a value for each row, and not just one.
+  bool whole = false;    ///< Though a kNumber, it may have no fraction.
   Role role = Role::kNone;
   std::string_view words = {};    ///< Of a choice, with blanks between.
   std::string_view expects = {};  ///< As in a Parameter, for the tensor of the same name.
@@ -153,6 +160,7 @@ enum class Reduces : std::uint8_t {
   kTrailingAxes,  ///< From `axis` to the last.
   kOneAxis,       ///< `axis`.
   kToRanks,       ///< `axis`, and outputs have ranks in its place.
+  kInOrder,       ///< `axis`, in a Program that orders.
   kByGroup,       ///< Those after [N, C], where C is split into groups of channels.
   kByKey,
 };
@@ -175,6 +183,7 @@ struct Op {
 
   [[nodiscard]] bool is_keyed() const { return reduces == Reduces::kByKey; }
   [[nodiscard]] bool ranks() const { return reduces == Reduces::kToRanks; }
+  [[nodiscard]] bool orders() const { return reduces == Reduces::kInOrder; }
   [[nodiscard]] bool has_axis() const { return reduces < Reduces::kByGroup; }
   /// The parameter with the keys. It must group some.
   [[nodiscard]] int keys() const {
@@ -261,6 +270,9 @@ class Formula {
     on(name, op_.is_keyed() ? Opcode::kRequire : Opcode::kExpect, {holds, limit});
   }
   Value bags(std::string_view offsets) { return on(offsets, Opcode::kBags, {}); }
+  void check(std::string_view name, Value holds, Value value) {
+    on(name, Opcode::kCheck, {holds, value});
+  }
   Value gather(std::string_view name, Value index) { return on(name, Opcode::kGather, {index}); }
   void scatter(std::string_view name, Value index, Value value) {
     on(name, Opcode::kScatter, {index, value});

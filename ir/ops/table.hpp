@@ -120,8 +120,12 @@ constexpr auto kParameters = [] {
     if constexpr (!F::kIsOption) {
       all[tensor] = field.entry;
     } else if constexpr (F::kIsTensor) {
-      all[tensor] = {field.entry.name, Use::kOptionalInput, 0, Precision::kNumber,
-                     field.entry.expects};
+      all[tensor] = {field.entry.name,
+                     Use::kOptionalInput,
+                     field.entry.per_row ? kPerRow : AxisSet(),
+                     Precision::kNumber,
+                     field.entry.expects,
+                     field.entry.per_row ? Shape::kBroadcast : Shape::kPlain};
     }
   });
   return all;

@@ -4,6 +4,7 @@
 
 #include "base/format.hpp"
 #include "jit/cpu/group.hpp"
+#include "jit/cpu/order.hpp"
 #include "jit/cpu/rank.hpp"
 #include "jit/cpu/segment.hpp"
 #include "jit/cpu/sweep/strategies.hpp"
@@ -138,6 +139,12 @@ struct StageCompiler {
       assemble(lower_rank(stage, plan.variant, static_cast<RankFunction>(function)));
   }
 
+  void operator()(const OrderStage& stage) const {
+    const VectorTarget target = vector_target(plan.variant.isa, plan.precision);
+    for (int function = 0; function < kWeigh + std::ssize(stage.weights); ++function)
+      assemble(lower_order(stage, target, function, plan.flush_subnormals));
+  }
+
   void assemble(Function function) const {
     allocate_registers(function);
     switch (function.target.isa) {
@@ -161,6 +168,10 @@ struct FunctionNamer {
   std::string operator()(const GroupStage&) const { return kKeyFunctionNames[function]; }
   std::string operator()(const SegmentStage&) const { return kSegmentFunctionNames[function]; }
   std::string operator()(const RankStage&) const { return kRankFunctionNames[function]; }
+  std::string operator()(const OrderStage&) const {
+    return function < kWeigh ? kOrderFunctionNames[function]
+                             : formatted("weigh{}", function - kWeigh);
+  }
 };
 
 [[noreturn]] void refuse_code() {

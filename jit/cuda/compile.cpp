@@ -4,6 +4,7 @@
 #include "jit/cuda/arguments.hpp"
 #include "jit/cuda/jobs.hpp"
 #include "jit/cuda/keyed.hpp"
+#include "jit/cuda/order.hpp"
 #include "jit/cuda/plan.hpp"
 #include "jit/cuda/prelude.hpp"
 #include "jit/cuda/printer.hpp"
@@ -105,6 +106,10 @@ struct StageCompiler {
   void operator()(const GroupStage&) const { plan.source += generate_group(plan, code); }
   void operator()(const SegmentStage&) const { plan.source += generate_segment(plan, code); }
   void operator()(const RankStage&) const { plan.source += generate_rank(plan, code); }
+  void operator()(const OrderStage& stage) const {
+    plan.expects = true;
+    plan.source += generate_order(stage, code);
+  }
 };
 
 /// A streamed row is read again for each sweep. One in registers has room to keep each exp.
@@ -119,6 +124,7 @@ std::string prelude_of(const Plan& plan) {
   std::string text(kCommonPrelude);
   if (plan.find<RankStage>() != nullptr) return text.append(kRankPrelude);
   if (plan.find<GroupStage>() != nullptr) return text.append(kKeyedPrelude);
+  if (plan.find<OrderStage>() != nullptr) return text.append(kOrderPrelude);
   text += kSweepPrelude;
   if (plan.variant.adds_terms) text += kTermsPrelude;
   if (plan.find<ScalarStage>() != nullptr) text += kScalarPrelude;
@@ -129,7 +135,7 @@ std::string prelude_of(const Plan& plan) {
 
 Plan compile(const ir::Program& program, const Variant& variant, std::string* report) {
   const bool has_empty_rows = variant.cols.max == 0 && program.grouping() == ir::kNoNode &&
-                              program.find(ir::Type::kRanks) == ir::kNoNode;
+                              ir::index_of(program.nodes, ir::Form::kRanked, &ir::Node::form) < 0;
   Plan plan = {has_empty_rows ? lower(for_empty_rows(program))
                               : lower(program, DType::f32, {totals_for(program, variant)}),
                variant,

@@ -17,6 +17,10 @@ std::string literal(double number) {
   return digits + (digits.find_first_of(".e") == std::string::npos ? ".0f" : "f");
 }
 
+std::string wide_literal(double number) {
+  return std::isfinite(number) ? formatted("({:#})", number) : literal(number);
+}
+
 std::string_view type_name(DType dtype) {
   switch (dtype) {
     case DType::f32:
@@ -107,6 +111,8 @@ std::string expression(ir::Opcode opcode, const std::array<std::string, 3>& argu
     case kChainDiv:
       return formatted("{2} != {2} && {0} == {0} && {1} == {1} ? 0 : {2}", a, b,
                        a + (opcode == kChainMul ? " * " : " / ") + b);
+    case kMaximum:
+      return formatted("{0} > {1} || {0} != {0} ? {0} : {1}", a, b);
     case kLarger:
       return formatted("{0} > {1} ? {0} : {1}", a, b);
     case kFma:

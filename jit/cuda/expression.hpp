@@ -13,6 +13,9 @@ namespace rowjit::jit::cuda {
 /// `number` rounded to f32, in a form that may stand beside any operator.
 std::string literal(double number);
 
+/// The same in f64.
+std::string wide_literal(double number);
+
 /// name(id) for each argument of the node.
 template <class Name>
 std::array<std::string, 3> arguments_of(const ir::Node& node, Name name) {

@@ -79,7 +79,7 @@ struct StageCode {
 struct Plan : jit::Plan {
   Variant variant;
   std::vector<StageCode> stage_code;  ///< One for each of `stages`.
-  bool expects = false;               ///< A ScalarStage has an `expect`.
+  bool expects = false;               ///< A stage has an `expect` or a `check`.
   std::string source;                 ///< CUDA C++ that needs no header.
   std::vector<std::string> options;   ///< That NVRTC must be given for it.
   std::vector<Total> totals = {};

@@ -6,7 +6,8 @@
 namespace rowjit::jit::cuda {
 
 extern const std::string_view kCommonPrelude;  ///< It comes first.
-extern const std::string_view kSweepPrelude, kTermsPrelude, kKeyedPrelude, kRankPrelude;
+extern const std::string_view kSweepPrelude, kTermsPrelude, kKeyedPrelude, kRankPrelude,
+    kOrderPrelude;
 extern const std::string_view kScalarPrelude;  ///< It follows kSweepPrelude.
 
 }  // namespace rowjit::jit::cuda

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <vector>
 
 #include "base/elements.hpp"
@@ -233,8 +232,7 @@ class Printer {
 
   [[nodiscard]] std::string name(NodeId id) const {
     const Node& node = program_[id];
-    if (node.opcode != Opcode::kConstant) return formatted("v{}", id);
-    return std::isfinite(node.number) ? formatted("({:#})", node.number) : literal(node.number);
+    return node.opcode == Opcode::kConstant ? wide_literal(node.number) : formatted("v{}", id);
   }
 
   [[nodiscard]] std::string formula(const Node& node) const {

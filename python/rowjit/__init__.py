@@ -42,6 +42,7 @@ from ._norms import (
     rms_norm_backward,
 )
 from ._op import Op, op
+from ._sample import sample
 from ._softmax import log_softmax, log_softmax_backward, softmax, softmax_backward
 
 __version__ = _core.version()
@@ -52,6 +53,6 @@ __all__ = [
     "check", "cross_entropy", "cross_entropy_backward", "dedup_sum", "explain", "group_norm",
     "group_norm_backward", "in_top_k", "ir", "l2_normalize", "l2_normalize_backward", "layer_norm",
     "layer_norm_backward", "log_softmax", "log_softmax_backward", "op", "rms_norm",
-    "rms_norm_backward", "segment_sum", "softmax", "softmax_backward", "sparse_adagrad",
+    "rms_norm_backward", "sample", "segment_sum", "softmax", "softmax_backward", "sparse_adagrad",
     "sparse_adam", "sparse_sgd", "stats", "top_k", "unique", "warm",
 ]  # fmt: skip

@@ -90,6 +90,12 @@ void refuse_extents(const Call& call, int parameter) {
 
 void refuse_data(const ir::Op& op, const ir::DataFault& fault, bool is_u64) {
   const ir::Parameter& parameter = op.parameters[fault.operand];
+  if (op.orders()) {
+    refuse(op, parameter.name,
+           formatted("expected {}, got {} in row {}", parameter.expects,
+                     std::bit_cast<double>(fault.value), fault.position),
+           ErrorCode::invalid_data);
+  }
   const std::string value = is_u64 ? std::to_string(static_cast<std::uint64_t>(fault.value))
                                    : std::to_string(fault.value);
   refuse(op, parameter.name,

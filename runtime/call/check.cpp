@@ -26,6 +26,8 @@ bool is_allowed(const ir::Parameter& parameter, DType dtype, DType data) {
   if (precision == ir::Precision::kCast) return dtype == parameter.cast_to;
   if (precision == ir::Precision::kReal || precision == ir::Precision::kNumber)
     return is_float(dtype) || is_integer(dtype);
+  if (precision == ir::Precision::kSingleOrDouble)
+    return dtype == DType::f32 || dtype == DType::f64;
   if (precision == ir::Precision::kKey) return is_integer(dtype);
   if (precision == ir::Precision::kLikeKeys) return dtype == returned_key_dtype(data);
   if (precision == ir::Precision::kData) return dtype == data;
@@ -98,7 +100,8 @@ bool is_allowed(const ir::Parameter& parameter, DType dtype, DType data) {
     if (std::isnan(value)) return;
     refuse(*call.op, option.name, "expected a number or a tensor, got both");
   }
-  if (!std::isfinite(value) || value < option.min || value >= option.below) {
+  if (!std::isfinite(value) || value < option.min || value >= option.below ||
+      (option.whole && value != std::trunc(value))) {
     if (option.kind == ir::OptionKind::kInteger && option.fixed) {
       refuse(*call.op, option.name,
              formatted("expected {} or more, got {}", option.min,
@@ -117,8 +120,8 @@ bool is_allowed(const ir::Parameter& parameter, DType dtype, DType data) {
     }
     refuse(*call.op, option.name,
            formatted("expected a {} number{}, got {}",
-                     option.kind == ir::OptionKind::kInteger ? "whole" : "finite", range,
-                     left_out ? "none" : formatted("{}", value)));
+                     option.kind == ir::OptionKind::kInteger || option.whole ? "whole" : "finite",
+                     range, left_out ? "none" : formatted("{}", value)));
   }
   if (value == 0 || call.data().dtype() == DType::f64) return;
   refuse(*call.op, option.name,
@@ -216,7 +219,8 @@ ir::OptionStates check_options(const Call& call) {
     if (value == option.usual) continue;
     if (std::isnan(value) && std::isnan(option.usual) && !option.required) continue;
     if (!(value >= option.min && value < option.below && size >= Limits::min() &&
-          size <= Limits::max()))
+          size <= Limits::max()) ||
+        (option.whole && value != std::trunc(value)))
       check_unusual_option(call, option, value);
     if (option.in_key) states.set(i, option.state(value));
   }
@@ -238,7 +242,9 @@ Checked check(const Call& call, Outputs outputs) {
 }
 
 DType usual_dtype(const ir::Parameter& parameter, DType data) {
-  if (parameter.precision == ir::Precision::kNumber) return DType::f32;
+  if (parameter.precision == ir::Precision::kNumber ||
+      parameter.precision == ir::Precision::kSingleOrDouble)
+    return DType::f32;
   if (parameter.precision == ir::Precision::kBoolean) return DType::boolean;
   if (parameter.precision == ir::Precision::kData) return data;
   if (parameter.precision == ir::Precision::kLikeKeys) return returned_key_dtype(data);

@@ -17,6 +17,9 @@ jit::SizeClass class_on_cpu(Target target, Layout layout, std::int64_t cols) {
 constexpr KernelSet kCpuRankKernels = {
     .size_class = class_on_cpu, .exact = ExactKernels::kWhenEarned, .takes_f64 = true};
 
+constexpr KernelSet kCpuOrderKernels = {
+    .size_class = any_length, .exact = ExactKernels::kNone, .takes_f64 = true};
+
 constexpr KernelSet kCpuKeyedKernels = {.layouts = {Layout::contiguous, Layout::general},
                                         .always_warmed = {Layout::contiguous, Layout::general},
                                         .any_strides = Layout::general,
@@ -47,6 +50,7 @@ constinit const KernelSet kCpuSweepKernels = {
 
 const KernelSet& CpuBackend::kernels_of(const ir::Op& op) const {
   if (op.is_keyed()) return kCpuKeyedKernels;
+  if (op.orders()) return kCpuOrderKernels;
   return op.ranks() ? kCpuRankKernels : kCpuSweepKernels;
 }
 

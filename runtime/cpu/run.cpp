@@ -11,6 +11,7 @@
 #include "runtime/call/workspace.hpp"
 #include "runtime/cpu/backend.hpp"
 #include "runtime/cpu/keys/launch.hpp"
+#include "runtime/cpu/order/launch.hpp"
 #include "runtime/cpu/ranks/launch.hpp"
 #include "runtime/cpu/sweeps/launch.hpp"
 #include "runtime/kernels/verify.hpp"
@@ -20,7 +21,7 @@ namespace {
 
 using jit::Layout;
 
-/// What the three kinds of call below share. Each of them also answers these:
+/// What the kinds of call below share. Each of them also answers these:
 ///
 ///   is_empty  whether the interpreter runs it at no cost, and so under any settings
 ///   launches  whether a kernel runs
@@ -80,6 +81,14 @@ struct RankingCall : CallOnRows {
   }
 };
 
+struct OrderingCall : RankingCall {
+  using RankingCall::RankingCall;
+
+  [[nodiscard]] ordering::Launch launch(const Executable& executable) const {
+    return {dispatcher, executable, call, checked};
+  }
+};
+
 struct GroupingCall : CpuCall {
   GroupingCall(const CheckedCall& base, const KernelSet& set)
       : CpuCall{base, set}, binding(keyed::bind(call, checked)) {}
@@ -109,6 +118,7 @@ template <class Use>
   const KernelSet& kernels = backend.kernels_of(op);
   if (op.is_keyed()) return use(GroupingCall(call, kernels));
   if (op.ranks()) return use(RankingCall(call, kernels));
+  if (op.orders()) return use(OrderingCall(call, kernels));
   return use(SweepingCall(call, kernels));
 }
 

@@ -19,10 +19,7 @@ constexpr KernelSet kSweepKernels = {
     .exact = ExactKernels::kIfStored,
     .has_empty_rows = true};
 
-// One kernel serves every length.
-constexpr KernelSet kRankKernels = {
-    .size_class = [](Target, Layout, std::int64_t) { return jit::SizeClass(); },
-    .exact = ExactKernels::kNone};
+constexpr KernelSet kOneKernel = {.size_class = any_length, .exact = ExactKernels::kNone};
 
 // Row lengths vary, but a model has only a few widths of embedding.
 constexpr KernelSet kKeyedKernels = {
@@ -45,7 +42,7 @@ jit::cuda::Plan plan_of(const Descriptor& descriptor, Target target, std::string
 
 const KernelSet& CudaBackend::kernels_of(const ir::Op& op) const {
   if (op.is_keyed()) return kKeyedKernels;
-  return op.ranks() ? kRankKernels : kSweepKernels;
+  return op.ranks() || op.orders() ? kOneKernel : kSweepKernels;
 }
 
 std::string CudaBackend::layout_fault(const Descriptor& descriptor, Target target) const {

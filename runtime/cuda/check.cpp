@@ -38,7 +38,7 @@ void check_for_gpu(const Config& config, const Call& call, const Checked& checke
   for (int index = 0; index < call.size(); ++index) {
     const Tensor& tensor = *call.tensors[index];
     if (!tensor.defined()) continue;
-    if (tensor.dtype() == DType::f64 && op.parameters[index].axes != 0) {
+    if (tensor.dtype() == DType::f64 && !op.parameters[index].holds_settings()) {
       refuse(op, op.parameters[index].name, "expected dtype f32, f16 or bf16 on a GPU, got f64",
              ErrorCode::unsupported);
     }

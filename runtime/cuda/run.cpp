@@ -11,6 +11,7 @@
 #include "runtime/cuda/executable.hpp"
 #include "runtime/cuda/faults.hpp"
 #include "runtime/cuda/launch/keys.hpp"
+#include "runtime/cuda/launch/order.hpp"
 #include "runtime/cuda/launch/ranks.hpp"
 #include "runtime/cuda/launch/sweeps.hpp"
 #include "runtime/cuda/workspace.hpp"
@@ -134,6 +135,8 @@ class GpuCall {
       return use(KeyedLaunch(plan, call_, checked_, scope_));
     if (plan.find<jit::RankStage>() != nullptr)
       return use(RankLaunch(plan, bind(call_, checked_), scope_));
+    if (const auto* const stage = plan.find<jit::OrderStage>())
+      return use(OrderLaunch(*stage, call_, checked_, scope_));
     use(SweepLaunch(plan, call_, checked_, geometry_, scope_));
   }
 

@@ -33,6 +33,12 @@ enum class ExactKernels : std::uint8_t {
   kAtOnce,
 };
 
+/// For a kernel that serves every length.
+constexpr jit::SizeClass any_length(Target /*target*/, jit::Layout /*layout*/,
+                                    std::int64_t /*cols*/) {
+  return {};
+}
+
 /// It is plain data, so that a call can choose its kernel with no virtual call.
 struct KernelSet {
   LayoutSet layouts = {jit::Layout::contiguous};
@@ -45,11 +51,11 @@ struct KernelSet {
   ExactKernels exact;
   std::int64_t least_split_cols = 0;  ///< The shortest rows that get Layout::split.
   bool has_empty_rows = false;        ///< A kernel for rows without columns, with any strides.
-  bool takes_f64 = false;             ///< If not, tensors of one element may still be f64.
+  bool takes_f64 = false;             ///< If not, tensors that hold settings may still be f64.
 
   [[nodiscard]] bool has_exact() const { return exact != ExactKernels::kNone; }
   [[nodiscard]] bool takes(const ir::Parameter& parameter, DType dtype) const {
-    return dtype != DType::f64 || takes_f64 || parameter.axes == 0;
+    return dtype != DType::f64 || takes_f64 || parameter.holds_settings();
   }
   /// If not, only the interpreter can run the call.
   [[nodiscard]] bool takes(const ir::Op& op, const ir::Signature& signature) const {

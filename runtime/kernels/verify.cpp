@@ -141,8 +141,10 @@ std::string find_fault(const Copy& actual, const Copy& expected, DType precision
     tolerance.is_right = [&](double got, double wanted, std::int64_t offset) {
       return (!std::isfinite(wanted) && !std::isfinite(got)) || is_right(got, i, offset);
     };
-    // A cast to an integer may fall on the other side of a half. Other integers are exact.
-    if (!is_float(tensor.dtype()) && parameter.precision != ir::Precision::kCast)
+    // A cast to an integer may fall on the other side of a half, and a draw on that of a boundary.
+    // Other integers are exact.
+    if (!is_float(tensor.dtype()) && parameter.precision != ir::Precision::kCast &&
+        !expected.call.op->orders())
       tolerance.is_right = nullptr;
     const Difference found = compare(*actual.call.tensors[i], tensor, tolerance);
     if (!found.is_wrong()) continue;

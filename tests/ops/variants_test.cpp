@@ -49,13 +49,13 @@ std::vector<Form> all_forms() {
   return forms;
 }
 
-/// Without the ops that rank or that group keys, and the plain ops without options. Other files
+/// Without the ops that rank, order or group keys, and the plain ops without options. Other files
 /// have longer sweeps for those. On a GPU, the forms that have a kernel for short rows of f32.
 std::vector<Form> fused_forms(const Backend& backend = {}) {
   std::vector<Form> forms = all_forms();
   std::erase_if(forms, [&](const Form& form) {
-    return form.reduces() == Reduces::kToRanks || form.reduces() == Reduces::kByKey ||
-           std::ranges::count(kPlainOps, form.name) > 0 ||
+    return form.reduces() == Reduces::kToRanks || form.reduces() == Reduces::kInOrder ||
+           form.reduces() == Reduces::kByKey || std::ranges::count(kPlainOps, form.name) > 0 ||
            (backend.on_gpu() && (form.on_gpu.empty() || form.on_gpu[0].cols != 7));
   });
   return forms;
@@ -317,7 +317,8 @@ TEST_CASE("every op refuses a wrong shape, dtype or overlap by name", "[ops][var
       INFO("the bad one is " << name);
       Problem spoiled = problem;
       if (!operand.is_output) spoiled.set(name, {1});
-      const DType wrong = operand.is_option ? boolean : (is_float(operand.dtype) ? i32 : f32);
+      const DType wrong =
+          has_option(problem.table(), name) ? boolean : (is_float(operand.dtype) ? i32 : f32);
       Problem retyped = spoiled;
       retyped.at(name).dtype = wrong;
       check_refused(retyped.reshape(name, operand.shape), {name, std::string(name_of(wrong))});

@@ -19,6 +19,7 @@ struct Backend {
 
   [[nodiscard]] const char* name() const;
   /// There a kernel takes a large part of a second to compile, so tests ask for fewer of them.
+  [[nodiscard]] bool is_slow() const { return emulated || simulated; }
   [[nodiscard]] bool on_gpu() const { return is_gpu(device); }
   [[nodiscard]] bool compiles() const { return isa != Isa::portable || on_gpu(); }
   /// Floats in a vector. The interpreter and the GPU borrow AVX2's figure, for the same shapes.

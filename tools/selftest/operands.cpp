@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 #include <optional>
 #include <random>
@@ -96,6 +97,9 @@ class Maker {
     if (option.name == "padding_idx") return only_if(with_options_, kPaddingIndex);
     // A value near a tie may round either way, and the weight would take that beyond the tolerance.
     if (option.name == "round_before_weight") return std::nullopt;
+    if (option.name == "min_p") return only_if(with_options_, 0.125);
+    if (option.per_row)
+      return only_if(with_options_, option.whole ? std::ceil(shape_.cols / 4.0) : 0.75);
     if (option.kind == OptionKind::kFlag) return with_options_;
     // It counts ranks. With random targets, about half are then hits.
     if (option.kind == OptionKind::kInteger)
@@ -175,6 +179,8 @@ class Maker {
       const std::int64_t least = parameter.precision == Precision::kWide ? 1 : -96;
       return static_cast<double>(least + below(129 - least)) / 64;
     }
+    if (parameter.precision == Precision::kSingleOrDouble)
+      return static_cast<double>(below(1 << 24)) * 0x1p-24;
     const bool weighs_classes = parameter.axes == ir::kPerColumn && !is_norm_;  // None may cancel.
     return std::uniform_real_distribution<float>(weighs_classes ? 0.5f : -2, 3)(generator_);
   }

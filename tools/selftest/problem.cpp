@@ -3,9 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <tuple>
 #include <utility>
 
+#include "base/elements.hpp"
+#include "ir/error_bound.hpp"
+#include "runtime/call/interpret.hpp"
 #include "runtime/kernels/compare.hpp"
 
 namespace rowjit::tools::selftest {
@@ -36,6 +41,17 @@ Buffers interpret(Operands& operands) {
   return outputs_of(operands, {}, kInterpreter);
 }
 
+/// The least or the largest results that are right.
+Buffers bound_of(Operands& operands, ir::Bound bound) {
+  Buffers outputs = operands.outputs;
+  runtime::Call call = operands.call;
+  add_tensors(call, operands.inputs);
+  add_tensors(call, outputs);
+  std::ignore =
+      runtime::interpret(error_bound(program_of(call), bound), call, runtime::check(call));
+  return outputs;
+}
+
 Buffers saved_by_forward(const ir::Op& op, const Trial& trial) {
   if (forward_of(op) == nullptr) return {};
   Operands forward = make_operands(*forward_of(op), trial, {});
@@ -62,8 +78,19 @@ Deviation Problem::check(Device device, const Context& context) {
   // A frequent key's sum would raise a root mean square, and with it the other rows' tolerance.
   if (operands_.call.op->is_keyed()) tolerance.typical = 1;
   Deviation worst;
+  std::array<Buffers, 2> bounds;
   for (auto& [name, actual] : outputs_of(operands_, device, context)) {
     Buffer& expected = expected_.at(name);
+    // A draw near a boundary may fall on either side.
+    tolerance.is_right = [&, &output = name](double got, double /*wanted*/, std::int64_t offset) {
+      if (!operands_.call.op->orders()) return false;
+      if (bounds[0].empty())
+        bounds = {bound_of(operands_, ir::Bound::kLeast), bound_of(operands_, ir::Bound::kMost)};
+      const auto bound = [&](int side) {
+        return load_element(expected.tensor.dtype(), &bounds[side].at(output).bytes[offset]);
+      };
+      return bound(0) <= got && got <= bound(1);
+    };
     const runtime::Difference found = compare(actual.view(), expected.view(), tolerance);
     worst.of_tolerance = std::max(worst.of_tolerance, found.of_tolerance);
     if (found.is_wrong()) {

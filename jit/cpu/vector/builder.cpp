@@ -194,8 +194,8 @@ Reg Builder::apply(Op op, Vector a, Vector b, Vector c, Reg into) {
       source(a, 0),
       op == Op::kMaskNot && !target().has_masks() ? constant_bits(~0ULL) : source(b, 1),
       source(c, 2)};
-  const bool makes_mask =
-      op == Op::kCompare || op == Op::kMaskAnd || op == Op::kMaskOr || op == Op::kMaskNot;
+  const bool makes_mask = op == Op::kCompare || op == Op::kMaskAnd || op == Op::kMaskAndNot ||
+                          op == Op::kMaskOr || op == Op::kMaskNot;
   const Reg result = into != kNoReg ? into : fresh(makes_mask ? mask_bank() : Bank::kVector);
   // Filled in place, since this makes most instructions.
   Instruction& instruction = function_.code.emplace_back();
@@ -267,6 +267,32 @@ void Builder::assign(Reg variable, Reg value) {
 Int Builder::any(Reg mask) {
   return Int::in(
       emit({.op = Op::kMaskBits, .result = fresh(Bank::kInt), .sources = {mask, kNoReg, kNoReg}}));
+}
+
+// For each mask of a 32-byte vector, where each of its words comes from.
+const void* pack_orders(int lane_bytes) {
+  constexpr auto kOrdersFor = []<int kWords>(std::integral_constant<int, kWords>) {
+    std::array<std::array<std::int32_t, 8>, 1 << 8 / kWords> orders = {};
+    for (std::size_t mask = 0; mask < orders.size(); ++mask) {
+      for (int word = 0, next = 0; word < 8; ++word) {
+        if ((mask >> word / kWords & 1) != 0) orders[mask][next++] = word;
+      }
+    }
+    return orders;
+  };
+  alignas(32) static constexpr auto kNarrow = kOrdersFor(std::integral_constant<int, 1>());
+  alignas(32) static constexpr auto kWide = kOrdersFor(std::integral_constant<int, 2>());
+  return lane_bytes == 4 ? kNarrow.data() : kWide.data();
+}
+
+void Builder::append(Int end, Reg value, Reg mask, Int orders) {
+  const Int bits = any(mask);
+  if (!target().has_masks()) mask = load(at(orders, mul(bits, vector_bytes() / 8), 8));
+  store(at(end), apply(Op::kPack, value, mask));
+  const Int count = Int::in(emit({.op = Op::kIntCountBits,
+                                  .result = fresh(Bank::kInt),
+                                  .sources = {bits.reg, kNoReg, kNoReg}}));
+  pointer(at(end, count, lane_bytes()), end.reg);
 }
 
 Lanes Builder::first_lanes(Int count) {

@@ -50,6 +50,9 @@ struct Test {
   Int b;
 };
 
+/// A table for Builder::append, for lanes of so many bytes.
+const void* pack_orders(int lane_bytes);
+
 class Builder {
  public:
   explicit Builder(const VectorTarget& target);
@@ -148,6 +151,9 @@ class Builder {
   Reg pack_bf16(Reg first, Reg second);
   void store(Address to, DType dtype, Reg value, const Lanes& lanes);
   void store(Address to, Reg value) { store(to, lane(), value, all_lanes()); }
+  /// Stores the lanes of the mask side by side at `end`, and advances that. It writes a whole
+  /// vector. `orders` is what pack_orders gives.
+  void append(Int end, Reg value, Reg mask, Int orders);
   /// Past the cache. `to` is aligned to what is stored.
   void stream(Address to, DType dtype, Reg value);
   void prefetch(Address address) { emit({.op = Op::kPrefetch, .address = address}); }

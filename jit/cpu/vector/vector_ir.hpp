@@ -33,6 +33,7 @@ enum class Op : std::uint8_t {
   kIntMul,
   kIntAnd,
   kIntMin,
+  kIntCountBits,
   kIntShiftRight,
 
   // These convert from and to `dtype`, except that bf16 is only cut short, and integers and
@@ -79,6 +80,9 @@ enum class Op : std::uint8_t {
   kRoundHalves,
   kOrderHalves,
 
+  // (value, mask): moves the lanes of the mask to the front. A target without masks takes an order
+  // from pack_orders in its place.
+  kPack,
   kSwap,  // Each lane trades with the one at distance `imm`.
   // The two halves of a step that reduces two vectors at once. Of the lanes at distance `imm`, the
   // first gathers the lower ones of both sources, and the second their partners.
@@ -89,6 +93,7 @@ enum class Op : std::uint8_t {
   kSelect,      // (mask, if set, if clear)
   kFirstLanes,  // (count), or `imm` of them. A count may be more than there are.
   kMaskAnd,
+  kMaskAndNot,  // ~a & b
   kMaskOr,
   kMaskNot,
   kMaskBits,

@@ -60,6 +60,7 @@ class Avx2 final : public Emitter {
       const auto mode = static_cast<std::uint8_t>(in.imm);
       return wide() ? vroundpd(to, a, mode) : vroundps(to, a, mode);
     }
+    if (in.op == Op::kPack) return vpermps(to, Ymm(in.sources[1]), a);
     if (in.op == Op::kSwap) {
       return distance(in) == 4 ? vperm2f128(to, a, a, 1)
                                : vshufps(to, a, a, distance(in) == 2 ? 0x4e : 0xb1);
@@ -80,6 +81,8 @@ class Avx2 final : public Emitter {
           return vblendvps(to, Ymm(in.sources[2]), b, a);
         case Op::kMaskAnd:
           return vandps(to, a, b);
+        case Op::kMaskAndNot:
+          return vandnps(to, a, b);
         case Op::kMaskOr:
           return vorps(to, a, b);
         default:  // kMaskNot, whose second source has every bit set.

@@ -65,6 +65,12 @@ class Avx512 final : public Emitter {
         const Xbyak::Address table = constant(static_cast<int>(in.imm));
         return wide() ? vfixupimmpd(to, Zmm(a), table, 0) : vfixupimmps(to, Zmm(a), table, 0);
       }
+      case Op::kPack: {
+        // Zeroing the other lanes would still wait for the old result on some processors.
+        const Zmm to(in.result);
+        if (in.result != a) vmovaps(to, Zmm(a));
+        return wide() ? vcompresspd(to | mask(b), to) : vcompressps(to | mask(b), to);
+      }
       case Op::kSwap:
       case Op::kFoldLow:
       case Op::kFoldHigh:
@@ -86,6 +92,8 @@ class Avx512 final : public Emitter {
         });
       case Op::kMaskAnd:
         return kandw(mask(in.result), mask(a), mask(b));
+      case Op::kMaskAndNot:
+        return kandnw(mask(in.result), mask(a), mask(b));
       case Op::kMaskOr:
         return korw(mask(in.result), mask(a), mask(b));
       case Op::kMaskNot:

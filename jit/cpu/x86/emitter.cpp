@@ -295,6 +295,7 @@ void Emitter::emit_int(const Instruction& instruction) {
   if (op == Op::kIntConstant) return mov(to, instruction.imm);
   if (op == Op::kAddress) return lea(to, memory(instruction.address));
   Xbyak::Reg64 a = int_register(instruction.sources[0]);
+  if (op == Op::kIntCountBits) return popcnt(to, a);
   if (instruction.sources[1] == kNoReg) {
     const int imm = static_cast<int>(instruction.imm);
     if (op == Op::kIntMul) return imul(to, a, imm);

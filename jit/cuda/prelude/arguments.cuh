@@ -185,3 +185,19 @@ struct RankArguments {
   int lane_bits;  // So many lanes share a run, or in merge an item.
   int capacity;   // For sift: the items that its dynamic shared memory holds.
 };
+
+// For an OrderStage. Axes run from the inside out.
+inline constexpr int kOrderThreads = 512;
+
+struct OrderArguments {
+  Array<ScalarOperand, kProgramOperands> operands;
+  Array<i64, kDimensions> extents;
+  Array<double, kScalars> scalars;
+  i64 rows, step;
+  // In the workspace. Each block has a stretch for each warp, and one Fault.
+  Pointer<char> packed;
+  Pointer<unsigned> columns;
+  Pointer<Fault> faults;
+  Pointer<volatile Fault> fault;
+  int rank, key, cols, stretch, blocks;
+};

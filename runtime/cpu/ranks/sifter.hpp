@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "jit/cpu/rank.hpp"
+#include "runtime/cpu/arena.hpp"
 #include "runtime/cpu/ranks/exact_order.hpp"
 #include "runtime/kernels/dispatcher.hpp"
 
@@ -19,19 +20,6 @@ struct Functions {
                   void* results) const {
     dispatcher.invoke(executable, executable.plan.stage_code[0].functions[function], &arguments,
                       results);
-  }
-};
-
-/// Cuts arrays from memory that starts on a cache line. With none, it only adds up their sizes.
-struct Arena {
-  std::byte* start = nullptr;
-  std::int64_t used = 0;
-
-  template <class T>
-  T* take(std::int64_t count) {
-    T* const array = start == nullptr ? nullptr : reinterpret_cast<T*>(start + used);
-    used += jit::padded(count * std::int64_t{sizeof(T)});
-    return array;
   }
 };
 

@@ -14,8 +14,8 @@ inline bool is_small_and_dense(const detail::Dispatcher& dispatcher, const Call&
                                const Checked& checked) {
   const std::int64_t half = checked.rows * checked.cols / 2;
   return checked.contiguous && checked.end_column_axis == call.data().rank() && checked.rows > 0 &&
-         checked.cols > 0 && !call.on_gpu() && !call.op->ranks() && !call.op->has_steps &&
-         dispatcher.isa() != Isa::portable &&
+         checked.cols > 0 && !call.on_gpu() && !call.op->ranks() && !call.op->orders() &&
+         !call.op->has_steps && dispatcher.isa() != Isa::portable &&
          (half < kElementsPerLentWorker || half < elements_per_worker());
 }
 

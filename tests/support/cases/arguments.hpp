@@ -37,6 +37,8 @@ template <class Args>
 
   FIELD(values); FIELD(indices); FIELD(hits); FIELD(k); FIELD(largest);
 
+  FIELD(uniform); FIELD(token); FIELD(logprob); FIELD(temperature); FIELD(top_p); FIELD(min_p);
+
   FIELD(keys); FIELD(ids); FIELD(rows); FIELD(grads); FIELD(table); FIELD(state); FIELD(m);
   FIELD(v); FIELD(sums); FIELD(unique_keys); FIELD(inverse); FIELD(counts); FIELD(first);
   FIELD(key_bound); FIELD(padding_idx); FIELD(segments); FIELD(sorted); FIELD(step); FIELD(lr);

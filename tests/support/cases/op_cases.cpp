@@ -11,7 +11,8 @@ namespace rowjit::cases {
 std::span<const OpCases> all_op_cases() {
   static const std::vector<OpCases> kAll = [] {
     std::vector<OpCases> all;
-    for (const auto list : {norm_cases, softmax_cases, loss_cases, rank_cases, key_cases})
+    for (const auto list :
+         {norm_cases, softmax_cases, loss_cases, rank_cases, sample_cases, key_cases})
       std::ranges::move(list(), std::back_inserter(all));
     return all;
   }();

@@ -66,6 +66,7 @@ std::vector<OpCases> norm_cases();
 std::vector<OpCases> softmax_cases();
 std::vector<OpCases> loss_cases();
 std::vector<OpCases> rank_cases();
+std::vector<OpCases> sample_cases();
 std::vector<OpCases> key_cases();
 
 }  // namespace rowjit::cases

@@ -39,6 +39,7 @@ DType dtype_of(const ir::Parameter& parameter, DType data, DType keys) {
       return data;
     case Precision::kWide:
     case Precision::kNumber:
+    case Precision::kSingleOrDouble:
       return wide;
     case Precision::kKey:  // Lengths are usually i32, and targets and keys i64.
       return parameter.shape == ir::Shape::kBroadcast ? DType::i32 : DType::i64;
@@ -103,7 +104,7 @@ std::vector<Operand> operands_of(const Case& form) {
                        .is_output = parameter.use == ir::Use::kOutput,
                        .is_updated = parameter.use == ir::Use::kUpdate,
                        .is_optional = !parameter.is_required(),
-                       .is_option = has_option(op, parameter.name)};
+                       .is_option = has_option(op, parameter.name) && parameter.axes == 0};
     const bool is_for_bags = op.is_keyed() && parameter.use == ir::Use::kOptionalInput;
     const bool is_extra =
         operand.is_option || is_for_bags || parameter.shape == ir::Shape::kBroadcast;

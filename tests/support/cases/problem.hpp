@@ -25,7 +25,7 @@ struct Operand {
   bool is_output = false;
   bool is_updated = false;  ///< It is read, and written in place. It is not `is_output`.
   bool is_optional = false;
-  bool is_option = false;  ///< It holds the value of the option of its name.
+  bool is_option = false;  ///< It holds the one value of the option of its name.
   DType dtype = DType::f32;
   Dims shape = {};
   // An input has one of these, in row-major order.
