@@ -1,9 +1,12 @@
 """This folder has no __init__.py: as a package it would shadow PyTorch."""
 
+import importlib
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import pytest
 import torch
+from hub import unavailable
 
 from rowjit import _core
 
@@ -34,3 +37,11 @@ def logged(
     """Gives what rowjit.torch has logged, as under ROWJIT_VERBOSE, since it was last asked."""
     monkeypatch.setattr(_core, "verbose", lambda: 1)
     return lambda: capsys.readouterr().err
+
+
+@pytest.fixture(scope="session")
+def transformers() -> Any:
+    try:
+        return importlib.import_module("transformers")
+    except ModuleNotFoundError:
+        unavailable("transformers is not installed")

@@ -2,41 +2,18 @@
 
 import copy
 import importlib
-import os
 from collections.abc import Callable
 from typing import Any
 
 import pytest
 import torch
+from hub import download
 from torch_support import FLOATS, on_pytorch, on_rowjit, thorough, with_gradients
 
 import rowjit.torch as R
 
 Logged = Callable[[], str]
 TEXT = "The quick brown fox jumps over the lazy dog, and then it runs to the"
-
-
-def unavailable(why: str) -> None:
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
-
-
-@pytest.fixture
-def transformers() -> Any:
-    try:
-        return importlib.import_module("transformers")
-    except ModuleNotFoundError:
-        unavailable("transformers is not installed")
-
-
-def download(name: str) -> str:
-    """The folder of the model, from Hugging Face's cache if it is there."""
-    hub = importlib.import_module("huggingface_hub")
-    files = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
-    try:
-        return str(hub.snapshot_download(name, allow_patterns=files))
-    except OSError as error:
-        unavailable(f"{name} cannot be downloaded: {error}")
-        raise
 
 
 @pytest.mark.usefixtures("transformers")

@@ -1,6 +1,7 @@
 """Run by test_torch_processes.py, since it needs a process in which no thread has started."""
 
 import os
+import sys
 from pathlib import Path
 
 import torch
@@ -66,6 +67,7 @@ def check_forked_workers(x: Tensor) -> None:
 
 
 if __name__ == "__main__":
+    assert "transformers" not in sys.modules
     data = torch.randn(SHAPE)
     check_the_pool(data)
     check_forked_workers(data)
