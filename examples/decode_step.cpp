@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <random>
 #include <rowjit/rowjit.hpp>
 #include <vector>
 
@@ -13,7 +14,6 @@
 namespace {
 
 constexpr int kMaxBatch = 32, kHidden = 8192, kHeads = 8, kMaxKeys = 1024, kVocabulary = 262144;
-constexpr int kTop = 5;
 
 /// The engine's buffers, and the arguments of each op on the first `batch` sequences in them.
 struct Activations {
@@ -22,7 +22,9 @@ struct Activations {
   std::vector<float> scores = std::vector<float>(kMaxBatch * kHeads * kMaxKeys);
   std::vector<std::int32_t> lengths = std::vector<std::int32_t>(kMaxBatch);
   std::vector<float> logits = std::vector<float>(kMaxBatch * kVocabulary);
-  std::vector<std::int64_t> tokens = std::vector<std::int64_t>(kMaxBatch * kTop);
+  std::vector<float> temperatures = std::vector<float>(kMaxBatch, 0.8F);
+  std::vector<double> uniform = std::vector<double>(kMaxBatch);
+  std::vector<std::int64_t> tokens = std::vector<std::int64_t>(kMaxBatch);
 
   rowjit::AddRmsNormArgs norm(int batch) {
     const rowjit::Tensor sum(residual.data(), {batch, kHidden});
@@ -39,10 +41,14 @@ struct Activations {
     return {.x = in_place, .y = in_place, .scale = 0.125, .lengths = {lengths.data(), {batch, 1}}};
   }
 
-  rowjit::TopKArgs sampling(int batch) {
-    return {.x = {logits.data(), {batch, kVocabulary}},
-            .indices = {tokens.data(), {batch, kTop}},
-            .k = kTop};
+  /// Each sequence has its own temperature, and all have the same filters.
+  rowjit::SampleArgs sampling(int batch) {
+    return {.logits = {logits.data(), {batch, kVocabulary}},
+            .uniform = {uniform.data(), {batch}},
+            .token = {tokens.data(), {batch}},
+            .temperature = rowjit::Tensor(temperatures.data(), {batch}),
+            .top_k = 50,
+            .top_p = 0.9};
   }
 
   /// In place of the matrix products.
@@ -50,7 +56,9 @@ struct Activations {
     std::ranges::fill(x, 1.0F);
     std::ranges::fill(scores, 1.0F);
     std::ranges::fill(lengths, step + 1);
-    for (int row = 0; row < kMaxBatch; ++row) logits[row * kVocabulary + 100 * step] = step + 1.0F;
+    // So far ahead of the rest that top-p keeps no other token.
+    const float best = 20 * (step + 1.0F);
+    for (int row = 0; row < kMaxBatch; ++row) logits[row * kVocabulary + 100 * step] = best;
   }
 };
 
@@ -78,9 +86,13 @@ int main(int argc, char** argv) {
   const auto attention = rowjit::prepare(buffers.attention(kMaxBatch), exec);
   const auto sampling = rowjit::prepare(buffers.sampling(kMaxBatch), exec);
 
+  std::mt19937_64 generator(std::random_device{}());
+  std::uniform_real_distribution<double> below_one;
+
   for (int step = 0; step < steps; ++step) {
     const int batch = kMaxBatch - step % kMaxBatch;  // Sequences end, and others arrive.
     buffers.make_up(step);
+    std::ranges::generate(buffers.uniform, [&] { return below_one(generator); });
 
     norm(buffers.norm(batch));
     attention(buffers.attention(batch));
