@@ -8,6 +8,7 @@ readonly torch_venv=$PWD/build/torch-venv
 readonly extension_packages=(numpy 'nanobind>=2.9,<4')
 readonly onednn=$PWD/build/onednn
 readonly boost=$PWD/build/boost
+readonly llama=$PWD/build/llama
 # Two commands may run at once, and take turns with each installer.
 readonly locks=$PWD/build/locks
 mkdir -p "$locks"
@@ -236,6 +237,21 @@ try_boost() {
   say "the CPU's benchmark needs the headers of Boost 1.81 or later. Install micromamba, mamba or" \
     "conda and run this again, or set Boost_ROOT."
   return 1
+} 7>"$locks/conda"
+
+# The library of bench/peers/llama_cpp.py, which repeats this release's structs: about 1 GB.
+try_llama() {
+  local conda library=$llama/lib/libllama.so
+  flock 7
+  for conda in micromamba mamba conda; do
+    if [[ ! -e $library ]] && have "$conda"; then
+      say "installing llama.cpp from conda-forge in build/llama"
+      rm -rf "$llama"
+      "$conda" create --quiet --yes --prefix "$llama" --override-channels --channel conda-forge \
+        'llama.cpp=9222=cpu*' >&2 || rm -rf "$llama"
+    fi
+  done
+  [[ -e $library ]]
 } 7>"$locks/conda"
 
 # CMake finds oneDNN 3 after this, unless it fails.

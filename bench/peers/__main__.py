@@ -10,7 +10,19 @@ import torch
 
 import rowjit
 
-from . import calls, cold, cookbook, keys, native, neighbours, onnx_runtime, rows, steps
+from . import (
+    calls,
+    cold,
+    cookbook,
+    generate,
+    keys,
+    native,
+    neighbours,
+    onnx_runtime,
+    rows,
+    sampling,
+    steps,
+)
 from .contest import FULL, QUICK, Effort, hold
 from .serve import serve
 
@@ -35,6 +47,10 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
         return neighbours.hold(request["text"], request["neighbours"], effort)
     if kind == "step":
         return steps.hold(request, effort, "PyTorch", steps.pytorch)
+    if kind == "sample":
+        return sampling.hold(request, QUICK if request["quick"] else BRIEF)
+    if kind == "generate":
+        return generate.hold(request, effort)
     if kind == "keys":
         return hold(keys.contest(request["case"]), effort)
     return hold(rows.contest(request["text"], effort.compiled), effort)

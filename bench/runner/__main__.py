@@ -26,6 +26,9 @@ From Python, beside PyTorch eager and compiled:
 A whole training step of an EmbeddingBag, with `patch` and by the fused route:
   steps/     beside PyTorch's own.
   fbgemm/    beside fbgemm-gpu-cpu's fused tables, whose environment takes 6 GB under build/.
+Text generation, for which two pretrained models are downloaded:
+  sample/    the op, beside rowjit's softmax, llama.cpp's samplers and Hugging Face's processors.
+  generate/  Hugging Face's `generate` with `patch`, beside that without.
 From C++, beside oneDNN, or for keys beside the same peers in C++ and a sort:
   table/, neighbours/, two-threads/, keys/targets/, keys/updates/
   usual/     the cases that each op brings with its tests.
@@ -133,7 +136,7 @@ def all_jobs(programs: Programs, quick: bool) -> Iterator[Job]:
 def select(listed: list[Job], programs: Programs, options: argparse.Namespace) -> list[Job]:
     if not (options.filter or options.case or options.peers or options.code or options.search):
         slow = (
-            ("sweep", "peers-on-two", "usual", "cookbook", "steps", "fbgemm")
+            ("sweep", "peers-on-two", "usual", "cookbook", "steps", "fbgemm", "sample", "generate")
             if options.quick
             else ()
         )

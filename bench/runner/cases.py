@@ -12,7 +12,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from . import models, search, steps
+from . import generate, models, search, steps
 from .job import CPU, GPU_TIME, PEERS, Case, Job, Target
 
 Jobs = Iterator[Job]
@@ -163,6 +163,8 @@ def from_python() -> Jobs:
             request = {"kind": "brief", "text": case}
             yield Job(PEERS, "sweep", f"{size}/{case}", request, at_least("ratio", 1))
     yield from steps.jobs("steps")
+    yield from generate.draws()
+    yield from generate.generations()
     yield from models.jobs("peers-on-two")
 
 

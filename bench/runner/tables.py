@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from . import cases, gpu_code, models, steps
+from . import cases, generate, gpu_code, models, steps
 from .job import Job
 
 REDUCTIONS: dict[str, Callable[[list[float]], float]] = {
@@ -101,6 +101,27 @@ def _steps(section: str) -> Rows:
     return {
         job.name: [Value(job.label, figure) for figure in ("ratio", "memory", "ms")]
         for job in steps.jobs(section)
+    }
+
+
+def _sampling() -> Rows:
+    def worst(figure: str, reduction: str, setting: str, *sources: str) -> Value:
+        return Value(f"sample/[0-9x]+ ({'|'.join(sources)}), {setting}", figure, reduction)
+
+    kinds = [["random"], list(generate.MODELS), ["flat"], ["sorted"], ["equal"]]
+    rows: Rows = {}
+    for x in generate.SETTINGS:
+        rows[f"Time over softmax: {x}"] = [worst("time", "largest", x, *kind) for kind in kinds]
+    for x in generate.SETTINGS:
+        rows[f"Ratio to llama.cpp: {x}"] = [worst(generate.LLAMA, "least", x, *k) for k in kinds]
+    for x in generate.SETTINGS:
+        rows[f"Ratio to Hugging Face: {x}"] = [
+            worst(generate.HUGGING_FACE, "least", x, *kind) for kind in kinds[:2]
+        ]
+    return rows | {
+        "One random row of 151,936, in µs: each setting in that order": each(
+            "sample/1x151936 random, {}", "us", generate.SETTINGS
+        )
     }
 
 
@@ -239,6 +260,11 @@ TABLES: dict[str, Rows] = {
     "Speed": _cookbook(),
     "Beside PyTorch": _steps("steps"),
     "Beside FBGEMM": _steps("fbgemm"),
+    "Speed of sample": _sampling(),
+    "Speed of generate": {
+        job.name: [Value(job.label, figure) for figure in ("ratio", "ms")]
+        for job in generate.generations()
+    },
     "Other shapes, against oneDNN": _other_shapes(),
     "Fused ops, losses and top-k": _beside_a_baseline(),
     "Keys": _keys(),
