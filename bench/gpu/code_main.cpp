@@ -82,7 +82,7 @@ Json describe(const ir::Op& op) {
 void serve() {
   Json about = {{"summary", kSummary}};
   for (const ir::Op* op : ir::all_ops()) {
-    if (!op->is_keyed()) about["ops"].push_back(describe(*op));
+    if (!op->is_keyed() && !op->orders()) about["ops"].push_back(describe(*op));
   }
   const Json requests = read_requests(about);
   struct Task {

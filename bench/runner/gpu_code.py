@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 from .cases import VOCABULARIES, Jobs
@@ -70,7 +71,7 @@ def _targets(case: Case, real: bool) -> Iterator[Target]:
     size = 2 if {"bf16", "f16"} & set(words) else 4
     dense_bytes = size * case.shape[1 if "channels-last" in words else -1]
     is_ragged = dense_bytes % 16 != 0 or bool({"unaligned", "causal", "+lengths"} & set(words))
-    narrow_bytes = 32 * is_ragged + dense_bytes / cols * (op in WITH_TARGETS)
+    narrow_bytes = 32 * is_ragged + dense_bytes / cols * (op in WITH_TARGETS | {"sample"})
     if dense_bytes % 16 != 0 or "unaligned" in words:
         narrow_bytes += 16 * (dense_bytes // WARP_BYTES) * (op not in ONLY_READ or "grad" in words)
     wide = math.floor(1e4 * (1 - narrow_bytes / dense_bytes)) / 100
@@ -78,6 +79,9 @@ def _targets(case: Case, real: bool) -> Iterator[Target]:
     yield at_most("spills", 0)
     yield at_most("prepared", 5)
     if op in ON_KEYS:
+        return
+    if op == "sample":
+        yield at_most("reads", 3 + 1 / cols)  # And the token's logit.
         return
     again = ((op in WITH_TARGETS) + PIVOT_COLUMNS * (op in CENTERED)) / cols
     # Its second reduction needs the first, so it reads `x` three times.
@@ -207,10 +211,18 @@ def _keys(quick: bool) -> Jobs:
     return (job("keys", Case.parse(text)) for text in texts)
 
 
+def _sampling(quick: bool) -> Jobs:
+    """One kernel serves every length and all settings."""
+    settings = ["top_k=50 top_p=0.9", "top_p=0.9", "min_p=0.05"][: 1 if quick else None]
+    for text, dtype in product(settings, ("bf16", "f32")):
+        yield job("sample", Case.parse(f"sample 2x32000 {dtype} {text}"), real=True)
+
+
 def jobs(ops: list[dict[str, Any]], quick: bool) -> Jobs:
     """`ops` is what the program says of each op on rows, and of its size classes."""
     for text in MODELS:
         yield from models_of(text)
     for number, op in enumerate(ops):
         yield from _classes(number, op, quick)
+    yield from _sampling(quick)
     yield from _keys(quick)

@@ -59,6 +59,19 @@ static void words_and_tensors_of_rank_0(void) {
   CHECK(is_near(total, 2 * 0.693147));
 }
 
+static void a_setting_is_a_number_or_one_for_each_row(void) {
+  float data[] = {0, 2, 1, 0, 2, 1}, numbers[] = {0.99f, 0.99f};
+  int64_t counts[] = {1, 0}, drawn[2];
+  const rowjit_tensor logits = F32(data, 2, 3), uniform = F32(numbers, 2);
+  const rowjit_tensor top_k = I64(counts, 2), token = I64(drawn, 2);
+  SUCCEEDS(run("sample", ARGS(NAMED(logits), NAMED(uniform), NAMED(top_k), NAMED(token),
+                              rowjit_number_arg("top_p", 0.8))));
+  CHECK(drawn[0] == 1 && drawn[1] == 2);
+  SUCCEEDS(run("sample",
+               ARGS(NAMED(logits), NAMED(uniform), NAMED(token), rowjit_integer_arg("top_k", 1))));
+  CHECK(drawn[0] == 1 && drawn[1] == 1);
+}
+
 static void integers_keep_all_their_bits(void) {
   const int64_t odd = ((int64_t)1 << 60) + 1;
   int64_t data[] = {odd, odd - 1, odd}, distinct[3];
@@ -209,6 +222,7 @@ int main(void) {
   each_float_dtype_is_told_apart();
   masks_lengths_and_null_tensors();
   words_and_tensors_of_rank_0();
+  a_setting_is_a_number_or_one_for_each_row();
   integers_keep_all_their_bits();
   bags_share_a_gradient_and_a_state_may_be_rowwise();
   an_own_op_comes_from_text_or_a_file();

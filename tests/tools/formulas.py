@@ -12,7 +12,7 @@ FUSED_OPS = [
     name + suffix
     for name in ["add_layer_norm", "add_rms_norm", "group_norm", "l2_normalize", "cross_entropy"]
     for suffix in ["", "_backward"]
-] + ["top_k", "argmax", "in_top_k"]
+] + ["top_k", "argmax", "in_top_k", "sample"]
 
 
 def randn(*shape, dtype=np.float32, seed=1):

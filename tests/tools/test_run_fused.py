@@ -142,6 +142,14 @@ def test_top_k(rowjit, x, word, sign):
     np.testing.assert_array_equal(outputs["values"], np.take_along_axis(x, indices, 0))
 
 
+def test_sample(rowjit):
+    p = np.array([[0.1, 0.4, 0.05, 0.25, 0.2]] * 3)
+    inputs = {"logits": np.log(p), "uniform": np.full(3, 0.95), "top_k": np.array([1, 2, 0])}
+    outputs = rowjit.run("sample", ["token", "logprob"], "top_p=0.7", **inputs)
+    np.testing.assert_array_equal(outputs["token"], [1, 3, 4])
+    assert_close(outputs["logprob"], np.log([0.4, 0.25, 0.2]))
+
+
 @pytest.mark.parametrize("shape", [(9,), (4, 9)])
 def test_argmax(rowjit, shape):
     x = randn(*shape)

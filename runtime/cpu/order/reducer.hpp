@@ -57,8 +57,9 @@ class Reducer final : public ir::RowReducer {
         return weigh(id, values);
       case ir::Opcode::kMassThreshold: {
         if (last >= 1) return -kEnd<double>;
+        if (floor_of(id, values) == top_) return top_;
         const double total = weigh(id, values);
-        return search_.find(view_, (1 - last) * total, &weigher_);
+        return search_.find(view_, top_, (1 - last) * total, &weigher_);
       }
       default:
         return first_beyond(last * weigh(id, values));
@@ -128,28 +129,31 @@ class Reducer final : public ir::RowReducer {
     if (k <= 1) return top_;
     const auto among = [&](const Lane* keys, std::int64_t count) {
       return count < k ? -kEnd<Lane>
-                       : search_.find({keys, count}, static_cast<double>(count - k), nullptr);
+                       : search_.find({keys, count}, top_, static_cast<double>(count - k), nullptr);
     };
     // The k-th largest of some maxima is a floor that k keys reach, and usually not many more.
     const std::int64_t cells = chunks_ * run_.lanes();
     const Lane floor = 2 * k <= chunks_ ? among(tops_, chunks_)
                        : 2 * k <= cells ? among(cells_, cells)
                                         : -kEnd<Lane>;
+    if (floor == top_) return top_;
     view_from(std::max(floor, std::numeric_limits<Lane>::lowest()), false);
     return among(view_.keys, view_.count);
   }
 
-  /// The least Lane that reaches it.
-  static Lane as_floor(double floor) {
-    const auto nearest = static_cast<Lane>(floor);
-    return nearest < floor ? std::nextafter(nearest, kEnd<Lane>) : nearest;
+  /// Of a reduction's weight: the least Lane that reaches it.
+  [[nodiscard]] Lane floor_of(ir::NodeId id, std::span<const double> values) const {
+    const ir::NodeId floor = stage_.uses[id].floor;
+    if (floor == ir::kNoNode) return -kEnd<Lane>;
+    const auto nearest = static_cast<Lane>(values[floor]);
+    return nearest < values[floor] ? std::nextafter(nearest, kEnd<Lane>) : nearest;
   }
 
   /// Gives the view the weights of a reduction, and `sums_` their sums. Keys below its floor may
   /// keep a weight that an earlier one gave them, unless it is a threshold. Gives the total.
   double weigh(ir::NodeId id, std::span<const double> values) {
-    const auto [weight, floor_id] = stage_.uses[id];
-    const Lane floor = floor_id == ir::kNoNode ? -kEnd<Lane> : as_floor(values[floor_id]);
+    const int weight = stage_.uses[id].weight;
+    const Lane floor = floor_of(id, values);
     const bool may_keep = weigher_.function == jit::cpu::kWeigh + weight &&
                           weigher_.arguments.low.value <= floor &&
                           stage_.program[id].opcode != ir::Opcode::kMassThreshold;

@@ -28,9 +28,9 @@ class Search {
       for (Lane*& array : *arrays) array = arena.take<Lane>(most + run.lanes());
   }
 
-  /// The least key such that those up to it weigh more than `mass`, or else the largest. `weigh`
-  /// is what gave the list its weights, if it has any.
-  Lane find(List<Lane> list, double mass, Weigher<Lane>* weigh) {
+  /// The least key such that those up to it weigh more than `mass`, or else the largest: `top`.
+  /// `weigh` is what gave the list its weights, if it has any.
+  Lane find(List<Lane> list, Lane top, double mass, Weigher<Lane>* weigh) {
     bool has_stalled = false;
     for (int side = 0; list.count > kFew; side = 1 - side) {
       auto [bracket, is_one_key] = estimate(list, mass, has_stalled);
@@ -40,6 +40,7 @@ class Search {
                                 : (*weigh)(run_, split.within, weights_[side], sums_);
       };
       const bool is_lower = split.below > mass;
+      if (!is_lower && is_one_key && bracket.high == top) return top;
       if (is_lower || (split.below + weight_within() <= mass && bracket.high < kEnd<Lane>)) {
         bracket = is_lower ? Bracket{-kEnd<Lane>, bracket.low} : Bracket{bracket.high, kEnd<Lane>};
         split = run_.split(list, bracket, keys_[side], sums_);
