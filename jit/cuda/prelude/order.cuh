@@ -61,7 +61,8 @@ struct OrderedRow {
   }
 
   DEVICE double pick(double column) const {
-    return column > -1 && column < call.cols ? load_scalar<T>(keys + (i64)column * call.step) : 0;
+    const bool loads = threadIdx.x == 0 && column > -1 && column < call.cols;
+    return *share_among_warps(loads ? load_scalar<T>(keys + (i64)column * call.step) : 0);
   }
 
   template <class Dtype>
