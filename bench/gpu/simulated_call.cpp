@@ -111,7 +111,9 @@ SimulatedCall::Moved SimulatedCall::moved_by(const stand_in::LineProfile& line) 
     if (!is_per_element(operand)) continue;
     moved.element_loads += loads;
     const DType dtype = operand->dtype;
-    if (dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16) {
+    // Such as a weight for each key, or a row-wise state.
+    const bool lacks_columns = work_.problem().is_keyed() && operand->shape.size() < 2;
+    if (!lacks_columns && (dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16)) {
       moved.widths[width] +=
           std::min(traffic.load_bytes, kSectorBytes * traffic.load_sectors) + traffic.store_bytes;
     }
@@ -177,8 +179,9 @@ void SimulatedCall::measure_traffic(Json& answer) const {
 
 void SimulatedCall::measure_kernels(Json& answer) const {
   const cases::Problem& problem = work_.problem();
-  const auto elements =
-      static_cast<double>(cases::element_count(problem.at(copied_in(problem).from).shape));
+  const auto elements = static_cast<double>(
+      problem.is_keyed() ? problem.rows() * problem.cols()
+                         : cases::element_count(problem.at(copied_in(problem).from).shape));
   const auto loaded = [&](const stand_in::LineProfile& line) {
     return moved_by(line).element_loads;
   };

@@ -22,7 +22,8 @@ using ir::Opcode;
 // About this much is on its way from memory at a time. On Zen 2 and Zen 5, other distances gain
 // nothing, and nor does prefetching whole rows.
 constexpr std::int64_t kBytesAhead = 6144;
-// With sums at hand and rows this narrow, the processor looks far enough ahead by itself.
+// With sums at hand, rows this narrow and keys that ascend, the processor looks far enough ahead by
+// itself.
 constexpr std::int64_t kMostUnfetchedColumns = 4;
 
 class SegmentLowering : SegmentRows {
@@ -49,7 +50,15 @@ class SegmentLowering : SegmentRows {
         return element(offsetof(SegmentArguments, distinct), number, key_dtype_);
       };
       row_ = key_of(group);
-      if (prefetches()) later_key_ = key_of(b_.min(b_.add(group, groups_ahead()), b_.sub(end, 1)));
+      const auto later_key = [&] {
+        return key_of(b_.min(b_.add(group, groups_ahead()), b_.sub(end, 1)));
+      };
+      if (prefetches()) {
+        later_key_ = later_key();
+      } else {
+        b_.when({field(offsetof(SegmentArguments, sums_key_stride)), Condition::kEqual, 0},
+                [&] { prefetch_narrow_rows(later_key()); });
+      }
       b_.when({row_, Condition::kUnsignedLess, field(offsetof(SegmentArguments, entries))},
               [&] { update_row(); });
     });
@@ -106,6 +115,12 @@ class SegmentLowering : SegmentRows {
   }
   [[nodiscard]] bool is_gather(NodeId id) const {
     return program_[id].opcode == Opcode::kLoad && program_[id].index != segment_.summed;
+  }
+
+  void prefetch_narrow_rows(Int key) {
+    for (NodeId id = 0; id < program_.size(); ++id) {
+      if (is_gather(id)) b_.prefetch(b_.at(start_of(id, key, {0, 1, b_.all_lanes()})));
+    }
   }
 
   void sum_chain(const Block& at) {
@@ -250,9 +265,10 @@ class SegmentLowering : SegmentRows {
       const Address row = b_.at(b_.add(start, offset_of(member)));
       const Reg factor = segment_.has_factor() ? b_.broadcast(member + b_.lane_bytes()) : kNoReg;
       for (int vector = 0; vector < at.vectors; ++vector) {
-        const Vector term = load(row, dtype, at, vector);
-        factor == kNoReg ? b_.apply(Op::kAdd, sums[vector], term, {}, sums[vector])
-                         : b_.apply(Op::kFma, factor, term, sums[vector], sums[vector]);
+        Vector term = load(row, dtype, at, vector);
+        // With no FMA, which a OnePass would have to match.
+        if (factor != kNoReg) term = b_.apply(Op::kMul, factor, term);
+        b_.apply(Op::kAdd, sums[vector], term, {}, sums[vector]);
       }
     });
   }

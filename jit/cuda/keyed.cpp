@@ -255,6 +255,15 @@ class SegmentPrinter {
       out_.line("v{0} = rows.template across_lanes<{1}>(v{0});", id, is_max(id));
   }
 
+  void print_prefetches(const Sweep& first) {
+    for (NodeId id = 0; id < program_.size(); ++id) {
+      const Node& node = program_[id];
+      if (node.opcode == Opcode::kLoad && node.index != stage_.summed &&
+          node.varies == ir::kPerElement && !contains(first.nodes, id))
+        out_.line("{});", access("prefetch", node.index));
+    }
+  }
+
   void print_chunk(const Sweep& sweep) {
     for (const NodeId id : sweep.nodes) {
       const Node& node = program_[id];
@@ -264,6 +273,7 @@ class SegmentPrinter {
     const std::string sum = access("sum", stage_.summed) + ", sums)";
     if (in_teams_) {
       const bool is_first = &sweep == &stage_.schedule.sweeps.front();
+      if (is_first) print_prefetches(sweep);
       out_.line("{}{};", is_first ? "" : "if (!rows.has_one_chunk()) ", sum);
     } else {
       out_.line("if (!{}) continue;", sum);

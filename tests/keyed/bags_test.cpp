@@ -108,6 +108,35 @@ TEST_CASE("bags may have any sizes", "[keyed][bags]") {
   }
 }
 
+TEST_CASE("a mean leaves out padding_idx on every route", "[keyed][bags]") {
+  FOR_EACH_BACKEND(backend) for (const std::int64_t width : {2, 9}) {
+    for (const std::int64_t entries : {40, 5000}) {
+      Problem problem = in_bags("sparse_sgd", {.width = width, .entries = entries}, "mean=1");
+      problem.set_option("padding_idx", entries / 2);  // It is half of the keys.
+      check_same_bits(problem, solve_and_check(problem, backend.context()), backend.context(),
+                      {Order::scattered});
+    }
+  }
+}
+
+TEST_CASE("sorted keys are the same with a bound and without", "[keyed][bags]") {
+  FOR_EACH_CPU_BACKEND(backend) for (const std::int64_t entries : {1, 31, 32, 33, 64, 9600, 9601}) {
+    Problem problem = in_bags("dedup_sum", {.width = 2, .entries = entries}, "sorted=1 mean=1");
+    problem.keys()[7] = entries - 1;
+    for (const std::int64_t padding : {entries / 2, entries, std::int64_t{-100}}) {
+      for (const std::int64_t odd : {std::int64_t{0}, padding, std::int64_t{-5}}) {
+        CAPTURE(entries, padding, odd);
+        problem.set_options({{"sorted", 1}, {"mean", 1}, {"padding_idx", padding}});
+        problem.keys()[200] = odd;
+        const Results results = solve_and_check(problem, backend.context());
+        check_same_bits(problem.set_bound(), results, backend.context());
+      }
+    }
+    problem.keys()[100] = entries;
+    CHECK(contains(data_error_of(problem, backend.context()), "at position 100"));
+  }
+}
+
 TEST_CASE("rows of no columns leave a row-wise state as it is", "[keyed][bags]") {
   FOR_EACH_BACKEND(backend) {
     const Problem problem = in_bags("sparse_adagrad", {.width = 0});

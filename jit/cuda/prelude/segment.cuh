@@ -194,6 +194,15 @@ struct SegmentTeam : SegmentStage<Program, kAligned> {
     EACH(e, kWidth) sums[e] = found[e];
   }
 
+  // For a later sweep, which would otherwise ask for it only once the reductions are done.
+  template <class T>
+  DEVICE void prefetch(int i) const {
+    const char* const from =
+        &call.template at_row<char>(i, this->row()) +
+        chunk * kWidth * (kAligned ? T::kBytes : call.operands[i].column_stride);
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
+  }
+
   template <bool kIsMax>
   static DEVICE float combine(float a, float b) {
     return !kIsMax ? a + b : a > b ? a : b;

@@ -39,57 +39,26 @@ struct Placer {
         });
   }
 
-  void place_bags(const ir::Offsets& bags) const {
-    bags.for_each_bag([&](std::int64_t bag, std::int64_t first, std::int64_t end) {
+  void place_bags() const {
+    lists.rows.bags.for_each_bag([&](std::int64_t bag, std::int64_t first, std::int64_t end) {
       place_run(first, end, [=](std::int64_t) { return static_cast<std::int32_t>(bag); });
     });
   }
 
-  /// factors_of(first, end) gives a function from each position of that bag to its factor.
-  template <class Float, class FactorsOf>
-  void place_scaled(const ir::Offsets& bags, FactorsOf factors_of) const {
-    bags.for_each_bag([&](std::int64_t bag, std::int64_t first, std::int64_t end) {
-      place_run(first, end, [bag, factor_of = factors_of(first, end)](std::int64_t i) {
-        return ScaledMember<Float>{static_cast<std::int32_t>(bag), factor_of(i)};
-      });
-    });
+  template <class Float>
+  void place_scaled_bags() const {
+    lists.rows.template for_each_scaled_bag<Float>(
+        numbers, [&](std::int64_t bag, std::int64_t first, std::int64_t end, auto factor_of) {
+          place_run(first, end, [=](std::int64_t i) {
+            return ScaledMember<Float>{static_cast<std::int32_t>(bag), factor_of(i)};
+          });
+        });
   }
 
-  template <class Float>
-  void place_shares(const ir::Offsets& bags, bool keeps_all) const {
-    place_scaled<Float>(bags, [&](std::int64_t first, std::int64_t end) {
-      const std::int64_t left_out =
-          keeps_all ? 0 : std::count(numbers.begin() + first, numbers.begin() + end, -1);
-      const Float share = 1 / static_cast<Float>(std::max<std::int64_t>(end - first - left_out, 1));
-      return [share](std::int64_t) { return share; };
-    });
-  }
-
-  template <class Float>
-  void place_weights(const ir::Offsets& bags) const {
-    const ir::KeyedBinding::View& weights = lists.rows.binding.operands[lists.segment.weights];
-    const auto weight_of = [data = weights.data, stride = weights.row_strides[0],
-                            dtype = weights.dtype, lane = lists.lane](std::int64_t i) {
-      if (dtype != lane) return static_cast<Float>(load_element(dtype, data + i * stride));
-      Float weight;
-      std::memcpy(&weight, data + i * stride, sizeof weight);
-      return weight;
-    };
-    place_scaled<Float>(bags, [&](std::int64_t, std::int64_t) { return weight_of; });
-  }
-
-  template <class Float>
   void place_all() const {
-    const auto& bags = lists.rows.bags;
-    if (!bags) return place_rows();
-    switch (lists.segment.factor) {
-      case jit::SegmentStage::Factor::kNone:
-        return place_bags(*bags);
-      case jit::SegmentStage::Factor::kWeight:
-        return place_weights<Float>(*bags);
-      case jit::SegmentStage::Factor::kShare:
-        return place_shares<Float>(*bags, next[0] == 0);
-    }
+    if (!lists.rows.segment.in_bags) return place_rows();
+    if (!lists.rows.segment.has_factor()) return place_bags();
+    lists.lane == DType::f64 ? place_scaled_bags<double>() : place_scaled_bags<float>();
   }
 };
 
@@ -109,9 +78,8 @@ std::span<const std::int32_t> MemberLists::make(std::span<const Number> numbers,
     total += size;
     if (size > chain && group >= 0) *last_frequent++ = group;
   }
-  const Placer<Number> placer = {*this, numbers, next};
-  lane == DType::f64 ? placer.template place_all<double>() : placer.template place_all<float>();
-  const std::int64_t bytes = jit::cpu::member_bytes(segment, lane);
+  Placer<Number>{*this, numbers, next}.place_all();
+  const std::int64_t bytes = jit::cpu::member_bytes(rows.segment, lane);
   std::memset(members + std::ssize(numbers) * bytes, 0, jit::cpu::kMembersAhead * bytes);
   return {frequent, last_frequent};
 }
@@ -122,8 +90,8 @@ template std::span<const std::int32_t> MemberLists::make(std::span<const std::in
                                                          std::int64_t) const;
 
 void MemberLists::point_to_sum(std::int32_t group, std::int64_t row) const {
-  store_integer(jit::cpu::member_dtype(segment),
-                members + begins[group] * jit::cpu::member_bytes(segment, lane), row);
+  store_integer(jit::cpu::member_dtype(rows.segment),
+                members + begins[group] * jit::cpu::member_bytes(rows.segment, lane), row);
 }
 
 }  // namespace rowjit::runtime::keyed

@@ -12,7 +12,6 @@ namespace rowjit::runtime::keyed {
 
 struct MemberLists {
   const SummedRows& rows;
-  const jit::SegmentStage& segment;
   DType lane;
   /// Where each group's members begin, and then where the last one's end. The positions that are
   /// not kept come before them all.

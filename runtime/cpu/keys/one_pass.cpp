@@ -29,20 +29,20 @@ Value read(const std::byte* from) {
   return value;
 }
 
-/// to = a + b, for so many bytes of floats.
-template <class Float, std::size_t kBytes>
-void add(std::byte* to, const std::byte* a, const std::byte* b) {
+/// to = a + b, or with a factor a + b * factor, for so many bytes of floats.
+template <class Float, std::size_t kBytes, class... Factor>
+void add(std::byte* to, const std::byte* a, const std::byte* b, Factor... factor) {
   if constexpr (kBytes == sizeof(Float)) {
-    const Float sum = read<Float>(a) + read<Float>(b);
+    const Float sum = read<Float>(a) + (read<Float>(b) * ... * factor);
     std::memcpy(to, &sum, kBytes);
   } else if constexpr (constexpr std::size_t kFirst = std::bit_floor(kBytes); kFirst < kBytes) {
-    add<Float, kFirst>(to, a, b);
-    add<Float, kBytes - kFirst>(to + kFirst, a + kFirst, b + kFirst);
+    add<Float, kFirst>(to, a, b, factor...);
+    add<Float, kBytes - kFirst>(to + kFirst, a + kFirst, b + kFirst, factor...);
   } else {
     using Vector [[gnu::vector_size(kBytes)]] = Float;
     Vector sum, term;
     std::memcpy(&sum, a, kBytes), std::memcpy(&term, b, kBytes);
-    sum += term;
+    sum += (term * ... * factor);
     std::memcpy(to, &sum, kBytes);
   }
 }
@@ -159,15 +159,16 @@ class Adder {
     clear_narrow_sums();
     std::byte* const sums = pass_.sums;
     const std::uint64_t end = pass_.slots;
-    const auto add_row = [&](std::int64_t slot, const std::byte* row) {
+    const auto add_row = [&](std::int64_t slot, const std::byte* row, auto... factor) {
       if (static_cast<std::uint64_t>(slot) >= end) [[unlikely]]
         return is_left_out(slot);
       std::byte* const sum = sums + slot * OnePass::stride_for(kBytes);
       if (--reinterpret_cast<std::uint8_t&>(sum[kBytes]) == 0) [[unlikely]]
         close_chain(slot);
-      add<Float, kBytes>(sum, sum, row);
+      add<Float, kBytes>(sum, sum, row, factor...);
       return true;
     };
+    if (pass_.rows.segment.has_factor()) return add_scaled_rows(slots, add_row);
     const auto add_run = [&](const Slot* slot, const Slot* last, const std::byte* row,
                              std::int64_t stride) {
       for (; last - slot >= kGroup; slot += kGroup) {
@@ -189,6 +190,20 @@ class Adder {
         [&](std::int64_t first, std::int64_t last, std::int64_t offset, std::int64_t stride) {
           fits = fits && add_run(slots.data() + first, slots.data() + last,
                                  pass_.rows.view.data + offset, stride);
+        });
+    return fits;
+  }
+
+  template <class Slot, class AddRow>
+  bool add_scaled_rows(std::span<const Slot> slots, AddRow add_row) const {
+    const SummedRows& rows = pass_.rows;
+    bool fits = true;
+    rows.for_each_scaled_bag<Float>(
+        slots, [&](std::int64_t bag, std::int64_t first, std::int64_t end, auto factor_of) {
+          const std::byte* const row = rows.view.data + bag * rows.view.row_strides[0];
+          for (std::int64_t i = first; i < end; ++i) {
+            if (!add_row(slots[i], row, factor_of(i))) fits = false;
+          }
         });
     return fits;
   }

@@ -28,7 +28,8 @@ struct OnePass {
     return row_bytes + (is_narrow(row_bytes) ? 1 : 0);
   }
 
-  const SummedRows& rows;  ///< Of f32 or f64, with dense columns.
+  const SummedRows&
+      rows;  ///< Of f32 or f64, with dense columns. Only narrow ones may have factors.
   const Threads& threads;
   int workers;  ///< Each reads all the slots, and adds the rows of some. It is 1 for narrow rows.
   bool flush_subnormals;

@@ -98,8 +98,7 @@ void Segments::run(std::span<const Number> numbers, std::int64_t count, const st
                              : invoke(jit::cpu::kUpdateFromSums, arguments_, first, end, worker);
                        });
   }
-  const MemberLists lists = {rows_,   segment_, executable_.plan.precision,
-                             begins_, members_, frequent_};
+  const MemberLists lists = {rows_, executable_.plan.precision, begins_, members_, frequent_};
   if (const auto frequent = lists.make(numbers, count); !frequent.empty())
     sum_frequent_keys(lists, frequent);
   arguments_.begins = begins_;
@@ -121,6 +120,10 @@ bool Segments::run_by_key(std::span<const Key> keys, std::int64_t bound,
     output = nullptr;
   std::optional<OnePass> pass = one_pass_for(bound, true, output);
   if (!pass || !conditions.keep_keys_below(bound)) return false;
+  // A pass adds the rows of such a key and then forgets them, but a bag must not count it.
+  bool leaves_out = false;
+  conditions.for_each_left_out_below(bound, [&](std::int64_t) { leaves_out = true; });
+  if (leaves_out && segment_.factor == jit::SegmentStage::Factor::kShare) return false;
   pass->least_left_out = conditions.least_left_out();
   if (!pass->run(keys)) return false;
   conditions.for_each_left_out_below(bound, [&](std::int64_t key) { pass->forget(key); });
@@ -162,14 +165,15 @@ const ir::KeyedBinding::View* Segments::plain_output() const {
 std::optional<OnePass> Segments::one_pass_for(std::int64_t slots, bool by_key,
                                               const ir::KeyedBinding::View* output) const {
   const std::int64_t cols = binding_.cols, size = size_of(rows_.view.dtype);
-  const bool can_add = rows_.view.dtype == executable_.plan.precision && !segment_.has_factor() &&
+  const bool can_add = rows_.view.dtype == executable_.plan.precision &&
                        cols <= OnePass::kMostColumns &&
                        (cols == 1 || rows_.view.column_stride == size);
   const PassChoice choice = {binding_.positions, slots,  size * cols,
                              workers_,           by_key, output != nullptr};
-  if (!can_add || !choice.beats_lists()) return std::nullopt;
   const bool is_narrow = OnePass::is_narrow(size * cols),
              in_place = output != nullptr && !is_narrow;
+  // The lists find a bag's row in the cache, which leaves a pass over wide rows nothing to gain.
+  if (!can_add || (segment_.in_bags && !is_narrow) || !choice.beats_lists()) return std::nullopt;
   return OnePass{.rows = rows_,
                  .threads = dispatcher_.threads(),
                  .workers = is_narrow ? 1 : workers_,
