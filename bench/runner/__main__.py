@@ -34,7 +34,8 @@ From C++, beside oneDNN, or for keys beside the same peers in C++ and a sort:
   usual/     the cases that each op brings with its tests.
 From C++, beside a simpler call of rowjit's, the baseline:
   norms/, losses/, ranks/, masks/. --quick has fewer rows.
-  keys/large-table/, keys/patterns/, keys/scaling/, keys/two-threads/. --quick has fewer keys.
+  keys/bags/, keys/large-table/, keys/patterns/, keys/scaling/, keys/two-threads/.
+  --quick has fewer keys.
 Apart from the kernels:
   costs/     compiles, small calls, and the cache under sizes that vary.
 For a GPU:

@@ -137,6 +137,16 @@ TEST_CASE("sorted keys are the same with a bound and without", "[keyed][bags]") 
   }
 }
 
+TEST_CASE("verification has bounds for bags whose terms cancel", "[keyed][bags]") {
+  FOR_EACH_NATIVE_JIT_BACKEND(backend) for (const std::string_view factor : kFactors) {
+    // The second row is lost in f32, and not in f64.
+    Problem problem = with_bags("dedup_sum", {5, 5, 5}, {0, 1, 2, 3}, factor);
+    problem.set("rows", {1e8, 1, -1e8});
+    if (problem.has("weights")) problem.set("weights", {0.75});
+    CHECK(solve_and_check(problem, backend.context({.verify = true}))["sums"][0] == 0);
+  }
+}
+
 TEST_CASE("rows of no columns leave a row-wise state as it is", "[keyed][bags]") {
   FOR_EACH_BACKEND(backend) {
     const Problem problem = in_bags("sparse_adagrad", {.width = 0});

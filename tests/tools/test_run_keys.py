@@ -139,6 +139,25 @@ def test_weighted_bags(rowjit, device):
     np.testing.assert_allclose(results["sums"], sums[results["unique_keys"]], 2e-6)
 
 
+@pytest.mark.usefixtures("jit")
+def test_a_rowwise_step_on_bags_is_recorded_warmed_and_explained(rowjit):
+    arrays = {"table": floats((30, 5)), "state": floats(30), "grads": floats((2, 5), 3)}
+    arrays |= {"keys": draw(40, low=-1), "offsets": np.array([0, 9, 40])}
+
+    def step(**env):
+        rowjit.run("sparse_adagrad", [], "lr=0.5", "mean=1", env=env, **arrays)
+        return {name: np.load(f"{name}.npy") for name in ("table", "state")}
+
+    expected = step(ROWJIT_RECORD="run.txt", ROWJIT_VERIFY="1")
+    assert "offsets mean rowwise" in Path("run.txt").read_text()
+    rowjit("warm", "run.txt", "--dir=store")
+    deployed = {"ROWJIT_JIT": "cache-only", "ROWJIT_CACHE_DIR": "store"}
+    assert_same(step(**deployed), expected)
+    descriptor = "sparse_adagrad cols=5 offsets mean"
+    assert "nowhere" not in rowjit.text("explain", descriptor, "rowwise", env=deployed)
+    assert "nowhere" in rowjit.text("explain", descriptor, env=deployed)
+
+
 def test_padded(rowjit):
     keys = np.array([5, 3, 5, 5])
     results = rowjit.run("unique", UNIQUE_OUTPUTS, "padded=true", "sorted=false", keys=keys)
