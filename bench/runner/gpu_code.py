@@ -72,6 +72,7 @@ def _targets(case: Case, real: bool) -> Iterator[Target]:
     dense_bytes = size * case.shape[1 if "channels-last" in words else -1]
     is_ragged = dense_bytes % 16 != 0 or bool({"unaligned", "causal", "+lengths"} & set(words))
     narrow_bytes = 32 * is_ragged + dense_bytes / cols * (op in WITH_TARGETS | {"sample"})
+    narrow_bytes += 64 * (op == "sample")  # The last 16 tokens of a draw, one by one.
     if dense_bytes % 16 != 0 or "unaligned" in words:
         narrow_bytes += 16 * (dense_bytes // WARP_BYTES) * (op not in ONLY_READ or "grad" in words)
     wide = math.floor(1e4 * (1 - narrow_bytes / dense_bytes)) / 100

@@ -8,6 +8,8 @@
 
 namespace rowjit::jit::cpu {
 
+inline constexpr int kPageBytes = 4096;
+
 struct VectorTarget {
   Isa isa;
   int lanes;                ///< Floats in a vector.

@@ -13,8 +13,6 @@
 
 namespace rowjit::jit::cpu {
 
-inline constexpr int kPageBytes = 4096;
-
 /// What one SweepStage is compiled for. That may differ from its Plan's Variant.
 struct SweepVariant : Variant {
   Order order;

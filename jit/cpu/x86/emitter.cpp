@@ -18,7 +18,6 @@ constexpr std::array<int, 15> kIntRegisters = {
     Operand::R8,  Operand::R9,  Operand::R10, Operand::R11, Operand::RBX,
     Operand::RBP, Operand::R12, Operand::R13, Operand::R14, Operand::R15};
 constexpr int kFirstSaved = 9;
-constexpr int kPageBytes = 4096;
 // Loops start on such a boundary if that takes no more padding than this.
 constexpr std::size_t kLoopAlignment = 32, kMaxPadding = 15;
 

@@ -50,7 +50,7 @@ struct OrderedRow {
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const char* const keys = place(call.key);
   const i64 first_packed = (i64)blockIdx.x * kWarps * call.stretch;
-  float top = 0;
+  float top = 0, own_top = 0;
   bool is_packed = false;
   float view_floor = 0;  // If it is.
   Stretch own = whole_stretch();
@@ -84,6 +84,7 @@ struct OrderedRow {
     each(own, [&](const Keys& xs, int) {
       EACH(e, kWidth) best = fmaxf(best, xs[e]), has_nan |= xs[e] != xs[e];
     });
+    own_top = best;
     EACH(level, 5) best = fmaxf(best, __shfl_xor_sync(~0U, best, 1 << level));
     const float* const of_warps = share_among_warps(best);
     EACH(other, kWarps) best = fmaxf(best, of_warps[other]);
@@ -94,7 +95,18 @@ struct OrderedRow {
   DEVICE double kth_largest(double k, Sum& sum) {
     if (k > call.cols) return -infinity();
     if (k < 2) return top;
-    return threshold([](float) { return 1ULL; }, -infinity(), [&](u64) { return (u64)k; }, sum);
+    float floor = -infinity();
+    if (2 * k <= kOrderThreads) {
+      // What k of the threads reach, k keys do, and usually not many more.
+      unsigned bits = 0;
+#pragma unroll 4
+      for (unsigned bit = kZero; bit >= 1 << 16; bit /= 2) {
+        if (__syncthreads_count(bits_of(own_top) >= (bits | bit)) >= (int)k) bits |= bit;
+      }
+      view_from(floor);
+      pack_from(floor = as_floor(key_of(bits)), sum);
+    }
+    return threshold([](float) { return 1ULL; }, floor, [&](u64) { return (u64)k; }, sum);
   }
 
   template <class Weight, class Sum>
@@ -140,7 +152,8 @@ struct OrderedRow {
       }
       if (stretch.end - stretch.begin == 1)
         return is_packed ? call.columns[first_packed + stretch.begin] : stretch.begin;
-      const int length = (stretch.end - stretch.begin + kWarps - 1) / kWarps;
+      const int least = (stretch.end - stretch.begin + kWarps - 1) / kWarps;
+      const int length = least == 1 ? 1 : (least + kWidth - 1) & -kWidth;
       stretch = {stretch.begin + warp * length,
                  min(stretch.begin + (warp + 1) * length, stretch.end)};
     }
@@ -241,20 +254,21 @@ struct OrderedRow {
     sum.is_done |= adds;
   }
 
-  DEVICE void pack_from(float floor) {
+  template <class Sum>
+  DEVICE void pack_from(float floor, Sum& sum) {
     char* const packed = call.packed + first_packed * T::kBytes;
     int end = own.begin;
-    each(own, [&](const Keys& xs, int first) {
+    each(own, sum, [&](const Keys& xs, int first) {
       int count = 0;
       EACH(e, kWidth) count += xs[e] >= floor;
       if (!__any_sync(~0U, count != 0)) return;
       const int through = scan_warp(count);
       int to = end + through - count;
       EACH(e, kWidth) {
-        const unsigned bits = T::round(xs[e], 0), column = first + e;
-        store_if<T::kBytes>(xs[e] >= floor, packed + (i64)to * T::kBytes, &bits);
-        store_if<4>(xs[e] >= floor, (char*)(call.columns + first_packed + to), &column);
-        to += xs[e] >= floor;
+        if (!(xs[e] >= floor)) continue;
+        const unsigned bits = T::round(xs[e], 0);
+        store_if<T::kBytes>(true, packed + (i64)to * T::kBytes, &bits);
+        call.columns[first_packed + to++] = first + e;
       }
       end += __shfl_sync(~0U, through, 31);
     });
@@ -326,7 +340,7 @@ struct OrderedRow {
       }
       __syncthreads();
       found |= digit << shift, known = ~0U << shift, wanted = still_wanted;
-      if (!is_packed) pack_from(fmaxf(key_of(found), as_floor(floor)));
+      if (!is_packed) pack_from(fmaxf(key_of(found), as_floor(floor)), sum);
     }
     return key_of(found);
   }
