@@ -89,8 +89,9 @@ std::string check_device(const std::string& text) {
 }
 
 int run_command(int argc, char** argv) {
-  CLI::App app("Runs and inspects rowjit's normalization, softmax, loss, top-k and dedup kernels.",
-               "rowjit");
+  CLI::App app(
+      "Runs and inspects rowjit's normalization, softmax, loss, top-k, sampling and dedup kernels.",
+      "rowjit");
   app.set_version_flag("--version", fmt::format("rowjit {}", rowjit::runtime::version()));
   app.require_subcommand(0, 1);
   app.footer(describe_ops() + "\nSee also: rowjit SUBCOMMAND --help");

@@ -75,7 +75,7 @@ struct Parameter {
 };
 
 enum class OptionKind : std::uint8_t {
-  kNumber,   ///< It must fit the precision of the call.
+  kNumber,   ///< It must fit the precision of the call, unless the op orders.
   kInteger,  ///< An i64.
   kFlag,     ///< 0 or 1.
   kChoice,   ///< The number of one of its words. The first is the default.

@@ -7,6 +7,9 @@
 namespace rowjit::ir {
 namespace {
 
+// Up to here its reciprocal is normal, and a difference of logits that overflows has no weight.
+constexpr double kHottest = 1e30;
+
 /// A tensor's values are checked here, and a number before the call.
 template <class Holds>
 Value checked(Formula& op, std::string_view name, Holds holds) {
@@ -18,19 +21,21 @@ Value checked(Formula& op, std::string_view name, Holds holds) {
 template <class Float>
 void draw(Formula& op) {
   using Limits = std::numeric_limits<Float>;
-  const auto is_size = [](Value v) { return (v >= 0) & (v < kInfinity); };
-  const auto is_count = [&](Value v) { return is_size(v) & (v == apply(Opcode::kFloor, {v})); };
+  const auto is_count = [](Value v) {
+    return (v >= 0) & (v < kInfinity) & (v == apply(Opcode::kFloor, {v}));
+  };
   const auto is_share = [](Value v) { return (v >= 0) & (v <= 1); };
   const Value uniform = checked(op, "uniform", [](Value v) { return (v >= 0) & (v < 1); });
-  const Value temperature = checked(op, "temperature", is_size);
+  const Value temperature =
+      checked(op, "temperature", [](Value v) { return (v >= 0) & (v <= kHottest); });
   const Value top_k = checked(op, "top_k", is_count);
   const Value top_p = checked(op, "top_p", is_share), min_p = checked(op, "min_p", is_share);
   const Value x = op.input("logits"), top = max(x);
   op.check("logits", abs(top) < kInfinity, top);
   const Value total = op.has("logprob") ? sum(exp(x - top)) : 0;
 
-  // Kept within range, or it would make a NaN of 0 * inf.
-  const Value scale = maximum(1 / maximum(temperature, Limits::min()), Limits::min());
+  // Kept finite, or it would make a NaN of 0 * inf.
+  const Value scale = 1 / maximum(temperature, Limits::min());
   const Value weight = exp((x - top) * scale);
   const auto from = [&](Value floor) { return select(x >= floor, weight, 0); };
   const Value greedy = temperature == 0;
@@ -57,8 +62,9 @@ constexpr std::tuple kSampleTable = {
                                           Precision::kSingleOrDouble, "at least 0 and below 1"}},
     Field{&SampleArgs::temperature, Option{.name = "temperature",
                                            .min = 0,
+                                           .below = kHottest + 0x1p47,
                                            .per_row = true,
-                                           .expects = "a finite number of at least 0"}},
+                                           .expects = "0 to 1e30"}},
     Field{&SampleArgs::top_k, Option{.name = "top_k",
                                      .min = 0,
                                      .per_row = true,

@@ -1,4 +1,4 @@
-"""Run-time compiled normalization, softmax, losses, top-k and embedding deduplication.
+"""Run-time compiled normalization, softmax, losses, top-k, sampling and embedding deduplication.
 
 The ops take NumPy arrays, PyTorch tensors or any DLPack array without copying, and return the kind
 of their first input. `rowjit.torch` has them with autograd.

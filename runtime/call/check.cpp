@@ -123,7 +123,7 @@ bool is_allowed(const ir::Parameter& parameter, DType dtype, DType data) {
                      option.kind == ir::OptionKind::kInteger || option.whole ? "whole" : "finite",
                      range, left_out ? "none" : formatted("{}", value)));
   }
-  if (value == 0 || call.data().dtype() == DType::f64) return;
+  if (value == 0 || call.op->orders() || call.data().dtype() == DType::f64) return;
   refuse(*call.op, option.name,
          formatted("expected 0 or a magnitude that f32 can hold, from 1.2e-38 to 3.4e+38, got {}",
                    value));

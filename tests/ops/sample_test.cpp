@@ -58,7 +58,7 @@ TEST_CASE("sample keeps what each filter allows, and draws in column order", "[o
                                      {{"top_p", 0}},
                                      {{"min_p", 1}}})
       CHECK(tokens(only_best) == Values(u.size(), 1));
-    CHECK(tokens({{"temperature", 3e38}}) == Values{0, 0, 0, 2, 3, 3, 4, 4});
+    CHECK(tokens({{"temperature", 9e29}}) == Values{0, 0, 0, 2, 3, 3, 4, 4});
     const Results results =
         solve(drawing(x, {0.2, 0.9}, {{"temperature", 2}, {"top_k", 3}}), context);
     REQUIRE_NO_DIFFERENCE(compare_near(results["logprob"], logs_of({0.4, 0.2}), 1e-6));
@@ -185,9 +185,21 @@ TEST_CASE("sample takes one tensor element for all rows, and no rows", "[ops][sa
   check_refused(with_settings({2, 0}), {"logits", "not empty"});
 }
 
+TEST_CASE("sample takes numbers at the ends of their ranges", "[ops][sample]") {
+  FOR_EACH_CPU_BACKEND(backend)
+  for (const auto& [name, value] : {std::pair{"temperature", 1e30},
+                                    {"temperature", 1e-45},
+                                    {"top_k", 1e39},
+                                    {"top_p", 1e-50},
+                                    {"min_p", 1e-40}}) {
+    Problem problem("sample", {50, 4}, f32, {{name, value}});
+    solve_and_check(problem.set("logits", {-3e38, 0, -1e30, -1}), backend.context());
+  }
+}
+
 TEST_CASE("sample refuses a number out of range by name", "[ops][sample]") {
   for (const auto& [name, value] : {std::pair{"temperature", -0.5},
-                                    {"temperature", kInfinity},
+                                    {"temperature", 1.1e30},
                                     {"top_k", -1},
                                     {"top_k", 2.5},
                                     {"top_p", 1.01},
@@ -210,6 +222,7 @@ TEST_CASE("sample names the first row with bad data", "[ops][sample]") {
                                           {"uniform", 1, "below 1, got 1"},
                                           {"uniform", kNan, "got nan"},
                                           {"temperature", -2, "got -2"},
+                                          {"temperature", kInfinity, "0 to 1e30, got inf"},
                                           {"top_k", -1, "whole number of at least 0, got -1"},
                                           {"top_p", 1.5, "0 to 1, got 1.5"},
                                           {"min_p", kNan, "got nan"}}) {
