@@ -39,7 +39,7 @@ def embedding(
     y = F.embedding(input, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)
     if not _takes_backward("embedding", input, weight, None, sparse, scale_grad_by_freq):
         return y
-    lookup = _Lookup("embedding", len(weight), _from_the_start(padding_idx, weight), sparse)
+    lookup = _describe("embedding", weight, padding_idx, sparse)
     return _with_summed_gradient(y, weight, None, input, None, lookup)
 
 
@@ -74,26 +74,36 @@ def embedding_bag(
     name = "embedding_bag"
     if not _takes_backward(name, input, weight, per_sample_weights, sparse, scale_grad_by_freq):
         return y
-    ids = input.numel()
     if mode == "max":
         log_fallback(name, "the mode is max")
         return y
-    if offsets is None:
-        offsets = torch.arange(0, ids + 1, input.shape[1], device=input.device)
-    elif not len(y) or (include_last_offset and offsets.is_cpu and int(offsets[-1]) != ids):
+    bounds = _bounds_of_bags(input, offsets, include_last_offset)
+    if bounds is None:
         log_fallback(name, "ids after the last bag")
         return y
-    else:
-        # On a GPU, PyTorch's last bag ends with the ids, whatever the last offset is.
-        offsets = F.pad(offsets[: len(y)], (0, 1), value=ids)
-    padding_idx = _from_the_start(padding_idx, weight)
-    lookup = _Lookup(name, len(weight), padding_idx, sparse, mean=mode == "mean")
-    id_weights = None if per_sample_weights is None else per_sample_weights.reshape(-1)
-    return _with_summed_gradient(y, weight, id_weights, input.reshape(-1), offsets, lookup)
+    lookup = _describe(name, weight, padding_idx, sparse, mean=mode == "mean")
+    id_weights = None if per_sample_weights is None else per_sample_weights.flatten()
+    return _with_summed_gradient(y, weight, id_weights, input.flatten(), bounds, lookup)
 
 
-def _from_the_start(padding_idx: int | None, table: Tensor) -> int | None:
-    return None if padding_idx is None else int(padding_idx) % len(table)
+def _bounds_of_bags(ids: Tensor, offsets: Tensor | None, has_last: bool) -> Tensor | None:
+    """Offsets as rowjit takes them, from 0 to the number of ids, if the bags hold all the ids."""
+    count = ids.numel()
+    if offsets is None:
+        return torch.arange(0, count + 1, ids.shape[1], device=ids.device)
+    if offsets.numel() <= has_last:
+        return None
+    if has_last and offsets.is_cpu:
+        return offsets if offsets[-1].item() == count else None
+    # On a GPU, PyTorch's last bag ends with the ids, whatever the last offset is.
+    return torch.constant_pad_nd(offsets[:-1] if has_last else offsets, (0, 1), count)
+
+
+def _describe(
+    name: str, table: Tensor, padding_idx: int | None, sparse: bool, mean: bool = False
+) -> _Lookup:
+    entries = table.shape[0]
+    return _Lookup(name, entries, padding_idx and int(padding_idx) % entries, sparse, mean)
 
 
 def _takes_backward(
@@ -201,7 +211,8 @@ def _sparse_gradient(
         mean=lookup.mean,
     )
     if dy.is_cpu:
-        keys, sums = _first_rows(keys, int(count)), _first_rows(sums, int(count))
+        distinct = int(count)
+        keys, sums = _alone(keys[:distinct]), _alone(sums[:distinct])
     else:
         keys, sums = _with_harmless_tail(keys, sums, count, lookup)
     # torch.sparse_coo_tensor would flip a global setting of its checks, and on 2.11 warn about it.
@@ -209,7 +220,7 @@ def _sparse_gradient(
         1,
         1,
         (lookup.entries, dy.shape[-1]),
-        keys.long()[None],
+        keys.long().unsqueeze(0),
         sums,
         dtype=sums.dtype,
         layout=torch.sparse_coo,
@@ -219,12 +230,12 @@ def _sparse_gradient(
     return gradient
 
 
-def _first_rows(padded: Tensor, count: int) -> Tensor:
+def _alone(rows: Tensor) -> Tensor:
     """With no copy, and a storage that ends with them, so that `torch.save` writes no more.
 
     dedup_sum's own cut has to copy them before PyTorch 2.16, which takes longer than the sums.
     """
-    return _from_dlpack(_to_dlpack(padded[:count]))
+    return _from_dlpack(_to_dlpack(rows))
 
 
 def _with_harmless_tail(
