@@ -1,5 +1,6 @@
 """The steps of steps.py, beside FBGEMM's fused tables. FBGEMM needs its own environment."""
 
+import os
 from typing import Any
 
 import fbgemm_gpu
@@ -38,5 +39,7 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
+    # Without it, row-wise Adagrad sums its gradients in reference code, which is slower.
+    os.environ.setdefault("FBGEMM_FORCE_AUTOVEC", "1")
     versions = f"fbgemm-gpu-cpu {fbgemm_gpu.__version__} and PyTorch {torch.__version__}"
     serve(f"rowjit {rowjit.__version__}, {versions}, on 1 thread", measure)

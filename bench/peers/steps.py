@@ -5,6 +5,7 @@ import itertools
 import math
 import multiprocessing
 import re
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
@@ -111,6 +112,7 @@ def _with_modules(problem: Problem, patched: bool) -> Trainer:
 
 
 def pytorch(problem: Problem) -> Trainer:
+    warnings.filterwarnings("ignore", "Sparse invariant checks")  # From its own Adagrad.
     return _with_modules(problem, patched=False)
 
 
@@ -195,10 +197,11 @@ def _peak_megabytes(make: Make, problem: Problem) -> float:
     return _resident_megabytes("VmHWM") - before
 
 
+@functools.cache
 def _peak_in_a_new_process(make: Make, problem: Problem) -> float:
     context = multiprocessing.get_context("forkserver")
-    # An optimizer imports Dynamo, which takes seconds.
-    context.set_forkserver_preload([make.__module__, "torch._dynamo"])
+    # Each takes seconds to import. An optimizer needs Dynamo, and a missing module is passed over.
+    context.set_forkserver_preload([__name__, "torch._dynamo", "fbgemm_gpu"])
     with ProcessPoolExecutor(1, context) as child:
         return child.submit(_peak_megabytes, make, problem).result()
 
