@@ -22,8 +22,7 @@ def _job(section: str, table: str, optimizer: str, route: str) -> Job:
     problem = TABLES[table] | {"optimizer": optimizer}
     request = {"kind": "step", "problem": problem, "route": route, "allocating": True}
     if section == "fbgemm":
-        # FBGEMM writes no gradient, so the fused route is its like.
-        return Job(FBGEMM, section, name, request, (Target("ratio", least=1),) * (route == "fused"))
+        return Job(FBGEMM, section, name, request, (Target("ratio", least=1),))
     targets = Target("ratio", least=_RATIOS.get(name, 1)), Target("memory", most=1)
     return Job(PEERS, section, name, request, targets)
 

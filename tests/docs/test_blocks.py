@@ -26,6 +26,7 @@ EXCERPTS = [
     ("ir/ops/softmax.cpp", block("architecture.md", "void softmax")),
     ("ir/ops/dedup.cpp", block("architecture.md", "void sgd")),
     ("ir/ops/top_k.cpp", block("architecture.md", "kTopKTable")),
+    ("ir/ops/sample.cpp", block("architecture.md", "mass_threshold")),
 ]
 
 
