@@ -44,6 +44,9 @@ def patch(model: ModuleT) -> ModuleT:
 def _why_not(model: Any) -> str | None:
     if int(transformers.__version__.partition(".")[0]) < 5:
         return "it needs transformers 5 or later"
+    for name in ("_prepare_generation_config", "_sample"):
+        if not hasattr(GenerationMixin, name):
+            return f"transformers {transformers.__version__} has no {name}"
     if "generate" in vars(model) or type(model).generate is not GenerationMixin.generate:
         return "it has its own generate"
     if type(model)._sample is not GenerationMixin._sample:

@@ -30,17 +30,21 @@ _FILTERS = {
     "top_p": TopPLogitsWarper,
     "min_p": MinPLogitsWarper,
 }
+_HOTTEST = 1e30  # The highest temperature that `sample` takes.
 
 
 def decode(
-    model: Any,
+    self: Any,
     input_ids: Tensor,
     logits_processor: list[Any],
     stopping_criteria: list[Any],
     generation_config: Any,
-    **others: Any,
+    **model_kwargs: Any,
 ) -> Any:
-    """A decoding method, as `custom_generate` takes one."""
+    """A decoding method, as `custom_generate` takes one.
+
+    Its parameters have the names of `_sample`'s, since `generate` would accept any other.
+    """
     count, options = _last_filters(logits_processor)
     earlier, filters = logits_processor[:count], LogitsProcessorList(logits_processor[count:])
     draw: _Draw
@@ -51,12 +55,12 @@ def decode(
         draw = _Draw(filters, options)
     greedy = copy.copy(generation_config)
     greedy.do_sample = False
-    output = model._sample(
+    output = self._sample(
         input_ids,
         logits_processor=LogitsProcessorList([*earlier, draw]),
         stopping_criteria=stopping_criteria,
         generation_config=greedy,
-        **others,
+        **model_kwargs,
     )
     if input_ids.is_cuda:
         with torch.cuda.device(input_ids.device):
@@ -75,6 +79,7 @@ def _last_filters(processors: list[Any]) -> tuple[int, dict[str, Any]]:
             type(last) is kind
             and getattr(last, "filter_value", -math.inf) == -math.inf
             and getattr(last, "min_tokens_to_keep", 1) == 1
+            and getattr(last, "temperature", 1) <= _HOTTEST
         ):
             options[name] = getattr(last, name)
             count -= 1

@@ -123,6 +123,25 @@ def test_a_seed_repeats_a_run(model, device):
     assert first == again != other
 
 
+def test_settings_at_their_limits(model, plain):
+    for settings in ({"temperature": math.inf, "top_k": 0}, {"top_p": 1e-50}, {"min_p": 1e-40}):
+        assert_agree(model, plain, **settings)
+
+
+@pytest.mark.parametrize("name", ["model", "others"])
+def test_an_unknown_argument_is_refused_as_before(model, name):
+    with pytest.raises(ValueError, match="not used by the model"):
+        generate(model, **{name: 1})
+
+
+def test_a_transformers_without_our_hooks_is_left_alone(
+    transformers, plain, patch, logged, monkeypatch
+):
+    monkeypatch.delattr(transformers.GenerationMixin, "_prepare_generation_config")
+    assert type(patch(plain)) is transformers.LlamaForCausalLM
+    assert "has no _prepare_generation_config" in logged()
+
+
 def test_no_sort_softmax_or_multinomial_is_left(model, plain):
     def ops_on_the_vocabulary(model):
         with torch.profiler.profile(record_shapes=True) as profile:
