@@ -107,7 +107,7 @@ void adagrad(Formula& op) {
   const Value state = op.gather("state", key) + (rowwise ? mean_square(op, g) : g * g);
   const Value root = sqrt(state) + op.option("eps");
   op.scatter("state", key, state);
-  op.scatter("table", key, op.gather("table", key) - (rowwise ? lr / root * g : lr * (g / root)));
+  op.scatter("table", key, op.gather("table", key) - lr * (rowwise ? g * (1 / root) : g / root));
 }
 
 void adam(Formula& op) {

@@ -65,6 +65,9 @@ TEST_CASE("row-wise Adagrad keeps the mean of the squares of a row", "[keyed][ba
     const Results results = solve_and_check(problem, backend.context());
     CHECK(results["state"] == Values{3, 16});
     CHECK(results["table"] == Values{1, 1, 0.75, 0.25});
+
+    problem.set("state", {0}).set("grads", {0}).set_options({{"lr", 5}, {"eps", 1.2e-38}});
+    CHECK(solve(problem, backend.context())["table"] == Values(4, 1));
   }
 }
 

@@ -311,9 +311,9 @@ void rowwise_adagrad(const Problem& problem, Judge& judge) {
     if (next != groups.all.end() && next->key == row && width > 0) {
       for (std::int64_t i = 0; i < width; ++i) g[i] = math.sum(grads, *next, i);
       state = math.add(state, math.mean_square(g));
-      const Approximation size = math.over_root(lr, state, problem.number("eps"));
+      const Approximation inverse = math.over_root({1}, state, problem.number("eps"));
       for (std::int64_t i = 0; i < width; ++i)
-        weights[i] = math.subtract(weights[i], math.multiply(size, g[i]));
+        weights[i] = math.subtract(weights[i], math.multiply(lr, math.multiply(g[i], inverse)));
       ++next;
     }
     judge.expect_within("table", weights, row);
