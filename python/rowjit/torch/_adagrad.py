@@ -65,10 +65,10 @@ class Adagrad(torch.optim.Adagrad):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         def keep_rowwise(_: object, saved: dict[str, Any]) -> dict[str, Any]:
-            """PyTorch's groups do not have the option."""
+            """Sums for each element can become row-wise, but not the reverse."""
             groups = [dict(group) for group in saved["param_groups"]]
             for group, own in zip(groups, self.param_groups, strict=False):
-                group.setdefault("rowwise", own["rowwise"])
+                group["rowwise"] = own["rowwise"] or group.get("rowwise", False)
                 _check_options(group)
             return {**saved, "param_groups": groups}
 

@@ -246,11 +246,13 @@ def _with_harmless_tail(
     The tail adds zeros to keys that are there already, since a lazy optimizer would step any other
     row that is named. They take turns, because `coalesce` adds the rows of one key serially.
     """
-    positions = torch.arange(len(keys), device=keys.device)
+    if lookup.entries < len(keys):
+        sums = sums[: lookup.entries].clone()  # A view would keep a row for each id alive.
+    positions = torch.arange(len(sums), device=keys.device)
     sums.masked_fill_((positions >= count)[:, None], 0)
     # If every id is padding, every key is -1.
-    keys = keys[positions[: lookup.entries] % count.clamp(min=1)]
-    return keys.masked_fill_(keys < 0, lookup.padding_idx or 0), sums[: lookup.entries]
+    keys = keys[positions % count.clamp(min=1)]
+    return keys.masked_fill_(keys < 0, lookup.padding_idx or 0), sums
 
 
 def _weights_gradient(

@@ -3,6 +3,8 @@
 They add no attribute, so `patch` can make one of PyTorch's by changing its class.
 """
 
+from typing import Any
+
 from torch import Tensor, nn
 
 from rowjit.torch._cross_entropy import cross_entropy
@@ -40,7 +42,15 @@ class GroupNorm(Marked, nn.GroupNorm):
         return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
 
-class Embedding(Marked, nn.Embedding):
+class _Table(Marked):
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Quantization takes only PyTorch's own class, so a table with a qconfig gets that."""
+        super().__setattr__(name, value)
+        if name == "qconfig" and value is not None and type(self) in (Embedding, EmbeddingBag):
+            object.__setattr__(self, "__class__", type(self).__bases__[1])
+
+
+class Embedding(_Table, nn.Embedding):
     """As torch.nn.Embedding, but a sparse gradient is already summed."""
 
     def forward(self, input: Tensor) -> Tensor:
@@ -55,7 +65,7 @@ class Embedding(Marked, nn.Embedding):
         )
 
 
-class EmbeddingBag(Marked, nn.EmbeddingBag):
+class EmbeddingBag(_Table, nn.EmbeddingBag):
     """As torch.nn.EmbeddingBag, but a sparse gradient is already summed."""
 
     def forward(

@@ -4,7 +4,6 @@ A module is not replaced, but given another class. So whatever refers to it or i
 still does, and its hooks and mode stay as they are.
 """
 
-import copy
 import copyreg
 import functools
 import sys
@@ -39,29 +38,16 @@ _OURS: dict[type[nn.Module], type[nn.Module]] = {
 }
 
 
-def _from_plain_class(quantized: Any, theirs: type[nn.Module]) -> type:
-    """Stands for a quantized class whose `from_float` refuses a subclass of `theirs`."""
-
-    def from_float(module: nn.Module, use_precomputed_fake_quant: bool = False) -> Any:
-        plain = copy.copy(module)
-        object.__setattr__(plain, "__class__", theirs)
-        return quantized.from_float(plain, use_precomputed_fake_quant)
-
-    return type(quantized.__name__, (quantized,), {"from_float": staticmethod(from_float)})
-
-
 def _share_quantized_classes() -> None:
-    """Eager quantization finds a module's quantized class by the module's exact type.
+    """Eager quantization finds a norm's quantized class by the module's exact type.
 
-    `import torch` loads those tables, in every version that still has them.
+    `import torch` loads that table, in every version that still has it.
     """
     mappings = sys.modules.get("torch.ao.quantization.quantization_mappings")
-    for kind in ("STATIC", "DYNAMIC"):
-        quantized = getattr(mappings, f"DEFAULT_{kind}_QUANT_MODULE_MAPPINGS", {})
-        for theirs in _OURS.keys() & quantized.keys():
-            found = quantized[theirs]
-            is_table = theirs in (nn.Embedding, nn.EmbeddingBag)
-            quantized[_OURS[theirs]] = _from_plain_class(found, theirs) if is_table else found
+    quantized = getattr(mappings, "DEFAULT_STATIC_QUANT_MODULE_MAPPINGS", {})
+    for theirs in (nn.LayerNorm, nn.RMSNorm, nn.GroupNorm):
+        if theirs in quantized:
+            quantized[_OURS[theirs]] = quantized[theirs]
 
 
 _share_quantized_classes()
@@ -95,6 +81,8 @@ def _is_candidate(module: nn.Module) -> bool:
 def _class_for(module: nn.Module, findings: dict[Hashable, Finding | str]) -> type[nn.Module] | str:
     """The module's new class, or why it gets none."""
     base: Any = type(module)
+    if base in (nn.Embedding, nn.EmbeddingBag) and getattr(module, "qconfig", None) is not None:
+        return "it is being quantized"
     if base in _OURS and "forward" not in vars(module):
         return _OURS[base]
     if "forward" in vars(module):

@@ -152,8 +152,9 @@ def test_each_goes_on_from_the_state_of_the_other(ours_first, device):
     assert_same(second.train(10), first.train(10))
 
 
-def test_rowwise_loads_the_sums_of_pytorch_as_their_means():
-    theirs, ours = Run(torch.optim.Adagrad).train(1), Run(R.Adagrad, rowwise=True)
+@pytest.mark.parametrize("kind", [torch.optim.Adagrad, R.Adagrad])
+def test_rowwise_loads_sums_for_each_element_as_their_means(kind):
+    theirs, ours = Run(kind).train(1), Run(R.Adagrad, rowwise=True)
     ours.optimizer.load_state_dict(theirs.optimizer.state_dict())
     torch.testing.assert_close(ours.state()[1], Run(R.Adagrad, rowwise=True).train(1).state()[1])
     other = Run(R.Adagrad)

@@ -435,6 +435,34 @@ def test_a_patched_table_can_be_quantized(kind, dynamic):
     assert torch.equal(ours.weight().dequantize(), theirs.weight().dequantize())
 
 
+@either_kind
+@pytest.mark.parametrize("is_patched_first", [False, True])
+def test_a_patched_table_can_be_trained_for_quantization(kind, is_patched_first):
+    from torch.ao import nn as quantizing
+    from torch.ao import quantization
+
+    model = nn.Sequential(getattr(nn, kind)(ENTRIES, WIDTH))
+    if is_patched_first:
+        R.patch(model)
+    model[0].qconfig = quantization.default_embedding_qat_qconfig
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        mapping = quantization.get_embedding_qat_module_mappings()
+        assert type(quantization.prepare_qat(R.patch(model), mapping)[0]) is getattr(
+            quantizing.qat, kind
+        )
+
+
+@pytest.mark.cuda
+def test_on_a_gpu_ids_after_the_last_offset_count_as_in_pytorch():
+    device = "cuda"
+    tables = pair("EmbeddingBag", device, mode="sum", include_last_offset=True)
+    inputs = ids(90, device=device), torch.tensor([0, 30, 70], device=device)
+    for table in tables:
+        backward(table, *inputs)
+    assert_same_gradients(*tables)
+
+
 def test_a_store_that_was_warmed_for_the_optimizer_alone_still_serves(python, tmp_path):
     rowjit.warm(text="sparse_adam cols=any", dir=tmp_path / "store")
     script = """
