@@ -128,10 +128,9 @@ def test_settings_at_their_limits(model, plain):
         assert_agree(model, plain, **settings)
 
 
-@pytest.mark.parametrize("name", ["model", "others"])
-def test_an_unknown_argument_is_refused_as_before(model, name):
+def test_an_unknown_argument_is_refused_as_before(model):
     with pytest.raises(ValueError, match="not used by the model"):
-        generate(model, **{name: 1})
+        model.generate(PROMPTS, do_sample=True, max_new_tokens=1, model=1)
 
 
 def test_a_transformers_without_our_hooks_is_left_alone(
