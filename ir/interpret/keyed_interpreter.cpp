@@ -72,7 +72,7 @@ class KeyedInterpreter {
   std::optional<DataFault> run() {
     for (const Node& node : program_.nodes) {
       if (node.opcode == Opcode::kBags) {
-        const Offsets offsets(binding_, node.index);
+        const BagOffsets offsets(binding_, node.index);
         if (const std::optional<DataFault> fault = offsets.find_fault()) return fault;
         find_bags(offsets);
       }
@@ -118,7 +118,7 @@ class KeyedInterpreter {
     return index >= 0 && index < binding_.entries;
   }
 
-  void find_bags(const Offsets& offsets) {
+  void find_bags(const BagOffsets& offsets) {
     bag_of_.resize(binding_.positions);
     offsets.for_each_bag([&](std::int64_t bag, std::int64_t first, std::int64_t end) {
       std::fill(bag_of_.begin() + first, bag_of_.begin() + end, bag);

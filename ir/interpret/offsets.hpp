@@ -10,9 +10,9 @@
 
 namespace rowjit::ir {
 
-class Offsets {
+class BagOffsets {
  public:
-  Offsets(const KeyedBinding& binding, int operand)
+  BagOffsets(const KeyedBinding& binding, int operand)
       : data_(binding.operands[operand].data),
         stride_(binding.operands[operand].row_strides[0]),
         bags_(binding.bags),
@@ -42,7 +42,7 @@ class Offsets {
   /// Calls visit(bag, first position, end) for each bag. The offsets must have no fault.
   template <class Visit>
   void for_each_bag(Visit visit) const {
-    const Offsets own = *this;  // So that no store can change it.
+    const BagOffsets own = *this;  // So that no store can change it.
     for (std::int64_t bag = 0, first = 0; bag < own.bags_; ++bag) {
       const std::int64_t end = own[bag + 1];
       visit(bag, first, end);

@@ -69,20 +69,26 @@ struct SweepingCall : CallOnRows {
   Geometry geometry;  ///< Whole only if it launches.
 };
 
-struct RankingCall : CallOnRows {
-  RankingCall(const CheckedCall& base, const KernelSet& set) : CallOnRows{{base, set}} {}
+/// One kernel takes it with any strides.
+struct CallInOneLayout : CallOnRows {
+  CallInOneLayout(const CheckedCall& base, const KernelSet& set) : CallOnRows{{base, set}} {}
 
   [[nodiscard]] bool is_empty() const { return !writes_anything(call, checked); }
   [[nodiscard]] bool launches() const { return has_kernels && !is_empty(); }
   static Layout layout() { return Layout::contiguous; }
   static bool may_take(Layout other, bool /*prepared*/) { return other == layout(); }
+};
+
+struct RankingCall : CallInOneLayout {
+  using CallInOneLayout::CallInOneLayout;
+
   [[nodiscard]] ranking::Launch launch(const Executable& executable) const {
     return {dispatcher, executable, bind(call, checked)};
   }
 };
 
-struct OrderingCall : RankingCall {
-  using RankingCall::RankingCall;
+struct OrderingCall : CallInOneLayout {
+  using CallInOneLayout::CallInOneLayout;
 
   [[nodiscard]] ordering::Launch launch(const Executable& executable) const {
     return {dispatcher, executable, call, checked};

@@ -114,7 +114,7 @@ void Launch::run(std::byte* workspace) const {
   jit::LaneUniforms uniforms;
   if (const auto fault = evaluate_uniforms(uniforms)) refuse_data(call_, *fault);
   if (group_.offsets >= 0) {
-    if (const auto fault = ir::Offsets(binding_, group_.offsets).find_fault())
+    if (const auto fault = ir::BagOffsets(binding_, group_.offsets).find_fault())
       refuse_data(call_, *fault);
   }
 

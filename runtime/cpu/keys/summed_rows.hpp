@@ -62,7 +62,7 @@ struct SummedRows {
   const ir::KeyedBinding& binding;
   const jit::SegmentStage& segment;
   const ir::KeyedBinding::View& view;
-  ir::Offsets bags;  ///< Not to be read unless the stage is in bags.
+  ir::BagOffsets bags;  ///< Not to be read unless the stage is in bags.
 };
 
 }  // namespace rowjit::runtime::keyed
