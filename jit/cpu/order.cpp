@@ -53,14 +53,13 @@ class OrderLowering {
   Reg only_if(Reg mask, Vector value) { return b_.apply(Op::kSelect, mask, value, b_.constant(0)); }
 
   /// `body` replaces the keys of each Run with terms, which `fold` reduces. Beyond the last key it
-  /// gets `padding`. `with_cells` sees a chunk's result for each lane.
-  template <class Body, class WithCells>
-  void for_each_chunk(DType dtype, double padding, Op fold, Body body, WithCells with_cells) {
+  /// gets `padding`.
+  template <class Body>
+  void for_each_chunk(DType dtype, double padding, Op fold, Body body) {
     const int size = static_cast<int>(size_of(dtype)), chunk = kChunkVectors * width_;
     const Int results = field(offsetof(Fields, chunks)), whole = b_.bit_and(count_, -chunk);
     const Lanes one = b_.first_lanes(1);
     const auto end_chunk = [&](Reg value) {
-      with_cells(value);
       for (int distance = 1; distance < width_; distance *= 2)
         value = b_.apply(fold, value, b_.apply_immediate(Op::kSwap, distance, value));
       b_.store(b_.at(results), b_.lane(), value, one);
@@ -99,13 +98,13 @@ class OrderLowering {
   /// The padding is NaN, which fails every comparison.
   template <class Body>
   void sum_each_chunk(Body body) {
-    for_each_chunk(b_.lane(), std::numeric_limits<double>::quiet_NaN(), Op::kAdd, body, [](Reg) {});
+    for_each_chunk(b_.lane(), std::numeric_limits<double>::quiet_NaN(), Op::kAdd, body);
   }
 
   void find_tops() {
     const DType dtype = stage_.dtype();
     const int size = static_cast<int>(size_of(dtype));
-    const Int widened = field(offsetof(Fields, to)), cells = field(offsetof(Fields, cells));
+    const Int widened = field(offsetof(Fields, to));
     const Reg zero = b_.constant(0);
     const Reg nans = b_.compare(Predicate::kUnordered, zero, zero);
     const auto body = [&](const Run& run) {
@@ -121,10 +120,7 @@ class OrderLowering {
       for (std::size_t v = 0; v < run.keys.size() && dtype != b_.lane(); ++v)
         b_.store(in_run(widened, run, v), run.keys[v]);
     };
-    for_each_chunk(dtype, -kInfinity, Op::kLarger, body, [&](Reg tops) {
-      b_.store(b_.at(cells), tops);
-      b_.advance(cells, b_.vector_bytes());
-    });
+    for_each_chunk(dtype, -kInfinity, Op::kLarger, body);
     b_.store_int(b_.at(result_), b_.any(nans));
   }
 

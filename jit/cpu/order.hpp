@@ -15,7 +15,7 @@ namespace rowjit::jit::cpu {
 
 enum OrderFunction : std::uint8_t {
   /// Reads the row in its dtype, and if that is narrow widens it into `to`. Leaves the maximum of
-  /// each chunk and of each cell. The integer is not 0 if there is a NaN.
+  /// each chunk. The integer is not 0 if there is a NaN.
   kFindTops,
   kSumFrom,  ///< Sums the weights of the keys that reach `low`.
   /// Sums the weights of the keys up to `low`, and packs the others up to `high` into `to`. The
@@ -41,7 +41,7 @@ struct OrderArguments {
 
   const void* keys = nullptr;
   const Lane* weights = nullptr;
-  Lane *to = nullptr, *chunks = nullptr, *cells = nullptr;
+  Lane *to = nullptr, *chunks = nullptr;
   std::int64_t count = 0, pivots = 0;  ///< At least 1.
   const void* pack_orders = cpu::pack_orders(sizeof(Lane));
   Number low = {}, high = {};

@@ -69,6 +69,12 @@ class Functions {
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
   }
 
+  /// Calls a function that splits, and gives the number of keys that it has packed.
+  [[nodiscard]] std::int64_t packed_by(int function, const Arguments& arguments) const {
+    const auto start = reinterpret_cast<std::intptr_t>(arguments.to);
+    return ((*this)(function, arguments) - start) / std::int64_t{sizeof(Lane)};
+  }
+
   struct Split {
     List<Lane> within;  ///< Without weights.
     double below;       ///< The weight of the keys under the bracket.
@@ -82,10 +88,8 @@ class Functions {
                                  .count = list.count,
                                  .low = {bracket.low},
                                  .high = {bracket.high}};
-    const std::int64_t end =
-        (*this)(list.weights != nullptr ? jit::cpu::kSplit : jit::cpu::kSplitByCount, arguments);
-    return {{to, (end - reinterpret_cast<std::intptr_t>(to)) / std::int64_t{sizeof(Lane)}},
-            total(arguments)};
+    const int function = list.weights != nullptr ? jit::cpu::kSplit : jit::cpu::kSplitByCount;
+    return {{to, packed_by(function, arguments)}, total(arguments)};
   }
 
  private:

@@ -1,6 +1,6 @@
 // The reductions of a row, on the functions of an OrderStage.
 //
-// The first read leaves the maximum of each chunk and of each cell. With those, the few keys that
+// The first read leaves the maximum of each chunk. With those, the few keys that
 // reach a high floor are quickly packed, and later reductions see only them: the *view*.
 #pragma once
 
@@ -20,10 +20,9 @@ class Reducer final : public ir::RowReducer {
         stage_(stage),
         cols_(cols),
         chunks_(run.chunks(cols)),
-        search_(run, cols + run.lanes(), arena),
+        search_(run, cols, arena),
         tops_(arena.take<Lane>(chunks_)),
         sums_(arena.take<Lane>(chunks_)),
-        cells_(arena.take<Lane>(chunks_ * run.lanes())),
         copied_(arena.take<Lane>(cols + run.lanes())),
         packed_(arena.take<Lane>(cols + run.lanes())),
         weights_(arena.take<Lane>(cols + run.lanes())),
@@ -38,8 +37,7 @@ class Reducer final : public ir::RowReducer {
       keys = dense;
     }
     const std::int64_t nans =
-        run_(jit::cpu::kFindTops,
-             {.keys = keys, .to = copied_, .chunks = tops_, .cells = cells_, .count = cols_});
+        run_(jit::cpu::kFindTops, {.keys = keys, .to = copied_, .chunks = tops_, .count = cols_});
     top_ = nans != 0 ? std::numeric_limits<Lane>::quiet_NaN() : largest_top();
     row_ = widens ? copied_ : reinterpret_cast<const Lane*>(keys);
     view_whole_row();
@@ -89,38 +87,36 @@ class Reducer final : public ir::RowReducer {
     view_floor_ = -kEnd<Lane>;
   }
 
-  /// Whether packing would cost less than it saves. It reads only the chunks that reach the floor,
-  /// and takes about half as long as computing weights.
-  [[nodiscard]] bool repays_packing(Lane floor, bool has_weights) const {
-    if (view_.count <= run_.chunk() || floor == view_floor_) return false;
-    const std::int64_t chunks =
-        std::count_if(tops_, tops_ + chunks_, [&](Lane top) { return top >= floor; });
-    if (2 * chunks * run_.chunk() <= view_.count) return true;
-    if (has_weights || view_.keys != row_ || floor == std::numeric_limits<Lane>::lowest())
-      return false;
-    const std::int64_t cells = chunks_ * run_.lanes();
-    const auto reaching =
-        run_.split({cells_, cells}, {just_below(floor), kEnd<Lane>}, packed_, sums_);
-    return 8 * reaching.within.count <= 7 * cells;
+  [[nodiscard]] std::int64_t chunks_reaching(Lane floor) const {
+    return std::count_if(tops_, tops_ + chunks_, [&](Lane top) { return top >= floor; });
   }
 
-  /// Afterwards the view has all the keys that reach the floor, and perhaps others.
-  void view_from(Lane floor, bool has_weights) {
-    if (floor < view_floor_) view_whole_row();
-    if (!repays_packing(floor, has_weights)) return;
+  /// Makes the keys that reach the floor the view. It reads only the chunks that have any.
+  void pack_from(Lane floor) {
     start_count_ = 0;
     for (std::int64_t chunk = 0; chunk < chunks_; ++chunk) {
       starts_[start_count_].column = chunk * run_.chunk();
       start_count_ += tops_[chunk] >= floor ? 1 : 0;
     }
-    const Bracket<Lane> reaching = {just_below(floor), kEnd<Lane>};
-    view_ = {packed_, 0};
-    view_floor_ = floor;
+    typename Functions<Lane>::Arguments arguments = {
+        .to = packed_, .chunks = sums_, .low = {just_below(floor)}, .high = {kEnd<Lane>}};
     for (auto& [column, place] : std::span(starts_, start_count_)) {
-      place = view_.count;
-      const List<Lane> chunk = {row_ + column, std::min(run_.chunk(), cols_ - column)};
-      view_.count += run_.split(chunk, reaching, packed_ + place, sums_).within.count;
+      place = arguments.to - packed_;
+      arguments.keys = row_ + column;
+      arguments.count = std::min(run_.chunk(), cols_ - column);
+      arguments.to += run_.packed_by(jit::cpu::kSplitByCount, arguments);
     }
+    view_ = {packed_, arguments.to - packed_};
+    view_floor_ = floor;
+  }
+
+  /// Afterwards the view has all the keys that reach the floor, and perhaps others. To pack a key
+  /// takes about as long as to weigh it, so it pays only where most chunks are left out.
+  void view_from(Lane floor) {
+    if (floor < view_floor_) view_whole_row();
+    if (view_.count > run_.chunk() && floor > view_floor_ &&
+        2 * chunks_reaching(floor) * run_.chunk() <= view_.count)
+      pack_from(floor);
   }
 
   double kth_largest(double wanted) {
@@ -131,13 +127,17 @@ class Reducer final : public ir::RowReducer {
       return count < k ? -kEnd<Lane>
                        : search_.find({keys, count}, top_, static_cast<double>(count - k), nullptr);
     };
-    // The k-th largest of some maxima is a floor that k keys reach, and usually not many more.
-    const std::int64_t cells = chunks_ * run_.lanes();
-    const Lane floor = 2 * k <= chunks_ ? among(tops_, chunks_)
-                       : 2 * k <= cells ? among(cells_, cells)
-                                        : -kEnd<Lane>;
-    if (floor == top_) return top_;
-    view_from(std::max(floor, std::numeric_limits<Lane>::lowest()), false);
+    view_whole_row();
+    if (8 * k <= 7 * chunks_) {
+      // The k-th largest of the maxima is a floor that k keys reach, and usually not many more.
+      const Lane floor = std::max(among(tops_, chunks_), std::numeric_limits<Lane>::lowest());
+      if (floor == top_) return top_;
+      const bool is_widely_tied = 2 * chunks_reaching(floor) > chunks_ + k;
+      if (!is_widely_tied) pack_from(floor);
+    } else if (cols_ > run_.chunk()) {
+      if (const auto floor = search_.guess_floor(view_, k)) pack_from(*floor);
+      if (view_.count < k) view_whole_row();
+    }
     return among(view_.keys, view_.count);
   }
 
@@ -157,7 +157,7 @@ class Reducer final : public ir::RowReducer {
     const bool may_keep = weigher_.function == jit::cpu::kWeigh + weight &&
                           weigher_.arguments.low.value <= floor &&
                           stage_.program[id].opcode != ir::Opcode::kMassThreshold;
-    view_from(floor, may_keep && view_.weights != nullptr);
+    view_from(floor);
     weigher_.arguments.low.value = floor;
     if (may_keep && view_.weights != nullptr && view_.count > 0) {
       const typename Functions<Lane>::Arguments arguments = {.keys = view_.keys,
@@ -217,7 +217,7 @@ class Reducer final : public ir::RowReducer {
   const jit::OrderStage& stage_;
   std::int64_t cols_, chunks_;
   Search<Lane> search_;
-  Lane *tops_, *sums_, *cells_, *copied_, *packed_, *weights_;
+  Lane *tops_, *sums_, *copied_, *packed_, *weights_;
   Start* starts_;
   // Of the open row.
   const Lane* row_ = nullptr;

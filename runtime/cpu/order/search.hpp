@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 
 #include "runtime/cpu/arena.hpp"
 #include "runtime/cpu/order/lists.hpp"
@@ -56,6 +57,16 @@ class Search {
     }
     survey(list, list.count, list.count);
     return least_beyond(list.count, mass);
+  }
+
+  /// One that k of the keys probably reach, unless half of them would. The list has no weights,
+  /// and more keys than there are pivots.
+  std::optional<Lane> guess_floor(const List<Lane>& list, std::int64_t k) {
+    if (2 * k > list.count) return std::nullopt;
+    const Lane below = estimate(list, static_cast<double>(list.count - k), false).bracket.low;
+    const auto above =
+        std::count_if(sample_keys_, sample_keys_ + kPivots, [&](Lane key) { return key > below; });
+    return 2 * above <= kPivots ? std::optional(std::nextafter(below, kEnd<Lane>)) : std::nullopt;
   }
 
  private:
