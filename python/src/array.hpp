@@ -127,6 +127,10 @@ nb::object first_rows(nb::handle tensor, std::int64_t rows);
 /// Tells autograd.
 void mark_written(nb::handle tensor);
 void* current_stream(int device);
+
+/// Starts an event of torch.profiler, and gives it. Null while no profiler runs.
+nb::object enter_profile(std::string_view op);
+void leave_profile(nb::handle event);
 }  // namespace torch
 
 }  // namespace rowjit::python

@@ -312,6 +312,9 @@ class Function {
       const bool absent = value == Py_None || (index >= first_output_ && PyBool_Check(value));
       if (!absent || slots_[index].needed) call.take(slots_[index], value);
     }
+    // After an error, the event ends when it is freed.
+    const nb::object event =
+        call.first().kind == Kind::torch ? torch::enter_profile(op_->name) : nb::object();
     const std::span outputs = given.subspan(first_output_);
     const auto is_new = [&](int index) {
       return outputs[index] == Py_None || outputs[index] == Py_True;
@@ -323,6 +326,7 @@ class Function {
       PyTuple_SET_ITEM(results.ptr(), index, result.inc_ref().ptr());
     }
     call.run();
+    if (event.is_valid()) torch::leave_profile(event);
     for (int index = 0; index < std::ssize(outputs) && call.first().kind == Kind::dlpack; ++index) {
       if (!is_new(index)) continue;
       nb::object array = dlpack::hand_over(results[index], call.first().object);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <span>
+#include <string>
 
 #include "torch_library.hpp"
 
@@ -39,6 +40,7 @@ Library::Library(nb::handle imported, nb::handle sample)
   tensor = keep(module, "Tensor");
   parameter = keep(module.attr("nn"), "Parameter");
   forward_ad = keep(autograd, "forward_ad");
+  profiler = keep(autograd, "profiler");
   empty_like = keep(module, "empty_like");
   is_grad_enabled = keep(module, "is_grad_enabled");
   increment_version = keep(autograd.attr("graph"), "increment_version");
@@ -144,6 +146,17 @@ void mark_written(nb::handle tensor) {
   if (shortcuts == nullptr || !shortcuts->increment_version(tensor))
     library->increment_version(tensor);
 }
+
+nb::object enter_profile(std::string_view op) {
+  if (!global(library->profiler, library->is_profiling).is(Py_True)) return {};
+  const std::string name = "rowjit::" + std::string(op);
+  nb::object event =
+      library->module.attr("_C").attr("_profiler").attr("_RecordFunctionFast")(name.c_str());
+  event.attr("__enter__")();
+  return event;
+}
+
+void leave_profile(nb::handle event) { event.attr("__exit__")(nb::none(), nb::none(), nb::none()); }
 
 void* current_stream(int device) {
   void* stream = nullptr;

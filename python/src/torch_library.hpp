@@ -29,7 +29,7 @@ struct Library {
   }
 
   nb::handle module, tensor, parameter, forward_ad, empty_like, is_grad_enabled, increment_version;
-  nb::handle python_dispatch, dispatch_mode_count;
+  nb::handle python_dispatch, dispatch_mode_count, profiler;
   nb::handle is_jit_tracing;                      ///< Null in a PyTorch without torch.jit.trace.
   std::array<nb::handle, kDTypes.size()> dtypes;  ///< By DType.
   const dlpack::Exchange* exchange = nullptr;
@@ -40,6 +40,7 @@ struct Library {
              in_any_mode = interned("_is_in_torch_dispatch_mode"),
              untyped_storage = interned("untyped_storage"), nbytes = interned("nbytes"),
              storage_offset = interned("storage_offset"), is_neg = interned("is_neg"),
+             is_profiling = interned("_is_profiler_enabled"),
              dtype_keyword = nb::make_tuple("dtype").release();
 };
 

@@ -1,4 +1,4 @@
-"""PyTorch's norms, softmax, cross-entropy, embeddings and their optimizers, on rowjit's kernels.
+"""PyTorch's norms, softmax, cross-entropy, top-k, embeddings and optimizers, on rowjit's kernels.
 
 Each has the signature of its namesake in PyTorch, which runs whatever rowjit does not cover.
 docs/pytorch.md lists the differences.
@@ -17,6 +17,7 @@ from rowjit.torch._modules import (
     RMSNorm,
 )
 from rowjit.torch._patch import patch
+from rowjit.torch._ranks import in_top_k, sample, topk
 from rowjit.torch._rms_norm import rms_norm
 from rowjit.torch._softmax import log_softmax, softmax
 from rowjit.torch._sparse_adam import SparseAdam
@@ -33,11 +34,14 @@ __all__ = [
     "SparseAdam",
     "cross_entropy",
     "group_norm",
+    "in_top_k",
     "layer_norm",
     "log_softmax",
     "patch",
     "rms_norm",
+    "sample",
     "softmax",
+    "topk",
     "wrap",
 ]
 

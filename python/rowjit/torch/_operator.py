@@ -1,7 +1,7 @@
 """One definition of an op, for both of the routes in _routes.py."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, is_grad_enabled, is_inference_mode_enabled
@@ -86,7 +86,8 @@ class Forward:
     """An op whose first result has a gradient, and whose others are kept for its backward.
 
     Each callback takes all the `arguments`. `why_not` gives what rowjit would refuse. `save` and
-    `backward` are as for torch.library.register_autograd.
+    `backward` are as for torch.library.register_autograd. If it `gives_all`, its caller gets the
+    other results too, from `run_for_all`.
 
     The direct route is not here: each function calls its kernel itself, as every Python call on the
     way adds a twentieth to a small op.
@@ -102,19 +103,23 @@ class Forward:
         why_not: Callable[..., str | None],
         save: Callable[[Context, tuple[Any, ...], Results], None],
         backward: Callable[[Context, Tensor], Gradients],
+        gives_all: bool = False,
     ) -> None:
         def setup_context(ctx: Context, inputs: tuple[Any, ...], output: Results) -> None:
             ctx.mark_non_differentiable(*output[1:])
             ctx.set_materialize_grads(False)
             save(ctx, inputs, output)
 
-        def forward(ctx: Context, *inputs: Any) -> Tensor:
+        def forward(ctx: Context, *inputs: Any) -> Tensor | Results:
             results = compute(*inputs)
             ctx.set_materialize_grads(False)
             save(ctx, inputs, results)
-            return results[0]
+            if not gives_all:
+                return results[0]
+            ctx.mark_non_differentiable(*results[1:])
+            return tuple(results)
 
-        def pass_back(ctx: Context, dy: Tensor | None) -> Gradients:
+        def pass_back(ctx: Context, dy: Tensor | None, *others: None) -> Gradients:
             # As in PyTorch, a missing gradient stays missing, so that an optimizer skips its step.
             return (None,) * len(ctx.needs_input_grad) if dy is None else backward(ctx, dy)
 
@@ -131,6 +136,7 @@ class Forward:
         )
         self.name = name
         self._why_not = why_not
+        self._gives_all = gives_all
         self._apply: Callable[..., Tensor] = function.apply
 
     def run(self, route: Route, *inputs: Any) -> Tensor | None:
@@ -146,7 +152,12 @@ class Forward:
         if why := self._why_not(*inputs):
             log_fallback(self.name, why)
             return None
-        return self._op(*savable(inputs))[0]
+        results: Any = self._op(*savable(inputs))
+        given: Tensor = results if self._gives_all else results[0]
+        return given
+
+    def run_for_all(self, route: Route, *inputs: Any) -> Results | None:
+        return cast("Results | None", self.run(route, *inputs))
 
 
 class Backward:
