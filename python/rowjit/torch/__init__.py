@@ -6,6 +6,7 @@ docs/pytorch.md lists the differences.
 
 from rowjit.torch._adagrad import Adagrad
 from rowjit.torch._cross_entropy import cross_entropy
+from rowjit.torch._fuse import fuse
 from rowjit.torch._group_norm import group_norm
 from rowjit.torch._layer_norm import layer_norm
 from rowjit.torch._modules import (
@@ -33,6 +34,7 @@ __all__ = [
     "RMSNorm",
     "SparseAdam",
     "cross_entropy",
+    "fuse",
     "group_norm",
     "in_top_k",
     "layer_norm",
@@ -55,6 +57,7 @@ for _named in (
     LayerNorm,
     RMSNorm,
     SparseAdam,
+    fuse,
     wrap,
 ):
     _named.__module__ = __name__

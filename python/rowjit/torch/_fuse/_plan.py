@@ -1,0 +1,215 @@
+"""Turns a trace into one wrapped op, and the views that lead to it and from it."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rowjit import Error, Op, _core, ir
+from rowjit.torch._fuse._axes import Dim, flat, size_of
+from rowjit.torch._fuse._graph import DTYPE_NAMES, Node, View, leaves
+from rowjit.torch._fuse._pointwise import SMOOTH, number
+from rowjit.torch._fuse._sizes import Refusal, Size, compiled, text_of
+from rowjit.torch._routes import HALVES
+from rowjit.torch._wrap import wrap
+
+Steps = list[tuple[Callable[..., Tensor], Any]]
+
+
+def _refusal(node: Node, why: object) -> Error:
+    return Error(f"fuse: {node.place or 'an input'}: {why}", "unsupported")
+
+
+def _needed(results: Sequence[View]) -> list[Node]:
+    """Each after its operands."""
+    done: dict[Node, None] = {}
+    stack = [view.node for view in reversed(results)]
+    while stack:
+        operands = leaves((stack[-1].operands, stack[-1].named))
+        waiting = [one.node for one in operands if isinstance(one, View) and one.node not in done]
+        if waiting:
+            stack += reversed(waiting)
+        else:
+            done[stack.pop()] = None
+    return list(done)
+
+
+def _sizes(sizes: Sequence[Any]) -> str:
+    return "(" + "".join(text_of(size) + "," for size in sizes) + ")"
+
+
+class Plan:
+    def __init__(
+        self, name: str, inputs: Sequence[Node], results: Sequence[View], facts: dict[str, None]
+    ) -> None:
+        nodes = _needed(results)
+        self._find_grid(inputs, nodes, results[0].node)
+        self.dtypes = {node.dtype for node in nodes}
+        self._is_wide = self._used[0].dtype == torch.float64
+        self._is_exact = any(node.jumps for node in nodes)
+        self._builder = _core.Builder(name, False, False)
+        self._options: dict[str, ir.Value] = {}
+        self._values: dict[Node, Any] = {}
+        before = [self._declare(place, node) for place, node in enumerate(self._used)]
+        node = results[0].node
+        try:
+            for node in nodes:
+                if node.formula is not None:
+                    self._values[node] = self._lower(node, node.formula)
+            for place, view in enumerate(results):
+                self._builder.output(f"y{place}", self._stored(node := view.node)._node)
+            self.op = Op(self._builder.build())
+        except (Error, Refusal, TypeError, AttributeError) as fault:
+            raise _refusal(node, fault) from None
+        after = [self._undo(f"y{place}", view) for place, view in enumerate(results)]
+        self._wrapped = wrap(self.op)
+        self._places = [inputs.index(node) for node in self._used]
+        self._holds = compiled(" and ".join(f"({fact})" for fact in facts) or "True")
+        self._numbers = compiled(
+            f"[{','.join(before)}], [{','.join(after)}], [{','.join(self._options)}]"
+        )
+        self._results = [view.node.dtype for view in results]
+        self.steps = functools.lru_cache(64)(self._steps)
+        del self._builder, self._values, self._options
+
+    def _find_grid(self, inputs: Sequence[Node], nodes: Sequence[Node], last: Node) -> None:
+        """The axes of the data, with those of a row at the end."""
+        for node in reversed(nodes):
+            if len(set(axes := flat(*node.dims))) < len(axes):
+                raise _refusal(node if node.place else last, "it mixes two axes of one tensor")
+        every = {axis for node in nodes for axis in flat(*node.dims)}
+        used = [node for node in inputs if node in nodes]
+        whole = [one for one in used if one.dtype != torch.bool and set(flat(*one.dims)) == every]
+        if not whole:
+            raise _refusal(last, "expected an input of numbers that has all axes of the others")
+        data = next((one for one in whole if one.dtype == torch.float64), whole[0])
+        axes, rows = flat(*data.dims), [node for node in nodes if node.row is not None]
+        row = set(flat(rows[0].row or []) if rows else axes[-1:])
+        for node in rows:
+            if set(flat(node.row or [])) != row:
+                raise _refusal(node, f"it reduces other axes than {rows[0].place}")
+        self.row = [axis for axis in axes if axis in row]
+        self._grid = [axis for axis in axes if axis not in row] + self.row
+        if not self.row or len(self._grid) > 8:
+            raise _refusal(last, "expected from 1 to 8 axes, and one at least along a row")
+        self._used = [data, *[node for node in used if node is not data]]
+
+    def _declare(self, place: int, node: Node) -> str:
+        """Gives the expression of how to view the input."""
+        axes, grid = flat(*node.dims), self._grid
+        shape = spread = [axis.size if axis in axes else 1 for axis in grid]
+        per = _core.Per.element
+        if place and not axes:
+            per, shape, spread = _core.Per.call, [], []
+        elif place and set(axes) == set(self.row) != set(grid):
+            per, shape, spread = _core.Per.column, *[shape[-len(self.row) :]] * 2
+        elif place and not set(axes) & set(self.row):
+            per, spread = _core.Per.row, [1 if axis in self.row else axis.size for axis in grid]
+        declare = self._builder.mask if node.dtype == torch.bool else self._builder.input
+        self._values[node] = ir.Value(self._builder, declare(f"x{place}", per))
+        order = [axes.index(axis) for axis in grid if axis in axes]
+        return f"({_sizes([axis.size for axis in axes])},{order},{_sizes(shape)},{_sizes(spread)})"
+
+    def _operand(self, one: Any) -> Any:
+        if isinstance(one, Size):
+            if one.text not in self._options:
+                option = self._builder.option(f"n{len(self._options)}")
+                self._options[one.text] = ir.Value(self._builder, option)
+            return self._options[one.text]
+        if not isinstance(one, View):
+            return one
+        node, value = one.node, self._values[one.node]
+        if not isinstance(value, ir.Value) or node.formula is None:
+            return value
+        if node.dtype in HALVES and (node.is_cast or self._is_exact):
+            return ir.cast(value, DTYPE_NAMES[node.dtype])
+        if node.dtype == torch.float32 and self._is_wide and (node.is_cast or self._is_exact):
+            return ir.cast(value, "f32")
+        return value
+
+    def _lower(self, node: Node, formula: Callable[..., Any]) -> Any:
+        if node.dtype == torch.float64 and not self._is_wide:
+            raise Refusal("a formula computes in f64 only if its data is f64")
+        args = [self._operand(one) for one in node.operands]
+        named = {key: self._operand(one) for key, one in node.named.items()}
+        divisor = args[-1] if formula is SMOOTH["div"] and not named else None
+        if isinstance(divisor, int | float) and not self._is_exact and 1e-30 < abs(divisor) < 1e30:
+            return args[0] * (1 / divisor)
+        return formula(*args, **named)
+
+    def _stored(self, node: Node) -> Any:
+        value, dtype = self._values[node], node.dtype
+        if node.formula is None or not isinstance(value, ir.Value):
+            raise Refusal("expected the function to compute its result from a tensor")
+        if dtype == torch.bool:
+            return ir.cast(number(value), "i8")
+        if dtype == torch.float64 or (dtype == torch.int64 and node.row is not None):
+            return value
+        is_whole = set(flat(*node.dims)) == set(self._grid)
+        if is_whole and dtype == self._used[0].dtype and dtype.is_floating_point:
+            return value
+        return ir.cast(value, DTYPE_NAMES.get(dtype, "i32"))
+
+    def _undo(self, output: str, view: View) -> str:
+        """Gives the expression of how to view the op's output as the function's result."""
+        axes = flat(*view.dims)
+        own = [axis for axis in self._grid if axis in axes]
+        outer = self._grid[: -len(self.row)]
+        if own != {"element": self._grid, "row": outer}.get(self.op.per[output]):
+            raise _refusal(view.node, "expected a result for each element or for each row")
+        memory: Dim = axes if view.order is None else flat(view.order)
+        dense = view.order is not None and set(memory) == set(axes)
+        memory = memory if dense else axes
+        return (
+            f"({_sizes([axis.size for axis in own])},{[own.index(axis) for axis in memory]},"
+            f"{dense},{[memory.index(axis) for axis in axes]},"
+            f"{_sizes([size_of(dim) for dim in view.dims])})"
+        )
+
+    def _steps(self, shapes: tuple[tuple[int, ...], ...]) -> Any:
+        """The views and options of a call, or None if the trace is not right for its shapes."""
+        try:
+            if not self._holds(shapes):
+                return None
+        except ZeroDivisionError:
+            return None
+        before, after, numbers = self._numbers(shapes)
+        inward: list[Steps] = []
+        for place, (split, order, shape, spread) in zip(self._places, before, strict=True):
+            steps: Steps = []
+            if order != sorted(order):
+                steps += [(Tensor.view, split), (Tensor.permute, order)]
+            if steps or shape != shapes[place]:
+                steps.append((Tensor.view, shape))
+            inward.append(steps + [(Tensor.expand, spread)] * (spread != shape))
+        outward: list[Any] = []
+        for split, memory, dense, order, shape in after:
+            steps = []
+            if memory != sorted(memory) or order != sorted(order):
+                steps += [(Tensor.view, split), (Tensor.permute, memory)]
+            if dense:
+                steps.append((lambda y, _: y.contiguous(), None))
+            outward.append((steps + [(Tensor.permute, order)] * (order != sorted(order)), shape))
+        options = {f"n{place}": float(value) for place, value in enumerate(numbers)}
+        return inward, outward, options
+
+    def run(self, tensors: Sequence[Tensor], steps: Any) -> list[Tensor]:
+        inward, outward, options = steps
+        inputs = []
+        for place, views in zip(self._places, inward, strict=True):
+            x = tensors[place]
+            for view, argument in views:
+                x = view(x, argument)
+            inputs.append(x)
+        made = self._wrapped(*inputs, axis=-len(self.row), **options)
+        results = []
+        for y, dtype, (views, shape) in zip(
+            made if isinstance(made, tuple) else (made,), self._results, outward, strict=True
+        ):
+            for view, argument in views:
+                y = view(y, argument)
+            y = y if y.shape == shape else y.reshape(shape)
+            results.append(y if y.dtype == dtype else y.to(dtype))
+        return results

@@ -1,0 +1,322 @@
+"""Watches the Python that a trace runs: what it can read, and that it writes nothing.
+
+Before a line first runs, each name in it is looked up on every object that the function has
+reached so far. What is found is reached too, and must be the same whenever the trace is used.
+That is more than the function reads, but never less. An object that Python cannot look into, such
+as an iterator or a function of an extension, is refused unless it is known to have no state.
+"""
+
+import contextlib
+import dis
+import enum
+import functools
+import os
+import sys
+import types
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from rowjit import Error
+from rowjit.torch import _routes
+
+_MISSING = object()
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_MODULES = _TORCH + "nn" + os.sep
+_UNWATCHED = (
+    _MODULES + "functional.py",
+    os.path.join(_MODULES, "modules", "module.py"),
+    os.path.dirname(__file__) + os.sep,
+    _routes.__file__,
+    contextlib.__file__,
+    "<frozen abc>",
+)
+VALUES = (
+    int, float, str, bytes, type(None), type(...), range, torch.dtype, torch.device,
+    torch.memory_format, torch.layout, enum.Enum, np.number, np.bool_,
+)  # fmt: skip
+_PURE_BUILTINS = {
+    "abs", "all", "any", "bool", "callable", "dict", "divmod", "enumerate", "float", "getattr",
+    "hasattr", "int", "isinstance", "issubclass", "iter", "len", "list", "map", "max", "min",
+    "object", "pow", "range", "reversed", "round", "set", "slice", "sorted", "str", "sum", "super",
+    "tuple", "type", "zip",
+}  # fmt: skip
+_WRITES = {
+    "STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_SLICE", "DELETE_ATTR", "DELETE_GLOBAL",
+    "DELETE_SUBSCR",
+}  # fmt: skip
+_CHANGES = {
+    "append", "extend", "insert", "pop", "remove", "clear", "update", "setdefault",
+    "register_buffer", "register_parameter", "add_module", "train", "eval", "manual_seed",
+    "seed", "initial_seed", "get_rng_state", "set_rng_state", "set_default_dtype",
+    "set_num_threads", "save", "load",
+}  # fmt: skip
+_DESCRIPTORS = (
+    property,
+    types.GetSetDescriptorType,
+    types.MethodDescriptorType,
+    types.WrapperDescriptorType,
+)
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_MAX_OBJECTS = 4096
+
+
+@functools.lru_cache(1024)
+def _lines(code: types.CodeType) -> dict[int, list[dis.Instruction]]:
+    starts, line = dict(dis.findlinestarts(code)), code.co_firstlineno
+    lines: dict[int, list[dis.Instruction]] = {}
+    for instruction in dis.get_instructions(code):
+        line = starts.get(instruction.offset) or line
+        lines.setdefault(line, []).append(instruction)
+    return lines
+
+
+def _contents(thing: Any) -> list[Any]:
+    if isinstance(thing, types.CellType):
+        try:
+            return [thing.cell_contents]
+        except ValueError:
+            return []
+    return [*thing, *thing.values()] if isinstance(thing, dict) else list(thing)
+
+
+def _same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and type(a) in (int, float, str) and repr(a) == repr(b))
+
+
+class State:
+    """What the function could read when it was traced."""
+
+    def __init__(self) -> None:
+        self.entries: list[tuple[Mapping[str, Any], str, Any]] = []
+        self.containers: list[tuple[Any, list[Any]]] = []
+        self.slots: list[tuple[Any, str, Any]] = []
+
+    def holds(self) -> bool:
+        for names, name, value in self.entries:
+            if (found := names.get(name, _MISSING)) is not value and not _same(found, value):
+                return False
+        for thing, name, value in self.slots:
+            if (found := getattr(thing, name, _MISSING)) is not value and not _same(found, value):
+                return False
+        for thing, items in self.containers:
+            if not items and not thing and not isinstance(thing, types.CellType):
+                continue
+            if len(found := _contents(thing)) != len(items) or not all(map(_same, found, items)):
+                return False
+        return True
+
+
+class Watch:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.state = State()
+        self.has_grad = torch.is_grad_enabled()
+        self._function = function
+        self._line = "the function"
+        self._refusal: Error | None = None
+        self._is_paused = False
+        self._reached: dict[int, Any] = {}
+        self._owners: list[Any] = []
+        self._names: dict[str, None] = {}
+        self._seen: set[tuple[Any, ...]] = set()
+
+    def has_reached(self, thing: object) -> bool:
+        return id(thing) in self._reached
+
+    def place(self, op: str) -> str:
+        return f"{op} at {self._line}"
+
+    def refusal(self, op: str, why: str) -> Error:
+        """The first one stands, even if the function catches it."""
+        self._refusal = self._refusal or Error(f"fuse: {self.place(op)}: {why}", "unsupported")
+        return self._refusal
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        before, self._is_paused = self._is_paused, True
+        try:
+            yield
+        finally:
+            self._is_paused = before
+
+    def run(self, mode: Any, args: Any, named: dict[str, Any]) -> Any:
+        self._reach(self._function, "the function")
+        before = sys.gettrace()
+        with mode:
+            sys.settrace(self._on_call)
+            try:
+                result = self._function(*args, **named)
+            finally:
+                sys.settrace(before)
+                if self._refusal:
+                    raise self._refusal
+        if not self.state.holds():
+            raise self.refusal("return", "the function has a side effect on what it reads")
+        return result
+
+    def _on_call(self, frame: types.FrameType, event: str, argument: Any) -> Any:
+        code, file = frame.f_code, frame.f_code.co_filename
+        if self._is_paused:
+            return None
+        if file.startswith(_TORCH) and code.co_name == "_call_impl":
+            self._on_module(frame.f_locals["self"])
+        if file.startswith(_UNWATCHED) or (
+            file.startswith(_TORCH) and not file.startswith(_MODULES)
+        ):
+            return None
+        # Whatever was called, such as a property or an operator, must stay what it is.
+        self._name(code.co_name)
+        return self._on_line
+
+    def _on_module(self, module: torch.nn.Module) -> None:
+        self._name("forward")
+        everywhere = [getattr(torch.nn.modules.module, "_global" + name) for name in _HOOKS]
+        for hooks in [getattr(module, name) for name in _HOOKS] + everywhere:
+            if hooks:
+                raise self.refusal(type(module).__name__, "a module's hook is a side effect")
+            self._reach(hooks, "hooks")
+
+    def _on_line(self, frame: types.FrameType, event: str, argument: Any) -> Any:
+        code, line = frame.f_code, frame.f_lineno
+        self._line = f"{code.co_filename}:{line}"
+        if event != "line" or (key := (code, line, id(frame.f_globals))) in self._seen:
+            return self._on_line
+        self._seen.add(key)
+        for instruction in _lines(code).get(line, ()):
+            kind, name = instruction.opname, instruction.argval
+            if kind in _WRITES or (kind == "STORE_DEREF" and name in code.co_freevars):
+                raise self.refusal(f"assignment to {name or 'an item'}", "it is a side effect")
+            if kind == "LOAD_GLOBAL":
+                self._entry(frame.f_globals, name)
+                if name not in frame.f_globals:
+                    self._builtin(name, frame.f_builtins.get(name))
+            elif kind == "IMPORT_NAME":
+                raise self.refusal(f"import {name}", "expected imports outside the function")
+            elif kind in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
+                if name in _CHANGES:
+                    raise self.refusal(name, "it is a side effect")
+                self._name(name)
+        return self._on_line
+
+    def _builtin(self, name: str, value: Any) -> None:
+        if name in ("getattr", "hasattr"):
+            self._name("__dict__")
+        elif name not in _PURE_BUILTINS and not (
+            isinstance(value, type) and issubclass(value, BaseException)
+        ):
+            raise self.refusal(name, "it may have a side effect, or read what can change")
+
+    def _name(self, name: str) -> None:
+        if name not in self._names:
+            self._names[name] = None
+            for owner in list(self._owners):
+                self._look_up(owner, name)
+
+    def _entry(self, names: Mapping[str, Any], name: str) -> None:
+        self.state.entries.append((names, name, value := names.get(name, _MISSING)))
+        self._reach(value, name)
+
+    def _look_up(self, owner: Any, name: str) -> None:
+        own = getattr(owner, "__dict__", {})
+        if isinstance(owner, types.ModuleType):
+            if name in own and name != "__dict__":
+                self._entry(own, name)
+            return
+        tables = [] if isinstance(owner, type) else [own]
+        if isinstance(owner, torch.nn.Module):
+            tables += [owner._parameters, owner._buffers, owner._modules]
+        classes = list((owner if isinstance(owner, type) else type(owner)).__mro__)
+        if name == "__dict__":  # Any name may be read.
+            for table in tables:
+                self.state.containers.append((table, _contents(table)))
+            for table in tables + [vars(one) for one in classes if not _is_pytorchs(one)]:
+                for key in [key for key in table if not key.startswith("__")]:
+                    self._name(key)
+            return
+        holders = [table for table in tables if name in table]
+        for table in holders or tables[:1]:
+            self._entry(table, name)
+        classes = [one for one in classes if one not in (object, torch.nn.Module)]
+        last = max((place for place, one in enumerate(classes) if name in vars(one)), default=-1)
+        for one in classes[: last + 1]:
+            self._entry(vars(one), name)
+            if isinstance(vars(one).get(name), types.MemberDescriptorType):
+                self._slot(owner, name)
+
+    def _slot(self, owner: Any, name: str) -> None:
+        self.state.slots.append((owner, name, value := getattr(owner, name, _MISSING)))
+        self._reach(value, name)
+
+    def _reach(self, thing: Any, name: str) -> None:
+        if thing is _MISSING or isinstance(thing, VALUES) or id(thing) in self._reached:
+            return
+        self._reached[id(thing)] = thing
+        if len(self._reached) > _MAX_OBJECTS:
+            raise self.refusal(name, f"the function reaches more than {_MAX_OBJECTS} objects")
+        inside: list[Any] = []
+        if isinstance(thing, types.MemberDescriptorType | types.CodeType):
+            pass
+        elif isinstance(thing, torch.Tensor):
+            self.state.containers.append((vars(thing), _contents(vars(thing))))
+        elif type(thing).__module__ == __package__:  # A fused function, whose traces come and go.
+            inside = [thing.__wrapped__]
+        elif isinstance(thing, tuple | frozenset):
+            inside = list(thing)
+        elif isinstance(thing, list | dict | set | types.CellType):
+            self.state.containers.append((thing, inside := _contents(thing)))
+            if type(thing).__module__ not in ("builtins", "collections"):
+                self._own(thing)
+        elif isinstance(thing, types.MethodType):
+            inside = [thing.__self__, thing.__func__]
+        elif isinstance(thing, functools.partial):
+            inside = [thing.func, thing.args, thing.keywords]
+        elif isinstance(thing, staticmethod | classmethod):
+            inside = [thing.__func__]
+        elif isinstance(thing, _DESCRIPTORS):
+            inside = [getattr(thing, "fget", None)]
+        elif isinstance(thing, types.FunctionType):
+            if not _is_pytorchs(thing):
+                self._slot(thing, "__code__")
+                for defaults in ("__defaults__", "__kwdefaults__"):
+                    if getattr(thing, defaults):
+                        self._slot(thing, defaults)
+                inside = list(thing.__closure__ or ())
+                if thing.__dict__:
+                    self._own(thing)
+        elif isinstance(thing, types.BuiltinFunctionType | np.ufunc):
+            module = getattr(thing, "__module__", None) or ""
+            if not (module in ("math", "_operator") or _is_pytorchs(thing)):
+                raise self.refusal(name, "it may draw random numbers or have a side effect")
+        elif isinstance(thing, type | types.ModuleType):
+            if getattr(thing, "__module__", "") == "datetime":
+                raise self.refusal(name, "it reads the clock")
+            self._own(thing)
+        elif hasattr(thing, "__next__") or not _is_plain(thing):
+            raise self.refusal(name, "it may draw random numbers or have state that is hidden")
+        else:
+            self.state.slots.append((thing, "__class__", type(thing)))
+            self._own(thing)
+        for item in inside:
+            self._reach(item, name)
+
+    def _own(self, owner: Any) -> None:
+        self._owners.append(owner)
+        for name in list(self._names):
+            self._look_up(owner, name)
+
+
+def _is_pytorchs(thing: Any) -> bool:
+    return str(getattr(thing, "__module__", "")).partition(".")[0] == "torch"
+
+
+def _is_plain(thing: Any) -> bool:
+    """Whether all of its state is in attributes."""
+    return type(thing) is types.SimpleNamespace or all(
+        one is object
+        or "__dict__" in vars(one)
+        or "__slots__" in vars(one)
+        or hasattr(one.__base__, "__weakref__")
+        for one in type(thing).__mro__
+    )
