@@ -27,8 +27,8 @@ from rowjit.torch._routes import (
 )
 
 _NAMES = "logits target weight ignore_index label_smoothing reduction axis"
-_kernel: Callable[..., Results] = bind("cross_entropy", f"{_NAMES} loss")
-_backward_kernel: Callable[..., Gradients] = bind(
+kernel: Callable[..., Results] = bind("cross_entropy", f"{_NAMES} loss")
+backward_kernel: Callable[..., Gradients] = bind(
     "cross_entropy_backward", f"{_NAMES} dloss dlogits"
 )
 _REDUCTIONS = ("mean", "sum", "none")
@@ -72,7 +72,7 @@ def cross_entropy(
         if route == "direct":
             axis = 1 if rank > 1 else 0
             try:
-                loss = _kernel(
+                loss = kernel(
                     input, target, weight, ignore_index, label_smoothing, reduction, axis, True
                 )[0]
             except Error as error:
@@ -97,7 +97,7 @@ def _row_shape(logits: Tensor) -> tuple[int, ...]:
 
 
 def _compute(logits: Tensor, *others: object) -> Results:
-    return _kernel(logits, *others, _class_axis(logits), True)
+    return kernel(logits, *others, _class_axis(logits), True)
 
 
 def _fake(
@@ -142,7 +142,7 @@ def _backward(ctx: Context, dloss: Tensor) -> Gradients:
 
 
 def _gradient(dloss: Tensor, logits: Tensor, *others: object) -> Gradients:
-    return _backward_kernel(logits, *others, _class_axis(logits), dloss, empty_row_major(logits))
+    return backward_kernel(logits, *others, _class_axis(logits), dloss, empty_row_major(logits))
 
 
 def _formula_of_gradient(

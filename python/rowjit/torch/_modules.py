@@ -42,15 +42,15 @@ class GroupNorm(Marked, nn.GroupNorm):
         return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
 
-class _Table(Marked):
+class Quantizable(Marked):
     def __setattr__(self, name: str, value: Any) -> None:
-        """Quantization takes only PyTorch's own class, so a table with a qconfig gets that."""
+        """Quantization takes only PyTorch's own class, so a module with a qconfig gets that."""
         super().__setattr__(name, value)
-        if name == "qconfig" and value is not None and type(self) in (Embedding, EmbeddingBag):
+        if name == "qconfig" and value is not None and type(self).__bases__[0] is Quantizable:
             object.__setattr__(self, "__class__", type(self).__bases__[1])
 
 
-class Embedding(_Table, nn.Embedding):
+class Embedding(Quantizable, nn.Embedding):
     """As torch.nn.Embedding, but a sparse gradient is already summed."""
 
     def forward(self, input: Tensor) -> Tensor:
@@ -65,7 +65,7 @@ class Embedding(_Table, nn.Embedding):
         )
 
 
-class EmbeddingBag(_Table, nn.EmbeddingBag):
+class EmbeddingBag(Quantizable, nn.EmbeddingBag):
     """As torch.nn.EmbeddingBag, but a sparse gradient is already summed."""
 
     def forward(

@@ -13,6 +13,7 @@ from rowjit.torch._routes import (
     choose,
     is_direct,
     log_fallback,
+    log_missing_or_refusal,
     log_refusal,
     widened,
 )
@@ -205,6 +206,40 @@ class Backward:
         dx, *others = self._op(*inputs)
         wanted = inputs[len(inputs) - self._optional :]
         return (dx, *[others.pop(0) if want else None for want in wanted])
+
+
+def apply_eagerly(
+    name: str, function: Any, compute: Callable[..., Tensor], *inputs: Any
+) -> Tensor | None:
+    """For a module that `patch` once left alone, and tensors that are `is_direct`.
+
+    `function` is the autograd.Function around `compute`, of which only the first input has a
+    gradient. It gives None if the call is refused, or a warmed store lacks its kernel.
+    """
+    try:
+        if not (inputs[0].requires_grad and is_grad_enabled()):
+            return compute(*inputs)
+        if is_inference_mode_enabled():
+            return without_grad(compute, *inputs)
+        y: Tensor = function.apply(*savable(inputs))
+    except Error as error:
+        log_missing_or_refusal(name, error)
+        return None
+    return y
+
+
+def gradient_eagerly(name: str, dy: Tensor, compute: Callable[[], Sequence[Any]]) -> Tensor | None:
+    """The same for the backward of such a function."""
+    if is_grad_enabled() or not is_direct(dy):
+        why = "create_graph=True" if is_grad_enabled() else "a traced or batched gradient"
+        log_fallback(f"{name}_backward", why)
+        return None
+    try:
+        dx: Tensor = compute()[0]
+    except Error as error:
+        log_missing_or_refusal(f"{name}_backward", error)
+        return None
+    return dx
 
 
 def derive(

@@ -14,7 +14,16 @@ from typing import Any, SupportsIndex, TypeVar
 from torch import nn
 from torch.nn.utils.parametrize import is_parametrized
 
-from rowjit.torch._modules import Embedding, EmbeddingBag, GroupNorm, LayerNorm, Marked, RMSNorm
+from rowjit.torch._drop_ins import CrossEntropyLoss, LogSoftmax, Softmax
+from rowjit.torch._modules import (
+    Embedding,
+    EmbeddingBag,
+    GroupNorm,
+    LayerNorm,
+    Marked,
+    Quantizable,
+    RMSNorm,
+)
 from rowjit.torch._quiet_class import quiet_subclass
 from rowjit.torch._rms_styles import (
     BOOKKEEPING,
@@ -35,6 +44,9 @@ _OURS: dict[type[nn.Module], type[nn.Module]] = {
     nn.GroupNorm: GroupNorm,
     nn.Embedding: Embedding,
     nn.EmbeddingBag: EmbeddingBag,
+    nn.Softmax: Softmax,
+    nn.LogSoftmax: LogSoftmax,
+    nn.CrossEntropyLoss: CrossEntropyLoss,
 }
 
 
@@ -54,11 +66,11 @@ _share_quantized_classes()
 
 
 def patch(model: ModuleT) -> ModuleT:
-    """Makes the norms and embeddings of `model` run on rowjit, in place, and returns it.
+    """Makes the norms, embeddings, softmaxes and losses of `model` run on rowjit, and returns it.
 
-    Those are PyTorch's LayerNorm, RMSNorm, GroupNorm, Embedding and EmbeddingBag, and RMS norms of
-    the model's own that compute what Llama's, T5's, Gemma's or Olmo's does. ROWJIT_VERBOSE names
-    any that it leaves.
+    Those are PyTorch's LayerNorm, RMSNorm, GroupNorm, Embedding, EmbeddingBag, Softmax, LogSoftmax
+    and CrossEntropyLoss, and RMS norms of the model's own that compute what Llama's, T5's, Gemma's
+    or Olmo's does. It changes them in place. ROWJIT_VERBOSE names any that it leaves.
     """
     findings: dict[Hashable, Finding | str] = {}
     for name, module in model.named_modules():
@@ -81,7 +93,10 @@ def _is_candidate(module: nn.Module) -> bool:
 def _class_for(module: nn.Module, findings: dict[Hashable, Finding | str]) -> type[nn.Module] | str:
     """The module's new class, or why it gets none."""
     base: Any = type(module)
-    if base in (nn.Embedding, nn.EmbeddingBag) and getattr(module, "qconfig", None) is not None:
+    if (
+        issubclass(_OURS.get(base, object), Quantizable)
+        and getattr(module, "qconfig", None) is not None
+    ):
         return "it is being quantized"
     if base in _OURS and "forward" not in vars(module):
         return _OURS[base]

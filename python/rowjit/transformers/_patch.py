@@ -9,13 +9,14 @@ from typing import Any, SupportsIndex
 
 import transformers
 from torch import nn
-from transformers import GenerationMixin
+from transformers import GenerationMixin, PreTrainedModel
 
 import rowjit.torch
 from rowjit.torch._patch import ModuleT
 from rowjit.torch._quiet_class import quiet_subclass
 from rowjit.torch._routes import log
 from rowjit.transformers._generate import arguments_for_rowjit
+from rowjit.transformers._loss import take_loss
 
 
 class _Patched:
@@ -23,17 +24,19 @@ class _Patched:
 
 
 def patch(model: ModuleT) -> ModuleT:
-    """Makes `generate` sample with `rowjit.sample`, and does what `rowjit.torch.patch` does.
+    """Does what `rowjit.torch.patch` does, and takes the `labels=` loss and `generate`'s sampling.
 
     It changes `model` and the models within it in place, and returns it. ROWJIT_VERBOSE names any
     model or call that it leaves to transformers.
     """
     rowjit.torch.patch(model)
     for name, module in model.named_modules():
+        whose = f"{name or 'the model'} ({type(module).__name__})"
+        if isinstance(module, PreTrainedModel) and (why := take_loss(module)):
+            log(f"patch: left the loss of {whose} alone: {why}")
         if isinstance(module, _Patched) or not isinstance(module, GenerationMixin):
             continue
         if why := _why_not(module):
-            whose = f"{name or 'the model'} ({type(module).__name__})"
             log(f"patch: left the sampling of {whose} alone: {why}")
         else:
             base: Any = type(module)

@@ -45,6 +45,7 @@ def test_topk_saves_only_its_indices(mode, device):
     assert (indices.tolist(), leaf.grad.tolist()) == ([1, 2], [0, 2, 2, 0])
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.* is deprecated")
 def test_topk_has_every_derivative():
     x = distinct(2, 5, dtype=torch.float64).requires_grad_()
     options = {"check_batched_grad": True}
