@@ -14,6 +14,7 @@ from . import (
     calls,
     cold,
     cookbook,
+    fine_tune,
     generate,
     keys,
     native,
@@ -51,6 +52,8 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
         return sampling.hold(request, QUICK if request["quick"] else BRIEF)
     if kind == "generate":
         return generate.hold(request, effort)
+    if kind == "fine-tune":
+        return fine_tune.hold(request, effort)
     if kind == "keys":
         return hold(keys.contest(request["case"]), effort)
     return hold(rows.contest(request["text"], effort.compiled), effort)

@@ -180,7 +180,7 @@ def _verdict(trainer: Trainer, batches: list[Batch], keys: Tensor, exact: Tensor
     return {"error": error if math.isfinite(error) else None, "right": error < TOLERANCE}
 
 
-def _resident_megabytes(field: str) -> float:
+def resident_megabytes(field: str) -> float:
     [kilobytes] = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
     return int(kilobytes) * 1024 / 1e6
 
@@ -190,11 +190,11 @@ def _peak_megabytes(make: Make, problem: Problem) -> float:
     torch.set_num_threads(1)
     tiny = replace(problem, entries=100, bags=4)
     make(tiny).step(tiny.batch(0))
-    before = _resident_megabytes("VmRSS")
+    before = resident_megabytes("VmRSS")
     trainer = make(problem)
     for seed in range(BATCHES):
         trainer.step(problem.batch(seed))
-    return _resident_megabytes("VmHWM") - before
+    return resident_megabytes("VmHWM") - before
 
 
 @functools.cache

@@ -26,9 +26,10 @@ From Python, beside PyTorch eager and compiled:
 A whole training step of an EmbeddingBag, with `patch` and by the fused route:
   steps/     beside PyTorch's own.
   fbgemm/    beside fbgemm-gpu-cpu's fused tables, whose environment takes 6 GB under build/.
-Text generation, for which two pretrained models are downloaded:
+Language models, for which two pretrained models are downloaded:
   sample/    the op, beside rowjit's softmax, llama.cpp's samplers and Hugging Face's processors.
   generate/  Hugging Face's `generate` with `patch`, beside that without.
+  fine-tune/ a training step with `patch`, beside that without, and the peak memory of each.
 From C++, beside oneDNN, or for keys beside the same peers in C++ and a sort:
   table/, neighbours/, two-threads/, keys/targets/, keys/updates/
   usual/     the cases that each op brings with its tests.
@@ -136,12 +137,9 @@ def all_jobs(programs: Programs, quick: bool) -> Iterator[Job]:
 
 def select(listed: list[Job], programs: Programs, options: argparse.Namespace) -> list[Job]:
     if not (options.filter or options.case or options.peers or options.code or options.search):
-        slow = (
-            ("sweep", "peers-on-two", "usual", "cookbook", "steps", "fbgemm", "sample", "generate")
-            if options.quick
-            else ()
-        )
-        return [job for job in listed if job.section not in slow]
+        slow = ["sweep", "peers-on-two", "usual", "cookbook", "steps", "fbgemm"]
+        slow += ["sample", "generate", "fine-tune"]
+        return [job for job in listed if not (options.quick and job.section in slow)]
     if unmatched := [x for x in options.filter if not any(x in job.label for job in listed)]:
         raise ValueError(f"nothing that was built matches {repr(unmatched)[1:-1]}; see --list")
     jobs = [job for job in listed if any(x in job.label for x in options.filter)]

@@ -165,6 +165,7 @@ def from_python() -> Jobs:
     yield from steps.jobs("steps")
     yield from generate.draws()
     yield from generate.generations()
+    yield generate.fine_tuning()
     yield from models.jobs("peers-on-two")
 
 

@@ -1,7 +1,8 @@
-"""`sample` and Hugging Face's `generate`, as bench/peers/sampling.py and generate.py time them."""
+"""`sample`, and whole jobs on Hugging Face's models, as bench/peers times them."""
 
 from collections.abc import Iterator
 from itertools import product
+from typing import Any
 
 from .job import PEERS, Job, Target
 
@@ -57,3 +58,15 @@ def generations() -> Iterator[Job]:
         request |= {"kind": "generate", "allocating": True}
         title = f"{name}, {setting}, batch {batch}"
         yield Job(PEERS, "generate", title, request, (Target("ratio", least=ratio),))
+
+
+def fine_tuning() -> Job:
+    """It is timed on a batch of `shape`, and its peak memory is that of a `large` one."""
+    request: dict[str, Any] = {
+        "model": MODELS["DistilGPT-2"][0],
+        "shape": (4, 128),
+        "large": (8, 256),
+    }
+    request |= {"kind": "fine-tune", "allocating": True}
+    targets = Target("ratio", least=1.12), Target("GB", most=3.0)
+    return Job(PEERS, "fine-tune", "DistilGPT-2", request, targets)

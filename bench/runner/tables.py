@@ -265,6 +265,13 @@ TABLES: dict[str, Rows] = {
         job.name: [Value(job.label, figure) for figure in ("ratio", "ms")]
         for job in generate.generations()
     },
+    "Speed of fine-tuning": {
+        title: [Value(generate.fine_tuning().label, figure) for figure in figures]
+        for title, figures in [
+            ("DistilGPT-2, 4 x 128: unpatched time over patched; a step in ms", ("ratio", "ms")),
+            ("DistilGPT-2, 8 x 256: peak memory in GB, patched; unpatched", ("GB", "GB unpatched")),
+        ]
+    },
     "Other shapes, against oneDNN": _other_shapes(),
     "Fused ops, losses and top-k": _beside_a_baseline(),
     "Keys": _keys(),
