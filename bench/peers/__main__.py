@@ -15,6 +15,7 @@ from . import (
     cold,
     cookbook,
     fine_tune,
+    fused,
     generate,
     keys,
     native,
@@ -43,6 +44,8 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
         return hold(calls.small(request["call"]), effort)
     if kind == "recipe":
         return hold(cookbook.contest(request, effort), effort)
+    if kind == "fused":
+        return fused.hold(request, effort)
     if kind in ("search", "placement"):
         effort = GLANCE if kind == "search" else effort
         return neighbours.hold(request["text"], request["neighbours"], effort)

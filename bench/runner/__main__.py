@@ -23,6 +23,8 @@ From Python, beside the same call with its tensors elsewhere in their pages:
   placement/ where PyTorch and NumPy put large tensors.
 From Python, beside PyTorch eager and compiled:
   cookbook/  the recipes of docs/cookbook.md in f32 and bf16, alone and with their backward.
+From Python, beside those recipes as the baseline:
+  fuse/      the same formulas in PyTorch, under `fuse`. 'ms' is what its first call takes more.
 A whole training step of an EmbeddingBag, with `patch` and by the fused route:
   steps/     beside PyTorch's own.
   fbgemm/    beside fbgemm-gpu-cpu's fused tables, whose environment takes 6 GB under build/.
@@ -138,7 +140,7 @@ def all_jobs(programs: Programs, quick: bool) -> Iterator[Job]:
 def select(listed: list[Job], programs: Programs, options: argparse.Namespace) -> list[Job]:
     if not (options.filter or options.case or options.peers or options.code or options.search):
         slow = ["sweep", "peers-on-two", "usual", "cookbook", "steps", "fbgemm"]
-        slow += ["sample", "generate", "fine-tune"]
+        slow += ["sample", "generate", "fine-tune", "fuse"]
         return [job for job in listed if not (options.quick and job.section in slow)]
     if unmatched := [x for x in options.filter if not any(x in job.label for job in listed)]:
         raise ValueError(f"nothing that was built matches {repr(unmatched)[1:-1]}; see --list")

@@ -69,6 +69,8 @@ COOKBOOK = [
     "log_prob 128x32000",
     "route 16384x128",
 ]
+# Those that need no cat, gather or topk.
+FUSED = [text for text in COOKBOOK if text.split()[0] not in ("rope", "log_prob", "route")]
 COOKBOOK_FORMS = ["f32", "f32 backward", "bf16", "bf16 backward"]
 # Of the geometric mean over a whole section.
 MEAN_TARGETS = {"cookbook": Target("ratio", least=2)} | dict.fromkeys(models.SECTIONS, models.MEAN)
@@ -157,6 +159,9 @@ def from_python() -> Jobs:
         recipe = Case.parse(f"{text} {form}")
         asked = {"kind": "recipe", "recipe": recipe.op, "shape": recipe.shape, "form": recipe.words}
         yield Job(PEERS, "cookbook", str(recipe), asked, at_least("ratio", 1))
+        if text in FUSED:
+            targets = at_most("time", 1.1) + at_most("ms", 50)
+            yield Job(PEERS, "fuse", str(recipe), asked | {"kind": "fused"}, targets)
     for op in ("layer_norm", "layer_norm_backward", "softmax"):
         for (size, elements), cols in product(SWEEP_ELEMENTS.items(), SWEEP_LENGTHS):
             case = f"{op} {max(elements // cols, 1)}x{cols}"

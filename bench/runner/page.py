@@ -22,6 +22,7 @@ RESULTS = Path("bench/results")
 PAGES = {
     "docs/cookbook.md": ["Speed"],
     "docs/embedding_tables.md": ["Beside PyTorch", "Beside FBGEMM"],
+    "docs/fuse.md": ["Speed of fuse"],
     "docs/generate.md": ["Speed of sample", "Speed of generate", "Speed of fine-tuning"],
     "docs/models.md": list(models.FAMILIES),
     "docs/gpu_code.md": ["Instructions", "Reads", "Launches and driver calls"],

@@ -258,6 +258,10 @@ TABLES: dict[str, Rows] = {
         for call in cases.SMALL_CALLS
     },
     "Speed": _cookbook(),
+    "Speed of fuse": {
+        text: each(f"fuse/{text} {{}}", "time", cases.COOKBOOK_FORMS) for text in cases.FUSED
+    }
+    | {"The longest trace, check and compile, in ms": [Value("fuse/.*", "ms", "largest")]},
     "Beside PyTorch": _steps("steps"),
     "Beside FBGEMM": _steps("fbgemm"),
     "Speed of sample": _sampling(),

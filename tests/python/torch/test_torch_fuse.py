@@ -72,6 +72,12 @@ FUNCTIONS = {
     "in_place": in_place,
     "int8": lambda x: (x * 70.3).to(torch.int8),
     "uint8": lambda x: (x.abs() * 70.3).byte(),
+    "rounded": lambda x: (x * 71).round().clamp(-100, 100).to(torch.int8),
+    "wrapped": lambda x: (x * 71).round().to(torch.int8),
+    "entropy": lambda x: (x.log_softmax(1) * x.softmax(1)).sum(1),
+    "rest": lambda x: torch.addcmul(x, x.reciprocal().isnan().type_as(x), x.sigmoid(), value=2),
+    "constants": lambda x: F.dropout(x, 0.5, False) * torch.tensor(3.0) + torch.full_like(x, 2),
+    "axes": lambda x: x.movedim(1, -1).unflatten(-1, (2, -1)).unsqueeze(0).sum(-1).squeeze(0),
     "long": lambda x: (x * 1.5).long(),
     "through_int": lambda x: (x * 1.5).int() * x,
 }

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rowjit import Error, Op, _core, ir
 from rowjit.torch._fuse._axes import Dim, flat, size_of
+from rowjit.torch._fuse._forms import Whole
 from rowjit.torch._fuse._graph import DTYPE_NAMES, Node, View, leaves
 from rowjit.torch._fuse._pointwise import SMOOTH, number
 from rowjit.torch._fuse._sizes import Refusal, Size, compiled, text_of
@@ -123,6 +124,8 @@ class Plan:
         node, value = one.node, self._values[one.node]
         if not isinstance(value, ir.Value) or node.formula is None:
             return value
+        if isinstance(value, Whole):  # Its dtype held what was rounded, and so holds this.
+            return value
         if node.dtype in HALVES and (node.is_cast or self._is_exact):
             return ir.cast(value, DTYPE_NAMES[node.dtype])
         if node.dtype == torch.float32 and self._is_wide and (node.is_cast or self._is_exact):
@@ -143,6 +146,8 @@ class Plan:
         value, dtype = self._values[node], node.dtype
         if node.formula is None or not isinstance(value, ir.Value):
             raise Refusal("expected the function to compute its result from a tensor")
+        if isinstance(value, Whole) and not dtype.is_floating_point:
+            value = value.unrounded
         if dtype == torch.bool:
             return ir.cast(number(value), "i8")
         if dtype == torch.float64 or (dtype == torch.int64 and node.row is not None):

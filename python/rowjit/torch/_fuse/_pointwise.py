@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from rowjit import ir
+from rowjit.torch._fuse._forms import Whole, exp, mul
 from rowjit.torch._fuse._sizes import Refusal
 
 Formula = Callable[..., Any]
@@ -20,6 +21,8 @@ def number(x: Any) -> Any:
 
 
 def trunc(x: ir.Value) -> ir.Value:
+    if isinstance(x, Whole):
+        return x
     return ir.select(x < 0, -ir.floor(-x), ir.floor(x))
 
 
@@ -39,6 +42,9 @@ def _slope_at_bound(side: str, is_tensor: bool) -> float:
 
 
 def _clamp(x: Any, min: Any = None, max: Any = None) -> Any:
+    if isinstance(x, Whole) and all(isinstance(one, int) and abs(one) <= 256 for one in (min, max)):
+        clamped = _clamp(ir.Value(x._builder, x._node), min, max)
+        return Whole(clamped, ir.minimum(ir.maximum(x.unrounded, min), max))
     for side, bound, both in (("min", min, ir.maximum), ("max", max, ir.minimum)):
         if bound is None:
             continue
@@ -74,7 +80,7 @@ def _kl_div(
     if reduction != "none" or any(value is not None for value in old.values()):
         raise Refusal('expected reduction="none"')
     if log_target:
-        return ir.exp(target) * (target - x)
+        return exp(target) * (target - x)
     return ir.select(target == 0, 0, target * ir.log(target)) - target * x
 
 
@@ -86,7 +92,8 @@ SMOOTH: dict[str, Formula] = {
     "add": lambda a, other, *, alpha=1: a + _scaled(other, alpha),
     "sub": lambda a, other, *, alpha=1: a - _scaled(other, alpha),
     "rsub": lambda a, other: other - a,
-    "mul": lambda a, other: a * other,
+    "mul": mul,
+    "exp": exp,
     "div": _div,
     "rdiv": lambda a, other: other / a,
     "pow": lambda a, exponent: a**exponent,
@@ -99,7 +106,7 @@ SMOOTH: dict[str, Formula] = {
     "rsqrt": lambda x: 1 / ir.sqrt(x),
     **{
         name: getattr(ir, name)
-        for name in ("abs", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf")
+        for name in ("abs", "sqrt", "expm1", "log", "log1p", "tanh", "sigmoid", "erf")
     },
     "maximum": ir.maximum,
     "minimum": ir.minimum,
@@ -125,7 +132,7 @@ JUMPING: dict[str, Formula] = {
     **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
     "floor": ir.floor,
     "ceil": lambda x: -ir.floor(-x),
-    "round": ir.round,
+    "round": lambda x: Whole(ir.round(x), x),
     "trunc": trunc,
     "sign": lambda x: number(x > 0) - number(x < 0),
     "isnan": lambda x: x != x,
@@ -150,7 +157,7 @@ def cast(source: torch.dtype, target: torch.dtype, bounds: tuple[float, float] |
     if target == torch.bool:
         return lambda x: x != 0
     if target.is_floating_point or source == torch.bool:
-        return lambda x: x
+        return lambda x: ir.Value(x._builder, x._node) if isinstance(x, ir.Value) else x
     if not source.is_floating_point and source.itemsize > 2:
         raise Refusal(f"a formula does not hold every {source} exactly")
     info = torch.iinfo(target)

@@ -11,6 +11,7 @@ import torch
 
 from rowjit import ir
 from rowjit.torch._fuse._axes import Dim, flat, size_of
+from rowjit.torch._fuse._forms import Probability, Shifted, row_sum
 from rowjit.torch._fuse._graph import Node, View, pointwise
 from rowjit.torch._fuse._sizes import Refusal
 from rowjit.torch._fuse._views import place_of, reshape
@@ -117,12 +118,12 @@ def _normalize(to: torch.dtype, x: View, p: Any = 2, dim: Any = 1, eps: float = 
 
 def _softmax(v: ir.Value) -> ir.Value:
     top, total = ir.exp_sum(v)
-    return ir.exp(v - top) * (1 / total)
+    return Probability(ir.exp(v - top), total)
 
 
 def _log_softmax(v: ir.Value) -> ir.Value:
     top, total = ir.exp_sum(v)
-    return v - top - ir.log(total)
+    return Shifted(v - top, -ir.log(total), total)
 
 
 def _logsumexp(v: ir.Value) -> ir.Value:
@@ -194,7 +195,7 @@ def _group_norm(
 
 
 ROWS: dict[str, Formula] = {
-    "sum": _reduction(ir.sum),
+    "sum": _reduction(row_sum),
     "mean": _reduction(ir.mean),
     "amax": _reduction(ir.max),
     "amin": _reduction(ir.min),
