@@ -159,9 +159,11 @@ def from_python() -> Jobs:
         recipe = Case.parse(f"{text} {form}")
         asked = {"kind": "recipe", "recipe": recipe.op, "shape": recipe.shape, "form": recipe.words}
         yield Job(PEERS, "cookbook", str(recipe), asked, at_least("ratio", 1))
-        if text in FUSED:
-            targets = at_most("time", 1.1) + at_most("ms", 50)
-            yield Job(PEERS, "fuse", str(recipe), asked | {"kind": "fused"}, targets)
+    for text, form in product(FUSED, COOKBOOK_FORMS):
+        recipe = Case.parse(f"{text} {form}")
+        asked = {"kind": "fused", "recipe": recipe.op, "shape": recipe.shape, "form": recipe.words}
+        targets = at_most("time", 1.1) + at_most("ms", 50)
+        yield Job(PEERS, "fuse", str(recipe), asked | {"baseline": "the recipe"}, targets)
     for op in ("layer_norm", "layer_norm_backward", "softmax"):
         for (size, elements), cols in product(SWEEP_ELEMENTS.items(), SWEEP_LENGTHS):
             case = f"{op} {max(elements // cols, 1)}x{cols}"

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import operator
 import os
 import pickle
 import random
@@ -177,6 +178,16 @@ def test_a_closure_and_a_size_that_python_reads_are_not_stale():
         assert_same(fused, function, torch.randn(shape))
 
 
+@pytest.mark.parametrize("owner", [types.SimpleNamespace(), types.ModuleType("settings")])
+def test_an_attribute_whose_name_is_data_is_not_stale(owner):
+    def function(x, name="scale"):
+        return x * operator.attrgetter(name)(owner)
+
+    fused = fuse(function)
+    for owner.scale in (2, 3):
+        assert_same(fused, function, torch.randn(2, 3))
+
+
 def counts(x, calls=[0]):  # noqa: B006
     calls[0] += 1
     return x * 2
@@ -200,6 +211,9 @@ LOG = []
         (lambda x: x * random.random(), "random"),
         (lambda x: x * numpy.random.rand(), "rand"),
         (lambda x: x * time.time(), "time"),
+        (lambda x: x * torch.get_num_threads(), "get_num_threads.*setting"),
+        (lambda x: x * getattr(x, "mine", 1), "mine"),
+        (lambda x: x.T, "return.*computed"),
         (lambda x: x.mul_(2), "mul_.*side effect"),
         (lambda x: LOG.append(1) or x * 2, "append.*side effect"),
         (lambda x: print(1) or x * 2, "print"),
@@ -303,6 +317,17 @@ def test_norms_and_activations_of_transformers(transformers):
         parameters = [nn.init.normal_(one) for one in module.parameters()]
         x = torch.randn(2, 8, 3, 8)
         assert_same(fuse(module), module, x, parameters=parameters, rtol=1e-4, atol=1e-4)
+
+
+def test_several_results_and_inputs_that_broadcast():
+    def function(pair, *, mask):
+        y = (pair[0] * pair[1]).masked_fill(mask, -math.inf).softmax(-1)
+        return {"y": y, "more": [y.amax(-1), None]}
+
+    fused, mask = fuse(function), torch.tensor([True, False, False, False])
+    for shapes in [((1, 4), (1, 4)), ((3, 4), (1, 4)), ((1, 4), (3, 4)), ((3, 4), (3, 1))]:
+        pair = tuple(map(torch.randn, shapes))
+        torch.testing.assert_close(fused(pair, mask=mask), function(pair, mask=mask))
 
 
 def test_one_fused_function_in_another():

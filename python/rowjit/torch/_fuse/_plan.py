@@ -20,7 +20,7 @@ Steps = list[tuple[Callable[..., Tensor], Any]]
 
 
 def _refusal(node: Node, why: object) -> Error:
-    return Error(f"fuse: {node.place or 'an input'}: {why}", "unsupported")
+    return Error(f"fuse: {node.place}: {why}", "unsupported")
 
 
 def _needed(results: Sequence[View]) -> list[Node]:
@@ -144,7 +144,7 @@ class Plan:
 
     def _stored(self, node: Node) -> Any:
         value, dtype = self._values[node], node.dtype
-        if node.formula is None or not isinstance(value, ir.Value):
+        if not isinstance(value, ir.Value):
             raise Refusal("expected the function to compute its result from a tensor")
         if isinstance(value, Whole) and not dtype.is_floating_point:
             value = value.unrounded

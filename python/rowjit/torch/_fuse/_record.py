@@ -53,6 +53,12 @@ class StandIn(Tensor):
     """Whether it may have its memory in common with another tensor."""
     view, reshape, unflatten = _unparsed("view"), _unparsed("reshape"), _unparsed("unflatten")
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        with self.recorder.watch.paused():
+            raise self.recorder.watch.refusal(name, "it is no attribute of PyTorch's tensors")
+
 
 class Recorder(TorchFunctionMode):
     def __init__(self, watch: Watch) -> None:
@@ -62,7 +68,7 @@ class Recorder(TorchFunctionMode):
         self.captured: list[Tensor] = []
         """The inputs after the arguments: parameters, buffers and the like."""
         self._stand_ins: dict[int, StandIn] = {}
-        self._watch = watch
+        self.watch = watch
 
     def input(self, tensor: Tensor, *, fixed: bool = False) -> StandIn:
         dims: list[Dim] = [
@@ -87,7 +93,7 @@ class Recorder(TorchFunctionMode):
         if not isinstance(thing, Tensor) or isinstance(thing, StandIn):
             return thing
         if id(thing) not in self._stand_ins:
-            if not self._watch.has_reached(thing):
+            if not self.watch.has_reached(thing):
                 raise Refusal("a tensor is no argument, attribute, closure variable or global")
             self._stand_ins[id(thing)] = self.input(thing, fixed=True)
             self.captured.append(thing)
@@ -97,12 +103,12 @@ class Recorder(TorchFunctionMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
-        with self._watch.paused():
+        with self.watch.paused():
             try:
                 args, named = mapped(self.own, (tuple(args), dict(kwargs or {})))
                 return self._op(name, func, args, named)
             except (Refusal, TypeError, IndexError, RuntimeError) as fault:
-                raise self._watch.refusal(name, str(fault)) from None
+                raise self.watch.refusal(name, str(fault)) from None
 
     def _op(self, full_name: str, func: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         name = full_name[2:-2] if full_name.startswith("__") else full_name
@@ -137,7 +143,7 @@ class Recorder(TorchFunctionMode):
         x = args[0]
         if (
             x.requires_grad
-            and self._watch.has_grad
+            and self.watch.has_grad
             and (name == "detach" or not torch.is_grad_enabled())
         ):
             raise Refusal("a formula cannot stop a gradient")
@@ -151,7 +157,7 @@ class Recorder(TorchFunctionMode):
             name += "imum"
         if not any(name in table for table in (_POINTWISE, ROWS, _CASTS, _CONSTANTS)):
             raise Refusal("it is no element-wise op, view or reduction that has a formula")
-        if torch.is_grad_enabled() != self._watch.has_grad and any(
+        if torch.is_grad_enabled() != self.watch.has_grad and any(
             tensor.requires_grad for tensor in tensors
         ):
             raise Refusal("a formula cannot stop or start a gradient")
@@ -170,7 +176,7 @@ class Recorder(TorchFunctionMode):
         made = self._formula(name, first, _seen(args), _seen(named))
         views = made if isinstance(made, tuple) else (made,)
         for view in views:
-            view.node.place = self._watch.place(name)
+            view.node.place = self.watch.place(name)
         ins = [self._stand_in(view, first.device, first.requires_grad, False) for view in views]
         return type(result)(ins) if isinstance(made, tuple) else ins[0]
 

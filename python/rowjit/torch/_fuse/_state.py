@@ -50,8 +50,16 @@ _WRITES = {
 _CHANGES = {
     "append", "extend", "insert", "pop", "remove", "clear", "update", "setdefault",
     "register_buffer", "register_parameter", "add_module", "train", "eval", "manual_seed",
-    "seed", "initial_seed", "get_rng_state", "set_rng_state", "set_default_dtype",
-    "set_num_threads", "save", "load",
+    "seed", "initial_seed", "save", "load",
+}  # fmt: skip
+# These read attributes by names that are data.
+_INDIRECT = {"getattr", "hasattr", "attrgetter", "methodcaller", "format", "__getattribute__"}
+# PyTorch's functions that read or set its own state start so. A trace depends on the known ones.
+_SETTINGS = ("get_", "set_", "is_", "are_", "use_", "current_", "_get", "_set", "_is")
+_KNOWN_SETTINGS = {
+    "is_floating_point", "is_complex", "is_tensor", "is_grad_enabled", "is_inference_mode_enabled",
+    "is_autocast_enabled", "get_autocast_dtype", "get_default_dtype", "is_compiling",
+    "is_dynamo_compiling", "is_exporting", "is_scripting", "is_tracing", "is_available",
 }  # fmt: skip
 _DESCRIPTORS = (
     property,
@@ -184,7 +192,12 @@ class Watch:
         if event != "line" or (key := (code, line, id(frame.f_globals))) in self._seen:
             return self._on_line
         self._seen.add(key)
-        for instruction in _lines(code).get(line, ()):
+        instructions = _lines(code).get(line, [])
+        words = [one.argval for one in instructions if isinstance(one.argval, str)]
+        if not _INDIRECT.isdisjoint(words):
+            for word in ("__dict__", *words):
+                self._name(word)
+        for instruction in instructions:
             kind, name = instruction.opname, instruction.argval
             if kind in _WRITES or (kind == "STORE_DEREF" and name in code.co_freevars):
                 raise self.refusal(f"assignment to {name or 'an item'}", "it is a side effect")
@@ -201,9 +214,7 @@ class Watch:
         return self._on_line
 
     def _builtin(self, name: str, value: Any) -> None:
-        if name in ("getattr", "hasattr"):
-            self._name("__dict__")
-        elif name not in _PURE_BUILTINS and not (
+        if name not in _PURE_BUILTINS and not (
             isinstance(value, type) and issubclass(value, BaseException)
         ):
             raise self.refusal(name, "it may have a side effect, or read what can change")
@@ -221,8 +232,10 @@ class Watch:
     def _look_up(self, owner: Any, name: str) -> None:
         own = getattr(owner, "__dict__", {})
         if isinstance(owner, types.ModuleType):
-            if name in own and name != "__dict__":
+            if name in own:
                 self._entry(own, name)
+            elif name == "__dict__" and owner.__name__.partition(".")[0] not in ("torch", "numpy"):
+                self.state.containers.append((own, _contents(own)))
             return
         tables = [] if isinstance(owner, type) else [own]
         if isinstance(owner, torch.nn.Module):
@@ -255,8 +268,10 @@ class Watch:
         self._reached[id(thing)] = thing
         if len(self._reached) > _MAX_OBJECTS:
             raise self.refusal(name, f"the function reaches more than {_MAX_OBJECTS} objects")
+        if _is_setting(thing):
+            raise self.refusal(name, "it reads or changes a setting of PyTorch")
         inside: list[Any] = []
-        if isinstance(thing, types.MemberDescriptorType | types.CodeType):
+        if isinstance(thing, types.MemberDescriptorType | types.CodeType | np.ufunc):
             pass
         elif isinstance(thing, torch.Tensor):
             self.state.containers.append((vars(thing), _contents(vars(thing))))
@@ -285,7 +300,7 @@ class Watch:
                 inside = list(thing.__closure__ or ())
                 if thing.__dict__:
                     self._own(thing)
-        elif isinstance(thing, types.BuiltinFunctionType | np.ufunc):
+        elif isinstance(thing, types.BuiltinFunctionType):
             module = getattr(thing, "__module__", None) or ""
             if not (module in ("math", "_operator") or _is_pytorchs(thing)):
                 raise self.refusal(name, "it may draw random numbers or have a side effect")
@@ -309,6 +324,14 @@ class Watch:
 
 def _is_pytorchs(thing: Any) -> bool:
     return str(getattr(thing, "__module__", "")).partition(".")[0] == "torch"
+
+
+def _is_setting(thing: Any) -> bool:
+    if isinstance(thing, types.ModuleType):
+        return thing.__name__.startswith("torch.backends")
+    if isinstance(thing, types.FunctionType | types.BuiltinFunctionType) and _is_pytorchs(thing):
+        return thing.__name__.startswith(_SETTINGS) and thing.__name__ not in _KNOWN_SETTINGS
+    return False
 
 
 def _is_plain(thing: Any) -> bool:

@@ -39,6 +39,8 @@ class Trace:
             found = [recorder.own(one) for one in leaves(result) if one is not None]
             if not found or not all(isinstance(one, Tensor) for one in found):
                 raise Refusal("expected tensors, or a tuple, list or dict of them")
+            if any(one.seen.node.formula is None for one in found):
+                raise Refusal("expected a result that is computed, got an input or a view of one")
             everything = [*tensors, *recorder.captured]
             if len({x.device for x in everything}) > 1 or not all(map(is_direct, everything)):
                 raise Refusal("expected plain tensors on one device")
