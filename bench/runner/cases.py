@@ -163,7 +163,7 @@ def from_python() -> Jobs:
         recipe = Case.parse(f"{text} {form}")
         asked = {"kind": "fused", "recipe": recipe.op, "shape": recipe.shape, "form": recipe.words}
         targets = at_most("time", 1.1) + at_most("ms", 50)
-        yield Job(PEERS, "fuse", str(recipe), asked | {"baseline": "the recipe"}, targets)
+        yield Job(PEERS, "fuse", str(recipe), asked | {"baseline": text}, targets)
     for op in ("layer_norm", "layer_norm_backward", "softmax"):
         for (size, elements), cols in product(SWEEP_ELEMENTS.items(), SWEEP_LENGTHS):
             case = f"{op} {max(elements // cols, 1)}x{cols}"
