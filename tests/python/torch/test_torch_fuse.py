@@ -1,6 +1,7 @@
 """fuse, against the functions themselves."""
 
 import copy
+import functools
 import math
 import operator
 import os
@@ -170,6 +171,7 @@ def test_nothing_is_stale(monkeypatch, logged):
 def test_a_closure_and_a_size_that_python_reads_are_not_stale():
     scale = 2
 
+    @functools.wraps(F.relu)  # It only seems to be PyTorch's.
     def function(x):
         return x * scale / math.sqrt(x.shape[-1]) if x.shape[0] > 2 else -x
 

@@ -323,6 +323,9 @@ class Watch:
 
 
 def _is_pytorchs(thing: Any) -> bool:
+    # With functools.wraps, a function has the module of another.
+    if isinstance(thing, types.FunctionType) and not thing.__code__.co_filename.startswith(_TORCH):
+        return False
     return str(getattr(thing, "__module__", "")).partition(".")[0] == "torch"
 
 
