@@ -36,6 +36,80 @@ def assert_same(fused, function, *inputs, parameters=(), **tolerances):
     return got, wanted
 
 
+class Children(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.act = nn.LeakyReLU(0.1)
+
+    def forward(self, x):
+        for child in self.children():
+            x = child(x)
+        return x
+
+
+def test_children_that_a_method_of_module_finds_are_watched():
+    module = Children()
+    fused, x = fuse(module), torch.randn(3, 8)
+    assert_same(fused, module, x)
+    module.act.negative_slope = 0.5
+    assert_same(fused, module, x)
+    module.act = nn.Tanh()
+    assert_same(fused, module, x)
+
+
+@pytest.mark.parametrize("has_class", [False, True])
+def test_an_attribute_that_getattr_reads_is_watched(has_class):
+    owner = type("Settings", (), {}) if has_class else types.ModuleType("settings")
+    holder, x = owner() if has_class else owner, torch.ones(2, 4)
+    fused = fuse(lambda x: x * getattr(holder, "scale", 2.0))
+    assert fused(x)[0, 0] == 2
+    for scale in (5.0, 7.0):
+        owner.scale = scale
+        assert fused(x)[0, 0] == scale
+
+
+def test_types_and_identity_are_those_of_the_call():
+    x, other = torch.full((2, 2, 4), 100.0)
+    by_size = fuse(
+        lambda x: x.clamp(max=x.shape[1:].numel()) if isinstance(x.shape[1], int) else -x
+    )
+    assert by_size(x)[0, 0] == 4
+    by_type = fuse(lambda w: w * 2 if isinstance(w, nn.Parameter) else w * 3)
+    assert [by_type(w)[0, 0] for w in (x, nn.Parameter(x, requires_grad=False))] == [300, 200]
+    by_identity = fuse(lambda a, b: a * 2 if a is b else a + b * 3)
+    assert [by_identity(x, b)[0, 0] for b in (other, x)] == [400, 200]
+
+
+def test_a_comparison_is_in_the_common_dtype():
+    limit = torch.tensor(0.1, dtype=torch.float64)
+    assert not fuse(lambda x, limit: x > limit)(torch.full((2, 4), 0.1), limit).any()
+    assert fuse(lambda x: x == -1)(torch.full((2, 4), 255, dtype=torch.uint8)).all()
+
+
+def test_several_results():
+    z, w = torch.randn(2, 4), torch.randn(4, requires_grad=True)
+    results = fuse(lambda z, w: (z * 2, z * w))(z, w)
+    assert [y.requires_grad for y in results] == [False, True]
+    with pytest.raises(rowjit.Error, match="views of one tensor"):
+        fuse(lambda z: (y := z * 2, y.view(-1)))(z)
+
+
+def test_a_position_in_permuted_axes_is_refused_even_if_one_has_size_1():
+    with pytest.raises(rowjit.Error, match="another order"):
+        fuse(lambda x: x.transpose(1, 2).flatten(1).max(1))(torch.randn(2, 1, 3))
+
+
+@fuse
+def decorated(x):
+    return x * 2
+
+
+def test_as_a_decorator():
+    assert pickle.loads(pickle.dumps(decorated)) is decorated
+    with pytest.raises(rowjit.Error, match="give `fuse` the bound one"):
+        type("Owner", (), {"method": decorated})().method(torch.ones(2))
+
+
 def in_groups(x):
     n, c, h, w = x.shape
     y = x.reshape(n, 2, c // 2 * h * w)

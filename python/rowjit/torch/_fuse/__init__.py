@@ -5,6 +5,8 @@ _plan.py makes a wrapped op of the recording, and _check.py compares that with t
 """
 
 import functools
+import pkgutil
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -36,7 +38,7 @@ def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
 def _kind(thing: Any) -> Any:
     """All that a trace takes for granted of an argument."""
     if isinstance(thing, Tensor):
-        return thing.dtype, thing.dim(), thing.device, thing.requires_grad
+        return type(thing), thing.dtype, thing.dim(), thing.device, thing.requires_grad
     if isinstance(thing, tuple | list):
         return type(thing), *map(_kind, thing)
     if type(thing) is dict:
@@ -70,8 +72,18 @@ class Fused:
         self.__doc__ = function.__doc__
         self._traces: dict[Any, list[Trace]] = {}
 
+    def __get__(self, instance: object, owner: type | None = None) -> "Fused":
+        if instance is None:
+            return self
+        raise Error(
+            f"fuse: {self.__name__}: to fuse a method, give `fuse` the bound one", "unsupported"
+        )
+
     def __reduce__(self) -> tuple[Any, ...]:
         function = self.__wrapped__
+        home = sys.modules.get(getattr(function, "__module__", ""))
+        if home is not None and getattr(home, self.__name__, None) is self:  # It is decorated.
+            return pkgutil.resolve_name, (f"{home.__name__}:{self.__name__}",)
         if isinstance(function, types.MethodType):
             # By name, a copy would look the method up on its object, where this may have its place.
             function = functools.partial(function.__func__, function.__self__)
@@ -92,7 +104,9 @@ class Fused:
         for x in tensors:
             if not is_direct(x) or not x.numel():
                 return self._itself("a tensor is empty, is not plain or is watched", args, named)
-        kind = (_modes(tensors[0]), *map(_kind, args), _kind(named) if named else None)
+        ids = list(map(id, tensors))
+        repeats = tuple(map(ids.index, ids))
+        kind = (_modes(tensors[0]), repeats, *map(_kind, args), _kind(named) if named else None)
         for trace in self._traces.get(kind, ()):
             if (result := trace.run(tensors)) is not None:
                 return result

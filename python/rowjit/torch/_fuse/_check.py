@@ -98,7 +98,11 @@ def difference(
                 x = like.detach() + x.abs() / 8 if x.is_floating_point() else like
             elif positive and x.is_floating_point():
                 x = x.abs() / 4 + 0.125
+            if isinstance(like, torch.nn.Parameter) and place < arguments:
+                x = torch.nn.Parameter(x, requires_grad=False)
             data.append(x.requires_grad_() if like.requires_grad else x)
+        ids = list(map(id, tensors[:arguments]))
+        data[:arguments] = [data[ids.index(one)] for one in ids]
         twins = dict(zip(map(id, tensors[arguments:]), data[arguments:], strict=True))
         with _Substitute(twins):
             wanted = function(data[:arguments])

@@ -92,6 +92,9 @@ class Plan:
             if set(flat(node.row or [])) != row:
                 raise _refusal(node, f"it reduces other axes than {rows[0].place}")
         self.row = [axis for axis in axes if axis in row]
+        for node in rows:
+            if node.jumps and flat(node.row or []) != self.row:
+                raise _refusal(node, "it numbers a row in another order than the data has")
         self._grid = [axis for axis in axes if axis not in row] + self.row
         if not self.row or len(self._grid) > 8:
             raise _refusal(last, "expected from 1 to 8 axes, and one at least along a row")

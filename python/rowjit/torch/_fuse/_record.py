@@ -20,6 +20,7 @@ from rowjit.torch._fuse._rows import ROWS
 from rowjit.torch._fuse._sizes import Refusal, Shape, Size, now
 from rowjit.torch._fuse._state import Watch
 from rowjit.torch._fuse._views import VIEWS
+from rowjit.torch._routes import HALVES
 
 _POINTWISE = SMOOTH | JUMPING | LOGICAL
 _CASTS = {
@@ -80,7 +81,9 @@ class Recorder(TorchFunctionMode):
         if tensor.is_complex() or (tensor.is_floating_point() and tensor.itemsize < 2):
             raise Refusal(f"a formula cannot read {tensor.dtype}")
         self.inputs.append(node := Node(None, (), tensor.dtype, dims))
-        return self._stand_in(View(node, dims), tensor.device, tensor.requires_grad, True)
+        made = self._stand_in(View(node, dims), tensor.device, tensor.requires_grad, True)
+        vars(made)["_is_param"] = isinstance(tensor, torch.nn.Parameter)  # `isinstance` reads it.
+        return made
 
     def _stand_in(self, view: View, device: torch.device, grad: bool, shared: bool) -> StandIn:
         one = torch.ones([1] * len(view.dims), dtype=view.node.dtype, device=device)
@@ -212,7 +215,8 @@ class Recorder(TorchFunctionMode):
             return ROWS[name](to, *args, **named)
         formula: Callable[..., Any] = _POINTWISE[name]
         if to == torch.bool and name in JUMPING:
-            formula = _in_dtype(formula, torch.result_type(*_tiny(args)) if args[1:] else to)
+            common = torch.result_type(*_tiny(args)) if args[1:] else to
+            formula = _in_dtype(formula, common, {view.node.dtype for view in views})
         made = pointwise(formula, to, *args, **named)
         made.node.jumps = name in JUMPING
         if name == "clamp":
@@ -232,15 +236,18 @@ def _tiny(args: Any) -> list[Any]:
     ]
 
 
-def _in_dtype(compare: Callable[..., Any], dtype: torch.dtype) -> Callable[..., Any]:
+def _in_dtype(
+    compare: Callable[..., Any], dtype: torch.dtype, given: set[torch.dtype]
+) -> Callable[..., Any]:
     """PyTorch rounds both sides to their common dtype before it compares them."""
-    if not dtype.is_floating_point:
-        return compare
+    casts = dtype in HALVES or (dtype == torch.float32 and torch.float64 in given)
 
     def rounded(one: Any) -> Any:
         if isinstance(one, ir.Value):
-            return ir.cast(one, DTYPE_NAMES[dtype]) if dtype.itemsize == 2 else one
-        return float(torch.tensor(one, dtype=dtype, device="cpu"))
+            return ir.cast(one, DTYPE_NAMES[dtype]) if casts else one
+        if dtype.is_floating_point:
+            return float(torch.tensor(one, dtype=dtype, device="cpu"))
+        return int(torch.tensor(one, device="cpu").to(dtype))
 
     return lambda *operands: compare(*map(rounded, operands))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -47,6 +48,12 @@ class Size:
 
     def __init__(self, text: str, value: Any, facts: dict[str, None]) -> None:
         self.text, self.value, self.facts = text, value, facts
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """To `isinstance` outside this package, it is the number that it stands for."""
+        is_ours = sys._getframe(1).f_globals.get("__package__") == __package__
+        return Size if is_ours else type(self.value)
 
     def fixed(self) -> Any:
         self.facts[f"{self.text}=={self.value!r}"] = None
@@ -94,6 +101,10 @@ class Size:
 
 class Shape(tuple[Any, ...]):
     """In the place of a torch.Size."""
+
+    def __getitem__(self, place: Any) -> Any:
+        found = super().__getitem__(place)
+        return Shape(found) if isinstance(place, slice) else found
 
     def numel(self) -> Any:
         return math.prod(self)

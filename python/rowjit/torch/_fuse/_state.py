@@ -25,9 +25,11 @@ from rowjit.torch import _routes
 _MISSING = object()
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _MODULES = _TORCH + "nn" + os.sep
+_MODULE_BASE = os.path.join(_MODULES, "modules", "module.py")
+_CALLING = {"_wrapped_call_impl", "_call_impl", "__getattr__"}
 _UNWATCHED = (
     _MODULES + "functional.py",
-    os.path.join(_MODULES, "modules", "module.py"),
+    _MODULE_BASE,
     os.path.dirname(__file__) + os.sep,
     _routes.__file__,
     contextlib.__file__,
@@ -170,6 +172,8 @@ class Watch:
             return None
         if file.startswith(_TORCH) and code.co_name == "_call_impl":
             self._on_module(frame.f_locals["self"])
+        if file == _MODULE_BASE and code.co_name not in _CALLING:  # Such as `children`.
+            self._name("__dict__")
         if file.startswith(_UNWATCHED) or (
             file.startswith(_TORCH) and not file.startswith(_MODULES)
         ):
@@ -179,6 +183,7 @@ class Watch:
         return self._on_line
 
     def _on_module(self, module: torch.nn.Module) -> None:
+        self._reach(module, type(module).__name__)
         self._name("forward")
         everywhere = [getattr(torch.nn.modules.module, "_global" + name) for name in _HOOKS]
         for hooks in [getattr(module, name) for name in _HOOKS] + everywhere:
@@ -242,9 +247,8 @@ class Watch:
             tables += [owner._parameters, owner._buffers, owner._modules]
         classes = list((owner if isinstance(owner, type) else type(owner)).__mro__)
         if name == "__dict__":  # Any name may be read.
-            for table in tables:
-                self.state.containers.append((table, _contents(table)))
             for table in tables + [vars(one) for one in classes if not _is_pytorchs(one)]:
+                self.state.containers.append((table, _contents(table)))
                 for key in [key for key in table if not key.startswith("__")]:
                     self._name(key)
             return

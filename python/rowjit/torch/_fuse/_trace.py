@@ -35,12 +35,16 @@ class Trace:
         watch = Watch(function)
         recorder = Recorder(watch)
         try:
-            result = watch.run(recorder, *_filled(call, map(recorder.input, tensors)))
+            made = [recorder.input(x) for x in tensors]
+            firsts = dict(zip(map(id, reversed(tensors)), reversed(made), strict=True))
+            result = watch.run(recorder, *_filled(call, [firsts[id(x)] for x in tensors]))
             found = [recorder.own(one) for one in leaves(result) if one is not None]
             if not found or not all(isinstance(one, Tensor) for one in found):
                 raise Refusal("expected tensors, or a tuple, list or dict of them")
             if any(one.seen.node.formula is None for one in found):
                 raise Refusal("expected a result that is computed, got an input or a view of one")
+            if len({one.seen.node for one in found}) < len(found):
+                raise Refusal("two results are views of one tensor")
             everything = [*tensors, *recorder.captured]
             if len({x.device for x in everything}) > 1 or not all(map(is_direct, everything)):
                 raise Refusal("expected plain tensors on one device")
@@ -48,6 +52,7 @@ class Trace:
             raise watch.refusal("return", str(fault)) from None
         self._state, self._captured = watch.state, recorder.captured
         self._kinds = _kinds(self._captured)
+        self._constant = [place for place, one in enumerate(found) if not one.requires_grad]
         self._result = (
             None if isinstance(result, Tensor) else _filled(result, [torch.empty(0)] * len(found))
         )
@@ -82,4 +87,7 @@ class Trace:
         if steps is None:
             return None
         results = self._plan.run(arguments, steps)
+        for place in self._constant:
+            if results[place].requires_grad:
+                results[place] = results[place].detach()
         return results[0] if self._result is None else _filled(self._result, results)
