@@ -1,5 +1,6 @@
 #include "jit/cuda/order.hpp"
 
+#include "base/dtypes.hpp"
 #include "jit/cuda/arguments.hpp"
 #include "jit/cuda/expression.hpp"
 #include "jit/cuda/source_text.hpp"
