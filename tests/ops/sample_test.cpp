@@ -3,6 +3,7 @@
 
 #include "tests/support/cases/random.hpp"
 #include "tests/support/check.hpp"
+#include "tests/support/sanitizer.hpp"
 
 namespace rowjit::test {
 namespace {
