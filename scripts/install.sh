@@ -213,23 +213,29 @@ need_llvm_tool() {
   fi
 }
 
+# Takes a name to show, a spec, a prefix and a file. Tries each conda until that file is there.
+install_from_conda() {
+  local conda name=$1 spec=$2 prefix=$3 file=$4
+  for conda in micromamba mamba conda; do
+    if [[ ! -e $file ]] && have "$conda"; then
+      say "installing $name from conda-forge in build/${prefix##*/}"
+      rm -rf "$prefix"
+      "$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
+        "$spec" >&2 || rm -rf "$prefix"
+    fi
+  done
+}
+
 # CMake finds Boost's unordered_flat_map, of 1.81 or later, after this, unless it fails.
 try_boost() {
-  local conda header=include/boost/unordered/unordered_flat_map.hpp
+  local header=include/boost/unordered/unordered_flat_map.hpp
   [[ ! -e /usr/$header ]] || return 0
   # apt would remove an older Boost to make room.
   if [[ ! -e /usr/include/boost/version.hpp ]]; then
     if try_package libboost1.81-dev || try_package libboost1.83-dev; then return; fi
   fi
   flock 7
-  for conda in micromamba mamba conda; do
-    if [[ ! -e $boost/$header ]] && have "$conda"; then
-      say "installing Boost's headers from conda-forge in build/boost"
-      rm -rf "$boost"
-      "$conda" create --quiet --yes --prefix "$boost" --override-channels --channel conda-forge \
-        'libboost-headers>=1.81' >&2 || rm -rf "$boost"
-    fi
-  done
+  install_from_conda "Boost's headers" 'libboost-headers>=1.81' "$boost" "$boost/$header"
   if [[ -e $boost/$header ]]; then
     export Boost_ROOT=$boost
     return
@@ -241,31 +247,17 @@ try_boost() {
 
 # The library of bench/peers/llama_cpp.py, which repeats this release's structs: about 1 GB.
 try_llama() {
-  local conda library=$llama/lib/libllama.so
+  local library=$llama/lib/libllama.so
   flock 7
-  for conda in micromamba mamba conda; do
-    if [[ ! -e $library ]] && have "$conda"; then
-      say "installing llama.cpp from conda-forge in build/llama"
-      rm -rf "$llama"
-      "$conda" create --quiet --yes --prefix "$llama" --override-channels --channel conda-forge \
-        'llama.cpp=9222=cpu*' >&2 || rm -rf "$llama"
-    fi
-  done
+  install_from_conda "llama.cpp" 'llama.cpp=9222=cpu*' "$llama" "$library"
   [[ -e $library ]]
 } 7>"$locks/conda"
 
 # CMake finds oneDNN 3 after this, unless it fails.
 try_onednn() {
-  local conda config=$onednn/lib/cmake/dnnl/dnnl-config.cmake
+  local config=$onednn/lib/cmake/dnnl/dnnl-config.cmake
   flock 9
-  for conda in micromamba mamba conda; do
-    if [[ ! -e $config ]] && have "$conda"; then
-      say "installing oneDNN from conda-forge in build/onednn"
-      rm -rf "$onednn"
-      "$conda" create --quiet --yes --prefix "$onednn" --override-channels --channel conda-forge \
-        'onednn=3.13.*=omp*' >&2 || rm -rf "$onednn"
-    fi
-  done
+  install_from_conda "oneDNN" 'onednn=3.13.*=omp*' "$onednn" "$config"
   if [[ -e $config ]]; then
     export dnnl_ROOT=$onednn
     return
