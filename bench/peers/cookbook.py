@@ -13,7 +13,8 @@ from .contest import ROWJIT, Contest, Effort, compiled
 BOUNDS = {torch.float32: 1e-3, torch.bfloat16: 2**-7}
 
 
-def contest(request: dict[str, Any], effort: Effort) -> Contest:
+def prepare(request: dict[str, Any]) -> tuple[torch.dtype, Any, Any]:
+    """The type and the inputs that a request asks for, and how to run a function on them."""
     name, shape, form = request["recipe"], tuple(request["shape"]), request["form"]
     dtype = torch.bfloat16 if "bf16" in form else torch.float32
     recipe = RECIPES[name]
@@ -24,6 +25,13 @@ def contest(request: dict[str, Any], effort: Effort) -> Contest:
         run = partial(with_gradients, seed=seed_for(recipe, inputs))
         for x in inputs[: len(inputs) - recipe.constants]:
             x.requires_grad_()
+    return dtype, inputs, run
+
+
+def contest(request: dict[str, Any], effort: Effort) -> Contest:
+    name, shape = request["recipe"], request["shape"]
+    recipe = RECIPES[name]
+    dtype, inputs, run = prepare(request)
     functions = {ROWJIT: cookbook()[name], "PyTorch": recipe.pytorch}
     if effort.compiled:
         functions["compiled"] = compiled(recipe.pytorch)

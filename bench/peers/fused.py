@@ -4,26 +4,18 @@ import time
 from functools import partial
 from typing import Any
 
-import torch
-from recipes import RECIPES, cookbook, error_of, in_f64, results_of, seed_for, with_gradients
+from recipes import RECIPES, cookbook, error_of, in_f64
 
 from rowjit.torch import fuse
 
 from . import contest
-from .cookbook import BOUNDS
+from .cookbook import BOUNDS, prepare
 
 
 def hold(request: dict[str, Any], effort: contest.Effort) -> dict[str, Any]:
-    name, shape, form = request["recipe"], tuple(request["shape"]), request["form"]
-    dtype = torch.bfloat16 if "bf16" in form else torch.float32
+    name = request["recipe"]
     recipe = RECIPES[name]
-    torch.manual_seed(1)
-    inputs = recipe.inputs(shape, dtype)
-    run: Any = results_of
-    if "backward" in form:
-        run = partial(with_gradients, seed=seed_for(recipe, inputs))
-        for x in inputs:
-            x.requires_grad_()
+    dtype, inputs, run = prepare(request)
     functions = {contest.ROWJIT: fuse(recipe.pytorch), "baseline": cookbook()[name]}
     calls = {key: partial(run, function, inputs) for key, function in functions.items()}
     exact = dict.fromkeys(calls, run(recipe.pytorch, in_f64(inputs)))
