@@ -163,8 +163,8 @@ need_environment() {
 
 # What the Python package is tested with and compared with: about 6 GB.
 need_torch() {
-  need_environment "$torch_venv" 'torch<=2.16.0' 'transformers<=5.27.1' numpy pytest ml_dtypes \
-    array-api-strict onnxruntime onnx pandas scipy faiss-cpu matplotlib
+  need_environment "$torch_venv" 'torch<=2.16.0' 'transformers<=5.27.1' 'timm<=1.0.32' numpy pytest \
+    ml_dtypes array-api-strict onnxruntime onnx pandas scipy faiss-cpu matplotlib
 }
 
 # A release of FBGEMM loads only into the PyTorch that it was built for: another 6 GB.

@@ -1,5 +1,5 @@
 set(ROWJIT_TEST_PYTHON ${Python_EXECUTABLE} CACHE FILEPATH
-    "A Python with pytest, torch, transformers, ml_dtypes and array-api-strict")
+    "A Python with pytest, torch, transformers, timm, ml_dtypes and array-api-strict")
 
 function(add_python_test name)
   add_test(NAME python.${name}

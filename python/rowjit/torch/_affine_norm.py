@@ -102,7 +102,7 @@ def define_affine_norm(
     def pass_back(ctx: Context, dy: Tensor) -> Gradients:
         x, weight, bias, mean, rstd = ctx.saved_tensors
         dweight, dbias = ctx.needs_input_grad[1:3]
-        found = backward_op.run(dy, x, mean, rstd, weight, ctx.part, dweight, dbias)
+        found = backward_op.run(ctx, dy, x, mean, rstd, weight, ctx.part, dweight, dbias)
         if found is not None:
             dx, *sums = found
             sums = [None if total is None else row_major(total) for total in sums]
@@ -114,7 +114,7 @@ def define_affine_norm(
                 weight = torch.ones_like(bias)
             return formula(x, ctx.part, weight, bias, ctx.eps)
 
-        return (*derive(of_tensors, ctx, dy, x, weight, bias), None, None, None)
+        return (*derive(of_tensors, ctx.needs_input_grad, dy, x, weight, bias), None, None, None)
 
     return kernel, Forward(
         name,

@@ -27,8 +27,8 @@ from rowjit.torch._routes import (
 )
 
 _NAMES = "logits target weight ignore_index label_smoothing reduction axis"
-kernel: Callable[..., Results] = bind("cross_entropy", f"{_NAMES} loss")
-backward_kernel: Callable[..., Gradients] = bind(
+_kernel: Callable[..., Results] = bind("cross_entropy", f"{_NAMES} loss")
+_backward_kernel: Callable[..., Gradients] = bind(
     "cross_entropy_backward", f"{_NAMES} dloss dlogits"
 )
 _REDUCTIONS = ("mean", "sum", "none")
@@ -68,18 +68,17 @@ def cross_entropy(
             "cpu" if input.is_cpu else "cuda"
         ):
             narrows, weight = False, widened(weight)
-        loss = None
+        loss, axis = None, 1 if rank > 1 else 0
         if route == "direct":
-            axis = 1 if rank > 1 else 0
             try:
-                loss = kernel(
+                loss = _kernel(
                     input, target, weight, ignore_index, label_smoothing, reduction, axis, True
                 )[0]
             except Error as error:
                 log_refusal("cross_entropy", error)
         else:
             loss = _FORWARD.run(
-                route, input, target, weight, ignore_index, label_smoothing, reduction
+                route, input, target, weight, ignore_index, label_smoothing, reduction, axis
             )
         if loss is not None:
             return loss.to(input.dtype) if narrows else loss
@@ -88,16 +87,18 @@ def cross_entropy(
     )
 
 
-def _class_axis(logits: Tensor) -> int:
-    return 1 if logits.dim() > 1 else 0
+def patched_loss(logits: Tensor, *others: object) -> Tensor | None:
+    """For tensors that are `is_direct`. It is at least f32, or None if it is left to PyTorch."""
+    try:
+        return _FORWARD.run("patched", logits, *others)
+    except Error as error:
+        if error.code == "invalid_data":
+            raise IndexError(str(error)) from None  # As PyTorch does, for a target out of range.
+        raise
 
 
-def _row_shape(logits: Tensor) -> tuple[int, ...]:
-    return (logits.shape[0], *logits.shape[2:]) if logits.dim() > 1 else ()
-
-
-def _compute(logits: Tensor, *others: object) -> Results:
-    return kernel(logits, *others, _class_axis(logits), True)
+def _row_shape(logits: Tensor, axis: int) -> tuple[int, ...]:
+    return (*logits.shape[:axis], *logits.shape[axis + 1 :])
 
 
 def _fake(
@@ -107,8 +108,9 @@ def _fake(
     ignore_index: int,
     smoothing: float,
     reduction: str,
+    axis: int,
 ) -> Results:
-    shape = _row_shape(logits) if reduction == "none" else ()
+    shape = _row_shape(logits, axis) if reduction == "none" else ()
     return [logits.new_empty(shape, dtype=wide_dtype(logits))]
 
 
@@ -119,14 +121,15 @@ def _why_not(
     ignore_index: int,
     smoothing: float,
     reduction: str,
+    axis: int,
 ) -> str | None:
     if target.dtype not in INTEGER_DTYPES:
         return "targets of this dtype"
-    if differ(target.shape, _row_shape(logits), of_batches=True):
+    if differ(target.shape, _row_shape(logits, axis), of_batches=True):
         return "targets of this shape"
     if not 0 <= smoothing <= 1:
         return "this label_smoothing"
-    return why_not_weights(logits, (logits.shape[_class_axis(logits)],), weight)
+    return why_not_weights(logits, (logits.shape[axis],), weight)
 
 
 def _save(ctx: Context, inputs: tuple[Any, ...], results: Results) -> None:
@@ -136,13 +139,13 @@ def _save(ctx: Context, inputs: tuple[Any, ...], results: Results) -> None:
 
 def _backward(ctx: Context, dloss: Tensor) -> Gradients:
     inputs: Any = (dloss, *ctx.saved_tensors, *ctx.options)
-    found = _BACKWARD.run(*inputs)
+    found = _BACKWARD.run(ctx, *inputs)
     dlogits = row_major(_formula_of_gradient(*inputs)) if found is None else found[0]
-    return dlogits, None, None, None, None, None
+    return dlogits, None, None, None, None, None, None
 
 
 def _gradient(dloss: Tensor, logits: Tensor, *others: object) -> Gradients:
-    return backward_kernel(logits, *others, _class_axis(logits), dloss, empty_row_major(logits))
+    return _backward_kernel(logits, *others, dloss, empty_row_major(logits))
 
 
 def _formula_of_gradient(
@@ -153,9 +156,9 @@ def _formula_of_gradient(
     ignore_index: int,
     smoothing: float,
     reduction: str,
+    axis: int,
 ) -> Tensor:
     """The kernel's result from PyTorch's ops, also where PyTorch's own gradient is NaN."""
-    axis = _class_axis(logits)
     x = logits.to(wide_dtype(logits)).movedim(axis, -1)
     classes, target = x.shape[-1], target.long().unsqueeze(-1)
     counted = target != ignore_index
@@ -173,12 +176,12 @@ def _formula_of_gradient(
 
 _ARGUMENTS = (
     "Tensor logits, Tensor target, Tensor? weight, SymInt ignore_index, float label_smoothing, "
-    "str reduction"
+    "str reduction, int axis"
 )
 _FORWARD = Forward(
     "cross_entropy",
     _ARGUMENTS,
-    compute=_compute,
+    compute=lambda *inputs: _kernel(*inputs, True),
     fake=_fake,
     why_not=_why_not,
     save=_save,

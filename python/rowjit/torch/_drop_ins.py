@@ -7,24 +7,26 @@ neighbours. Pickles of patched models name the classes here.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, is_grad_enabled, nn
 
-from rowjit import _core, ir, op
-from rowjit.torch._eager_loss import eager_loss
+from rowjit import Error, _core, ir, op
+from rowjit.torch._cross_entropy import patched_loss
 from rowjit.torch._layout import empty_like, row_major
 from rowjit.torch._modules import Marked, Quantizable
-from rowjit.torch._operator import Context, Gradients, Results, apply_eagerly, gradient_eagerly
+from rowjit.torch._operator import Forward
 from rowjit.torch._routes import (
     autocasts_to_f32,
     is_direct,
     log_fallback,
+    log_refusal,
     scripted_as,
     widened,
 )
+from rowjit.torch._softmax import Kernel, define_softmax
 
 # With fewer elements, an autograd.Function's Python costs more than the kernels save.
 LEAST_WITH_GRADIENT = 65536
@@ -34,7 +36,7 @@ def _is_too_small(x: Tensor) -> bool:
     return x.requires_grad and is_grad_enabled() and x.numel() < LEAST_WITH_GRADIENT
 
 
-def _kernel(formula: Callable[..., ir.Value]) -> Callable[..., Results]:
+def _kernel(formula: Callable[..., ir.Value]) -> Callable[..., Any]:
     """It takes the inputs, the axis and the output."""
     traced = op(formula, name=f"patched{formula.__name__}", one_axis=True)
     return _core.function(traced._program, [*traced.inputs, "axis", *traced.outputs])
@@ -63,66 +65,47 @@ def _log_softmax_backward(dy: ir.Element, result: ir.Element) -> ir.Value:
     return dy - ir.exp(result) * ir.sum(dy)
 
 
-class _Kind(NamedTuple):
-    name: str
-    forward: Callable[..., Results]
-    backward: Callable[..., Results]
-    backward_of_pytorch: Callable[[Tensor, Tensor, int, torch.dtype], Tensor]
-
-
-_SOFTMAX = _Kind("softmax", _softmax, _softmax_backward, torch._softmax_backward_data)
-_LOG_SOFTMAX = _Kind(
-    "log_softmax", _log_softmax, _log_softmax_backward, torch._log_softmax_backward_data
+_SOFTMAX = (
+    _softmax,
+    define_softmax("patched_softmax", _softmax, _softmax_backward, torch._softmax_backward_data),
+)
+_LOG_SOFTMAX = (
+    _log_softmax,
+    define_softmax(
+        "patched_log_softmax", _log_softmax, _log_softmax_backward, torch._log_softmax_backward_data
+    ),
 )
 
 
-def _probabilities(x: Tensor, axis: int, kind: _Kind) -> Tensor:
-    return row_major(kind.forward(x, axis, None)[0])
-
-
-class RowjitPatchedSoftmax(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Context, x: Tensor, axis: int, kind: _Kind) -> Tensor:
-        y = _probabilities(x, axis, kind)
-        ctx.axis, ctx.kind = axis, kind
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(y)
-        return y
-
-    @staticmethod
-    def backward(ctx: Context, dy: Tensor | None) -> Gradients:
-        if dy is None:
-            return None, None, None
-        (y,), kind = ctx.saved_tensors, ctx.kind
-        dx = gradient_eagerly(kind.name, dy, lambda: kind.backward(dy, y, ctx.axis, empty_like(y)))
-        if dx is None:
-            dx = kind.backward_of_pytorch(dy, y, ctx.axis, y.dtype)
-        return dx, None, None
-
-
-def _run(kind: _Kind, x: Tensor, axis: int | None) -> Tensor | None:
+def _run(kernel: Kernel, op: Forward, x: Tensor, axis: int | None) -> Tensor | None:
     if not is_direct(x):
-        log_fallback(kind.name, "a call that is traced, or not on a plain tensor")
+        log_fallback(op.name, "a call that is traced, or not on a plain tensor")
     elif _is_too_small(x):
-        log_fallback(kind.name, "a small tensor that needs a gradient")
+        log_fallback(op.name, "a small tensor that needs a gradient")
     elif type(axis) is not int:
-        log_fallback(kind.name, "no dim" if axis is None else "a dim of this type")
+        log_fallback(op.name, "no dim" if axis is None else "a dim of this type")
     elif not x.is_floating_point() or autocasts_to_f32(x):
-        log_fallback(kind.name, "integers, or autocast on a GPU")
+        log_fallback(op.name, "integers, or autocast on a GPU")
+    elif x.requires_grad and is_grad_enabled():
+        y = op.run("patched", x, axis, None)
+        return None if y is None else row_major(y)
     else:
-        return apply_eagerly(kind.name, RowjitPatchedSoftmax, _probabilities, x, axis, kind)
+        try:
+            return row_major(kernel(x, axis, None)[0])
+        except Error as error:
+            log_refusal(op.name, error, patched=True)
     return None
 
 
 @scripted_as(F.softmax)
 def _patched_softmax(input: Tensor, dim: int | None, _stacklevel: int) -> Tensor:
-    y = _run(_SOFTMAX, input, dim)
+    y = _run(*_SOFTMAX, input, dim)
     return F.softmax(input, dim, _stacklevel + 1) if y is None else y
 
 
 @scripted_as(F.log_softmax)
 def _patched_log_softmax(input: Tensor, dim: int | None, _stacklevel: int) -> Tensor:
-    y = _run(_LOG_SOFTMAX, input, dim)
+    y = _run(*_LOG_SOFTMAX, input, dim)
     return F.log_softmax(input, dim, _stacklevel + 1) if y is None else y
 
 
@@ -164,7 +147,7 @@ def _usual_loss(
         # PyTorch saves as much, and so lets the logits change before the backward.
         logits = empty_like(logits).copy_(logits)
     weight = widened(weight) if autocasts else weight
-    loss = eager_loss(logits, target, weight, ignore_index, smoothing, reduction, axis)
+    loss = patched_loss(logits, target, weight, ignore_index, smoothing, reduction, axis)
     if loss is None:
         return ""
     total = (loss.detach().sum() if reduction == "none" else loss).item()

@@ -14,7 +14,13 @@ from torch._C import _from_dlpack, _to_dlpack
 import rowjit
 from rowjit._core import on_huge_pages
 from rowjit.torch._operator import Context, Gradients, savable
-from rowjit.torch._routes import is_direct, log_fallback, log_missing_or_refusal, scripted_as
+from rowjit.torch._routes import (
+    is_direct,
+    is_plain_backward,
+    log_fallback,
+    log_refusal,
+    scripted_as,
+)
 
 
 class _Lookup(NamedTuple):
@@ -152,16 +158,14 @@ class RowjitEmbedding(torch.autograd.Function):
         left_to_pytorch = (dy, None, None, None, None, None)
         if dy is None:
             return left_to_pytorch
-        if is_grad_enabled() or not is_direct(dy):
-            why = "create_graph=True" if is_grad_enabled() else "a traced or batched gradient"
-            log_fallback(lookup.name, why)
+        if not is_plain_backward(lookup.name, dy):
             return left_to_pytorch
         table, id_weights, ids, offsets = ctx.saved_tensors
         try:
             gradient = _sparse_gradient if lookup.sparse else _dense_gradient
             dtable = gradient(dy, id_weights, ids, offsets, lookup)
         except rowjit.Error as error:
-            log_missing_or_refusal(lookup.name, error)
+            log_refusal(lookup.name, error, patched=True)
             return left_to_pytorch
         dweights = None if table is None else _weights_gradient(dy, table, ids, offsets, lookup)
         return None, dtable, dweights, None, None, None

@@ -42,7 +42,7 @@ def group_norm(
                 return as_group_norm(input, result)
             except Error as error:
                 log_refusal("group_norm", error)
-        elif (y := _FORWARD.run(route, input, weight, bias, num_groups, eps, dtype)) is not None:
+        elif (y := GROUP_NORM.run(route, input, weight, bias, num_groups, eps, dtype)) is not None:
             return as_group_norm(input, y)
     elif route:
         log_fallback("group_norm", "a num_groups or eps of this type")
@@ -55,7 +55,7 @@ def _why_not_groups(x: Tensor, groups: int) -> str | None:
     return None
 
 
-_kernel, _FORWARD = define_affine_norm(
+_kernel, GROUP_NORM = define_affine_norm(
     "group_norm",
     "SymInt groups",
     statistic=lambda x, groups: x.new_empty((x.shape[0], groups), dtype=wide_dtype(x)),

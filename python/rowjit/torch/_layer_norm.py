@@ -41,14 +41,14 @@ def layer_norm(
                 return row_major(_kernel(input, weight, bias, axis, eps, out, False, False)[0])
             except Error as error:
                 log_refusal("layer_norm", error)
-        elif (y := _FORWARD.run(route, input, weight, bias, axis, eps, dtype)) is not None:
+        elif (y := LAYER_NORM.run(route, input, weight, bias, axis, eps, dtype)) is not None:
             return row_major(y)
     elif route:
         log_fallback("layer_norm", "this normalized_shape or eps")
     return F.layer_norm(input, normalized_shape, weight, bias, eps)
 
 
-_kernel, _FORWARD = define_affine_norm(
+_kernel, LAYER_NORM = define_affine_norm(
     "layer_norm",
     "int axis",
     statistic=_norms.fake_statistic,

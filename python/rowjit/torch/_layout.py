@@ -70,7 +70,7 @@ def as_rms_norm(x: Tensor, y: Tensor, weight: Tensor | None, axis: int) -> Tenso
     return _with_strides(y, strides)
 
 
-def as_rms_product(x: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+def as_rms_product(x: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
     """As `x * rstd * weight`, over the last axis."""
     if is_dynamo_compiling() or is_row_major(x) or _is_symbolic(x, weight):
         return y

@@ -46,8 +46,8 @@ class Quantizable(Marked):
     def __setattr__(self, name: str, value: Any) -> None:
         """Quantization takes only PyTorch's own class, so a module with a qconfig gets that."""
         super().__setattr__(name, value)
-        if name == "qconfig" and value is not None and type(self).__bases__[0] is Quantizable:
-            object.__setattr__(self, "__class__", type(self).__bases__[1])
+        if name == "qconfig" and value is not None and Quantizable in type(self).__bases__:
+            object.__setattr__(self, "__class__", type(self).__bases__[-1])
 
 
 class Embedding(Quantizable, nn.Embedding):

@@ -1,5 +1,6 @@
 """One definition of an op, for both of the routes in _routes.py."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -13,7 +14,6 @@ from rowjit.torch._routes import (
     choose,
     is_direct,
     log_fallback,
-    log_missing_or_refusal,
     log_refusal,
     widened,
 )
@@ -107,12 +107,13 @@ class Forward:
         gives_all: bool = False,
     ) -> None:
         def setup_context(ctx: Context, inputs: tuple[Any, ...], output: Results) -> None:
+            ctx.route = "library"
             ctx.mark_non_differentiable(*output[1:])
             ctx.set_materialize_grads(False)
             save(ctx, inputs, output)
 
-        def forward(ctx: Context, *inputs: Any) -> Tensor | Results:
-            results = compute(*inputs)
+        def forward(route: Route, ctx: Context, *inputs: Any) -> Tensor | Results:
+            results, ctx.route = compute(*inputs), route
             ctx.set_materialize_grads(False)
             save(ctx, inputs, results)
             if not gives_all:
@@ -130,25 +131,36 @@ class Forward:
             lambda ctx, grads: pass_back(ctx, grads[0]),
             setup_context=setup_context,
         )
-        function: Any = type(
-            "Rowjit" + name.title().replace("_", ""),
-            (torch.autograd.Function,),
-            {"forward": staticmethod(forward), "backward": staticmethod(pass_back)},
-        )
+
+        def apply(route: Route) -> Any:
+            members: dict[str, Any] = {
+                "forward": functools.partial(forward, route),
+                "backward": pass_back,
+            }
+            function: Any = type(
+                "Rowjit" + name.title().replace("_", ""),
+                (torch.autograd.Function,),
+                {key: staticmethod(member) for key, member in members.items()},
+            )
+            return function.apply
+
         self.name = name
         self._why_not = why_not
         self._gives_all = gives_all
-        self._apply: Callable[..., Tensor] = function.apply
+        self._apply: dict[Route, Callable[..., Tensor]] = {
+            "autograd": apply("autograd"),
+            "patched": apply("patched"),
+        }
 
     def run(self, route: Route, *inputs: Any) -> Tensor | None:
         """The first result, or None if the call is left to PyTorch."""
-        if route == "autograd":
+        if route != "library":
             try:
                 if is_inference_mode_enabled():
-                    return without_grad(self._apply, *inputs)
-                return self._apply(*savable(inputs))
+                    return without_grad(self._apply[route], *inputs)
+                return self._apply[route](*savable(inputs))
             except Error as error:
-                log_refusal(self.name, error)
+                log_refusal(self.name, error, patched=route == "patched")
                 return None
         if why := self._why_not(*inputs):
             log_fallback(self.name, why)
@@ -188,18 +200,18 @@ class Backward:
         self._compute = compute
         self._optional = optional
 
-    def run(self, *inputs: Any) -> tuple[Any, ...] | None:
+    def run(self, ctx: Context, *inputs: Any) -> tuple[Any, ...] | None:
         """The gradients, or None if they are left to PyTorch. The first input is dy."""
         if is_grad_enabled():
             if is_inference_mode_enabled():
-                return without_grad(self.run, *inputs)
+                return without_grad(self.run, ctx, *inputs)
             log_fallback(self.name, "create_graph=True")
             return None
         if is_direct(inputs[0]):
             try:
                 return self._compute(*inputs)
             except Error as error:
-                log_refusal(self.name, error)
+                log_refusal(self.name, error, patched=ctx.route == "patched")
                 return None
         if not choose(self.name, inputs[0]):
             return None
@@ -208,52 +220,19 @@ class Backward:
         return (dx, *[others.pop(0) if want else None for want in wanted])
 
 
-def apply_eagerly(
-    name: str, function: Any, compute: Callable[..., Tensor], *inputs: Any
-) -> Tensor | None:
-    """For a module that `patch` once left alone, and tensors that are `is_direct`.
-
-    `function` is the autograd.Function around `compute`, of which only the first input has a
-    gradient. It gives None if the call is refused, or a warmed store lacks its kernel.
-    """
-    try:
-        if not (inputs[0].requires_grad and is_grad_enabled()):
-            return compute(*inputs)
-        if is_inference_mode_enabled():
-            return without_grad(compute, *inputs)
-        y: Tensor = function.apply(*savable(inputs))
-    except Error as error:
-        log_missing_or_refusal(name, error)
-        return None
-    return y
-
-
-def gradient_eagerly(name: str, dy: Tensor, compute: Callable[[], Sequence[Any]]) -> Tensor | None:
-    """The same for the backward of such a function."""
-    if is_grad_enabled() or not is_direct(dy):
-        why = "create_graph=True" if is_grad_enabled() else "a traced or batched gradient"
-        log_fallback(f"{name}_backward", why)
-        return None
-    try:
-        dx: Tensor = compute()[0]
-    except Error as error:
-        log_missing_or_refusal(f"{name}_backward", error)
-        return None
-    return dx
-
-
 def derive(
-    formula: Callable[..., Tensor], ctx: Context, dy: Tensor, *inputs: Tensor | None
+    formula: Callable[..., Tensor], needed: Sequence[bool], dy: Tensor, *inputs: Tensor | None
 ) -> list[Tensor | None]:
     """The gradients of an op's first `inputs`, by PyTorch's autograd on its `formula`."""
-    create_graph = is_grad_enabled()
-    needed = ctx.needs_input_grad[: len(inputs)]
+    create_graph, needed = is_grad_enabled(), needed[: len(inputs)]
     with torch.enable_grad():
         # Through views, so that a weight which was computed from x adds nothing to dx.
         views = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
-        y = formula(*map(widened, views)).to(dy.dtype)
+        y = formula(*map(widened, views)).to(dy.dtype).reshape(dy.shape)
         wanted = [
             view for view, need in zip(views, needed, strict=True) if need and view is not None
         ]
-        grads = iter(torch.autograd.grad(y, wanted, dy, create_graph=create_graph))
+        grads = iter(
+            torch.autograd.grad(y, wanted, dy, create_graph=create_graph, allow_unused=True)
+        )
     return [next(grads) if need else None for need in needed]

@@ -6,15 +6,18 @@ still does, and its hooks and mode stay as they are.
 
 import copyreg
 import functools
+import inspect
 import sys
-import types
-from collections.abc import Callable, Hashable
+import warnings
 from typing import Any, SupportsIndex, TypeVar
 
 from torch import nn
 from torch.nn.utils.parametrize import is_parametrized
 
+from rowjit import Error
 from rowjit.torch._drop_ins import CrossEntropyLoss, LogSoftmax, Softmax
+from rowjit.torch._fuse._leaf import Leaf
+from rowjit.torch._fuse._probe import Finding, behaviour_of, probe
 from rowjit.torch._modules import (
     Embedding,
     EmbeddingBag,
@@ -25,15 +28,6 @@ from rowjit.torch._modules import (
     RMSNorm,
 )
 from rowjit.torch._quiet_class import quiet_subclass
-from rowjit.torch._rms_styles import (
-    BOOKKEEPING,
-    STYLES,
-    Finding,
-    eps_name_of,
-    examine,
-    has_settings,
-    styled_rms_norm,
-)
 from rowjit.torch._routes import log
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
@@ -66,14 +60,24 @@ _share_quantized_classes()
 
 
 def patch(model: ModuleT) -> ModuleT:
-    """Makes the norms, embeddings, softmaxes and losses of `model` run on rowjit, and returns it.
+    """Makes the modules of `model` that gain by it run on rowjit, and returns it.
 
     Those are PyTorch's LayerNorm, RMSNorm, GroupNorm, Embedding, EmbeddingBag, Softmax, LogSoftmax
-    and CrossEntropyLoss, and RMS norms of the model's own that compute what Llama's, T5's, Gemma's
-    or Olmo's does. It changes them in place. ROWJIT_VERBOSE names any that it leaves.
+    and CrossEntropyLoss, and the leaves that `fuse` can take, such as a model's own norms and
+    activations. It changes them in place. ROWJIT_VERBOSE says why it leaves any other leaf.
     """
-    findings: dict[Hashable, Finding | str] = {}
-    for name, module in model.named_modules():
+    if not patch_modules(model):
+        warn_of_nothing("rowjit.torch.patch", model)
+    return model
+
+
+def patch_modules(model: nn.Module) -> bool:
+    """Whether any module is now rowjit's."""
+    if not isinstance(model, nn.Module):
+        raise Error(f"patch: expected a torch.nn.Module, got {type(model).__name__}")
+    findings: dict[str, Finding] = {}
+    # A child comes first: if it gets a built-in op, its parent can no longer be traced.
+    for name, module in reversed(list(model.named_modules())):
         if isinstance(module, Marked) or not _is_candidate(module):
             continue
         found = _class_for(module, findings)
@@ -81,62 +85,73 @@ def patch(model: ModuleT) -> ModuleT:
             log(f"patch: left {name or 'the model'} ({type(module).__name__}) alone: {found}")
         else:
             object.__setattr__(module, "__class__", found)
-    return model
+    return any(isinstance(module, Marked) for module in model.modules())
+
+
+def warn_of_nothing(function: str, model: nn.Module) -> None:
+    warnings.warn(
+        f"{function} changed nothing: no module of this {type(model).__name__} gains by rowjit. "
+        "Set ROWJIT_VERBOSE=1 to see why.",
+        stacklevel=3,
+    )
 
 
 def _is_candidate(module: nn.Module) -> bool:
+    """A leaf may have children such as an activation or a dropout, which hold no weights."""
     if isinstance(module, tuple(_OURS)):
         return True
-    return "norm" in type(module).__name__.lower() and not module._modules
+    if isinstance(module, nn.Sequential) or _forward_of(type(module)) is nn.Module.forward:
+        return False
+    return not any(
+        child._modules or any(weight is not None for weight in child._parameters.values())
+        for child in module.children()
+    )
 
 
-def _class_for(module: nn.Module, findings: dict[Hashable, Finding | str]) -> type[nn.Module] | str:
+def _is_quantizable(base: Any) -> bool:
+    """Whether quantization may look for this very class, and know none of ours in its place."""
+    if base in _OURS:
+        return issubclass(_OURS[base], Quantizable)
+    return bool(base.__module__.startswith("torch.nn."))
+
+
+def _forward_of(kind: type[nn.Module]) -> object:
+    return inspect.getattr_static(kind, "forward")
+
+
+def _class_for(module: nn.Module, findings: dict[str, Finding]) -> type[nn.Module] | str:
     """The module's new class, or why it gets none."""
     base: Any = type(module)
-    if (
-        issubclass(_OURS.get(base, object), Quantizable)
-        and getattr(module, "qconfig", None) is not None
-    ):
+    if _is_quantizable(base) and getattr(module, "qconfig", None) is not None:
         return "it is being quantized"
-    if base in _OURS and "forward" not in vars(module):
-        return _OURS[base]
     if "forward" in vars(module):
         return "its forward has been replaced"
+    if base in _OURS:
+        return _OURS[base]
     if is_parametrized(module):
         return "it is parametrized"
-    for theirs in _OURS:
-        if isinstance(module, theirs):
-            return (
-                _subclass(base, None)
-                if base.forward is theirs.forward
-                else "it has its own forward"
-            )
-    eps_name = eps_name_of(module)
-    if eps_name is None:
-        return "it is of no kind that rowjit has"
-    key = _behaviour(module)
-    if key not in findings:
-        findings[key] = examine(module, eps_name)
-    found = findings[key]
-    # As a plain tuple, it adds no name to pickles.
-    return found if isinstance(found, str) else _subclass(base, tuple(found))
+    if any(issubclass(base, one) and _forward_of(base) is one.forward for one in _OURS):
+        return _subclass(base, None)
+    if issubclass(base, (nn.Embedding, nn.EmbeddingBag)):
+        return "it has its own forward"
+    if not inspect.isfunction(_forward_of(base)):
+        return "its forward is not a plain method"
+    if (key := behaviour_of(module)) not in findings:
+        findings[key] = probe(module)
+    why_not, only_large = findings[key]
+    if why_not is None:
+        _leaf(base, only_large).make_room()
+    return why_not or _subclass(base, only_large)
 
 
-def _behaviour(module: nn.Module) -> Hashable:
-    """Equal for modules that differ only in their weights, so that one trial serves them all."""
-    settings = [
-        (name, repr(value) if isinstance(value, int | float | str | tuple | None) else id(value))
-        for name, value in vars(module).items()
-        if name not in BOOKKEEPING
-    ]
-    return type(module), module.get_parameter("weight").shape, *settings
+_leaf = functools.cache(Leaf)
 
 
 @functools.cache
-def _subclass(base: Any, rms: tuple[Any, ...] | None) -> type[nn.Module]:
+def _subclass(base: Any, only_large: bool | None) -> type[nn.Module]:
     """A class of the same name, which the model's own `isinstance` still finds.
 
-    `rms` has the fields of a Finding. Without it, `base` has the forward of PyTorch's module.
+    `only_large` is that of a Leaf. Without it, `base` has the forward of PyTorch's module.
     """
 
     def reduce(self: nn.Module, protocol: SupportsIndex) -> tuple[Any, ...]:
@@ -146,46 +161,26 @@ def _subclass(base: Any, rms: tuple[Any, ...] | None) -> type[nn.Module]:
             return (make, arguments, *state)
         recipe = [base if part is patched else part for part in (make, *arguments)]
         is_usual = make is vars(copyreg)["__newobj__"] and len(arguments) == 1
-        return (_new_module, (base, rms, *([] if is_usual else recipe)), *state)
+        return (_new_module, (base, only_large, *([] if is_usual else recipe)), *state)
 
     members: dict[str, Any] = {"__module__": "rowjit.torch", "__reduce_ex__": reduce}
-    if rms is None:
+    if only_large is None:
         ours = next(ours for theirs, ours in _OURS.items() if issubclass(base, theirs))
         patched = quiet_subclass(base, {**members, "forward": ours.forward}, after=(ours,))
     else:
-        members["forward"] = _styled_forward(base, *rms)
-        patched = quiet_subclass(base, members, before=(Marked,))
+        members["forward"] = _leaf(base, only_large).forward()
+        mark = Quantizable if _is_quantizable(base) else Marked
+        patched = quiet_subclass(base, members, before=(mark,))
     return patched
 
 
-def _styled_forward(
-    base: Any, style_name: str, eps_name: str, settings: tuple[tuple[str, object], ...]
-) -> Callable[..., Any]:
-    """It passes for that of `base` with `inspect`, torch.fx and torch.jit.script."""
-    style = STYLES[style_name]
-
-    def on_rowjit(self: Any, args: tuple[Any, ...]) -> Any:
-        if len(args) != 1 or (settings and not has_settings(self, settings)):
-            return None
-        return styled_rms_norm(style, args[0], self.weight, getattr(self, eps_name))
-
-    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        y = None if kwargs else on_rowjit(self, args)
-        return base.forward(self, *args, **kwargs) if y is None else y
-
-    # TorchScript reads the source of the wrapped function, but the globals of the wrapper.
-    scope = getattr(base.forward, "__globals__", {})
-    return functools.wraps(base.forward)(
-        types.FunctionType(forward.__code__, scope, closure=forward.__closure__)
-    )
-
-
-def _new_module(base: Any, rms: tuple[Any, ...] | None, *recipe: Any) -> nn.Module:
+def _new_module(base: Any, only_large: object, *recipe: Any) -> nn.Module:
     """Pickles of patched models name this function.
 
-    `recipe` is a function and its arguments, if the class has a way of its own to be pickled.
+    In those of version 1, a model's own norm has a tuple in the place of `only_large`. `recipe` is
+    a function and its arguments, if the class has a way of its own to be pickled.
     """
-    patched = _subclass(base, rms)
+    patched = _subclass(base, None if only_large is None else only_large is True)
     module: nn.Module = recipe[0](*recipe[1:]) if recipe else object.__new__(base)
     if type(module) is base:
         object.__setattr__(module, "__class__", patched)

@@ -127,7 +127,7 @@ def _save(ctx: Context, inputs: tuple[Any, ...], results: Results) -> None:
 def _backward(ctx: Context, dy: Tensor) -> Gradients:
     x, weight, rstd = ctx.saved_tensors
     dweight = ctx.needs_input_grad[1]
-    found = _BACKWARD.run(dy, x, rstd, weight, ctx.axis, ctx.offset, dweight)
+    found = _BACKWARD.run(ctx, dy, x, rstd, weight, ctx.axis, ctx.offset, dweight)
     if found is not None:
         dx, total = found
         total = None if total is None else as_rms_weight_gradient(dy, x, total)
@@ -137,7 +137,7 @@ def _backward(ctx: Context, dy: Tensor) -> Gradients:
         scale = None if weight is None else weight + ctx.offset
         return F.rms_norm(x, x.shape[ctx.axis :], scale, ctx.eps)
 
-    return (*derive(formula, ctx, dy, x, weight), None, None, None, None, None)
+    return (*derive(formula, ctx.needs_input_grad, dy, x, weight), None, None, None, None, None)
 
 
 def _gradients(

@@ -3,6 +3,8 @@
 direct    Plain eager mode: straight to rowjit, which checks the arguments itself. The dispatcher
           would cost more than a small kernel does.
 autograd  The same from within an autograd.Function, as a tensor needs a gradient.
+patched   The same for a module that `patch` once left alone. A warmed store may lack its kernels,
+          and then PyTorch's ops run.
 library   Something is watching, such as torch.compile or a dispatch mode: through
           torch.ops.rowjit. There may be no data yet, so the arguments are checked in Python.
 none      PyTorch's own op, which also raises PyTorch's own errors.
@@ -39,7 +41,7 @@ from torch.utils._device import DeviceContext
 from rowjit import Error, _core
 from rowjit._core import is_simple
 
-Route = Literal["direct", "autograd", "library"]
+Route = Literal["direct", "autograd", "patched", "library"]
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 HALVES: Final = (torch.float16, torch.bfloat16)
@@ -56,7 +58,7 @@ _MAX_RANK: Final = 8
 _is_jit_tracing: Callable[[], object] = getattr(torch._C, "_get_tracing_state", lambda: None)
 
 
-def _outside_the_graph(function: FunctionT) -> FunctionT:
+def outside_the_graph(function: FunctionT) -> FunctionT:
     """Dynamo calls such a function as it traces, and keeps the result.
 
     It is torch.compiler.assume_constant_result, but for the import of Dynamo, which takes seconds.
@@ -114,7 +116,7 @@ def choose(name: str, x: Tensor, a: Tensor | None = None, b: Tensor | None = Non
     return "library"
 
 
-@_outside_the_graph  # Where some versions of Dynamo take torch.compile for an export too.
+@outside_the_graph  # Where some versions of Dynamo take torch.compile for an export too.
 def _is_exporting() -> bool:
     return torch.compiler.is_exporting() or bool(_is_jit_tracing())
 
@@ -205,7 +207,7 @@ def is_refusal(error: Error) -> bool:
     return error.code in ("invalid_argument", "unsupported")
 
 
-@_outside_the_graph
+@outside_the_graph
 def log(line: str) -> None:
     if _core.verbose() > 0:
         sys.stderr.write(f"rowjit: {line}\n")
@@ -215,19 +217,20 @@ def log_fallback(name: str, why: str) -> None:
     log(f"{name}: left to PyTorch: {why}")
 
 
-def log_refusal(name: str, error: Error) -> None:
-    """Raises any other error again."""
-    if not is_refusal(error):
+def log_refusal(name: str, error: Error, *, patched: bool = False) -> None:
+    """Raises any other error again. For the route `patched`, a missing kernel is a refusal too."""
+    if not is_refusal(error) and not (patched and error.code == "missing_kernel"):
         raise error
     log_fallback(name, str(error).removeprefix(f"{name}: "))
 
 
-def log_missing_or_refusal(name: str, error: Error) -> None:
-    """For a module that `patch` once left alone, whose kernels a warmed store may lack."""
-    if error.code == "missing_kernel":
-        log_fallback(name, str(error))
-    else:
-        log_refusal(name, error)
+def is_plain_backward(name: str, dy: Tensor) -> bool:
+    """Whether a kernel may be called directly. If not, it logs that PyTorch takes over."""
+    if is_grad_enabled() or not is_direct(dy):
+        why = "create_graph=True" if is_grad_enabled() else "a traced or batched gradient"
+        log_fallback(name, why)
+        return False
+    return True
 
 
 def autocasts_to_f32(x: Tensor) -> bool:

@@ -94,12 +94,13 @@ def _log_softmax_gradient(dy: Tensor, y: Tensor, axis: int, dtype: torch.dtype) 
     return dx * ~y.isneginf().all(axis, keepdim=True)
 
 
-def _define(
+def define_softmax(
     name: str,
     kernel: Kernel,
+    backward_kernel: Callable[..., Gradients],
     backward_of_pytorch: Callable[[Tensor, Tensor, int, torch.dtype], Tensor],
 ) -> Forward:
-    backward_kernel: Callable[..., Gradients] = bind(f"{name}_backward", "dy y axis dx")
+    """The kernels take their inputs, the axis and their output."""
 
     def why_not(x: Tensor, axis: int, dtype: torch.dtype | None) -> str | None:
         return None if -x.dim() <= axis < x.dim() else "a dim beyond the rank"
@@ -120,7 +121,7 @@ def _define(
 
     def pass_back(ctx: Context, dy: Tensor) -> Gradients:
         (y,) = ctx.saved_tensors
-        found = backward_op.run(dy, y, ctx.axis, ctx.dtype)
+        found = backward_op.run(ctx, dy, y, ctx.axis, ctx.dtype)
         dx = backward_of_pytorch(dy, y, ctx.axis, y.dtype) if found is None else found[0]
         return dx, None, None
 
@@ -135,5 +136,15 @@ def _define(
     )
 
 
-_SOFTMAX = _define("softmax", _softmax_kernel, torch._softmax_backward_data)
-_LOG_SOFTMAX = _define("log_softmax", _log_softmax_kernel, _log_softmax_gradient)
+_SOFTMAX = define_softmax(
+    "softmax",
+    _softmax_kernel,
+    bind("softmax_backward", "dy y axis dx"),
+    torch._softmax_backward_data,
+)
+_LOG_SOFTMAX = define_softmax(
+    "log_softmax",
+    _log_softmax_kernel,
+    bind("log_softmax_backward", "dy y axis dx"),
+    _log_softmax_gradient,
+)

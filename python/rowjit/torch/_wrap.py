@@ -18,8 +18,8 @@ from torch import Tensor
 
 from rowjit import Error, Op
 from rowjit._core import on_huge_pages
-from rowjit.torch._operator import Context, define, savable, without_grad
-from rowjit.torch._routes import is_direct, known, why_not
+from rowjit.torch._operator import Context, define, derive, savable, without_grad
+from rowjit.torch._routes import is_direct, is_plain_backward, known, log_refusal, why_not
 
 _parse = functools.lru_cache(256)(Op.parse)
 Joins = Mapping[str, Sequence[str]]
@@ -121,7 +121,7 @@ class Wrapped:
         if outputs and data_first[0][1] not in tensors:
             raise Error(f"{name}: {data_first[0][0]}: expected a tensor, got none")
         numbers = {key: given[key] for key in options if given.get(key) is not None}
-        results = _call(name, text, tensors, numbers, outputs, axis, wide=False)
+        results = call_op(name, text, tensors, numbers, outputs, axis)
         return tuple(results) if len(results) > 1 else results[0]
 
 
@@ -138,15 +138,17 @@ def _data_first(op: Op) -> list[str]:
     return sorted(op.inputs, key=lambda key: key in op.masks or op.per[key] != "element")
 
 
-def _call(
+def call_op(
     name: str,
     text: str,
     tensors: dict[str, Tensor],
     numbers: dict[str, float],
     outputs: str,
     axis: int,
-    wide: bool,
+    wide: bool = False,
+    own_code: Callable[..., Tensor] | None = None,
 ) -> Sequence[Tensor]:
+    """`own_code` is a patched module's, of the same tensors. It takes what a backward cannot."""
     names, inputs, options = (
         " ".join([*tensors, *numbers, *(["->", outputs] if outputs else [])]),
         list(tensors.values()),
@@ -156,7 +158,7 @@ def _call(
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
             if torch.is_inference_mode_enabled():
                 return without_grad(_compute, text, names, inputs, options, axis, wide)
-            return _apply((text, names, options, axis, wide), *savable(inputs))
+            return _apply((text, names, options, axis, wide, own_code), *savable(inputs))
         return _compute(text, names, inputs, options, axis, wide)
     if why := why_not(*inputs, integers=True):
         raise Error(f"{name}: a wrapped op does not support {why}", "unsupported")
@@ -297,9 +299,9 @@ def _names_in(words: Iterable[str]) -> tuple[str, ...]:
 
 
 def _gradients(
-    ctx: Context, needed: Sequence[bool], grads: Sequence[Tensor | None]
+    ctx: Context, saved: Sequence[Tensor], needed: Sequence[bool], grads: Sequence[Tensor | None]
 ) -> list[Tensor | None]:
-    (op, words, results), saved = _read(ctx.text, ctx.names), ctx.saved_tensors
+    op, words, results = _read(ctx.text, ctx.names)
     inputs = dict(zip(words, saved, strict=False))
     numbers = dict(zip(words[len(saved) :], ctx.options, strict=True))
     seeds = {
@@ -327,7 +329,7 @@ def _gradients(
             for name in _names_in(unlike)
         )
     outputs = list(map(_of_gradient, wrt)) if "+" in ctx.names else []
-    made = _call(backward.name, text, tensors, numbers, " ".join(outputs), ctx.axis, wide)
+    made = call_op(backward.name, text, tensors, numbers, " ".join(outputs), ctx.axis, wide)
     found = dict(zip(outputs or backward.outputs, made, strict=True))
 
     def gradient(word: str, x: Tensor) -> Tensor:
@@ -341,19 +343,30 @@ def _gradients(
 class RowjitRun(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Context, call: tuple[Any, ...], *inputs: Tensor) -> tuple[Tensor, ...]:
-        arguments: Any = (*call[:2], inputs, *call[2:])
+        arguments: Any = (*call[:2], inputs, *call[2:-1])
+        ctx.own_code = call[-1]
         _save(ctx, arguments)
         return tuple(_compute(*arguments))
 
     @staticmethod
     def backward(ctx: Context, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        return None, *_gradients(ctx, ctx.needs_input_grad[1:], grads)
+        needed, dy = ctx.needs_input_grad[1:], grads[0]
+        if ctx.own_code is None or dy is None:
+            return None, *_gradients(ctx, ctx.saved_tensors, needed, grads)
+        name, saved = f"{_parse(ctx.text).name}_backward", ctx.saved_tensors
+        if is_plain_backward(name, dy):
+            try:
+                return None, *_gradients(ctx, saved, needed, grads)
+            except Error as error:
+                log_refusal(name, error, patched=True)
+        return None, *derive(ctx.own_code, needed, dy, *saved)
 
 
 def _backward(ctx: Context, grads: Sequence[Tensor | None]) -> tuple[Any, ...]:
     # PyTorch takes an empty list for one of tensors, and wants as much back.
     options: list[None] | None = None if ctx.options else []
-    return None, None, _gradients(ctx, ctx.needs_input_grad[2], grads), options, None, None
+    found = _gradients(ctx, ctx.saved_tensors, ctx.needs_input_grad[2], grads)
+    return None, None, found, options, None, None
 
 
 _apply: Callable[..., Sequence[Tensor]] = RowjitRun.apply

@@ -12,7 +12,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 from transformers.loss import loss_utils
 
-from rowjit.torch._eager_loss import eager_loss
+from rowjit.torch._cross_entropy import patched_loss
 from rowjit.torch._routes import HALVES, is_direct, log
 
 # With any other, transformers may heed an argument that the functions here would pass over.
@@ -99,7 +99,7 @@ def _loss(
         why = "logits that are not a row of vocab_size for each label"
     else:
         target = target.reshape(logits.shape[:-1]).to(logits.device)
-        total = eager_loss(logits, target, None, ignore_index, 0.0, "sum", -1)
+        total = patched_loss(logits, target, None, ignore_index, 0.0, "sum", target.dim())
         if total is None:
             return None
         # The kernel's own mean over no labels would be 0, where the model's is NaN.

@@ -11,12 +11,11 @@ import transformers
 from torch import nn
 from transformers import GenerationMixin, PreTrainedModel
 
-import rowjit.torch
-from rowjit.torch._patch import ModuleT
+from rowjit.torch._patch import ModuleT, patch_modules, warn_of_nothing
 from rowjit.torch._quiet_class import quiet_subclass
 from rowjit.torch._routes import log
 from rowjit.transformers._generate import arguments_for_rowjit
-from rowjit.transformers._loss import take_loss
+from rowjit.transformers._loss import causal_lm_loss, masked_lm_loss, take_loss
 
 
 class _Patched:
@@ -29,7 +28,7 @@ def patch(model: ModuleT) -> ModuleT:
     It changes `model` and the models within it in place, and returns it. ROWJIT_VERBOSE names any
     model or call that it leaves to transformers.
     """
-    rowjit.torch.patch(model)
+    has_changed = patch_modules(model)
     for name, module in model.named_modules():
         whose = f"{name or 'the model'} ({type(module).__name__})"
         if isinstance(module, PreTrainedModel) and (why := take_loss(module)):
@@ -41,7 +40,14 @@ def patch(model: ModuleT) -> ModuleT:
         else:
             base: Any = type(module)
             object.__setattr__(module, "__class__", _subclass(base))
+    if not has_changed and not any(map(_is_taken, model.modules())):
+        warn_of_nothing("rowjit.transformers.patch", model)
     return model
+
+
+def _is_taken(module: nn.Module) -> bool:
+    loss = vars(module).get("_loss_function")
+    return isinstance(module, _Patched) or loss in (causal_lm_loss, masked_lm_loss)
 
 
 def _why_not(model: Any) -> str | None:

@@ -39,9 +39,18 @@ def logged(
     return lambda: capsys.readouterr().err
 
 
+def _installed(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError:
+        unavailable(f"{name} is not installed")
+
+
 @pytest.fixture(scope="session")
 def transformers() -> Any:
-    try:
-        return importlib.import_module("transformers")
-    except ModuleNotFoundError:
-        unavailable("transformers is not installed")
+    return _installed("transformers")
+
+
+@pytest.fixture(scope="session")
+def timm() -> Any:
+    return _installed("timm")

@@ -80,6 +80,11 @@ def test_types_and_identity_are_those_of_the_call():
     assert [by_identity(x, b)[0, 0] for b in (other, x)] == [400, 200]
 
 
+def test_a_branch_on_the_layout_is_that_of_the_call():
+    fused, x = fuse(lambda x: (x if x.is_contiguous() else x.contiguous()) * 2), torch.ones(3, 4)
+    assert [fused(one).stride() for one in (x, x.T, x[:, ::2])] == [(4, 1), (3, 1), (2, 1)]
+
+
 def test_a_comparison_is_in_the_common_dtype():
     limit = torch.tensor(0.1, dtype=torch.float64)
     assert not fuse(lambda x, limit: x > limit)(torch.full((2, 4), 0.1), limit).any()
@@ -106,8 +111,22 @@ def decorated(x):
 
 def test_as_a_decorator():
     assert pickle.loads(pickle.dumps(decorated)) is decorated
-    with pytest.raises(rowjit.Error, match="give `fuse` the bound one"):
-        type("Owner", (), {"method": decorated})().method(torch.ones(2))
+
+
+def test_a_decorated_method_has_one_trace_for_modules_that_are_alike(logged):
+    class Scaled(nn.Module):
+        def __init__(self, shift):
+            super().__init__()
+            self.weight, self.shift = nn.Parameter(torch.randn(4)), shift
+
+        @fuse
+        def forward(self, x):
+            return x * self.weight + self.shift
+
+    for module in (Scaled(1), Scaled(1), Scaled(2)):
+        plain = functools.partial(Scaled.forward.__wrapped__, module)
+        assert_same(module, plain, torch.randn(3, 4), parameters=[module.weight])
+    assert logged().count("traced") == 2
 
 
 def in_groups(x):
@@ -122,7 +141,20 @@ def in_place(x):
     return F.relu(y.mul_(x), inplace=True)
 
 
+def in_place_through_a_view(x):
+    return (x * 2).permute(0, 2, 3, 1).relu_().permute(0, 3, 1, 2)
+
+
+def used_after_a_write(x):
+    return (y := x * 2).view(-1).relu_().view(x.shape) + y
+
+
 FUNCTIONS = {
+    "in_place_view": in_place_through_a_view,
+    "expand": lambda x: x / (x.square().sum(1, keepdim=True) + 1).expand(x.shape).expand_as(x),
+    "one_group_norm": lambda x: F.group_norm(x, 2, eps=0.5),
+    "var_mean": lambda x: torch.mul(*torch.var_mean(x, 1)) + torch.std_mean(x, dim=1)[0],
+    "rms": lambda x: x / (x.square().mean(-1, keepdim=True) + 0.5).sqrt(),
     "arithmetic": lambda x: (1 - x) / (2 + x * x) + 2**x - 3 / (x.abs() + 1) + (-x).exp(),
     "functions": lambda x: x.erf() + x.expm1() + x.square().log1p() * (x * x + 1).rsqrt(),
     "kinks": lambda x: F.relu(x) + F.leaky_relu(x) + F.relu6(3 * x) + F.hardtanh(x) + x.abs(),
@@ -297,6 +329,7 @@ LOG = []
         (lambda x: x.long() * 3, "mul.*integers"),
         (lambda x: x.double().exp().float(), "f64"),
         (lambda x: x * (2 if type(x) is torch.Tensor else 3), "another result"),
+        (used_after_a_write, "add.*changed in place"),
         (counts, "assignment.*side effect"),
     ],
 )
@@ -304,7 +337,7 @@ def test_a_refusal_names_the_op_and_the_line(function, words):
     x = torch.randn(4, 4, requires_grad=True)
     with pytest.raises(rowjit.Error, match=words) as raised:
         fuse(function)(x)
-    line = function.__code__.co_firstlineno + (function is counts)
+    line = function.__code__.co_firstlineno + (function in (counts, used_after_a_write))
     assert f"{__file__}:{line}:" in str(raised.value)
     assert (LOG, counts.__defaults__) == ([], ([0],))
 

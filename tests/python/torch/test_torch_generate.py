@@ -269,7 +269,7 @@ def test_under_a_mode_pytorch_draws(model, plain, logged):
     with Watcher():
         tokens = generate(model, **FILTERS)
     assert tokens.tolist() == generate(plain, **FILTERS).tolist()
-    assert logged() == "rowjit: generate: left to transformers: PyTorch is tracing the call\n"
+    assert "rowjit: generate: left to transformers: PyTorch is tracing the call\n" in logged()
 
 
 @pytest.mark.parametrize("method", ["generate", "_sample"])
@@ -289,7 +289,7 @@ def test_only_that_model_changes(plain, patch, logged):
     patched = type(wrapper.inner)
     assert type(patch(wrapper).inner) is patched
     assert_agree(wrapper.inner, plain)
-    assert not logged()
+    assert "left to" not in logged()
 
     assert generate(plain).tolist() == before
     assert [dict(vars(each)) for each in base.__mro__] == members
@@ -322,9 +322,9 @@ def test_a_model_is_freed_without_the_collector(plain, patch):
     try:
         model = patch(copy.deepcopy(plain))
         generate(model)
-        alive = weakref.ref(model)
+        alive = [weakref.ref(one) for one in (*model.modules(), *model.parameters())]
         del model
-        assert alive() is None
+        assert [one() for one in alive if one() is not None] == []
     finally:
         gc.enable()
 

@@ -2,8 +2,11 @@
 
 import abc
 import copy
+import gc
 import inspect
+import itertools
 import pickle
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch_support import on_pytorch, on_rowjit, with_gradients
 
+import rowjit
 import rowjit.torch as R
 
 Logged = Callable[[], str]
@@ -66,7 +70,7 @@ def test_results_stay_the_same(device: str, logged: Logged) -> None:
         R.GroupNorm,
     ]
     assert repr(model).count("rowjit.") == 5
-    assert logged() == ""
+    assert "left" not in logged()
 
 
 def test_all_but_the_class_is_kept() -> None:
@@ -94,6 +98,7 @@ def test_all_but_the_class_is_kept() -> None:
     assert calls == [model[2], model[2]]
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_second_patch_changes_nothing() -> None:
     model = R.patch(every_kind())
     classes = [type(module) for module in model.modules()]
@@ -168,17 +173,17 @@ def test_a_class_is_copied_in_its_own_way(kind, duplicate):
         assert torch.equal(other(x), norm(x))
 
 
-def test_a_module_that_reads_a_slot_is_left(logged):
+def test_a_module_that_reads_a_slot_is_left():
     class SlottedRMSNorm(SwitchedRMSNorm):
         __slots__ = ("shift",)
 
     norm = SlottedRMSNorm()
     norm.shift = 1
-    assert type(R.patch(norm)) is SlottedRMSNorm
-    assert "it reads shift from __slots__" in logged()
+    with pytest.warns(UserWarning, match="changed nothing"):
+        assert type(R.patch(norm)) is SlottedRMSNorm
 
 
-def test_the_trials_release_nothing():
+def test_no_copy_releases_anything():
     released = []
 
     class ClosingRMSNorm(OwnRMSNorm):
@@ -186,7 +191,9 @@ def test_the_trials_release_nothing():
             released.append(self.variance_epsilon)
 
     norm = R.patch(ClosingRMSNorm())
-    assert repr(norm).startswith("rowjit.")
+    with on_rowjit():
+        torch.compile(norm, backend="eager", fullgraph=True)(torch.randn(2, 16))
+    gc.collect()
     assert released == []
 
 
@@ -268,15 +275,6 @@ def test_a_patched_model_compiles_whole() -> None:
     torch.testing.assert_close(got, with_gradients(model, x), rtol=0, atol=0)
 
 
-def test_a_models_own_code_runs_what_rowjit_does_not() -> None:
-    plain, x = OwnRMSNorm(), torch.randn(2, 16)
-    patched = R.patch(copy.deepcopy(plain))
-    with on_pytorch():
-        for arguments in [(x, x), (x.double(),), (x[:, :1],)]:
-            assert torch.equal(patched(*arguments), plain(*arguments))
-        assert torch.equal(patched.half()(x), plain.half()(x))
-
-
 def test_a_later_change_of_eps_counts() -> None:
     plain, x = OwnRMSNorm(), torch.randn(2, 16)
     patched = R.patch(copy.deepcopy(plain))
@@ -311,8 +309,7 @@ def test_a_later_change_of_a_setting_counts(name: str, value: object, usual: obj
     patched.unread = []
     for module in (plain, patched):
         setattr(module, name, value)
-    with on_pytorch():
-        assert torch.equal(patched(x), plain(x))
+    torch.testing.assert_close(patched(x), plain(x))
     if usual is None:
         delattr(patched, name)
     else:
@@ -342,11 +339,13 @@ def test_an_eps_that_is_not_read_is_not_followed() -> None:
     torch.testing.assert_close(patched(x), wanted)
 
 
-def test_a_module_that_reads_a_mutable_object_is_left(logged: Logged) -> None:
+def test_a_change_within_a_mutable_object_counts() -> None:
     norm: Any = SwitchedRMSNorm()
-    norm.enabled = ["yes"]
-    assert type(R.patch(norm)) is SwitchedRMSNorm
-    assert "it reads enabled" in logged()
+    norm.enabled, x = ["yes"], torch.randn(2, 16)
+    with on_rowjit():
+        R.patch(norm)(x)
+    norm.enabled.clear()
+    assert norm(x) is x
 
 
 def note_input(self: Any, x: Tensor) -> Tensor:
@@ -397,21 +396,48 @@ OTHER_GRADIENTS: dict[str, Callable[[Any, Tensor], Any]] = {
 }
 
 
+def assert_computes_its_own(forward: Callable[..., Any], mode: Callable[[], Any]) -> None:
+    """Whether or not it is patched."""
+    plain = type("LlamaRMSNorm", (OwnRMSNorm,), {"forward": forward})(64).eval()
+    patched = copy.deepcopy(plain)
+    with mode(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        R.patch(patched)
+
+    def results(norm: nn.Module, x: Tensor) -> Any:
+        torch.manual_seed(1)
+        y = norm((leaf := x.clone().requires_grad_()) * 1)
+        y = y[0] if isinstance(y, tuple) else y
+        loss = (y * y.detach().sign() * 200).sum() + 0 * leaf.sum()
+        return y, torch.autograd.grad(loss, (leaf, norm.weight), allow_unused=True)
+
+    for training, dtype, shape in itertools.product(
+        (False, True), (torch.float32, torch.bfloat16), ((3, 64), (2, 3, 2, 64))
+    ):
+        x = (torch.randn(shape) * 60).to(dtype)
+        got, wanted = (results(norm.train(training), x) for norm in (patched, plain))
+        bound = 1e-4 if dtype == torch.float32 else 2**-5
+        for a, b in zip((got[0], *got[1]), (wanted[0], *wanted[1]), strict=True):
+            assert (a is None and b is None) or (
+                a.dtype == b.dtype and (a - b).float().norm() <= bound * b.float().norm()
+            )
+
+
 @pytest.mark.parametrize("name", OTHER_GRADIENTS)
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
-def test_gradients_are_tried(name: str, mode: Callable[[], Any]) -> None:
-    impostor = type("LlamaRMSNorm", (OwnRMSNorm,), {"forward": OTHER_GRADIENTS[name]})
-    with mode():
-        assert type(R.patch(impostor(4096).eval())) is impostor
+def test_other_gradients_stay(name: str, mode: Callable[[], Any]) -> None:
+    assert_computes_its_own(OTHER_GRADIENTS[name], mode)
 
 
 @pytest.mark.parametrize("width", [1, 2, 4096])
 @pytest.mark.parametrize("eps", [0.0, 1e-12, 1.0])
-def test_the_trials_pass_any_width_and_eps(width: int, eps: float) -> None:
+def test_any_width_and_eps(width: int, eps: float) -> None:
     norm = OwnRMSNorm(width)
     norm.variance_epsilon = eps
     with torch.no_grad():
-        assert repr(R.patch(norm)).startswith("rowjit.")
+        R.patch(norm)
+    with on_rowjit(2):
+        with_gradients(norm, torch.randn(3, width))
 
 
 IMPOSTORS: dict[str, Callable[[Any, Tensor], Any]] = {
@@ -425,43 +451,42 @@ IMPOSTORS: dict[str, Callable[[Any, Tensor], Any]] = {
     "images": lambda self, x: OwnRMSNorm.forward(self, x.flip(1) if x.dim() == 4 else x),
     "always f32": lambda self, x: self.weight * self.normalized(x),
     "gives a pair": lambda self, x: (OwnRMSNorm.forward(self, x), x),
-    "in place": lambda self, x: x.copy_(OwnRMSNorm.forward(self, x)),
-    "fails": lambda self, x: self.missing,
+    "in place": lambda self, x: OwnRMSNorm.forward(self, x.add_(1)),
     "keeps notes": note_input,
 }
 
 
 @pytest.mark.parametrize("name", IMPOSTORS)
-def test_a_name_is_not_trusted(name: str, logged: Logged) -> None:
-    impostor = type("LlamaRMSNorm", (OwnRMSNorm,), {"forward": IMPOSTORS[name]})
-    model = R.patch(nn.ModuleDict({"norm": impostor().eval()}))
-    assert type(model["norm"]) is impostor
-    assert "patch: left norm (LlamaRMSNorm) alone" in logged()
+def test_a_name_is_not_trusted(name: str) -> None:
+    assert_computes_its_own(IMPOSTORS[name], torch.enable_grad)
 
 
-def test_each_setting_of_a_class_is_tried() -> None:
-    class ScaledRMSNorm(OwnRMSNorm):
-        def __init__(self, scale: int) -> None:
-            super().__init__()
-            self.scale = scale
-
-        def forward(self, x: Tensor, gate: Tensor | None = None) -> Tensor:
-            return super().forward(x) * self.scale
-
-    model = R.patch(nn.Sequential(ScaledRMSNorm(1), ScaledRMSNorm(2), ScaledRMSNorm(1)))
-    assert [type(module) is ScaledRMSNorm for module in model] == [False, True, False]
-
-
-def test_norms_of_pytorch_that_compute_something_else_are_left(logged: Logged) -> None:
-    class ChannelsFirst(nn.LayerNorm):
-        def forward(self, input: Tensor) -> Tensor:
-            return super().forward(input.mT).mT
-
+def test_it_warns_if_it_changed_nothing_and_logs_why(logged: Logged) -> None:
     replaced: Any = nn.LayerNorm(4)
     replaced.forward = torch.relu
     parametrized = nn.LayerNorm(4)
-    nn.utils.parametrize.register_parametrization(parametrized, "weight", nn.Softplus())
-    model = nn.Sequential(ChannelsFirst(4), replaced, parametrized, nn.BatchNorm1d(4))
-    classes = [type(module) for module in model]
-    assert [type(module) for module in R.patch(model)] == classes
-    assert logged().count("alone") == 4
+    nn.utils.parametrize.register_parametrization(parametrized, "weight", nn.Identity())
+    reasons = {
+        replaced: "its forward has been replaced",
+        parametrized: "it is parametrized",
+        nn.Linear(4, 4): "linear at",
+        nn.LazyLinear(4): "it has no weights yet",
+        nn.BatchNorm1d(4): "add_ at",
+        nn.Dropout(): "dropout at",
+        nn.ReLU(): "PyTorch's own code is as fast",
+    }
+    model, random_state = nn.Sequential(*reasons), torch.get_rng_state()
+    classes, state = list(map(type, model)), model[4].num_batches_tracked.clone()
+    with pytest.warns(UserWarning, match="rowjit.torch.patch changed nothing") as caught:
+        assert list(map(type, R.patch(model))) == classes
+    assert caught[0].filename == __file__
+    assert torch.equal(torch.get_rng_state(), random_state)
+    assert model[4].num_batches_tracked == state
+    text = logged()
+    for place, (module, why) in enumerate(reasons.items()):
+        assert f"left {place} ({type(module).__name__}) alone: {why}" in text
+
+
+def test_what_is_no_module_is_an_error() -> None:
+    with pytest.raises(rowjit.Error, match=r"expected a torch\.nn\.Module, got dict"):
+        R.patch({})

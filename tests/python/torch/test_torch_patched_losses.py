@@ -248,7 +248,7 @@ def test_under_cache_only_what_is_not_stored_runs_its_own_code(transformers, pyt
     rowjit.warm(text="cross_entropy cols=any reduction=sum loss", dir=tmp_path / "store")
     done = python(script, ROWJIT_JIT="cache-only", ROWJIT_CACHE_DIR="store", ROWJIT_VERBOSE="1")
     left = [line for line in done.stderr.splitlines() if "left to PyTorch" in line]
-    modules = ["softmax", "log_softmax", "cross_entropy"]
+    modules = ["patched_softmax", "patched_log_softmax", "cross_entropy"]
     wanted = [*modules, "cross_entropy_backward", *modules, "cross_entropy"]
     assert [line.split(": ")[1] for line in left] == wanted
     assert all("cache-only" in line for line in left)

@@ -53,17 +53,17 @@ def test_rms_norms_round_as_they_did(family: str, name: str, device: str) -> Non
 
 
 @pytest.mark.parametrize(
-    ("name", "kind", "norms"),
+    ("name", "kind", "leaves"),
     [
-        ("distilbert/distilgpt2", "CausalLM", 13),
-        pytest.param("openai-community/gpt2", "CausalLM", 25, marks=thorough),
-        pytest.param("google-bert/bert-base-uncased", "MaskedLM", 26, marks=thorough),
-        pytest.param("HuggingFaceTB/SmolLM2-135M", "CausalLM", 61, marks=thorough),
+        ("distilbert/distilgpt2", "CausalLM", 19),
+        pytest.param("openai-community/gpt2", "CausalLM", 37, marks=thorough),
+        pytest.param("google-bert/bert-base-uncased", "MaskedLM", 39, marks=thorough),
+        pytest.param("HuggingFaceTB/SmolLM2-135M", "CausalLM", 91, marks=thorough),
         pytest.param("google-t5/t5-small", "Seq2SeqLM", 32, marks=thorough),
     ],
 )
 def test_a_pretrained_model(
-    transformers: Any, name: str, kind: str, norms: int, device: str
+    transformers: Any, name: str, kind: str, leaves: int, device: str
 ) -> None:
     folder = download(name)
     load = getattr(transformers, f"AutoModelFor{kind}").from_pretrained
@@ -85,9 +85,9 @@ def test_a_pretrained_model(
             before, text = model(**inputs).logits, greedy()
         R.patch(model)
         patched = [module for module in model.modules() if repr(module).startswith("rowjit.")]
-        assert sum(not isinstance(module, R.Embedding) for module in patched) == norms
+        assert sum(not isinstance(module, R.Embedding) for module in patched) == leaves
         assert isinstance(model.get_input_embeddings(), R.Embedding)
-        with on_rowjit(norms):
+        with on_rowjit(sum("Norm" in type(module).__name__ for module in patched)):
             after = model(**inputs).logits
         assert greedy() == text
 

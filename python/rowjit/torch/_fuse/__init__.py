@@ -1,7 +1,8 @@
 """fuse(function): plain PyTorch as one formula. docs/fuse.md has the rules.
 
-_record.py runs the function on stand-ins, while _state.py watches what its Python reads.
-_plan.py makes a wrapped op of the recording, and _check.py compares that with the function.
+_record.py runs the function on stand-ins, while _watch.py notes what its Python reads.
+_plan.py makes one op of the recording, and _check.py compares that with the function. _leaf.py
+does the same for the modules that `patch` takes, which run their own code in place of any error.
 """
 
 import functools
@@ -12,14 +13,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from rowjit import Error
-from rowjit.torch._fuse._graph import leaves
-from rowjit.torch._fuse._state import VALUES
-from rowjit.torch._fuse._trace import Trace
-from rowjit.torch._routes import is_direct, log_fallback, why_not
+from rowjit.torch._fuse._calls import kind_of, parts_of
+from rowjit.torch._fuse._trace import Trace, saving_apart
+from rowjit.torch._routes import log_fallback, why_not
 
 _MAX_KINDS, _MAX_TRACES = 64, 16
 
@@ -35,33 +34,6 @@ def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
     return function if isinstance(function, Fused) else Fused(function)
 
 
-def _kind(thing: Any) -> Any:
-    """All that a trace takes for granted of an argument."""
-    if isinstance(thing, Tensor):
-        return type(thing), thing.dtype, thing.dim(), thing.device, thing.requires_grad
-    if isinstance(thing, tuple | list):
-        return type(thing), *map(_kind, thing)
-    if type(thing) is dict:
-        return dict, *[(key, _kind(value)) for key, value in thing.items()]
-    if isinstance(thing, VALUES):
-        return type(thing), repr(thing)
-    raise Error(
-        f"fuse: expected tensors and plain values as arguments, got {type(thing).__name__}; "
-        "to fuse a method, give `fuse` the bound one",
-        "unsupported",
-    )
-
-
-def _modes(x: Tensor) -> tuple[Any, ...]:
-    device = "cpu" if x.is_cpu else x.device.type
-    return (
-        torch.is_grad_enabled(),
-        torch.is_inference_mode_enabled(),
-        torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device),
-        torch.get_default_dtype(),
-    )
-
-
 class Fused:
     """It is no closure, so that it can be pickled."""
 
@@ -72,12 +44,8 @@ class Fused:
         self.__doc__ = function.__doc__
         self._traces: dict[Any, list[Trace]] = {}
 
-    def __get__(self, instance: object, owner: type | None = None) -> "Fused":
-        if instance is None:
-            return self
-        raise Error(
-            f"fuse: {self.__name__}: to fuse a method, give `fuse` the bound one", "unsupported"
-        )
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
         function = self.__wrapped__
@@ -96,32 +64,24 @@ class Fused:
         # A compiler fuses the function's own ops, with their neighbours, and guards what they read.
         if is_dynamo_compiling():
             return self.__wrapped__(*args, **named)
-        tensors = [one for one in args if isinstance(one, Tensor)]
-        if named or len(tensors) < len(args):
-            tensors = [one for one in leaves((args, named)) if isinstance(one, Tensor)]
+        tensors, modules = parts_of(args, named)
         if not tensors:
             raise Error(f"fuse: {self.__name__}: expected a tensor among the arguments")
-        for x in tensors:
-            if not is_direct(x) or not x.numel():
-                return self._itself("a tensor is empty, is not plain or is watched", args, named)
-        ids = list(map(id, tensors))
-        repeats = tuple(map(ids.index, ids))
-        kind = (_modes(tensors[0]), repeats, *map(_kind, args), _kind(named) if named else None)
+        if (kind := kind_of(args, named, tensors)) is None:
+            return self._itself("a tensor is empty, is not plain or is watched", args, named)
         for trace in self._traces.get(kind, ()):
-            if (result := trace.run(tensors)) is not None:
-                return result
+            if bound := trace.bind(tensors, modules):
+                return trace.result(trace.plan.run(*bound))
         data = next((x for x in tensors if x.dtype != torch.bool), tensors[0])
         if why := why_not(data, *tensors, integers=True):
             return self._itself(why, args, named)
-        # Checkpointing must not count what the trace and its check save.
-        with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda x: x):
-            trace = Trace(self.__wrapped__, self.__name__, (args, named), tensors)
+        with saving_apart([]):
+            trace = Trace(self.__wrapped__, self.__name__, (args, named))
+            trace.check(tensors, modules)
         if len(self._traces) >= _MAX_KINDS:
             self._traces = {}
         self._traces[kind] = [trace, *self._traces.get(kind, ())][:_MAX_TRACES]
-        if (result := trace.run(tensors)) is None:
-            raise Error(f"fuse: {self.__name__}: what it reads changed while it was traced")
-        return result
+        return trace.result(trace.plan.run(*trace.bind(tensors, modules)))
 
     def _itself(self, why: str, args: Any, named: dict[str, Any]) -> Any:
         log_fallback(self.__name__, why)

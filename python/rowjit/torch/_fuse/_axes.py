@@ -54,7 +54,8 @@ def unite(first: Dim, second: Dim) -> Dim:
         return first if flat(first) else second
     sizes = now(size_of(first)), now(size_of(second))
     if sizes[0] != sizes[1]:
-        if 1 not in sizes:
+        # As a condition, it keeps the refusal from calls whose sizes do match.
+        if 1 not in sizes and size_of(first) != size_of(second):
             raise Refusal(f"the sizes {sizes[0]} and {sizes[1]} do not broadcast")
         _drop(first if sizes[0] == 1 else second)
         return second if sizes[0] == 1 else first

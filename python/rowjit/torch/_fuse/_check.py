@@ -9,15 +9,15 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from rowjit.torch._fuse._axes import flat
-from rowjit.torch._fuse._graph import Node, mapped
-from rowjit.torch._fuse._plan import Plan
+from rowjit.torch._fuse._graph import mapped
+from rowjit.torch._fuse._plan import Plan, Shapes
 
 # Of the whole error's length, relative to the result's, by the narrowest dtype in the trace.
 _BOUNDS = {torch.bfloat16: 2**-4, torch.float16: 2**-7, torch.float32: 1e-4, torch.float64: 1e-7}
 _ROWS, _ELEMENTS, _DRAWS = 3, 2**17, 3
 
 
-class _Substitute(TorchFunctionMode):
+class Substitute(TorchFunctionMode):
     """Keeps the function from its own parameters, whose hooks a gradient would run."""
 
     def __init__(self, twins: dict[int, Tensor]) -> None:
@@ -29,25 +29,22 @@ class _Substitute(TorchFunctionMode):
         return func(*args, **named)
 
 
-def _small_shapes(
-    plan: Plan, inputs: Sequence[Node], tensors: Sequence[Tensor], arguments: int
-) -> tuple[tuple[int, ...], ...]:
+def _small_shapes(plan: Plan, steps: Callable[[Shapes], Any], shapes: Shapes) -> Shapes:
     """Rows keep their length if they can, so that the check needs the call's own kernels."""
-    shapes = tuple(tuple(tensor.shape) for tensor in tensors)
-    dims = [[flat(dim) for dim in node.dims] for node in inputs]
-    every = [dim for own in dims[:arguments] for dim in own if dim]
+    dims = [[flat(dim) for dim in node.dims] for node in plan.inputs[: plan.arguments]]
+    every = [dim for own in dims for dim in own if dim]
     for dim in sorted(every, key=lambda dim: dim[-1] in plan.row):
         in_row = dim[-1] in plan.row
         if in_row and max(map(math.prod, shapes)) <= _ELEMENTS:
             break
         smaller = tuple(
             tuple(
-                min(size, 64 if in_row else _ROWS) if other == dim and place < arguments else size
-                for size, other in zip(shapes[place], own, strict=True)
+                min(size, 64 if in_row else _ROWS) if other == dim else size
+                for size, other in zip(shape, own, strict=True)
             )
-            for place, own in enumerate(dims)
+            for shape, own in zip(shapes, dims, strict=True)
         )
-        if plan.steps(smaller) is not None:
+        if steps(smaller):
             shapes = smaller
     return shapes
 
@@ -80,14 +77,14 @@ def _differs(got: Tensor | None, wanted: Tensor | None, bound: float, is_gradien
 
 def difference(
     plan: Plan,
+    steps: Callable[[Shapes], Any],
     function: Callable[[Sequence[Tensor]], list[Tensor]],
-    inputs: Sequence[Node],
     tensors: Sequence[Tensor],
-    arguments: int,
 ) -> str | None:
-    """What differs, if anything. The first tensors are the `arguments` of the function."""
-    shapes = _small_shapes(plan, inputs, tensors, arguments)
-    bound = max(_BOUNDS.get(dtype, 0.0) for dtype in (*plan.dtypes, torch.float64))
+    """What differs, if anything. The plan and the function both take tensors like these."""
+    arguments, shapes = plan.arguments, tuple(tuple(x.shape) for x in tensors)
+    shapes = _small_shapes(plan, steps, shapes[:arguments]) + shapes[arguments:]
+    bound = max(_BOUNDS.get(node.dtype, _BOUNDS[torch.float64]) for node in plan.nodes)
     generator = torch.Generator("cpu").manual_seed(0)
 
     def compare(positive: bool) -> str | None:
@@ -103,12 +100,10 @@ def difference(
             data.append(x.requires_grad_() if like.requires_grad else x)
         ids = list(map(id, tensors[:arguments]))
         data[:arguments] = [data[ids.index(one)] for one in ids]
-        twins = dict(zip(map(id, tensors[arguments:]), data[arguments:], strict=True))
-        with _Substitute(twins):
-            wanted = function(data[:arguments])
+        wanted = function(data)
         if not positive and any(y.isnan().float().mean() > 0.25 for y in wanted):
             return compare(True)
-        got = plan.run(data, plan.steps(shapes))
+        got = plan.run(data, steps(shapes[:arguments]))
         if len(got) != len(wanted) or any(
             _differs(a, b, bound, False) for a, b in zip(got, wanted, strict=True)
         ):

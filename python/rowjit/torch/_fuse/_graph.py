@@ -29,6 +29,8 @@ class Node:
     """Whether a rounding of an operand can change it by much more than a rounding."""
     is_cast: bool = False
     bounds: tuple[float, float] | None = None
+    op: str = ""
+    """PyTorch's name for it, or a name for a part of one of PyTorch's ops."""
     place: str = ""
     """The op and the line, for errors."""
     named: dict[str, Any] = field(default_factory=dict)
@@ -40,6 +42,9 @@ class View:
     dims: Sequence[Dim]
     order: Dim | None = None
     """That of its axes in PyTorch's memory, from the outermost, unless it is that of the data."""
+
+    def has_dims_of(self, node: Node) -> bool:
+        return list(map(flat, self.dims)) == list(map(flat, node.dims))
 
     def dense(self) -> View:
         return replace(self, order=flat(*self.dims))

@@ -1,22 +1,32 @@
 """Turns a trace into one wrapped op, and the views that lead to it and from it."""
 
-import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from rowjit import Error, Op, _core, ir
+from rowjit.torch._fuse._affine import GroupNormKernel, find_affine_norm
+from rowjit.torch._fuse._arrange import Inward, Outward
 from rowjit.torch._fuse._axes import Dim, flat, size_of
 from rowjit.torch._fuse._forms import Whole
 from rowjit.torch._fuse._graph import DTYPE_NAMES, Node, View, leaves
+from rowjit.torch._fuse._kernels import FormulaKernel, Kernel, OwnCode
 from rowjit.torch._fuse._pointwise import SMOOTH, number
+from rowjit.torch._fuse._rms import RmsKernel, find_rms_norm
 from rowjit.torch._fuse._sizes import Refusal, Size, compiled, text_of
 from rowjit.torch._routes import HALVES
-from rowjit.torch._wrap import wrap
 
-Steps = list[tuple[Callable[..., Tensor], Any]]
+Shapes = tuple[tuple[int, ...], ...]
+
+
+class Steps(NamedTuple):
+    """What depends on the shapes of a call."""
+
+    inward: list[Inward]
+    outward: list[Outward]
+    options: list[float]
 
 
 def _refusal(node: Node, why: object) -> Error:
@@ -37,17 +47,30 @@ def _needed(results: Sequence[View]) -> list[Node]:
     return list(done)
 
 
+def _longest_row(axes: Dim, nodes: Sequence[Node]) -> Dim:
+    """Where nothing is reduced. The width of an image alone would make rows that are too short."""
+    last = set(axes[-2:])
+    is_whole = all(len(last & set(flat(*node.dims))) != 1 for node in nodes)
+    return axes[-2:] if len(axes) > 3 and is_whole else axes[-1:]
+
+
 def _sizes(sizes: Sequence[Any]) -> str:
     return "(" + "".join(text_of(size) + "," for size in sizes) + ")"
 
 
 class Plan:
     def __init__(
-        self, name: str, inputs: Sequence[Node], results: Sequence[View], facts: dict[str, None]
+        self,
+        name: str,
+        inputs: Sequence[Node],
+        results: Sequence[View],
+        arguments: int,
+        has_gradient: bool,
     ) -> None:
-        nodes = _needed(results)
+        """The first `arguments` of the inputs have sizes that may change."""
+        self.inputs, self.arguments, self.results = inputs, arguments, results
+        self.nodes = nodes = _needed(results)
         self._find_grid(inputs, nodes, results[0].node)
-        self.dtypes = {node.dtype for node in nodes}
         self._is_wide = self._used[0].dtype == torch.float64
         self._is_exact = any(node.jumps for node in nodes)
         self._builder = _core.Builder(name, False, False)
@@ -65,14 +88,18 @@ class Plan:
         except (Error, Refusal, TypeError, AttributeError) as fault:
             raise _refusal(node, fault) from None
         after = [self._undo(f"y{place}", view) for place, view in enumerate(results)]
-        self._wrapped = wrap(self.op)
-        self._places = [inputs.index(node) for node in self._used]
-        self._holds = compiled(" and ".join(f"({fact})" for fact in facts) or "True")
+        found = len(results) == 1 and (
+            find_rms_norm(results[0], nodes, self._used, self.row)
+            or find_affine_norm(results[0], self._used, self.row)
+        )
+        self.kernel: Kernel = found or FormulaKernel(self.op, -len(self.row), has_gradient)
+        self.is_built_in = bool(found)
+        self._has_views = not isinstance(found, RmsKernel | GroupNormKernel)
+        self.places = [inputs.index(node) for node in self._used]
+        """Those of the kernel's inputs, from its data."""
         self._numbers = compiled(
             f"[{','.join(before)}], [{','.join(after)}], [{','.join(self._options)}]"
         )
-        self._results = [view.node.dtype for view in results]
-        self.steps = functools.lru_cache(64)(self._steps)
         del self._builder, self._values, self._options
 
     def _find_grid(self, inputs: Sequence[Node], nodes: Sequence[Node], last: Node) -> None:
@@ -87,7 +114,7 @@ class Plan:
             raise _refusal(last, "expected an input of numbers that has all axes of the others")
         data = next((one for one in whole if one.dtype == torch.float64), whole[0])
         axes, rows = flat(*data.dims), [node for node in nodes if node.row is not None]
-        row = set(flat(rows[0].row or []) if rows else axes[-1:])
+        row = set(flat(rows[0].row or []) if rows else _longest_row(axes, nodes))
         for node in rows:
             if set(flat(node.row or [])) != row:
                 raise _refusal(node, f"it reduces other axes than {rows[0].place}")
@@ -114,7 +141,8 @@ class Plan:
         declare = self._builder.mask if node.dtype == torch.bool else self._builder.input
         self._values[node] = ir.Value(self._builder, declare(f"x{place}", per))
         order = [axes.index(axis) for axis in grid if axis in axes]
-        return f"({_sizes([axis.size for axis in axes])},{order},{_sizes(shape)},{_sizes(spread)})"
+        own, split = _sizes([size_of(dim) for dim in node.dims]), [axis.size for axis in axes]
+        return f"({own},{_sizes(split)},{order},{_sizes(shape)},{_sizes(spread)})"
 
     def _operand(self, one: Any) -> Any:
         if isinstance(one, Size):
@@ -176,48 +204,20 @@ class Plan:
             f"{_sizes([size_of(dim) for dim in view.dims])})"
         )
 
-    def _steps(self, shapes: tuple[tuple[int, ...], ...]) -> Any:
-        """The views and options of a call, or None if the trace is not right for its shapes."""
-        try:
-            if not self._holds(shapes):
-                return None
-        except ZeroDivisionError:
-            return None
+    def steps(self, shapes: Shapes) -> Steps:
+        """For arguments of these shapes."""
         before, after, numbers = self._numbers(shapes)
-        inward: list[Steps] = []
-        for place, (split, order, shape, spread) in zip(self._places, before, strict=True):
-            steps: Steps = []
-            if order != sorted(order):
-                steps += [(Tensor.view, split), (Tensor.permute, order)]
-            if steps or shape != shapes[place]:
-                steps.append((Tensor.view, shape))
-            inward.append(steps + [(Tensor.expand, spread)] * (spread != shape))
-        outward: list[Any] = []
-        for split, memory, dense, order, shape in after:
-            steps = []
-            if memory != sorted(memory) or order != sorted(order):
-                steps += [(Tensor.view, split), (Tensor.permute, memory)]
-            if dense:
-                steps.append((lambda y, _: y.contiguous(), None))
-            outward.append((steps + [(Tensor.permute, order)] * (order != sorted(order)), shape))
-        options = {f"n{place}": float(value) for place, value in enumerate(numbers)}
-        return inward, outward, options
+        inward = [Inward(*one) for one in before]
+        dtypes = [view.node.dtype for view in self.results]
+        outward = [Outward(dtype, *one) for one, dtype in zip(after, dtypes, strict=True)]
+        return Steps(inward, outward, list(map(float, numbers)))
 
-    def run(self, tensors: Sequence[Tensor], steps: Any) -> list[Tensor]:
+    def run(
+        self, tensors: Sequence[Tensor], steps: Steps, own_code: OwnCode | None = None
+    ) -> Sequence[Tensor]:
         inward, outward, options = steps
-        inputs = []
-        for place, views in zip(self._places, inward, strict=True):
-            x = tensors[place]
-            for view, argument in views:
-                x = view(x, argument)
-            inputs.append(x)
-        made = self._wrapped(*inputs, axis=-len(self.row), **options)
-        results = []
-        for y, dtype, (views, shape) in zip(
-            made if isinstance(made, tuple) else (made,), self._results, outward, strict=True
-        ):
-            for view, argument in views:
-                y = view(y, argument)
-            y = y if y.shape == shape else y.reshape(shape)
-            results.append(y if y.dtype == dtype else y.to(dtype))
-        return results
+        inputs = [tensors[place] for place in self.places]
+        if not self._has_views:
+            return self.kernel(inputs, options, own_code)
+        made = self.kernel(list(map(Inward.apply, inward, inputs)), options, own_code)
+        return list(map(Outward.apply, outward, made))

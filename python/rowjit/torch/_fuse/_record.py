@@ -6,6 +6,7 @@ really runs on those. So PyTorch itself checks its arguments, promotes types and
 
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -18,8 +19,8 @@ from rowjit.torch._fuse._graph import DTYPE_NAMES, Node, View, leaves, mapped, p
 from rowjit.torch._fuse._pointwise import JUMPING, LOGICAL, MASKS, SMOOTH, SYNONYMS, cast, number
 from rowjit.torch._fuse._rows import ROWS
 from rowjit.torch._fuse._sizes import Refusal, Shape, Size, now
-from rowjit.torch._fuse._state import Watch
 from rowjit.torch._fuse._views import VIEWS
+from rowjit.torch._fuse._watch import Watch
 from rowjit.torch._routes import HALVES
 
 _POINTWISE = SMOOTH | JUMPING | LOGICAL
@@ -29,7 +30,7 @@ _CASTS = {
 }  # fmt: skip
 _FACTS = {
     "dtype", "device", "ndim", "dim", "ndimension", "is_cuda", "is_cpu", "is_floating_point",
-    "is_complex", "requires_grad", "layout", "is_nested", "is_sparse",
+    "is_complex", "requires_grad", "layout", "is_nested", "is_sparse", "_assert",
 }  # fmt: skip
 _READS = {"__bool__", "__int__", "__float__", "__index__", "item", "tolist", "numpy", "equal"}
 _RANDOM = ("rand", "dropout", "bernoulli", "normal_", "uniform", "multinomial", "rrelu", "gumbel")
@@ -46,13 +47,22 @@ def _unparsed(name: str) -> Any:
     return method
 
 
+@dataclass
+class _Memory:
+    """What a tensor has in common with its views."""
+
+    is_input: bool = False
+    writes: int = 0
+
+
 class StandIn(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
     recorder: "Recorder"
     seen: View
-    is_aliased: bool
-    """Whether it may have its memory in common with another tensor."""
-    view, reshape, unflatten = _unparsed("view"), _unparsed("reshape"), _unparsed("unflatten")
+    memory: _Memory
+    writes: int
+    """Those to its memory that it knows of."""
+    view, reshape, unflatten, expand = map(_unparsed, ("view", "reshape", "unflatten", "expand"))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -70,6 +80,10 @@ class Recorder(TorchFunctionMode):
         """The inputs after the arguments: parameters, buffers and the like."""
         self._stand_ins: dict[int, StandIn] = {}
         self.watch = watch
+        self.met_unknown_op = False
+        self._arguments: list[tuple[View, Tensor]] = []
+        self.layouts: list[tuple[int, torch.memory_format, bool]] = []
+        """What `is_contiguous` has said of the arguments."""
 
     def input(self, tensor: Tensor, *, fixed: bool = False) -> StandIn:
         dims: list[Dim] = [
@@ -81,18 +95,27 @@ class Recorder(TorchFunctionMode):
         if tensor.is_complex() or (tensor.is_floating_point() and tensor.itemsize < 2):
             raise Refusal(f"a formula cannot read {tensor.dtype}")
         self.inputs.append(node := Node(None, (), tensor.dtype, dims))
-        made = self._stand_in(View(node, dims), tensor.device, tensor.requires_grad, True)
+        made = self._stand_in(View(node, dims), tensor.device, tensor.requires_grad, _Memory(True))
         vars(made)["_is_param"] = isinstance(tensor, torch.nn.Parameter)  # `isinstance` reads it.
+        if not fixed:
+            self._arguments.append((made.seen, tensor))
         return made
 
-    def _stand_in(self, view: View, device: torch.device, grad: bool, shared: bool) -> StandIn:
+    def _stand_in(self, view: View, device: torch.device, grad: bool, memory: _Memory) -> StandIn:
         one = torch.ones([1] * len(view.dims), dtype=view.node.dtype, device=device)
         made: StandIn = Tensor._make_subclass(StandIn, one, grad and one.is_floating_point())
-        made.recorder, made.seen, made.is_aliased = self, view, shared
+        made.recorder, made.seen, made.memory, made.writes = self, view, memory, memory.writes
         return made
+
+    def close(self) -> None:
+        """Its stand-ins refer to it, and such a cycle would keep the function's weights alive."""
+        self._stand_ins.clear()
+        self._arguments.clear()
 
     def own(self, thing: Any) -> Any:
         """A tensor's stand-in."""
+        if isinstance(thing, StandIn) and thing.writes != thing.memory.writes:
+            raise Refusal("a tensor is used after a view of it was changed in place")
         if not isinstance(thing, Tensor) or isinstance(thing, StandIn):
             return thing
         if id(thing) not in self._stand_ins:
@@ -124,6 +147,8 @@ class Recorder(TorchFunctionMode):
             shape = Shape(size_of(dim) for dim in args[0].seen.dims)
             place = 0 if name == "len" else (*args[1:], *named.values(), None)[0]
             return shape.numel() if name == "numel" else shape if place is None else shape[place]
+        if name == "is_contiguous":
+            return self._is_contiguous(*args, **named)
         if full_name in _READS:
             raise Refusal("Python reads a tensor's data, as a branch on it does; use torch.where")
         if name == "dropout" and (named.get("training") is False or named.get("p") == 0):
@@ -136,11 +161,22 @@ class Recorder(TorchFunctionMode):
             return self._view(name, args, named)
         if not (named.pop("inplace", False) or name.endswith("_")):
             return self._compute(name, func, args, named)
-        if args[0].is_aliased:
-            raise Refusal("it writes to an input or a view, which is a side effect")
+        if args[0].memory.is_input:
+            raise Refusal("it writes to an input, which is a side effect")
         made = self._compute(name.rstrip("_"), func, args, named)
-        args[0].seen = made.seen
+        args[0].memory.writes += 1
+        args[0].seen, args[0].writes = made.seen, args[0].memory.writes
         return args[0].requires_grad_(made.requires_grad)
+
+    def _is_contiguous(
+        self, x: StandIn, memory_format: torch.memory_format = torch.contiguous_format
+    ) -> bool:
+        place = next((at for at, (one, _) in enumerate(self._arguments) if x.seen is one), None)
+        if place is None:
+            raise Refusal("a trace knows the strides only of its arguments")
+        answer = self._arguments[place][1].is_contiguous(memory_format=memory_format)
+        self.layouts.append((place, memory_format, answer))
+        return answer
 
     def _view(self, name: str, args: tuple[Any, ...], named: dict[str, Any]) -> StandIn:
         x = args[0]
@@ -150,15 +186,15 @@ class Recorder(TorchFunctionMode):
             and (name == "detach" or not torch.is_grad_enabled())
         ):
             raise Refusal("a formula cannot stop a gradient")
-        x.is_aliased = True
         view = x.seen if name == "detach" else VIEWS[name](*_seen(args), **_seen(named))
-        return self._stand_in(view, x.device, x.requires_grad, True)
+        return self._stand_in(view, x.device, x.requires_grad, x.memory)
 
     def _compute(self, name: str, func: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         tensors = [one for one in leaves((args, named)) if isinstance(one, StandIn)]
         if name in ("max", "min") and len(tensors) == 2:
             name += "imum"
         if not any(name in table for table in (_POINTWISE, ROWS, _CASTS, _CONSTANTS)):
+            self.met_unknown_op = True
             raise Refusal("it is no element-wise op, view or reduction that has a formula")
         if torch.is_grad_enabled() != self.watch.has_grad and any(
             tensor.requires_grad for tensor in tensors
@@ -179,8 +215,8 @@ class Recorder(TorchFunctionMode):
         made = self._formula(name, first, _seen(args), _seen(named))
         views = made if isinstance(made, tuple) else (made,)
         for view in views:
-            view.node.place = self.watch.place(name)
-        ins = [self._stand_in(view, first.device, first.requires_grad, False) for view in views]
+            view.node.op, view.node.place = view.node.op or name, self.watch.place(name)
+        ins = [self._stand_in(view, first.device, first.requires_grad, _Memory()) for view in views]
         return type(result)(ins) if isinstance(made, tuple) else ins[0]
 
     def _formula(self, name: str, result: Tensor, args: Any, named: dict[str, Any]) -> Any:

@@ -3,6 +3,7 @@
 Each takes the dtype of its result, and then the parameters of its namesake.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -92,6 +93,14 @@ def _variance(then: Formula) -> Formula:
     return op
 
 
+def _with_mean(spread: Formula) -> Formula:
+    def op(to: torch.dtype, x: View, *args: Any, **named: Any) -> tuple[View, View]:
+        first = spread(to, x, *args, **named)
+        return first, replace(first, node=replace(first.node, formula=ir.mean))
+
+    return op
+
+
 def _length(p: Any) -> Formula:
     if p in (2, "fro", None):
         return lambda v: _root(ir.sum(v * v))
@@ -101,7 +110,7 @@ def _length(p: Any) -> Formula:
 
 
 def _norm(to: torch.dtype, x: View, p: Any = 2, dim: Any = None, keepdim: bool = False) -> View:
-    return _reduce(_length(p), to, x, dim, keepdim)
+    return _part("" if p == 1 else "length", _reduce(_length(p), to, x, dim, keepdim))
 
 
 def _vector_norm(
@@ -140,19 +149,26 @@ def _softmax_op(formula: Formula) -> Formula:
     return op
 
 
-def _affine(to: torch.dtype, y: View, weight: View | None, bias: View | None) -> View:
-    def formula(v: Any, w: Any, b: Any) -> Any:
-        v = v if w is None else v * w
-        return v if b is None else v + b
+def _part(op: str, view: View) -> View:
+    view.node.op = op
+    return view
 
-    return pointwise(formula, to, y, weight, bias)
+
+def _affine(to: torch.dtype, y: View, weight: View | None, bias: View | None) -> View:
+    """It stays as wide as `y` until the end."""
+    for name, op, other in (("weight", operator.mul, weight), ("bias", operator.add, bias)):
+        if other is not None:
+            y = _part(name, pointwise(op, y.node.dtype, y, other))
+    return _part("clone", pointwise(lambda v: v, to, y))
 
 
 def _normalized(moments: Formula, to: torch.dtype, x: View, shape: Sequence[Any], eps: Any) -> View:
     if [size_of(dim) for dim in x.dims[-len(shape) :]] != list(shape):
         raise Refusal("expected a tensor whose shape ends with normalized_shape")
     wide, dims = torch.promote_types(to, torch.float32), list(range(-len(shape), 0))
-    return _along(lambda v, e: moments(v, e).normalized, wide, x, dims, eps)
+    return _part(
+        moments.__name__, _along(lambda v, e: moments(v, e).normalized, wide, x, dims, eps)
+    )
 
 
 def _layer_norm(
@@ -189,6 +205,7 @@ def _group_norm(
     groups = reshape(replace(x, dims=[x.dims[1]]), num_groups, -1).dims
     grouped = replace(x, dims=[x.dims[0], groups[0], flat(groups[1], *x.dims[2:])])
     y = replace(_normalized(ir.moments, to, grouped, [size_of(grouped.dims[2])], eps), dims=x.dims)
+    y.node.op = "group_moments"
     ones: list[Dim] = [[] for _ in x.dims[2:]]
     weight, bias = (one and replace(one, dims=[*one.dims, *ones]) for one in (weight, bias))
     return _affine(to, y, weight, bias)
@@ -204,6 +221,8 @@ ROWS: dict[str, Formula] = {
     "min": _first(-1),
     "var": _variance(lambda v: v),
     "std": _variance(_root),
+    "var_mean": _with_mean(_variance(lambda v: v)),
+    "std_mean": _with_mean(_variance(_root)),
     "norm": _norm,
     "vector_norm": _vector_norm,
     "normalize": _normalize,

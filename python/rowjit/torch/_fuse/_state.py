@@ -1,352 +1,127 @@
-"""Watches the Python that a trace runs: what it can read, and that it writes nothing.
+"""What a trace took for granted of the Python around it, and whether that still holds.
 
-Before a line first runs, each name in it is looked up on every object that the function has
-reached so far. What is found is reached too, and must be the same whenever the trace is used.
-That is more than the function reads, but never less. An object that Python cannot look into, such
-as an iterator or a function of an extension, is refused unless it is known to have no state.
+Most objects must stay the very same. But a module that is an argument need only be *like* the one
+that was traced, so that one trace serves all layers of a model, and keeps no weight alive.
 """
 
-import contextlib
-import dis
-import enum
+from __future__ import annotations
+
 import functools
-import os
-import sys
+import operator
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from rowjit import Error
-from rowjit.torch import _routes
-
-_MISSING = object()
-_TORCH = os.path.dirname(torch.__file__) + os.sep
-_MODULES = _TORCH + "nn" + os.sep
-_MODULE_BASE = os.path.join(_MODULES, "modules", "module.py")
-_CALLING = {"_wrapped_call_impl", "_call_impl", "__getattr__"}
-_UNWATCHED = (
-    _MODULES + "functional.py",
-    _MODULE_BASE,
-    os.path.dirname(__file__) + os.sep,
-    _routes.__file__,
-    contextlib.__file__,
-    "<frozen abc>",
-)
-VALUES = (
-    int, float, str, bytes, type(None), type(...), range, torch.dtype, torch.device,
-    torch.memory_format, torch.layout, enum.Enum, np.number, np.bool_,
-)  # fmt: skip
-_PURE_BUILTINS = {
-    "abs", "all", "any", "bool", "callable", "dict", "divmod", "enumerate", "float", "getattr",
-    "hasattr", "int", "isinstance", "issubclass", "iter", "len", "list", "map", "max", "min",
-    "object", "pow", "range", "reversed", "round", "set", "slice", "sorted", "str", "sum", "super",
-    "tuple", "type", "zip",
-}  # fmt: skip
-_WRITES = {
-    "STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_SLICE", "DELETE_ATTR", "DELETE_GLOBAL",
-    "DELETE_SUBSCR",
-}  # fmt: skip
-_CHANGES = {
-    "append", "extend", "insert", "pop", "remove", "clear", "update", "setdefault",
-    "register_buffer", "register_parameter", "add_module", "train", "eval", "manual_seed",
-    "seed", "initial_seed", "save", "load",
-}  # fmt: skip
-# These read attributes by names that are data.
-_INDIRECT = {"getattr", "hasattr", "attrgetter", "methodcaller", "format", "__getattribute__"}
-# PyTorch's functions that read or set its own state start so. A trace depends on the known ones.
-_SETTINGS = ("get_", "set_", "is_", "are_", "use_", "current_", "_get", "_set", "_is")
-_KNOWN_SETTINGS = {
-    "is_floating_point", "is_complex", "is_tensor", "is_grad_enabled", "is_inference_mode_enabled",
-    "is_autocast_enabled", "get_autocast_dtype", "get_default_dtype", "is_compiling",
-    "is_dynamo_compiling", "is_exporting", "is_scripting", "is_tracing", "is_available",
-}  # fmt: skip
-_DESCRIPTORS = (
-    property,
-    types.GetSetDescriptorType,
-    types.MethodDescriptorType,
-    types.WrapperDescriptorType,
-)
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_MAX_OBJECTS = 4096
+MISSING = object()
+TABLES = ("_parameters", "_buffers", "_modules")
+_NUMBERS = (int, float, str)
 
 
-@functools.lru_cache(1024)
-def _lines(code: types.CodeType) -> dict[int, list[dis.Instruction]]:
-    starts, line = dict(dis.findlinestarts(code)), code.co_firstlineno
-    lines: dict[int, list[dis.Instruction]] = {}
-    for instruction in dis.get_instructions(code):
-        line = starts.get(instruction.offset) or line
-        lines.setdefault(line, []).append(instruction)
-    return lines
-
-
-def _contents(thing: Any) -> list[Any]:
+def contents(thing: Any) -> list[Any]:
     if isinstance(thing, types.CellType):
         try:
             return [thing.cell_contents]
         except ValueError:
             return []
+    if isinstance(thing, functools.partial):
+        return [thing.func, thing.args, thing.keywords]
     return [*thing, *thing.values()] if isinstance(thing, dict) else list(thing)
 
 
-def _same(a: Any, b: Any) -> bool:
-    return a is b or (type(a) is type(b) and type(a) in (int, float, str) and repr(a) == repr(b))
+def _same(a: Any, b: Any, depth: int = 3) -> bool:
+    kind = type(a)
+    if a is b or kind is not type(b):
+        return a is b
+    if kind in _NUMBERS:
+        return bool(a == b) if a else repr(a) == repr(b)  # -0.0 is not 0.0.
+    if kind is OrderedDict and not a:  # A module's hooks.
+        return not b
+    if not depth or not isinstance(a, tuple | list | dict | functools.partial):
+        return False
+    if getattr(a, "__dict__", None) or getattr(b, "__dict__", None):
+        return False
+    return _same_items(contents(a), contents(b), depth - 1)
+
+
+def _same_items(a: Sequence[Any], b: Sequence[Any], depth: int = 0) -> bool:
+    return len(a) == len(b) and (
+        all(map(operator.is_, a, b)) or all(_same(x, y, depth) for x, y in zip(a, b, strict=True))
+    )
+
+
+def traits_of(x: Tensor) -> tuple[Any, ...]:
+    return x.shape, x.dtype, x.device, x.requires_grad
+
+
+class Likeness:
+    """What was read of a module, or of one of its tensors. A table of "" is its `__dict__`."""
+
+    def __init__(self, thing: Any) -> None:
+        self.kind = type(thing)
+        with torch._C.DisableTorchFunction():  # The recorder is running.
+            self.traits = traits_of(thing) if isinstance(thing, Tensor) else None
+        self.absent: set[str] = set()
+        self.keys: dict[str, list[str]] = {}
+        """Of each table, if any name may be read."""
+        self.values: list[tuple[str, str, Any]] = []
+        self.methods: list[tuple[str, Any]] = []
+        """Attributes that are methods of the module itself."""
+        self.parts: list[tuple[str, str, Likeness]] = []
+
+    def fits(self, thing: Any, found: list[Any]) -> bool:
+        """Appends the thing and its parts to `found`."""
+        if type(thing) is not self.kind or (self.traits and traits_of(thing) != self.traits):
+            return False
+        found.append(thing)
+        own = thing.__dict__
+        if not own.keys().isdisjoint(self.absent):
+            return False
+        for table, name, part in self.parts:
+            if not part.fits((own[table] if table else own).get(name), found):
+                return False
+        for table, name, value in self.values:
+            now = (own[table] if table else own).get(name, MISSING)
+            if now is not value and not _same(now, value):
+                return False
+        for name, function in self.methods:
+            if own.get(name) != types.MethodType(function, thing):
+                return False
+        return not self.keys or all(
+            list(own[table] if table else own) == keys for table, keys in self.keys.items()
+        )
 
 
 class State:
     """What the function could read when it was traced."""
 
     def __init__(self) -> None:
+        self.modules: list[Likeness] = []
+        self.pinned: list[tuple[int, Any]] = []
+        """The parts of those that were also reached in another way, and so must be the same."""
         self.entries: list[tuple[Mapping[str, Any], str, Any]] = []
         self.containers: list[tuple[Any, list[Any]]] = []
         self.slots: list[tuple[Any, str, Any]] = []
 
-    def holds(self) -> bool:
+    def find(self, modules: Sequence[Any]) -> list[Any] | None:
+        """These modules and the parts of them that were read, or None if anything has changed."""
+        found: list[Any] = []
+        for place, likeness in enumerate(self.modules):
+            if not likeness.fits(modules[place], found):
+                return None
+        for place, thing in self.pinned:
+            if found[place] is not thing:
+                return None
         for names, name, value in self.entries:
-            if (found := names.get(name, _MISSING)) is not value and not _same(found, value):
-                return False
+            if (now := names.get(name, MISSING)) is not value and not _same(now, value):
+                return None
         for thing, name, value in self.slots:
-            if (found := getattr(thing, name, _MISSING)) is not value and not _same(found, value):
-                return False
+            if (now := getattr(thing, name, MISSING)) is not value and not _same(now, value):
+                return None
         for thing, items in self.containers:
-            if not items and not thing and not isinstance(thing, types.CellType):
-                continue
-            if len(found := _contents(thing)) != len(items) or not all(map(_same, found, items)):
-                return False
-        return True
-
-
-class Watch:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.state = State()
-        self.has_grad = torch.is_grad_enabled()
-        self._function = function
-        self._line = "the function"
-        self._refusal: Error | None = None
-        self._is_paused = False
-        self._reached: dict[int, Any] = {}
-        self._owners: list[Any] = []
-        self._names: dict[str, None] = {}
-        self._seen: set[tuple[Any, ...]] = set()
-
-    def has_reached(self, thing: object) -> bool:
-        return id(thing) in self._reached
-
-    def place(self, op: str) -> str:
-        return f"{op} at {self._line}"
-
-    def refusal(self, op: str, why: str) -> Error:
-        """The first one stands, even if the function catches it."""
-        self._refusal = self._refusal or Error(f"fuse: {self.place(op)}: {why}", "unsupported")
-        return self._refusal
-
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        before, self._is_paused = self._is_paused, True
-        try:
-            yield
-        finally:
-            self._is_paused = before
-
-    def run(self, mode: Any, args: Any, named: dict[str, Any]) -> Any:
-        self._reach(self._function, "the function")
-        before = sys.gettrace()
-        with mode:
-            sys.settrace(self._on_call)
-            try:
-                result = self._function(*args, **named)
-            finally:
-                sys.settrace(before)
-                if self._refusal:
-                    raise self._refusal
-        if not self.state.holds():
-            raise self.refusal("return", "the function has a side effect on what it reads")
-        return result
-
-    def _on_call(self, frame: types.FrameType, event: str, argument: Any) -> Any:
-        code, file = frame.f_code, frame.f_code.co_filename
-        if self._is_paused:
-            return None
-        if file.startswith(_TORCH) and code.co_name == "_call_impl":
-            self._on_module(frame.f_locals["self"])
-        if file == _MODULE_BASE and code.co_name not in _CALLING:  # Such as `children`.
-            self._name("__dict__")
-        if file.startswith(_UNWATCHED) or (
-            file.startswith(_TORCH) and not file.startswith(_MODULES)
-        ):
-            return None
-        # Whatever was called, such as a property or an operator, must stay what it is.
-        self._name(code.co_name)
-        return self._on_line
-
-    def _on_module(self, module: torch.nn.Module) -> None:
-        self._reach(module, type(module).__name__)
-        self._name("forward")
-        everywhere = [getattr(torch.nn.modules.module, "_global" + name) for name in _HOOKS]
-        for hooks in [getattr(module, name) for name in _HOOKS] + everywhere:
-            if hooks:
-                raise self.refusal(type(module).__name__, "a module's hook is a side effect")
-            self._reach(hooks, "hooks")
-
-    def _on_line(self, frame: types.FrameType, event: str, argument: Any) -> Any:
-        code, line = frame.f_code, frame.f_lineno
-        self._line = f"{code.co_filename}:{line}"
-        if event != "line" or (key := (code, line, id(frame.f_globals))) in self._seen:
-            return self._on_line
-        self._seen.add(key)
-        instructions = _lines(code).get(line, [])
-        words = [one.argval for one in instructions if isinstance(one.argval, str)]
-        if not _INDIRECT.isdisjoint(words):
-            for word in ("__dict__", *words):
-                self._name(word)
-        for instruction in instructions:
-            kind, name = instruction.opname, instruction.argval
-            if kind in _WRITES or (kind == "STORE_DEREF" and name in code.co_freevars):
-                raise self.refusal(f"assignment to {name or 'an item'}", "it is a side effect")
-            if kind == "LOAD_GLOBAL":
-                self._entry(frame.f_globals, name)
-                if name not in frame.f_globals:
-                    self._builtin(name, frame.f_builtins.get(name))
-            elif kind == "IMPORT_NAME":
-                raise self.refusal(f"import {name}", "expected imports outside the function")
-            elif kind in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
-                if name in _CHANGES:
-                    raise self.refusal(name, "it is a side effect")
-                self._name(name)
-        return self._on_line
-
-    def _builtin(self, name: str, value: Any) -> None:
-        if name not in _PURE_BUILTINS and not (
-            isinstance(value, type) and issubclass(value, BaseException)
-        ):
-            raise self.refusal(name, "it may have a side effect, or read what can change")
-
-    def _name(self, name: str) -> None:
-        if name not in self._names:
-            self._names[name] = None
-            for owner in list(self._owners):
-                self._look_up(owner, name)
-
-    def _entry(self, names: Mapping[str, Any], name: str) -> None:
-        self.state.entries.append((names, name, value := names.get(name, _MISSING)))
-        self._reach(value, name)
-
-    def _look_up(self, owner: Any, name: str) -> None:
-        own = getattr(owner, "__dict__", {})
-        if isinstance(owner, types.ModuleType):
-            if name in own:
-                self._entry(own, name)
-            elif name == "__dict__" and owner.__name__.partition(".")[0] not in ("torch", "numpy"):
-                self.state.containers.append((own, _contents(own)))
-            return
-        tables = [] if isinstance(owner, type) else [own]
-        if isinstance(owner, torch.nn.Module):
-            tables += [owner._parameters, owner._buffers, owner._modules]
-        classes = list((owner if isinstance(owner, type) else type(owner)).__mro__)
-        if name == "__dict__":  # Any name may be read.
-            for table in tables + [vars(one) for one in classes if not _is_pytorchs(one)]:
-                self.state.containers.append((table, _contents(table)))
-                for key in [key for key in table if not key.startswith("__")]:
-                    self._name(key)
-            return
-        holders = [table for table in tables if name in table]
-        for table in holders or tables[:1]:
-            self._entry(table, name)
-        classes = [one for one in classes if one not in (object, torch.nn.Module)]
-        last = max((place for place, one in enumerate(classes) if name in vars(one)), default=-1)
-        for one in classes[: last + 1]:
-            self._entry(vars(one), name)
-            if isinstance(vars(one).get(name), types.MemberDescriptorType):
-                self._slot(owner, name)
-
-    def _slot(self, owner: Any, name: str) -> None:
-        self.state.slots.append((owner, name, value := getattr(owner, name, _MISSING)))
-        self._reach(value, name)
-
-    def _reach(self, thing: Any, name: str) -> None:
-        if thing is _MISSING or isinstance(thing, VALUES) or id(thing) in self._reached:
-            return
-        self._reached[id(thing)] = thing
-        if len(self._reached) > _MAX_OBJECTS:
-            raise self.refusal(name, f"the function reaches more than {_MAX_OBJECTS} objects")
-        if _is_setting(thing):
-            raise self.refusal(name, "it reads or changes a setting of PyTorch")
-        inside: list[Any] = []
-        if isinstance(thing, types.MemberDescriptorType | types.CodeType | np.ufunc):
-            pass
-        elif isinstance(thing, torch.Tensor):
-            self.state.containers.append((vars(thing), _contents(vars(thing))))
-        elif type(thing).__module__ == __package__:  # A fused function, whose traces come and go.
-            inside = [thing.__wrapped__]
-        elif isinstance(thing, tuple | frozenset):
-            inside = list(thing)
-        elif isinstance(thing, list | dict | set | types.CellType):
-            self.state.containers.append((thing, inside := _contents(thing)))
-            if type(thing).__module__ not in ("builtins", "collections"):
-                self._own(thing)
-        elif isinstance(thing, types.MethodType):
-            inside = [thing.__self__, thing.__func__]
-        elif isinstance(thing, functools.partial):
-            inside = [thing.func, thing.args, thing.keywords]
-        elif isinstance(thing, staticmethod | classmethod):
-            inside = [thing.__func__]
-        elif isinstance(thing, _DESCRIPTORS):
-            inside = [getattr(thing, "fget", None)]
-        elif isinstance(thing, types.FunctionType):
-            if not _is_pytorchs(thing):
-                self._slot(thing, "__code__")
-                for defaults in ("__defaults__", "__kwdefaults__"):
-                    if getattr(thing, defaults):
-                        self._slot(thing, defaults)
-                inside = list(thing.__closure__ or ())
-                if thing.__dict__:
-                    self._own(thing)
-        elif isinstance(thing, types.BuiltinFunctionType):
-            module = getattr(thing, "__module__", None) or ""
-            if not (module in ("math", "_operator") or _is_pytorchs(thing)):
-                raise self.refusal(name, "it may draw random numbers or have a side effect")
-        elif isinstance(thing, type | types.ModuleType):
-            if getattr(thing, "__module__", "") == "datetime":
-                raise self.refusal(name, "it reads the clock")
-            self._own(thing)
-        elif hasattr(thing, "__next__") or not _is_plain(thing):
-            raise self.refusal(name, "it may draw random numbers or have state that is hidden")
-        else:
-            self.state.slots.append((thing, "__class__", type(thing)))
-            self._own(thing)
-        for item in inside:
-            self._reach(item, name)
-
-    def _own(self, owner: Any) -> None:
-        self._owners.append(owner)
-        for name in list(self._names):
-            self._look_up(owner, name)
-
-
-def _is_pytorchs(thing: Any) -> bool:
-    # With functools.wraps, a function has the module of another.
-    if isinstance(thing, types.FunctionType) and not thing.__code__.co_filename.startswith(_TORCH):
-        return False
-    return str(getattr(thing, "__module__", "")).partition(".")[0] == "torch"
-
-
-def _is_setting(thing: Any) -> bool:
-    if isinstance(thing, types.ModuleType):
-        return thing.__name__.startswith("torch.backends")
-    if isinstance(thing, types.FunctionType | types.BuiltinFunctionType) and _is_pytorchs(thing):
-        return thing.__name__.startswith(_SETTINGS) and thing.__name__ not in _KNOWN_SETTINGS
-    return False
-
-
-def _is_plain(thing: Any) -> bool:
-    """Whether all of its state is in attributes."""
-    return type(thing) is types.SimpleNamespace or all(
-        one is object
-        or "__dict__" in vars(one)
-        or "__slots__" in vars(one)
-        or hasattr(one.__base__, "__weakref__")
-        for one in type(thing).__mro__
-    )
+            if (items or thing) and not _same_items(contents(thing), items):
+                return None
+        return found

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from rowjit.torch._fuse._axes import Dim, flat, regroup, size_of
+from rowjit.torch._fuse._axes import Axis, Dim, flat, regroup, size_of, unite
 from rowjit.torch._fuse._graph import View
-from rowjit.torch._fuse._sizes import Refusal, Size
+from rowjit.torch._fuse._sizes import Refusal, Size, now
 
 
 def place_of(dim: Any, rank: int) -> int:
@@ -95,6 +95,20 @@ def _index(x: View, index: Any) -> View:
     return replace(x, dims=dims + rest)
 
 
+def _expand(x: View, *sizes: Any, **named: Any) -> View:
+    """Each new axis becomes one of the data's when the two tensors meet."""
+    wanted = _listed(sizes, named)
+    dims: list[Dim] = [*[[] for _ in wanted[len(x.dims) :]], *x.dims]
+    if len(wanted) < len(dims):
+        raise Refusal("expected a size for each dim")
+    for place, size in enumerate(wanted):
+        if now(size) != -1:
+            dims[place] = unite(dims[place], [Axis(size)] * (isinstance(size, Size) or size != 1))
+            if size_of(dims[place]) != size:
+                raise Refusal("expected to expand only dims of size 1")
+    return replace(x, dims=dims)
+
+
 def _contiguous(x: View, memory_format: torch.memory_format = torch.contiguous_format) -> View:
     if memory_format == torch.contiguous_format:
         return x.dense()
@@ -115,6 +129,8 @@ VIEWS: dict[str, Callable[..., View]] = {
     "unflatten": _unflatten,
     "unsqueeze": _unsqueeze,
     "squeeze": _squeeze,
+    "expand": _expand,
+    "expand_as": lambda x, other: _expand(x, [size_of(dim) for dim in other.dims]),
     "getitem": _index,
     "contiguous": _contiguous,
 }
