@@ -14,9 +14,8 @@ from . import (
     calls,
     cold,
     cookbook,
-    fine_tune,
     fused,
-    generate,
+    jobs,
     keys,
     native,
     neighbours,
@@ -53,10 +52,8 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
         return steps.hold(request, effort, "PyTorch", steps.pytorch)
     if kind == "sample":
         return sampling.hold(request, QUICK if request["quick"] else BRIEF)
-    if kind == "generate":
-        return generate.hold(request, effort)
-    if kind == "fine-tune":
-        return fine_tune.hold(request, effort)
+    if kind == "job":
+        return jobs.hold(request, effort)
     if kind == "keys":
         return hold(keys.contest(request["case"]), effort)
     return hold(rows.contest(request["text"], effort.compiled), effort)

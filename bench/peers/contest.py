@@ -53,8 +53,8 @@ def for_rowjit(tensor: torch.Tensor) -> Any:
     return tensor if torch.get_num_threads() > 1 else as_numpy(tensor)
 
 
-def compiled(formula: Callable[..., Any]) -> Callable[..., Any]:
-    """For the shapes of its first call. Inductor's scalar code would be up to 8 times slower."""
+def require_vector_code() -> None:
+    """Inductor's scalar code would be up to 8 times slower."""
     from torch._inductor.cpu_vec_isa import pick_vec_isa  # It takes seconds to import.
 
     if not pick_vec_isa():
@@ -62,6 +62,11 @@ def compiled(formula: Callable[..., Any]) -> Callable[..., Any]:
             "Inductor has fallen back to scalar code: check that its C++ compiler works with "
             "this Python, and that ATEN_CPU_CAPABILITY is not set"
         )
+
+
+def compiled(formula: Callable[..., Any]) -> Callable[..., Any]:
+    """For the shapes of its first call."""
+    require_vector_code()
     torch.compiler.reset()
     return torch.compile(lambda *xs: formula(*xs), dynamic=False, fullgraph=True)
 

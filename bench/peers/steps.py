@@ -83,8 +83,8 @@ def backward_from(pooled: Tensor, batch: Batch) -> None:
     torch.autograd.backward(loss)
 
 
-def _with_modules(problem: Problem, patched: bool) -> Trainer:
-    model = nn.EmbeddingBag(
+def bag_of(problem: Problem) -> nn.EmbeddingBag:
+    return nn.EmbeddingBag(
         problem.entries,
         problem.width,
         mode="sum",
@@ -92,6 +92,9 @@ def _with_modules(problem: Problem, patched: bool) -> Trainer:
         include_last_offset=True,
         _weight=problem.first_table(),
     )
+
+
+def with_modules(problem: Problem, model: nn.EmbeddingBag, patched: bool) -> Trainer:
     home: Any = rowjit.torch if patched else torch.optim
     if patched:
         rowjit.torch.patch(model)
@@ -113,11 +116,11 @@ def _with_modules(problem: Problem, patched: bool) -> Trainer:
 
 def pytorch(problem: Problem) -> Trainer:
     warnings.filterwarnings("ignore", "Sparse invariant checks")  # From its own Adagrad.
-    return _with_modules(problem, patched=False)
+    return with_modules(problem, bag_of(problem), patched=False)
 
 
 def drop_in(problem: Problem) -> Trainer:
-    return _with_modules(problem, patched=True)
+    return with_modules(problem, bag_of(problem), patched=True)
 
 
 def fused(problem: Problem) -> Trainer:
@@ -147,8 +150,10 @@ def fused(problem: Problem) -> Trainer:
 ROUTES = {"drop-in": drop_in, "fused": fused}
 
 
-def _exact_change(problem: Problem, batches: list[Batch]) -> tuple[Tensor, Tensor]:
-    """The rows that these batches name, and how far their steps move them, in f64."""
+@functools.lru_cache(1)
+def _exact_change(problem: Problem) -> tuple[Tensor, Tensor]:
+    """The rows that the checked batches name, and how far their steps move them, in f64."""
+    batches = [problem.batch(seed) for seed in range(CHECKED_STEPS)]
     keys, positions = torch.unique(torch.cat([batch.ids for batch in batches]), return_inverse=True)
     first, head = problem.first_table()[keys].double(), _head(problem.width).double()
     rows, m, v = first.clone(), torch.zeros_like(first), torch.zeros_like(first)
@@ -172,10 +177,12 @@ def _exact_change(problem: Problem, batches: list[Batch]) -> tuple[Tensor, Tenso
     return keys, rows - first
 
 
-def _verdict(trainer: Trainer, batches: list[Batch], keys: Tensor, exact: Tensor) -> dict[str, Any]:
+def verdict(problem: Problem, trainer: Trainer) -> dict[str, Any]:
+    """It takes a new trainer's first steps."""
+    keys, exact = _exact_change(problem)
     first = trainer.table[keys]
-    for batch in batches:
-        trainer.step(batch)
+    for seed in range(CHECKED_STEPS):
+        trainer.step(problem.batch(seed))
     error = float((trainer.table[keys] - first - exact).abs().max() / exact.abs().max())
     return {"error": error if math.isfinite(error) else None, "right": error < TOLERANCE}
 
@@ -211,10 +218,8 @@ def hold(request: dict[str, Any], effort: Effort, peer: str, make_peer: Make) ->
     makers = {ROWJIT: ROUTES[request["route"]], peer: make_peer}
     ours, theirs = (_peak_in_a_new_process(make, problem) for make in makers.values())
     batches = [problem.batch(seed) for seed in range(BATCHES)]
-    checked = batches[:CHECKED_STEPS]
-    exact = _exact_change(problem, checked)
     trainers = {name: make(problem) for name, make in makers.items()}
-    verdicts = {name: _verdict(trainer, checked, *exact) for name, trainer in trainers.items()}
+    verdicts = {name: verdict(problem, trainer) for name, trainer in trainers.items()}
 
     def in_turns(trainer: Trainer) -> Callable[[], object]:
         turns = itertools.cycle(batches)

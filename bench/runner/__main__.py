@@ -28,10 +28,10 @@ From Python, beside those recipes as the baseline:
 A whole training step of an EmbeddingBag, with `patch` and by the fused route:
   steps/     beside PyTorch's own.
   fbgemm/    beside fbgemm-gpu-cpu's fused tables, whose environment takes 6 GB under build/.
-Language models, for which two pretrained models are downloaded:
+Pretrained models, which are downloaded:
   sample/    the op, beside rowjit's softmax, llama.cpp's samplers and Hugging Face's processors.
-  generate/  Hugging Face's `generate` with `patch`, beside that without.
-  fine-tune/ a training step with `patch`, beside that without, and the peak memory of each.
+  jobs/      whole jobs with `patch`, without it and under torch.compile: time, peak memory and
+             the seconds to the first result. A 'gain' is the unpatched time over that one's.
 From C++, beside oneDNN, or for keys beside the same peers in C++ and a sort:
   table/, neighbours/, two-threads/, keys/targets/, keys/updates/
   usual/     the cases that each op brings with its tests.
@@ -140,7 +140,7 @@ def all_jobs(programs: Programs, quick: bool) -> Iterator[Job]:
 def select(listed: list[Job], programs: Programs, options: argparse.Namespace) -> list[Job]:
     if not (options.filter or options.case or options.peers or options.code or options.search):
         slow = ["sweep", "peers-on-two", "usual", "cookbook", "steps", "fbgemm"]
-        slow += ["sample", "generate", "fine-tune", "fuse"]
+        slow += ["sample", "jobs", "fuse"]
         return [job for job in listed if not (options.quick and job.section in slow)]
     if unmatched := [x for x in options.filter if not any(x in job.label for job in listed)]:
         raise ValueError(f"nothing that was built matches {repr(unmatched)[1:-1]}; see --list")

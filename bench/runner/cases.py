@@ -12,7 +12,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from . import generate, models, search, steps
+from . import models, sampling, search, steps, whole_jobs
 from .job import CPU, GPU_TIME, PEERS, Case, Job, Target
 
 Jobs = Iterator[Job]
@@ -170,9 +170,8 @@ def from_python() -> Jobs:
             request = {"kind": "brief", "text": case}
             yield Job(PEERS, "sweep", f"{size}/{case}", request, at_least("ratio", 1))
     yield from steps.jobs("steps")
-    yield from generate.draws()
-    yield from generate.generations()
-    yield generate.fine_tuning()
+    yield from sampling.draws()
+    yield from whole_jobs.jobs()
     yield from models.jobs("peers-on-two")
 
 

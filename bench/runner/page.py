@@ -23,7 +23,8 @@ PAGES = {
     "docs/cookbook.md": ["Speed"],
     "docs/embedding_tables.md": ["Beside PyTorch", "Beside FBGEMM"],
     "docs/fuse.md": ["Speed of fuse"],
-    "docs/generate.md": ["Speed of sample", "Speed of generate", "Speed of fine-tuning"],
+    "docs/generate.md": ["Speed of sample"],
+    "docs/jobs.md": ["Time", "Peak memory", "The first result"],
     "docs/models.md": list(models.FAMILIES),
     "docs/gpu_code.md": ["Instructions", "Reads", "Launches and driver calls"],
 }

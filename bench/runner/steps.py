@@ -10,7 +10,7 @@ TABLES = {"large": LARGE, "small": SMALL, "large uniform": LARGE | {"uniform": T
 ROUTES = ["drop-in", "fused"]
 OPTIMIZERS = {"steps": ["SparseAdam", "Adagrad", "SGD"], "fbgemm": ["SGD", "row-wise Adagrad"]}
 """Of each section. The peer of the first is PyTorch."""
-_RATIOS = {
+RATIOS = {
     "large SparseAdam drop-in": 10,
     "large SparseAdam fused": 13,
     "small SparseAdam drop-in": 6,
@@ -23,7 +23,7 @@ def _job(section: str, table: str, optimizer: str, route: str) -> Job:
     request = {"kind": "step", "problem": problem, "route": route, "allocating": True}
     if section == "fbgemm":
         return Job(FBGEMM, section, name, request, (Target("ratio", least=1),))
-    targets = Target("ratio", least=_RATIOS.get(name, 1)), Target("memory", most=1)
+    targets = Target("ratio", least=RATIOS.get(name, 1)), Target("memory", most=1)
     return Job(PEERS, section, name, request, targets)
 
 

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from . import cases, generate, gpu_code, models, steps
+from . import cases, gpu_code, models, sampling, steps, whole_jobs
 from .job import Job
 
 REDUCTIONS: dict[str, Callable[[list[float]], float]] = {
@@ -108,19 +108,19 @@ def _sampling() -> Rows:
     def worst(figure: str, reduction: str, setting: str, *sources: str) -> Value:
         return Value(f"sample/[0-9x]+ ({'|'.join(sources)}), {setting}", figure, reduction)
 
-    kinds = [["random"], list(generate.MODELS), ["flat"], ["sorted"], ["equal"]]
+    kinds = [["random"], list(sampling.MODELS), ["flat"], ["sorted"], ["equal"]]
     rows: Rows = {}
-    for x in generate.SETTINGS:
+    for x in sampling.SETTINGS:
         rows[f"Time over softmax: {x}"] = [worst("time", "largest", x, *kind) for kind in kinds]
-    for x in generate.SETTINGS:
-        rows[f"Ratio to llama.cpp: {x}"] = [worst(generate.LLAMA, "least", x, *k) for k in kinds]
-    for x in generate.SETTINGS:
+    for x in sampling.SETTINGS:
+        rows[f"Ratio to llama.cpp: {x}"] = [worst(sampling.LLAMA, "least", x, *k) for k in kinds]
+    for x in sampling.SETTINGS:
         rows[f"Ratio to Hugging Face: {x}"] = [
-            worst(generate.HUGGING_FACE, "least", x, *kind) for kind in kinds[:2]
+            worst(sampling.HUGGING_FACE, "least", x, *kind) for kind in kinds[:2]
         ]
     return rows | {
         "One random row of 151,936, in µs: each setting in that order": each(
-            "sample/1x151936 random, {}", "us", generate.SETTINGS
+            "sample/1x151936 random, {}", "us", sampling.SETTINGS
         )
     }
 
@@ -245,6 +245,10 @@ def _gpu_hosts() -> Rows:
     }
 
 
+def _whole_jobs(*figures: str) -> Rows:
+    return {job.name: [Value(job.label, figure) for figure in figures] for job in whole_jobs.jobs()}
+
+
 TABLES: dict[str, Rows] = {
     "Against every peer": _peers(),
     **{title: _family(family) for title, family in models.FAMILIES.items()},
@@ -265,17 +269,9 @@ TABLES: dict[str, Rows] = {
     "Beside PyTorch": _steps("steps"),
     "Beside FBGEMM": _steps("fbgemm"),
     "Speed of sample": _sampling(),
-    "Speed of generate": {
-        job.name: [Value(job.label, figure) for figure in ("ratio", "ms")]
-        for job in generate.generations()
-    },
-    "Speed of fine-tuning": {
-        title: [Value(generate.fine_tuning().label, figure) for figure in figures]
-        for title, figures in [
-            ("DistilGPT-2, 4 x 128: unpatched time over patched; a step in ms", ("ratio", "ms")),
-            ("DistilGPT-2, 8 x 256: peak memory in GB, patched; unpatched", ("GB", "GB unpatched")),
-        ]
-    },
+    "Time": _whole_jobs("gain", "compiled gain", "unpatched ms"),
+    "Peak memory": _whole_jobs("unpatched GB", "GB", "compiled GB"),
+    "The first result": _whole_jobs("unpatched first s", "first s", "compiled first s"),
     "Other shapes, against oneDNN": _other_shapes(),
     "Fused ops, losses and top-k": _beside_a_baseline(),
     "Keys": _keys(),

@@ -31,7 +31,7 @@ from rowjit.torch._routes import (
     widened,
 )
 
-_kernel = bind("rms_norm", "x weight axis eps weight_offset round_before_weight y rstd")
+rms_kernel = bind("rms_norm", "x weight axis eps weight_offset round_before_weight y rstd")
 _backward_kernel = bind("rms_norm_backward", "dy x rstd weight axis weight_offset dx dweight")
 _F32_EPS, _F64_EPS = torch.finfo(torch.float32).eps, torch.finfo(torch.float64).eps
 # Only in recent versions of PyTorch.
@@ -80,7 +80,7 @@ def run_rms_norm(
         return _FORWARD.run(route, x, weight, axis, eps, offset, rounds, dtype)
     out = dtype and empty_like(x, dtype)
     try:
-        y: Tensor = _kernel(x, weight, axis, eps, offset, rounds, out, False)[0]
+        y: Tensor = rms_kernel(x, weight, axis, eps, offset, rounds, out, False)[0]
     except Error as error:
         log_refusal("rms_norm", error)
         return None
@@ -97,7 +97,7 @@ def _compute(
     dtype: torch.dtype | None,
 ) -> Results:
     out = dtype and empty_like(x, dtype)
-    results: Results = _kernel(x, weight, axis, eps, offset, rounds, out, True)
+    results: Results = rms_kernel(x, weight, axis, eps, offset, rounds, out, True)
     return results
 
 

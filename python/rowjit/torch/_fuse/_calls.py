@@ -58,19 +58,22 @@ def _kind(thing: Any) -> Any:
 
 def kind_of(args: tuple[Any, ...], named: dict[str, Any], tensors: list[Tensor]) -> Any:
     """Equal for calls that differ only in sizes. None if a tensor is empty or is not for rowjit."""
-    for x in tensors:
-        if not (is_simple(x) or is_direct(x)) or not x.numel():
-            return None
-    if not ((x := tensors[0]).is_cpu or x.is_cuda):
+    x, device = tensors[0], "cpu"
+    is_usual = len(args) == 1 and not named and args[0] is x and is_simple(x)
+    if not is_usual and not (all(map(is_direct, tensors)) and (x.is_cpu or x.is_cuda)):
         return None
-    device = "cpu" if x.is_cpu else "cuda"
+    for one in tensors:
+        if 0 in one.shape:
+            return None
+    if not is_usual and x.is_cuda:
+        device = "cuda"
     modes = (
         is_grad_enabled(),
         is_inference_mode_enabled(),
         is_autocast_enabled(device) and torch.get_autocast_dtype(device),
         torch.get_default_dtype(),
     )
-    if len(args) == 1 and not named and args[0] is x:
-        return modes, _kind(x)
+    if is_usual:
+        return modes, type(x), x.dtype, len(x.shape), x.requires_grad
     ids = list(map(id, tensors))
     return modes, tuple(map(ids.index, ids)), _kind(args), _kind(named)

@@ -216,7 +216,7 @@ class Plan:
         self, tensors: Sequence[Tensor], steps: Steps, own_code: OwnCode | None = None
     ) -> Sequence[Tensor]:
         inward, outward, options = steps
-        inputs = [tensors[place] for place in self.places]
+        inputs = list(map(tensors.__getitem__, self.places))
         if not self._has_views:
             return self.kernel(inputs, options, own_code)
         made = self.kernel(list(map(Inward.apply, inward, inputs)), options, own_code)

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from rowjit._core import is_simple
 from rowjit.torch._fuse._axes import Dim, flat, size_of
 from rowjit.torch._fuse._graph import Node, View
 from rowjit.torch._fuse._kernels import OwnCode, required, route_of
 from rowjit.torch._fuse._sizes import now
 from rowjit.torch._layout import as_rms_product
 from rowjit.torch._norms import why_not_eps
-from rowjit.torch._rms_norm import run_rms_norm
+from rowjit.torch._rms_norm import rms_kernel, run_rms_norm
 from rowjit.torch._routes import HALVES, Route
 
 Factor = tuple[str, float]
@@ -86,6 +87,8 @@ class RmsKernel(NamedTuple):
         self, inputs: list[Tensor], options: list[float], own_code: OwnCode | None
     ) -> Sequence[Tensor]:
         x, weight = inputs[0], inputs[1] if len(inputs) > 1 else None
+        if own_code is None and self.dtype is None and is_simple(x, weight):
+            return (rms_kernel(x, weight, -1, self.eps, self.offset, self.rounds, None, False)[0],)
         route = route_of("rms_norm", own_code, x, weight)
         return (required("rms_norm", run_form(route, x, weight, self)),)
 

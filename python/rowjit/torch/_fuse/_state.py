@@ -10,7 +10,7 @@ import functools
 import operator
 import types
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -18,6 +18,8 @@ from torch import Tensor
 
 MISSING = object()
 TABLES = ("_parameters", "_buffers", "_modules")
+Find = Callable[[Sequence[Any]], list[Any] | None]
+"""It gives the modules and the parts of them that were read, or None if anything has changed."""
 _NUMBERS = (int, float, str)
 
 
@@ -44,17 +46,55 @@ def _same(a: Any, b: Any, depth: int = 3) -> bool:
         return False
     if getattr(a, "__dict__", None) or getattr(b, "__dict__", None):
         return False
-    return _same_items(contents(a), contents(b), depth - 1)
+    return _holds(a, contents(b), depth - 1)
 
 
-def _same_items(a: Sequence[Any], b: Sequence[Any], depth: int = 0) -> bool:
-    return len(a) == len(b) and (
-        all(map(operator.is_, a, b)) or all(_same(x, y, depth) for x, y in zip(a, b, strict=True))
+def _holds(thing: Any, items: Sequence[Any], depth: int = 0) -> bool:
+    now = contents(thing)
+    return len(now) == len(items) and (
+        all(map(operator.is_, now, items))
+        or all(_same(a, b, depth) for a, b in zip(now, items, strict=True))
     )
 
 
-def traits_of(x: Tensor) -> tuple[Any, ...]:
-    return x.shape, x.dtype, x.device, x.requires_grad
+class _Source:
+    """A function that checks one condition after another.
+
+    In a model it runs with cold caches, where loops over the same conditions are a third slower.
+    Whatever comes from the traced code is a constant of the function, and never a part of its text.
+    """
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self._scope: dict[str, Any] = {"MISSING": MISSING, "same": _same, "holds": _holds}
+        self.found: list[str] = []
+
+    def constant(self, value: object) -> str:
+        self._scope[name := f"c{len(self._scope)}"] = value
+        return name
+
+    def local(self, expression: str) -> str:
+        self._lines.append(f"{(name := f'v{len(self._lines)}')} = {expression}")
+        return name
+
+    def require(self, condition: str) -> None:
+        self._lines.append(f"if not ({condition}): return None")
+
+    def require_same(self, expression: str, value: object) -> None:
+        then = self.constant(value)
+        self.require(f"(now := {expression}) is {then} or same(now, {then})")
+
+    def function(self) -> Find:
+        lines = ["def find(modules):", *self._lines, f"return [{', '.join(self.found)}]"]
+        exec("\n    ".join(lines), self._scope)
+        find: Find = self._scope.pop("find")
+        return find
+
+
+def traits_of(x: Tensor) -> dict[str, Any]:
+    with torch._C.DisableTorchFunction():  # The recorder may be running.
+        device = {"is_cpu": True} if x.is_cpu else {"device": x.device}
+        return {"shape": x.shape, "dtype": x.dtype, "requires_grad": x.requires_grad, **device}
 
 
 class Likeness:
@@ -62,8 +102,7 @@ class Likeness:
 
     def __init__(self, thing: Any) -> None:
         self.kind = type(thing)
-        with torch._C.DisableTorchFunction():  # The recorder is running.
-            self.traits = traits_of(thing) if isinstance(thing, Tensor) else None
+        self.traits = traits_of(thing) if isinstance(thing, Tensor) else {}
         self.absent: set[str] = set()
         self.keys: dict[str, list[str]] = {}
         """Of each table, if any name may be read."""
@@ -72,27 +111,23 @@ class Likeness:
         """Attributes that are methods of the module itself."""
         self.parts: list[tuple[str, str, Likeness]] = []
 
-    def fits(self, thing: Any, found: list[Any]) -> bool:
-        """Appends the thing and its parts to `found`."""
-        if type(thing) is not self.kind or (self.traits and traits_of(thing) != self.traits):
-            return False
-        found.append(thing)
-        own = thing.__dict__
-        if not own.keys().isdisjoint(self.absent):
-            return False
+    def write(self, source: _Source, expression: str) -> None:
+        constant = source.constant
+        source.found.append(thing := source.local(expression))
+        source.require(f"type({thing}) is {constant(self.kind)}")
+        for name, value in self.traits.items():
+            source.require(f"{thing}.{name} == {constant(value)}")
+        own = source.local(f"{thing}.__dict__")
+        source.require(f"not {own} or {constant(self.absent)}.isdisjoint({own})")
+        tables = {"": own} | {table: f"{own}[{constant(table)}]" for table in TABLES}
         for table, name, part in self.parts:
-            if not part.fits((own[table] if table else own).get(name), found):
-                return False
+            part.write(source, f"{tables[table]}.get({constant(name)})")
         for table, name, value in self.values:
-            now = (own[table] if table else own).get(name, MISSING)
-            if now is not value and not _same(now, value):
-                return False
+            source.require_same(f"{tables[table]}.get({constant(name)}, MISSING)", value)
         for name, function in self.methods:
-            if own.get(name) != types.MethodType(function, thing):
-                return False
-        return not self.keys or all(
-            list(own[table] if table else own) == keys for table, keys in self.keys.items()
-        )
+            source.require(f"{own}.get({constant(name)}) == {constant(function)}.__get__({thing})")
+        for table, keys in self.keys.items():
+            source.require(f"list({tables[table]}) == {constant(keys)}")
 
 
 class State:
@@ -106,22 +141,20 @@ class State:
         self.containers: list[tuple[Any, list[Any]]] = []
         self.slots: list[tuple[Any, str, Any]] = []
 
-    def find(self, modules: Sequence[Any]) -> list[Any] | None:
-        """These modules and the parts of them that were read, or None if anything has changed."""
-        found: list[Any] = []
+    def finder(self) -> Find:
+        source = _Source()
+        constant = source.constant
         for place, likeness in enumerate(self.modules):
-            if not likeness.fits(modules[place], found):
-                return None
+            likeness.write(source, f"modules[{place}]")
         for place, thing in self.pinned:
-            if found[place] is not thing:
-                return None
+            source.require(f"{source.found[place]} is {constant(thing)}")
         for names, name, value in self.entries:
-            if (now := names.get(name, MISSING)) is not value and not _same(now, value):
-                return None
+            source.require_same(f"{constant(names)}.get({constant(name)}, MISSING)", value)
         for thing, name, value in self.slots:
-            if (now := getattr(thing, name, MISSING)) is not value and not _same(now, value):
-                return None
+            source.require_same(f"getattr({constant(thing)}, {constant(name)}, MISSING)", value)
         for thing, items in self.containers:
-            if (items or thing) and not _same_items(contents(thing), items):
-                return None
-        return found
+            if items or isinstance(thing, types.CellType):
+                source.require(f"holds({constant(thing)}, {constant(items)})")
+            else:
+                source.require(f"not {constant(thing)}")
+        return source.function()

@@ -17,7 +17,7 @@ from rowjit.torch._fuse._kernels import OwnCode
 from rowjit.torch._fuse._plan import Plan, Shapes, Steps
 from rowjit.torch._fuse._record import Recorder
 from rowjit.torch._fuse._sizes import Refusal, compiled
-from rowjit.torch._fuse._state import State, traits_of
+from rowjit.torch._fuse._state import Find, State, traits_of
 from rowjit.torch._fuse._watch import Watch
 from rowjit.torch._routes import is_direct, log
 
@@ -52,6 +52,8 @@ class Trace:
         tensors, modules = parts_of(*call)
         self.name = "fused_" + re.sub("[^a-z0-9]+", "_", name.lower()).strip("_")[:32]
         self.refusal: Exception | None = None
+        self._captured: list[Any] = []
+        """Each is a place in what the state finds, or a tensor itself and what it must be like."""
         self._function, self._call = function, emptied(call)
         watch = Watch(function, modules)
         recorder = Recorder(watch)
@@ -84,11 +86,8 @@ class Trace:
         everything = [*tensors, *recorder.captured]
         if len({x.device for x in everything}) > 1 or not all(map(is_direct, everything)):
             raise Refusal("expected plain tensors on one device")
-        places = {id(part): place for place, part in enumerate(watch.found())}
-        # A place in what the state finds, or the tensor itself and what it must be like.
-        self._captured: list[Any] = [
-            places.get(id(x), (x, traits_of(x))) for x in recorder.captured
-        ]
+        places = {id(part): place for place, part in enumerate(watch.found)}
+        self._captured = [places.get(id(x), (x, traits_of(x))) for x in recorder.captured]
         self._constant = [place for place, one in enumerate(found) if not one.requires_grad]
         self._result = None if isinstance(result, Tensor) else emptied(result)
         self.has_gradient = watch.has_grad and any(x.requires_grad for x in everything)
@@ -109,14 +108,13 @@ class Trace:
         for place, layout, answer in self._layouts:
             if tensors[place].is_contiguous(memory_format=layout) != answer:
                 return None
-        return self._bind(tensors, modules)
-
-    def _bind(self, tensors: list[Tensor], modules: Sequence[Module]) -> Any:
-        found = self.state.find(modules)
-        if found is None or not (steps := self.steps(tuple([x.shape for x in tensors]))):
+        if (found := self._find(modules)) is None:
+            return None
+        shapes = (tensors[0].shape,) if len(tensors) == 1 else tuple([x.shape for x in tensors])
+        if not (steps := self.steps(shapes)):
             return None
         inputs = tensors.copy()
-        for one in () if self.refusal else self._captured:
+        for one in self._captured:
             if type(one) is int:
                 inputs.append(found[one])
             elif traits_of(one[0]) == one[1]:
@@ -125,15 +123,18 @@ class Trace:
                 return None
         return inputs, steps
 
-    def _itself(
-        self, modules: Sequence[Module], like: list[Tensor], inputs: Sequence[Tensor]
-    ) -> list[Tensor]:
-        """The function's own results for these inputs of the plan. `like` are some arguments."""
-        if (bound := self._bind(like, modules)) is None:
+    @functools.cached_property
+    def _find(self) -> Find:
+        return self.state.finder()
+
+    def _itself(self, modules: Sequence[Module], inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The function's own results for these inputs of the plan."""
+        if (found := self._find(modules)) is None:
             raise Error(f"{self.name}: what the function reads has changed since it was called")
-        count = len(like)
+        own = [found[one] if type(one) is int else one[0] for one in self._captured]
+        count = self.plan.arguments
         args, named = filled(self._call, inputs[:count], modules)
-        with Substitute(dict(zip(map(id, bound[0][count:]), inputs[count:], strict=True))):
+        with Substitute(dict(zip(map(id, own), inputs[count:], strict=True))):
             result = self._function(*args, **named)
         return [one for one in leaves(result) if one is not None]
 
@@ -149,7 +150,7 @@ class Trace:
             nonlocal saved
             kept: list[Tensor] = []
             with saving_apart(kept):
-                results = self._itself(modules, tensors, data)
+                results = self._itself(modules, data)
             elements = data[self.plan.places[0]].numel()
             saved = Saved(
                 {at for at, x in enumerate(data) if _is_among(x, kept)},
@@ -172,15 +173,14 @@ class Trace:
 
     def own_code(self, modules: Sequence[Module], inputs: list[Tensor], steps: Steps) -> OwnCode:
         """The function, as one of the kernel's inputs. It keeps none of those alive."""
-        places, count = self.plan.places, self.plan.arguments
+        places = self.plan.places
         kinds = [(x.shape, x.dtype, x.device) for x in inputs]
 
         def own_code(*viewed: Tensor) -> Tensor:
             data = [torch.zeros((), dtype=to, device=on).expand(shape) for shape, to, on in kinds]
-            like = data[:count]
             for place, inward, x in zip(places, steps.inward, viewed, strict=True):
                 data[place] = inward.undo(x)
-            return steps.outward[0].undo(self._itself(modules, like, data)[0])
+            return steps.outward[0].undo(self._itself(modules, data)[0])
 
         return own_code
 
@@ -197,7 +197,7 @@ class Trace:
 
     def give_up(self, why: str) -> None:
         """Makes it a refusal that keeps no tensor alive."""
-        self.refusal = Error(why, "unsupported")
+        self.refusal, self._captured = Error(why, "unsupported"), []
         if self.holds_weights:
             self.state = State()
 

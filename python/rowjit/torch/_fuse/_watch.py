@@ -90,6 +90,8 @@ class Watch:
         """`modules` are those among the function's arguments."""
         self.state = State()
         self.modules = modules
+        self.found: list[Any] = []
+        """Those and their parts, once the function has run."""
         self.has_grad = torch.is_grad_enabled()
         self._function = function
         self.line = "the function"
@@ -111,13 +113,6 @@ class Watch:
             or (isinstance(thing, torch.nn.Module) and any(vars(thing)[one] for one in TABLES))
             for thing in self._reached.values()
         )
-
-    def found(self) -> list[Any]:
-        """What `State.find` gives for the modules that were traced."""
-        found = self.state.find(self.modules)
-        if found is None:
-            raise self.refusal("return", "the function has a side effect on what it reads")
-        return found
 
     def place(self, op: str) -> str:
         return f"{op} at {self.line}"
@@ -147,7 +142,10 @@ class Watch:
                 sys.settrace(before)
                 if self._refusal:
                     raise self._refusal
-        parts = list(enumerate(self.found()))
+        found = self.state.finder()(self.modules)
+        if found is None:
+            raise self.refusal("return", "the function has a side effect on what it reads")
+        self.found, parts = found, list(enumerate(found))
         self.state.pinned = [(place, part) for place, part in parts if id(part) in self._reached]
         return result
 
@@ -265,6 +263,7 @@ class Watch:
             for table in holders:
                 self._member(owner, likeness, table, name, tables[table][name])
         classes = [one for one in classes if one not in (object, torch.nn.Module)]
+        classes = [one for one in classes if not one.__module__.startswith("rowjit.torch._")]
         last = max((place for place, one in enumerate(classes) if name in vars(one)), default=-1)
         for one in classes[: last + 1]:
             self._entry(one, name)
