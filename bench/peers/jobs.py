@@ -20,10 +20,8 @@ from .contest import ROWJIT, Effort, require_vector_code
 from .steps import resident_megabytes
 from .workloads import COMPILED, UNPATCHED, WORKLOADS, Workload
 
-ROUNDS, SECONDS = 3, 20
-"""At least so many rounds, and as many more as fit."""
-TURN_SECONDS = 0.3
-"""At least, so that a short job does not only meet the caches as another process left them."""
+SECONDS, TURN_SECONDS = 50, 0.3
+"""The least time of all the rounds of a job, and of one contender's turn."""
 
 
 class _Contender:
@@ -54,6 +52,8 @@ class _Contender:
 
     @classmethod
     def seconds(cls) -> float:
+        """After a run that is not timed: the others have had the caches and the free pages."""
+        cls.workload.run()
         start, runs = time.perf_counter(), 0
         while time.perf_counter() < start + TURN_SECONDS:
             cls.workload.run()
@@ -72,6 +72,7 @@ class _Contender:
 
 def hold(request: dict[str, Any], effort: Effort) -> dict[str, Any]:
     names = [UNPATCHED, ROWJIT, *[COMPILED] * effort.compiled]
+    rounds = 1 if request["quick"] else request["rounds"]
     with contextlib.ExitStack() as stack:
         cache = stack.enter_context(tempfile.TemporaryDirectory())
         spawn = multiprocessing.get_context("spawn")
@@ -81,11 +82,9 @@ def hold(request: dict[str, Any], effort: Effort) -> dict[str, Any]:
             return processes[name].submit(*call).result()
 
         first = {name: ask(name, _Contender.start, request, name, cache) for name in names}
-        for name in names:
-            ask(name, _Contender.seconds)  # A compiler may compile again in its second run.
         samples: dict[str, list[float]] = {name: [] for name in names}
         end, order = time.perf_counter() + SECONDS * effort.seconds, random.Random(1)
-        while len(samples[ROWJIT]) < ROUNDS or time.perf_counter() < end:
+        while len(samples[ROWJIT]) < rounds or time.perf_counter() < end:
             for name in order.sample(names, len(names)):
                 samples[name].append(ask(name, _Contender.seconds))
         ends = {name: ask(name, _Contender.finish) for name in names}

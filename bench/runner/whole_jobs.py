@@ -17,7 +17,7 @@ _GENERATIONS = [
 
 
 def _job(name: str, workload: str, gain: float = 1, *others: Target, **request: Any) -> Job:
-    request |= {"kind": "job", "workload": workload, "allocating": True}
+    request = {"kind": "job", "workload": workload, "allocating": True, "rounds": 4} | request
     return Job(PEERS, "jobs", name, request, (Target("gain", least=gain), *others))
 
 
@@ -33,7 +33,13 @@ def jobs() -> Iterator[Job]:
     gpt, tuning = MODELS["DistilGPT-2"][0], "DistilGPT-2, a step of fine-tuning"
     yield _job(f"{tuning}, 4 x 128", "fine-tune", 1.12, model=gpt, shape=(4, 128))
     yield _job(
-        f"{tuning}, 8 x 256", "fine-tune", 1, Target("GB", most=3), model=gpt, shape=(8, 256)
+        f"{tuning}, 8 x 256",
+        "fine-tune",
+        1,
+        Target("GB", most=3),
+        model=gpt,
+        shape=(8, 256),
+        rounds=1,
     )
     mini = "sentence-transformers/all-MiniLM-L6-v2"
     yield _job("MiniLM, embeddings of 8 x 256", "embed", model=mini, shape=(8, 256))

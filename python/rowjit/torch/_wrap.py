@@ -11,7 +11,7 @@ result follow.
 import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import torch
 from torch import Tensor
@@ -23,6 +23,15 @@ from rowjit.torch._routes import is_direct, is_plain_backward, known, log_refusa
 
 _parse = functools.lru_cache(256)(Op.parse)
 Joins = Mapping[str, Sequence[str]]
+
+
+class Origin(NamedTuple):
+    """What is known of an op that was traced from PyTorch's ops."""
+
+    sources: Sequence[set[int]] = ()
+    """For each result, the inputs to which PyTorch would pass its gradient."""
+    own_code: Callable[..., Tensor] | None = None
+    """A patched module's, of the same tensors. It takes what the backward op cannot."""
 
 
 @overload
@@ -146,9 +155,8 @@ def call_op(
     outputs: str,
     axis: int,
     wide: bool = False,
-    own_code: Callable[..., Tensor] | None = None,
+    origin: Origin = Origin(),  # noqa: B008
 ) -> Sequence[Tensor]:
-    """`own_code` is a patched module's, of the same tensors. It takes what a backward cannot."""
     names, inputs, options = (
         " ".join([*tensors, *numbers, *(["->", outputs] if outputs else [])]),
         list(tensors.values()),
@@ -158,7 +166,7 @@ def call_op(
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
             if torch.is_inference_mode_enabled():
                 return without_grad(_compute, text, names, inputs, options, axis, wide)
-            return _apply((text, names, options, axis, wide, own_code), *savable(inputs))
+            return _apply((text, names, options, axis, wide, origin), *savable(inputs))
         return _compute(text, names, inputs, options, axis, wide)
     if why := why_not(*inputs, integers=True):
         raise Error(f"{name}: a wrapped op does not support {why}", "unsupported")
@@ -310,7 +318,7 @@ def _gradients(
         if grad is not None and word not in op.integers
     }
     wrt = [word for word, need in zip(inputs, needed, strict=True) if need]
-    if not seeds:
+    if not seeds or not wrt:
         return [None] * len(inputs)
     backward, text, order = _derived(ctx.text, _names_in(seeds), _names_in(wrt))
     given = inputs | {_of_gradient(word): seed for word, seed in seeds.items()}
@@ -344,14 +352,17 @@ class RowjitRun(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Context, call: tuple[Any, ...], *inputs: Tensor) -> tuple[Tensor, ...]:
         arguments: Any = (*call[:2], inputs, *call[2:-1])
-        ctx.own_code = call[-1]
+        ctx.origin = call[-1]
         _save(ctx, arguments)
         return tuple(_compute(*arguments))
 
     @staticmethod
     def backward(ctx: Context, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        needed, dy = ctx.needs_input_grad[1:], grads[0]
-        if ctx.own_code is None or dy is None:
+        needed, dy, (sources, own_code) = ctx.needs_input_grad[1:], grads[0], ctx.origin
+        if sources:
+            seeded = [own for own, grad in zip(sources, grads, strict=True) if grad is not None]
+            needed = [need and any(at in own for own in seeded) for at, need in enumerate(needed)]
+        if own_code is None or dy is None or not any(needed):
             return None, *_gradients(ctx, ctx.saved_tensors, needed, grads)
         name, saved = f"{_parse(ctx.text).name}_backward", ctx.saved_tensors
         if is_plain_backward(name, dy):
@@ -359,7 +370,7 @@ class RowjitRun(torch.autograd.Function):
                 return None, *_gradients(ctx, saved, needed, grads)
             except Error as error:
                 log_refusal(name, error, patched=True)
-        return None, *derive(ctx.own_code, needed, dy, *saved)
+        return None, *derive(own_code, needed, dy, *saved)
 
 
 def _backward(ctx: Context, grads: Sequence[Tensor | None]) -> tuple[Any, ...]:

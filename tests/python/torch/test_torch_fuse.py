@@ -99,6 +99,13 @@ def test_several_results():
         fuse(lambda z: (y := z * 2, y.view(-1)))(z)
 
 
+def test_an_input_that_no_gradient_reaches_gets_none():
+    x, w, limit = (torch.randn(2, 4, requires_grad=True) for _ in range(3))
+    fuse(lambda x, w, limit: (x * (x > limit), x * w))(x, w, limit)[0].sum().backward()
+    assert (w.grad, limit.grad) == (None, None)
+    assert torch.equal(x.grad, (x > limit).float())
+
+
 def test_a_position_in_permuted_axes_is_refused_even_if_one_has_size_1():
     with pytest.raises(rowjit.Error, match="another order"):
         fuse(lambda x: x.transpose(1, 2).flatten(1).max(1))(torch.randn(2, 1, 3))

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rowjit import Error, Op, _core
 from rowjit.torch._routes import Route, choose
-from rowjit.torch._wrap import call_op
+from rowjit.torch._wrap import Origin, call_op
 
 ThingT = TypeVar("ThingT")
 OwnCode = Callable[..., Tensor]
@@ -34,17 +34,19 @@ def required(name: str, thing: ThingT | None) -> ThingT:
 
 
 class FormulaKernel:
-    def __init__(self, op: Op, axis: int, has_gradient: bool) -> None:
-        self._op, self._text, self._has_gradient = op, op.text, has_gradient
+    def __init__(self, op: Op, axis: int, sources: Sequence[set[int]] | None) -> None:
+        """`sources` are those of an Origin, or None if no input needs a gradient."""
+        self._op, self._text, self._sources = op, op.text, sources
         self._axis, self._outputs = axis, [None] * len(op.outputs)
         self._direct = _core.function(op._program, [*op.inputs, *op.options, "axis", *op.outputs])
 
     def __call__(
         self, inputs: list[Tensor], options: list[float], own_code: OwnCode | None
     ) -> Sequence[Tensor]:
-        if not self._has_gradient:
+        if self._sources is None:
             return self._direct(*inputs, *options, self._axis, *self._outputs)
         op = self._op
         tensors = dict(zip(op.inputs, inputs, strict=True))
         numbers = dict(zip(op.options, options, strict=True))
-        return call_op(op.name, self._text, tensors, numbers, "", self._axis, own_code=own_code)
+        origin = Origin(self._sources, own_code)
+        return call_op(op.name, self._text, tensors, numbers, "", self._axis, origin=origin)

@@ -92,7 +92,8 @@ class Plan:
             find_rms_norm(results[0], nodes, self._used, self.row)
             or find_affine_norm(results[0], self._used, self.row)
         )
-        self.kernel: Kernel = found or FormulaKernel(self.op, -len(self.row), has_gradient)
+        sources = [self._sources(view.node) for view in results] if has_gradient else None
+        self.kernel: Kernel = found or FormulaKernel(self.op, -len(self.row), sources)
         self.is_built_in = bool(found)
         self._has_views = not isinstance(found, RmsKernel | GroupNormKernel)
         self.places = [inputs.index(node) for node in self._used]
@@ -126,6 +127,15 @@ class Plan:
         if not self.row or len(self._grid) > 8:
             raise _refusal(last, "expected from 1 to 8 axes, and one at least along a row")
         self._used = [data, *[node for node in used if node is not data]]
+
+    def _sources(self, result: Node) -> set[int]:
+        """The kernel's inputs that lead to it through floats alone."""
+        reached = {result}
+        for node in reversed(self.nodes):
+            if node in reached and node.dtype.is_floating_point:
+                operands = leaves((node.operands, node.named))
+                reached |= {one.node for one in operands if isinstance(one, View)}
+        return {place for place, node in enumerate(self._used) if node in reached}
 
     def _declare(self, place: int, node: Node) -> str:
         """Gives the expression of how to view the input."""
