@@ -27,10 +27,17 @@ def quiet_subclass(
 ) -> type[nn.Module]:
     """It has the name of `base`, and further bases `before` and `after` that one."""
     members = {"__qualname__": base.__qualname__, "__doc__": base.__doc__, **members}
-    made: type[nn.Module] = type.__new__(
-        type(base), base.__name__, (_Quiet, *before, base, *after), members
-    )
+    bases = (*before, base, *after)
+    bases = (*bases, _Quiet) if issubclass(base, _Quiet) else (_Quiet, *bases)
+    made: type[nn.Module] = type.__new__(type(base), base.__name__, bases, members)
     if isinstance(made, abc.ABCMeta):
         # Or it would share the answers of `isinstance` that its base has cached.
         vars(abc)["_abc_init"](made)
     return made
+
+
+def blank_of(base: type[nn.Module]) -> nn.Module:
+    """A module with the code of `base` and no attribute of its own. Its end releases nothing."""
+    blank = object.__new__(quiet_subclass(base, {"__del__": lambda self: None}))
+    nn.Module.__init__(blank)
+    return blank

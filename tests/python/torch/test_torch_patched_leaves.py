@@ -1,6 +1,8 @@
 """The modules that `patch` takes through `fuse`, beside the unpatched ones."""
 
+import collections
 import copy
+import enum
 import gc
 import pickle
 import weakref
@@ -47,6 +49,9 @@ FORWARDS = {
     "channels_first": channels_first,
     "groups": in_groups,
     "layer_norm": lambda self, x: F.layer_norm(x.float(), (8,), self.weight.float()).to(x.dtype),
+    "channel_rms": lambda self, x: (
+        x * (x.square().mean(1, keepdim=True) + 0.1).rsqrt() + self.bias[:, None, None]
+    ),
     "permuted": lambda self, x: F.layer_norm(x.transpose(1, 3), (8,), bias=self.bias).mT,
     "group_norm": lambda self, x: F.group_norm(x, 2, self.weight, self.bias, 0.1),
 }
@@ -148,9 +153,96 @@ def test_an_input_that_its_own_code_does_not_save_may_change():
 
 
 def test_the_result_may_change_in_place():
-    for module in pair("permuted"):
-        module(image(requires_grad=True)).relu_().sum().backward()
-        assert module.bias.grad.any()
+    def step(module):
+        with torch.no_grad():
+            first = module(x)
+        first += x
+        second = checkpoint(module, x, use_reentrant=True).relu_()
+        (first * second * module(x).relu_() * module(x).detach_()).sum().backward()
+        return module.bias.grad
+
+    x = image(requires_grad=True)
+    with on_rowjit(4):
+        assert_near(*map(step, pair("channel_rms")), bound=1e-3)
+
+
+def test_a_second_derivative_has_the_weights_and_the_modes_of_its_forward():
+    def forward(self, x):
+        return self.act(gated(self, x)) * self.gain * (1 + torch.is_autocast_enabled("cpu"))
+
+    def derivatives(module):
+        with torch.autocast("cpu"):
+            y = torch.func.functional_call(module, {"weight": weight * 2}, x)
+        module.gain = 0
+        (first,) = torch.autograd.grad(y.sin().sum(), weight, create_graph=True)
+        return first, torch.autograd.grad(first.sum(), weight)
+
+    plain, x, weight = leaf(forward, gain=0.5), image(), torch.randn(8, requires_grad=True)
+    plain.act = nn.LeakyReLU(0.3)
+    with on_rowjit():
+        assert_near(derivatives(R.patch(copy.deepcopy(plain))), derivatives(plain), bound=1e-3)
+
+
+def test_a_forward_that_is_replaced_on_the_class():
+    (ours, plain), x = pair("gated"), image()
+    for forward in (FORWARDS["gelu"], gated):
+        type(plain).forward = forward
+        with on_rowjit():
+            assert_near(ours(x), plain(x))
+
+
+class Mode(enum.Enum):
+    ONLY = 1
+
+
+def by_exception(self):
+    try:
+        return self.gain
+    except AttributeError:
+        return 1
+
+
+def by_pattern(self):
+    match self:
+        case nn.Module(count=2):
+            return 2
+    return 1
+
+
+@pytest.mark.parametrize(
+    ("read", "change"),
+    [
+        (by_exception, lambda module: setattr(module, "gain", nn.Parameter(torch.tensor(2.0)))),
+        (by_pattern, lambda module: setattr(module, "count", 2)),
+        (lambda self: 1 + (self.weight is self.bias), lambda m: setattr(m, "bias", m.weight)),
+        (lambda self: self.mode.gain, lambda module: setattr(Mode.ONLY, "gain", 2)),
+    ],
+)
+def test_any_way_to_read_a_setting_counts(read, change):
+    Mode.ONLY.gain = 1
+    ours, x = leaf(lambda self, x: gated(self, x) * read(self), count=1, mode=Mode.ONLY), image()
+    with on_rowjit():
+        R.patch(ours)(x)
+    change(ours)
+    assert_near(ours(x), gated(ours, x) * 2)
+
+
+def test_a_probe_leaves_no_mark():
+    def forward(self, x):
+        self.ranks.add(x.dim() + self.counts["calls"])
+        sizes = self.sizes
+        sizes += [1]
+        return gated(self, x)
+
+    module = leaf(forward, ranks={9}, sizes=[5], counts=collections.defaultdict(int, other=1))
+    with pytest.warns(UserWarning, match="changed nothing"):
+        R.patch(module)
+    assert (module.ranks, module.sizes, module.counts) == ({9}, [5], {"other": 1})
+
+
+def test_where_hooks_for_saved_tensors_are_disabled():
+    with torch.autograd.graph.disable_saved_tensors_hooks("no hooks"):
+        assert_near(*[results(module, x) for x in [image()] for module in pair("layer_norm")])
 
 
 def test_a_module_is_left_to_its_own_code_where_it_does_not_gain(logged):
@@ -237,7 +329,16 @@ def mean_square(x):
     return x.pow(2).mean(-1, keepdim=True)
 
 
+def with_trimmings(x, w):
+    import torch.nn.functional as functional
+
+    with torch.profiler.record_function("norm"):
+        return functional.rms_norm(x.to(torch.promote_types(x.dtype, torch.half)), (8,), w, 0.25)
+
+
 RMS_NORMS = {
+    "trimmings": with_trimmings,
+    "f64": lambda x, w: w * (x * torch.rsqrt(mean_square(x.double()) + 0.25)).to(x.dtype),
     "rsqrt": lambda x, w: w * (x * torch.rsqrt(mean_square(x) + 0.25)),
     "weight first": lambda x, w: w * x / torch.sqrt(0.25 + (x * x).mean(dim=-1, keepdim=True)),
     "sum": lambda x, w: x * (x.square().sum(-1, keepdim=True) / x.shape[-1] + 0.25) ** -0.5 * w,
@@ -267,6 +368,17 @@ def test_compiled_rms_norms_keep_their_own_settings():
         compiled(x)
         with on_rowjit(2):
             assert_near(compiled(x), norm(second, norm(first, x)))
+
+
+def test_a_compiled_rms_norm_that_reads_a_mode():
+    def norm(self, x):
+        return (self.weight + int(torch.is_grad_enabled())) * x * (mean_square(x) + 0.25).rsqrt()
+
+    module, x = leaf(norm), torch.randn(3, 8)
+    del module.bias
+    compiled = torch.compile(R.patch(module), backend="aot_eager", fullgraph=True)
+    with torch.no_grad():
+        assert_near(compiled(x), norm(module, x))
 
 
 def test_under_cache_only(python, tmp_path):

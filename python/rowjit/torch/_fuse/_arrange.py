@@ -57,7 +57,13 @@ class Outward:
         if self._permutes and self._order != sorted(self._order):
             y = y.permute(self._order)
         y = y if y.shape == self._own else y.reshape(self._own)
-        return y if y.dtype is self._dtype else y.to(self._dtype)
+        if y.dtype is not self._dtype:
+            return y.to(self._dtype)
+        if not y._is_view():
+            return y
+        # Autograd restricts what may be done to a view in place, and nothing else has this memory.
+        alias: Tensor = torch.ops.aten._unsafe_view(y, self._own) if y.requires_grad else y.detach()
+        return alias
 
     def undo(self, y: Tensor) -> Tensor:
         """It has the kernel's axes, but for any of size 1."""

@@ -74,13 +74,13 @@ class _Way:
             self.copied = [place for place in plan.places if place not in saved.inputs]
         return None
 
-    def run(self, modules: Sequence[Module], inputs: list[Tensor], steps: Steps) -> Any:
+    def run(self, inputs: list[Tensor], steps: Steps) -> Any:
         """The result, or None if the call is left to the module."""
         trace = self.trace
         if self.why_not or (self.least and inputs[trace.plan.places[0]].numel() < self.least):
             log_fallback(trace.name, self.why_not or "a small tensor")
             return None
-        own_code = trace.own_code(modules, inputs, steps) if trace.has_gradient else None
+        own_code = trace.own_code(inputs, steps) if trace.has_gradient else None
         for place in self.copied:
             inputs[place] = empty_like(inputs[place]).copy_(inputs[place])
         try:
@@ -135,7 +135,7 @@ class Leaf:
         modules, ways = (module, *others), self._ways.get(kind, ())
         for way in ways:
             if bound := way.trace.bind(tensors, modules):
-                return way.run(modules, *bound)
+                return way.run(*bound)
         if len(ways) >= _MAX_TRACES or (not ways and len(self._ways) >= _MAX_KINDS):
             log_fallback(self._base.__name__, "it has been traced too often")
             return None
@@ -143,4 +143,4 @@ class Leaf:
             way = _Way(traced(self._base, module, args, named), tensors, modules)
         self._ways[kind] = [*ways, way]
         bound = way.trace.bind(tensors, modules)
-        return way.run(modules, *bound) if bound else None
+        return way.run(*bound) if bound else None

@@ -71,37 +71,46 @@ class Plan:
         self.inputs, self.arguments, self.results = inputs, arguments, results
         self.nodes = nodes = _needed(results)
         self._find_grid(inputs, nodes, results[0].node)
-        self._is_wide = self._used[0].dtype == torch.float64
-        self._is_exact = any(node.jumps for node in nodes)
-        self._builder = _core.Builder(name, False, False)
-        self._options: dict[str, ir.Value] = {}
-        self._values: dict[Node, Any] = {}
-        before = [self._declare(place, node) for place, node in enumerate(self._used)]
-        node = results[0].node
-        try:
-            for node in nodes:
-                if node.formula is not None:
-                    self._values[node] = self._lower(node, node.formula)
-            for place, view in enumerate(results):
-                self._builder.output(f"y{place}", self._stored(node := view.node)._node)
-            self.op = Op(self._builder.build())
-        except (Error, Refusal, TypeError, AttributeError) as fault:
-            raise _refusal(node, fault) from None
-        after = [self._undo(f"y{place}", view) for place, view in enumerate(results)]
+        self.places = [inputs.index(node) for node in self._used]
+        """Those of the kernel's inputs, from its data."""
         found = len(results) == 1 and (
             find_rms_norm(results[0], nodes, self._used, self.row)
             or find_affine_norm(results[0], self._used, self.row)
         )
-        sources = [self._sources(view.node) for view in results] if has_gradient else None
-        self.kernel: Kernel = found or FormulaKernel(self.op, -len(self.row), sources)
         self.is_built_in = bool(found)
         self._has_views = not isinstance(found, RmsKernel | GroupNormKernel)
-        self.places = [inputs.index(node) for node in self._used]
-        """Those of the kernel's inputs, from its data."""
+        self.kernel: Kernel
+        if found and not self._has_views:
+            self.kernel = found
+            return
+        op = self._build(name)
+        sources = [self._sources(view.node) for view in results] if has_gradient else None
+        self.kernel = found or FormulaKernel(op, -len(self.row), sources)
+
+    def _build(self, name: str) -> Op:
+        """It also finds the views, as expressions of the shapes."""
+        self._is_wide = self._used[0].dtype == torch.float64
+        self._is_exact = any(node.jumps for node in self.nodes)
+        self._builder = _core.Builder(name, False, False)
+        self._options: dict[str, ir.Value] = {}
+        self._values: dict[Node, Any] = {}
+        before = [self._declare(place, node) for place, node in enumerate(self._used)]
+        node = self.results[0].node
+        try:
+            for node in self.nodes:
+                if node.formula is not None:
+                    self._values[node] = self._lower(node, node.formula)
+            for place, view in enumerate(self.results):
+                self._builder.output(f"y{place}", self._stored(node := view.node)._node)
+            op = Op(self._builder.build())
+        except (Error, Refusal, TypeError, AttributeError) as fault:
+            raise _refusal(node, fault) from None
+        after = [self._undo(op.per[f"y{place}"], view) for place, view in enumerate(self.results)]
         self._numbers = compiled(
             f"[{','.join(before)}], [{','.join(after)}], [{','.join(self._options)}]"
         )
         del self._builder, self._values, self._options
+        return op
 
     def _find_grid(self, inputs: Sequence[Node], nodes: Sequence[Node], last: Node) -> None:
         """The axes of the data, with those of a row at the end."""
@@ -198,12 +207,12 @@ class Plan:
             return value
         return ir.cast(value, DTYPE_NAMES.get(dtype, "i32"))
 
-    def _undo(self, output: str, view: View) -> str:
+    def _undo(self, per: str, view: View) -> str:
         """Gives the expression of how to view the op's output as the function's result."""
         axes = flat(*view.dims)
         own = [axis for axis in self._grid if axis in axes]
         outer = self._grid[: -len(self.row)]
-        if own != {"element": self._grid, "row": outer}.get(self.op.per[output]):
+        if own != {"element": self._grid, "row": outer}.get(per):
             raise _refusal(view.node, "expected a result for each element or for each row")
         memory: Dim = axes if view.order is None else flat(view.order)
         dense = view.order is not None and set(memory) == set(axes)
@@ -216,6 +225,8 @@ class Plan:
 
     def steps(self, shapes: Shapes) -> Steps:
         """For arguments of these shapes."""
+        if not self._has_views:
+            return Steps([], [], [])
         before, after, numbers = self._numbers(shapes)
         inward = [Inward(*one) for one in before]
         dtypes = [view.node.dtype for view in self.results]

@@ -31,6 +31,7 @@ _CASTS = {
 _FACTS = {
     "dtype", "device", "ndim", "dim", "ndimension", "is_cuda", "is_cpu", "is_floating_point",
     "is_complex", "requires_grad", "layout", "is_nested", "is_sparse", "_assert",
+    "promote_types", "can_cast", "result_type",
 }  # fmt: skip
 _READS = {"__bool__", "__int__", "__float__", "__index__", "item", "tolist", "numpy", "equal"}
 _RANDOM = ("rand", "dropout", "bernoulli", "normal_", "uniform", "multinomial", "rrelu", "gumbel")
@@ -141,7 +142,7 @@ class Recorder(TorchFunctionMode):
         name = SYNONYMS.get(name, name)
         if "input" in named and not args:
             args = (named.pop("input"),)
-        if name in _FACTS or name == "_set_grad_enabled":
+        if name in _FACTS or name.startswith(("_set_grad_enabled", "_record_function")):
             return func(*args, **named)
         if name in ("shape", "size", "numel", "len"):
             shape = Shape(size_of(dim) for dim in args[0].seen.dims)

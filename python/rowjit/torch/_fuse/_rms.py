@@ -142,6 +142,10 @@ def _rounded(node: Node, value: _Product, used: Sequence[Node], result: Node) ->
     return value
 
 
+def _is_wider(node: Node, data: Node) -> bool:
+    return node.dtype.is_floating_point and node.dtype.itemsize > data.dtype.itemsize
+
+
 def find_rms_norm(
     view: View, nodes: Sequence[Node], used: Sequence[Node], row: Dim
 ) -> RmsKernel | None:
@@ -157,7 +161,8 @@ def find_rms_norm(
         or len(used) > 2
         or (weight is not data and list(map(flat, weight.dims)) not in ([row], columns))
         or not data.dtype.is_floating_point
-        or any(node.dtype not in dtypes for node in nodes)
+        or any(node.dtype not in dtypes for node in used)
+        or any(node.dtype not in dtypes and not _is_wider(node, data) for node in nodes)
         or result.dtype not in (data.dtype, weight.dtype)
     ):
         return None

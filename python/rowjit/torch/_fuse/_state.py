@@ -7,6 +7,7 @@ that was traced, so that one trace serves all layers of a model, and keeps no we
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 import types
 from collections import OrderedDict
@@ -15,6 +16,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+from rowjit.torch._quiet_class import blank_of
 
 MISSING = object()
 TABLES = ("_parameters", "_buffers", "_modules")
@@ -46,10 +49,10 @@ def _same(a: Any, b: Any, depth: int = 3) -> bool:
         return False
     if getattr(a, "__dict__", None) or getattr(b, "__dict__", None):
         return False
-    return _holds(a, contents(b), depth - 1)
+    return holds(a, contents(b), depth - 1)
 
 
-def _holds(thing: Any, items: Sequence[Any], depth: int = 0) -> bool:
+def holds(thing: Any, items: Sequence[Any], depth: int = 0) -> bool:
     now = contents(thing)
     return len(now) == len(items) and (
         all(map(operator.is_, now, items))
@@ -66,7 +69,7 @@ class _Source:
 
     def __init__(self) -> None:
         self._lines: list[str] = []
-        self._scope: dict[str, Any] = {"MISSING": MISSING, "same": _same, "holds": _holds}
+        self._scope: dict[str, Any] = {"MISSING": MISSING, "same": _same, "holds": holds}
         self.found: list[str] = []
 
     def constant(self, value: object) -> str:
@@ -141,13 +144,16 @@ class State:
         self.containers: list[tuple[Any, list[Any]]] = []
         self.slots: list[tuple[Any, str, Any]] = []
 
-    def finder(self) -> Find:
+    def finder(self, *, with_modules: bool = True) -> Find:
         source = _Source()
         constant = source.constant
-        for place, likeness in enumerate(self.modules):
+        for place, likeness in enumerate(self.modules if with_modules else ()):
             likeness.write(source, f"modules[{place}]")
-        for place, thing in self.pinned:
+        pinned = dict(self.pinned if with_modules else ())
+        for place, thing in pinned.items():
             source.require(f"{source.found[place]} is {constant(thing)}")
+        if len(apart := [f"id({x})" for at, x in enumerate(source.found) if at not in pinned]) > 2:
+            source.require(f"len({{{', '.join(apart)}}}) == {len(apart)}")
         for names, name, value in self.entries:
             source.require_same(f"{constant(names)}.get({constant(name)}, MISSING)", value)
         for thing, name, value in self.slots:
@@ -158,3 +164,23 @@ class State:
             else:
                 source.require(f"not {constant(thing)}")
         return source.function()
+
+    def rebuilt(self, tensors: Mapping[int, Tensor]) -> list[Any]:
+        """Modules like the ones that were traced, with these tensors at their places."""
+        given, places = dict(self.pinned) | dict(tensors), itertools.count()
+
+        def rebuilt(likeness: Likeness) -> Any:
+            place, traits = next(places), likeness.traits
+            parts = [(table, name, rebuilt(part)) for table, name, part in likeness.parts]
+            if place in given:
+                return given[place]
+            if traits:
+                return torch.empty(traits["shape"], dtype=traits["dtype"], device="meta")
+            module = blank_of(likeness.kind)
+            own = vars(module)
+            for table, name, value in (*likeness.values, *parts):
+                (own[table] if table else own)[name] = value
+            own |= {name: function.__get__(module) for name, function in likeness.methods}
+            return module
+
+        return list(map(rebuilt, self.modules))

@@ -1,5 +1,6 @@
 """One trace of a function: recorded, planned and checked, with all that it depends on."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Callable, Sequence
@@ -22,13 +23,15 @@ from rowjit.torch._fuse._watch import Watch
 from rowjit.torch._routes import is_direct, log
 
 
-def saving_apart(kept: list[Tensor]) -> torch.autograd.graph.saved_tensors_hooks:
+def saving_apart(kept: list[Tensor]) -> contextlib.AbstractContextManager[Any]:
     """Checkpointing must not count what a trace and its check save. It is listed in `kept`."""
 
     def pack(x: Tensor) -> Tensor:
         kept.append(x := x.detach())
         return x
 
+    if not vars(torch._C._autograd)["_saved_tensors_hooks_is_enabled"]():
+        return contextlib.nullcontext()
     return torch.autograd.graph.saved_tensors_hooks(pack, lambda x: x)
 
 
@@ -55,6 +58,8 @@ class Trace:
         self._captured: list[Any] = []
         """Each is a place in what the state finds, or a tensor itself and what it must be like."""
         self._function, self._call = function, emptied(call)
+        on = "cuda" if tensors[0].is_cuda else "cpu"
+        self._autocast = on, torch.get_autocast_dtype(on), torch.is_autocast_enabled(on)
         watch = Watch(function, modules)
         recorder = Recorder(watch)
         try:
@@ -66,6 +71,7 @@ class Trace:
         recorder.close()
         self.state, self.holds_weights = watch.state, watch.holds_weights()
         self.facts, self.met_unknown_op = list(recorder.facts), recorder.met_unknown_op
+        self.names = watch.names.keys()
         self._line, self._layouts = watch.line, recorder.layouts
         self._holds = compiled(" and ".join(f"({fact})" for fact in self.facts) or "True")
         self.steps = functools.lru_cache(64)(self._steps)
@@ -130,7 +136,7 @@ class Trace:
     def _itself(self, modules: Sequence[Module], inputs: Sequence[Tensor]) -> list[Tensor]:
         """The function's own results for these inputs of the plan."""
         if (found := self._find(modules)) is None:
-            raise Error(f"{self.name}: what the function reads has changed since it was called")
+            raise Error(f"{self.name}: what the function reads changed while it was checked")
         own = [found[one] if type(one) is int else one[0] for one in self._captured]
         count = self.plan.arguments
         args, named = filled(self._call, inputs[:count], modules)
@@ -171,18 +177,26 @@ class Trace:
         log(f"{self.name}: traced for the shapes {[list(x.shape) for x in bound[0]]}")
         return saved
 
-    def own_code(self, modules: Sequence[Module], inputs: list[Tensor], steps: Steps) -> OwnCode:
+    def own_code(self, inputs: list[Tensor], steps: Steps) -> OwnCode:
         """The function, as one of the kernel's inputs. It keeps none of those alive."""
-        places = self.plan.places
         kinds = [(x.shape, x.dtype, x.device) for x in inputs]
+        return functools.partial(self._own_code, kinds, steps)
 
-        def own_code(*viewed: Tensor) -> Tensor:
-            data = [torch.zeros((), dtype=to, device=on).expand(shape) for shape, to, on in kinds]
-            for place, inward, x in zip(places, steps.inward, viewed, strict=True):
-                data[place] = inward.undo(x)
-            return steps.outward[0].undo(self._itself(modules, data)[0])
-
-        return own_code
+    def _own_code(self, kinds: list[Any], steps: Steps, *viewed: Tensor) -> Tensor:
+        """The modules themselves may have other weights by now, as after a `functional_call`."""
+        if self.state.finder(with_modules=False)(()) is None:
+            raise Error(
+                f"{self.name}: a global or a class that it reads has changed since its call"
+            )
+        data = [torch.zeros((), dtype=to, device=on).expand(shape) for shape, to, on in kinds]
+        for place, inward, x in zip(self.plan.places, steps.inward, viewed, strict=True):
+            data[place] = inward.undo(x).to(data[place].dtype)
+        count = self.plan.arguments
+        modules = self.state.rebuilt(dict(zip(self._captured, data[count:], strict=True)))
+        args, named = filled(self._call, data[:count], modules)
+        with torch.autocast(*self._autocast):
+            results = leaves(self._function(*args, **named))
+        return steps.outward[0].undo(next(y for y in results if y is not None))
 
     def forget_error(self) -> str:
         """Gives its words. Its frames would keep every caller's tensors alive, in a cycle."""

@@ -13,15 +13,17 @@ import functools
 import os
 import sys
 import types
+import typing
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+import typing_extensions
 
 from rowjit import Error
 from rowjit.torch import _routes
-from rowjit.torch._fuse._state import MISSING, TABLES, Likeness, State, contents
+from rowjit.torch._fuse._state import MISSING, TABLES, Likeness, State, contents, holds
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _MODULES = _TORCH + "nn" + os.sep
@@ -34,6 +36,8 @@ _UNWATCHED = (
     _FUSE,
     _routes.__file__,
     contextlib.__file__,
+    typing.__file__,
+    typing_extensions.__file__,
     "<frozen abc>",
 )
 VALUES = (
@@ -99,8 +103,9 @@ class Watch:
         self._is_paused = False
         self._reached: dict[int, Any] = {}
         self._owners: list[tuple[Any, Likeness | None]] = []
+        self._mutable: list[tuple[Any, list[Any]]] = []
         self._parts: set[int] = set()
-        self._names: dict[str, None] = {}
+        self.names: dict[str, None] = {}
         self._seen: set[tuple[Any, ...]] = set()
 
     def has_reached(self, thing: object) -> bool:
@@ -133,6 +138,8 @@ class Watch:
     def run(self, mode: Any, args: Any, named: dict[str, Any]) -> Any:
         self.state.modules = [self._part(module) for module in self.modules]
         self._reach(self._function, "the function")
+        if self.modules:
+            self._name("forward")  # The function may have had another name.
         before = sys.gettrace()
         with mode:
             sys.settrace(self._on_call)
@@ -140,6 +147,7 @@ class Watch:
                 result = self._function(*args, **named)
             finally:
                 sys.settrace(before)
+                self._undo_changes()
                 if self._refusal:
                     raise self._refusal
         found = self.state.finder()(self.modules)
@@ -148,6 +156,18 @@ class Watch:
         self.found, parts = found, list(enumerate(found))
         self.state.pinned = [(place, part) for place, part in parts if id(part) in self._reached]
         return result
+
+    def _undo_changes(self) -> None:
+        """No instruction shows that `+=` or `add` is about to change a list or a set."""
+        for thing, items in self._mutable:
+            if not holds(thing, items):
+                self.refusal("return", "the function has a side effect on what it reads")
+                thing.clear()
+                if isinstance(thing, dict):
+                    half = len(items) // 2
+                    thing |= zip(items[:half], items[half:], strict=True)
+                else:
+                    (thing.extend if isinstance(thing, list) else thing.update)(items)
 
     def _on_call(self, frame: types.FrameType, event: str, argument: Any) -> Any:
         code, file = frame.f_code, frame.f_code.co_filename
@@ -179,11 +199,13 @@ class Watch:
     def _on_line(self, frame: types.FrameType, event: str, argument: Any) -> Any:
         code, line = frame.f_code, frame.f_lineno
         self.line = f"{code.co_filename}:{line}"
+        if event == "exception" and issubclass(argument[0], AttributeError):
+            self._name("__dict__")  # It may be caught, as by `hasattr`.
         if event != "line" or not self._is_new(frame.f_globals, (code, line)):
             return self._on_line
         instructions = _lines(code).get(line, [])
         words = [one.argval for one in instructions if isinstance(one.argval, str)]
-        if not _INDIRECT.isdisjoint(words):
+        if not _INDIRECT.isdisjoint(words) or any(x.opname == "MATCH_CLASS" for x in instructions):
             for word in ("__dict__", *words):
                 self._name(word)
         for instruction in instructions:
@@ -194,8 +216,10 @@ class Watch:
                 self._entry(frame.f_globals, name)
                 if name not in frame.f_globals:
                     self._builtin(name, frame.f_builtins.get(name))
-            elif kind == "IMPORT_NAME" and name == "torch":
-                self._reach(torch, name)
+            elif kind == "IMPORT_NAME" and (top := name.partition(".")[0]) in ("torch", "math"):
+                self._reach(sys.modules[top], top)
+                for part in name.split(".")[1:]:
+                    self._name(part)
             elif kind == "IMPORT_NAME":
                 raise self.refusal(f"import {name}", "expected imports outside the function")
             elif kind in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"):
@@ -211,8 +235,8 @@ class Watch:
             raise self.refusal(name, "it may have a side effect, or read what can change")
 
     def _name(self, name: str) -> None:
-        if name not in self._names:
-            self._names[name] = None
+        if name not in self.names:
+            self.names[name] = None
             for owner, likeness in list(self._owners):
                 self._look_up(owner, likeness, name)
 
@@ -240,7 +264,7 @@ class Watch:
         if isinstance(owner, torch.nn.Module):
             tables |= {table: own[table] for table in TABLES}
         classes = list((owner if isinstance(owner, type) else type(owner)).__mro__)
-        if isinstance(owner, torch.Tensor):
+        if isinstance(owner, torch.Tensor | enum.Enum):
             classes = []
         if name == "__dict__" or (likeness and name in TABLES):  # Any name may be read.
             others = [one for one in classes[:-1] if not _is_pytorchs(one)]
@@ -296,7 +320,8 @@ class Watch:
         self._reach(value, name)
 
     def _reach(self, thing: Any, name: str) -> None:
-        if thing is MISSING or isinstance(thing, VALUES) or id(thing) in self._reached:
+        is_value = isinstance(thing, VALUES) and not isinstance(thing, enum.Enum)
+        if thing is MISSING or is_value or id(thing) in self._reached:
             return
         self._reached[id(thing)] = thing
         if len(self._reached) > _MAX_OBJECTS:
@@ -314,6 +339,8 @@ class Watch:
             inside = contents(thing)
         elif isinstance(thing, list | dict | set | types.CellType):
             self.state.containers.append((thing, inside := contents(thing)))
+            if not isinstance(thing, types.CellType):
+                self._mutable.append((thing, inside))
             if type(thing).__module__ not in ("builtins", "collections"):
                 self._own(thing)
         elif isinstance(thing, types.MethodType):
@@ -335,7 +362,7 @@ class Watch:
             module = getattr(thing, "__module__", None) or ""
             if not (module in ("math", "_operator") or _is_pytorchs(thing)):
                 raise self.refusal(name, "it may draw random numbers or have a side effect")
-        elif isinstance(thing, type | types.ModuleType):
+        elif isinstance(thing, type | types.ModuleType | enum.Enum):
             if getattr(thing, "__module__", "") == "datetime":
                 raise self.refusal(name, "it reads the clock")
             self._own(thing)
@@ -349,7 +376,7 @@ class Watch:
 
     def _own(self, owner: Any, likeness: Likeness | None = None) -> None:
         self._owners.append((owner, likeness))
-        for name in list(self._names):
+        for name in list(self.names):
             self._look_up(owner, likeness, name)
 
 

@@ -20,12 +20,18 @@ from torch.compiler import is_dynamo_compiling
 from rowjit.torch._fuse._rms import RmsKernel, run_form
 from rowjit.torch._fuse._state import MISSING, State
 from rowjit.torch._fuse._trace import Trace
-from rowjit.torch._quiet_class import quiet_subclass
+from rowjit.torch._quiet_class import blank_of
 from rowjit.torch._routes import HALVES, autocasts_to_f32, choose, outside_the_graph
 
 _PLAIN = (bool, int, float, str, torch.dtype, type(None))
 _CODE = (types.ModuleType, type, types.FunctionType, types.BuiltinFunctionType, torch.dtype)
 _ROWS = 3
+# The blank's call may differ from the real one in these.
+_MODES = {
+    "is_grad_enabled", "is_inference_mode_enabled", "is_autocast_enabled", "get_autocast_dtype",
+    "get_default_dtype", "is_compiling", "is_dynamo_compiling", "requires_grad", "is_contiguous",
+}  # fmt: skip
+_DEVICES = {"device", "is_cpu", "is_cuda"}
 
 
 def watched_rms_norm(
@@ -46,7 +52,8 @@ def watched_rms_norm(
             settings.append((name, _constant(value)))
         elif value is not ...:
             return None
-    form = _form(base, tuple(settings), x.dtype, x.dim(), weight.dtype, int(weight.shape[0]))
+    width = int(weight.shape[0])
+    form = _form(base, tuple(settings), x.dtype, x.dim(), weight.dtype, width, x.is_cpu)
     route = "patched" if route != "library" else route
     return run_form(route, x, weight, form) if form else None
 
@@ -110,16 +117,18 @@ def _traced_form(
     rank: int,
     weight_dtype: torch.dtype,
     width: int,
+    is_cpu: bool,
 ) -> tuple[Any, ...] | None:
     if not dtype.is_floating_point or not weight_dtype.is_floating_point:
         return None
-    blank = object.__new__(quiet_subclass(base, {"__del__": lambda self: None}))
-    nn.Module.__init__(blank)
+    blank = blank_of(base)
     vars(blank).update(settings)
     blank._parameters["weight"] = nn.Parameter(torch.empty(width, dtype=weight_dtype))
     x = torch.empty((_ROWS,) * (rank - 1) + (width,), dtype=dtype, requires_grad=True)
     trace = Trace(base.forward, base.__name__, ((blank, x), {}))
     if trace.refusal or not isinstance(kernel := trace.plan.kernel, RmsKernel):
+        return None
+    if trace.names & (_MODES if is_cpu else _MODES | _DEVICES):
         return None
     reads_rows = any("s[" in fact.replace(f"s[0][{rank - 1}]", "") for fact in trace.facts)
     if len(trace.plan.places) != 2 or reads_rows or _reads_elsewhere(trace.state, type(blank)):
