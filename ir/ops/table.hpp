@@ -49,6 +49,9 @@ struct ImpliedFlag {
 };
 
 namespace table {
+// Tables in different files have the same name, each in its unnamed namespace. Without this one,
+// GCC 14 lets the linker merge the templates' instances for them.
+namespace {
 
 template <class Row>
 constexpr bool kHasMember = !std::is_same_v<Row, ImpliedFlag>;
@@ -226,11 +229,12 @@ constexpr bool fit_the_key(std::span<const Option> options) {
   });
 }
 
+}  // namespace
 }  // namespace table
 
 /// Completes `op` from its table. `data` names the tensor that sets a call's shape and dtype.
 template <const auto& kTable>
-constexpr BuiltInOp<table::ArgsOf<kTable>> make_op(Op op, std::string_view data = "x") {
+static constexpr BuiltInOp<table::ArgsOf<kTable>> make_op(Op op, std::string_view data = "x") {
   constexpr std::size_t kRows = std::tuple_size_v<std::remove_cvref_t<decltype(kTable)>>;
   static_assert(table::names_agree<kTable>(std::make_index_sequence<kRows>()));
   static_assert(table::has_outputs_last(table::kParameters<kTable>));
