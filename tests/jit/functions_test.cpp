@@ -160,7 +160,7 @@ TEST_CASE("A power has both slopes at a base of 0, and takes a number as its bas
         grad(power), {{"x", {0, 0, 0, 4}}, {"p", {1.3, 1, 0, 1.5}}, {"dy", {1, 1, 1, 1}}}, context);
     CHECK(compare_near(slopes.at("dx"), {0, 1, 0, 3}, 2e-6) == "");
     CHECK(slopes.at("dp")[0] == 0);
-    CHECK(slopes.at("dp")[3] == Approx(8 * std::log(4)).epsilon(3e-6));
+    CHECK(std::abs(slopes.at("dp")[3] / (8 * std::log(4)) - 1) <= 3e-6);
     CHECK(compare_near(in_f32(of_two, {{"x", {-kInfinity, -1, 0, 3}}}, context).at("y"),
                        {0, 0.5, 1, 8}, 2e-6) == "");
   }
@@ -175,8 +175,8 @@ TEST_CASE("A function counts as 16 nodes against the limits") {
     });
   };
   CHECK_NOTHROW(nested(15));
-  CHECK_THAT(refusal_of([&] { nested(16); }),
-             Catch::Contains("256 nodes, where each function such as tanh counts as 16"));
+  CHECK(contains(refusal_of([&] { nested(16); }),
+                 "256 nodes, where each function such as tanh counts as 16"));
 }
 
 }  // namespace rowjit::test

@@ -239,7 +239,9 @@ def _alone(rows: Tensor) -> Tensor:
 
     dedup_sum's own cut has to copy them before PyTorch 2.16, which takes longer than the sums.
     """
-    return _from_dlpack(_to_dlpack(rows))
+    alone = _from_dlpack(_to_dlpack(rows))
+    # PyTorch 2.7 gives a single row a stride of 1, which its sparse ops take for the row's length.
+    return alone.as_strided_(rows.shape, rows.stride())
 
 
 def _with_harmless_tail(

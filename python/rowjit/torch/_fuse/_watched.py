@@ -59,12 +59,10 @@ def watched_rms_norm(
 
 
 def _constant(value: Any) -> Any:
-    """Dynamo makes a symbol of a number that has changed."""
-    if not is_dynamo_compiling() or type(value) not in (int, float):
-        return value
-    from torch.fx.experimental import symbolic_shapes  # It brings SymPy, which is slow to import.
-
-    return symbolic_shapes.guard_scalar(value)
+    """Dynamo makes a symbol of a number that has changed, but guards one that is formatted."""
+    if is_dynamo_compiling() and type(value) in (int, float):
+        return int(f"{value}") if type(value) is int else float(f"{value}")
+    return value
 
 
 @outside_the_graph
