@@ -164,9 +164,10 @@ def sample(
 
 def _as_tensor_if_it_varies(setting: Any, logits: Tensor) -> Any:
     """Dynamo would compile again for each float that an op is given, but not for each factor."""
-    from torch.fx.experimental.symbolic_shapes import has_static_value
+    from torch.fx.experimental import symbolic_shapes
 
-    if isinstance(setting, float) and not has_static_value(setting):
+    can_tell = hasattr(symbolic_shapes, "has_static_value")  # PyTorch 2.7 cannot.
+    if isinstance(setting, float) and not (can_tell and symbolic_shapes.has_static_value(setting)):
         return logits.new_ones((), dtype=torch.float64) * setting
     return setting
 

@@ -107,6 +107,8 @@ def moved(inputs, device, dtype):
 def test_the_gradient_is_that_of_pytorch_in_f64(call, sparse, dtype, device):
     if device == "cuda" and (dtype == torch.float64 or not sparse):
         pytest.skip("PyTorch's own backward runs")
+    if call == "a matrix has no last offset" and torch.__version__ < "2.8":
+        pytest.skip("PyTorch's lookup drops a bag, and so its own backward runs")
     kind, options, make = CALLS[call]
     inputs = make()
     ours, theirs = pair(kind, device, dtype, sparse=sparse, **options)
