@@ -1,7 +1,7 @@
 """From which size a plan is faster than PyTorch's ops, by a count of those ops.
 
 A timing would be nearer, but would let results differ from run to run. The figures are from one
-Zen 5 core. A fused call costs about 6 µs, which is three or four of PyTorch's small ops, and about
+and two Zen 5 cores. A fused call costs about 6 µs, which is three or four of PyTorch's small ops, and about
 40 µs more with its backward.
 """
 
@@ -58,5 +58,5 @@ def least_elements(plan: Plan, *, has_gradient: bool, is_cpu: bool) -> float:
         return 0
     cost = sum(map(_cost, passes))
     if cost == 2:
-        return LARGE * (16 if has_gradient else 4)
-    return LARGE if cost > 2 else math.inf
+        return LARGE * (32 if has_gradient else 4)
+    return LARGE * (4 if has_gradient else 1) if cost > 2 else math.inf
