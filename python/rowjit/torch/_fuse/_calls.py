@@ -10,7 +10,7 @@ from torch.nn import Module
 from rowjit import Error
 from rowjit._core import is_simple
 from rowjit.torch._fuse._graph import leaves, mapped
-from rowjit.torch._fuse._watch import VALUES
+from rowjit.torch._fuse._rules import VALUES
 from rowjit.torch._routes import is_direct
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]

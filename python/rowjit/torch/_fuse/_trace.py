@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import re
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -204,7 +205,7 @@ class Trace:
         words = (
             str(error) if isinstance(error, Error) else f"{type(error).__name__} at {self._line}"
         )
-        while error:
+        while error and error is not sys.exc_info()[1]:  # That one is the caller's.
             error = error.with_traceback(None).__context__
         self.give_up(words := words.removeprefix("fuse: "))
         return words

@@ -10,72 +10,18 @@ import contextlib
 import dis
 import enum
 import functools
-import os
 import sys
 import types
-import typing
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-import typing_extensions
 
 from rowjit import Error
-from rowjit.torch import _routes
+from rowjit.torch._fuse import _rules
 from rowjit.torch._fuse._state import MISSING, TABLES, Likeness, State, contents, holds
 
-_TORCH = os.path.dirname(torch.__file__) + os.sep
-_MODULES = _TORCH + "nn" + os.sep
-_MODULE_BASE = os.path.join(_MODULES, "modules", "module.py")
-_FUSE = os.path.dirname(__file__) + os.sep
-_CALLING = {"_wrapped_call_impl", "_call_impl", "__getattr__"}
-_UNWATCHED = (
-    _MODULES + "functional.py",
-    _MODULE_BASE,
-    _FUSE,
-    _routes.__file__,
-    contextlib.__file__,
-    typing.__file__,
-    typing_extensions.__file__,
-    "<frozen abc>",
-)
-VALUES = (
-    int, float, str, bytes, type(None), type(...), range, torch.dtype, torch.device,
-    torch.memory_format, torch.layout, enum.Enum, np.number, np.bool_,
-)  # fmt: skip
-_PURE_BUILTINS = {
-    "abs", "all", "any", "bool", "callable", "dict", "divmod", "enumerate", "float", "getattr",
-    "hasattr", "int", "isinstance", "issubclass", "iter", "len", "list", "map", "max", "min",
-    "object", "pow", "range", "reversed", "round", "set", "slice", "sorted", "str", "sum", "super",
-    "tuple", "type", "zip",
-}  # fmt: skip
-_WRITES = {
-    "STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_SLICE", "DELETE_ATTR", "DELETE_GLOBAL",
-    "DELETE_SUBSCR",
-}  # fmt: skip
-_CHANGES = {
-    "append", "extend", "insert", "pop", "remove", "clear", "update", "setdefault",
-    "register_buffer", "register_parameter", "add_module", "train", "eval", "manual_seed",
-    "seed", "initial_seed", "save", "load",
-}  # fmt: skip
-# These read attributes by names that are data.
-_INDIRECT = {"getattr", "hasattr", "attrgetter", "methodcaller", "format", "__getattribute__"}
-# PyTorch's functions that read or set its own state start so. A trace depends on the known ones.
-_SETTINGS = ("get_", "set_", "is_", "are_", "use_", "current_", "_get", "_set", "_is")
-_KNOWN_SETTINGS = {
-    "is_floating_point", "is_complex", "is_tensor", "is_grad_enabled", "is_inference_mode_enabled",
-    "is_autocast_enabled", "get_autocast_dtype", "get_default_dtype", "is_compiling",
-    "is_dynamo_compiling", "is_exporting", "is_scripting", "is_tracing", "is_available",
-}  # fmt: skip
-_DESCRIPTORS = (
-    property,
-    types.GetSetDescriptorType,
-    types.MethodDescriptorType,
-    types.ClassMethodDescriptorType,
-    types.WrapperDescriptorType,
-)
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _MAX_OBJECTS = 4096
 
 
@@ -173,12 +119,12 @@ class Watch:
         code, file = frame.f_code, frame.f_code.co_filename
         if self._is_paused:
             return None
-        if file.startswith(_TORCH) and code.co_name == "_call_impl":
+        if file.startswith(_rules.TORCH) and code.co_name == "_call_impl":
             self._on_module(frame.f_locals["self"])
-        if file == _MODULE_BASE and code.co_name not in _CALLING:  # Such as `children`.
+        if file == _rules.MODULE_BASE and code.co_name not in _rules.CALLING:  # Such as `children`.
             self._name("__dict__")
-        if file.startswith(_UNWATCHED) or (
-            file.startswith(_TORCH) and not file.startswith(_MODULES)
+        if file.startswith(_rules.UNWATCHED) or (
+            file.startswith(_rules.TORCH) and not file.startswith(_rules.MODULES)
         ):
             return None
         # Whatever was called, such as a property or an operator, must stay what it is.
@@ -189,7 +135,7 @@ class Watch:
         if id(module) not in self._parts:
             self._reach(module, type(module).__name__)
         self._name("forward")
-        for name in _HOOKS:
+        for name in _rules.HOOKS:
             everywhere = getattr(torch.nn.modules.module, "_global" + name)
             if everywhere or getattr(module, name):
                 raise self.refusal(type(module).__name__, "a module's hook is a side effect")
@@ -205,12 +151,14 @@ class Watch:
             return self._on_line
         instructions = _lines(code).get(line, [])
         words = [one.argval for one in instructions if isinstance(one.argval, str)]
-        if not _INDIRECT.isdisjoint(words) or any(x.opname == "MATCH_CLASS" for x in instructions):
+        if not _rules.INDIRECT.isdisjoint(words) or any(
+            x.opname == "MATCH_CLASS" for x in instructions
+        ):
             for word in ("__dict__", *words):
                 self._name(word)
         for instruction in instructions:
             kind, name = instruction.opname, instruction.argval
-            if kind in _WRITES or (kind == "STORE_DEREF" and name in code.co_freevars):
+            if kind in _rules.WRITES or (kind == "STORE_DEREF" and name in code.co_freevars):
                 raise self.refusal(f"assignment to {name or 'an item'}", "it is a side effect")
             if kind == "LOAD_GLOBAL":
                 self._entry(frame.f_globals, name)
@@ -223,13 +171,13 @@ class Watch:
             elif kind == "IMPORT_NAME":
                 raise self.refusal(f"import {name}", "expected imports outside the function")
             elif kind in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"):
-                if name in _CHANGES:
+                if name in _rules.CHANGES:
                     raise self.refusal(name, "it is a side effect")
                 self._name(name)
         return self._on_line
 
     def _builtin(self, name: str, value: Any) -> None:
-        if name not in _PURE_BUILTINS and not (
+        if name not in _rules.PURE_BUILTINS and not (
             isinstance(value, type) and issubclass(value, BaseException)
         ):
             raise self.refusal(name, "it may have a side effect, or read what can change")
@@ -267,7 +215,7 @@ class Watch:
         if isinstance(owner, torch.Tensor | enum.Enum):
             classes = []
         if name == "__dict__" or (likeness and name in TABLES):  # Any name may be read.
-            others = [one for one in classes[:-1] if not _is_pytorchs(one)]
+            others = [one for one in classes[:-1] if not _rules.is_pytorchs(one)]
             whole = [vars(one) for one in others if self._is_new(one, "__dict__")]
             if likeness:
                 likeness.keys = {table: list(names) for table, names in tables.items()}
@@ -320,13 +268,13 @@ class Watch:
         self._reach(value, name)
 
     def _reach(self, thing: Any, name: str) -> None:
-        is_value = isinstance(thing, VALUES) and not isinstance(thing, enum.Enum)
+        is_value = isinstance(thing, _rules.VALUES) and not isinstance(thing, enum.Enum)
         if thing is MISSING or is_value or id(thing) in self._reached:
             return
         self._reached[id(thing)] = thing
         if len(self._reached) > _MAX_OBJECTS:
             raise self.refusal(name, f"the function reaches more than {_MAX_OBJECTS} objects")
-        if _is_setting(thing):
+        if _rules.is_setting(thing):
             raise self.refusal(name, "it reads or changes a setting of PyTorch")
         inside: list[Any] = []
         if isinstance(thing, types.MemberDescriptorType | types.CodeType | np.ufunc):
@@ -347,10 +295,12 @@ class Watch:
             inside = [thing.__self__, thing.__func__]
         elif isinstance(thing, staticmethod | classmethod):
             inside = [thing.__func__]
-        elif isinstance(thing, _DESCRIPTORS):
+        elif isinstance(thing, _rules.DESCRIPTORS):
             inside = [getattr(thing, "fget", None)]
         elif isinstance(thing, types.FunctionType):
-            if not _is_pytorchs(thing) and not thing.__code__.co_filename.startswith(_FUSE):
+            if not _rules.is_pytorchs(thing) and not thing.__code__.co_filename.startswith(
+                _rules.FUSE
+            ):
                 self._slot(thing, "__code__")
                 for defaults in ("__defaults__", "__kwdefaults__"):
                     if getattr(thing, defaults):
@@ -360,13 +310,13 @@ class Watch:
                     self._own(thing)
         elif isinstance(thing, types.BuiltinFunctionType):
             module = getattr(thing, "__module__", None) or ""
-            if not (module in ("math", "_operator") or _is_pytorchs(thing)):
+            if not (module in ("math", "_operator") or _rules.is_pytorchs(thing)):
                 raise self.refusal(name, "it may draw random numbers or have a side effect")
         elif isinstance(thing, type | types.ModuleType | enum.Enum):
             if getattr(thing, "__module__", "") == "datetime":
                 raise self.refusal(name, "it reads the clock")
             self._own(thing)
-        elif hasattr(thing, "__next__") or not _is_plain(thing):
+        elif hasattr(thing, "__next__") or not _rules.is_plain(thing):
             raise self.refusal(name, "it may draw random numbers or have state that is hidden")
         else:
             self.state.slots.append((thing, "__class__", type(thing)))
@@ -378,31 +328,3 @@ class Watch:
         self._owners.append((owner, likeness))
         for name in list(self.names):
             self._look_up(owner, likeness, name)
-
-
-def _is_pytorchs(thing: Any) -> bool:
-    # With functools.wraps, a function has the module of another.
-    if isinstance(thing, types.FunctionType) and not thing.__code__.co_filename.startswith(_TORCH):
-        return False
-    return str(getattr(thing, "__module__", "")).partition(".")[0] == "torch"
-
-
-def _is_setting(thing: Any) -> bool:
-    if isinstance(thing, types.ModuleType):
-        return thing.__name__.startswith(("torch.backends", "torch.distributed"))
-    if isinstance(thing, types.FunctionType) and "." in thing.__qualname__:
-        return False  # A method, or the getter of a parametrized weight.
-    if isinstance(thing, types.FunctionType | types.BuiltinFunctionType) and _is_pytorchs(thing):
-        return thing.__name__.startswith(_SETTINGS) and thing.__name__ not in _KNOWN_SETTINGS
-    return False
-
-
-def _is_plain(thing: Any) -> bool:
-    """Whether all of its state is in attributes."""
-    return type(thing) is types.SimpleNamespace or all(
-        one is object
-        or "__dict__" in vars(one)
-        or "__slots__" in vars(one)
-        or hasattr(one.__base__, "__weakref__")
-        for one in type(thing).__mro__
-    )
