@@ -158,8 +158,9 @@ template <class Kind, class Launch>
                 name_of(work.dispatcher.isa()), launch.describe()));
 }
 
+/// A launch takes 6 KB of stack. Inlined, it would take them twice while a kernel is verified.
 template <class Kind>
-void launch_kernel(const Kind& work, const Executable& executable, bool logs) {
+[[gnu::noinline]] void launch_kernel(const Kind& work, const Executable& executable, bool logs) {
   const auto launch = work.launch(executable);
   const Workspace memory(*work.call.op, work.exec.workspace, launch.workspace_bytes());
   if (logs) log_call(work, executable, launch);

@@ -1,8 +1,8 @@
 """From which size a plan is faster than PyTorch's ops, by a count of those ops.
 
 A timing would be nearer, but would let results differ from run to run. The figures are from one
-and two Zen 5 cores. A fused call costs about 6 µs, which is three or four of PyTorch's small ops, and about
-40 µs more with its backward.
+and two Zen 5 cores. A fused call costs about 7 µs, which is three or four of PyTorch's small ops,
+and about 40 µs more with its backward.
 """
 
 import math
