@@ -191,13 +191,18 @@ def known(condition: bool, *, on_2_7: bool = True) -> bool:
     return on_2_7 and condition
 
 
+def weight_dtypes(data: torch.dtype) -> tuple[torch.dtype, ...]:
+    """Those that the built-in ops take beside such data."""
+    return (data, torch.float32) if data in HALVES else (data,)
+
+
 def why_not_weights(x: Tensor, shape: tuple[int, ...], *weights: Tensor | None) -> str | None:
     for weight in weights:
         if weight is None:
             continue
         if differ(weight.shape, shape):
             return "a weight of this shape"
-        if weight.dtype != x.dtype and not (weight.dtype == torch.float32 and x.dtype in HALVES):
+        if weight.dtype not in weight_dtypes(x.dtype):
             return "a weight of this dtype"
     return None
 

@@ -16,10 +16,14 @@ from rowjit.torch._group_norm import GROUP_NORM, group_norm
 from rowjit.torch._layer_norm import LAYER_NORM, layer_norm
 from rowjit.torch._layout import as_group_norm
 from rowjit.torch._norms import why_not_eps
-from rowjit.torch._routes import HALVES
+from rowjit.torch._routes import HALVES, weight_dtypes
 
 Places = list[int | None]
 """Those of the weight and the bias among the kernel's inputs."""
+
+
+def _weights(inputs: list[Tensor], places: Places) -> list[Tensor | None]:
+    return [None if place is None else inputs[place] for place in places]
 
 
 class LayerNormKernel(NamedTuple):
@@ -30,7 +34,7 @@ class LayerNormKernel(NamedTuple):
     def __call__(
         self, inputs: list[Tensor], options: list[float], own_code: OwnCode | None
     ) -> Sequence[Tensor]:
-        x, (weight, bias) = inputs[0], [None if at is None else inputs[at] for at in self.places]
+        x, (weight, bias) = inputs[0], _weights(inputs, self.places)
         if (route := route_of("layer_norm", own_code, x, weight, bias)) == "direct":
             return (layer_norm(x, x.shape[self.axis :], weight, bias, self.eps),)
         y = LAYER_NORM.run(route, x, weight, bias, self.axis, self.eps, None)
@@ -47,7 +51,7 @@ class GroupNormKernel(NamedTuple):
     def __call__(
         self, inputs: list[Tensor], options: list[float], own_code: OwnCode | None
     ) -> Sequence[Tensor]:
-        x, (weight, bias) = inputs[0], [None if at is None else inputs[at] for at in self.places]
+        x, (weight, bias) = inputs[0], _weights(inputs, self.places)
         if (route := route_of("group_norm", own_code, x, weight, bias)) == "direct":
             return (group_norm(x, self.groups, weight, bias, self.eps).to(x.dtype),)
         y = GROUP_NORM.run(route, x, weight, bias, self.groups, self.eps, None)
@@ -64,7 +68,7 @@ def _unwidened(view: View) -> Node:
 def find_affine_norm(result: View, used: Sequence[Node], row: Dim) -> Kernel | None:
     """`used` are the inputs of the trace, from its data."""
     data, node = used[0], result.node
-    dtypes = {data.dtype, torch.float32} if data.dtype in HALVES else {data.dtype}
+    dtypes = weight_dtypes(data.dtype)
     if node.dtype != data.dtype or any(one.dtype not in dtypes for one in used):
         return None
     while (node.is_cast or node.op == "clone") and node.dtype in dtypes:

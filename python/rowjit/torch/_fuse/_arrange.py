@@ -18,13 +18,12 @@ class Inward:
     def __init__(self, own: Ints, split: Ints, order: list[int], shape: Ints, spread: Ints) -> None:
         self._own, self._split, self._order, self._shape = own, split, order, shape
         self._permutes = order != sorted(order)
-        self._reshapes = self._permutes or shape != own
         self._spread = spread if spread != shape else None
 
     def apply(self, x: Tensor) -> Tensor:
         if self._permutes:
             x = (x if self._split == self._own else x.view(self._split)).permute(self._order)
-        if self._reshapes and x.shape != self._shape:
+        if x.shape != self._shape:
             x = x.view(self._shape)
         return x.expand(self._spread) if self._spread else x
 

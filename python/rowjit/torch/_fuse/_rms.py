@@ -20,7 +20,7 @@ from rowjit.torch._fuse._sizes import now
 from rowjit.torch._layout import as_rms_product
 from rowjit.torch._norms import why_not_eps
 from rowjit.torch._rms_norm import rms_kernel, run_rms_norm
-from rowjit.torch._routes import HALVES, Route
+from rowjit.torch._routes import HALVES, Route, weight_dtypes
 
 Factor = tuple[str, float]
 """The data; the weight or the mean square, plus a number; or the rounded norm, with its eps."""
@@ -151,7 +151,7 @@ def find_rms_norm(
 ) -> RmsKernel | None:
     """`nodes` lead to the result `view`. `used` are the inputs among them, from the data."""
     data, weight, result = used[0], used[-1], view.node
-    dtypes = {data.dtype, torch.float32} if data.dtype in HALVES else {data.dtype}
+    dtypes = weight_dtypes(data.dtype)
     # A parameter of size 1 has no axis.
     columns = [row] if weight is data or now(size_of(row)) != 1 else [[]]
     if (
